@@ -1,0 +1,1 @@
+"""Devices: their buffers, source dialects, compilers and launchers."""

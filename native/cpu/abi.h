@@ -1,0 +1,44 @@
+/* What the native library offers to Python and to generated code.
+ *
+ * cffi parses this file and generated source embeds it, so it holds declarations only: no
+ * preprocessor lines. The includer supplies int64_t.
+ */
+
+typedef void (*fd_task)(void *context, int64_t task);
+
+/* Runs on the finished block [row_start, row_end) x [col_start, col_end) of matrix `batch` of C, on
+ * the thread that computed it, while it is in cache. The blocks cover C exactly once, and the
+ * product does not touch a block again, so the function may overwrite it. */
+typedef void (*fd_epilogue)(void *context, int64_t batch, int64_t row_start, int64_t row_end,
+                            int64_t col_start, int64_t col_end);
+
+enum { FD_IDENTITY, FD_RELU };
+
+/* C = activation(A B + bias), for each matrix of a batch. Strides count elements, and may be zero or
+ * negative. C is contiguous, [batch..., m, n], and overlaps no operand. */
+typedef struct {
+    int64_t m, n, k;
+    const void *a;
+    int64_t a_row, a_col;
+    const void *b;
+    int64_t b_row, b_col;
+    void *c;
+    int64_t batch_rank;
+    const int64_t *batch_shape, *a_batch, *b_batch;
+    const void *bias; /* n contiguous elements, or NULL */
+    int activation;   /* FD_RELU keeps NaN */
+    int zero_wins;    /* sums that come out NaN are taken again, with zero times anything as zero */
+    fd_epilogue epilogue; /* after bias and activation, or NULL */
+    void *context;
+} fd_gemm;
+
+/* Generated code reaches the library through this table, so it needs no linking. */
+typedef struct {
+    /* Runs tasks 0 to count - 1 on the pool and waits. A call from inside a task runs serially. */
+    void (*parallel)(fd_task run, void *context, int64_t count);
+    /* Nonzero means that memory ran out. */
+    int (*gemm_f32)(const fd_gemm *problem);
+    int (*gemm_f64)(const fd_gemm *problem);
+} fd_runtime;
+
+const fd_runtime *fd_get_runtime(void);
