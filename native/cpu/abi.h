@@ -42,3 +42,27 @@ typedef struct {
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);
+
+/* The rest serves Python alone. */
+
+/* The number of threads that share a job, the caller included. It starts as the number of CPUs that
+ * the process may run on. Setting it waits for a running job, so a task must not. */
+int fd_get_threads(void);
+void fd_set_threads(int count);
+
+/* The instruction sets that this machine can run, best first; NULL past the last. */
+const char *fd_variant_name(int index);
+int fd_get_variant(void);
+void fd_set_variant(int index);
+
+enum { FD_EXP, FD_LOG, FD_TANH, FD_SIN, FD_COS, FD_LOG1P, FD_EXPM1, FD_ERF };
+
+/* y = function(x) on `count` contiguous elements, for any argument. x and y do not overlap. */
+void fd_map_f32(int function, const float *x, float *y, int64_t count);
+void fd_map_f64(int function, const double *x, double *y, int64_t count);
+
+/* The same kernels on NumPy arrays, each given as the address just past its object header. The
+ * caller has checked dtypes and shapes. `bias` may be 0. */
+int fd_array_matmul(int itemsize, int64_t a, int64_t b, int64_t c, int64_t bias, int activation,
+                    int zero_wins);
+void fd_array_map(int itemsize, int function, int64_t x, int64_t y, int64_t count);

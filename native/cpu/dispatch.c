@@ -1,0 +1,57 @@
+/* Chooses an instruction set at load, and routes calls to its kernels. */
+#include <stdatomic.h>
+
+#include "kernels.h"
+#include "pool.h"
+
+typedef struct {
+    const char *name;
+    const fd_kernels *f32, *f64;
+} variant;
+
+static variant variants[3];
+static int variant_count;
+static atomic_int chosen;
+
+__attribute__((constructor)) static void find_variants(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        variants[variant_count++] = (variant){"avx512", &fd_avx512_f32, &fd_avx512_f64};
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        variants[variant_count++] = (variant){"avx2", &fd_avx2_f32, &fd_avx2_f64};
+#elif defined(__aarch64__)
+    variants[variant_count++] = (variant){"neon", &fd_neon_f32, &fd_neon_f64};
+#endif
+    variants[variant_count++] = (variant){"plain", &fd_plain_f32, &fd_plain_f64};
+}
+
+const char *fd_variant_name(int index) { return index >= 0 && index < variant_count ? variants[index].name : NULL; }
+
+int fd_get_variant(void) { return atomic_load(&chosen); }
+
+void fd_set_variant(int index) {
+    if (fd_variant_name(index)) atomic_store(&chosen, index);
+}
+
+const fd_kernels *fd_kernels_for(int itemsize) {
+    const variant *v = &variants[fd_get_variant()];
+    return itemsize == sizeof(float) ? v->f32 : v->f64;
+}
+
+void fd_map_f32(int function, const float *x, float *y, int64_t count) {
+    fd_kernels_for(sizeof *x)->map(function, x, y, count);
+}
+
+void fd_map_f64(int function, const double *x, double *y, int64_t count) {
+    fd_kernels_for(sizeof *x)->map(function, x, y, count);
+}
+
+static int gemm_f32(const fd_gemm *problem) { return fd_kernels_for(sizeof(float))->gemm(problem); }
+static int gemm_f64(const fd_gemm *problem) { return fd_kernels_for(sizeof(double))->gemm(problem); }
+
+const fd_runtime *fd_get_runtime(void) {
+    static const fd_runtime runtime = {fd_parallel, gemm_f32, gemm_f64};
+    return &runtime;
+}

@@ -1,0 +1,102 @@
+/* Products as inner products, with vectors along k: for a C with very few rows or columns. */
+#pragma once
+#include "gemm_pack.h"
+
+enum {
+    DOT_ROWS = 4,
+    DOT_COLS = REGISTERS / 8,
+    DOT_DEPTH = 4096,
+    MAX_THIN = 8, /* the most rows or columns that count as very few */
+};
+_Static_assert(MAX_THIN * DOT_DEPTH * sizeof(real) <= FD_SCRATCH_BYTES, "scratch is too small");
+
+/* out[i, j] is the inner product of row i of x and row j of y, both contiguous. */
+typedef struct {
+    int64_t depth;
+    const real *x, *y;
+    int64_t x_row, y_row;
+    real *out;
+    int64_t out_row, out_col;
+    bool accumulate;
+} dots;
+
+INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *x, int64_t at, int count, int rows,
+                         int cols) {
+    vec y[DOT_COLS];
+    UNROLL for (int j = 0; j < cols; j++) {
+        const real *p = d->y + j * d->y_row + at;
+        y[j] = count == LANES ? load(p) : load_first(p, count);
+    }
+    UNROLL for (int i = 0; i < rows; i++) {
+        const real *p = x + i * d->x_row + at;
+        const vec value = count == LANES ? load(p) : load_first(p, count);
+        UNROLL for (int j = 0; j < cols; j++) sums[i][j] = multiply_add(value, y[j], sums[i][j]);
+    }
+}
+
+INLINE void run_dots(const dots *d, int64_t row, const int rows, const int cols) {
+    const real *x = d->x + row * d->x_row;
+    vec sums[DOT_ROWS][DOT_COLS];
+    UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
+    int64_t at = 0;
+    for (; at + LANES <= d->depth; at += LANES) add_products(sums, d, x, at, LANES, rows, cols);
+    if (at < d->depth) add_products(sums, d, x, at, (int)(d->depth - at), rows, cols);
+    UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) {
+        real *out = d->out + (row + i) * d->out_row + j * d->out_col;
+        *out = sum_lanes(sums[i][j]) + (d->accumulate ? *out : 0);
+    }
+}
+
+INLINE void run_dot_rows(const dots *d, int64_t rows, const int cols) {
+    int64_t i = 0;
+    for (; i + DOT_ROWS <= rows; i += DOT_ROWS) run_dots(d, i, DOT_ROWS, cols);
+    for (; i < rows; i++) run_dots(d, i, 1, cols);
+}
+
+/* Multiplies x, whose rows are contiguous, by the transpose of y, which has few rows. */
+static void multiply_thin(matrix x, int64_t rows, matrix y, int64_t cols, int64_t k, real *out, int64_t out_row,
+                          int64_t out_col, real *scratch) {
+    for (int64_t start = 0; start < k; start += DOT_DEPTH) {
+        const int64_t depth = min(DOT_DEPTH, k - start);
+        matrix thin = from(y, 0, start);
+        if (thin.col != 1) {
+            pack(scratch, round_up(depth, LANES), thin, cols, depth);
+            thin = (matrix){scratch, round_up(depth, LANES), 1};
+        }
+        /* With several passes over x, take few rows at a time so that the later ones find it cached. */
+        const int64_t band = cols > DOT_COLS ? DOT_ROWS : rows;
+        for (int64_t i = 0; i < rows; i += band) {
+            for (int64_t j = 0; j < cols; j += DOT_COLS) {
+                const dots d = {depth, from(x, i, start).data, from(thin, j, 0).data, x.row, thin.row,
+                                out + i * out_row + j * out_col, out_row, out_col, start > 0};
+                const int64_t count = min(band, rows - i);
+                if (cols - j >= DOT_COLS) run_dot_rows(&d, count, DOT_COLS);
+                else if (cols - j == 1) run_dot_rows(&d, count, 1);
+#if REGISTERS == 32
+                else if (cols - j == 2) run_dot_rows(&d, count, 2);
+                else run_dot_rows(&d, count, 3);
+#endif
+            }
+        }
+    }
+}
+
+static void multiply_few_cols(const block *whole, real *scratch) {
+    const int64_t rows = EPILOGUE_ELEMENTS / 4;
+    for (int64_t i = 0; i < whole->m; i += rows) {
+        const block p = sub_block(whole, i, rows, 0, whole->n);
+        multiply_thin(p.a, p.m, transposed(p.b), p.n, p.k, p.c, p.c_row, 1, scratch);
+        finish(&p);
+        run_epilogue(&p, 0, p.m);
+    }
+}
+
+static void multiply_few_rows(const block *whole, real *scratch) {
+    const int64_t cols = EPILOGUE_ELEMENTS / 4;
+    for (int64_t j = 0; j < whole->n; j += cols) {
+        const block p = sub_block(whole, 0, whole->m, j, cols);
+        multiply_thin(transposed(p.b), p.n, p.a, p.m, p.k, p.c, 1, p.c_row, scratch);
+        finish(&p);
+        run_epilogue(&p, 0, p.m);
+    }
+}

@@ -1,0 +1,112 @@
+/* Products as sums of outer products: the general case, with vectors along the rows of C.
+ *
+ * A slab of B is packed into panels that stay in the second-level cache, while the rows of A pass
+ * over it a tile at a time.
+ */
+#pragma once
+#include "gemm_pack.h"
+#include "gemm_tile.h"
+
+#ifndef XD
+#define XD 512
+#endif
+#ifndef XS
+#define XS 384
+#endif
+enum {
+    MAX_DEPTH = XD,
+    SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? XS << 10 : 192 << 10) / sizeof(real),
+    BAND_ROWS = 48, /* rows of A packed at once: whole tiles, whole vectors, and not a power of two */
+};
+_Static_assert((SLAB_ELEMENTS + BAND_ROWS * MAX_DEPTH) * sizeof(real) <= FD_SCRATCH_BYTES, "scratch is too small");
+
+/* A slab is `depth` rows by `cols` columns of B. Only the depth affects rounding. */
+typedef struct {
+    int64_t depth, cols;
+} slab_shape;
+
+static slab_shape choose_slab(int64_t m, int64_t n, int64_t k, matrix b) {
+    /* With few rows the time goes to reading B, and prefetchers follow only so many of its rows. */
+    const bool streaming = m <= TILE_ROWS && b.col == 1 && n > 2 * TILE_COLS && n * k > SLAB_ELEMENTS;
+    const int64_t limit = streaming ? 16 : MAX_DEPTH;
+    const int64_t depth = k <= limit ? k : ceil_div(k, ceil_div(k, limit));
+    if (n <= TILE_COLS) return (slab_shape){depth, TILE_COLS};
+    return (slab_shape){depth, min(SLAB_ELEMENTS / max(depth, 1), 2048) / TILE_COLS * TILE_COLS};
+}
+
+/* Adds the terms [start, start + depth) to a block no wider than a slab. */
+INLINE void multiply_slab(const block *p, int64_t start, int64_t depth, real *scratch) {
+    const bool last = start + depth == p->k;
+    const int64_t tile_rows = p->n > TILE_COLS - LANES ? TILE_ROWS : NARROW_TILE_ROWS;
+    const matrix a = from(p->a, 0, start), b = from(p->b, start, 0);
+    real *const panels = scratch, *const packed_band = scratch + SLAB_ELEMENTS;
+    /* Long strides between the columns of A would use a part of each line and of the cache's sets. */
+    const bool pack_a = a.row == 1 && a.col * (int64_t)sizeof(real) >= 256 && p->m > 2 * tile_rows;
+
+    tile t = {.depth = depth, .c_row = p->c_row, .accumulate = start > 0};
+    t.relu = last && p->relu;
+    t.check_nan = last && p->zero_wins;
+    int64_t reported = 0;
+    for (int64_t band_start = 0; band_start < p->m; band_start += BAND_ROWS) {
+        const int64_t band_end = min(band_start + BAND_ROWS, p->m);
+        matrix band = from(a, band_start, 0);
+        if (pack_a) {
+            pack(packed_band, BAND_ROWS, transposed(band), depth, band_end - band_start);
+            band = (matrix){packed_band, 1, BAND_ROWS};
+        }
+        for (int64_t i = band_start; i < band_end; i += tile_rows) {
+            const int64_t rows = min(tile_rows, band_end - i);
+            t.a = from(band, i - band_start, 0);
+            for (int64_t j = 0; j < p->n; j += TILE_COLS) {
+                const int cols = (int)min(TILE_COLS, p->n - j), vectors = (cols + LANES - 1) / LANES;
+                real *const panel = panels + j * depth;
+                t.last_lanes = cols - (vectors - 1) * LANES;
+                t.b = panel, t.b_row = vectors * LANES, t.b_copy = NULL;
+                if (i == 0 && b.col == 1) { /* the first tile packs as it goes, behind its arithmetic */
+                    t.b = b.data + j, t.b_row = b.row;
+                    if (rows < p->m || t.last_lanes < LANES) t.b_copy = panel;
+                } else if (i == 0) {
+                    pack(panel, t.b_row, from(b, 0, j), depth, cols);
+                }
+                t.c = p->c + i * p->c_row + j;
+                t.bias = last && p->bias ? p->bias + j : NULL;
+                if (tile_kernels[vectors - 1][rows - 1](&t)) {
+                    const block suspect = sub_block(p, i, rows, j, cols);
+                    finish(&suspect);
+                }
+            }
+            if (last && p->epilogue && ((i + rows - reported) * p->n >= EPILOGUE_ELEMENTS || i + rows == p->m)) {
+                run_epilogue(p, reported, i + rows);
+                reported = i + rows;
+            }
+        }
+    }
+}
+
+static void multiply_outer(const block *whole, slab_shape slab, real *scratch) {
+    for (int64_t j = 0; j < whole->n; j += slab.cols) {
+        block part;
+        const block *p = whole;
+        if (whole->n > slab.cols) part = sub_block(whole, 0, whole->m, j, slab.cols), p = &part;
+        int64_t start = 0;
+        do { /* once even when k is 0, to write the zeros */
+            multiply_slab(p, start, min(slab.depth, p->k - start), scratch);
+            start += slab.depth;
+        } while (start < p->k);
+    }
+}
+
+/* For a C narrower than a vector and an A with contiguous columns: computes B'A' and transposes it. */
+static void multiply_outer_transposed(const block *whole, slab_shape slab, real *scratch) {
+    real sums[EPILOGUE_ELEMENTS] __attribute__((aligned(64)));
+    const int64_t rows = EPILOGUE_ELEMENTS / whole->n / TILE_COLS * TILE_COLS;
+    for (int64_t i = 0; i < whole->m; i += rows) {
+        const block p = sub_block(whole, i, rows, 0, whole->n);
+        const block swapped = {.m = p.n, .n = p.m, .k = p.k, .a = transposed(p.b), .b = transposed(p.a),
+                               .c = p.c_row == 1 ? p.c : sums, .c_row = round_up(p.m, LANES)};
+        multiply_outer(&swapped, slab, scratch);
+        if (p.c_row != 1) pack_columns(p.c, p.c_row, sums, swapped.c_row, p.m, (int)p.n, (int)p.n);
+        finish(&p);
+        run_epilogue(&p, 0, p.m);
+    }
+}

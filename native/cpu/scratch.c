@@ -1,0 +1,30 @@
+/* Each thread has a list of idle buffers, linked through their first word. */
+#include "scratch.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static pthread_key_t idle;
+static int has_key;
+
+static void free_list(void *buffer) {
+    while (buffer) {
+        void *next = *(void **)buffer;
+        free(buffer);
+        buffer = next;
+    }
+}
+
+__attribute__((constructor)) static void initialise(void) { has_key = !pthread_key_create(&idle, free_list); }
+
+void *fd_scratch_take(void) {
+    void *buffer = has_key ? pthread_getspecific(idle) : NULL;
+    if (!buffer) return posix_memalign(&buffer, 4096, FD_SCRATCH_BYTES) ? NULL : buffer;
+    pthread_setspecific(idle, *(void **)buffer);
+    return buffer;
+}
+
+void fd_scratch_return(void *buffer) {
+    *(void **)buffer = has_key ? pthread_getspecific(idle) : NULL;
+    if (!has_key || pthread_setspecific(idle, buffer)) free(buffer);
+}

@@ -1,0 +1,126 @@
+/* The element type, its vector, and the few operations that vector extensions cannot spell. */
+#pragma once
+
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#if FD_BITS == 32
+typedef float real;
+typedef int32_t lane_bits;
+#define BY_TYPE(f32, f64) f32
+#else
+typedef double real;
+typedef int64_t lane_bits;
+#define BY_TYPE(f32, f64) f64
+#endif
+
+#if defined(FD_AVX512)
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#elif defined(FD_AVX2)
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#elif defined(FD_NEON)
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#else
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#endif
+
+#define LANES (VECTOR_BYTES * 8 / FD_BITS)
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+typedef lane_bits mask __attribute__((vector_size(VECTOR_BYTES)));
+
+/* Lane indices that interleave two vectors, starting at lane i of each. */
+#define ZIP2(i) i, LANES + i
+#define ZIP4(i) ZIP2(i), ZIP2(i + 1)
+#define ZIP8(i) ZIP4(i), ZIP4(i + 2)
+#define ZIP16(i) ZIP8(i), ZIP8(i + 4)
+#if LANES == 16
+#define ZIP ZIP16
+#elif LANES == 8
+#define ZIP ZIP8
+#elif LANES == 4
+#define ZIP ZIP4
+#else
+#define ZIP ZIP2
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
+#else
+#define SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
+#endif
+
+INLINE int64_t min(int64_t x, int64_t y) { return x < y ? x : y; }
+INLINE int64_t max(int64_t x, int64_t y) { return x > y ? x : y; }
+INLINE int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
+INLINE int64_t round_up(int64_t x, int64_t y) { return ceil_div(x, y) * y; }
+
+INLINE vec splat(real x) { return x - (vec){0}; }
+INLINE vec load(const real *p) { return *(const unaligned_vec *)p; }
+INLINE void store(real *p, vec x) { *(unaligned_vec *)p = x; }
+INLINE vec zip_low(vec x, vec y) { return SHUFFLE(x, y, ZIP(0)); }
+INLINE vec zip_high(vec x, vec y) { return SHUFFLE(x, y, ZIP(LANES / 2)); }
+INLINE vec zero_where(mask condition, vec x) { return (vec)((mask)x & ~condition); }
+
+/* Explicit, because a compiler left to contract might round two shapes of tile differently. */
+INLINE vec multiply_add(vec x, vec y, vec z) {
+#if defined(FD_AVX512)
+    return BY_TYPE(_mm512_fmadd_ps, _mm512_fmadd_pd)(x, y, z);
+#elif defined(FD_AVX2)
+    return BY_TYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)(x, y, z);
+#elif defined(FD_NEON)
+    return BY_TYPE(vfmaq_f32, vfmaq_f64)(z, x, y);
+#else
+    return x * y + z;
+#endif
+}
+
+#if defined(FD_AVX2)
+INLINE __m256i first_lanes(int count) {
+    const mask index = BY_TYPE(((mask){0, 1, 2, 3, 4, 5, 6, 7}), ((mask){0, 1, 2, 3}));
+    return (__m256i)(index < (lane_bits)count);
+}
+#endif
+
+/* The first `count` lanes, then zeros. Memory past them is not touched. */
+INLINE vec load_first(const real *p, int count) {
+#if defined(FD_AVX512)
+    return BY_TYPE(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1u << count) - 1, p);
+#elif defined(FD_AVX2)
+    return BY_TYPE(_mm256_maskload_ps, _mm256_maskload_pd)(p, first_lanes(count));
+#else
+    if (count == LANES) return load(p);
+    vec x = {0};
+    UNROLL for (int i = 0; i < LANES - 1; i++) if (i < count) x[i] = p[i];
+    return x;
+#endif
+}
+
+INLINE void store_first(real *p, vec x, int count) {
+#if defined(FD_AVX512)
+    BY_TYPE(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(p, (1u << count) - 1, x);
+#else
+    /* AVX2 has a masked store, but it is microcoded on AMD. */
+    if (count == LANES) store(p, x);
+    else UNROLL for (int i = 0; i < LANES - 1; i++) if (i < count) p[i] = x[i];
+#endif
+}
+
+INLINE real sum_lanes(vec x) {
+#if defined(FD_AVX512)
+    return BY_TYPE(_mm512_reduce_add_ps, _mm512_reduce_add_pd)(x);
+#else
+    UNROLL for (int width = LANES / 2; width; width /= 2)
+        UNROLL for (int i = 0; i < width; i++) x[i] += x[i + width];
+    return x[0];
+#endif
+}

@@ -1,0 +1,67 @@
+"""Builds native/cpu into one plain shared library. The metadata is in pyproject.toml."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+
+NATIVE = Path("native/cpu")
+PACKAGE = Path("fandhe/backends/cpu")
+EMBEDDED_HEADERS = ("abi.h", "scalar.h", "vmath.h")
+VARIANTS = ("avx512", "avx2", "neon", "plain")
+FLAGS = [
+    *("-std=gnu11", "-O2", "-g0", "-Wall", "-Wextra", "-pthread", "-fvisibility=hidden"),
+    *("-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-wrapv"),
+]
+
+
+class BuildLibrary(build_ext):
+    """Compiles kernels.c for every instruction set and element type, and the other files once."""
+
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def get_export_symbols(self, ext: Extension) -> list[str]:
+        return []
+
+    def build_extension(self, ext: Extension) -> None:
+        def compile_unit(source: str, folder: str, defines: list[str]) -> str:
+            output = os.path.join(self.build_temp, folder)
+            return str(self.compiler.compile([source], output, extra_postargs=FLAGS + defines)[0])
+
+        template = str(NATIVE / "kernels.c")
+        units = [
+            (template, name, [f"-DFD_{variant.upper()}", f"-DFD_BITS={bits}", f"-DFD_KERNELS={name}"])
+            for variant in VARIANTS
+            for bits in (32, 64)
+            for name in [f"fd_{variant}_f{bits}"]
+        ]
+        units += [(source, "common", []) for source in ext.sources if source != template]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(lambda unit: compile_unit(*unit), units))
+        self.compiler.link_shared_object(
+            objects, self.get_ext_fullpath(ext.name), libraries=["m"], extra_postargs=["-pthread"]
+        )
+
+
+class BuildWithHeaders(build_py):
+    """Ships the headers that generated code embeds. An editable install reads them in place."""
+
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:
+            return
+        include = Path(self.build_lib, PACKAGE, "include")
+        self.mkpath(str(include))
+        for header in NATIVE.glob("*.h"):
+            if header.name in EMBEDDED_HEADERS:
+                self.copy_file(str(header), str(include / header.name))
+
+
+setup(
+    ext_modules=[Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.glob("*.c"))))],
+    cmdclass={"build_ext": BuildLibrary, "build_py": BuildWithHeaders},
+)
