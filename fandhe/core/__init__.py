@@ -1,0 +1,1 @@
+"""Arrays, primitives, traces and tapes. Imports nothing else of fandhe."""

@@ -1,0 +1,291 @@
+"""`Array`: a mutable handle on an immutable value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+
+import numpy as np
+
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import AliasingError, DTypeError, NonScalarError
+from fandhe.core.ownership import overwrite
+from fandhe.core.spec import Shape, Value, describe
+from fandhe.core.trace import Tracer, concrete
+
+# An Array, an array of another library, a Python scalar, or nested sequences of those.
+ArrayLike: TypeAlias = Any
+
+if TYPE_CHECKING:
+    _Unary: TypeAlias = Callable[["Array"], "Array"]
+    _Binary: TypeAlias = Callable[["Array", ArrayLike], "Array"]
+
+
+class Array:
+    """An n-dimensional array. Make one with `fandhe.numpy.asarray` or another creation function.
+
+    Assignment rebinds the handle to a new value, which is how it can be differentiated and compiled.
+    `fandhe.numpy.methods` fills in the operators and NumPy's methods.
+    """
+
+    __slots__ = ("__weakref__", "_value", "_version")
+    __hash__ = None  # type: ignore[assignment]
+    _value: Value
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self._version = 0
+
+    def _edit(self, edit: Callable[[Value], Value]) -> None:
+        """Rebinds the handle to `edit(value)`. The caller must hold no reference to the old value."""
+        self._value = overwrite(self, "_value", edit)
+        self._version += 1
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._value.shape
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._value.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("len() of a 0-d array. Use x.size for the number of elements.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def _item(self, conversion: str, *, piecewise_constant: bool = False) -> Any:
+        if self.size != 1:
+            raise NonScalarError(
+                f"{conversion} needs one element, but this array is {describe(self)}. "
+                "Index it, or reduce it with xp.any, xp.all or xp.sum."
+            )
+        return concrete(self._value, conversion, piecewise_constant=piecewise_constant).item()
+
+    def item(self) -> Any:
+        """The one element, as a Python scalar."""
+        return self._item("item()")
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python scalars."""
+        return concrete(self._value, "tolist()").tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._item("bool()", piecewise_constant=True))
+
+    def __int__(self) -> int:
+        return int(self._item("int()", piecewise_constant=True))
+
+    def __float__(self) -> float:
+        return float(self._item("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._item("complex()"))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise DTypeError(f"An index or a size must be one integer, not {describe(self)}.")
+        return int(self._item("Use as an index or a size"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        value = np.asarray(concrete(self._value, "Conversion to a NumPy array"))
+        result = np.array(value, dtype=dtype, copy=copy)
+        if result is value:
+            # Other handles and tapes may share the buffer.
+            result = value.view()
+            result.flags.writeable = False
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        handle = WeakScalar if type(self) is WeakScalar else Array
+        return handle, (np.array(concrete(self._value, "Pickling")),)
+
+    def __repr__(self) -> str:
+        value = self._value
+        if isinstance(value, Tracer):
+            return f"Array({value!r})"
+        elements = np.array2string(np.asarray(value), separator=", ", prefix="Array(")
+        return f"Array({elements}, dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return repr(self) if isinstance(self._value, Tracer) else str(self._value)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        return format(concrete(self._value, "Formatting", piecewise_constant=True), spec)
+
+    if TYPE_CHECKING:
+        __neg__: ClassVar[_Unary]
+        __pos__: ClassVar[_Unary]
+        __abs__: ClassVar[_Unary]
+        __invert__: ClassVar[_Unary]
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __rfloordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __rmod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __rmatmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __rand__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __ror__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __rxor__: ClassVar[_Binary]
+        __lshift__: ClassVar[_Binary]
+        __rlshift__: ClassVar[_Binary]
+        __rshift__: ClassVar[_Binary]
+        __rrshift__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+
+        def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> Array: ...  # type: ignore[override]
+        def __getitem__(self, index: Any) -> Array: ...
+        def __setitem__(self, index: Any, value: ArrayLike) -> None: ...
+        def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class WeakScalar(Array):
+    """A Python scalar that a transform has wrapped. It still takes the dtype of the arrays beside it."""
+
+    __slots__ = ()
+
+
+class Shared(Array):
+    """A handle on another library's buffer, which was asked for with no copy. Writes go to that buffer."""
+
+    __slots__ = ("_buffer",)
+
+    def __init__(self, buffer: np.ndarray[Any, Any]) -> None:
+        super().__init__(buffer.view())
+        self._value.flags.writeable = False
+        self._buffer = buffer
+
+    def _edit(self, edit: Callable[[Value], Value]) -> None:
+        value = edit(self._value)
+        if isinstance(value, Tracer) or not self._buffer.flags.writeable:
+            reason = "cannot hold a traced value" if isinstance(value, Tracer) else "is read-only"
+            raise AliasingError(
+                f"assignment: this array shares another library's buffer, which {reason}. "
+                "Write to a copy: xp.asarray(x, copy=True)."
+            )
+        self._buffer[...] = value
+        self._version += 1
+
+
+class Lens(Protocol):
+    """How a view is read from the value under it, and written back."""
+
+    def get(self, value: Value) -> Value:
+        """The part of `value` that the view shows."""
+
+    def put(self, value: Value, part: Value) -> Value:
+        """`value` with the part that `get` selects replaced."""
+
+    def layout(self, shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+        """The shape and strides that NumPy's view would have, from those of the array under it."""
+
+
+# The lenses from a root to a view, as a linked list that starts with the last.
+_Path: TypeAlias = "tuple[Lens, _Path] | None"
+
+
+class View(Array):
+    """A handle that aliases part of another, as NumPy's slices, reshapes and transposes do."""
+
+    __slots__ = ("_cached", "_path", "_root")
+
+    def __init__(self, parent: Array, lens: Lens | None) -> None:
+        self._root: Array = parent
+        self._path: _Path = None
+        self._cached = parent._value
+        if type(parent) is View:
+            self._root, self._path = parent._root, parent._path
+        if lens is not None:
+            self._cached, self._path = lens.get(self._cached), (lens, self._path)
+        self._version = self._root._version
+
+    def _lenses(self) -> list[Lens]:
+        lenses, path = [], self._path
+        while path is not None:
+            lenses.append(path[0])
+            path = path[1]
+        return lenses[::-1]
+
+    @property
+    def _value(self) -> Value:
+        if self._version != self._root._version:
+            value = self._root._value
+            for lens in self._lenses():
+                value = lens.get(value)
+            self._cached, self._version = value, self._root._version
+        return self._cached
+
+    def _edit(self, edit: Callable[[Value], Value]) -> None:
+        lenses = self._lenses()
+
+        def edit_root(value: Value) -> Value:
+            wholes = []
+            for lens in lenses:
+                wholes.append(value)
+                value = lens.get(value)
+            value = edit(value)
+            for lens in reversed(lenses):
+                value = lens.put(wholes.pop(), value)
+            return value
+
+        self._cached, self._version = None, -1
+        self._root._edit(edit_root)
+
+
+def view(parent: Array, lens: Lens) -> Array:
+    """The result of an operation that returns a view in NumPy."""
+    return Array(lens.get(parent._value)) if is_scalar(parent) else View(parent, lens)
+
+
+def is_scalar(x: Array) -> bool:
+    """Whether NumPy would have a scalar here: `+=` then makes a new one, and no view aliases it."""
+    return type(x) in (Array, WeakScalar) and not x._value.shape
+
+
+def new_array(value: Value) -> Array:
+    """The result of a creation function, which in NumPy is mutable even if it is 0-d."""
+    return Array(value) if value.shape else View(Array(value), None)
+
+
+def fresh(x: Array, value: Value) -> Array:
+    """A new handle on `value`, weak if `x` is."""
+    return WeakScalar(value) if type(x) is WeakScalar else Array(value)

@@ -1,0 +1,95 @@
+"""dtypes are NumPy's. Python scalars are weak: they take the dtype of the arrays beside them."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fandhe.core.errors import DTypeError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+SUPPORTED: frozenset[DType] = frozenset(
+    np.dtype(name)
+    for family in (
+        "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+        "float16 float32 float64 complex64 complex128",
+    )
+    for name in family.split()
+)
+
+
+def kind(dtype: DType) -> str:
+    """NumPy's letter for the family of a dtype: b, i, u, f or c. NumPy files bfloat16 under V."""
+    letter = dtype.kind
+    return "f" if letter == "V" else letter
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether values of this dtype can carry a derivative."""
+    return dtype.kind in "fcV"
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and dtype.kind in "fV"
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in SUPPORTED or dtype.name == "bfloat16"
+
+
+def as_dtype(operation: str, dtype: Any) -> DType:
+    """The dtype that a user's `dtype=` argument names."""
+    try:
+        found: DType = np.dtype(dtype).newbyteorder("=")
+    except TypeError:
+        raise DTypeError(f"{operation}: {dtype!r} is not a dtype. Pass one such as xp.float32.") from None
+    if not is_supported(found):
+        raise DTypeError(f"{operation}: dtype {found} is not supported. Use a boolean or numeric dtype.")
+    return np.dtype(found.type)
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return promote(dtype, complex)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which sums of `dtype` are taken."""
+    return {"f": FLOAT64, "c": COMPLEX128}.get(kind(dtype), dtype)
+
+
+def promote(*types: DType | type) -> DType:
+    """The common dtype of arrays, given by dtype, and weak scalars, given by Python type."""
+    # A dtype compares equal to its Python type, so the two must not share a cache key.
+    return _promote(*(each.__name__ if isinstance(each, type) else (each,) for each in types))
+
+
+@cache
+def _promote(*keys: Any) -> DType:
+    strong = {key[0] for key in keys if isinstance(key, tuple)}
+    weak = [python() for python in DEFAULTS if python.__name__ in keys]
+    brain = {dtype for dtype in strong if dtype.kind == "V"}
+    if not brain:
+        return np.result_type(*strong, *weak)
+    # bfloat16 promotes as float16 does, and the two meet in float32.
+    others = strong - brain
+    found = np.result_type(np.float16, *others, *weak)
+    if found != np.float16:
+        return found
+    return FLOAT32 if found in others else brain.pop()

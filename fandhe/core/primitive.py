@@ -1,0 +1,142 @@
+"""A primitive is an operation together with every rule that the transforms need for it."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fandhe.core.errors import UnsupportedError
+from fandhe.core.ownership import Snapshots
+from fandhe.core.spec import Spec, Value
+from fandhe.core.trace import Params, Tracer
+
+Flags = tuple[bool, ...]
+Pullback = Callable[[Any], Sequence[Any]]
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+# Compiled code makes infinities and NaNs silently, and so does op-by-op code. Running in a copy of
+# this context does what `np.errstate` does, at a tenth of the cost.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+class Primitive:
+    """Subclass this once for each operation. Calling an instance applies it to values.
+
+    Operands are values with exact dtypes (promotion is `fandhe.numpy`'s job), and parameters are
+    hashable keywords. Rules are written in primitives, which gives higher orders for free. In them
+    `None` is a tangent or cotangent that is zero.
+    """
+
+    # Whether it returns a sequence. Its `out`, tangent and cotangent are then sequences too.
+    multiple: ClassVar[bool] = False
+    # Whether it must run even if its result is unused.
+    effectful: ClassVar[bool] = False
+    # Whether it returns its first operand with some elements changed, and so can work in place.
+    updates: ClassVar[bool] = False
+    # False if it is piecewise constant: derivative transforms then do not trace its result.
+    differentiable: bool = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # What runs op by op. A back end may replace it with something faster.
+        self.kernel: Callable[..., Any] = self.evaluate
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Value, **params: Any) -> Any:
+        top = None
+        for arg in args:
+            if isinstance(arg, Tracer) and (top is None or arg.trace.level > top.level):
+                top = arg.trace
+        if top is not None:
+            return top.handle(self, args, params)
+        try:
+            return QUIET.copy().run(self.kernel, *args, **params)
+        except (ValueError, TypeError) as error:
+            failure = error
+        # Shapes are checked only once NumPy has objected, so that the usual case pays nothing.
+        self.infer(*args, **params)
+        raise failure
+
+    def evaluate(self, *args: Any, **params: Any) -> Any:
+        """The NumPy reference. It may return a view of an operand, and must not write to one."""
+        raise NotImplementedError
+
+    def infer(self, *args: Any, **params: Any) -> Any:
+        """The `Spec` of the result, from the shapes and dtypes alone. Raises if they do not fit."""
+        raise NotImplementedError
+
+    def jvp(self, *args: Any, **params: Any) -> Any:
+        """`(tangents, out, *operands)` to the tangent of the result. Some tangent is not None."""
+        raise UnsupportedError(f"{self.name} has no forward-mode derivative.")
+
+    def vjp(self, *args: Any, **params: Any) -> Sequence[Any]:
+        """`(cotangent, needs, out, *operands)` to a cotangent for each operand that `needs` one.
+
+        For complex values this is the conjugate transpose of `jvp`.
+        """
+        raise UnsupportedError(f"{self.name} has no reverse-mode derivative.")
+
+    def saves(self, needs: Flags) -> Flags:
+        """Which of `(out, *operands)` `vjp` reads. It gets a `Spec` in place of the others."""
+        return (True,) * (1 + len(needs))
+
+    def batch(self, *args: Any, **params: Any) -> Any:
+        """`(batched, *operands)` to the batched result. The batch axis always comes first.
+
+        With `multiple`, it returns the results and a flag for each that says if it is batched.
+        """
+        raise UnsupportedError(f"{self.name} has no batching rule.")
+
+    def expand(self, *args: Any, **params: Any) -> Any:
+        """The result from other primitives, for the compiler to use instead, or `NotImplemented`."""
+        return NotImplemented
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        """The result and its tangent. Override this rather than `jvp` to compute them together."""
+        out = self(*args, **params)
+        return out, QUIET.copy().run(self.jvp, tangents, out, *args, **params)
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        """The result and its pullback. Override this rather than `vjp` to choose other residuals.
+
+        A value that the pullback holds must pass through `keep`.
+        """
+        out = self(*args, **params)
+        save_out, *save_args = self.saves(needs)
+        saved = [
+            keep(arg) if save else Spec(arg.shape, arg.dtype)
+            for arg, save in zip(args, save_args, strict=True)
+        ]
+        kept = [
+            keep(each) if save_out else Spec(each.shape, each.dtype)
+            for each in (out if self.multiple else (out,))
+        ]
+        result = kept if self.multiple else kept[0]
+        return out, lambda cotangent: self.vjp(cotangent, needs, result, *saved, **params)
+
+
+class Linear(Primitive):
+    """A primitive that is linear in its one operand. It states only its adjoint."""
+
+    def adjoint(self, *args: Any, **params: Any) -> Any:
+        """`(cotangent, spec of the operand)` to the operand's cotangent."""
+        raise NotImplementedError
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        return self(tangents[0], **params)
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, **params: Any) -> Sequence[Value]:
+        return (self.adjoint(cotangent, x, **params),)
+
+    def saves(self, needs: Flags) -> Flags:
+        return False, False

@@ -1,0 +1,98 @@
+"""Pytrees, over optree, with errors that say where two trees differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import optree
+
+from fandhe.core.errors import DTypeError, ShapeError, TreeError
+from fandhe.core.spec import describe
+
+Tree: TypeAlias = Any
+Structure: TypeAlias = optree.PyTreeSpec
+IsLeaf: TypeAlias = Callable[[Any], bool] | None
+
+NAMESPACE = "fandhe"
+# Here a dict's order is part of its structure. A function may iterate over a dict, so a cache of traces
+# must tell two orders apart.
+ORDERED = "fandhe.ordered"
+_keep_order = optree.dict_insertion_ordered(True, namespace=ORDERED)
+_keep_order.__enter__()
+
+
+def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+
+
+def flatten_ordered(tree: Tree) -> tuple[list[Any], Structure]:
+    return optree.tree_flatten(tree, namespace=ORDERED)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    leaves, structure = flatten(tree)
+    return structure.unflatten(map(function, leaves))
+
+
+def register(
+    cls: type, split: Callable[[Any], tuple[Iterable[Any], Any]], join: Callable[[Any, Any], Any]
+) -> None:
+    for namespace in (NAMESPACE, ORDERED):
+        optree.register_pytree_node(cls, split, join, namespace=namespace)
+
+
+def path_of(structure: Structure, leaf: int) -> str:
+    """` at ['w'][0]`, to follow a noun in an error. Empty for a tree that is one leaf."""
+    path = structure.accessors()[leaf].codify("")
+    return f" at {path}" if path else ""
+
+
+def show(structure: Structure) -> str:
+    return repr(structure).removeprefix("PyTreeSpec(").removesuffix(")").split(", namespace=")[0]
+
+
+def leaves_like(operation: str, name: str, tree: Tree, other: str, structure: Structure) -> list[Any]:
+    """The leaves of `tree`, which must have the structure of the tree called `other`."""
+    leaves, found = flatten(tree)
+    if found != structure:
+        raise TreeError(
+            f"{operation}: the {name} must have the structure of the {other}, {show(structure)}, "
+            f"not {show(found)}. Build one from the other with fd.tree.map."
+        )
+    return leaves
+
+
+def check_alike(
+    operation: str,
+    name: str,
+    leaves: Sequence[Any],
+    other: str,
+    models: Sequence[Any],
+    structure: Structure,
+    *,
+    dtypes: bool = True,
+) -> None:
+    """Raises unless each leaf has the shape, and with `dtypes` the dtype, of its model."""
+    for i, (leaf, model) in enumerate(zip(leaves, models, strict=True)):
+        if leaf.shape != model.shape or (dtypes and leaf.dtype != model.dtype):
+            problem = (
+                f"{operation}: the {name} must match the {other}, but{path_of(structure, i)} "
+                f"{describe(leaf)} stands against {describe(model)}."
+            )
+            if leaf.shape != model.shape:
+                raise ShapeError(f"{problem} Nothing is broadcast here: give it shape {model.shape}.")
+            raise DTypeError(f"{problem} Convert it with xp.astype(x, xp.{model.dtype}).")
+
+
+def broadcast_prefix(operation: str, name: str, prefix: Tree, tree: Tree) -> list[Any]:
+    """One entry of `prefix` for each leaf of `tree`. In `prefix`, None is a leaf."""
+    entries, structure = flatten(prefix, lambda node: node is None)
+    try:
+        branches = structure.flatten_up_to(tree)
+    except ValueError:
+        raise TreeError(
+            f"{operation}: {name} {prefix!r} does not fit the structure {show(flatten(tree)[1])}. "
+            "Give one entry for each branch, or one for a whole subtree."
+        ) from None
+    return [entry for entry, branch in zip(entries, branches, strict=True) for _ in flatten(branch)[0]]

@@ -1,0 +1,202 @@
+"""The tape: a straight-line record of primitives, and the trace that writes one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fandhe.core.ownership import Snapshots, overwrite
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shaped, Value, describe
+from fandhe.core.trace import Params, Trace, Tracer, check_live, open_traces, unknown_value
+
+
+class Var(Shaped):
+    """A name on a tape."""
+
+    __slots__ = ()
+
+    def __init__(self, like: Value) -> None:
+        self.shape = like.shape
+        self.dtype = like.dtype
+
+
+@dataclass(slots=True, eq=False)
+class Equation:
+    primitive: Primitive
+    inputs: tuple[Var, ...]
+    outputs: tuple[Var, ...]
+    params: Params
+
+    def apply(self, *args: Value) -> Sequence[Value]:
+        out = self.primitive(*args, **self.params)
+        return out if self.primitive.multiple else (out,)
+
+
+@dataclass(eq=False, repr=False)
+class Tape:
+    """A pure function of values. Calling it replays it, under whatever traces its arguments have."""
+
+    inputs: list[Var]
+    constants: dict[Var, Value]
+    equations: list[Equation]
+    outputs: list[Var]
+    # What transforms and back ends have derived from this tape, under keys of their choosing.
+    derived: dict[Any, Any] = field(default_factory=dict)
+
+    def __call__(self, *args: Value) -> list[Value]:
+        return self.replay(args, Equation.apply)
+
+    def replay(self, args: Sequence[Value], apply: Callable[..., Sequence[Value]]) -> list[Value]:
+        """Runs `apply(equation, *operands)` for each equation, and frees values at their last use."""
+        values = self.constants | dict(zip(self.inputs, args, strict=True))
+        for equation, dead in zip(self.equations, self._dead, strict=True):
+            step = _Step(apply, equation, [values[var] for var in equation.inputs])
+            for var in dead:
+                values.pop(var, None)
+            values.update(zip(equation.outputs, step.run(), strict=True))
+            for var in equation.outputs:
+                if var in dead:
+                    del values[var]
+        return [values[var] for var in self.outputs]
+
+    @cached_property
+    def _dead(self) -> list[list[Var]]:
+        """For each equation, the variables that nothing after it reads."""
+        live = set(self.outputs)
+        dead = []
+        for equation in reversed(self.equations):
+            dead.append([var for var in (*equation.outputs, *equation.inputs) if var not in live])
+            live.update(equation.inputs)
+        return dead[::-1]
+
+    @cached_property
+    def effectful(self) -> bool:
+        return any(map(is_effectful, self.equations))
+
+    def __repr__(self) -> str:
+        names: dict[Var, str] = {}
+
+        def declare(variables: Iterable[Var]) -> str:
+            for var in variables:
+                names[var] = f"v{len(names)}"
+            return ", ".join(f"{names[var]}: {describe(var)}" for var in variables)
+
+        lines = [f"tape({declare(self.inputs)}):"]
+        for var, value in self.constants.items():
+            if value.ndim:
+                lines.append(f"  {declare([var])} = constant")
+            else:
+                names[var] = str(value)
+        for equation in self.equations:
+            parts = [names[var] for var in equation.inputs]
+            parts += [f"{key}={value}".replace("\n", "\n    ") for key, value in equation.params.items()]
+            lines.append(f"  {declare(equation.outputs)} = {equation.primitive}({', '.join(parts)})")
+        return "\n".join([*lines, f"  return {', '.join(names[var] for var in self.outputs)}"])
+
+
+class _Step:
+    """One equation about to be replayed. It holds the operands, so that a dead one can be given up."""
+
+    __slots__ = ("apply", "equation", "operands", "target")
+
+    def __init__(self, apply: Callable[..., Sequence[Value]], equation: Equation, operands: list[Value]):
+        self.apply, self.equation, self.operands = apply, equation, operands
+
+    def run(self) -> Any:
+        if not self.equation.primitive.updates:
+            return self.apply(self.equation, *self.operands)
+        self.target = self.operands.pop(0)
+        return overwrite(self, "target", lambda target: self.apply(self.equation, target, *self.operands))
+
+
+def is_effectful(equation: Equation) -> bool:
+    """Whether the equation, or a tape among its parameters, must run even if its results are unused."""
+    nested = (
+        each for value in equation.params.values() for each in (value if type(value) is tuple else (value,))
+    )
+    return equation.primitive.effectful or any(isinstance(each, Tape) and each.effectful for each in nested)
+
+
+class TapeTracer(Tracer):
+    __slots__ = ("var",)
+
+    def __init__(self, trace: TapeTrace, var: Var) -> None:
+        self.trace, self.var, self.shape, self.dtype = trace, var, var.shape, var.dtype
+
+    def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
+        fix = "mark the argument that it depends on as static (static_argnums)"
+        raise unknown_value(self, conversion, "they are not known until the function runs", fix)
+
+
+class TapeTrace(Trace):
+    """Records primitives without running them. Those on constants alone run at once.
+
+    With `capture`, primitives on the values of enclosing traces are recorded too, so that work inside a
+    compiled function or a branch stays inside it.
+    """
+
+    def __init__(self, transform: str, *, capture: bool = True) -> None:
+        super().__init__(transform)
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self.constants: dict[Var, Value] = {}
+        self._interned: dict[Any, Var] = {}
+        self._keep = Snapshots()
+        self._diverted = [(trace, trace.handle) for trace in open_traces()] if capture else []
+
+    def __enter__(self) -> Self:
+        for trace, _ in self._diverted:
+            trace.handle = self.process
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        for trace, handle in self._diverted:
+            trace.handle = handle
+        self._diverted = []
+        super().__exit__()
+
+    def new_input(self, like: Value) -> TapeTracer:
+        self.inputs.append(Var(like))
+        return TapeTracer(self, self.inputs[-1])
+
+    def var_of(self, value: Value) -> Var:
+        if type(value) is TapeTracer and value.trace is self:
+            return value.var
+        check_live(self.transform, value)
+        value = self._keep(value)
+        if isinstance(value, Tracer) or value.size > 1:
+            key: Any = id(value)
+        else:
+            value = np.asarray(value)
+            key = (value.dtype, value.shape, value.tobytes())
+        if key not in self._interned:
+            self._interned[key] = Var(value)
+            self.constants[self._interned[key]] = value
+        return self._interned[key]
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        specs = primitive.infer(*args, **params)
+        outputs = tuple(map(Var, specs)) if primitive.multiple else (Var(specs),)
+        self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params))
+        results = [TapeTracer(self, var) for var in outputs]
+        return results if primitive.multiple else results[0]
+
+    def finish(self, outputs: Iterable[Value]) -> tuple[Tape, list[Value]]:
+        """The tape, and the values of enclosing traces that it uses. It takes those as its first inputs."""
+        results = list(map(self.var_of, outputs))
+        captured = {var: value for var, value in self.constants.items() if isinstance(value, Tracer)}
+        constants = {var: value for var, value in self.constants.items() if var not in captured}
+        return Tape([*captured, *self.inputs], constants, self.equations, results), list(captured.values())
+
+
+def record(
+    transform: str, function: Callable[..., Iterable[Value]], inputs: Iterable[Value]
+) -> tuple[Tape, list[Value]]:
+    """Traces a function of values at the shapes and dtypes of `inputs`. See `TapeTrace.finish`."""
+    with TapeTrace(transform) as trace:
+        return trace.finish(function(*map(trace.new_input, inputs)))

@@ -1,0 +1,152 @@
+"""Traces intercept primitives. Each call of a transform opens its own."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+from fandhe.core.errors import EscapedTracerError, TracerBoolError, TracerConversionError
+from fandhe.core.spec import Shaped, Value, describe
+
+if TYPE_CHECKING:
+    from fandhe.core.primitive import Primitive
+
+Params = dict[str, Any]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: list[Trace] = []
+
+
+_thread = _Thread()
+_levels = itertools.count()
+
+
+def open_traces() -> list[Trace]:
+    """This thread's open traces, outermost first."""
+    return _thread.open
+
+
+class Trace:
+    """One call of one transform, as a context manager.
+
+    A primitive goes to the `handle` of the innermost trace among its operands. To that trace, the
+    values of all the others are constants.
+    """
+
+    handle: Callable[[Primitive, tuple[Value, ...], Params], Any]
+
+    def __init__(self, transform: str) -> None:
+        self.transform = transform
+        self.level = next(_levels)
+        self.closed = False
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        raise NotImplementedError
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Tracer) and value.trace is self
+
+    def __enter__(self) -> Self:
+        self.handle = self.process
+        _thread.open.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _thread.open.remove(self)
+        self.closed = True
+        # Dropping the bound method also lets the trace die without the cycle collector.
+        self.handle = _refusal(self.transform)
+
+
+def _refusal(transform: str) -> Callable[..., NoReturn]:
+    def refuse(primitive: Primitive, *_: object) -> NoReturn:
+        raise _escaped(primitive.name, transform)
+
+    return refuse
+
+
+def _escaped(operation: str, transform: str) -> EscapedTracerError:
+    return EscapedTracerError(
+        f"{operation}: this value was traced by a call of {transform} that has returned. It escaped through "
+        "a list, an attribute, a global or a write to an outer array. Return it from the function "
+        "instead (has_aux=True carries extra results)."
+    )
+
+
+class Tracer(Shaped):
+    """A value inside a trace. `fandhe.primitives.operators` gives it Python's operators, for rules."""
+
+    __slots__ = ("trace",)
+    trace: Trace
+
+    # The attributes that hold the values it wraps.
+    parts: ClassVar[tuple[str, ...]] = ()
+    __array_ufunc__ = None
+
+    def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
+        """The value one level down, for `conversion`, or an error if there is none to give."""
+        raise NotImplementedError
+
+    def with_parts(self, change: Callable[[Value], Value]) -> Self:
+        """This tracer with `change` applied to the values that it wraps: itself if nothing changes."""
+        result = self
+        for name in self.parts:
+            part = getattr(self, name)
+            changed = change(part)
+            if changed is not part:
+                result = copy.copy(result)
+                setattr(result, name, changed)
+        return result
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self, "bool()", piecewise_constant=True))
+
+    def __repr__(self) -> str:
+        return f"{describe(self)} traced by {self.trace.transform}"
+
+
+class DerivativeTracer(Tracer):
+    """A value that carries a derivative, and whose `primal` Python may branch on."""
+
+    __slots__ = ("primal",)
+    primal: Value
+
+    def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
+        if keeps_derivative:
+            return self.primal
+        raise TracerConversionError(
+            f"{conversion} would drop the derivative of this {describe(self)} value, traced by "
+            f"{self.trace.transform}.\nUse fandhe.numpy: xp.sin rather than math.sin, xp.asarray rather than "
+            "np.array, np.zeros_like(x) rather than np.zeros for an array to fill. If a constant is what "
+            "you want, use fd.stop_gradient(x)."
+        )
+
+
+def unknown_value(tracer: Tracer, conversion: str, why: str, fix: str) -> TracerConversionError:
+    """The error for asking a compiled or batched value for its elements."""
+    start = f"{conversion} needs the elements of this {describe(tracer)} value, traced by "
+    start += f"{tracer.trace.transform}, but {why}.\n"
+    if conversion == "bool()":
+        return TracerBoolError(f"{start}Use xp.where rather than a Python `if` or `while`, or {fix}.")
+    return TracerConversionError(
+        f"{start}Use fandhe.numpy's functions, xp.asarray(table)[index] to index a NumPy array, and "
+        f"xp.where rather than a boolean mask, or {fix}."
+    )
+
+
+def check_live(operation: str, value: Value) -> None:
+    if isinstance(value, Tracer) and value.trace.closed:
+        raise _escaped(operation, value.trace.transform)
+
+
+def concrete(value: Value, conversion: str, *, piecewise_constant: bool = False) -> Value:
+    """The NumPy value under any tracers. A piecewise constant conversion has no derivative to lose."""
+    while isinstance(value, Tracer):
+        check_live(conversion, value)
+        value = value.concrete(conversion, piecewise_constant)
+    return value
