@@ -1,0 +1,150 @@
+"""The elementwise table: arithmetic, rounding, comparisons and logic.
+
+The C helpers that the expressions call are in `native/cpu/scalar.h`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Flags, Linear
+from fandhe.core.spec import Spec, Value
+from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
+
+REAL, NUMERIC, BITS, ANY = "iuf", "iufc", "biu", "biufc"
+
+
+def _share(x: Value, y: Value, loses: Value) -> Value:
+    """The slope of `maximum` or `minimum` in `x`. A tie is shared equally."""
+    return where(loses, constant(0, x), where(x == y, constant(0.5, x), constant(1, x)))
+
+
+class Abs(Elementwise):
+    """The one row whose result is real when its operand is complex."""
+
+    def infer(self, *args: Spec) -> Spec:
+        return Spec(args[0].shape, dtypes.real_dtype(args[0].dtype))
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
+        return convert(scale(tangents[0], conj(unit(args[0]))), out.dtype)
+
+    def _adjoint(self, cotangent: Value, operand: int, saved: Sequence[Value]) -> Value:
+        return scale(convert(cotangent, saved[1].dtype), unit(saved[1]))
+
+
+def unit(x: Value) -> Value:
+    """`x / abs(x)`, and 0 at 0."""
+    if x.dtype.kind != "c":
+        return sign(x)
+    return where(x == 0, constant(0, x), x / convert(absolute(x), x.dtype))
+
+
+class Imag(Linear):
+    def evaluate(self, x: Value) -> Value:
+        return x.imag.copy()
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, dtypes.real_dtype(x.dtype))
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return imaginary(cotangent)
+
+    def batch(self, batched: Flags, x: Value) -> Value:
+        return self(x)
+
+
+class Imaginary(Linear):
+    """`1j * x` for a real `x`, with a real part of zero even where `x` is infinite."""
+
+    def evaluate(self, x: Value) -> Value:
+        out = np.zeros(x.shape, dtypes.complex_dtype(x.dtype))
+        out.imag = x
+        return out
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, dtypes.complex_dtype(x.dtype))
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return imag(cotangent)
+
+    def batch(self, batched: Flags, x: Value) -> Value:
+        return self(x)
+
+
+imag = Imag("imag")
+imaginary = Imaginary("imaginary")
+stop_gradient = Elementwise("stop_gradient", lambda x: x, "{x}", kinds=ANY, cost=0)
+
+subtract = Elementwise("subtract", np.subtract, "{x} - {y}", 1, -1, kinds=NUMERIC)
+divide = Elementwise("divide", np.divide, "{x} / {y}", lambda y: 1 / y, lambda out, y: -out / y, cost=4)
+square = Elementwise("square", np.square, "{x} * {x}", lambda x: 2 * x, kinds=NUMERIC)
+sqrt = Elementwise("sqrt", np.sqrt, "sqrt({x})", lambda out: 0.5 / out, cost=4)
+absolute = Abs(
+    "abs", np.abs, {"f": "fabs({x})", "i": "{x} < 0 ? -{x} : {x}", "bu": "{x}"}, lambda x: unit(x), kinds=ANY
+)
+sign = Elementwise("sign", np.sign, "{x} > 0 ? 1 : {x} < 0 ? -1 : {x} == 0 ? 0 : {x}", kinds=REAL)
+copysign = Elementwise(
+    "copysign",
+    np.copysign,
+    "copysign({x}, {y})",
+    lambda out, x: multiply(sign(x), sign(out)),
+    None,
+    kinds="f",
+)
+nextafter = Elementwise("nextafter", np.nextafter, "nextafter({x}, {y})", 1, None, kinds="f", cost=20)
+
+floor = Elementwise("floor", np.floor, "floor({x})", kinds="f")
+ceil = Elementwise("ceil", np.ceil, "ceil({x})", kinds="f")
+trunc = Elementwise("trunc", np.trunc, "trunc({x})", kinds="f")
+rint = Elementwise("round", np.rint, "rint({x})")
+floor_divide = Elementwise("floor_divide", np.floor_divide, "floor_divide({x}, {y})", kinds=REAL, cost=20)
+remainder = Elementwise(
+    "remainder", np.remainder, "floor_mod({x}, {y})", 1, lambda x, y: -floor_divide(x, y), kinds=REAL, cost=20
+)
+
+maximum = Elementwise(
+    "maximum",
+    np.maximum,
+    "({x} > {y}) | ({x} != {x}) ? {x} : {y}",
+    lambda x, y: _share(x, y, x < y),
+    lambda x, y: _share(x, y, y < x),
+    kinds="biuf",
+)
+minimum = Elementwise(
+    "minimum",
+    np.minimum,
+    "({x} < {y}) | ({x} != {x}) ? {x} : {y}",
+    lambda x, y: _share(x, y, x > y),
+    lambda x, y: _share(x, y, y > x),
+    kinds="biuf",
+)
+relu = Elementwise(
+    "relu", lambda x: np.maximum(x, 0), "{x} <= 0 ? 0 : {x}", lambda out: ~(out <= 0), kinds=REAL
+)
+clip = Elementwise(
+    "clip",
+    lambda x, y, z: np.minimum(np.maximum(x, y), z),
+    "clip({x}, {y}, {z})",
+    lambda x, y, z: (y <= x) & (x <= z) & (y < z),
+    lambda x, y, z: (x < y) & (y < z),
+    lambda x, y, z: (x > z) | (y >= z),
+    kinds=REAL,
+    cost=2,
+)
+
+equal = Elementwise("equal", np.equal, "{x} == {y}", kinds=ANY, predicate=True)
+not_equal = Elementwise("not_equal", np.not_equal, "{x} != {y}", kinds=ANY, predicate=True)
+less = Elementwise("less", np.less, "{x} < {y}", kinds="biuf", predicate=True)
+less_equal = Elementwise("less_equal", np.less_equal, "{x} <= {y}", kinds="biuf", predicate=True)
+signbit = Elementwise("signbit", np.signbit, "sign_bit({x})", kinds="f", predicate=True)
+
+bitwise_and = Elementwise("bitwise_and", np.bitwise_and, "{x} & {y}", kinds=BITS)
+bitwise_or = Elementwise("bitwise_or", np.bitwise_or, "{x} | {y}", kinds=BITS)
+bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, "{x} ^ {y}", kinds=BITS)
+bitwise_invert = Elementwise("bitwise_invert", np.invert, {"iu": "~{x}", "b": "{x} ^ 1"}, kinds=BITS)
+left_shift = Elementwise("bitwise_left_shift", np.left_shift, "shift_left({x}, {y})", kinds="iu")
+right_shift = Elementwise("bitwise_right_shift", np.right_shift, "shift_right({x}, {y})", kinds="iu")

@@ -1,0 +1,199 @@
+"""The family of elementwise primitives, and the few members that its own rules are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.dtypes import DType
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Linear, Primitive, Pullback
+from fandhe.core.spec import Spec, Value
+from fandhe.core.trace import Params
+from fandhe.primitives import layout
+
+# A partial derivative: a constant, None for zero, or a function. The function's parameters name what it
+# reads, out of `out`, `x`, `y` and `z`, and reverse mode saves only that. It may return a boolean mask.
+Partial = float | Callable[..., Value] | None
+
+_NAMES = ("out", "x", "y", "z")
+
+
+def _reads(partial: Partial) -> tuple[int, ...]:
+    if not callable(partial):
+        return ()
+    code = partial.__code__
+    return tuple(map(_NAMES.index, code.co_varnames[: code.co_argcount]))
+
+
+class Elementwise(Primitive):
+    """One row of the elementwise table. Operands broadcast, as in NumPy.
+
+    `c` is the operation in C, over `{x}`, `{y}` and `{z}`: one expression, or one for each group of dtype
+    kinds. Where there is none, compiled code calls the NumPy reference. `kinds` are those that the
+    operands may have, and `cost` is a rough count of instructions, which decides what is recomputed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Value],
+        c: str | dict[str, str] | None,
+        *partials: Partial,
+        kinds: str = "fc",
+        predicate: bool = False,
+        cost: int = 1,
+    ) -> None:
+        super().__init__(name)
+        self.reference = self.kernel = reference
+        self.kinds = kinds
+        self.predicate = predicate
+        self.cost = cost
+        self.partials = partials
+        self.differentiable = any(partial is not None for partial in partials)
+        self._reads = tuple(map(_reads, partials))
+        groups = {kinds: c} if isinstance(c, str) else c or {}
+        self.c = {kind: text for group, text in groups.items() for kind in group if kind != "c"}
+
+    def evaluate(self, *args: Value) -> Value:
+        return self.reference(*args)
+
+    def infer(self, *args: Spec) -> Spec:
+        shape = layout.broadcast_shapes(self.name, *(arg.shape for arg in args))
+        return Spec(shape, dtypes.BOOL if self.predicate else args[-1].dtype)
+
+    def _slope(self, operand: int, values: Sequence[Value]) -> Any:
+        partial = self.partials[operand]
+        return partial(*[values[i] for i in self._reads[operand]]) if callable(partial) else partial
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
+        total = None
+        for operand, tangent in enumerate(tangents):
+            if tangent is not None and self.partials[operand] is not None:
+                term = scale(tangent, self._slope(operand, (out, *args)))
+                total = term if total is None else add(total, term)
+        return None if total is None else layout.broadcast(total, out.shape)
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        out = self(*args)
+        saved: list[Value] = [out, None, None, None]
+        reads_out = False
+        shapes = []
+        for operand, need in enumerate(needs):
+            if need and self.partials[operand] is not None:
+                shapes.append(args[operand].shape)
+                for i in self._reads[operand]:
+                    if not i:
+                        reads_out = True
+                    elif saved[i] is None:
+                        saved[i] = keep(args[i - 1])
+            else:
+                shapes.append(None)
+        if not reads_out:
+            saved[0] = None
+
+        def pullback(cotangent: Value) -> list[Value]:
+            return [
+                None if shape is None else layout.sum_to(self._adjoint(cotangent, operand, saved), shape)
+                for operand, shape in enumerate(shapes)
+            ]
+
+        return out, pullback
+
+    def _adjoint(self, cotangent: Value, operand: int, saved: Sequence[Value]) -> Value:
+        slope = self._slope(operand, saved)
+        return scale(cotangent, conj(slope) if cotangent.dtype.kind == "c" else slope)
+
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
+        pairs = list(zip(args, batched, strict=True))
+        rank = max(arg.ndim - flag for arg, flag in pairs)
+        layout.broadcast_shapes(self.name, *(arg.shape[flag:] for arg, flag in pairs))
+        return self(*(layout.pad_batched_rank(arg, rank) if flag else arg for arg, flag in pairs), **params)
+
+
+def scale(tangent: Value, slope: Any) -> Value:
+    """One link of the chain rule: a product in which zero beats infinity and NaN."""
+    if type(slope) in (int, float):
+        if slope == 1:
+            return tangent
+        return negative(tangent) if slope == -1 else multiply(tangent, np.array(slope, tangent.dtype))
+    if slope.dtype.kind == "b":
+        return where(slope, tangent, np.zeros((), tangent.dtype))
+    return chain(tangent, slope)
+
+
+def may_hold_nan(x: Value) -> bool:
+    """A quick test that is never wrong when it says no."""
+    if x.shape:
+        x = np.vdot(x, x) if x.size < 4096 and x.itemsize > 2 else np.min(x, initial=0)
+    return bool(x != x)
+
+
+def _chain(x: Value, y: Value) -> Value:
+    product = x * y
+    if may_hold_nan(product):
+        return np.where(np.isnan(product) & ((x == 0) | (y == 0)), product.dtype.type(0), product)
+    return product
+
+
+add = Elementwise("add", np.add, {"iuf": "{x} + {y}", "b": "{x} | {y}"}, 1, 1, kinds="biufc")
+negative = Elementwise("negative", np.negative, "-{x}", -1, kinds="iufc")
+multiply = Elementwise("multiply", np.multiply, "{x} * {y}", lambda y: y, lambda x: x, kinds="biufc")
+# Its own derivative is the ordinary product rule: masking the zeros instead would lose second derivatives.
+chain = Elementwise("chain", _chain, "chain({x}, {y})", lambda y: y, lambda x: x, cost=2)
+where = Elementwise("where", np.where, "{x} ? {y} : {z}", None, lambda x: x, lambda x: ~x, kinds="biufc")
+
+
+class Convert(Linear):
+    """A change of dtype. From complex to real it takes the real part."""
+
+    def evaluate(self, x: Value, *, dtype: DType) -> Value:
+        return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+    def infer(self, x: Spec, *, dtype: DType) -> Spec:
+        return Spec(x.shape, dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, dtype: DType) -> Value:
+        return convert(cotangent, x.dtype)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        return self(tangents[0], **params) if dtypes.is_inexact(out.dtype) else None
+
+    def batch(self, batched: Flags, x: Value, *, dtype: DType) -> Value:
+        return self(x, dtype=dtype)
+
+
+class Conjugate(Linear):
+    def evaluate(self, x: Value) -> Value:
+        return np.conj(x)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return self(cotangent)
+
+    def batch(self, batched: Flags, x: Value) -> Value:
+        return self(x)
+
+
+convert_p = Convert("convert")
+conj_p = Conjugate("conj")
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else convert_p(x, dtype=dtype)
+
+
+def conj(x: Value) -> Value:
+    return conj_p(x) if type(x) not in (int, float) and x.dtype.kind == "c" else x
+
+
+def constant(number: complex, like: Value) -> Value:
+    """A 0-d value with the dtype of `like`."""
+    return np.array(number, like.dtype)

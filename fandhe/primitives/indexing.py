@@ -1,0 +1,227 @@
+"""Reading and writing parts of an array: static windows, and integer arrays of positions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.ownership import is_borrowed, writeable
+from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.spec import Shape, Spec, Value
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import constant, where
+
+# For each axis, the positions taken, all in range. An integer also drops the axis.
+Window: TypeAlias = tuple[int | range, ...]
+
+
+class Patch:
+    """A cotangent given as an edit, which the backward pass can then make in place.
+
+    `edit` applies to `base`, or if there is none, to the sum of the operand's other cotangents. That keeps
+    a loop over the elements of an array linear in its length.
+    """
+
+    __slots__ = ("base", "edit", "spec")
+
+    def __init__(self, spec: Spec, edit: Callable[[Value], Value], base: Value | None = None) -> None:
+        self.spec, self.edit, self.base = spec, edit, base
+
+
+def window_shape(window: Window) -> Shape:
+    return tuple(len(entry) for entry in window if type(entry) is range)
+
+
+def _numpy_index(window: Window) -> tuple[Any, ...]:
+    return tuple(_as_slice(entry) if type(entry) is range else entry for entry in window)
+
+
+def _as_slice(positions: range) -> slice:
+    if not positions:
+        return slice(0, 0)
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+
+
+class Slice(Linear):
+    def evaluate(self, x: Value, *, window: Window) -> Value:
+        part = x[_numpy_index(window)]
+        # A view of a small part would pin the whole buffer, and stop it from being updated in place.
+        return part.copy() if part.shape and 4 * part.size <= x.size and not is_borrowed(x) else part
+
+    def infer(self, x: Spec, *, window: Window) -> Spec:
+        return Spec(window_shape(window), x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, window: Window) -> Patch:
+        return Patch(x, lambda total: update_p(total, cotangent, window=window, add=True))
+
+    def batch(self, batched: Flags, x: Value, *, window: Window) -> Value:
+        return self(x, window=(range(x.shape[0]), *window))
+
+
+class _Write(Primitive):
+    """Sets a part of `x` to `part`, or with `add` adds to it. It is linear in the two together."""
+
+    updates = True
+
+    def infer(self, x: Spec, *rest: Spec, **params: Any) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def jvp(
+        self, tangents: Sequence[Any], out: Value, x: Value, part: Value, *indices: Value, **params: Any
+    ) -> Value:
+        return self(layout.or_zeros(tangents[0], x), layout.or_zeros(tangents[1], part), *indices, **params)
+
+    def saves(self, needs: Flags) -> Flags:
+        return (False, False, False, *(True,) * (len(needs) - 2))
+
+    def vjp(
+        self, cotangent: Value, needs: Flags, out: Spec, x: Spec, part: Spec, *indices: Value, **params: Any
+    ) -> list[Any]:
+        def erase(whole: Value) -> Value:
+            return self(whole, layout.zeros(part), *indices, **params)
+
+        return [
+            cotangent if params["add"] else Patch(x, erase, cotangent),
+            self.survivors(cotangent, *indices, **params) if needs[1] else None,
+            *(None for _ in indices),
+        ]
+
+    def survivors(self, *args: Any, **params: Any) -> Value:
+        """`(result, *indices)` to the elements that came from `part`, laid out as it is."""
+        raise NotImplementedError
+
+
+class Update(_Write):
+    def evaluate(self, x: Value, part: Value, *, window: Window, add: bool) -> Value:
+        out = writeable(x)
+        if add:
+            out[_numpy_index(window)] += part
+        else:
+            out[_numpy_index(window)] = part
+        return out
+
+    def survivors(self, whole: Value, *, window: Window, add: bool) -> Value:
+        return slice_p(whole, window=window)
+
+    def batch(self, batched: Flags, x: Value, part: Value, *, window: Window, add: bool) -> Value:
+        x, part = layout.batch_all(batched, (x, part))
+        return self(x, part, window=(range(x.shape[0]), *window), add=add)
+
+
+def _index_shape(indices: Sequence[Value]) -> Shape:
+    return layout.broadcast_shapes("indexing", *(index.shape for index in indices))
+
+
+def _batch_indices(batched: Flags, indices: Sequence[Value], size: int, own_rows: bool) -> list[Value]:
+    """Indices with a batch axis. With `own_rows`, each example indexes its own row of a batched array."""
+    indices = [
+        index if flag else layout.reshape(index, (1, *index.shape))
+        for index, flag in zip(indices, batched, strict=True)
+    ]
+    return [layout.iota((size, *indices[0].shape[1:]), 0), *indices] if own_rows else indices
+
+
+class Gather(Primitive):
+    """`x[indices]`, one index for each leading axis: int64, of one rank, and from `check_index`."""
+
+    def evaluate(self, x: Value, *indices: Value) -> Value:
+        if len(indices) == 1:
+            return x.take(indices[0], axis=0) if x.flags.c_contiguous else x[indices[0], ...].copy()
+        return x[indices] if indices[0].shape else x[indices].copy()
+
+    def infer(self, x: Spec, *indices: Spec) -> Spec:
+        return Spec(_index_shape(indices) + x.shape[len(indices) :], x.dtype)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, x: Value, *indices: Value) -> Value:
+        return self(tangents[0], *indices)
+
+    def saves(self, needs: Flags) -> Flags:
+        return (False, False, *(True,) * (len(needs) - 1))
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value) -> list[Any]:
+        patch = Patch(x, lambda total: scatter_p(total, cotangent, *indices, add=True, unique=False))
+        return [patch, *(None for _ in indices)]
+
+    def batch(self, batched: Flags, x: Value, *indices: Value) -> Value:
+        size = layout.batch_size(batched, (x, *indices))
+        return self(x, *_batch_indices(batched[1:], indices, size, batched[0]))
+
+
+class Scatter(_Write):
+    """The counterpart of `Gather`. When setting, the last of several writes to one place wins.
+
+    `unique` promises that there are no such repeats, which spares the derivative a search for them.
+    """
+
+    def evaluate(self, x: Value, part: Value, *indices: Value, add: bool, unique: bool) -> Value:
+        out = writeable(x)
+        if add:
+            np.add.at(out, indices, part)
+        else:
+            # NumPy picks its order of iteration by the strides, and so which write comes last.
+            out[tuple(np.array(index, order="C", copy=None) for index in indices)] = np.array(
+                part, order="C", copy=None
+            )
+        return out
+
+    def survivors(self, whole: Value, *indices: Value, add: bool, unique: bool) -> Value:
+        part = gather_p(whole, *indices)
+        shape = _index_shape(indices)
+        if add or unique or math.prod(shape) <= 1:
+            return part
+        order = np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
+        blank = layout.full(whole.shape[: len(indices)], 0, order.dtype)
+        won = gather_p(self(blank, order, *indices, add=False, unique=False), *indices) == order
+        return where(layout.reshape(won, shape + (1,) * (part.ndim - len(shape))), part, constant(0, part))
+
+    def batch(self, batched: Flags, x: Value, part: Value, *indices: Value, **params: Any) -> Value:
+        x, part, *_ = layout.batch_all(batched, (x, part, *indices))
+        return self(x, part, *_batch_indices(batched[2:], indices, x.shape[0], True), **params)
+
+
+class CheckRange(Primitive):
+    """Passes integers on if all are in `[low, high)`, and otherwise raises `error`.
+
+    `message` has a `{}` where the offending value goes.
+    """
+
+    differentiable = False
+    effectful = True
+
+    def evaluate(self, x: Value, *, low: int, high: int, error: type[Exception], message: str) -> Value:
+        if x.size:
+            for extreme in (x.min(), x.max()) if x.shape else (x,):
+                if not low <= extreme < high:
+                    raise error(message.replace("{}", str(extreme)))
+        return x
+
+    def infer(self, x: Spec, **params: Any) -> Spec:
+        return Spec(x.shape, dtypes.INT64)
+
+    def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
+        return self(x, **params)
+
+
+slice_p = Slice("slice")
+update_p = Update("update")
+gather_p = Gather("gather")
+scatter_p = Scatter("scatter")
+check_range_p = CheckRange("check_range")
+
+
+def cut(x: Value, axis: int, positions: int | range) -> Value:
+    """A slice along one axis."""
+    if positions == range(x.shape[axis]):
+        return x
+    return slice_p(x, window=tuple(positions if i == axis else range(n) for i, n in enumerate(x.shape)))
+
+
+def check_index(index: Value, size: int, axis: int) -> Value:
+    """A user's int64 index, checked against `size`, with negative positions counted from the end."""
+    message = f"index {{}} is out of bounds for axis {axis} with size {size}"
+    index = check_range_p(index, low=-size, high=size, error=IndexError, message=message)
+    return where(index < 0, index + size, index)

@@ -1,0 +1,199 @@
+"""Primitives that move elements without changing them: views, and concatenation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ShapeError
+from fandhe.core.primitive import PRIMITIVES, Flags, Linear, Primitive
+from fandhe.core.spec import Shape, Spec, Value, describe
+
+
+class Reshape(Linear):
+    def evaluate(self, x: Value, *, shape: Shape) -> Value:
+        return x.reshape(shape)
+
+    def infer(self, x: Spec, *, shape: Shape) -> Spec:
+        if math.prod(shape) != x.size:
+            raise ShapeError(
+                f"reshape: {describe(x)} has {x.size} elements and cannot take shape {shape}. "
+                "The sizes must multiply to the same number; -1 stands for the rest."
+            )
+        return Spec(shape, x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, shape: Shape) -> Value:
+        return reshape(cotangent, x.shape)
+
+    def batch(self, batched: Flags, x: Value, *, shape: Shape) -> Value:
+        return reshape(x, (x.shape[0], *shape))
+
+
+class Transpose(Linear):
+    def evaluate(self, x: Value, *, axes: Shape) -> Value:
+        return x.transpose(axes)
+
+    def infer(self, x: Spec, *, axes: Shape) -> Spec:
+        return Spec(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, axes: Shape) -> Value:
+        return transpose(cotangent, inverse_permutation(axes))
+
+    def batch(self, batched: Flags, x: Value, *, axes: Shape) -> Value:
+        return transpose(x, (0, *(axis + 1 for axis in axes)))
+
+
+class Broadcast(Linear):
+    def evaluate(self, x: Value, *, shape: Shape) -> Value:
+        if x.shape:
+            return np.broadcast_to(x, shape)
+        # Every gradient of a sum starts here, and this is several times quicker.
+        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+
+    def infer(self, x: Spec, *, shape: Shape) -> Spec:
+        pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+        if x.ndim > len(shape) or any(old not in (1, new) for old, new in pairs):
+            raise ShapeError(
+                f"broadcast_to: {describe(x)} cannot be broadcast to shape {shape}. "
+                "Counting from the last axis, each size must be the same, or 1."
+            )
+        return Spec(shape, x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, shape: Shape) -> Value:
+        return sum_to(cotangent, x.shape)
+
+    def batch(self, batched: Flags, x: Value, *, shape: Shape) -> Value:
+        return broadcast(pad_batched_rank(x, len(shape)), (x.shape[0], *shape))
+
+
+class Concat(Primitive):
+    def evaluate(self, *xs: Value, axis: int) -> Value:
+        return np.concatenate(xs, axis)
+
+    def infer(self, *xs: Spec, axis: int) -> Spec:
+        before, after = xs[0].shape[:axis], xs[0].shape[axis + 1 :]
+        for x in xs:
+            if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (xs[0].ndim, before, after):
+                raise ShapeError(
+                    f"concat: {describe(xs[0])} and {describe(x)} cannot be joined along axis {axis}. "
+                    "Their other axes must agree."
+                )
+        return Spec((*before, sum(x.shape[axis] for x in xs), *after), xs[0].dtype)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *xs: Value, axis: int) -> Value:
+        return self(*map(or_zeros, tangents, xs), axis=axis)
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Spec, *xs: Spec, axis: int) -> list[Any]:
+        window, start, parts = list(map(range, out.shape)), 0, []
+        for x, need in zip(xs, needs, strict=True):
+            window[axis] = range(start, start + x.shape[axis])
+            start += x.shape[axis]
+            parts.append(PRIMITIVES["slice"](cotangent, window=tuple(window)) if need else None)
+        return parts
+
+    def saves(self, needs: Flags) -> Flags:
+        return (False,) * (1 + len(needs))
+
+    def batch(self, batched: Flags, *xs: Value, axis: int) -> Value:
+        return self(*batch_all(batched, xs), axis=axis + 1)
+
+
+reshape_p = Reshape("reshape")
+transpose_p = Transpose("transpose")
+broadcast_p = Broadcast("broadcast")
+concat_p = Concat("concat")
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else reshape_p(x, shape=shape)
+
+
+def transpose(x: Value, axes: Shape) -> Value:
+    return x if axes == tuple(range(len(axes))) else transpose_p(x, axes=axes)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else broadcast_p(x, shape=shape)
+
+
+def concat(xs: Sequence[Value], axis: int) -> Value:
+    return concat_p(*xs, axis=axis)
+
+
+def stack(xs: Sequence[Value], axis: int) -> Value:
+    return concat([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in xs], axis)
+
+
+def inverse_permutation(axes: Shape) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    axes.insert(destination, source)
+    return transpose(x, tuple(axes))
+
+
+def matrix_transpose(x: Value) -> Value:
+    return transpose_p(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def full(shape: Shape, fill: complex, dtype: DType) -> Value:
+    """A constant that takes no memory."""
+    return broadcast(np.array(fill, dtype), shape)
+
+
+def zeros(like: Value) -> Value:
+    return full(like.shape, 0, like.dtype)
+
+
+def or_zeros(tangent: Value | None, like: Value) -> Value:
+    return zeros(like) if tangent is None else tangent
+
+
+def iota(shape: Shape, axis: int) -> Value:
+    """The positions along one axis of `shape`, with size 1 along the others."""
+    sizes = [size if i == axis else 1 for i, size in enumerate(shape)]
+    return np.arange(shape[axis], dtype=np.int64).reshape(sizes)
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """The adjoint of broadcasting from `shape`."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+    # A sum's adjoint is a broadcast in turn, so one of the two modules has to find the other by name.
+    return reshape(PRIMITIVES["sum"](x, axes=axes, dtype=x.dtype) if axes else x, shape)
+
+
+def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
+    if all(shape == shapes[0] or not shape for shape in shapes):
+        return shapes[0] if shapes else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(
+            f"{operation}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together. Counting "
+            "from the last axis, sizes must be equal or 1; x[:, None] adds an axis."
+        ) from None
+
+
+def pad_batched_rank(x: Value, rank: int) -> Value:
+    """A batched value, with axes of size 1 after the batch axis until each example has `rank`."""
+    return reshape(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:]))
+
+
+def batch_size(batched: Flags, xs: Sequence[Value]) -> int:
+    size: int = xs[batched.index(True)].shape[0]
+    return size
+
+
+def batch_all(batched: Flags, xs: Sequence[Value]) -> list[Value]:
+    """The operands of a batching rule, with a batch axis given to those that lack one."""
+    size = batch_size(batched, xs)
+    return [x if flag else broadcast(x, (size, *x.shape)) for x, flag in zip(xs, batched, strict=True)]

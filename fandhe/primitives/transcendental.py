@@ -1,0 +1,108 @@
+"""The elementwise table: powers, exponentials, logarithms and trigonometry.
+
+Each partial is written to avoid cancellation and overflow that the function itself does not have.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fandhe.core.spec import Value
+from fandhe.primitives.arithmetic import sqrt
+from fandhe.primitives.elementwise import Elementwise, chain, constant, where
+
+# Those in `native/cpu/vmath.h` run in vector registers. The others call the C library for each element.
+Vectorised = partial(Elementwise, cost=16)
+Scalar = partial(Elementwise, cost=60)
+
+
+def _sigmoid(x: Value) -> Value:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _sech2(x: Value) -> Value:
+    return np.square(1 / np.cosh(x))
+
+
+def _asinh_slope(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return 1 / (sqrt(1 + 1j * x) * sqrt(1 - 1j * x))
+    return 1 / hypot(x, constant(1, x))
+
+
+def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
+    inverse = 1 / hypot(x, y)
+    return chain(chain(numerator, inverse), inverse)
+
+
+def _atan_slope(x: Value) -> Value:
+    return 1 / (1 + x * x)
+
+
+def _gap(x: Value, y: Value) -> Value:
+    """`x - y`, and 0 between equal infinities."""
+    return where((x == y) & (x - y != 0), constant(0, x), x - y)
+
+
+power: Elementwise = Scalar(
+    "pow",
+    np.power,
+    {"f": "pow({x}, {y})"},
+    lambda x, y: chain(y, power(x, y - 1)),
+    lambda out, x: chain(out, log(x)),
+    kinds="iufc",
+)
+hypot = Scalar(
+    "hypot",
+    np.hypot,
+    "hypot({x}, {y})",
+    lambda out, x: chain(x, 1 / out),
+    lambda out, y: chain(y, 1 / out),
+    kinds="f",
+)
+
+exp = Vectorised("exp", np.exp, "exp({x})", lambda out: out)
+expm1 = Vectorised("expm1", np.expm1, "expm1({x})", lambda x: exp(x))
+log: Elementwise = Vectorised("log", np.log, "log({x})", lambda x: 1 / x)
+log1p = Vectorised("log1p", np.log1p, "log1p({x})", lambda x: 1 / (1 + x))
+log2 = Scalar("log2", np.log2, "log2({x})", lambda x: (1 / math.log(2)) / x)
+log10 = Scalar("log10", np.log10, "log10({x})", lambda x: (1 / math.log(10)) / x)
+logaddexp = Vectorised(
+    "logaddexp",
+    np.logaddexp,
+    "logaddexp({x}, {y})",
+    lambda x, y: sigmoid(_gap(x, y)),
+    lambda x, y: sigmoid(_gap(y, x)),
+    kinds="f",
+)
+sigmoid: Elementwise = Vectorised(
+    "sigmoid", _sigmoid, "sigmoid({x})", lambda x: 0.25 * sech2(0.5 * x), kinds="f"
+)
+
+sin = Vectorised("sin", np.sin, "sin({x})", lambda x: cos(x))
+cos: Elementwise = Vectorised("cos", np.cos, "cos({x})", lambda x: -sin(x))
+tan = Scalar("tan", np.tan, "tan({x})", lambda out: 1 + out * out)
+asin = Scalar("asin", np.arcsin, "asin({x})", lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
+acos = Scalar("acos", np.arccos, "acos({x})", lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+atan = Scalar("atan", np.arctan, "atan({x})", _atan_slope)
+atan2 = Scalar(
+    "atan2",
+    np.arctan2,
+    "atan2({x}, {y})",
+    lambda x, y: _over_squared_radius(y, x, y),
+    lambda x, y: _over_squared_radius(-x, x, y),
+    kinds="f",
+)
+
+sinh = Scalar("sinh", np.sinh, "sinh({x})", lambda x: cosh(x))
+cosh: Elementwise = Scalar("cosh", np.cosh, "cosh({x})", lambda x: sinh(x))
+tanh = Vectorised("tanh", np.tanh, "tanh({x})", lambda x: sech2(x))
+# The slope of tanh. As `1 - tanh(x)**2` it would have no digits left past x = 19.
+sech2: Elementwise = Vectorised("sech2", _sech2, "sech2({x})", lambda out, x: -2 * out * tanh(x))
+asinh = Scalar("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
+acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / ((1 - x) * (1 + x)))
