@@ -1,0 +1,204 @@
+"""Making arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes, foreign
+from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.ownership import snapshot
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import concrete
+from fandhe.numpy import operands
+from fandhe.numpy.operands import as_shape, check_device, value_of
+from fandhe.primitives import arithmetic, layout
+from fandhe.primitives.elementwise import constant, convert, where
+
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
+
+def _dtype(operation: str, dtype: Any, default: Any = None) -> Any:
+    return default if dtype is None else dtypes.as_dtype(operation, dtype)
+
+
+def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+    """`obj` as an `Array`. Lists may hold traced values.
+
+    An array of another library is copied, unless `copy=False` asks to share its memory.
+
+    >>> asarray([[1, 2], [3, 4]], dtype=float).shape
+    (2, 2)
+    """
+    check_device("asarray", device)
+    dtype = _dtype("asarray", dtype)
+    if isinstance(obj, Array):
+        if not copy and type(obj) is not WeakScalar and (dtype is None or dtype == obj.dtype):
+            return obj
+    elif copy is False and foreign.is_foreign(obj):
+        buffer = foreign.buffer_of("asarray", obj)
+        if buffer.dtype.isnative and buffer.flags.aligned and (dtype is None or dtype == buffer.dtype):
+            return Shared(buffer)
+    if copy is False:
+        raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
+    return new_array(snapshot(operands.from_sequence("asarray", obj, dtype)))
+
+
+def array(obj: ArrayLike, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+    """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
+    result = asarray(obj, dtype, copy=copy)
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+def copy(x: ArrayLike, /) -> Array:
+    """An array with the elements of `x` that aliases nothing."""
+    return asarray(x, copy=True)
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    """`x` converted to `dtype`."""
+    check_device("astype", device)
+    dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
+    if source.dtype.kind == "c" and dtype.kind not in "bc":
+        raise DTypeError(f"astype: {describe(source)} would lose its imaginary part in {dtype}. Use xp.real.")
+    if not copy and source.dtype == dtype and type(source) is not WeakScalar:
+        return source
+    return operands.owned(convert(source._value, dtype))
+
+
+def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of `shape` filled with `fill_value`, which may be traced."""
+    check_device("full", device)
+    fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
+    return new_array(layout.broadcast(fill, as_shape("full", shape)))
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of zeros, float64 by default."""
+    check_device("zeros", device)
+    return new_array(np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64)))
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of ones, float64 by default."""
+    check_device("ones", device)
+    return new_array(np.ones(as_shape("ones", shape), _dtype("ones", dtype, dtypes.FLOAT64)))
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array to fill in. It starts as zeros, so that results are repeatable."""
+    return zeros(shape, dtype, device=device)
+
+
+def _like(operation: str, x: ArrayLike, dtype: Any, shape: Any) -> tuple[Any, Any]:
+    model = value_of(operation, x)
+    return model.shape if shape is None else shape, _dtype(operation, dtype, model.dtype)
+
+
+def full_like(
+    x: ArrayLike, /, fill_value: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Array:
+    """`full` with the shape and dtype of `x`."""
+    shape, dtype = _like("full_like", x, dtype, shape)
+    return full(shape, fill_value, dtype, device=device)
+
+
+def zeros_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`zeros` with the shape and dtype of `x`."""
+    return zeros(*_like("zeros_like", x, dtype, shape), device=device)
+
+
+def ones_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`ones` with the shape and dtype of `x`."""
+    return ones(*_like("ones_like", x, dtype, shape), device=device)
+
+
+def empty_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`empty` with the shape and dtype of `x`."""
+    return empty(*_like("empty_like", x, dtype, shape), device=device)
+
+
+def arange(
+    start: ArrayLike, /, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None, *, device: Any = None
+) -> Array:
+    """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced."""
+    check_device("arange", device)
+    bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
+    return Array(np.arange(*bounds, dtype=_dtype("arange", dtype)))
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> Array:
+    """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
+    check_device("linspace", device)
+    (num,) = as_shape("linspace", num)
+    first, last = operands.promoted("linspace", start, stop)
+    natural = operands.inexact_dtype(first.dtype)
+    first, last = (convert(end, dtypes.accumulator(natural)) for end in (first, last))
+    count = np.arange(num).astype(first.dtype).reshape(num, *(1,) * max(first.ndim, last.ndim))
+    intervals = max(num - 1 if endpoint else num, 1)
+    with np.errstate(all="ignore"):
+        points = where(
+            count == intervals, last, where(count == 0, first, first + count * ((last - first) / intervals))
+        )
+        dtype = _dtype("linspace", dtype, natural)
+    if dtype.kind in "iu":
+        points = arithmetic.floor(points)
+    return Array(convert(points, dtype))
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Array:
+    """A matrix with ones on diagonal `k` and zeros elsewhere."""
+    check_device("eye", device)
+    shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    return Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64)))
+
+
+def _triangle(operation: str, x: ArrayLike, k: int) -> tuple[Value, Value]:
+    value = value_of(operation, x)
+    if value.ndim == 0:
+        raise ShapeError(f"{operation}: {describe(value)} is not a matrix.")
+    rows, columns = (value.shape * 2)[-2:]
+    return value, np.tri(rows, columns, k, bool)
+
+
+def tril(x: ArrayLike, /, k: int = 0) -> Array:
+    """`x` with zeros above diagonal `k` of its last two axes."""
+    value, lower = _triangle("tril", x, k)
+    return Array(where(lower, value, constant(0, value)))
+
+
+def triu(x: ArrayLike, /, k: int = 0) -> Array:
+    """`x` with zeros below diagonal `k` of its last two axes."""
+    value, lower = _triangle("triu", x, k - 1)
+    return Array(where(lower, constant(0, value), value))

@@ -1,0 +1,301 @@
+"""Elementwise functions. Operands broadcast and promote as in NumPy 2."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.numpy.operands import as_array, as_operand, common_dtype, owned, promoted, value_of
+from fandhe.numpy.ufuncs import apply, binary, unary
+from fandhe.primitives import arithmetic as a
+from fandhe.primitives import elementwise as e
+from fandhe.primitives import transcendental as t
+
+__all__ = [
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "conj",
+    "conjugate",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "imag",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "nextafter",
+    "not_equal",
+    "positive",
+    "pow",
+    "power",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "round",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
+    "where",
+]
+
+add = binary(e.add, "`x1 + x2`.")
+subtract = binary(a.subtract, "`x1 - x2`.")
+multiply = binary(e.multiply, "`x1 * x2`.")
+divide = true_divide = binary(a.divide, "`x1 / x2`. Integers give float64.")
+floor_divide = binary(a.floor_divide, "`x1 // x2`.")
+remainder = mod = binary(a.remainder, "`x1 % x2`, with the sign of `x2`.")
+negative = unary(e.negative, "`-x`.")
+square = unary(a.square, "`x * x`.")
+sqrt = unary(a.sqrt, "The square root.")
+copysign = binary(a.copysign, "The magnitude of `x1` with the sign of `x2`.")
+nextafter = binary(a.nextafter, "The float next to `x1` in the direction of `x2`.")
+signbit = unary(a.signbit, "Whether the sign bit is set.")
+maximum = binary(a.maximum, "The larger operand, or NaN if either is. A tie shares the gradient equally.")
+minimum = binary(a.minimum, "The smaller operand, or NaN if either is. A tie shares the gradient equally.")
+hypot = binary(t.hypot, "`sqrt(x1**2 + x2**2)`, without overflow.")
+
+exp = unary(t.exp, "The exponential.")
+expm1 = unary(t.expm1, "`exp(x) - 1`, accurate near 0.")
+log = unary(t.log, "The natural logarithm.")
+log1p = unary(t.log1p, "`log(1 + x)`, accurate near 0.")
+log2 = unary(t.log2, "The logarithm to base 2.")
+log10 = unary(t.log10, "The logarithm to base 10.")
+logaddexp = binary(t.logaddexp, "`log(exp(x1) + exp(x2))`, without overflow.")
+sin = unary(t.sin, "The sine.")
+cos = unary(t.cos, "The cosine.")
+tan = unary(t.tan, "The tangent.")
+asin = arcsin = unary(t.asin, "The inverse sine.")
+acos = arccos = unary(t.acos, "The inverse cosine.")
+atan = arctan = unary(t.atan, "The inverse tangent.")
+atan2 = arctan2 = binary(t.atan2, "The angle of the point with y-coordinate `x1` and x-coordinate `x2`.")
+sinh = unary(t.sinh, "The hyperbolic sine.")
+cosh = unary(t.cosh, "The hyperbolic cosine.")
+tanh = unary(t.tanh, "The hyperbolic tangent.")
+asinh = arcsinh = unary(t.asinh, "The inverse hyperbolic sine.")
+acosh = arccosh = unary(t.acosh, "The inverse hyperbolic cosine.")
+atanh = arctanh = unary(t.atanh, "The inverse hyperbolic tangent.")
+
+equal = binary(a.equal, "`x1 == x2`.")
+not_equal = binary(a.not_equal, "`x1 != x2`.")
+less = binary(a.less, "`x1 < x2`.")
+less_equal = binary(a.less_equal, "`x1 <= x2`.")
+bitwise_and = binary(a.bitwise_and, "`x1 & x2`.")
+bitwise_or = binary(a.bitwise_or, "`x1 | x2`.")
+bitwise_xor = binary(a.bitwise_xor, "`x1 ^ x2`.")
+bitwise_invert = invert = unary(a.bitwise_invert, "`~x`.")
+bitwise_left_shift = left_shift = binary(a.left_shift, "`x1 << x2`.")
+bitwise_right_shift = right_shift = binary(a.right_shift, "`x1 >> x2`.")
+abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
+
+
+def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 > x2`."""
+    return less(x2, x1)
+
+
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 >= x2`."""
+    return less_equal(x2, x1)
+
+
+def positive(x: ArrayLike, /) -> Array:
+    """`+x`."""
+    return owned(value_of("positive", x))
+
+
+def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 ** x2`."""
+    return square(x1) if type(x2) is int and x2 == 2 else apply(t.power, x1, x2)
+
+
+power = pow
+
+
+def reciprocal(x: ArrayLike, /) -> Array:
+    """`1 / x`."""
+    return divide(1, x)
+
+
+def sign(x: ArrayLike, /) -> Array:
+    """-1, 0 or 1. For a complex `x`, `x / abs(x)`."""
+    array = as_array("sign", x)
+    if array.dtype.kind != "c":
+        return apply(a.sign, array)
+    with np.errstate(all="ignore"):
+        return Array(a.unit(array._value))
+
+
+def _rounded(primitive: e.Elementwise, x: ArrayLike) -> Array:
+    array = as_array(primitive.name, x)
+    return apply(primitive, array) if dtypes.is_inexact(array.dtype) else owned(array._value)
+
+
+def floor(x: ArrayLike, /) -> Array:
+    """`x` rounded down."""
+    return _rounded(a.floor, x)
+
+
+def ceil(x: ArrayLike, /) -> Array:
+    """`x` rounded up."""
+    return _rounded(a.ceil, x)
+
+
+def trunc(x: ArrayLike, /) -> Array:
+    """`x` rounded towards zero."""
+    return _rounded(a.trunc, x)
+
+
+def round(x: ArrayLike, /) -> Array:
+    """`x` rounded to the nearest integer, with ties to even."""
+    return _rounded(a.rint, x)
+
+
+def real(x: ArrayLike, /) -> Array:
+    """The real part."""
+    value = value_of("real", x)
+    return owned(e.convert(value, dtypes.real_dtype(value.dtype)))
+
+
+def imag(x: ArrayLike, /) -> Array:
+    """The imaginary part."""
+    value = value_of("imag", x)
+    return Array(a.imag(value) if value.dtype.kind == "c" else np.zeros(value.shape, value.dtype))
+
+
+def conj(x: ArrayLike, /) -> Array:
+    """The complex conjugate."""
+    return owned(e.conj(value_of("conj", x)))
+
+
+conjugate = conj
+
+
+def isnan(x: ArrayLike, /) -> Array:
+    """Whether each element is NaN."""
+    array = as_array("isnan", x)
+    return not_equal(array, array)
+
+
+def isinf(x: ArrayLike, /) -> Array:
+    """Whether each element is infinite."""
+    array = as_array("isinf", x)
+    if array.dtype.kind == "c":
+        return isinf(real(array)) | isinf(imag(array))
+    return equal(abs(array), math.inf)
+
+
+def isfinite(x: ArrayLike, /) -> Array:
+    """Whether each element is neither infinite nor NaN."""
+    array = as_array("isfinite", x)
+    if array.dtype.kind == "c":
+        return isfinite(real(array)) & isfinite(imag(array))
+    return less(abs(array), math.inf)
+
+
+def _truth(operation: str, x: ArrayLike) -> Array:
+    return Array(e.convert(value_of(operation, x), dtypes.BOOL))
+
+
+def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether both are nonzero."""
+    return _truth("logical_and", x1) & _truth("logical_and", x2)
+
+
+def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether either is nonzero."""
+    return _truth("logical_or", x1) | _truth("logical_or", x2)
+
+
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether exactly one is nonzero."""
+    return _truth("logical_xor", x1) ^ _truth("logical_xor", x2)
+
+
+def logical_not(x: ArrayLike, /) -> Array:
+    """Whether each element is zero."""
+    return ~_truth("logical_not", x)
+
+
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1` where `condition` holds, and `x2` elsewhere. No NaN leaks from the other side into a gradient.
+
+    >>> where([True, False], 1.0, [5.0, 6.0])
+    Array([1., 6.], dtype=float64)
+    """
+    return Array(e.where(_truth("where", condition)._value, *promoted("where", x1, x2)))
+
+
+def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+    """`x` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal."""
+    array = as_operand("clip", x)
+    bounds = [None if bound is None else as_operand("clip", bound) for bound in (min, max)]
+    dtype = common_dtype(array, *(bound for bound in bounds if bound is not None))
+    low, high = bounds
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        low = limits.min if low is None else builtins.max(low, limits.min) if type(low) is int else low
+        high = limits.max if high is None else builtins.min(high, limits.max) if type(high) is int else high
+    return apply(a.clip, array, -math.inf if low is None else low, math.inf if high is None else high)

@@ -1,0 +1,162 @@
+"""From what users pass to the values that primitives take: conversion, promotion and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes, foreign
+from fandhe.core.array import Array, ArrayLike, WeakScalar
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from fandhe.core.ownership import snapshot
+from fandhe.core.spec import Shape, Value
+from fandhe.primitives import indexing, layout
+from fandhe.primitives.elementwise import convert
+
+Axes = int | Sequence[int] | None
+
+
+def value_of(operation: str, x: ArrayLike) -> Value:
+    """The value of an operand, in its own dtype. It may borrow the buffer of a foreign array."""
+    if isinstance(x, Array):
+        return x._value
+    if type(x) in dtypes.DEFAULTS:
+        return np.array(x, dtypes.DEFAULTS[type(x)])
+    if foreign.is_foreign(x):
+        return foreign.borrow(operation, x)
+    if isinstance(x, (list, tuple, range, int, float)):
+        return from_sequence(operation, x, None)
+    if hasattr(x, "__array__") or isinstance(x, memoryview):
+        return foreign.borrow(operation, np.asarray(x))
+    raise DTypeError(f"{operation}: expected an array, a number or a list of them, not {type(x).__name__}.")
+
+
+def _holds_arrays(x: Any) -> bool:
+    if isinstance(x, (list, tuple)):
+        return not dtypes.DEFAULTS.keys() >= set(map(type, x)) and any(map(_holds_arrays, x))
+    return not isinstance(x, (int, float, complex, np.generic, range))
+
+
+def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
+    """A value from nested sequences of numbers and arrays, which may be traced."""
+    if not _holds_arrays(items):
+        try:
+            value = np.array(items, dtype)
+        except ValueError as error:
+            raise ShapeError(f"{operation}: {error}") from None
+        return foreign.buffer_of(operation, value)
+    if not isinstance(items, (list, tuple)):
+        value = value_of(operation, items)
+        return value if dtype is None else convert(value, dtype)
+    parts = [from_sequence(operation, item, dtype) for item in items]
+    if len({part.shape for part in parts}) > 1:
+        shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
+        raise ShapeError(f"{operation}: the items of a list must have one shape, not {shapes}.")
+    common = dtypes.promote(*{part.dtype for part in parts})
+    return layout.stack([convert(part, common) for part in parts], 0)
+
+
+def is_weak(x: ArrayLike) -> bool:
+    return type(x) in dtypes.DEFAULTS or type(x) is WeakScalar
+
+
+def as_operand(operation: str, x: ArrayLike) -> ArrayLike:
+    """`x` as an `Array` or a Python scalar, for a function that reads it more than once."""
+    return x if isinstance(x, Array) or type(x) in dtypes.DEFAULTS else Array(value_of(operation, x))
+
+
+def as_array(operation: str, x: ArrayLike) -> Array:
+    """`x` as an `Array`, without a copy."""
+    return x if isinstance(x, Array) else Array(value_of(operation, x))
+
+
+def common_dtype(*operands: ArrayLike) -> DType:
+    """The promoted dtype of results of `as_operand`."""
+    return dtypes.promote(*map(_promotion_type, operands))
+
+
+def _promotion_type(x: ArrayLike) -> DType | type:
+    if not isinstance(x, Array):
+        return type(x)
+    return dtypes.PYTHON_TYPES[x.dtype.kind] if type(x) is WeakScalar else x.dtype
+
+
+def cast(operation: str, x: ArrayLike, dtype: DType) -> Value:
+    """The value of a result of `as_operand` in `dtype`. A Python integer must fit, as in NumPy."""
+    if not isinstance(x, Array):
+        return np.array(x, dtype)
+    value = x._value
+    if type(x) is WeakScalar and value.dtype == dtypes.INT64 != dtype and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        message = f"{operation}: Python integer {{}} out of bounds for {dtype}"
+        high = min(limits.max + 1, 2**63 - 1)
+        value = indexing.check_range_p(value, low=limits.min, high=high, error=OverflowError, message=message)
+    return convert(value, dtype)
+
+
+def promoted(operation: str, *xs: ArrayLike) -> list[Value]:
+    """The values of the operands, in their common dtype."""
+    operands = [as_operand(operation, x) for x in xs]
+    dtype = common_dtype(*operands)
+    return [cast(operation, x, dtype) for x in operands]
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to compute in: float32 for the half-precision ones."""
+    return dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype
+
+
+def inexact_dtype(dtype: DType) -> DType:
+    return dtype if dtypes.is_inexact(dtype) else dtypes.FLOAT64
+
+
+def owned(value: Value) -> Array:
+    """A result that NumPy would have copied, from a value that may be an operand's own."""
+    return Array(snapshot(value))
+
+
+def normalize_axis(operation: str, axis: int, rank: int) -> int:
+    try:
+        axis = operator.index(axis)
+    except TypeError:
+        raise DTypeError(f"{operation}: an axis must be a Python integer, not {axis!r}.") from None
+    if not -rank <= axis < rank:
+        valid = f"Use one from {-rank} to {rank - 1}." if rank else "It has none."
+        raise AxisError(f"{operation}: axis {axis} is out of range for an array of {rank} axes. {valid}")
+    return axis % rank
+
+
+def normalize_axes(operation: str, axes: Axes, rank: int) -> Shape:
+    """Non-negative axes in the order given. None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    listed = axes if isinstance(axes, Sequence) else (axes,)
+    found = tuple(normalize_axis(operation, axis, rank) for axis in listed)
+    if len(set(found)) < len(found):
+        raise AxisError(f"{operation}: axes {axes} name an axis twice.")
+    return found
+
+
+def as_integers(operation: str, sizes: Any) -> Shape:
+    """One integer or several, as a tuple."""
+    listed = sizes if isinstance(sizes, Sequence) or getattr(sizes, "shape", None) else (sizes,)
+    for size in listed:
+        if not hasattr(size, "__index__"):
+            raise DTypeError(f"{operation}: sizes must be integers, not {sizes!r}.")
+    return tuple(map(operator.index, listed))
+
+
+def as_shape(operation: str, shape: Any) -> Shape:
+    found = as_integers(operation, shape)
+    if any(size < 0 for size in found):
+        raise ShapeError(f"{operation}: shape {found} has a negative size.")
+    return found
+
+
+def check_device(operation: str, device: object) -> None:
+    if device is not None and device != "cpu":
+        raise ArgumentError(f'{operation}: there is no device {device!r}. The only device is "cpu".')

@@ -1,0 +1,325 @@
+"""NumPy's indexing, for reading and for assignment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike, Lens, view
+from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.ownership import snapshot
+from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
+from fandhe.core.trace import Tracer, concrete
+from fandhe.numpy import views
+from fandhe.numpy.operands import as_operand, cast, owned, value_of
+from fandhe.primitives import indexing, layout
+from fandhe.primitives.elementwise import add as add_p
+from fandhe.primitives.elementwise import convert, where
+
+
+@dataclass(slots=True)
+class Selection:
+    """An index, resolved against a shape.
+
+    `window` is taken first. If there are `indices`, `order` then brings their axes to the front, they
+    are gathered, and `placement` moves the new axes to where NumPy puts them. Last, a reshape to `shape`
+    inserts the axes that `None` asked for.
+    """
+
+    window: indexing.Window
+    shape: Shape
+    indices: tuple[Value, ...] = ()
+    order: Shape = ()
+    gathered: Shape = ()
+    placement: Shape = ()
+    unique: bool = True
+    # Whether NumPy returns a view, as it does unless there is an index array or only integers.
+    aliases: bool = True
+
+
+def _entry(item: Any) -> Any:
+    """An item of an index as None, Ellipsis, a slice, an int, or a boolean or int64 value."""
+    if item is None or item is Ellipsis or type(item) in (slice, int):
+        return item
+    if isinstance(item, (str, float)):
+        raise IndexError(f"indexing: {item!r} is no index. Use integers, slices, None, ... or arrays.")
+    value = value_of("indexing", item)
+    if value.dtype.kind == "b":
+        return value
+    if value.dtype.kind not in "iu" and (value.size or not isinstance(item, (list, tuple))):
+        raise IndexError(f"indexing: an index must be of integers or booleans, not {describe(value)}.")
+    if not value.shape and not isinstance(value, Tracer):
+        return int(value)
+    if value.dtype == dtypes.UINT64:
+        # Converted as they are, the largest would count from the end.
+        largest = np.array(2**63 - 1, value.dtype)
+        value = where(value < largest, value, largest)
+    return convert(value, dtypes.INT64)
+
+
+def _is_mask(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and entry.dtype.kind == "b"
+
+
+def _entries(index: Any) -> list[Any]:
+    return [_entry(item) for item in (index if type(index) is tuple else (index,))]
+
+
+def _axes_used(entry: Any) -> int:
+    if entry is None or entry is Ellipsis:
+        return 0
+    return int(entry.ndim) if _is_mask(entry) else 1
+
+
+def _check_mask(mask: Value, shape: Shape, axis: int) -> None:
+    if mask.shape != shape[axis : axis + mask.ndim]:
+        raise IndexError(
+            f"indexing: a mask of shape {mask.shape} does not fit an array of shape {shape} from axis {axis}."
+        )
+
+
+def _spare_axes(shape: Shape, entries: list[Any]) -> int:
+    spare = len(shape) - sum(map(_axes_used, entries))
+    if spare < 0:
+        raise IndexError(f"indexing: too many indices, {len(shape) - spare}, for an array of shape {shape}.")
+    if sum(entry is Ellipsis for entry in entries) > 1:
+        raise IndexError("indexing: an index can have only one ellipsis (...).")
+    return spare
+
+
+def _positions(entry: slice, size: int) -> range:
+    for bound in (entry.start, entry.stop, entry.step):
+        if isinstance(bound, Array):
+            concrete(bound._value, "A slice (for a fixed length n, index with start + xp.arange(n))")
+    return range(size)[entry]
+
+
+def select(shape: Shape, entries: list[Any]) -> Selection:
+    spare = _spare_axes(shape, entries)
+    window: list[int | range] = []
+    sizes: list[int] = []  # of the result's axes that do not come from index arrays
+    arrays: dict[int, Value] = {}  # by axis of the array
+    index_shapes: list[Shape] = []
+    places: list[tuple[int, int]] = []  # of integers and arrays: in the index, and among `sizes`
+    unique = True
+    for place, entry in enumerate(entries):
+        axis = len(window)
+        if entry is None:
+            sizes.append(1)
+        elif entry is Ellipsis:
+            window += map(range, shape[axis : axis + spare])
+            sizes += shape[axis : axis + spare]
+        elif type(entry) is slice:
+            window.append(positions := _positions(entry, shape[axis]))
+            sizes.append(len(positions))
+        else:
+            places.append((place, len(sizes)))
+            if type(entry) is int:
+                if not -shape[axis] <= entry < shape[axis]:
+                    raise IndexError(
+                        f"index {entry} is out of bounds for axis {axis} with size {shape[axis]}"
+                    )
+                window.append(entry % shape[axis])
+            elif _is_mask(entry):
+                _check_mask(entry, shape, axis)
+                mask = concrete(entry, "A boolean index")
+                arrays.update(enumerate(np.nonzero(mask) if mask.shape else (), axis))
+                index_shapes.append((int(np.count_nonzero(mask)),))
+                window += map(range, mask.shape)
+            else:
+                arrays[axis] = indexing.check_index(entry, shape[axis], axis)
+                index_shapes.append(entry.shape)
+                window.append(range(shape[axis]))
+                unique = unique and not entry.shape
+    sizes += shape[len(window) :]
+    window += map(range, shape[len(window) :])
+    aliases = not any(index_shapes) and (bool(sizes) or any(entry is Ellipsis for entry in entries))
+    if not index_shapes:
+        return Selection(tuple(window), tuple(sizes), aliases=aliases)
+    adjacent = places[-1][0] - places[0][0] == len(places) - 1
+    start = places[0][1] if adjacent else 0
+    selection = _with_arrays(tuple(window), sizes, start, arrays, index_shapes)
+    selection.unique, selection.aliases = unique, aliases
+    return selection
+
+
+def _with_arrays(
+    window: indexing.Window, sizes: list[int], start: int, arrays: dict[int, Value], shapes: list[Shape]
+) -> Selection:
+    """The selection whose index arrays put their axes at `start` among `sizes`."""
+    try:
+        joint = layout.broadcast_shapes("indexing", *shapes)
+    except ShapeError as error:
+        raise IndexError(str(error)) from None
+    shape = (*sizes[:start], *joint, *sizes[start:])
+    if not arrays or 0 in joint:
+        return Selection((range(0),) * len(window) if 0 in joint else window, shape)
+    kept = [axis for axis, entry in enumerate(window) if type(entry) is range]
+    order = sorted(range(len(kept)), key=lambda i: kept[i] not in arrays)
+    # Axes of size 1 make no difference to the order of elements, so they are left to the last reshape.
+    others = [size for size in sizes if size != 1]
+    before, rank = sum(size != 1 for size in sizes[:start]), len(joint)
+    placement = (*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(others)))
+    indices = [layout.reshape(index, (1,) * (rank - index.ndim) + index.shape) for index in arrays.values()]
+    return Selection(window, shape, tuple(indices), tuple(order), (*joint, *others), placement)
+
+
+def _is_whole(window: indexing.Window, shape: Shape) -> bool:
+    return window == tuple(map(range, shape))
+
+
+def _lenses(selection: Selection, shape: Shape) -> list[Lens]:
+    """The steps that bring the axes of the index arrays to the front."""
+    lenses: list[Lens] = [] if _is_whole(selection.window, shape) else [views.Sliced(selection.window)]
+    return [*lenses, views.Transposed(selection.order)] if selection.indices else lenses
+
+
+def read(value: Value, selection: Selection) -> Value:
+    if 0 in selection.shape:
+        return np.zeros(selection.shape, value.dtype)
+    for lens in _lenses(selection, value.shape):
+        value = lens.get(value)
+    if selection.indices:
+        value = layout.reshape(indexing.gather_p(value, *selection.indices), selection.gathered)
+        value = layout.transpose(value, selection.placement)
+    return layout.reshape(value, selection.shape)
+
+
+def getitem(x: Array, index: Any) -> Array:
+    shape = x.shape
+    if type(index) is int and shape and -shape[0] <= index < shape[0]:
+        lens = views.Sliced((index % shape[0], *map(range, shape[1:])))
+        return view(x, lens) if len(shape) > 1 else Array(lens.get(x._value))
+    selection = select(shape, _entries(index))
+    if not selection.aliases:
+        return owned(read(x._value, selection))
+    lenses = _lenses(selection, shape)
+    if selection.indices:
+        lenses.append(views.Picked(tuple(map(snapshot, selection.indices))))
+    result = x
+    for step in lenses:
+        result = view(result, step)
+    return (
+        result
+        if lenses and result.shape == selection.shape
+        else view(result, views.Reshaped(selection.shape))
+    )
+
+
+# Scatters a part into the leading axes of a value: (value, part, indices, unique).
+Scatter = Callable[[Value, Value, tuple[Value, ...], bool], Value]
+
+
+def scatter_into(value: Value, selection: Selection, part: Value, scatter: Scatter) -> Value:
+    """`value` after `scatter` of `part`, which has the shape of the selection, at its index arrays."""
+    lenses, wholes = _lenses(selection, value.shape), []
+    for lens in lenses:
+        wholes.append(value)
+        value = lens.get(value)
+    part = layout.reshape(part, tuple(selection.gathered[axis] for axis in selection.placement))
+    part = layout.transpose(part, layout.inverse_permutation(selection.placement))
+    part = layout.reshape(part, indexing.gather_p.infer(value, *selection.indices).shape)
+    value = scatter(value, part, selection.indices, selection.unique)
+    for lens in reversed(lenses):
+        value = lens.put(wholes.pop(), value)
+    return value
+
+
+def fit(part: Value, shape: Shape) -> Value:
+    """What is assigned, broadcast to the shape of its place."""
+    extra = max(part.ndim - len(shape), 0)
+    if all(size == 1 for size in part.shape[:extra]):
+        part = layout.reshape(part, part.shape[extra:])
+    if part.shape != shape:
+        try:
+            layout.broadcast_p.infer(spec_of(part), shape=shape)
+        except ShapeError:
+            raise ShapeError(
+                f"assignment: {describe(part)} does not fit a place of shape {shape}. "
+                "It must have that shape, or broadcast to it."
+            ) from None
+    return layout.broadcast(part, shape)
+
+
+def assigned_value(part: ArrayLike, dtype: dtypes.DType) -> Value:
+    part = as_operand("assignment", part)
+    if isinstance(part, Array):
+        drops_imaginary = part.dtype.kind == "c" and dtype.kind != "c"
+        rounds = dtypes.is_inexact(part.dtype) and not dtypes.is_inexact(dtype)
+        if drops_imaginary or (rounds and isinstance(part._value, Tracer)):
+            lost = "imaginary part" if drops_imaginary else "fraction and its derivative"
+            raise DTypeError(
+                f"assignment: {describe(part)} would lose its {lost} in an array of {dtype}. Make the array "
+                f"with dtype=xp.{part.dtype}, or convert the value yourself."
+            )
+    return cast("assignment", part, dtype)
+
+
+def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
+    """The mask, aligned, if the index is one traced mask and `part` is the same for each of its hits."""
+    masks = [place for place, entry in enumerate(entries) if _is_mask(entry)]
+    if len(masks) != 1 or not isinstance(mask := entries[masks[0]], Tracer):
+        return None
+    others = [entry for entry in entries if entry is not mask]
+    if not all(entry is Ellipsis or (type(entry) is slice and entry == slice(None)) for entry in others):
+        return None
+    spare = _spare_axes(target.shape, entries)
+    axis = sum(spare if entry is Ellipsis else 1 for entry in entries[: masks[0]])
+    _check_mask(mask, target.shape, axis)
+    trailing = target.shape[axis + mask.ndim :]
+    if any(size != 1 for size in part.shape[: max(part.ndim - len(trailing), 0)]):
+        return None
+    return layout.reshape(mask, mask.shape + (1,) * len(trailing))
+
+
+def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> Callable[[Value], Value]:
+    """The edit that sets `index` of an array like `target` to `part`, or adds `part` there."""
+    new, entries = assigned_value(part, target.dtype), _entries(index)
+    mask = _traced_mask(target, entries, new)
+    if mask is not None:
+        new = fit(new, target.shape)
+        return lambda value: where(mask, add_p(value, new) if add else new, value)
+    selection = select(target.shape, entries)
+    new = fit(new, selection.shape)
+    if 0 in selection.shape:
+        return lambda value: value
+    if selection.indices:
+
+        def scatter(value: Value, part: Value, indices: tuple[Value, ...], unique: bool) -> Value:
+            return indexing.scatter_p(value, part, *indices, add=add, unique=unique)
+
+        return lambda value: scatter_into(value, selection, new, scatter)
+    new = layout.reshape(new, indexing.window_shape(selection.window))
+    if _is_whole(selection.window, target.shape):
+        return lambda value: add_p(value, new) if add else snapshot(new)
+    return lambda value: indexing.update_p(value, new, window=selection.window, add=add)
+
+
+def setitem(x: Array, index: Any, part: ArrayLike) -> None:
+    x._edit(writer(spec_of(x), index, part))
+
+
+class At:
+    """`x.at[index]`: updates that return a new array and leave `x` as it is."""
+
+    def __init__(self, x: Array, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def get(self) -> Array:
+        """A copy of `x[index]`."""
+        return owned(getitem(self._x, self._index)._value)
+
+    def set(self, values: ArrayLike) -> Array:
+        """`x` with `values` at the index. Of several for one place, the last wins."""
+        return owned(writer(spec_of(self._x), self._index, values)(self._x._value))
+
+    def add(self, values: ArrayLike) -> Array:
+        """`x` with `values` added at the index. Several for one place all count."""
+        return owned(writer(spec_of(self._x), self._index, values, add=True)(self._x._value))

@@ -1,0 +1,149 @@
+"""Pytrees: nested dicts, lists, tuples, named tuples and registered classes. Follows `jax.tree`.
+
+`None` is a tree with no leaves, and a dict's leaves come in the order of its sorted keys.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import optree
+
+from fandhe.core import pytree
+from fandhe.core.errors import TreeError
+from fandhe.core.pytree import IsLeaf, Structure, Tree
+
+__all__ = [
+    "all",
+    "flatten",
+    "flatten_with_path",
+    "leaves",
+    "leaves_with_path",
+    "map",
+    "map_with_path",
+    "reduce",
+    "register_dataclass",
+    "register_node",
+    "structure",
+    "transpose",
+    "unflatten",
+]
+
+Path = tuple[Any, ...]
+Class = TypeVar("Class", bound=type)
+_MISSING: Any = object()
+
+
+def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """The leaves of `tree`, and its structure."""
+    return pytree.flatten(tree, is_leaf)
+
+
+def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
+    """The tree with this structure and these leaves."""
+    listed = list(leaves)
+    if len(listed) != treedef.num_leaves:
+        raise TreeError(
+            f"tree.unflatten: {pytree.show(treedef)} has {treedef.num_leaves} leaves, not {len(listed)}."
+        )
+    return treedef.unflatten(listed)
+
+
+def leaves(tree: Tree, is_leaf: IsLeaf = None) -> list[Any]:
+    """The leaves of `tree`."""
+    return flatten(tree, is_leaf)[0]
+
+
+def structure(tree: Tree, is_leaf: IsLeaf = None) -> Structure:
+    """The structure of `tree`."""
+    return flatten(tree, is_leaf)[1]
+
+
+def _branches(treedef: Structure, tree: Tree) -> list[Any]:
+    try:
+        return treedef.flatten_up_to(tree)
+    except ValueError:
+        raise TreeError(
+            f"tree.map: the trees must have one structure, not {pytree.show(treedef)} and "
+            f"{pytree.show(structure(tree))}."
+        ) from None
+
+
+def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
+    """The tree of `f(leaf, *matching parts of the other trees)`.
+
+    >>> map(lambda a, b: a + b, {"w": 1, "b": [2, 3]}, {"w": 10, "b": [20, 30]})
+    {'w': 11, 'b': [22, 33]}
+    """
+    found, treedef = flatten(tree, is_leaf)
+    return treedef.unflatten(builtins.map(f, found, *[_branches(treedef, other) for other in rest]))
+
+
+def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
+    """`flatten`, with each leaf after its path: a tuple of keys and positions."""
+    found, treedef = flatten(tree, is_leaf)
+    return list(zip(treedef.paths(), found, strict=True)), treedef
+
+
+def leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
+    """`leaves`, each after its path."""
+    return flatten_with_path(tree, is_leaf)[0]
+
+
+def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
+    """`map`, with the path of each leaf as the first argument of `f`."""
+    paths = iter(structure(tree, is_leaf).paths())
+    return map(lambda *parts: f(next(paths), *parts), tree, *rest, is_leaf=is_leaf)
+
+
+def reduce(
+    function: Callable[[Any, Any], Any], tree: Tree, initializer: Any = _MISSING, is_leaf: IsLeaf = None
+) -> Any:
+    """`functools.reduce` over the leaves."""
+    start = () if initializer is _MISSING else (initializer,)
+    return functools.reduce(function, leaves(tree, is_leaf), *start)
+
+
+def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
+    """Whether every leaf is true."""
+    return builtins.all(leaves(tree, is_leaf))
+
+
+def transpose(outer_treedef: Structure, inner_treedef: Structure | None, pytree_to_transpose: Tree) -> Tree:
+    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken."""
+    if inner_treedef is None:
+        inner_treedef = structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
+    return optree.tree_transpose(outer_treedef, inner_treedef, pytree_to_transpose)
+
+
+def register_node(
+    nodetype: type,
+    flatten_func: Callable[[Any], tuple[Iterable[Any], Any]],
+    unflatten_func: Callable[[Any, Any], Any],
+) -> None:
+    """Makes a class a node.
+
+    `flatten_func(node)` gives `(children, aux)`, and `unflatten_func(aux, children)` gives the node back.
+    """
+    pytree.register(nodetype, flatten_func, unflatten_func)
+
+
+def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> Class:
+    """Makes a dataclass a node, and returns it.
+
+    Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
+    hashable and become part of the structure.
+    """
+    fields = [field for field in dataclasses.fields(nodetype) if field.init]
+    static = [field.name for field in fields if field.name in meta_fields or field.metadata.get("static")]
+    data = [field.name for field in fields if field.name not in static]
+    register_node(
+        nodetype,
+        lambda node: ([getattr(node, name) for name in data], tuple(getattr(node, name) for name in static)),
+        lambda aux, children: nodetype(**dict(zip([*static, *data], [*aux, *children], strict=True))),
+    )
+    return nodetype
