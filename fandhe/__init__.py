@@ -1,0 +1,41 @@
+"""Composable function transforms over the Array API, compiled to C."""
+
+from fandhe import nn, numpy, optim, random, tree
+from fandhe.core import errors
+from fandhe.core.array import Array
+from fandhe.transforms.batching import vmap
+from fandhe.transforms.checking import gradcheck
+from fandhe.transforms.forward import jvp, linearize
+from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+from fandhe.transforms.jit import jit
+from fandhe.transforms.products import hvp, jvp_create_graph
+from fandhe.transforms.reverse import grad, value_and_grad, vjp
+from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
+
+__all__ = [
+    "Array",
+    "ShapeDtypeStruct",
+    "errors",
+    "eval_shape",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "jvp_create_graph",
+    "linearize",
+    "make_tape",
+    "nn",
+    "numpy",
+    "optim",
+    "random",
+    "stop_gradient",
+    "tree",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

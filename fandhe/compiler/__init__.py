@@ -1,0 +1,1 @@
+"""From a tape to a program of loops. Knows no device."""

@@ -1,0 +1,1 @@
+"""Neural networks as pure functions over pytrees of parameters."""

@@ -1,0 +1,134 @@
+"""`vmap`: each value carries a hidden batch axis, always the first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fandhe.core import pytree
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import Params, Trace, Tracer, unknown_value
+from fandhe.numpy.operands import normalize_axis
+from fandhe.primitives import layout
+from fandhe.transforms import boundary
+from fandhe.transforms.boundary import Call, Flat
+
+
+class BatchTracer(Tracer):
+    __slots__ = ("batch",)
+    parts = ("batch",)
+
+    def __init__(self, trace: Trace, batch: Value) -> None:
+        self.trace, self.batch, self.shape, self.dtype = trace, batch, batch.shape[1:], batch.dtype
+
+    def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
+        fix = "leave the argument that it depends on unbatched (in_axes=None)"
+        raise unknown_value(self, conversion, "they differ from one example to the next", fix)
+
+
+class BatchTrace(Trace):
+    def wrap(self, value: Value, batched: bool) -> Value:
+        return BatchTracer(self, value) if batched else value
+
+    def unwrap(self, values: Sequence[Value]) -> tuple[list[Value], Flags]:
+        batched = tuple(type(x) is BatchTracer and x.trace is self for x in values)
+        return [x.batch if flag else x for x, flag in zip(values, batched, strict=True)], batched
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        values, batched = self.unwrap(args)
+        try:
+            out = primitive.batch(batched, *values, **params)
+        except ShapeError as error:
+            failure = error
+        else:
+            return list(map(self.wrap, *out)) if primitive.multiple else BatchTracer(self, out)
+        # The shapes of one example are those that the user wrote.
+        primitive.infer(*args, **params)
+        raise failure
+
+    def run(
+        self, function: Callable[..., Sequence[Value]], values: Sequence[Value], batched: Sequence[bool]
+    ) -> tuple[list[Value], Flags]:
+        """The results of a function of flat values, and which of them are batched."""
+        with self:
+            outs = function(*map(self.wrap, values, batched))
+        return self.unwrap(outs)
+
+
+def with_batch_axis(value: Value, batched: bool, size: int) -> Value:
+    return value if batched else layout.broadcast(value, (size, *value.shape))
+
+
+def _batch_size(values: dict[str, Value], axis_size: int | None) -> int:
+    sizes = {name: value.shape[0] for name, value in values.items()}
+    if axis_size is not None:
+        sizes["axis_size"] = axis_size
+    if not sizes:
+        raise ArgumentError("vmap: no argument is mapped. Give one an axis in in_axes, or pass axis_size=.")
+    if len(set(sizes.values())) > 1:
+        raise ShapeError(
+            f"vmap: the mapped axes differ in size: {', '.join(f'{k} has {v}' for k, v in sizes.items())}. "
+            "Give an argument that all examples share in_axes=None."
+        )
+    size: int = sizes.popitem()[1]
+    return size
+
+
+def _place(out: Flat, i: int, value: Value, batched: bool, axis: int | None, size: int) -> Value:
+    if axis is not None:
+        value = with_batch_axis(value, batched, size)
+        return layout.move_axis(value, 0, normalize_axis("vmap out_axes", axis, value.ndim))
+    if batched:
+        raise ArgumentError(
+            f"vmap: out_axes is None for the result{pytree.path_of(out.structure, i)}, "
+            f"{describe(out.values[i])}, but it depends on a mapped argument. Give it an axis."
+        )
+    return value
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """A function that applies `fun` to each example along an axis, with whole-array operations.
+
+    `in_axes` and `out_axes` give the axis for each argument and result: an integer, None for one that is
+    not mapped, or a pytree of those. Keyword arguments are mapped along their first axis.
+
+    >>> import numpy as np
+    >>> vmap(lambda row, v: row @ v, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
+    """
+    axes_tree = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = pytree.flatten((args, kwargs))
+        axes = pytree.broadcast_prefix("vmap", "in_axes", axes_tree, args)
+        axes += [0] * (len(leaves) - len(axes))
+        places = [i for i, axis in enumerate(axes) if axis is not None]
+        mapped = Flat.of("vmap", "mapped argument", [leaves[i] for i in places])
+        values = [
+            layout.move_axis(value, normalize_axis("vmap in_axes", axes[i], value.ndim), 0)
+            for i, value in zip(places, mapped.values, strict=True)
+        ]
+        sizes = {value.shape[0] for value in values}
+        if len(sizes) == 1 and axis_size is None:
+            size = sizes.pop()
+        else:
+            names = [boundary.argument_name(structure, i) for i in places]
+            size = _batch_size(dict(zip(names, values, strict=True)), axis_size)
+
+        def apply(examples: list[Any]) -> Any:
+            for i, example in zip(places, examples, strict=True):
+                leaves[i] = example
+            own_args, own_kwargs = structure.unflatten(leaves)
+            return fun(*own_args, **own_kwargs)
+
+        call = Call(apply, mapped)
+        outs, batched = BatchTrace("vmap").run(call, values, [True] * len(values))
+        targets = pytree.broadcast_prefix("vmap", "out_axes", out_axes, call.out.rebuild(outs))
+        results = enumerate(zip(outs, batched, targets, strict=True))
+        return call.out.rebuild(_place(call.out, i, *result, size) for i, result in results)
+
+    return boundary.wraps("vmap", fun, boundary.outermost("vmap", run))

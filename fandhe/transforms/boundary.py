@@ -1,0 +1,250 @@
+"""Where a user's pytrees of arrays meet a transform's flat lists of values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from fandhe.core import dtypes, foreign, pytree
+from fandhe.core.array import Array, WeakScalar, fresh
+from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.ownership import exclusive_buffers, snapshot
+from fandhe.core.pytree import Structure, Tree
+from fandhe.core.spec import Value, describe, spec_of
+from fandhe.core.trace import Tracer, check_live, open_traces
+from fandhe.numpy.operands import value_of
+from fandhe.primitives.elementwise import convert
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def is_array(leaf: object) -> bool:
+    """Whether a leaf is an array of any library, or a Python number."""
+    return isinstance(leaf, (Array, int, float, complex)) or foreign.is_foreign(leaf)
+
+
+def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
+    """The library to give results in: that of all the arrays, if this is the outermost transform."""
+    if open_traces():
+        return None
+    libraries, scalars = set(), False
+    for leaf in leaves:
+        if isinstance(leaf, Array):
+            if type(leaf) is not WeakScalar:
+                return None
+        elif isinstance(leaf, np.generic):
+            scalars = True
+        elif foreign.is_foreign(leaf):
+            libraries.add(foreign.library_of(leaf))
+    if not libraries:
+        return np if scalars else default
+    return libraries.pop() if len(libraries) == 1 else None
+
+
+def adopt(operation: str, leaf: Any) -> Any:
+    """A new handle on an array, so that writes to it stay inside the transform. Other leaves pass."""
+    if isinstance(leaf, Array):
+        return fresh(leaf, leaf._value)
+    if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
+        is_numeric = dtypes.is_supported(leaf.dtype)
+        return Array(foreign.borrow(operation, leaf)) if is_numeric and leaf.shape else leaf
+    return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
+
+
+def _release(handle: Array, library: Any) -> Any:
+    """An array of `library`, or a handle if there is none, that nothing else can change."""
+    if library is None or isinstance(handle._value, Tracer):
+        return fresh(handle, snapshot(handle._value))
+    mine = exclusive_buffers(handle, "_value") and handle._value.flags.c_contiguous
+    buffer, handle._value = handle._value, None
+    return foreign.hand_over(buffer if mine else np.array(buffer, order="C"), library)
+
+
+def export(compute: Callable[[], Tree], library: Any) -> Tree:
+    """The result of `compute`, in `library`. A buffer is copied only if something else refers to it."""
+    leaves, structure = pytree.flatten(compute())
+    leaves = [fresh(leaf, leaf._value) if isinstance(leaf, Array) else leaf for leaf in leaves]
+    return structure.unflatten(
+        _release(leaf, library) if isinstance(leaf, Array) else leaf for leaf in leaves
+    )
+
+
+def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, Any]:
+    """`adopt` for each leaf, and the library to give results in."""
+    leaves, structure = pytree.flatten(tree)
+    return structure.unflatten([adopt(operation, leaf) for leaf in leaves]), library_for(leaves, default)
+
+
+def outermost(operation: str, function: Callable[P, R], default: Any = None) -> Callable[P, R]:
+    """Lets a function of `Array` pytrees take any library's arrays, and answer in kind.
+
+    `default` is the library to answer in when the arguments hold no arrays.
+    """
+
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        (own_args, own_kwargs), library = adopt_tree(operation, (args, kwargs), default)
+        result: R = export(lambda: function(*own_args, **own_kwargs), library)
+        return result
+
+    return wrapper
+
+
+def wraps(operation: str, original: Callable[..., Any], wrapper: Function) -> Function:
+    """`wrapper` under the name, docstring and signature of the function that it transforms."""
+    check_callable(operation, original)
+    functools.update_wrapper(wrapper, original, updated=())
+    return wrapper
+
+
+def check_callable(operation: str, function: object) -> None:
+    if not callable(function):
+        raise DTypeError(
+            f"{operation}: expected a function, not {type(function).__name__}. "
+            f"Write {operation}(f)(x), not {operation}(f(x))."
+        )
+
+
+def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = str) -> Array:
+    """A leaf that has to be numeric. A Python scalar stays weak."""
+    if isinstance(leaf, Array):
+        check_live(operation, leaf._value)
+        return leaf
+    if not is_array(leaf):
+        raise DTypeError(
+            f"{operation}: the {name}{where()} must be an array or a number, not {type(leaf).__name__}. "
+            "Close over it, mark it as static, or register its class with fd.tree.register_node."
+        )
+    value = value_of(operation, leaf)
+    return WeakScalar(value) if type(leaf) in dtypes.DEFAULTS else Array(value)
+
+
+class Flat:
+    """A pytree of numbers and arrays, taken apart."""
+
+    def __init__(self, operation: str, name: str, leaves: Sequence[Any], structure: Structure) -> None:
+        handles = [
+            as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
+            for i, leaf in enumerate(leaves)
+        ]
+        self.operation, self.name, self.structure = operation, name, structure
+        self.values: list[Value] = [handle._value for handle in handles]
+        self.kinds: list[type[Array]] = [WeakScalar if type(x) is WeakScalar else Array for x in handles]
+
+    @classmethod
+    def of(cls, operation: str, name: str, tree: Tree) -> Flat:
+        return cls(operation, name, *pytree.flatten(tree))
+
+    def rebuild(self, values: Iterable[Value]) -> Tree:
+        """The same tree around other values. A weak leaf stays weak while it is a scalar."""
+        pairs = zip(self.kinds, values, strict=True)
+        return self.structure.unflatten(
+            [Array(value) if value.shape else kind(value) for kind, value in pairs]
+        )
+
+    def check_inexact(self, fix: str) -> None:
+        for i, value in enumerate(self.values):
+            if not dtypes.is_inexact(value.dtype):
+                raise DTypeError(
+                    f"{self.operation}: the {self.name}{pytree.path_of(self.structure, i)} is "
+                    f"{describe(value)}, and only floating-point values have derivatives. {fix}"
+                )
+
+    def matching(self, operation: str, name: str, tree: Tree) -> list[Value]:
+        """The values of a tree of tangents or cotangents for this one. Python scalars take its dtypes."""
+        leaves = pytree.leaves_like(operation, name, tree, self.name, self.structure)
+        given = Flat(operation, name, leaves, self.structure)
+        values = []
+        for value, kind, model in zip(given.values, given.kinds, self.values, strict=True):
+            loses_imaginary = value.dtype.kind == "c" and model.dtype.kind != "c"
+            adapts = (kind is WeakScalar and not loses_imaginary) or not dtypes.is_inexact(model.dtype)
+            values.append(convert(value, model.dtype) if adapts else value)
+        pytree.check_alike(operation, name, values, self.name, self.values, self.structure)
+        return values
+
+
+def split_aux(operation: str, result: Any, has_aux: bool) -> tuple[Tree, Tree]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise DTypeError(
+            f"{operation}: with has_aux=True the function must return a pair (result, aux), "
+            f"not {pytree.show(pytree.flatten(result)[1])}."
+        )
+    return result[0], result[1]
+
+
+def map_arrays(change: Callable[[Value], Value], tree: Tree) -> Tree:
+    """`tree` with `change` applied to the value of each `Array`. Other leaves pass."""
+    return pytree.map_leaves(lambda x: fresh(x, change(x._value)) if isinstance(x, Array) else x, tree)
+
+
+def positions(operation: str, name: str, numbers: int | Sequence[int], count: int) -> list[int]:
+    """The positions among `count` arguments that an option such as `argnums` names."""
+    listed = list(numbers) if isinstance(numbers, Sequence) else [numbers]
+    if not all(isinstance(i, int) and -count <= i < count for i in listed):
+        raise ArgumentError(
+            f"{operation}: {name}={numbers} does not fit a call with {count} positional arguments. "
+            "Pass those that it names by position."
+        )
+    places = [i % count for i in listed]
+    if len(set(places)) < len(places):
+        raise ArgumentError(f"{operation}: {name}={numbers} names an argument twice.")
+    return places
+
+
+def partial_at(
+    operation: str,
+    function: Callable[..., Any],
+    argnums: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: Any,
+) -> tuple[Callable[[Any], Any], Any]:
+    """`function` as one of the argument at `argnums`, or of the tuple of those, and that argument."""
+    places = positions(operation, "argnums", argnums, len(args))
+
+    def restricted(chosen: Any) -> Any:
+        merged = list(args)
+        for place, arg in zip(places, chosen if isinstance(argnums, Sequence) else [chosen], strict=True):
+            merged[place] = arg
+        return function(*merged, **kwargs)
+
+    return restricted, tuple(args[i] for i in places) if isinstance(argnums, Sequence) else args[places[0]]
+
+
+def check_sequence(operation: str, name: str, given: object) -> None:
+    if not isinstance(given, (tuple, list)):
+        raise DTypeError(
+            f"{operation}: {name} must be a tuple with one entry for each argument, not "
+            f"{type(given).__name__}. For one argument write (x,)."
+        )
+
+
+class Call:
+    """A function of a pytree, as a function from flat values to flat values.
+
+    After the call, `out` describes its result, and `aux` holds the auxiliary one, still traced.
+    """
+
+    out: Flat
+    aux: Tree
+
+    def __init__(self, function: Callable[[Any], Any], arguments: Flat, has_aux: bool = False) -> None:
+        self.function, self.arguments, self.has_aux = function, arguments, has_aux
+
+    def __call__(self, *values: Value) -> list[Value]:
+        operation = self.arguments.operation
+        result, self.aux = split_aux(operation, self.function(self.arguments.rebuild(values)), self.has_aux)
+        self.out = Flat.of(operation, "result", result)
+        results, self.out.values = self.out.values, list(map(spec_of, self.out.values))
+        return results
+
+
+def argument_name(structure: Structure, leaf: int) -> str:
+    """`argument 0['w']`, for a leaf of the tree `(args, kwargs)`."""
+    _, argument, *rest = structure.accessors()[leaf]
+    return f"argument {argument.entry}{''.join(entry.codify('') for entry in rest)}"

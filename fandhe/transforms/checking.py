@@ -1,0 +1,139 @@
+"""`gradcheck`: derivatives against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array
+from fandhe.core.errors import ArgumentError
+from fandhe.core.foreign import NDArray
+from fandhe.transforms import boundary
+from fandhe.transforms.boundary import Flat
+from fandhe.transforms.forward import jvp
+from fandhe.transforms.reverse import vjp
+
+# From arrays to a list of arrays.
+Function = Callable[..., list[Any]]
+
+# A larger argument is checked along this many random directions rather than one element at a time.
+_ELEMENTS = 32
+
+
+class _Checker:
+    def __init__(self, names: list[str], eps: float, rtol: float, atol: float) -> None:
+        self.names, self.eps, self.rtol, self.atol = names, eps, rtol, atol
+        self.rng = np.random.default_rng(0)
+
+    def random(self, like: Any) -> NDArray:
+        real, imaginary = self.rng.standard_normal((2, *like.shape))
+        return np.asarray(real + 1j * imaginary if like.dtype.kind == "c" else real, like.dtype)
+
+    def directions(self, x: NDArray) -> Iterator[tuple[str, NDArray]]:
+        if x.size > _ELEMENTS:
+            yield from (("along a random direction", self.random(x) / x.size**0.5) for _ in range(3))
+            return
+        for index in np.ndindex(x.shape):
+            for unit in (1, 1j) if x.dtype.kind == "c" else (1,):
+                direction = np.zeros_like(x)
+                direction[index] = unit
+                yield f"element {index}{' (imaginary part)' * (unit != 1)}", direction
+
+    def difference(self, f: Function, xs: list[NDArray], i: int, direction: NDArray) -> list[NDArray]:
+        """A central difference of fourth order."""
+        step = self.eps * max(1.0, float(np.abs(xs[i] * direction).max()) / 100)
+
+        def at(t: int) -> list[NDArray]:
+            moved = [x + t * step * direction if j == i else x for j, x in enumerate(xs)]
+            return [np.asarray(y) for y in f(*(Array(np.array(x)) for x in moved))]
+
+        samples = zip(at(-2), at(-1), at(1), at(2), strict=True)
+        return [(8 * (c - b) - (d - a)) / (12 * step) for a, b, c, d in samples]
+
+    def compare(self, mode: str, i: int, cases: list[tuple[str, NDArray, NDArray]]) -> None:
+        """Raises for the worst element of all the cases, if it is out of tolerance."""
+        worst, report = 1.0, ""
+        for place, got, want in cases:
+            excess = np.nan_to_num(np.abs(got - want) / (self.atol + self.rtol * np.abs(want)), nan=np.inf)
+            if excess.size and excess.max() > worst:
+                index = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+                worst = excess.max()
+                report = f"{place}{f', at {index}' if index else ''}: {got[index]} against {want[index]}"
+        if report:
+            raise AssertionError(
+                f"gradcheck: {mode} mode differs from finite differences in {self.names[i]}, "
+                f"worst for {report}."
+            )
+
+    def check(self, f: Function, xs: list[NDArray], order: int, inner: str) -> None:
+        ys, pullback = vjp(f, *xs)
+        weights = [self.random(y) for y in ys]
+        gradients = pullback(weights)
+        for i, x in enumerate(xs):
+            forward, reverse = [], []
+            for place, direction in self.directions(x):
+                wanted = self.difference(f, xs, i, direction)
+                slopes = jvp(f, xs, [direction if j == i else np.zeros_like(z) for j, z in enumerate(xs)])[1]
+                forward += [(f"{place}, result {k}", slopes[k], want) for k, want in enumerate(wanted)]
+                weighted = sum(np.vdot(*pair).real for pair in zip(weights, wanted, strict=True))
+                reverse.append(
+                    (place, np.asarray(np.vdot(gradients[i], direction).real), np.asarray(weighted))
+                )
+            self.compare(f"forward{inner}", i, forward)
+            self.compare(f"reverse{inner}", i, reverse)
+        if order > 1:
+            tangents = [self.random(x) for x in xs]
+            self.check(lambda *a: jvp(f, a, tangents)[1], xs, order - 1, f" over forward{inner}")
+            self.check(lambda *a: list(vjp(f, *a)[1](weights)), xs, order - 1, f" over reverse{inner}")
+
+
+def gradcheck(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int = 2,
+    *,
+    eps: float = 1e-4,
+    rtol: float = 1e-5,
+    atol: float = 1e-7,
+) -> None:
+    """Checks forward and reverse mode, nested in every way up to `order`, against finite differences.
+
+    Floating-point arguments are checked in double precision, with steps of `eps`, and the others are held
+    constant. It raises an `AssertionError` that names the mode, the argument and the worst element.
+
+    >>> gradcheck(lambda x, y: x**3 * y, (np.array([1.0, 2.0]), 0.5))
+    """
+    boundary.check_callable("gradcheck", f)
+    boundary.check_sequence("gradcheck", "args", args)
+    if order < 1:
+        raise ArgumentError(f"gradcheck: order must be at least 1, not {order}.")
+    leaves, structure = pytree.flatten((tuple(args), {}))
+    numeric = {
+        i: np.asarray(boundary.as_handle("gradcheck", "argument", x))
+        for i, x in enumerate(leaves)
+        if boundary.is_array(x)
+    }
+    moving = {
+        i: x.astype(dtypes.accumulator(x.dtype)) for i, x in numeric.items() if dtypes.is_inexact(x.dtype)
+    }
+    if not moving:
+        raise ArgumentError("gradcheck: no argument is floating-point, so there is nothing to check.")
+
+    def flat(*xs: Any) -> list[Any]:
+        given = dict(zip(moving, xs, strict=True))
+        tree: Any = structure.unflatten(
+            boundary.adopt("gradcheck", given.get(i, x)) for i, x in enumerate(leaves)
+        )
+        outs = [
+            Array(y) for y in Flat.of("gradcheck", "result", f(*tree[0])).values if dtypes.is_inexact(y.dtype)
+        ]
+        if not outs:
+            raise ArgumentError("gradcheck: no result is floating-point, so there is nothing to check.")
+        return outs
+
+    names = [boundary.argument_name(structure, i) for i in moving]
+    with np.errstate(all="ignore"):
+        _Checker(names, eps, rtol, atol).check(flat, list(moving.values()), order, "")

@@ -1,0 +1,125 @@
+"""The transforms, from one tape to another. Primitives that hold a tape build their rules from these.
+
+Each result is cached on the tape that it came from, so that it is traced, and compiled, once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from itertools import compress
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Spec, Value
+from fandhe.core.tape import Tape, TapeTrace, Var, is_effectful, record
+from fandhe.transforms.batching import BatchTrace
+from fandhe.transforms.forward import ForwardTrace
+from fandhe.transforms.reverse import ReverseTrace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Tape, P], R]:
+    """Keeps what a function derives from a tape on that tape. Its other arguments must be hashable."""
+
+    @wraps(derive)
+    def lookup(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        key = (derive, args, *kwargs.items())
+        if key not in tape.derived:
+            tape.derived[key] = derive(tape, *args, **kwargs)
+        found: R = tape.derived[key]
+        return found
+
+    return lookup
+
+
+def present(values: Iterable[Any]) -> Flags:
+    """Which tangents or cotangents are not symbolic zeros."""
+    return tuple(value is not None for value in values)
+
+
+def spread(flags: Iterable[bool], values: Iterable[Any]) -> list[Any]:
+    """The inverse of `itertools.compress`: None where a flag is false."""
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def pruned(tape: Tape, outputs: Sequence[Var]) -> Tape:
+    """A tape with the same inputs that computes only `outputs`."""
+    live, equations = set(outputs), []
+    for equation in reversed(tape.equations):
+        if not live.isdisjoint(equation.outputs) or is_effectful(equation):
+            live.update(equation.inputs)
+            equations.append(equation)
+    constants = {var: value for var, value in tape.constants.items() if var in live}
+    return Tape(tape.inputs, constants, equations[::-1], list(outputs))
+
+
+@cached
+def pushed(tape: Tape, moving: Flags) -> tuple[Tape, Flags]:
+    """From the inputs and the tangents of those `moving`, to the outputs and the flagged ones' tangents."""
+    count = len(tape.inputs)
+    flags: list[bool] = []
+
+    def function(*values: Value) -> list[Value]:
+        outs, slopes = ForwardTrace("jvp").run(tape, values[:count], spread(moving, values[count:]))
+        flags.extend(present(slopes))
+        return [*outs, *compress(slopes, flags)]
+
+    return record("jvp", function, [*tape.inputs, *compress(tape.inputs, moving)])[0], tuple(flags)
+
+
+@cached
+def batched(tape: Tape, mapped: Flags, size: int) -> tuple[Tape, Flags]:
+    """The tape over a batch, in the `mapped` inputs and in the flagged outputs."""
+    flags: list[bool] = []
+
+    def function(*values: Value) -> list[Value]:
+        outs, found = BatchTrace("vmap").run(tape, values, mapped)
+        flags.extend(found)
+        return outs
+
+    specs = [
+        Spec((size, *x.shape), x.dtype) if flag else x for x, flag in zip(tape.inputs, mapped, strict=True)
+    ]
+    return record("vmap", function, specs)[0], tuple(flags)
+
+
+class Pulled(NamedTuple):
+    """Reverse mode, in two halves."""
+
+    # From the inputs to the outputs, followed by further values that `backward` needs.
+    forward: Tape
+    # The residuals, as positions among the inputs of `forward` followed by its outputs.
+    residuals: tuple[int, ...]
+    # From the residuals and the cotangents of the `seeded` outputs, to those of the `reached` inputs.
+    backward: Tape
+    seeded: Flags
+    reached: Flags
+
+
+@cached
+def pulled(tape: Tape, needs: Flags) -> Pulled:
+    """The two halves of the gradient in the inputs that need one."""
+    with TapeTrace("vjp") as first:
+        inputs = list(map(first.new_input, tape.inputs))
+        outs, backward = ReverseTrace("vjp").run(tape, inputs, needs)
+        seeded = tuple(
+            slot is not None and dtypes.is_inexact(x.dtype)
+            for slot, x in zip(backward.sinks, outs, strict=True)
+        )
+        with TapeTrace("vjp") as second:
+            gradients = backward(spread(seeded, map(second.new_input, compress(outs, seeded))), last=True)
+            reverse, saved = second.finish(compress(gradients, present(gradients)))
+        forward = first.finish(outs)[0]
+    known = [*forward.inputs, *forward.outputs]
+    places = {var: i for i, var in enumerate(known)}
+    for tracer in saved:
+        if tracer.var not in places:
+            places[tracer.var] = len(known)
+            known.append(tracer.var)
+    forward.outputs = known[len(forward.inputs) :]
+    return Pulled(forward, tuple(places[tracer.var] for tracer in saved), reverse, seeded, present(gradients))

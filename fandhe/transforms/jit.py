@@ -1,0 +1,187 @@
+"""`jit`: trace a function once for each signature, compile its tape, and call that."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from types import MethodType
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from fandhe.backends.cpu.executable import Lowered, executable
+from fandhe.core import dtypes, foreign, pytree
+from fandhe.core.array import Array, WeakScalar
+from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.spec import Value
+from fandhe.core.tape import Tape
+from fandhe.core.trace import Tracer, open_traces
+from fandhe.numpy.operands import check_device
+from fandhe.transforms import boundary
+from fandhe.transforms.boundary import Flat
+from fandhe.transforms.call import call_p
+from fandhe.transforms.tracing import stand_in, trace_tree
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# How many signatures one function keeps compiled. The oldest goes first.
+_SIGNATURES = 256
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class _Traced(NamedTuple):
+    tape: Tape
+    captured: list[Value]
+    out: Flat
+
+
+def _static_key(value: Any) -> Any:
+    """Tells apart values that compare equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), tuple(map(_static_key, value))
+    return type(value), repr(value) if isinstance(value, (float, complex, np.inexact)) else value
+
+
+def _static_parameters(
+    fun: Callable[..., Any], numbers: int | Iterable[int] | None, names: str | Iterable[str] | None
+) -> tuple[frozenset[int], frozenset[str]]:
+    """The static positions and names, each completed from the other."""
+    places = set([numbers] if isinstance(numbers, int) else numbers or ())
+    keywords = set([names] if isinstance(names, str) else names or ())
+    try:
+        parameters = inspect.signature(fun).parameters if places or keywords else {}
+    except ValueError:
+        return frozenset(places), frozenset(keywords)
+    kinds = {parameter.kind for parameter in parameters.values()}
+    positional = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
+    unknown: list[Any] = (
+        [] if inspect.Parameter.VAR_KEYWORD in kinds else sorted(keywords - parameters.keys())
+    )
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [i for i in places if not -len(positional) <= i < len(positional)]
+        places = {i + len(positional) if i < 0 else i for i in places}
+    if unknown:
+        raise ArgumentError(
+            f"jit: there is no parameter {unknown[0]!r} to make static among {list(parameters)}."
+        )
+    both = [(i, name) for i, name in enumerate(positional) if i in places or name in keywords]
+    return frozenset(places | {i for i, _ in both}), frozenset(keywords | {name for _, name in both})
+
+
+class Compiled(Generic[P, R]):
+    """What `jit` returns."""
+
+    def __init__(
+        self,
+        fun: Callable[P, R],
+        static_argnums: int | Iterable[int] | None,
+        static_argnames: str | Iterable[str] | None,
+    ) -> None:
+        boundary.check_callable("jit", fun)
+        functools.update_wrapper(self, fun, updated=())
+        self._fun: Callable[..., Any] = fun
+        self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
+        self._traces: dict[Any, _Traced] = {}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({self._fun!r})"
+
+    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
+        """The traced arguments, with None in place of the static ones, and those by position or name."""
+        static: dict[Any, Any] = {
+            i: arg for i, arg in enumerate(args) if i in self._places or i - len(args) in self._places
+        }
+        static |= {name: arg for name, arg in kwargs.items() if name in self._names}
+        for name, arg in static.items():
+            try:
+                hash(arg)
+            except TypeError:
+                raise DTypeError(
+                    f"jit: static argument {name} must be hashable, and {type(arg).__name__} is not. "
+                    "Pass a tuple rather than a list, and leave arrays traced."
+                ) from None
+        traced = tuple(None if i in static else arg for i, arg in enumerate(args))
+        return (traced, {name: None if name in static else arg for name, arg in kwargs.items()}), static
+
+    def _trace(self, leaves: list[Any], structure: pytree.Structure, static: dict[Any, Any]) -> _Traced:
+        def apply(given: Any) -> Any:
+            args = [static.get(i, arg) for i, arg in enumerate(given[0])]
+            return self._fun(*args, **{name: static.get(name, arg) for name, arg in given[1].items()})
+
+        return _Traced(*trace_tree(apply, Flat("jit", "argument", leaves, structure)))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        traced, static = self._split(args, kwargs) if self._places or self._names else ((args, kwargs), {})
+        leaves, structure = pytree.flatten_ordered(traced)
+        values: list[Value] = []
+        key = [structure, _static_key(tuple(static.items())) if static else None]
+        has_array = has_tracer = False
+        for leaf in leaves:
+            weak = False
+            if type(leaf) is Array:
+                value, has_array = leaf._value, True
+            elif type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED and leaf.flags.aligned:
+                value = leaf
+            else:
+                handle = boundary.as_handle(
+                    "jit", "leaf", leaf, lambda: f" of {boundary.argument_name(structure, len(values))}"
+                )
+                value, weak = handle._value, type(handle) is WeakScalar
+            has_tracer = has_tracer or isinstance(value, Tracer)
+            values.append(value)
+            key += value.shape, value.dtype, weak
+        signature = tuple(key)
+        found = self._traces.get(signature) or self._remember(
+            signature, self._trace(leaves, structure, static)
+        )
+        tape, captured, out = found
+        if has_tracer or captured or open_traces():
+            outs = call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
+        else:
+            outs = executable(tape)(values)
+            library = None if has_array else boundary.library_for(leaves)
+            if library is not None:
+                handed = [foreign.hand_over(each, library) for each in outs]
+                return cast(R, out.structure.unflatten(handed))
+        return cast(R, out.rebuild(outs))
+
+    def _remember(self, signature: Any, traced: _Traced) -> _Traced:
+        # Values that it captured from an enclosing transform are good for this call only.
+        if not traced.captured:
+            for old in list(self._traces)[: 1 - _SIGNATURES]:
+                self._traces.pop(old, None)
+            self._traces[signature] = traced
+        return traced
+
+    def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
+        """The function at these arguments, not yet compiled: its `tape`, loop `program` and C `source`."""
+        check_device("lower", device)
+        traced, static = self._split(args, kwargs)
+        leaves, structure = pytree.flatten_ordered(traced)
+        return Lowered(self._trace(list(map(stand_in, leaves)), structure, static).tape)
+
+    def clear_cache(self) -> None:
+        """Forgets every trace, and with them the closed-over arrays that they captured."""
+        self._traces.clear()
+
+
+def jit(
+    fun: Callable[P, R],
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+) -> Compiled[P, R]:
+    """`fun`, compiled to one C function for each combination of shapes, dtypes and static arguments.
+
+    Python scalars are traced, so a new value does not recompile. Static arguments are passed as they are,
+    and must be hashable. Arrays that `fun` closes over are captured when it is traced.
+
+    >>> jit(lambda x, a: a * x + 1)(np.arange(3.0), 2.0)
+    array([1., 3., 5.])
+    """
+    return Compiled(fun, static_argnums, static_argnames)

@@ -1,0 +1,94 @@
+"""Running a function on shapes alone, and holding values constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array
+from fandhe.core.ownership import snapshot
+from fandhe.core.pytree import Tree
+from fandhe.core.spec import Spec, Value
+from fandhe.core.tape import Tape, record
+from fandhe.numpy.operands import as_shape
+from fandhe.primitives import arithmetic
+from fandhe.transforms import boundary
+from fandhe.transforms.boundary import Call, Flat
+
+
+class ShapeDtypeStruct(Spec):
+    """A shape and a dtype. It can stand for an argument of `eval_shape`, `make_tape` or `lower`."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+        super().__init__(as_shape("ShapeDtypeStruct", shape), dtypes.as_dtype("ShapeDtypeStruct", dtype))
+
+    def __repr__(self) -> str:
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype})"
+
+
+def stand_in(leaf: Any) -> Any:
+    """A `ShapeDtypeStruct` as a handle that has no elements. Other leaves pass."""
+    return Array(leaf) if isinstance(leaf, Spec) else leaf
+
+
+def trace_tree(function: Callable[[Any], Any], arguments: Flat) -> tuple[Tape, list[Value], Flat]:
+    """The tape of a function of one pytree, the outer values that it captured, and its result's layout."""
+    call = Call(function, arguments)
+    return *record(arguments.operation, call, arguments.values), call.out
+
+
+def _trace_call(
+    operation: str, fun: Callable[..., Any], static: int | Sequence[int], args: Sequence[Any], kwargs: Any
+) -> tuple[Tape, list[Value], Flat]:
+    boundary.check_callable(operation, fun)
+    fixed = boundary.positions(operation, "static_argnums", static, len(args))
+    places = [i for i in range(len(args)) if i not in fixed]
+    traced = pytree.map_leaves(stand_in, ({i: args[i] for i in places}, kwargs))
+
+    def apply(given: Any) -> Any:
+        return fun(*(given[0].get(i, arg) for i, arg in enumerate(args)), **given[1])
+
+    return trace_tree(apply, Flat.of(operation, "argument", traced))
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Tree:
+    """The result of `fun` as a pytree of `ShapeDtypeStruct`, with no work done on the arguments.
+
+    >>> eval_shape(lambda x: x @ x.T, ShapeDtypeStruct((3, 1000), float))
+    ShapeDtypeStruct(shape=(3, 3), dtype=float64)
+    """
+    out = _trace_call("eval_shape", fun, (), args, kwargs)[2]
+    return out.structure.unflatten(ShapeDtypeStruct(value.shape, value.dtype) for value in out.values)
+
+
+def make_tape(fun: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Callable[..., Tape]:
+    """A function that returns the tape of `fun`, to print.
+
+    >>> make_tape(lambda x: 2 * x + x)(1.0)
+    tape(v0: float64[]):
+      v2: float64[] = multiply(2.0, v0)
+      v3: float64[] = add(v2, v0)
+      return v3
+    """
+
+    def run(*args: Any, **kwargs: Any) -> Tape:
+        return _trace_call("make_tape", fun, static_argnums, args, kwargs)[0]
+
+    return boundary.wraps("make_tape", fun, run)
+
+
+def stop_gradient(x: Tree) -> Tree:
+    """`x`, as a constant to every derivative transform. Leaves that are not arrays pass unchanged.
+
+    >>> import fandhe as fd
+    >>> fd.grad(lambda x: x * stop_gradient(x))(3.0)
+    Array(3., dtype=float64)
+    """
+
+    def run(tree: Tree) -> Tree:
+        return boundary.map_arrays(lambda value: snapshot(arithmetic.stop_gradient(value)), tree)
+
+    return boundary.outermost("stop_gradient", run)(x)
