@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -31,6 +32,11 @@ SUPPORTED: frozenset[DType] = frozenset(
 )
 
 
+def ml_dtypes() -> Any:
+    """The library behind bfloat16. It is slow to import, and importing it teaches NumPy the name."""
+    return importlib.import_module("ml_dtypes")
+
+
 def kind(dtype: DType) -> str:
     """NumPy's letter for the family of a dtype: b, i, u, f or c. NumPy files bfloat16 under V."""
     letter = dtype.kind
@@ -52,6 +58,8 @@ def is_supported(dtype: DType) -> bool:
 
 def as_dtype(operation: str, dtype: Any) -> DType:
     """The dtype that a user's `dtype=` argument names."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        ml_dtypes()
     try:
         found: DType = np.dtype(dtype).newbyteorder("=")
     except TypeError:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,28 +28,126 @@ from numpy import (
 from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
+from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Shape
-from fandhe.numpy.operands import as_operand, common_dtype, value_of
+from fandhe.numpy.operands import as_operand, check_choice, common_dtype, normalize_axis, value_of
 
 __all__ = [
     "bool",
+    "can_cast",
     "complex64",
     "complex128",
+    "finfo",
     "float16",
     "float32",
     "float64",
+    "iinfo",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "ndim",
     "result_type",
     "shape",
+    "size",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
 ]
+
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a floating-point dtype, as Python numbers so that they are weakly typed."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+    # The rest are NumPy's.
+    tiny: float
+    smallest_subnormal: float
+    epsneg: float
+    resolution: float
+    precision: int
+    nmant: int
+    nexp: int
+    minexp: int
+    maxexp: int
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(operation: str, x: Any) -> DType:
+    """The dtype of an array, or the one that `x` names."""
+    is_array = isinstance(x, Array) or foreign.is_foreign(x)
+    return dtypes.as_dtype(operation, value_of(operation, x).dtype if is_array else x)
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a floating-point dtype, or of an array's. For a complex one, those of its parts.
+
+    >>> finfo(float32).eps == 2**-23
+    True
+    """
+    dtype = dtypes.real_dtype(_dtype_of("finfo", type))
+    if not dtypes.is_inexact(dtype):
+        raise ArgumentError(f"finfo: {dtype} is not a floating-point dtype. Use xp.iinfo for integers.")
+    found = (dtypes.ml_dtypes() if dtype.kind == "V" else np).finfo(dtype)
+    kinds = {"int": int, "float": float, "DType": np.dtype}
+    return FloatInfo(
+        **{name: kinds[kind](getattr(found, name)) for name, kind in FloatInfo.__annotations__.items()}
+    )
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype, or of an array's."""
+    dtype = _dtype_of("iinfo", type)
+    if dtype.kind not in "iu":
+        raise ArgumentError(f"iinfo: {dtype} is not an integer dtype. Use xp.finfo for floating point.")
+    found = np.iinfo(dtype)
+    return IntegerInfo(found.bits, found.max, found.min, dtype)
+
+
+def isdtype(dtype: Any, kind: Any) -> builtins.bool:
+    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those."""
+    if not isinstance(dtype, (np.dtype, type)):
+        raise DTypeError(f"isdtype: expected a dtype, not {type(dtype).__name__}. Pass x.dtype for an array.")
+    if isinstance(kind, tuple):
+        return sum(isdtype(dtype, each) for each in kind) > 0  # `any` would skip the check of later kinds
+    if not isinstance(kind, str):
+        return np.dtype(dtype) == dtypes.as_dtype("isdtype", kind)
+    check_choice("isdtype", "kind", kind, tuple(_KINDS))
+    return dtypes.is_supported(np.dtype(dtype)) and dtypes.kind(np.dtype(dtype)) in _KINDS[kind]
+
+
+def can_cast(from_: Any, to: Any, /) -> builtins.bool:
+    """Whether a dtype, or an array's, promotes to `to`."""
+    target = dtypes.as_dtype("can_cast", to)
+    return dtypes.promote(_dtype_of("can_cast", from_), target) == target
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
@@ -69,3 +170,9 @@ def shape(x: ArrayLike, /) -> Shape:
 def ndim(x: ArrayLike, /) -> int:
     """The number of axes of anything that `asarray` takes."""
     return len(shape(x))
+
+
+def size(x: ArrayLike, /, axis: int | None = None) -> int:
+    """The number of elements of anything that `asarray` takes: in all, or along `axis`."""
+    sizes = shape(x)
+    return math.prod(sizes) if axis is None else sizes[normalize_axis("size", axis, len(sizes))]

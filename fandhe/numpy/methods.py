@@ -13,7 +13,7 @@ from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, WeakScalar, is_scalar
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation, manipulation, products, reductions, subscripts
+from fandhe.numpy import creation, cumulative, manipulation, products, reductions, subscripts
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import is_weak
 from fandhe.numpy.ufuncs import Binary, Unary
@@ -126,6 +126,8 @@ def _members() -> dict[str, Any]:
         "astype": creation.astype,
         "copy": creation.copy,
         "clip": ew.clip,
+        "cumsum": cumulative.cumsum,
+        "cumprod": cumulative.cumprod,
         "conj": ew.conj,
         "ravel": manipulation.ravel,
         "squeeze": manipulation.squeeze,
@@ -136,7 +138,6 @@ def _members() -> dict[str, Any]:
         "any",
         "argmax",
         "argmin",
-        "cumsum",
         "max",
         "mean",
         "min",

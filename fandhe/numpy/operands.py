@@ -13,7 +13,7 @@ from fandhe.core.array import Array, ArrayLike, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
-from fandhe.core.spec import Shape, Value
+from fandhe.core.spec import Shape, Value, describe
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import convert
 
@@ -114,6 +114,21 @@ def inexact_dtype(dtype: DType) -> DType:
     return dtype if dtypes.is_inexact(dtype) else dtypes.FLOAT64
 
 
+def total_dtype(operation: str, value: Value, dtype: Any) -> DType:
+    """The dtype of a sum or a product: the one asked for, or else integers widened to 64 bits."""
+    if dtype is not None:
+        return dtypes.as_dtype(operation, dtype)
+    found: DType = value.dtype
+    return {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(found.kind, found)
+
+
+def ordered(operation: str, value: Value) -> Value:
+    """A value that has an order, in its working dtype."""
+    if value.dtype.kind == "c":
+        raise DTypeError(f"{operation}: {describe(value)} has no order. Take xp.abs or xp.real first.")
+    return convert(value, working_dtype(value.dtype))
+
+
 def owned(value: Value) -> Array:
     """A result that NumPy would have copied, from a value that may be an operand's own."""
     return Array(snapshot(value))
@@ -141,6 +156,14 @@ def normalize_axes(operation: str, axes: Axes, rank: int) -> Shape:
     return found
 
 
+def along_axis(operation: str, x: ArrayLike, axis: int | None) -> tuple[Value, int]:
+    """The value of `x` and a non-negative axis. None means the one axis of the flattened value."""
+    value = value_of(operation, x)
+    if axis is None:
+        return layout.reshape(value, (value.size,)), 0
+    return value, normalize_axis(operation, axis, value.ndim)
+
+
 def as_integers(operation: str, sizes: Any) -> Shape:
     """One integer or several, as a tuple."""
     listed = sizes if isinstance(sizes, Sequence) or getattr(sizes, "shape", None) else (sizes,)
@@ -160,3 +183,10 @@ def as_shape(operation: str, shape: Any) -> Shape:
 def check_device(operation: str, device: object) -> None:
     if device is not None and device != "cpu":
         raise ArgumentError(f'{operation}: there is no device {device!r}. The only device is "cpu".')
+
+
+def check_choice(operation: str, option: str, given: object, choices: Sequence[object]) -> None:
+    if given not in choices:
+        raise ArgumentError(
+            f"{operation}: {option} must be one of {', '.join(map(repr, choices))}, not {given!r}."
+        )

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy.operands import promoted, working_dtype
-from fandhe.primitives import contraction, layout
-from fandhe.primitives.elementwise import convert
+from fandhe.numpy.operands import normalize_axes, normalize_axis, promoted, working_dtype
+from fandhe.primitives import contraction, layout, reduction
+from fandhe.primitives.elementwise import conj, convert, multiply
 
-__all__ = ["matmul"]
+__all__ = ["matmul", "tensordot", "vecdot"]
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -35,3 +38,43 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     )
     shape = (*out.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     return Array(convert(layout.reshape(out, shape), a.dtype))
+
+
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: Any = 2) -> Array:
+    """Sums of products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes.
+
+    >>> tensordot([1, 2], [[1, 0], [3, 1]], axes=1)
+    Array([7, 2], dtype=int64)
+    """
+    a, b = promoted("tensordot", x1, x2)
+    if not isinstance(axes, (tuple, list)):
+        if not 0 <= axes <= min(a.ndim, b.ndim):
+            raise ShapeError(f"tensordot: {describe(a)} and {describe(b)} have no {axes} axes to sum over.")
+        axes = range(a.ndim - axes, a.ndim), range(axes)
+    if len(axes) != 2:
+        raise ShapeError(f"tensordot: axes must be a number or a pair of lists of axes, not {axes}.")
+    left, right = normalize_axes("tensordot", axes[0], a.ndim), normalize_axes("tensordot", axes[1], b.ndim)
+    summed = [a.shape[axis] for axis in left]
+    if summed != [b.shape[axis] for axis in right]:
+        raise ShapeError(
+            f"tensordot: axes {left} of {describe(a)} and axes {right} of {describe(b)} differ in size."
+        )
+    a = layout.transpose(a, (*(axis for axis in range(a.ndim) if axis not in left), *left))
+    b = layout.transpose(b, (*right, *(axis for axis in range(b.ndim) if axis not in right)))
+    rows, columns, depth = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(summed)
+    a, b = layout.reshape(a, (math.prod(rows), depth)), layout.reshape(b, (depth, math.prod(columns)))
+    return Array(layout.reshape(matmul(Array(a), Array(b))._value, rows + columns))
+
+
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+    """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
+    a, b = promoted("vecdot", x1, x2)
+    dtype = a.dtype
+    u, v = (
+        layout.move_axis(convert(x, working_dtype(dtype)), normalize_axis("vecdot", axis, x.ndim), x.ndim - 1)
+        for x in (a, b)
+    )
+    if u.shape[-1] != v.shape[-1]:
+        raise ShapeError(f"vecdot: {describe(a)} and {describe(b)} must have one size along axis {axis}.")
+    rank = len(layout.broadcast_shapes("vecdot", u.shape, v.shape))
+    return Array(convert(reduction.total(multiply(conj(u), v), (rank - 1,)), dtype))

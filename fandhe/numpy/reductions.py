@@ -6,15 +6,22 @@ import builtins
 import math
 from typing import Any
 
-import numpy as np
-
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
-from fandhe.core.spec import Shape, Value, describe
+from fandhe.core.errors import ArgumentError
+from fandhe.core.spec import Shape, Value
 from fandhe.numpy import elementwise
-from fandhe.numpy.operands import Axes, inexact_dtype, normalize_axes, normalize_axis, value_of, working_dtype
+from fandhe.numpy.operands import (
+    Axes,
+    inexact_dtype,
+    normalize_axes,
+    normalize_axis,
+    ordered,
+    total_dtype,
+    value_of,
+    working_dtype,
+)
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import convert
 
@@ -23,8 +30,6 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
-    "cumsum",
-    "cumulative_sum",
     "max",
     "mean",
     "min",
@@ -44,15 +49,6 @@ def _result(out: Value, value: Value, axes: Shape, keepdims: bool) -> Array:
     return Array(reduction.keep_axes(out, value.shape, axes) if keepdims else out)
 
 
-def _total_dtype(operation: str, value: Value, dtype: Any) -> DType:
-    if dtype is not None:
-        return dtypes.as_dtype(operation, dtype)
-    found: DType = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(
-        value.dtype.kind, value.dtype
-    )
-    return found
-
-
 def _summand(value: Value, dtype: DType) -> Value:
     """`value` converted for a sum in `dtype`, unless the sum's own widening does the same."""
     return value if dtype == dtypes.accumulator(value.dtype) else convert(value, dtype)
@@ -65,14 +61,14 @@ def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool
     Array(1., dtype=float32)
     """
     value, axes = _operand("sum", x, axis)
-    dtype = _total_dtype("sum", value, dtype)
+    dtype = total_dtype("sum", value, dtype)
     return _result(reduction.sum_p(_summand(value, dtype), axes=axes, dtype=dtype), value, axes, keepdims)
 
 
 def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The product along `axis`. Its derivatives are right where elements are zero."""
     value, axes = _operand("prod", x, axis)
-    dtype = _total_dtype("prod", value, dtype)
+    dtype = total_dtype("prod", value, dtype)
     out = reduction.prod_p(convert(convert(value, dtype), working_dtype(dtype)), axes=axes)
     return _result(convert(out, dtype), value, axes, keepdims)
 
@@ -139,15 +135,9 @@ def std(
     return _spread("std", x, axis, dtype, correction, ddof, keepdims)
 
 
-def _ordered(operation: str, value: Value) -> Value:
-    if value.dtype.kind == "c":
-        raise DTypeError(f"{operation}: {describe(value)} has no order. Take xp.abs or xp.real first.")
-    return convert(value, working_dtype(value.dtype))
-
-
 def _extremum(primitive: reduction.Extremum, x: ArrayLike, axis: Axes, keepdims: bool) -> Array:
     value, axes = _operand(primitive.name, x, axis)
-    out = primitive(_ordered(primitive.name, value), axes=axes)
+    out = primitive(ordered(primitive.name, value), axes=axes)
     return _result(convert(out, value.dtype), value, axes, keepdims)
 
 
@@ -162,7 +152,7 @@ def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 def _position(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
-    value = _ordered(primitive.name, value_of(primitive.name, x))
+    value = ordered(primitive.name, value_of(primitive.name, x))
     if axis is None:
         out = primitive(layout.reshape(value, (value.size,)), axis=0)
         return _result(out, value, tuple(range(value.ndim)), keepdims)
@@ -191,25 +181,3 @@ def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     value, axes = _operand("any", x, axis)
     out = reduction.sum_p(convert(value, dtypes.BOOL), axes=axes, dtype=dtypes.BOOL)
     return _result(out, value, axes, keepdims)
-
-
-def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
-    """Running sums along `axis`, starting from a 0 with `include_initial`."""
-    value = value_of("cumulative_sum", x)
-    if axis is None and value.ndim > 1:
-        raise ShapeError(f"cumulative_sum: {describe(value)} has several axes. Say which with axis=.")
-    value = layout.reshape(convert(value, _total_dtype("cumulative_sum", value, dtype)), value.shape or (1,))
-    axis = normalize_axis("cumulative_sum", axis or 0, value.ndim)
-    out = reduction.cumsum_p(value, axis=axis)
-    if include_initial:
-        out = layout.concat([np.zeros((*out.shape[:axis], 1, *out.shape[axis + 1 :]), out.dtype), out], axis)
-    return Array(out)
-
-
-def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Array:
-    """Running sums along `axis`, or of the flattened array."""
-    value = value_of("cumsum", x)
-    flat = layout.reshape(value, (value.size,)) if axis is None else value
-    return cumulative_sum(Array(flat), axis=axis, dtype=dtype)

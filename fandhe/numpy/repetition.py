@@ -1,0 +1,99 @@
+"""Repeating and shifting elements, and grids."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.core.trace import concrete
+from fandhe.numpy import manipulation
+from fandhe.numpy.operands import (
+    Axes,
+    along_axis,
+    as_array,
+    as_integers,
+    as_shape,
+    check_choice,
+    normalize_axis,
+    owned,
+    value_of,
+)
+from fandhe.primitives import layout
+from fandhe.primitives.indexing import cut, gather_p
+
+__all__ = ["meshgrid", "repeat", "roll", "tile"]
+
+
+def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
+    """`x`, or its flattening, with each element along `axis` repeated: equally often, or by its own count.
+
+    >>> repeat([1, 2], [2, 1])
+    Array([1, 1, 2], dtype=int64)
+    """
+    value, axis = along_axis("repeat", x, axis)
+    counts = concrete(
+        value_of("repeat", repeats), "repeat, whose counts set its shape,", piecewise_constant=True
+    )
+    before, size, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    if counts.dtype.kind not in "biu" and counts.size:
+        raise DTypeError(f"repeat: the counts must be integers, not {describe(counts)}.")
+    if counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
+        raise ShapeError(
+            f"repeat: axis {axis} of {describe(value)} needs one count, or {size}, none of them negative, "
+            f"not {counts}."
+        )
+    if counts.size == 1:
+        count = int(counts.item())
+        spread = layout.broadcast(
+            layout.reshape(value, (*before, size, 1, *after)), (*before, size, count, *after)
+        )
+        return owned(layout.reshape(spread, (*before, size * count, *after)))
+    sources = np.repeat(np.arange(size, dtype=np.int64), counts.astype(np.int64))
+    return Array(layout.move_axis(gather_p(layout.move_axis(value, axis, 0), sources), 0, axis))
+
+
+def tile(x: ArrayLike, repetitions: Any, /) -> Array:
+    """Copies of `x` laid side by side, `repetitions` along each axis."""
+    value, counts = value_of("tile", x), as_shape("tile", repetitions)
+    rank = max(value.ndim, len(counts))
+    pairs = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in (counts, value.shape)), strict=True))
+    spaced = layout.reshape(value, tuple(n for _, size in pairs for n in (1, size)))
+    spread = layout.broadcast(spaced, tuple(n for pair in pairs for n in pair))
+    return owned(layout.reshape(spread, tuple(map(math.prod, pairs))))
+
+
+def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Array:
+    """`x` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end."""
+    value = value_of("roll", x)
+    shape, shifts = value.shape, as_integers("roll", shift)
+    axes = (0,) if axis is None else as_integers("roll", axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ShapeError(f"roll: shift {shift} and axis {axis} differ in length.")
+    if axis is None:
+        value = layout.reshape(value, (value.size,))
+    for step, each in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+        each = normalize_axis("roll", each, value.ndim)
+        positions = range(value.shape[each])
+        if positions and (split := -step % len(positions)):
+            value = layout.concat(
+                [cut(value, each, positions[split:]), cut(value, each, positions[:split])], each
+            )
+    return owned(layout.reshape(value, shape))
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+    """Coordinate arrays from coordinate vectors. With "xy" the first two axes are exchanged, as in a plot."""
+    check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    lines = [
+        manipulation.reshape(x, [x.size if i == axis else 1 for i in range(len(axes))])
+        for x, axis in zip((as_array("meshgrid", x) for x in arrays), axes, strict=True)
+    ]
+    return tuple(owned(x._value) for x in (lines if sparse else manipulation.broadcast_arrays(*lines)))

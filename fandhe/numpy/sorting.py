@@ -1,0 +1,112 @@
+"""Sorting and searching. NaN sorts after every number."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import concrete
+from fandhe.numpy import reductions, selection
+from fandhe.numpy.operands import (
+    Axes,
+    along_axis,
+    check_choice,
+    ordered,
+    promoted,
+    value_of,
+    working_dtype,
+)
+from fandhe.primitives import indexing, ordering
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["argsort", "argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted", "sort"]
+
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
+def _order(value: Value, axis: int, descending: bool) -> Value:
+    value = convert(value, working_dtype(value.dtype))
+    if not descending:
+        return ordering.argsort_p(value, axis=axis)
+    # Reversing before as well as after keeps equal elements in their order.
+    backwards = range(value.shape[axis])[::-1]
+    order = ordering.argsort_p(indexing.cut(value, axis, backwards), axis=axis)
+    return len(backwards) - 1 - indexing.cut(order, axis, backwards)
+
+
+def argsort(
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> Array:
+    """The positions that sort `x` along `axis`, or flattened. Every `kind` of sort is stable."""
+    check_choice("argsort", "kind", kind, _KINDS)
+    return Array(_order(*along_axis("argsort", x, axis), descending))
+
+
+def sort(
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> Array:
+    """`x` sorted along `axis`, or flattened. Each element takes its derivative with it.
+
+    >>> sort([2, 3, 1], descending=True)
+    Array([3, 2, 1], dtype=int64)
+    """
+    check_choice("sort", "kind", kind, _KINDS)
+    value, axis = along_axis("sort", x, axis)
+    return Array(ordering.along(value, _order(value, axis, descending), axis))
+
+
+def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`."""
+    check_choice("searchsorted", "side", side, ("left", "right"))
+    table, wanted = (ordered("searchsorted", value) for value in promoted("searchsorted", x1, x2))
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
+    if sorter is not None:
+        order = value_of("searchsorted", sorter)
+        if order.shape != table.shape:
+            raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
+        table = selection.take(Array(table), Array(order))._value
+    return Array(ordering.search(table, wanted, right=side == "right"))
+
+
+def _hits(operation: str, x: ArrayLike) -> Value:
+    return concrete(convert(value_of(operation, x), dtypes.BOOL), f"{operation}, whose shape varies,")
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched."""
+    hits = _hits("nonzero", x)
+    if not hits.shape:
+        raise ShapeError("nonzero: a 0-d array has no positions. Use xp.atleast_1d first.")
+    return tuple(map(Array, np.nonzero(hits)))
+
+
+def flatnonzero(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements in the flattened array."""
+    return Array(np.flatnonzero(_hits("flatnonzero", x)))
+
+
+def argwhere(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements, one in each row."""
+    return Array(np.argwhere(_hits("argwhere", x)))
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The number of nonzero elements along `axis`."""
+    hits = convert(value_of("count_nonzero", x), dtypes.BOOL)
+    return reductions.sum(Array(hits), axis, keepdims=keepdims)
