@@ -24,9 +24,6 @@ class BuildLibrary(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
 
-    def get_export_symbols(self, ext: Extension) -> list[str]:
-        return []
-
     def build_extension(self, ext: Extension) -> None:
         def compile_unit(source: str, folder: str, defines: list[str]) -> str:
             output = os.path.join(self.build_temp, folder)
@@ -39,7 +36,7 @@ class BuildLibrary(build_ext):
             for bits in (32, 64)
             for name in [f"fd_{variant}_f{bits}"]
         ]
-        units += [(source, "common", []) for source in ext.sources if source != template]
+        units += [(str(source), "common", []) for source in ext.sources if source != template]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(*unit), units))
         self.compiler.link_shared_object(

@@ -7,7 +7,7 @@ of the minimax one. The weight turns its error into the relative error of the fi
 from collections.abc import Callable
 from typing import Any
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 
 mp.mp.dps = 80
 Function = Callable[[Any], Any]

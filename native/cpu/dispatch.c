@@ -27,7 +27,9 @@ __attribute__((constructor)) static void find_variants(void) {
     variants[variant_count++] = (variant){"plain", &fd_plain_f32, &fd_plain_f64};
 }
 
-const char *fd_variant_name(int index) { return index >= 0 && index < variant_count ? variants[index].name : NULL; }
+const char *fd_variant_name(int index) {
+    return index >= 0 && index < variant_count ? variants[index].name : NULL;
+}
 
 int fd_get_variant(void) { return atomic_load(&chosen); }
 

@@ -1,4 +1,4 @@
-/* A place for threads to sleep until a condition holds.
+/* A place for one thread to sleep until a condition holds.
  *
  * A sleeper closes the gate, tests its condition again, and waits. A waker makes the condition true
  * and opens the gate, which costs one load when nobody sleeps.
@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 
 #ifdef __linux__
-#include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,10 +18,12 @@ typedef struct {
 
 static inline void gate_init(gate *g) { atomic_store(&g->closed, 0); }
 
-static inline void gate_wait(gate *g) { syscall(SYS_futex, &g->closed, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0); }
+static inline void gate_wait(gate *g) {
+    syscall(SYS_futex, &g->closed, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+}
 
 static inline void gate_wake(gate *g) {
-    syscall(SYS_futex, &g->closed, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    syscall(SYS_futex, &g->closed, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 #else
 #include <pthread.h>
@@ -47,7 +48,7 @@ static inline void gate_wait(gate *g) {
 
 static inline void gate_wake(gate *g) {
     pthread_mutex_lock(&g->lock);
-    pthread_cond_broadcast(&g->opened);
+    pthread_cond_signal(&g->opened);
     pthread_mutex_unlock(&g->lock);
 }
 #endif

@@ -6,12 +6,14 @@
 #pragma once
 #include "gemm_inner.h"
 #include "gemm_outer.h"
+#include "gemm_vector.h"
 
-typedef enum { OUTER, OUTER_TRANSPOSED, FEW_COLS, FEW_ROWS } method;
+typedef enum { OUTER, OUTER_TRANSPOSED, FEW_COLS, FEW_ROWS, ONE_COL, ONE_ROW } method;
 
 enum {
-    SLICE_DEPTH = 1024,     /* the least k worth a slice of its own */
+    TALL_BLOCK = 1024,      /* rows over which packing B costs next to nothing */
     MAX_SLICES = 32,
+    SLICE_DEPTH = 1024,     /* the least k worth a slice of its own */
     SLICED_ELEMENTS = 4096, /* a C no larger has too few blocks to share, so k is cut instead */
 };
 _Static_assert(MAX_SLICES * SLICED_ELEMENTS * sizeof(real) <= FD_SCRATCH_BYTES, "scratch is too small");
@@ -62,6 +64,8 @@ static method choose_method(const block *p) {
         (p->b.row == 1 || p->m >= DOT_ROWS))
         return FEW_COLS;
     if (p->b.row == 1 && p->b.col != 1 && p->m <= MAX_THIN && p->k >= max(LANES, 16 * p->m)) return FEW_ROWS;
+    if (p->m == 1 && p->b.col == 1 && p->n > TILE_COLS) return ONE_ROW;
+    if (p->n == 1 && p->a.row == 1 && p->m > TILE_COLS) return ONE_COL;
     if (p->a.row == 1 && p->n <= LANES * 3 / 4 && p->m >= 2 * LANES && (p->n == 1 || p->k >= LANES))
         return OUTER_TRANSPOSED;
     return OUTER;
@@ -85,15 +89,25 @@ static void choose_slices(plan *plan) {
     plan->slices = ceil_div(p->k, plan->slice_depth);
 }
 
+typedef struct {
+    int64_t rows, cols;
+} extent;
+
+/* Blocks are multiples of this, so that a cut adds no partial tile. */
+static extent block_unit(const plan *plan) {
+    const block *p = &plan->first;
+    switch (plan->method) {
+    case OUTER: return (extent){tile_rows_for(p->n), TILE_COLS};
+    case FEW_ROWS:
+    case ONE_ROW: return (extent){p->m, TILE_COLS};
+    default: return (extent){TILE_COLS, p->n};
+    }
+}
+
 /* Cuts each matrix into the grid that `threads` threads finish soonest. */
 static void choose_grid(plan *plan, int64_t threads) {
     const block *p = &plan->first;
-    const bool outer = plan->method == OUTER;
-    const int64_t row_unit = plan->method == OUTER_TRANSPOSED ? TILE_COLS
-                             : plan->method == FEW_ROWS       ? p->m
-                             : p->n > TILE_COLS - LANES       ? TILE_ROWS
-                                                              : NARROW_TILE_ROWS;
-    const int64_t col_unit = outer ? TILE_COLS : plan->method == FEW_ROWS ? 16 : p->n;
+    const int64_t row_unit = block_unit(plan).rows, col_unit = block_unit(plan).cols;
     /* A block pays to fetch its share of each operand, which is priced here as extra rows or columns. */
     const int64_t extra_rows = p->b.col == 1 ? 8 : 24, extra_cols = LANES / 2;
     const int64_t matrices = plan->batches * plan->slices;
@@ -106,11 +120,12 @@ static void choose_grid(plan *plan, int64_t threads) {
         if (cost < best) best = cost, plan->block_rows = rows, plan->block_cols = cols;
     }
     /* Further cuts that cost nothing let a fast thread take over from a slow one. */
-    if (outer && plan->block_cols > plan->slab.cols && p->m > TILE_ROWS) {
+    if (plan->method == OUTER && plan->block_cols > plan->slab.cols) {
         const int64_t slabs = ceil_div(plan->block_cols, plan->slab.cols);
         plan->block_cols = round_up(ceil_div(plan->block_cols, slabs), TILE_COLS);
     }
-    if (plan->block_rows >= 1024) plan->block_rows = round_up(ceil_div(plan->block_rows, plan->block_rows / 512), row_unit);
+    if (plan->method != ONE_COL && plan->block_rows >= 2 * TALL_BLOCK)
+        plan->block_rows = round_up(ceil_div(plan->block_rows, plan->block_rows / TALL_BLOCK), row_unit);
     plan->row_blocks = ceil_div(p->m, plan->block_rows);
     plan->col_blocks = ceil_div(p->n, plan->block_cols);
 }
@@ -156,6 +171,8 @@ static void multiply_batches(plan *plan, const block *first, int64_t batch, int6
             case OUTER_TRANSPOSED: multiply_outer_transposed(&p, plan->slab, scratch); break;
             case FEW_COLS: multiply_few_cols(&p, scratch); break;
             case FEW_ROWS: multiply_few_rows(&p, scratch); break;
+            case ONE_COL: multiply_one_col(&p); break;
+            case ONE_ROW: multiply_one_row(&p); break;
             }
             if (++batch == stop) break;
             p.batch = batch;
@@ -213,8 +230,7 @@ static int gemm(const fd_gemm *problem) {
 
     plan.method = choose_method(p);
     choose_slices(&plan);
-    plan.slab = plan.method == OUTER_TRANSPOSED ? choose_slab(p->n, p->m, plan.slice_depth, transposed(p->a))
-                                                : choose_slab(p->m, p->n, plan.slice_depth, p->b);
+    plan.slab = choose_slab(plan.method == OUTER_TRANSPOSED ? p->m : p->n, plan.slice_depth);
     const int threads = fd_threads_for(estimate_cycles(&plan));
     choose_tasks(&plan, threads);
     atomic_init(&plan.out_of_memory, false);

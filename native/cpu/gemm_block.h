@@ -82,5 +82,6 @@ static void finish(const block *p) {
 }
 
 INLINE void run_epilogue(const block *p, int64_t row_start, int64_t row_end) {
-    if (p->epilogue) p->epilogue(p->context, p->batch, p->row + row_start, p->row + row_end, p->col, p->col + p->n);
+    if (!p->epilogue) return;
+    p->epilogue(p->context, p->batch, p->row + row_start, p->row + row_end, p->col, p->col + p->n);
 }

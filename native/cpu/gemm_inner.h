@@ -20,17 +20,21 @@ typedef struct {
     bool accumulate;
 } dots;
 
-INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *x, int64_t at, int count, int rows,
-                         int cols) {
-    vec y[DOT_COLS];
-    UNROLL for (int j = 0; j < cols; j++) {
-        const real *p = d->y + j * d->y_row + at;
-        y[j] = count == LANES ? load(p) : load_first(p, count);
-    }
+INLINE vec load_terms(const real *p, bool tail, int count) {
+    vec x = tail ? load_first(p, count) : load(p);
+#if defined(FD_AVX2) && !defined(__clang__)
+    __asm__("" : "+x"(x)); /* or gcc loads it again for each product that uses it */
+#endif
+    return x;
+}
+
+INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *x, int64_t at, const bool tail,
+                         const int rows, const int cols) {
+    const int count = (int)(d->depth - at);
     UNROLL for (int i = 0; i < rows; i++) {
-        const real *p = x + i * d->x_row + at;
-        const vec value = count == LANES ? load(p) : load_first(p, count);
-        UNROLL for (int j = 0; j < cols; j++) sums[i][j] = multiply_add(value, y[j], sums[i][j]);
+        const vec value = load_terms(x + i * d->x_row + at, tail, count);
+        UNROLL for (int j = 0; j < cols; j++)
+            sums[i][j] = multiply_add(value, load_terms(d->y + j * d->y_row + at, tail, count), sums[i][j]);
     }
 }
 
@@ -39,8 +43,8 @@ INLINE void run_dots(const dots *d, int64_t row, const int rows, const int cols)
     vec sums[DOT_ROWS][DOT_COLS];
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
     int64_t at = 0;
-    for (; at + LANES <= d->depth; at += LANES) add_products(sums, d, x, at, LANES, rows, cols);
-    if (at < d->depth) add_products(sums, d, x, at, (int)(d->depth - at), rows, cols);
+    for (; at + LANES <= d->depth; at += LANES) add_products(sums, d, x, at, false, rows, cols);
+    if (at < d->depth) add_products(sums, d, x, at, true, rows, cols);
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) {
         real *out = d->out + (row + i) * d->out_row + j * d->out_col;
         *out = sum_lanes(sums[i][j]) + (d->accumulate ? *out : 0);
@@ -53,9 +57,19 @@ INLINE void run_dot_rows(const dots *d, int64_t rows, const int cols) {
     for (; i < rows; i++) run_dots(d, i, 1, cols);
 }
 
+static void dots_1(const dots *d, int64_t rows) { run_dot_rows(d, rows, 1); }
+static void dots_2(const dots *d, int64_t rows) { run_dot_rows(d, rows, 2); }
+#if REGISTERS == 32
+static void dots_3(const dots *d, int64_t rows) { run_dot_rows(d, rows, 3); }
+static void dots_4(const dots *d, int64_t rows) { run_dot_rows(d, rows, 4); }
+static void (*const dot_kernels[])(const dots *, int64_t) = {dots_1, dots_2, dots_3, dots_4};
+#else
+static void (*const dot_kernels[])(const dots *, int64_t) = {dots_1, dots_2};
+#endif
+
 /* Multiplies x, whose rows are contiguous, by the transpose of y, which has few rows. */
-static void multiply_thin(matrix x, int64_t rows, matrix y, int64_t cols, int64_t k, real *out, int64_t out_row,
-                          int64_t out_col, real *scratch) {
+static void multiply_thin(matrix x, int64_t rows, matrix y, int64_t cols, int64_t k, real *out,
+                          int64_t out_row, int64_t out_col, real *scratch) {
     for (int64_t start = 0; start < k; start += DOT_DEPTH) {
         const int64_t depth = min(DOT_DEPTH, k - start);
         matrix thin = from(y, 0, start);
@@ -69,13 +83,7 @@ static void multiply_thin(matrix x, int64_t rows, matrix y, int64_t cols, int64_
             for (int64_t j = 0; j < cols; j += DOT_COLS) {
                 const dots d = {depth, from(x, i, start).data, from(thin, j, 0).data, x.row, thin.row,
                                 out + i * out_row + j * out_col, out_row, out_col, start > 0};
-                const int64_t count = min(band, rows - i);
-                if (cols - j >= DOT_COLS) run_dot_rows(&d, count, DOT_COLS);
-                else if (cols - j == 1) run_dot_rows(&d, count, 1);
-#if REGISTERS == 32
-                else if (cols - j == 2) run_dot_rows(&d, count, 2);
-                else run_dot_rows(&d, count, 3);
-#endif
+                dot_kernels[min(DOT_COLS, cols - j) - 1](&d, min(band, rows - i));
             }
         }
     }

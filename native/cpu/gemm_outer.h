@@ -7,41 +7,40 @@
 #include "gemm_pack.h"
 #include "gemm_tile.h"
 
-#ifndef XD
-#define XD 512
-#endif
-#ifndef XS
-#define XS 384
-#endif
+/* Processors with AVX-512 have about 1 MB of second-level cache; others may have 256 KB. */
 enum {
-    MAX_DEPTH = XD,
-    SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? XS << 10 : 192 << 10) / sizeof(real),
+    MAX_DEPTH = (VECTOR_BYTES == 64 ? 4096 : 2048) / sizeof(real),
+    SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? 512 << 10 : 192 << 10) / sizeof(real),
     BAND_ROWS = 48, /* rows of A packed at once: whole tiles, whole vectors, and not a power of two */
 };
-_Static_assert((SLAB_ELEMENTS + BAND_ROWS * MAX_DEPTH) * sizeof(real) <= FD_SCRATCH_BYTES, "scratch is too small");
+_Static_assert((SLAB_ELEMENTS + BAND_ROWS * MAX_DEPTH) * sizeof(real) <= FD_SCRATCH_BYTES,
+               "scratch is too small");
 
 /* A slab is `depth` rows by `cols` columns of B. Only the depth affects rounding. */
 typedef struct {
     int64_t depth, cols;
 } slab_shape;
 
-static slab_shape choose_slab(int64_t m, int64_t n, int64_t k, matrix b) {
-    /* With few rows the time goes to reading B, and prefetchers follow only so many of its rows. */
-    const bool streaming = m <= TILE_ROWS && b.col == 1 && n > 2 * TILE_COLS && n * k > SLAB_ELEMENTS;
-    const int64_t limit = streaming ? 16 : MAX_DEPTH;
-    const int64_t depth = k <= limit ? k : ceil_div(k, ceil_div(k, limit));
+static slab_shape choose_slab(int64_t n, int64_t k) {
+    const int64_t depth = k <= MAX_DEPTH ? k : ceil_div(k, ceil_div(k, MAX_DEPTH));
     if (n <= TILE_COLS) return (slab_shape){depth, TILE_COLS};
     return (slab_shape){depth, min(SLAB_ELEMENTS / max(depth, 1), 2048) / TILE_COLS * TILE_COLS};
+}
+
+/* A transposed A gives a tile one cache line for each term, and the next tiles need the same lines.
+ * They are lost if there are many, or if the stride maps them to a few sets. */
+INLINE bool crowds_cache(matrix a, int64_t depth) {
+    const int64_t bytes = a.col * (int64_t)sizeof(real);
+    return a.row == 1 && bytes >= 256 && (depth > 128 || bytes % 512 == 0);
 }
 
 /* Adds the terms [start, start + depth) to a block no wider than a slab. */
 INLINE void multiply_slab(const block *p, int64_t start, int64_t depth, real *scratch) {
     const bool last = start + depth == p->k;
-    const int64_t tile_rows = p->n > TILE_COLS - LANES ? TILE_ROWS : NARROW_TILE_ROWS;
+    const int64_t tile_rows = tile_rows_for(p->n);
     const matrix a = from(p->a, 0, start), b = from(p->b, start, 0);
     real *const panels = scratch, *const packed_band = scratch + SLAB_ELEMENTS;
-    /* Long strides between the columns of A would use a part of each line and of the cache's sets. */
-    const bool pack_a = a.row == 1 && a.col * (int64_t)sizeof(real) >= 256 && p->m > 2 * tile_rows;
+    const bool pack_a = p->m > 2 * tile_rows && crowds_cache(a, depth);
 
     tile t = {.depth = depth, .c_row = p->c_row, .accumulate = start > 0};
     t.relu = last && p->relu;
@@ -75,9 +74,10 @@ INLINE void multiply_slab(const block *p, int64_t start, int64_t depth, real *sc
                     finish(&suspect);
                 }
             }
-            if (last && p->epilogue && ((i + rows - reported) * p->n >= EPILOGUE_ELEMENTS || i + rows == p->m)) {
-                run_epilogue(p, reported, i + rows);
-                reported = i + rows;
+            const int64_t done = i + rows;
+            if (last && p->epilogue && ((done - reported) * p->n >= EPILOGUE_ELEMENTS || done == p->m)) {
+                run_epilogue(p, reported, done);
+                reported = done;
             }
         }
     }

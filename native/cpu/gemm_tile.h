@@ -13,6 +13,8 @@ enum {
     NARROW_TILE_ROWS = 8, /* with fewer vectors there are registers for more rows */
 };
 
+INLINE int tile_rows_for(int64_t cols) { return cols > TILE_COLS - LANES ? TILE_ROWS : NARROW_TILE_ROWS; }
+
 typedef struct {
     int64_t depth;
     matrix a;
@@ -45,16 +47,11 @@ INLINE void add_outer_product(vec sums[][TILE_VECTORS], const real *a, int64_t a
 /* Returns true if it was asked to check and may have met a NaN. C then holds the plain sums. */
 INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     const real *a = t->a.data, *b = t->b;
-    const int64_t a_row = t->a.row, a_col = t->a.col, b_row = t->b_row, c_row = t->c_row;
+    const int64_t a_row = t->a.row, a_col = t->a.col, b_row = t->b_row;
     const int last_lanes = t->last_lanes;
-    real *const c = t->c;
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS], y[TILE_VECTORS];
     EACH_SUM sums[i][j] = (vec){0};
 
-    if (t->depth >= 32) {
-        EACH_ROW UNROLL for (int j = 0; j <= vectors * VECTOR_BYTES / 64; j++)
-            __builtin_prefetch(c + i * c_row + min(j * 64 / sizeof(real), vectors * LANES - 1), 1);
-    }
     if (t->b_copy) {
         real *copy = t->b_copy;
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row, copy += vectors * LANES) {
@@ -69,6 +66,8 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
         }
     }
 
+    real *const c = t->c;
+    const int64_t c_row = t->c_row;
     if (t->accumulate) EACH_SUM sums[i][j] += load_column(c + i * c_row, j, vectors, last_lanes);
     bool suspect = false;
     if (t->check_nan) {
@@ -90,7 +89,8 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     return suspect;
 }
 
-#define WIDE_SHAPES(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define WIDE_SHAPES(X, vectors) \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define NARROW_SHAPES(X, vectors) WIDE_SHAPES(X, vectors) X(7, vectors) X(8, vectors)
 #if REGISTERS == 32
 #define TILE_SHAPES(X) NARROW_SHAPES(X, 1) NARROW_SHAPES(X, 2) NARROW_SHAPES(X, 3) WIDE_SHAPES(X, 4)

@@ -23,8 +23,7 @@
 #endif
 
 #if defined(FD_AVX512) && defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512vl,fma"), min_vector_width(512))), \
-                             apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512vl,fma"))), apply_to = function)
 #elif defined(FD_AVX512)
 #pragma GCC target("avx512f,avx512dq,avx512vl,fma,prefer-vector-width=512")
 #elif defined(FD_AVX2) && defined(__clang__)

@@ -9,8 +9,8 @@ enum { MAP_CHUNK = 2048, MAP_CYCLES_PER_VECTOR = 16 };
 
 typedef void (*map_loop)(const real *restrict x, real *restrict y, int count);
 
-#define DEFINE_MAP(name)                                                                \
-    static void map_##name(const real *restrict x, real *restrict y, int count) {       \
+#define DEFINE_MAP(name)                                                                   \
+    static void map_##name(const real *restrict x, real *restrict y, int count) {          \
         _Pragma("omp simd") for (int i = 0; i < count; i++) y[i] = TYPED(fd_##name)(x[i]); \
     }
 
@@ -54,6 +54,7 @@ static void map(int function, const void *x, void *y, int64_t count) {
     };
     map_job job = {loops[function], x, y, count};
     const int64_t tasks = ceil_div(count, MAP_CHUNK);
-    if (fd_threads_for((double)count * MAP_CYCLES_PER_VECTOR / LANES) > 1) fd_parallel(run_map_task, &job, tasks);
+    const double cycles = (double)count * MAP_CYCLES_PER_VECTOR / LANES;
+    if (fd_threads_for(cycles) > 1) fd_parallel(run_map_task, &job, tasks);
     else for (int64_t task = 0; task < tasks; task++) run_map_task(&job, task);
 }

@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t range; /* first chunk in the low half, end in the high */
     job job;
+    gate gate; /* where the owner sleeps: a worker for work, the caller for the last chunk */
 } queue;
 
 static struct {
@@ -46,8 +47,8 @@ static struct {
     _Alignas(CACHE_LINE) atomic_bool busy;
     int64_t expected; /* `finished` once the current job ends; guarded by `busy` */
     int workers;      /* guarded by `busy` */
+    _Atomic int64_t unshared_cycles; /* work done alone because the workers slept */
     _Alignas(CACHE_LINE) atomic_int threads;
-    gate work, done;
 } pool;
 
 static int64_t now_ns(void) {
@@ -108,14 +109,14 @@ static int64_t drain(int thread, bool from_front) {
 static void *work(void *argument) {
     const int self = (int)(intptr_t)argument;
     for (;;) {
-        await(has_work, self, &pool.work);
+        await(has_work, self, &pool.queues[self].gate);
         if (!has_work(self)) continue;
         int threads = atomic_load(&pool.threads);
         for (int i = 0; i < threads; i++) {
             int64_t chunks = drain((self + i) % threads, i == 0);
             if (!chunks) continue;
             atomic_fetch_add(&pool.finished, chunks);
-            gate_open(&pool.done);
+            gate_open(&pool.queues[0].gate);
         }
     }
     return NULL;
@@ -160,22 +161,27 @@ void fd_parallel(fd_task run, void *context, int64_t count) {
     const int64_t chunk_size = (count - 1) / (threads * CHUNKS_PER_THREAD) + 1;
     const int64_t chunks = (count - 1) / chunk_size + 1;
     for (int i = threads - 1; i >= 0; i--) {
-        uint64_t first = (chunks * i + threads - 1) / threads, end = (chunks * (i + 1) + threads - 1) / threads;
+        uint64_t first = (chunks * i + threads - 1) / threads;
+        uint64_t end = (chunks * (i + 1) + threads - 1) / threads;
         pool.queues[i].job = (job){run, context, count, chunk_size};
         atomic_store_explicit(&pool.queues[i].range, first | end << 32, memory_order_release);
     }
     atomic_thread_fence(memory_order_seq_cst);
-    gate_open(&pool.work);
+    for (int i = 1; i < threads; i++) gate_open(&pool.queues[i].gate);
 
     pool.expected += chunks - drain(0, true);
     for (int i = 1; i < threads && !has_finished(pool.expected); i++) pool.expected -= drain(i, false);
-    while (!has_finished(pool.expected)) await(has_finished, pool.expected, &pool.done);
+    while (!has_finished(pool.expected)) await(has_finished, pool.expected, &pool.queues[0].gate);
     unlock();
 }
 
 int fd_threads_for(double cycles) {
     if (cycles < 2 * CYCLES_PER_THREAD || atomic_load(&pool.busy)) return 1;
-    if (cycles < CYCLES_TO_WAKE && atomic_load(&pool.work.closed)) return 1;
+    /* One small job does not repay waking the workers, but a run of them does. */
+    if (cycles < CYCLES_TO_WAKE && atomic_load(&pool.queues[1].gate.closed)) {
+        if (atomic_fetch_add(&pool.unshared_cycles, (int64_t)cycles) < 4 * CYCLES_TO_WAKE) return 1;
+        atomic_store(&pool.unshared_cycles, 0);
+    }
     int threads = fd_get_threads();
     return cycles < (double)threads * CYCLES_PER_THREAD ? (int)(cycles / CYCLES_PER_THREAD) : threads;
 }
@@ -198,12 +204,13 @@ static int available_cpus(void) {
 
 /* Also runs in the child of a fork, which has no workers and may hold another thread's job. */
 static void reset(void) {
-    for (int i = 0; i < MAX_THREADS; i++) atomic_store(&pool.queues[i].range, 0);
+    for (int i = 0; i < MAX_THREADS; i++) {
+        atomic_store(&pool.queues[i].range, 0);
+        gate_init(&pool.queues[i].gate);
+    }
+    gate_close(&pool.queues[1].gate); /* starting a worker costs at least as much as waking it */
     atomic_store(&pool.finished, 0);
     pool.expected = pool.workers = 0;
-    gate_init(&pool.work);
-    gate_init(&pool.done);
-    gate_close(&pool.work); /* starting workers costs at least as much as waking them */
     unlock();
 }
 

@@ -64,6 +64,11 @@ INLINE int64_t max(int64_t x, int64_t y) { return x > y ? x : y; }
 INLINE int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
 INLINE int64_t round_up(int64_t x, int64_t y) { return ceil_div(x, y) * y; }
 
+/* The address may lie outside the array, so it is not formed as a pointer. */
+INLINE void prefetch(const real *p, int64_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset * sizeof(real)));
+}
+
 INLINE vec splat(real x) { return x - (vec){0}; }
 INLINE vec load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void store(real *p, vec x) { *(unaligned_vec *)p = x; }

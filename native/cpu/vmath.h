@@ -7,7 +7,7 @@
 #ifndef FD_VMATH_H
 #define FD_VMATH_H
 
-#define FD_VM static inline __attribute__((always_inline))
+#define FD_VM static inline __attribute__((always_inline, unused))
 
 #if !defined(FD_HAS_FMA) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA))
 #define FD_HAS_FMA 1
@@ -83,7 +83,8 @@ FD_VM float fd_vm_log_f32(float x, float offset, float correction) {
     /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
     const uint32_t low = fd_vm_bits_f32(0x1.6a09e6p-1f);
     uint32_t shifted = fd_vm_bits_f32(x) + (fd_vm_bits_f32(1) - low);
-    float n = fd_vm_real_f32(fd_vm_bits_f32(FD_ROUND_F32) + (shifted >> 23)) - (FD_ROUND_F32 + 127) + offset;
+    float biased = fd_vm_real_f32(fd_vm_bits_f32(FD_ROUND_F32) + (shifted >> 23));
+    float n = biased - (FD_ROUND_F32 + 127) + offset;
     float f = fd_vm_real_f32((shifted & 0x7fffff) + low) - 1;
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f, which keeps the leading term exact. */
     float s = f / (2 + f), z = s * s;
@@ -219,7 +220,8 @@ FD_VM double fd_tanh_f64(double x) {
 FD_VM double fd_vm_log_f64(double x, double offset, double correction) {
     const uint64_t low = fd_vm_bits_f64(0x1.6a09e667f3bcdp-1);
     uint64_t shifted = fd_vm_bits_f64(x) + (fd_vm_bits_f64(1) - low);
-    double n = fd_vm_real_f64(fd_vm_bits_f64(FD_ROUND_F64) + (shifted >> 52)) - (FD_ROUND_F64 + 1023) + offset;
+    double biased = fd_vm_real_f64(fd_vm_bits_f64(FD_ROUND_F64) + (shifted >> 52));
+    double n = biased - (FD_ROUND_F64 + 1023) + offset;
     double f = fd_vm_real_f64((shifted & 0xfffffffffffff) + low) - 1;
     double s = f / (2 + f), z = s * s;
     double p = FD_FMA_F64(0x1.2f0fc2ec39caap-3, z, 0x1.39a0a1fa40bbcp-3);

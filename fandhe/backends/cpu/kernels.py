@@ -50,7 +50,8 @@ def matmul(
         bias = np.asarray(bias, order="C")
         if bias.dtype != dtype or bias.shape != right[-1:]:
             raise ValueError(
-                f"matmul: the bias must be {dtype} of shape {right[-1:]}, got {bias.dtype} of shape {bias.shape}."
+                f"matmul: the bias must be {dtype} of shape {right[-1:]}, "
+                f"got {bias.dtype} of shape {bias.shape}."
             )
         bias_address = id(bias) + _HEADER
     if _library().fd_array_matmul(

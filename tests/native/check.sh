@@ -1,0 +1,22 @@
+#!/bin/sh
+# Builds native/cpu with check.c and runs it. Takes CC, CFLAGS, and RUN for an emulator.
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+native=$here/../../native/cpu
+build=$(mktemp -d)
+trap 'rm -rf "$build"' EXIT
+
+compile() {
+    ${CC:-cc} -std=gnu11 -O2 -Wall -Wextra -Werror -pthread -I"$native" \
+        -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off ${CFLAGS:-} "$@"
+}
+
+for variant in avx512 avx2 neon plain; do
+    for bits in 32 64; do
+        name=fd_${variant}_f$bits
+        compile -c "$native/kernels.c" -o "$build/$name.o" \
+            -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_BITS=$bits -DFD_KERNELS=$name
+    done
+done
+compile "$here/check.c" "$native/dispatch.c" "$native/pool.c" "$native/scratch.c" "$build"/*.o -lm -o "$build/check"
+${RUN:-} "$build/check" "$@"
