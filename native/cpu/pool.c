@@ -110,14 +110,13 @@ static void *work(void *argument) {
     const int self = (int)(intptr_t)argument;
     for (;;) {
         await(has_work, self, &pool.queues[self].gate);
-        if (!has_work(self)) continue;
-        int threads = atomic_load(&pool.threads);
-        for (int i = 0; i < threads; i++) {
-            int64_t chunks = drain((self + i) % threads, i == 0);
-            if (!chunks) continue;
-            atomic_fetch_add(&pool.finished, chunks);
-            gate_open(&pool.queues[0].gate);
-        }
+        int64_t chunks = drain(self, true);
+        if (!chunks) continue;
+        /* Reporting last keeps the job open, so this cannot rob the next one before its owners start. */
+        const int threads = fd_get_threads();
+        for (int i = 1; i < threads; i++) chunks += drain((self + i) % threads, false);
+        atomic_fetch_add(&pool.finished, chunks);
+        gate_open(&pool.queues[0].gate);
     }
     return NULL;
 }
