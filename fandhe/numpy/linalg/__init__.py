@@ -1,1 +1,5 @@
 """Linear algebra."""
+
+from fandhe.numpy.linalg.vectors import cross, vector_norm
+
+__all__ = ["cross", "vector_norm"]

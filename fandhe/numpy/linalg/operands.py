@@ -1,0 +1,38 @@
+"""The operands of linear algebra: values in a dtype that LAPACK has, and the way back from it."""
+
+from __future__ import annotations
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import Value, describe
+from fandhe.numpy.operands import inexact_dtype, value_of, working_dtype
+from fandhe.primitives.elementwise import convert
+
+
+def floating(value: Value) -> tuple[Value, DType]:
+    """`value` in the dtype to compute in, and the dtype to give `result`."""
+    dtype = inexact_dtype(value.dtype)
+    return convert(value, working_dtype(dtype)), dtype
+
+
+def result(value: Value, dtype: DType) -> Array:
+    """A result, rounded to half precision if the operand had it."""
+    return Array(convert(value, dtype) if dtypes.is_half(dtype) and value.dtype.kind == "f" else value)
+
+
+def check_matrices(operation: str, value: Value, *, square: bool = False) -> None:
+    if value.ndim < 2:
+        raise ShapeError(
+            f"{operation}: {describe(value)} is not a matrix or a stack of them. Add an axis with x[None]."
+        )
+    if square and value.shape[-1] != value.shape[-2]:
+        raise ShapeError(f"{operation}: {describe(value)} is not square. Its last two axes must be equal.")
+
+
+def matrices(operation: str, x: ArrayLike, *, square: bool = False) -> tuple[Value, DType]:
+    """`floating` for an operand that must be a stack of matrices."""
+    value = value_of(operation, x)
+    check_matrices(operation, value, square=square)
+    return floating(value)
