@@ -1,0 +1,119 @@
+"""Losses over a class axis: axis 1, or axis 0 of a single example."""
+
+from __future__ import annotations
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.nn import operands
+from fandhe.nn.losses import reduced
+from fandhe.numpy.operands import as_array
+from fandhe.primitives import layout
+from fandhe.transforms.tracing import stop_gradient
+
+__all__ = ["cross_entropy", "nll_loss"]
+
+_IGNORED = -100
+
+
+def _class_axis(operation: str, x: Array, weight: Array | None) -> int:
+    operands.check_rank(operation, x, 1, None, "[classes] or [batch, classes, ...]")
+    axis = min(x.ndim - 1, 1)
+    operands.check_shape(operation, "weight", weight, (x.shape[axis],), x)
+    return axis
+
+
+class _Labels:
+    """Checked class labels, with the weight that each has in a mean."""
+
+    def __init__(
+        self, operation: str, x: Array, target: ArrayLike, weight: Array | None, ignore_index: int | None
+    ) -> None:
+        self.axis = axis = _class_axis(operation, x, weight)
+        labels = operands.integers(operation, "labels", target)
+        shape = x.shape[:axis] + x.shape[axis + 1 :]
+        if labels.shape != shape:
+            raise ShapeError(
+                f"{operation}: the scores {describe(x)} have their classes along axis {axis}, so the labels "
+                f"must have shape {shape}, not {labels.shape}. For classes along the last axis, reshape the "
+                "scores to [-1, classes] and the labels to [-1]."
+            )
+        self.counted = labels != ignore_index if ignore_index is not None else xp.ones(shape, xp.bool)
+        labels = operands.below(operation, "label", xp.where(self.counted, labels, 0), x.shape[axis])
+        # Unlike a gather, a comparison fuses with the row's other loops, and so does its gradient.
+        self.chosen = xp.expand_dims(labels, axis) == Array(layout.iota(x.shape, axis))
+        self.scale = None if weight is None else weight[labels]
+        self.weights = xp.astype(self.counted, x.dtype) if weight is None else self.keep(self.scale)
+
+    def pick(self, x: Array) -> Array:
+        return xp.sum(xp.where(self.chosen, x, 0), axis=self.axis)
+
+    def weigh(self, losses: Array) -> Array:
+        return losses if self.scale is None else losses * self.scale
+
+    def keep(self, losses: ArrayLike) -> Array:
+        return xp.where(self.counted, losses, 0)
+
+
+def nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike = None,
+    *,
+    ignore_index: int = _IGNORED,
+    reduction: str = "mean",
+) -> Array:
+    """Minus the log-probability in `input` of each label in `target`."""
+    _, (x, weight) = operands.floats("nll_loss", input, weight)
+    labels = _Labels("nll_loss", x, target, weight, ignore_index)
+    return reduced("nll_loss", labels.keep(labels.weigh(-labels.pick(x))), reduction, labels.weights)
+
+
+def cross_entropy(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike = None,
+    *,
+    ignore_index: int = _IGNORED,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Array:
+    """The cross-entropy of logits against integer labels, or against probabilities shaped as the logits.
+
+    A label that is out of range and is not `ignore_index` raises `IndexError`.
+
+    >>> print(f"{cross_entropy([[0.0, 0.0]], [1]):.4f}")
+    0.6931
+    """
+    name = "cross_entropy"
+    operands.check_probability(name, "label_smoothing", label_smoothing)
+    target = as_array(name, target)
+    soft = target.dtype.kind not in "biu"
+    _, (x, weight, probabilities) = operands.floats(name, input, weight, target if soft else None)
+    axis = _class_axis(name, x, weight)
+    shifted = x - xp.max(stop_gradient(x), axis=axis, keepdims=True)
+    normaliser = xp.log(xp.sum(xp.exp(shifted), axis=axis))
+
+    def surprises() -> Array:
+        each = xp.expand_dims(normaliser, axis) - shifted
+        return each if weight is None else each * operands.along(weight, axis, x.ndim)
+
+    if soft:
+        if target.shape != x.shape:
+            raise ShapeError(
+                f"{name}: a floating-point target holds probabilities, and {describe(target)} does not have "
+                f"the shape of the logits, {x.shape}. Labels must be integers: convert with xp.astype."
+            )
+        if ignore_index >= 0:
+            raise ArgumentError(f"{name}: ignore_index needs integer labels, not {describe(target)}.")
+        probabilities = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[axis]
+        terms = surprises()
+        # A class that is masked with a logit of -inf and has no probability costs nothing.
+        terms = xp.where((probabilities == 0) & (terms == xp.inf), 0, terms)
+        return reduced(name, xp.sum(probabilities * terms, axis=axis), reduction)
+    labels = _Labels(name, x, target, weight, ignore_index)
+    losses = labels.weigh(normaliser - labels.pick(shifted))
+    if isinstance(label_smoothing, Array) or label_smoothing:
+        losses = (1 - label_smoothing) * losses + label_smoothing * xp.mean(surprises(), axis=axis)
+    return reduced(name, labels.keep(losses), reduction, labels.weights)

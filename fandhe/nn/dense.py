@@ -1,0 +1,23 @@
+"""Affine maps."""
+
+from __future__ import annotations
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import describe
+from fandhe.nn.operands import check_broadcasts, floats, result
+
+__all__ = ["linear"]
+
+
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
+    """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's."""
+    dtype, (x, weight, bias) = floats("linear", x, weight, bias, allow_complex=True)
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[:1]:
+        raise ShapeError(
+            f"linear: the input {describe(x)} does not fit the weight {describe(weight)}. "
+            "The weight is [in, out], and the last axis of the input must have size `in`."
+        )
+    y = x @ weight
+    check_broadcasts("linear", "the bias", bias, y)
+    return result(y if bias is None else y + bias, dtype)

@@ -1,0 +1,240 @@
+"""What every layer shares: one way to declare parameters, and one to pass keys and running statistics."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import fandhe.numpy as xp
+from fandhe import random
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
+from fandhe.core.pytree import Tree
+from fandhe.core.spec import Shape, Spec
+
+__all__ = ["Layer", "Scope"]
+
+Name: TypeAlias = str | int
+Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
+Part: TypeAlias = "Layer | tuple[Shape, Initializer]"
+
+
+class Layer:
+    """A frozen description of a function with parameters. It holds no arrays.
+
+    For one of your own, subclass this as a frozen dataclass and write `forward`. Fields that are layers
+    become its parts; override `parts` to declare parameters too.
+    """
+
+    def parts(self) -> Mapping[Any, Part]:
+        """By name, each inner layer, and each parameter as `(shape, initializer(key, shape, dtype))`."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Layer)}
+
+    def forward(self, scope: Scope, x: Any, /) -> Any:
+        """The output, from the parameters, statistics and keys in `scope`."""
+        raise NotImplementedError(f"{type(self).__name__}: a layer must define forward(self, scope, x).")
+
+    def init(self, key: ArrayLike, dtype: Any = dtypes.FLOAT32) -> Tree:
+        """New parameters: a dict with an entry for each part."""
+        dtype = dtypes.as_dtype("init", dtype)
+        if not dtypes.is_inexact(dtype):
+            raise DTypeError(f"init: parameters must be floating-point, not {dtype}.")
+        return self._gather(
+            {
+                name: part.init(each, dtype) if isinstance(part, Layer) else part[1](each, part[0], dtype)
+                for (name, part), each in zip(
+                    self._parts.items(), random.split(key, len(self._parts)), strict=True
+                )
+            }
+        )
+
+    def init_stats(self) -> Tree:
+        """New running statistics, laid out as the parameters are. Most layers have none."""
+        return self._gather({name: layer.init_stats() for name, layer in self._layers.items()})
+
+    def apply(self, params: Tree, x: Any, /, *args: Any, stats: Tree = None, **options: Any) -> Any:
+        """The output for inference: nothing is dropped, and running statistics are read from `stats`."""
+        if "key" in options or "training" in options:
+            raise ArgumentError(
+                f"{type(self).__name__}.apply: this is inference, which takes no key. "
+                "To train, write y, stats = model.apply_train(params, x, key=key, stats=stats)."
+            )
+        return self.forward(self._open("apply", params, stats, None), x, *args, **options)
+
+    def apply_train(
+        self, params: Tree, x: Any, /, *args: Any, key: ArrayLike = None, stats: Tree = None, **options: Any
+    ) -> tuple[Any, Tree]:
+        """`(output, new running statistics)` for training. `key` and `stats` are needed only if used."""
+        scope = self._open("apply_train", params, stats, key)
+        out = self.forward(scope, x, *args, **options)
+        return out, None if stats is None else scope.stats
+
+    @property
+    def num_params(self) -> int:
+        """How many numbers the parameters hold."""
+        return sum(spec.size for spec in pytree.flatten(self._param_specs)[0])
+
+    def __str__(self) -> str:
+        rows = list(self._rows("", 0))
+        first, second = (max(len(row[i]) for row in rows) for i in (0, 1))
+        lines = [f"{a:<{first}}  {b:<{second}}  {f'{n:,}' if n else '':>11}".rstrip() for a, b, n in rows]
+        return "\n".join([*lines, f"{self.num_params:,} parameters"])
+
+    def _gather(self, entries: dict[Any, Any]) -> Tree:
+        return entries
+
+    def _title(self) -> str:
+        """The class, with the options that are not inner layers or defaults."""
+        shown = [
+            repr(value) if field.default is dataclasses.MISSING else f"{field.name}={value!r}"
+            for field in (dataclasses.fields(self) if dataclasses.is_dataclass(self) else ())
+            if field.repr
+            and not isinstance(value := getattr(self, field.name), Layer)
+            and value != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})" if shown else type(self).__name__
+
+    def _rows(self, label: str, depth: int) -> Iterator[tuple[str, str, int]]:
+        own = {name: part[0] for name, part in self._parts.items() if not isinstance(part, Layer)}
+        shapes = ", ".join(f"{name} {list(shape)}" for name, shape in own.items())
+        yield "  " * depth + label + self._title(), shapes, sum(map(math.prod, own.values()))
+        for name, layer in self._layers.items():
+            yield from layer._rows(f"{name}: ", depth + 1)
+
+    @functools.cached_property
+    def _parts(self) -> Mapping[Any, Part]:
+        return self.parts()
+
+    @functools.cached_property
+    def _layers(self) -> dict[Name, Layer]:
+        return {name: part for name, part in self._parts.items() if isinstance(part, Layer)}
+
+    @functools.cached_property
+    def _param_specs(self) -> Tree:
+        return self._gather(
+            {
+                name: part._param_specs if isinstance(part, Layer) else Spec(tuple(part[0]), dtypes.FLOAT32)
+                for name, part in self._parts.items()
+            }
+        )
+
+    @functools.cached_property
+    def _stat_specs(self) -> Tree:
+        return pytree.map_leaves(lambda x: Spec(x.shape, x.dtype), self.init_stats())
+
+    def _open(self, method: str, params: Tree, stats: Tree, key: ArrayLike) -> Scope:
+        operation = f"{type(self).__name__}.{method}"
+        _check_fit(operation, "params", params, self._param_specs)
+        if stats is not None:
+            _check_fit(operation, "stats", stats, self._stat_specs)
+        elif pytree.flatten(self._stat_specs)[0]:
+            raise ArgumentError(
+                f"{operation}: this model has running statistics. Pass them as stats=: at first "
+                "model.init_stats(), and then those that apply_train returns."
+            )
+        return Scope(self, params, stats, method == "apply_train", lambda: key)
+
+
+def _check_fit(operation: str, path: str, given: Any, wanted: Any) -> None:
+    if isinstance(wanted, Spec):
+        shape = getattr(given, "shape", () if type(given) in dtypes.DEFAULTS else None)
+        if shape is None:
+            raise TreeError(
+                f"{operation}: {path} must be an array of shape {wanted.shape}, not {_outline(given)}."
+            )
+        if shape != wanted.shape:
+            raise ShapeError(
+                f"{operation}: {path} has shape {tuple(shape)}, but the model needs {wanted.shape}. "
+                "Print the model to see the shapes that it takes."
+            )
+        return
+    if isinstance(wanted, dict):
+        names: Any = wanted.keys()
+        fits = isinstance(given, Mapping) and given.keys() == names
+    else:
+        names = range(len(wanted))
+        fits = isinstance(given, (list, tuple)) and len(given) == len(wanted)
+    if not fits:
+        raise TreeError(f"{operation}: {path} must be {_outline(wanted)}, not {_outline(given)}.")
+    for name in names:
+        _check_fit(operation, f"{path}[{name!r}]", given[name], wanted[name])
+
+
+def _outline(node: Any) -> str:
+    if isinstance(node, Mapping):
+        return f"a dict with the keys {list(node)}"
+    if isinstance(node, (list, tuple)):
+        return f"a list of {len(node)} entries"
+    return f"an array of shape {tuple(node.shape)}" if hasattr(node, "shape") else repr(node)
+
+
+class Scope:
+    """What one call of a layer's `forward` works with.
+
+    `params` and `stats` are the layer's own, and `training` tells `apply_train` from `apply`. A layer
+    updates its running statistics by assigning new ones to `stats`.
+    """
+
+    def __init__(
+        self, layer: Layer, params: Tree, stats: Tree, training: bool, key: Callable[[], ArrayLike]
+    ) -> None:
+        self.params = params
+        self.stats = stats
+        self.training = training
+        self._layer = layer
+        self._key = key
+        self._draws = 0
+
+    def _reserve_key(self) -> Callable[[], Array]:
+        """The next key, derived only if it is asked for: most layers never do."""
+        self._draws += 1
+        number = self._draws
+
+        def derive() -> Array:
+            key = self._key()
+            if key is None:
+                raise ArgumentError(
+                    "apply_train: this model draws random numbers. Pass a new key=random.key(...) each step."
+                )
+            return random.split(key, number)[-1]
+
+        return derive
+
+    def next_key(self) -> Array:
+        """A random key that nothing else in the model gets."""
+        if not self.training:
+            raise ArgumentError("next_key: apply has no keys. Draw only if scope.training is true.")
+        return self._reserve_key()()
+
+    def call(self, name: Name, /, *args: Any, **options: Any) -> Any:
+        """The output of the inner layer called `name`. Its new statistics are collected in `stats`."""
+        layers = self._layer._layers
+        if name not in layers:
+            raise ArgumentError(f"call: {self._layer._title()} has the layers {list(layers)}, not {name!r}.")
+        stats = None if self.stats is None else self.stats[name]
+        inner = Scope(layers[name], self.params[name], stats, self.training, self._reserve_key())
+        out = layers[name].forward(inner, *args, **options)
+        if inner.stats is not stats:
+            entries = dict(self.stats if isinstance(self.stats, Mapping) else enumerate(self.stats))
+            self.stats = self._layer._gather({**entries, name: inner.stats})
+        return out
+
+
+def uniform(fan_in: float) -> Initializer:
+    """PyTorch's default: uniform within `1 / sqrt(fan_in)` of zero."""
+    bound = fan_in**-0.5
+    return lambda key, shape, dtype: xp.astype(
+        random.uniform(key, shape, dtypes.FLOAT32, -bound, bound), dtype
+    )
+
+
+def filled(value: float) -> Initializer:
+    return lambda key, shape, dtype: xp.full(shape, value, dtype)
+
+
+def weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dict[str, Part]:
+    return {"weight": (shape, uniform(fan_in)), **({"bias": ((outputs,), uniform(fan_in))} if bias else {})}

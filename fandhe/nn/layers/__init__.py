@@ -1,0 +1,1 @@
+"""The layers, one module for each family. Options, their order and their defaults follow `torch.nn`."""

@@ -1,0 +1,93 @@
+"""Chains of layers, and the simplest links."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError
+from fandhe.core.pytree import Tree
+from fandhe.nn.dense import linear
+from fandhe.nn.layer import Layer, Part, Scope, weight_and_bias
+from fandhe.nn.operands import size
+
+__all__ = ["Linear", "Sequential"]
+
+
+def check_sizes(layer: Layer, *names: str) -> None:
+    for name in names:
+        size(type(layer).__name__, name, getattr(layer, name))
+
+
+@dataclass(frozen=True)
+class _Function(Layer):
+    function: Callable[[Any], Any]
+
+    def forward(self, scope: Scope, x: Any, /) -> Any:
+        return self.function(x)
+
+    def _title(self) -> str:
+        inner = getattr(self.function, "func", self.function)
+        return getattr(inner, "__name__", type(inner).__name__)
+
+
+@dataclass(frozen=True, init=False)
+class Sequential(Layer):
+    """Layers and plain functions, each applied to the output of the one before.
+
+    Its parameters are a list with an entry for each, which for a function is an empty dict.
+
+    >>> from fandhe import nn
+    >>> print(Sequential(Linear(784, 256), nn.relu, Linear(256, 10)))
+    Sequential
+      0: Linear(784, 256)  weight [784, 256], bias [256]      200,960
+      1: relu
+      2: Linear(256, 10)   weight [256, 10], bias [10]          2,570
+    203,530 parameters
+    """
+
+    layers: tuple[Layer | Callable[[Any], Any], ...]
+
+    def __init__(self, *layers: Layer | Callable[[Any], Any]) -> None:
+        for i, layer in enumerate(layers):
+            if isinstance(layer, type) or not (isinstance(layer, Layer) or callable(layer)):
+                raise DTypeError(
+                    f"Sequential: argument {i} must be a layer or a function, not {layer!r}. "
+                    "Write Sequential(nn.Linear(2, 3), nn.relu), or Sequential(*layers) for a list."
+                )
+        object.__setattr__(self, "layers", layers)
+
+    def parts(self) -> Mapping[int, Part]:
+        return {i: each if isinstance(each, Layer) else _Function(each) for i, each in enumerate(self.layers)}
+
+    def forward(self, scope: Scope, x: Any, /) -> Any:
+        for i in range(len(self.layers)):
+            x = scope.call(i, x)
+        return x
+
+    def _gather(self, entries: dict[Any, Any]) -> Tree:
+        return list(entries.values())
+
+    def _title(self) -> str:
+        return type(self).__name__
+
+
+@dataclass(frozen=True)
+class Linear(Layer):
+    """`x @ weight + bias` on the last axis, with `weight` as `[in_features, out_features]`."""
+
+    in_features: int
+    out_features: int
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "in_features", "out_features")
+
+    def parts(self) -> Mapping[str, Part]:
+        shape = self.in_features, self.out_features
+        return weight_and_bias(shape, *shape, self.bias)
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return linear(x, **scope.params)

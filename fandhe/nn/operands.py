@@ -1,0 +1,133 @@
+"""What the functions of `nn` share: their dtype rule, and checks of their arguments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+import fandhe.numpy as xp
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.spec import Shape, describe
+from fandhe.numpy import operands
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import check_range_p
+
+P = ParamSpec("P")
+Sizes = int | Sequence[int]
+
+
+def floats(operation: str, *xs: ArrayLike, allow_complex: bool = False) -> tuple[DType, list[Any]]:
+    """The dtype of the result, and the operands as arrays in the dtype to compute in. None stays None.
+
+    Integers take the dtype of the floats beside them. A half-precision first operand decides the result
+    alone, which is what keeps activations in half precision beside float32 parameters.
+    """
+    given = [None if x is None and i else operands.as_operand(operation, x) for i, x in enumerate(xs)]
+    inexact = [x for x in given if isinstance(x, Array) and dtypes.is_inexact(x.dtype)]
+    dtype = operands.common_dtype(*inexact, 0.0)
+    if dtype.kind == "c" and not allow_complex:
+        raise DTypeError(f"{operation}: needs real operands, not {dtype}. Take xp.real or xp.abs first.")
+    working = operands.working_dtype(dtype)
+    if isinstance(given[0], Array) and dtypes.is_half(given[0].dtype) and dtype.kind != "c":
+        dtype = given[0].dtype
+    return dtype, [None if x is None else Array(operands.cast(operation, x, working)) for x in given]
+
+
+def result(x: Array, dtype: DType) -> Array:
+    """`x` in `dtype`, under a handle of its own."""
+    return operands.owned(convert(x._value, dtype))
+
+
+def on_floats(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[ArrayLike, P], Array]:
+    """Applies the rule of `floats` to a function of one array."""
+
+    @functools.wraps(function)
+    def wrapper(input: ArrayLike, *args: P.args, **kwargs: P.kwargs) -> Array:
+        dtype, (x,) = floats(function.__name__, input)
+        return result(function(x, *args, **kwargs), dtype)
+
+    return wrapper
+
+
+def integers(operation: str, name: str, x: ArrayLike) -> Array:
+    """`x` as int64."""
+    array = operands.as_array(operation, x)
+    if array.dtype.kind not in "iu":
+        raise DTypeError(
+            f"{operation}: {name} must be integers, not {describe(array)}. Convert with xp.astype."
+        )
+    return Array(convert(array._value, dtypes.INT64))
+
+
+def below(operation: str, name: str, x: Array, limit: int) -> Array:
+    """The int64 array `x`, checked to lie in `[0, limit)`, compiled or not."""
+    message = f"{operation}: {name} {{}} is out of range. It must be from 0 to {limit - 1}."
+    return Array(check_range_p(x._value, low=0, high=limit, error=IndexError, message=message))
+
+
+def refuse(wrong: ArrayLike, message: str) -> None:
+    """Raises `ArgumentError` if any element of `wrong` is true, compiled or not."""
+    if not isinstance(wrong, Array):
+        if wrong:
+            raise ArgumentError(message)
+        return
+    flag = convert(xp.any(wrong)._value, dtypes.INT64)
+    check_range_p(flag, low=0, high=1, error=ArgumentError, message=message)
+
+
+def check_probability(operation: str, name: str, p: ArrayLike) -> None:
+    shown = "" if isinstance(p, Array) else f", not {p}"
+    refuse((p < 0) | (p > 1) | (p != p), f"{operation}: {name} must be from 0 to 1{shown}.")
+
+
+def check_choice(operation: str, name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ArgumentError(f"{operation}: {name} must be one of {list(choices)}, not {value!r}.")
+
+
+def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside: Array) -> None:
+    if x is not None and x.shape != shape:
+        raise ShapeError(
+            f"{operation}: beside {describe(beside)}, {name} must have shape {shape}, not {x.shape}."
+        )
+
+
+def check_broadcasts(operation: str, name: str, x: Array | None, to: Array) -> None:
+    """Raises unless `x` broadcasts to the shape of `to`. A `[n]` against an `[n, 1]` is always a slip."""
+    if x is not None and (
+        x.ndim > to.ndim or any(a not in (1, b) for a, b in zip(x.shape[::-1], to.shape[::-1], strict=False))
+    ):
+        raise ShapeError(
+            f"{operation}: {name} {describe(x)} does not broadcast to {describe(to)}. "
+            f"Give it shape {to.shape}."
+        )
+
+
+def check_rank(operation: str, x: Array, least: int, most: int | None, layout: str) -> None:
+    if x.ndim < least or (most is not None and x.ndim > most):
+        raise ShapeError(f"{operation}: expected an array laid out as {layout}, not {describe(x)}.")
+
+
+def size(operation: str, name: str, value: Any, least: int = 1) -> int:
+    """A static integer option."""
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise ArgumentError(f"{operation}: {name} must be an integer of at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def per_axis(operation: str, name: str, value: Sizes, rank: int, least: int = 1) -> Shape:
+    """An option that is one integer for all spatial axes, or one for each."""
+    listed = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    if len(listed) not in (1, rank):
+        raise ArgumentError(f"{operation}: {name} must be one integer or {rank} of them, not {value!r}.")
+    return tuple(size(operation, name, each, least) for each in listed) * (rank // len(listed))
+
+
+def along(x: Array, axis: int, rank: int) -> Array:
+    """The vector `x`, shaped to broadcast along one of `rank` axes."""
+    return xp.reshape(x, (x.size, *(1,) * (rank - 1 - axis)))

@@ -1,0 +1,37 @@
+"""Limits on the norm of a whole tree of gradients."""
+
+from __future__ import annotations
+
+import fandhe.numpy as xp
+from fandhe.core import dtypes
+from fandhe.core.array import ArrayLike
+from fandhe.core.pytree import Tree
+from fandhe.optim.updates import GradientTransformation, arrays, check_options, scalar, squared, widened
+
+
+def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
+    """`grads`, scaled down if need be so that the Euclidean norm of all its elements is `max_norm`.
+
+    >>> clip_grad_norm([3.0, 4.0], 2.5)
+    [Array(1.5, dtype=float64), Array(2., dtype=float64)]
+    """
+    check_options("clip_grad_norm", max_norm=max_norm)
+    leaves, structure = arrays("clip_grad_norm", grads)
+    wide = [widened(g) for g in leaves]
+    # The squares of gradients that have exploded overflow float32.
+    norm = xp.sqrt(sum(xp.sum(squared(xp.astype(g, dtypes.accumulator(g.dtype), copy=False))) for g in wide))
+    factor = xp.where(norm <= max_norm, 1.0, max_norm / norm)
+    return structure.unflatten(
+        xp.astype(g * scalar(factor, g), leaf.dtype if dtypes.is_half(leaf.dtype) else g.dtype, copy=False)
+        for g, leaf in zip(wide, leaves, strict=True)
+    )
+
+
+def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
+    """`clip_grad_norm` as a link for `chain`."""
+    check_options("clip_by_global_norm", max_norm=max_norm)
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        return clip_grad_norm(updates, max_norm), state
+
+    return GradientTransformation(lambda params: (), update)

@@ -1,0 +1,98 @@
+"""Learning rates as functions of the number of steps taken, which may be traced. They follow optax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError
+from fandhe.optim.updates import check_options
+
+Schedule: TypeAlias = Callable[[ArrayLike], Array]
+
+
+def _check_steps(operation: str, name: str, steps: int, more_than: int = 0) -> None:
+    if not steps > more_than:
+        raise ArgumentError(f"{operation}: {name} must be more than {more_than}, not {steps}.")
+
+
+def exponential_decay(
+    init_value: float,
+    transition_steps: int,
+    decay_rate: float,
+    transition_begin: int = 0,
+    staircase: bool = False,
+    end_value: float | None = None,
+) -> Schedule:
+    """A schedule that is multiplied by `decay_rate` every `transition_steps`, as far as `end_value`.
+
+    >>> exponential_decay(1.0, 10, 0.5)(20)
+    Array(0.25, dtype=float64)
+    """
+    _check_steps("exponential_decay", "transition_steps", transition_steps)
+    check_options("exponential_decay", decay_rate=decay_rate, transition_begin=transition_begin)
+
+    def schedule(count: ArrayLike) -> Array:
+        periods = xp.maximum(xp.asarray(count, xp.float64) - transition_begin, 0) / transition_steps
+        value = init_value * decay_rate ** (xp.floor(periods) if staircase else periods)
+        if end_value is None:
+            return value
+        return xp.where(value < end_value if decay_rate < 1 else value > end_value, end_value, value)
+
+    return schedule
+
+
+def _cosine(count: ArrayLike, steps: int, start: float, end: float, exponent: float) -> Array:
+    progress = xp.clip(xp.asarray(count, xp.float64), 0, steps) / steps
+    return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
+
+
+def cosine_decay_schedule(
+    init_value: float, decay_steps: int, alpha: float = 0.0, exponent: float = 1.0
+) -> Schedule:
+    """A schedule that falls along half a cosine wave to `alpha * init_value`, and stays there."""
+    _check_steps("cosine_decay_schedule", "decay_steps", decay_steps)
+    return lambda count: _cosine(count, decay_steps, init_value, alpha * init_value, exponent)
+
+
+def warmup_cosine_decay_schedule(
+    init_value: float,
+    peak_value: float,
+    warmup_steps: int,
+    decay_steps: int,
+    end_value: float = 0.0,
+    exponent: float = 1.0,
+) -> Schedule:
+    """A schedule that climbs in a line to `peak_value`, and then falls along half a cosine wave.
+
+    `decay_steps` includes the warm-up.
+    """
+    check_options("warmup_cosine_decay_schedule", warmup_steps=warmup_steps)
+    _check_steps("warmup_cosine_decay_schedule", "decay_steps", decay_steps, warmup_steps)
+
+    def schedule(count: ArrayLike) -> Array:
+        step = xp.asarray(count, xp.float64)
+        rising = init_value + (peak_value - init_value) * step / warmup_steps
+        falling = _cosine(step - warmup_steps, decay_steps - warmup_steps, peak_value, end_value, exponent)
+        return xp.where(step < warmup_steps, rising, falling)
+
+    return schedule
+
+
+def piecewise_constant_schedule(
+    init_value: float, boundaries_and_scales: Mapping[int, float] | None = None
+) -> Schedule:
+    """A schedule that is multiplied by each scale from the step of its boundary on."""
+    changes = sorted((boundaries_and_scales or {}).items())
+    check_options("piecewise_constant_schedule", **{f"the scale at {step}": by for step, by in changes})
+
+    def schedule(count: ArrayLike) -> Array:
+        value = xp.full_like(count, init_value, xp.float64)
+        for boundary, scale in changes:
+            value = xp.where(xp.less(count, boundary), value, value * scale)
+        return value
+
+    return schedule

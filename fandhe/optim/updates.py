@@ -1,0 +1,99 @@
+"""What an optimiser is, and how its updates reach the parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import fandhe.numpy as xp
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, DTypeError, TreeError
+from fandhe.core.pytree import Structure, Tree
+from fandhe.numpy.operands import as_array, inexact_dtype, working_dtype
+
+
+class Update(Protocol):
+    def __call__(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]: ...
+
+
+class GradientTransformation(NamedTuple):
+    """An optimiser, as in optax.
+
+    `init(params)` returns its state, and `update(grads, state, params)` returns `(updates, new state)`.
+    """
+
+    init: Callable[[Tree], Tree]
+    update: Update
+
+
+def arrays(operation: str, tree: Tree) -> tuple[list[Array], Structure]:
+    leaves, structure = pytree.flatten(tree)
+    return [as_array(operation, leaf) for leaf in leaves], structure
+
+
+def matched(
+    operation: str, name: str, tree: Tree, other: str, models: list[Array], structure: Structure
+) -> list[Array]:
+    """The leaves of `tree`, which must have this structure and the shapes of `models`."""
+    leaves = [as_array(operation, x) for x in pytree.leaves_like(operation, name, tree, other, structure)]
+    pytree.check_alike(operation, name, leaves, other, models, structure, dtypes=False)
+    return leaves
+
+
+def widened(x: Array) -> Array:
+    """`x` in the dtype that an optimiser computes in. Half precision would round small steps away."""
+    return xp.astype(x, working_dtype(inexact_dtype(x.dtype)), copy=False)
+
+
+def squared(x: Array) -> Array:
+    """`abs(x)**2`."""
+    return xp.square(xp.real(x)) + xp.square(xp.imag(x)) if x.dtype.kind == "c" else xp.square(x)
+
+
+def scalar(number: ArrayLike, like: Array) -> Any:
+    """`number` in a form that does not widen `like`."""
+    if type(number) in dtypes.DEFAULTS:
+        return number
+    return xp.astype(number, dtypes.real_dtype(like.dtype), copy=False)
+
+
+def check_options(operation: str, *, below: float = float("inf"), **options: Any) -> None:
+    """Raises unless each option that is a plain number is at least 0, and less than `below`."""
+    for name, value in options.items():
+        if isinstance(value, (int, float)) and not (value >= 0 and (value < below or below == float("inf"))):
+            limit = "" if below == float("inf") else f" and less than {below}"
+            raise ArgumentError(f"{operation}: {name} must be at least 0{limit}, not {value}.")
+
+
+def apply_updates(params: Tree, updates: Tree) -> Tree:
+    """`params + updates`, leaf by leaf, in the dtypes of `params`. Nothing is broadcast."""
+    leaves, structure = arrays("apply_updates", params)
+    steps = matched("apply_updates", "updates", updates, "parameters", leaves, structure)
+    for i, (p, step) in enumerate(zip(leaves, steps, strict=True)):
+        if not dtypes.is_inexact(p.dtype) or (step.dtype.kind == "c" and p.dtype.kind != "c"):
+            raise DTypeError(
+                f"apply_updates: the parameter{pytree.path_of(structure, i)} is {p.dtype}, and cannot hold "
+                f"an update in {step.dtype}. Convert it with xp.astype."
+            )
+    return structure.unflatten(
+        xp.astype(p + step, p.dtype, copy=False) for p, step in zip(leaves, steps, strict=True)
+    )
+
+
+def chain(*transformations: GradientTransformation) -> GradientTransformation:
+    """One optimiser that passes the gradients through each of these in turn. Its state is a tuple."""
+    for each in transformations:
+        if not (hasattr(each, "init") and hasattr(each, "update")):
+            raise DTypeError(f"chain: expected optimisers such as optim.adam(1e-3), not {each!r}.")
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        if not isinstance(state, (tuple, list)) or len(state) != len(transformations):
+            raise TreeError(f"chain: the state must be the tuple of {len(transformations)} that init gave.")
+        states = []
+        for each, own in zip(transformations, state, strict=True):
+            updates, own = each.update(updates, own, params)
+            states.append(own)
+        return updates, tuple(states)
+
+    return GradientTransformation(lambda params: tuple(each.init(params) for each in transformations), update)
