@@ -1,0 +1,127 @@
+"""Convolution (strictly, cross-correlation) and its transpose, channels first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import Shape, describe
+from fandhe.nn import operands
+from fandhe.nn.operands import Sizes
+from fandhe.nn.windows import as_params, for_rank, positions, split_shape, windows
+from fandhe.primitives import layout
+from fandhe.primitives.convolution import conv_input_p, conv_p
+
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+
+
+def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, transposed: bool) -> None:
+    axes = "[in, out / groups, *kernel]" if transposed else "[out, in / groups, *kernel]"
+    if weight.ndim != rank + 2:
+        raise ShapeError(f"{name}: the weight must be {axes}, with {rank + 2} axes, not {describe(weight)}.")
+    channels = split_shape(name, x, rank)[0][-1]
+    operands.size(name, "groups", groups)
+    for count in (channels, weight.shape[0]):
+        if count % groups:
+            raise ShapeError(
+                f"{name}: {count} channels do not divide into {groups} groups, with the input {describe(x)} "
+                f"and the weight {describe(weight)}. Choose groups that divide both numbers of channels."
+            )
+    wanted = weight.shape[0] if transposed else weight.shape[1] * groups
+    if channels != wanted:
+        raise ShapeError(
+            f"{name}: the input {describe(x)} has {channels} channels, but the weight {describe(weight)} "
+            f"takes {wanted} with groups={groups}. Channels come before the spatial axes, and the weight is "
+            f"{axes}."
+        )
+
+
+def _with_batch(x: Array, rank: int) -> Any:
+    return layout.reshape(x._value, (math.prod(x.shape[: -rank - 1]), *x.shape[-rank - 1 :]))
+
+
+def _finish(name: str, out: Any, x: Array, weight: Array, bias: Array | None) -> Array:
+    operands.check_shape(name, "the bias", bias, out.shape[1:2], weight)
+    y = Array(out) if bias is None else Array(out) + operands.along(bias, 1, out.ndim)
+    return y if x.ndim == y.ndim else xp.squeeze(y, 0)
+
+
+def _conv(name: str, rank: int) -> Callable[..., Array]:
+    def conv(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Array:
+        """The convolution of `[batch, in, *spatial]` with a weight `[out, in / groups, *kernel]`.
+
+        The batch axis may be missing. `padding` adds zeros on both sides, or is "valid" or "same".
+        """
+        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, allow_complex=True)
+        _check_channels(name, x, weight, groups, rank, transposed=False)
+        if isinstance(padding, str):
+            operands.check_choice(name, "padding, if a string,", padding, ("valid", "same"))
+        axes = windows(
+            name, rank, weight.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
+        )
+        size: Shape = x.shape[-rank:]
+        if padding != "same":
+            size = positions(name, size, axes)
+        elif any(w.stride != 1 for w in axes):
+            raise ArgumentError(f'{name}: padding="same" needs stride 1, not {stride}. Give it in numbers.')
+        else:
+            axes = [w._replace(padding=(w.span - 1) // 2) for w in axes]
+        params = {"size": size, "groups": int(groups), "zero_wins": False, **as_params(axes)}
+        out = conv_p(_with_batch(x, rank), weight._value, **params)
+        return operands.result(_finish(name, out, x, weight, bias), dtype)
+
+    return conv
+
+
+def _conv_transpose(name: str, rank: int) -> Callable[..., Array]:
+    def conv_transpose(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Array:
+        """The transposed convolution of `[batch, in, *spatial]` with a weight `[in, out / groups, *kernel]`.
+
+        Several sizes of input convolve to one size of output. `output_padding` chooses among them.
+        """
+        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, allow_complex=True)
+        _check_channels(name, x, weight, groups, rank, transposed=True)
+        axes = windows(name, rank, weight.shape[2:], stride, padding, dilation)
+        extras = operands.per_axis(name, "output_padding", output_padding, rank, least=0)
+        if any(extra >= max(w.stride, w.dilation) for w, extra in zip(axes, extras, strict=True)):
+            raise ArgumentError(
+                f"{name}: output_padding {output_padding} must be less than the stride or the dilation."
+            )
+        size = tuple(
+            (length - 1) * w.stride - 2 * w.padding + w.span + extra
+            for length, w, extra in zip(x.shape[-rank:], axes, extras, strict=True)
+        )
+        if min(size) < 1:
+            raise ShapeError(f"{name}: padding {padding} leaves nothing of {describe(x)}. Use less.")
+        params = {"size": size, "groups": int(groups), "zero_wins": False, **as_params(axes)}
+        out = conv_input_p(weight._value, _with_batch(x, rank), **params)
+        return operands.result(_finish(name, out, x, weight, bias), dtype)
+
+    return conv_transpose
+
+
+conv1d, conv2d, conv3d = (for_rank(_conv, "conv", rank) for rank in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    for_rank(_conv_transpose, "conv_transpose", rank) for rank in (1, 2, 3)
+)

@@ -1,0 +1,74 @@
+"""The geometry that convolution, pooling and unfolding share, for any number of spatial axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from fandhe.core.array import Array
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import Shape
+from fandhe.nn.operands import Sizes, check_rank, per_axis
+
+R = TypeVar("R")
+
+
+class Window(NamedTuple):
+    """A sliding window along one axis."""
+
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+
+def windows(
+    operation: str, rank: int, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> list[Window]:
+    """A checked window for each axis."""
+    options = (
+        per_axis(operation, "kernel_size", kernel_size, rank),
+        per_axis(operation, "stride", stride, rank),
+        per_axis(operation, "padding", padding, rank, least=0),
+        per_axis(operation, "dilation", dilation, rank),
+    )
+    return [Window(*each) for each in zip(*options, strict=True)]
+
+
+def as_params(axes: list[Window], *names: str) -> dict[str, Shape]:
+    """Fields of the windows, as a primitive takes them."""
+    return {name: tuple(getattr(w, name) for w in axes) for name in (*names, "stride", "padding", "dilation")}
+
+
+def positions(operation: str, shape: Shape, axes: list[Window], ceil_mode: bool = False) -> Shape:
+    """How many windows fit along each axis. With `ceil_mode` the last may overhang."""
+    counts = []
+    for length, w in zip(shape, axes, strict=True):
+        count = (length + 2 * w.padding - w.span + (w.stride - 1) * ceil_mode) // w.stride + 1
+        counts.append(count - (ceil_mode and (count - 1) * w.stride >= length + w.padding))
+    if min(counts) < 1:
+        raise ShapeError(
+            f"{operation}: a window spanning {tuple(w.span for w in axes)} does not fit in an input of size "
+            f"{shape} with padding {tuple(w.padding for w in axes)}. Pad more, or use a smaller kernel."
+        )
+    return tuple(counts)
+
+
+def split_shape(operation: str, x: Array, rank: int) -> tuple[Shape, Shape]:
+    """The batch and channel axes of `x`, and the spatial ones. The batch axis may be missing."""
+    spatial = ", ".join(["length"] if rank == 1 else ["depth", "height", "width"][-rank:])
+    check_rank(operation, x, rank + 1, rank + 2, f"[batch, channels, {spatial}] or [channels, {spatial}]")
+    return x.shape[:-rank], x.shape[-rank:]
+
+
+def for_rank(make: Callable[[str, int], Callable[..., R]], stem: str, rank: int) -> Callable[..., R]:
+    """The public function that `make(name, rank)` gives, such as `conv2d` for "conv" and 2."""
+    name = f"{stem}{rank}d"
+    function = make(name, rank)
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "fandhe.nn"
+    return function
