@@ -4,10 +4,12 @@ from fandhe import nn, numpy, optim, random, tree
 from fandhe.core import errors
 from fandhe.core.array import Array
 from fandhe.transforms.batching import vmap
+from fandhe.transforms.branches import cond, switch
 from fandhe.transforms.checking import gradcheck
 from fandhe.transforms.forward import jvp, linearize
 from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from fandhe.transforms.jit import jit
+from fandhe.transforms.loops import fori_loop, scan, while_loop
 from fandhe.transforms.products import hvp, jvp_create_graph
 from fandhe.transforms.reverse import grad, value_and_grad, vjp
 from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
@@ -15,8 +17,10 @@ from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, s
 __all__ = [
     "Array",
     "ShapeDtypeStruct",
+    "cond",
     "errors",
     "eval_shape",
+    "fori_loop",
     "grad",
     "gradcheck",
     "hessian",
@@ -33,9 +37,12 @@ __all__ = [
     "numpy",
     "optim",
     "random",
+    "scan",
     "stop_gradient",
+    "switch",
     "tree",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -53,3 +53,11 @@ class UnsupportedError(FandheError, NotImplementedError, TypeError):
 
 class CompileError(FandheError, RuntimeError):
     """The C compiler refused generated code."""
+
+
+class StepLimitError(FandheError, RuntimeError):
+    """A loop was still running after `max_steps`."""
+
+
+class NaNError(FandheError, FloatingPointError):
+    """Under `debug_nans`, an operation made a NaN."""

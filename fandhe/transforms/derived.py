@@ -14,6 +14,7 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, TapeTrace, Var, is_effectful, record
+from fandhe.primitives.layout import or_zeros
 from fandhe.transforms.batching import BatchTrace
 from fandhe.transforms.forward import ForwardTrace
 from fandhe.transforms.reverse import ReverseTrace
@@ -45,6 +46,17 @@ def spread(flags: Iterable[bool], values: Iterable[Any]) -> list[Any]:
     """The inverse of `itertools.compress`: None where a flag is false."""
     remaining = iter(values)
     return [next(remaining) if flag else None for flag in flags]
+
+
+def merged(flags: Flags, values: Iterable[Value], others: Iterable[Value]) -> list[Value]:
+    """`others`, with `values` in place of the flagged ones."""
+    remaining = iter(values)
+    return [next(remaining) if flag else other for flag, other in zip(flags, others, strict=True)]
+
+
+def dense(flags: Flags, tangents: Iterable[Any], likes: Iterable[Value]) -> list[Value]:
+    """The flagged tangents or cotangents, with symbolic zeros written out."""
+    return [or_zeros(x, like) for flag, x, like in zip(flags, tangents, likes, strict=True) if flag]
 
 
 def pruned(tape: Tape, outputs: Sequence[Var]) -> Tape:

@@ -10,7 +10,7 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
-from fandhe.core.trace import DerivativeTracer, Params, Trace
+from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
 from fandhe.primitives.layout import or_zeros
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
@@ -73,6 +73,13 @@ class LinearizingTrace(ForwardTrace):
             # The rule computes both in one step, which has gone on the tape as a whole.
             out = primitive(*primals, **params)
         return out, tangent
+
+
+def recording(after: int = -1) -> bool:
+    """Whether primals go on a tape that was opened after the level `after`, as inside `jit` or `scan`."""
+    traces = open_traces()
+    linear = [trace.tape for trace in traces if isinstance(trace, LinearizingTrace)]
+    return any(isinstance(each, TapeTrace) and each.level > after and each not in linear for each in traces)
 
 
 def push_tree(

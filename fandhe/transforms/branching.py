@@ -1,0 +1,134 @@
+"""The primitive under `cond` and `switch`: one of several tapes, chosen by an integer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Params, Tracer
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import convert
+from fandhe.transforms import derived, lanes, surgery
+from fandhe.transforms.halves import halves
+from fandhe.transforms.scanning import widened
+
+Branch = Callable[..., Iterable[Value]]
+
+
+def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value]) -> list[Value]:
+    """`branches[index](*args)` for functions of flat values. The index is a boolean or an int64 in range."""
+    if not isinstance(index, Tracer):
+        return list(branches[int(index)](*args))
+    tapes, captured = surgery.share_captured([record("cond", branch, args) for branch in branches])
+    return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
+
+
+def _each(function: Callable[..., Iterable[Value]], branches: Sequence[Tape]) -> list[Branch]:
+    return [partial(function, k) for k in range(len(branches))]
+
+
+def _in_any(flags: Iterable[Flags]) -> Flags:
+    return tuple(map(any, zip(*flags, strict=True)))
+
+
+class Cond(Primitive):
+    """Operands: an int64 scalar that is in range, and then what each of `branches` takes."""
+
+    multiple = True
+
+    def evaluate(self, index: Value, *args: Value, branches: tuple[Tape, ...]) -> list[Value]:
+        return branches[index](*args)
+
+    def infer(self, *args: Spec, branches: tuple[Tape, ...]) -> list[Spec]:
+        return list(map(spec_of, branches[0].outputs))
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        moving, specs = derived.present(tangents[1:]), self.infer(**params)
+        pushed = [derived.pushed(branch, moving) for branch in params["branches"]]
+        flags, count = _in_any(found for _, found in pushed), len(specs)
+
+        def branch(k: int, *values: Value) -> list[Value]:
+            tape, found = pushed[k]
+            outs = tape(*values)
+            return [*outs[:count], *derived.dense(flags, derived.spread(found, outs[count:]), specs)]
+
+        operands = [*args[1:], *compress(tangents[1:], moving)]
+        outs = switch_values(args[0], _each(branch, params["branches"]), operands)
+        return outs[:count], derived.spread(flags, outs[count:])
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        index, branches, specs = keep(args[0]), params["branches"], self.infer(**params)
+        likes = list(map(spec_of, args[1:]))
+        parts = [halves(branch, needs[1:], (True,) * len(likes)) for branch in branches]
+        kept = _in_any(part.kept for part in parts)
+        seeded = _in_any(part.seeded for part in parts)
+        reached = _in_any(part.reached for part in parts)
+
+        def forward(k: int, *values: Value) -> list[Value]:
+            outs, own = surgery.groups(parts[k].forward(*values), len(specs))
+            saved = (own if i == k else map(layout.zeros, part.saved) for i, part in enumerate(parts))
+            return [*outs, *(value for group in saved for value in group)]
+
+        def backward(k: int, *values: Value) -> list[Value]:
+            inputs, *saved, seeds = surgery.groups(values, sum(kept), *(len(part.saved) for part in parts))
+            gradients = parts[k].backward(
+                *compress(derived.spread(kept, inputs), parts[k].kept),
+                *saved[k],
+                *compress(derived.spread(seeded, seeds), parts[k].seeded),
+            )
+            return derived.dense(reached, derived.spread(parts[k].reached, gradients), likes)
+
+        outs = switch_values(index, _each(forward, branches), args[1:])
+        residuals = list(map(keep, [*compress(args[1:], kept), *outs[len(specs) :]]))
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            operands = [*residuals, *derived.dense(seeded, cotangents, specs)]
+            return [None, *derived.spread(reached, switch_values(index, _each(backward, branches), operands))]
+
+        return outs[: len(specs)], pullback
+
+    def batch(
+        self, batched: Flags, index: Value, *args: Value, branches: tuple[Tape, ...]
+    ) -> tuple[list[Value], Flags]:
+        size = layout.batch_size(batched, (index, *args))
+        if batched[0]:
+            outs = _for_lanes(branches[0], index == 0, args, batched[1:])
+            for k in range(1, len(branches)):
+                active = index == k
+                results = _for_lanes(branches[k], active, args, batched[1:])
+                outs = [lanes.select(active, new, old) for new, old in zip(results, outs, strict=True)]
+            return outs, (True,) * len(outs)
+        mapped = [derived.batched(branch, batched[1:], size) for branch in branches]
+        flags = _in_any(found for _, found in mapped)
+
+        def branch(k: int, *values: Value) -> list[Value]:
+            tape, found = mapped[k]
+            return widened(tape(*values), found, flags, size)
+
+        return switch_values(index, _each(branch, branches), args), flags
+
+
+def _for_lanes(tape: Tape, active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
+    """A branch over a batch. One that could fail is skipped if no lane takes it."""
+
+    def run(active: Value, *values: Value) -> list[Value]:
+        return lanes.run_active(tape, active, values, batched)
+
+    def skip(*_: Value) -> list[Value]:
+        return [layout.full((*active.shape, *var.shape), 0, var.dtype) for var in tape.outputs]
+
+    if not any(lanes.delicate_inputs(tape)):
+        return run(active, *args)
+    return switch_values(lanes.any_active(active), [skip, run], [active, *args])
+
+
+cond_p = Cond("cond")

@@ -1,0 +1,61 @@
+"""Reverse mode for the body of a loop or a branch: what to save, and what to compute again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import compress
+from typing import NamedTuple
+
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Value
+from fandhe.core.tape import Tape, Var, record
+from fandhe.transforms import derived, surgery
+
+
+class Halves(NamedTuple):
+    # From the inputs to the outputs, followed by the `saved` values.
+    forward: Tape
+    # From the `kept` inputs, the `saved` values and the cotangents of the `seeded` outputs, to those of
+    # the `reached` inputs.
+    backward: Tape
+    kept: Flags
+    saved: list[Var]
+    seeded: Flags
+    reached: Flags
+
+
+def _bytes(variables: Iterable[Var]) -> int:
+    return sum(var.size * var.dtype.itemsize for var in variables)
+
+
+@derived.cached
+def halves(tape: Tape, needs: Flags, costly: Flags) -> Halves:
+    """The two halves of the gradient in the inputs that need one. Keeping a `costly` input takes memory.
+
+    The backward half normally starts again from the inputs. Where what it reads is far smaller than they
+    are, as when a loop touches one element of an array, that is saved instead.
+    """
+    whole, places, backward, seeded, reached = derived.pulled(tape, needs)
+    known = [*whole.inputs, *whole.outputs]
+    residuals = [known[place] for place in places]
+    varying = surgery.dependents(whole, costly)
+    saved = [var for var in residuals if var in varying and var not in whole.inputs]
+    again = surgery.excerpt(whole, whole.inputs, residuals)
+    direct = surgery.excerpt(whole, [*whole.inputs, *saved], residuals)
+    if 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs)):
+        again = direct
+    else:
+        saved = []
+    count = len(again.inputs)
+
+    def second(*values: Value) -> list[Value]:
+        return backward(*again(*values[:count]), *values[count:])
+
+    return Halves(
+        surgery.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved]),
+        record("vjp", second, [*again.inputs, *compress(tape.outputs, seeded)])[0],
+        tuple(var in again.inputs for var in whole.inputs),
+        saved,
+        seeded,
+        reached,
+    )

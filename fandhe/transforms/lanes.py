@@ -1,0 +1,66 @@
+"""Running a tape for a whole batch when only some examples, the active lanes, should run it.
+
+An idle lane's own values may be out of range, singular, or never end a loop. So wherever they could do
+harm, it takes those of the first active lane, and repeats work that is being done anyway. That holds at
+any depth of nesting, and for callbacks and custom rules, with no change to the tape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fandhe.core.primitive import Flags, Linear
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, Var
+from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
+from fandhe.primitives.elementwise import Elementwise, where
+from fandhe.transforms import derived, surgery
+
+# These take any operands, and in their rules a zero cotangent beats NaN.
+_TOTAL = (
+    Elementwise,
+    Linear,
+    layout.Concat,
+    indexing.Update,
+    reduction.Reduction,
+    reduction.ArgExtremum,
+    contraction.Matmul,
+)
+
+
+def _delicate(equation: Equation) -> Sequence[Var]:
+    if equation.primitive in (indexing.gather_p, indexing.scatter_p):
+        return equation.inputs[1 + equation.primitive.updates :]
+    return () if isinstance(equation.primitive, _TOTAL) else equation.inputs
+
+
+@derived.cached
+def delicate_inputs(tape: Tape) -> Flags:
+    """Which inputs reach an operation that some values would make fail."""
+    reached = [var for equation in tape.equations for var in _delicate(equation)]
+    found = set(surgery.excerpt(tape, tape.inputs, reached).inputs)
+    return tuple(var in found for var in tape.inputs)
+
+
+def any_active(active: Value) -> Value:
+    return reduction.total(active, (0,))
+
+
+def select(active: Value, new: Value, old: Value) -> Value:
+    """`new` in the active lanes and `old` in the others. `new` has the batch axis, and `old` may."""
+    return where(layout.pad_batched_rank(active, new.ndim - 1), new, old)
+
+
+def run_active(tape: Tape, active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
+    """The results of `tape`, each with a batch axis. They mean nothing in idle lanes.
+
+    If the tape has `delicate_inputs`, some lane must be active.
+    """
+    size, args = active.shape[0], list(args)
+    exposed = [i for i, flag in enumerate(delicate_inputs(tape)) if flag and batched[i]]
+    if exposed and size:
+        first = reduction.argmax_p(active, axis=0)
+        for i in exposed:
+            args[i] = select(active, args[i], indexing.gather_p(arithmetic.stop_gradient(args[i]), first))
+    mapped, found = derived.batched(tape, batched, size)
+    return layout.batch_all((True, *found), (active, *mapped(*args)))[1:]

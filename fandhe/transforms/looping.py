@@ -1,0 +1,142 @@
+"""The primitive under `while_loop`: a loop that runs for as long as its predicate holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Any
+
+from fandhe.core.errors import UnsupportedError
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Params
+from fandhe.primitives import layout
+from fandhe.transforms import derived, lanes, surgery
+from fandhe.transforms.branching import switch_values
+from fandhe.transforms.reverse import ReverseTrace
+from fandhe.transforms.scanning import Values, scan_values, widened, without_invariants
+from fandhe.transforms.surgery import groups
+
+# A function of the constants and the carry.
+Part = Callable[[Values, Values], Iterable[Value]]
+
+
+def while_values(
+    holds: Part, step: Part, consts: Values, carry: Values, max_steps: int | None
+) -> list[Value]:
+    """The last carry, for functions of flat values. `step` must raise if it is run past `max_steps`."""
+
+    def traced(part: Part) -> tuple[Tape, list[Value]]:
+        return record("while_loop", lambda *values: part(*groups(values, len(consts))), [*consts, *carry])
+
+    (cond, body), captured = surgery.share_captured([traced(holds), traced(step)])
+    renamed = dict(zip(body.inputs, cond.inputs, strict=True))
+    body, consts, changing = without_invariants(body, [*captured, *consts], carry)
+    cond = surgery.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
+    outs = while_p(
+        *consts, *compress(carry, changing), cond=cond, body=body, num_consts=len(consts), max_steps=max_steps
+    )
+    return derived.merged(changing, outs, carry)
+
+
+class While(Primitive):
+    """Operands: constants and carry. `cond` maps them to a boolean, and `body` to the next carry.
+
+    `max_steps`, unless it is None, says that `body` raises if it is run more often than that.
+    """
+
+    multiple = True
+
+    def evaluate(self, *args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any) -> list[Value]:
+        values = list(args)
+        while cond(*values)[0]:
+            values = [*args[:num_consts], *surgery.consume(body, values)]
+        return values[num_consts:]
+
+    def infer(self, *args: Spec, body: Tape, **params: Any) -> list[Spec]:
+        return list(map(spec_of, body.outputs))
+
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        cond, body, a = params["cond"], params["body"], params["num_consts"]
+        carry, n = args[a:], len(body.outputs)
+        in_consts, in_carry = groups(derived.present(tangents), a)
+        in_carry = surgery.settle(in_carry, lambda flags: derived.pushed(body, in_consts + flags)[1])
+        pushed, moving = derived.pushed(body, in_consts + in_carry)
+
+        def step(fixed: Values, state: Values) -> list[Value]:
+            outs = pushed(*fixed[:a], *state[:n], *fixed[a:], *state[n:])
+            return [*outs[:n], *derived.dense(in_carry, derived.spread(moving, outs[n:]), carry)]
+
+        outs = while_values(
+            lambda fixed, state: cond(*fixed[:a], *state[:n]),
+            step,
+            [*args[:a], *compress(tangents, in_consts)],
+            [*carry, *derived.dense(in_carry, tangents[a:], carry)],
+            params["max_steps"],
+        )
+        return outs[:n], derived.spread(in_carry, outs[n:])
+
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        cond, body, a = params["cond"], params["body"], params["num_consts"]
+        if params["max_steps"] is None:
+            return self(*args, **params), _refuse
+
+        def step(fixed: Values, state: Values, _: Values) -> list[Value]:
+            return switch_values(cond(*fixed, *state)[0], [lambda *xs: xs[a:], body], [*fixed, *state])
+
+        def bounded(*values: Value) -> list[Value]:
+            # In the one step too many, the body raises if the loop is still running.
+            return scan_values(step, values[:a], values[a:], (), params["max_steps"] + 1)
+
+        return ReverseTrace("vjp").run(bounded, args, needs)
+
+    def batch(
+        self, batched: Flags, *args: Value, cond: Tape, body: Tape, num_consts: int, max_steps: int | None
+    ) -> tuple[list[Value], Flags]:
+        size = layout.batch_size(batched, args)
+        consts, carry = groups(args, num_consts)
+        in_consts, at_first = groups(batched, num_consts)
+        in_carry = surgery.settle(at_first, lambda flags: derived.batched(body, in_consts + flags, size)[1])
+        holds, (differs,) = derived.batched(cond, in_consts + in_carry, size)
+        if differs:
+            in_carry = (True,) * len(carry)
+            start = widened(carry, at_first, in_carry, size)
+            return _until_all_finish(cond, body, consts, in_consts, start, size, max_steps), in_carry
+        mapped, found = derived.batched(body, in_consts + in_carry, size)
+        outs = while_values(
+            lambda fixed, state: holds(*fixed, *state),
+            lambda fixed, state: widened(mapped(*fixed, *state), found, in_carry, size),
+            consts,
+            widened(carry, at_first, in_carry, size),
+            max_steps,
+        )
+        return outs, in_carry
+
+
+def _until_all_finish(
+    cond: Tape, body: Tape, consts: Values, in_consts: Flags, carry: Values, size: int, max_steps: int | None
+) -> list[Value]:
+    """A batch of loops of different lengths. Which lanes are still active is one more carry."""
+    batched = in_consts + (True,) * len(carry)
+    holds = derived.batched(cond, batched, size)[0]
+
+    def step(fixed: Values, state: Values) -> list[Value]:
+        active, *old = state
+        new = lanes.run_active(body, active, [*fixed, *old], batched)
+        merged = [lanes.select(active, *pair) for pair in zip(new, old, strict=True)]
+        return [*holds(*fixed, *merged), *merged]
+
+    start = [*holds(*consts, *carry), *carry]
+    return while_values(lambda _, state: [lanes.any_active(state[0])], step, consts, start, max_steps)[1:]
+
+
+def _refuse(cotangents: Sequence[Any]) -> list[Any]:
+    raise UnsupportedError(
+        "while_loop: reverse mode saves every step, so a compiled or batched loop needs a bound on their "
+        "number. Pass max_steps= to while_loop or fori_loop, or use fd.scan, forward mode or fd.custom_vjp."
+    )
+
+
+while_p = While("while")

@@ -1,0 +1,247 @@
+"""`scan`, `fori_loop` and `while_loop`: loops that stay loops when compiled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array, WeakScalar
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError
+from fandhe.core.pytree import Tree
+from fandhe.core.spec import Value, describe
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Tracer
+from fandhe.numpy.operands import cast, common_dtype
+from fandhe.primitives import indexing, layout
+from fandhe.transforms import boundary
+from fandhe.transforms.boundary import Flat
+from fandhe.transforms.branches import scalar, truth
+from fandhe.transforms.carry import Carry
+from fandhe.transforms.forward import recording
+from fandhe.transforms.looping import while_values
+from fandhe.transforms.scanning import Values, row_of, scan_tape, scan_values
+from fandhe.transforms.surgery import groups
+
+
+def _count(operation: str, name: str, given: Any) -> int:
+    if not hasattr(given, "__index__") or operator.index(given) < 0:
+        raise ArgumentError(f"{operation}: {name} must be an integer that is not negative, not {given!r}.")
+    return operator.index(given)
+
+
+def _length(xs: Flat, length: int | None) -> int:
+    sizes = {} if length is None else {"length": _count("scan", "length", length)}
+    for i, x in enumerate(xs.values):
+        name = f"xs{pytree.path_of(xs.structure, i)}"
+        if not x.shape:
+            raise ShapeError(
+                f"scan: {name} is {describe(x)}, with no axis to loop over. A list counts as a pytree, so "
+                "make it an array with xp.asarray. Close over what every step shares."
+            )
+        sizes[name] = x.shape[0]
+    if not sizes:
+        raise ArgumentError("scan: xs holds no arrays, so pass length= to say how many steps to take.")
+    if len(set(sizes.values())) > 1:
+        found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+        raise ShapeError(f"scan: the numbers of steps differ: {found}. The first axes must agree.")
+    return sizes.popitem()[1]
+
+
+def _trace_body(carry: Carry, body: Callable[..., Iterable[Value]], rows: Values) -> tuple[Tape, list[Value]]:
+    while True:
+        recorded = record(carry.operation, body, [*carry.specs, *rows])
+        if not carry.changed():
+            return recorded
+
+
+def _unrolled(
+    body: Tape, consts: Values, carry: Values, xs: Values, length: int, reverse: bool, unroll: int
+) -> list[Value]:
+    """A scan that takes `unroll` steps at a time, and then those that are left over."""
+    n, rounds = len(carry), length // unroll
+    done = rounds * unroll
+    bulk, rest = (
+        (range(length - done, length), range(length - done))
+        if reverse
+        else (range(done), range(done, length))
+    )
+
+    def step(fixed: Values, state: Values, blocks: Values) -> list[Value]:
+        rows: list[Values] = [()] * unroll
+        for i in reversed(range(unroll)) if reverse else range(unroll):
+            state, rows[i] = groups(body(*fixed, *state, *(indexing.cut(x, 0, i) for x in blocks)), n)
+        return [*state, *(layout.stack(column, 0) for column in zip(*rows, strict=True))]
+
+    blocks = [layout.reshape(indexing.cut(x, 0, bulk), (rounds, unroll, *x.shape[1:])) for x in xs]
+    carry, stacked = groups(scan_values(step, consts, carry, blocks, rounds, reverse), n)
+    ys = [layout.reshape(y, (done, *y.shape[2:])) for y in stacked]
+    if rest:
+        left = [indexing.cut(x, 0, rest) for x in xs]
+        carry, last = groups(scan_tape(body, consts, carry, left, len(rest), reverse), n)
+        ys = [layout.concat(pair[::-1] if reverse else pair, 0) for pair in zip(ys, last, strict=True)]
+    return [*carry, *ys]
+
+
+def _scan(
+    carry: Carry, f: Callable[[Any, Any], Any], xs: Flat, length: int, reverse: bool, unroll: int | bool
+) -> tuple[Tree, Tree]:
+    n, results = len(carry.specs), []
+
+    def body(*values: Value) -> list[Value]:
+        pair = f(carry.flat.rebuild(values[:n]), xs.rebuild(values[n:]))
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise DTypeError(
+                f"scan: the body must return a pair (carry, y), not {pytree.show(pytree.flatten(pair)[1])}. "
+                "Return (carry, None) if there is nothing to stack."
+            )
+        results.append(Flat.of(carry.operation, "output", pair[1]))
+        return [*carry.accept(pair[0]), *results[-1].values]
+
+    at_once = length if unroll is True else min(_count(carry.operation, "unroll", unroll), length)
+    tape, consts = _trace_body(carry, body, list(map(row_of, xs.values)))
+    if at_once > 1:
+        outs = _unrolled(tape, consts, carry.start(), xs.values, length, reverse, at_once)
+    else:
+        outs = scan_tape(tape, consts, carry.start(), xs.values, length, reverse)
+    return carry.flat.rebuild(outs[:n]), results[-1].rebuild(outs[n:])
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """`(the last carry, the stacked outputs)` of `carry, y = f(carry, x)` for each row `x` of `xs`.
+
+    The carry, `xs` and the outputs are pytrees. With no `xs`, `length` gives the number of steps.
+    `reverse` starts from the last row, and `unroll` puts that many steps in each turn of the loop.
+    `f` is traced, so its Python code cannot branch on its arguments.
+
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (array(6.), array([0., 1., 3.]))
+    """
+    boundary.check_callable("scan", f)
+
+    def run(init: Tree, xs: Tree) -> tuple[Tree, Tree]:
+        rows = Flat.of("scan", "xs", xs)
+        return _scan(Carry("scan", init), f, rows, _length(rows, length), bool(reverse), unroll)
+
+    return boundary.outermost("scan", run)(init, xs)
+
+
+def _while(
+    carry: Carry, cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], max_steps: int | None
+) -> Tree:
+    operation, rebuild = carry.operation, carry.flat.rebuild
+    limit = None if max_steps is None else _count(operation, "max_steps", max_steps)
+    overrun = (
+        f"{operation}: the loop is still running after max_steps={limit} steps. Raise max_steps, or check "
+        "the condition."
+    )
+    values, steps = carry.start(), 0
+    while not recording() and not isinstance(going := truth(operation, cond_fun(rebuild(values))), Tracer):
+        if not going:
+            return rebuild(values)
+        if steps == limit:
+            raise StepLimitError(overrun)
+        # Once only the body holds the carry, it can update an array in place.
+        state, values = [rebuild(values)], []
+        values, steps = carry.accept(body_fun(state.pop())), steps + 1
+    carry.flat.values = values
+    body, consts = _trace_body(carry, lambda *xs: carry.accept(body_fun(rebuild(xs))), ())
+    n = len(values)
+
+    def holds(_: Values, state: Values) -> list[Value]:
+        return [truth(operation, cond_fun(rebuild(state[:n])))]
+
+    def step(fixed: Values, state: Values) -> list[Value]:
+        if limit is None:
+            return body(*fixed, *state)
+        taken = indexing.check_range_p(state[n], low=0, high=limit, error=StepLimitError, message=overrun)
+        return [*body(*fixed, *state[:n]), taken + 1]
+
+    counter = [] if limit is None else [np.array(steps, dtypes.INT64)]
+    return rebuild(while_values(holds, step, consts, [*carry.start(), *counter], limit)[:n])
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any],
+    body_fun: Callable[[Any], Any],
+    init_val: Tree,
+    *,
+    max_steps: int | None = None,
+) -> Any:
+    """The carry at the end of `while cond_fun(carry): carry = body_fun(carry)`.
+
+    A loop that is still running after `max_steps` raises `StepLimitError`. Reverse mode needs that bound
+    when the loop is compiled or batched, and then takes time and memory in proportion to it.
+
+    >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
+    Array(192., dtype=float64)
+    """
+    boundary.check_callable("while_loop", cond_fun)
+    boundary.check_callable("while_loop", body_fun)
+
+    def run(init: Tree) -> Tree:
+        return _while(Carry("while_loop", init), cond_fun, body_fun, max_steps)
+
+    return boundary.outermost("while_loop", run)(init_val)
+
+
+def _bounds(given: Sequence[Any]) -> list[Array]:
+    bounds = [
+        scalar("fori_loop", *pair, "iu") for pair in zip(("lower bound", "upper bound"), given, strict=True)
+    ]
+    dtype = common_dtype(*bounds)
+    if dtype.kind not in "iu":
+        raise DTypeError(
+            f"fori_loop: bounds of {bounds[0].dtype} and {bounds[1].dtype} need one integer dtype."
+        )
+    kind = WeakScalar if all(type(bound) is WeakScalar for bound in bounds) else Array
+    return [kind(cast("fori_loop", bound, dtype)) for bound in bounds]
+
+
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Callable[[Any, Any], Any],
+    init_val: Tree,
+    *,
+    unroll: int | bool | None = None,
+    max_steps: int | None = None,
+) -> Any:
+    """The carry at the end of `for i in range(lower, upper): carry = body_fun(i, carry)`.
+
+    With known bounds it is a `scan`, and takes `unroll`. With traced bounds it is a `while_loop`, and
+    reverse mode needs `max_steps`.
+
+    >>> fori_loop(1, 5, lambda i, product: product * i, 1)
+    Array(24, dtype=int64)
+    """
+    boundary.check_callable("fori_loop", body_fun)
+
+    def run(lower: Any, upper: Any, init: Tree) -> Tree:
+        first, end = _bounds((lower, upper))
+        carry = Carry("fori_loop", init, index=first)
+
+        def step(state: Any) -> tuple[Any, Tree]:
+            return state[0] + 1, body_fun(*state)
+
+        if isinstance(first._value, Tracer) or isinstance(end._value, Tracer):
+            if unroll not in (None, False) and (unroll is True or unroll != 1):
+                raise ArgumentError("fori_loop: unroll needs bounds that are known, and these are traced.")
+            return _while(carry, lambda state: state[0] < end, step, max_steps)[1]
+        length = max(int(end) - int(first), 0)
+        if max_steps is not None and length > _count("fori_loop", "max_steps", max_steps):
+            raise StepLimitError(f"fori_loop: the loop has {length} steps, more than max_steps={max_steps}.")
+        nothing = Flat.of("fori_loop", "xs", None)
+        return _scan(carry, lambda state, _: (step(state), None), nothing, length, False, unroll or 1)[0][1]
+
+    return boundary.outermost("fori_loop", run)(lower, upper, init_val)

@@ -1,0 +1,202 @@
+"""The primitive under `scan`: a loop of known length over the rows of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Params
+from fandhe.primitives import layout
+from fandhe.transforms import derived, surgery
+from fandhe.transforms.batching import with_batch_axis
+from fandhe.transforms.halves import halves
+from fandhe.transforms.surgery import groups
+
+Values = Sequence[Value]
+# From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
+Step = Callable[[Values, Values, Values], Iterable[Value]]
+
+
+def row_of(x: Value) -> Spec:
+    return Spec(x.shape[1:], x.dtype)
+
+
+def scan_values(
+    step: Step, consts: Values, carry: Values, xs: Values, length: int, reverse: bool = False
+) -> list[Value]:
+    """The last carry followed by the stacked rows, for a function of flat values."""
+    body, captured = record(
+        "scan",
+        lambda *values: step(*groups(values, len(consts), len(carry))),
+        [*consts, *carry, *map(row_of, xs)],
+    )
+    return scan_tape(body, [*captured, *consts], carry, xs, length, reverse)
+
+
+def scan_tape(
+    body: Tape, consts: Values, carry: Values, xs: Values, length: int, reverse: bool
+) -> list[Value]:
+    body, consts, changing = without_invariants(body, consts, carry)
+    count = sum(changing)
+    outs = scan_p(
+        *consts,
+        *compress(carry, changing),
+        *xs,
+        body=body,
+        length=length,
+        reverse=reverse,
+        num_consts=len(consts),
+        num_carry=count,
+    )
+    return [*derived.merged(changing, outs[:count], carry), *outs[count:]]
+
+
+def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape, list[Value], Flags]:
+    """The body and constants of a loop, with the carries that it only passes on made constants too.
+
+    The flags say which carries are left. The others are then never stacked, selected or copied.
+    """
+    fixed, before, rest = groups(body.inputs, len(consts), len(carry))
+    after, ys = groups(body.outputs, len(carry))
+    changing = tuple(old is not new for old, new in zip(before, after, strict=True))
+    same = [not flag for flag in changing]
+    inputs = [*fixed, *compress(before, same), *compress(before, changing), *rest]
+    body = surgery.rewired(body, inputs, [*compress(after, changing), *ys])
+    return body, [*consts, *compress(carry, same)], changing
+
+
+class Scan(Primitive):
+    """Operands: constants, carry, xs. `body` takes a row of xs, and gives the carry and a row of ys."""
+
+    multiple = True
+
+    def evaluate(
+        self, *args: Value, body: Tape, length: int, reverse: bool, num_consts: int, num_carry: int
+    ) -> list[Value]:
+        consts, start, xs = groups(args, num_consts, num_carry)
+        carry = list(start)
+        ys = [np.empty((length, *var.shape), var.dtype) for var in body.outputs[num_carry:]]
+        for i in reversed(range(length)) if reverse else range(length):
+            carry[:0] = consts
+            carry += [x[i] for x in xs]
+            carry = surgery.consume(body, carry)
+            for y in reversed(ys):
+                y[i] = carry.pop()
+        return [*carry, *ys]
+
+    def infer(self, *args: Spec, body: Tape, length: int, num_carry: int, **params: Any) -> list[Spec]:
+        carry, ys = groups(body.outputs, num_carry)
+        return [*map(spec_of, carry), *(Spec((length, *y.shape), y.dtype) for y in ys)]
+
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        body, counts = params["body"], (params["num_consts"], params["num_carry"])
+        consts, carry, xs = groups(args, *counts)
+        d_consts, d_carry, d_xs = groups(tangents, *counts)
+        in_consts, in_carry, in_xs = groups(derived.present(tangents), *counts)
+        in_carry = surgery.settle(in_carry, lambda flags: derived.pushed(body, in_consts + flags + in_xs)[1])
+        pushed, moving = derived.pushed(body, in_consts + in_carry + in_xs)
+        n, count = len(carry), len(body.outputs)
+
+        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
+            a, b = len(consts), len(xs)
+            outs = pushed(*fixed[:a], *state[:n], *rows[:b], *fixed[a:], *state[n:], *rows[b:])
+            slopes = derived.spread(moving, outs[count:])
+            carried = derived.dense(in_carry, slopes[:n], carry)
+            return [*outs[:n], *carried, *outs[n:count], *compress(slopes[n:], moving[n:])]
+
+        outs = scan_values(
+            step,
+            [*consts, *compress(d_consts, in_consts)],
+            [*carry, *derived.dense(in_carry, d_carry, carry)],
+            [*xs, *compress(d_xs, in_xs)],
+            params["length"],
+            params["reverse"],
+        )
+        last, d_last, ys, d_ys = groups(outs, n, sum(in_carry), count - n)
+        return [*last, *ys], derived.spread(in_carry + moving[n:], d_last + d_ys)
+
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        body, counts = params["body"], (params["num_consts"], params["num_carry"])
+        length, reverse = params["length"], params["reverse"]
+        consts, carry, xs = groups(args, *counts)
+        in_consts, in_carry, in_xs = groups(needs, *counts)
+
+        def affected(flags: Flags) -> Iterable[bool]:
+            found = surgery.dependents(body, in_consts + flags + in_xs, smooth=True)
+            return (var in found for var in body.outputs)
+
+        in_carry = surgery.settle(in_carry, affected)
+        # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
+        passing = surgery.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
+        costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
+        parts = halves(passing, in_consts + in_carry + in_xs, costly)
+        kept_consts, kept_carry, kept_xs = groups(parts.kept, *counts)
+        n, count, forward = len(carry), len(body.outputs), parts.forward
+        stacked = [*compress(forward.inputs[len(consts) :], kept_carry), *parts.saved]
+        forward = surgery.rewired(forward, forward.inputs, [*forward.outputs[:count], *stacked])
+        outs, history = groups(scan_tape(forward, consts, carry, xs, length, reverse), count)
+        states, saved = groups(history, sum(kept_carry))
+        constants = list(map(keep, compress(consts, kept_consts)))
+        residuals = [*states, *map(keep, compress(xs, kept_xs)), *saved]
+        sums = list(map(layout.zeros, compress(consts, in_consts)))
+        seeded_carry, seeded_ys, _ = groups(parts.seeded, n, count - n)
+        reached_xs = parts.reached[sum(counts) :]
+        specs, carried = list(map(spec_of, outs)), sum(in_carry)
+
+        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
+            seeds = compress(derived.spread(in_carry, state), seeded_carry)
+            known, later = groups(rows, len(residuals))
+            gradients = parts.backward(*fixed, *known, *seeds, *later, *state[carried:])
+            d_consts, d_carry, d_xs = groups(derived.spread(parts.reached, gradients), *counts)
+            d_state = derived.dense(in_carry, d_carry, specs[:n])
+            return [*d_state, *compress(d_consts, in_consts), *compress(d_xs, reached_xs)]
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            state = [*derived.dense(in_carry, cotangents[:n], specs[:n]), *sums]
+            rows = [*residuals, *derived.dense(seeded_ys, cotangents[n:], specs[n:])]
+            gradients = scan_values(step, constants, state, rows, length, not reverse)
+            d_carry, d_consts, d_xs = groups(gradients, carried, len(sums))
+            return derived.spread(in_consts + in_carry + reached_xs, d_consts + d_carry + d_xs)
+
+        return outs, pullback
+
+    def batch(
+        self, batched: Flags, *args: Value, body: Tape, length: int, reverse: bool, **counts: int
+    ) -> tuple[list[Value], Flags]:
+        size, sizes = layout.batch_size(batched, args), (counts["num_consts"], counts["num_carry"])
+        consts, carry, xs = groups(args, *sizes)
+        in_consts, at_first, in_xs = groups(batched, *sizes)
+        in_carry = surgery.settle(
+            at_first, lambda flags: derived.batched(body, in_consts + flags + in_xs, size)[1]
+        )
+        mapped, found = derived.batched(body, in_consts + in_carry + in_xs, size)
+        n = len(carry)
+
+        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
+            outs = mapped(*fixed, *state, *rows)
+            return [*widened(outs[:n], found[:n], in_carry, size), *outs[n:]]
+
+        start = widened(carry, at_first, in_carry, size)
+        outs = scan_values(step, consts, start, _swapped(xs, in_xs), length, reverse)
+        return [*outs[:n], *_swapped(outs[n:], found[n:])], in_carry + found[n:]
+
+
+def widened(values: Values, batched: Flags, wanted: Flags, size: int) -> list[Value]:
+    """`values`, with a batch axis given to those that lack one and are `wanted` with one."""
+    triples = zip(values, batched, wanted, strict=True)
+    return [with_batch_axis(value, has or not wants, size) for value, has, wants in triples]
+
+
+def _swapped(xs: Values, batched: Flags) -> list[Value]:
+    """Exchanges the batch axis and the axis of steps."""
+    return [layout.move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, batched, strict=True)]
+
+
+scan_p = Scan("scan")

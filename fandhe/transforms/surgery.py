@@ -1,0 +1,77 @@
+"""Reading and rearranging tapes without running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress, islice
+from operator import or_
+from typing import Any, TypeVar, cast
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, Var
+
+T = TypeVar("T")
+
+
+def groups(items: Iterable[T], *counts: int) -> list[tuple[T, ...]]:
+    """The first `counts[0]` items, the next `counts[1]` and so on, and last the rest."""
+    remaining = iter(items)
+    return [*(tuple(islice(remaining, count)) for count in counts), tuple(remaining)]
+
+
+def settle(flags: Flags, step: Callable[[Flags], Iterable[bool]]) -> Flags:
+    """The flags of a loop's carry, once each that `step` ever turns on is on."""
+    while (grown := tuple(map(or_, flags, step(flags)))) != flags:
+        flags = grown
+    return flags
+
+
+def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:
+    """The variables that the flagged inputs may affect: with `smooth`, by way of a derivative."""
+    found = set(compress(tape.inputs, sources))
+    for equation in tape.equations:
+        if not found.isdisjoint(equation.inputs) and (equation.primitive.differentiable or not smooth):
+            found.update(var for var in equation.outputs if dtypes.is_inexact(var.dtype) or not smooth)
+    return found
+
+
+def excerpt(tape: Tape, given: Sequence[Var], outputs: Sequence[Var]) -> Tape:
+    """The part of a tape that computes `outputs`. Its inputs are those of `given` that it reads.
+
+    Checks that the outputs do not depend on are left out, so it is for work that has been done before.
+    """
+    known, live, equations = set(given), set(outputs), []
+    for equation in reversed(tape.equations):
+        if any(var in live and var not in known for var in equation.outputs):
+            live.update(equation.inputs)
+            equations.append(equation)
+    constants = {var: value for var, value in tape.constants.items() if var in live}
+    return Tape([var for var in given if var in live], constants, equations[::-1], list(outputs))
+
+
+def rewired(tape: Tape, inputs: Iterable[Var], outputs: Iterable[Var]) -> Tape:
+    """The same equations between other ends."""
+    return Tape(list(inputs), tape.constants, tape.equations, list(outputs))
+
+
+def share_captured(recorded: Sequence[tuple[Tape, Sequence[Value]]]) -> tuple[list[Tape], list[Value]]:
+    """Results of `record`, as tapes that all start with the same captured values, and those values."""
+    values = {id(value): value for _, captured in recorded for value in captured}
+    tapes = []
+    for tape, captured in recorded:
+        own = dict(zip(map(id, captured), tape.inputs, strict=False))
+        leading = [own.get(key) or Var(value) for key, value in values.items()]
+        tapes.append(rewired(tape, [*leading, *tape.inputs[len(captured) :]], tape.outputs))
+    return tapes, list(values.values())
+
+
+def consume(tape: Tape, args: list[Value]) -> list[Value]:
+    """`tape(*args)`, emptying `args` first, so that a value held only there can be updated in place."""
+
+    def drained() -> Iterator[Value]:
+        yield from args
+        args.clear()
+
+    return tape.replay(cast(Any, drained()), Equation.apply)
