@@ -1,3 +1,5 @@
 """Functions beyond the standard, under NumPy's or PyTorch's names."""
 
-__all__: list[str] = []
+from fandhe.numpy.extras.padding import pad
+
+__all__ = ["pad"]

@@ -1,1 +1,41 @@
 """Special functions, as in `scipy.special`."""
+
+from fandhe.numpy.special.exponential import (
+    entr,
+    expit,
+    log_softmax,
+    logit,
+    logsumexp,
+    softmax,
+    xlog1py,
+    xlogy,
+)
+from fandhe.numpy.special.gamma_and_beta import betainc, betaincc, betaln, digamma, gammaln, polygamma
+from fandhe.numpy.special.gaussian import erf, erfc, erfinv, log_ndtr, ndtr, ndtri
+
+__all__ = [
+    "betainc",
+    "betaincc",
+    "betaln",
+    "digamma",
+    "entr",
+    "erf",
+    "erfc",
+    "erfinv",
+    "expit",
+    "gammaln",
+    "log_ndtr",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "psi",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+]
+
+# SciPy looks for digamma under this name.
+psi = digamma

@@ -1,0 +1,140 @@
+"""Sums of exponentials, and products with logarithms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.spec import Shape, Value
+from fandhe.numpy import elementwise as ew
+from fandhe.numpy import reductions
+from fandhe.numpy.operands import Axes, normalize_axes
+from fandhe.numpy.special.operands import evaluate, floating
+from fandhe.primitives import arithmetic, layout, reduction, special, transcendental
+from fandhe.primitives.elementwise import chain, constant, convert, where
+
+
+def _peak(x: Array, axes: Shape) -> Array:
+    """The largest real part along `axes`, which are kept."""
+    real = ew.real(x) if x.dtype.kind == "c" else x
+    if not x.size:
+        return reductions.sum(real, axes, keepdims=True) - math.inf
+    # Any shift gives the same function. One that moves with the largest element keeps the derivatives'
+    # relative accuracy where that element dominates. Single precision saves the extra pass instead.
+    if real.dtype != dtypes.FLOAT64:
+        real = Array(arithmetic.stop_gradient(real._value))
+    return reductions.max(real, axes, keepdims=True)
+
+
+def _shifted(x: Array, peak: Array) -> Array:
+    return x - ew.where(ew.abs(peak) == math.inf, 0, peak)
+
+
+def _log_total(shifted: Array, axes: Shape) -> Array:
+    """`log(sum(exp(shifted)))`, with the largest term's 1 left out so that the rest are not lost in it."""
+    top = Array(convert((shifted == 0)._value, shifted.dtype))
+    rest = reductions.sum(ew.exp(shifted) - top, axes, keepdims=True)
+    return ew.log1p(rest + (reductions.sum(top, axes, keepdims=True) - 1))
+
+
+def _log_weighted_total(shifted: Array, weights: Array, axes: Shape) -> tuple[Array, Array]:
+    """The logarithm of the magnitude of `sum(weights * exp(shifted))`, and its sign."""
+    terms = Array(chain(weights._value, ew.exp(shifted)._value))
+    top = reductions.sum(ew.where(shifted == 0, terms, 0), axes, keepdims=True)
+    rest = reductions.sum(ew.where(shifted == 0, 0, terms), axes, keepdims=True)
+    total = top + rest
+    if total.dtype.kind == "c":
+        return ew.log(ew.abs(total)), ew.sign(total)
+    dominant = 2 * ew.abs(rest) < ew.abs(top)
+    base = ew.where(dominant, top, total)
+    return ew.log(ew.abs(base)) + ew.log1p(ew.where(dominant, rest, 0) / ew.where(dominant, top, 1)), ew.sign(
+        total
+    )
+
+
+def logsumexp(
+    a: ArrayLike, axis: Axes = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(a)))` along `axis`, without overflow.
+
+    With `return_sign` it returns the logarithm of the sum's magnitude, and the sum's sign.
+
+    >>> logsumexp([1000.0, 1000.0])
+    Array(1000.69314718, dtype=float64)
+    """
+    values, dtype = floating("logsumexp", *((a,) if b is None else (a, b)), real=False)
+    shape = layout.broadcast_shapes("logsumexp", *(value.shape for value in values)) or (1,)
+    x, *weights = (Array(layout.broadcast(value, shape)) for value in values)
+    axes = tuple(sorted(normalize_axes("logsumexp", axis, len(shape))))
+    peak = _peak(ew.where(weights[0] == 0, -math.inf, x) if weights else x, axes)
+    if weights or return_sign or dtype.kind == "c":
+        out, sign = _log_weighted_total(_shifted(x, peak), (*weights, Array(constant(1, x)))[0], axes)
+        out = out if return_sign else out + ew.log(ew.where(sign == 0, 1, sign))
+    else:
+        out = _log_total(_shifted(x, peak), axes)
+    out = out + ew.where(peak == -math.inf, 0, peak)
+
+    def finish(result: Array, dtype: dtypes.DType) -> Array:
+        kept = result.shape if keepdims else reduction.reduced_shape(shape, axes)
+        return Array(convert(layout.reshape(result._value, kept), dtype))
+
+    return (finish(out, dtypes.real_dtype(dtype)), finish(sign, dtype)) if return_sign else finish(out, dtype)
+
+
+def softmax(x: ArrayLike, axis: Axes = None) -> Array:
+    """`exp(x)`, scaled to sum to 1 along `axis`: by default, over all elements."""
+    (value,), dtype = floating("softmax", x, real=False)
+    array, axes = Array(value), normalize_axes("softmax", axis, value.ndim)
+    terms = ew.exp(array - _peak(array, axes))
+    return Array(convert((terms / reductions.sum(terms, axes, keepdims=True))._value, dtype))
+
+
+def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
+    """The logarithm of `softmax`, accurate where that underflows or rounds to 1."""
+    (value,), dtype = floating("log_softmax", x, real=False)
+    array, axes = Array(value), normalize_axes("log_softmax", axis, value.ndim)
+    shifted = _shifted(array, _peak(array, axes))
+    return Array(convert((shifted - _log_total(shifted, axes))._value, dtype))
+
+
+def expit(x: ArrayLike, /) -> Array:
+    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+    return evaluate("expit", transcendental.sigmoid, x)
+
+
+def _logit(p: Value) -> Value:
+    # Near 1/2 the two logarithms would cancel, and so would their second derivatives.
+    central = (p > 0.25) & (p < 0.75)
+    inner = 2 * transcendental.atanh(2 * where(central, p, constant(0.5, p)) - 1)
+    return where(central, inner, transcendental.log(p) - transcendental.log1p(-p))
+
+
+def logit(x: ArrayLike, /) -> Array:
+    """`log(x / (1 - x))`, the inverse of `expit`."""
+    return evaluate("logit", _logit, x)
+
+
+def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """`x * log(y)`, and 0 where `x` is 0 unless `y` is NaN."""
+    return evaluate("xlogy", special.xlogy, x, y, real=False)
+
+
+def _xlog1py(x: Value, y: Value) -> Value:
+    return where(y != y, y, chain(x, transcendental.log1p(y)))
+
+
+def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """`x * log1p(y)`, and 0 where `x` is 0 unless `y` is NaN."""
+    return evaluate("xlog1py", _xlog1py, x, y, real=False)
+
+
+def _entr(x: Value) -> Value:
+    inside = where(x < 0, constant(1, x), x)
+    return where(x < 0, constant(-math.inf, x), 0 - special.xlogy(inside, inside))
+
+
+def entr(x: ArrayLike, /) -> Array:
+    """`-x * log(x)`: 0 at 0, and minus infinity below."""
+    return evaluate("entr", _entr, x)

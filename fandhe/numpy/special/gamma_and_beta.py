@@ -1,0 +1,64 @@
+"""The gamma and beta functions."""
+
+from __future__ import annotations
+
+import math
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError
+from fandhe.core.spec import Value, describe
+from fandhe.numpy.operands import value_of
+from fandhe.numpy.special.operands import evaluate
+from fandhe.primitives import beta, gamma, layout
+from fandhe.primitives.elementwise import Elementwise, constant, convert, where
+
+
+def gammaln(x: ArrayLike, /) -> Array:
+    """`log(abs(gamma(x)))`."""
+    return evaluate("gammaln", gamma.gammaln, x)
+
+
+def digamma(z: ArrayLike, /) -> Array:
+    """The derivative of `gammaln`, for real `z`."""
+    return evaluate("digamma", gamma.digamma, z)
+
+
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    """The `n`th derivative of `digamma`, or NaN where the integer `n` is negative.
+
+    >>> polygamma(1, 1.0)
+    Array(1.64493407, dtype=float64)
+    """
+    orders = value_of("polygamma", n)
+    if orders.dtype.kind not in "iu":
+        raise DTypeError(f"polygamma: the order n must be an integer, not {describe(orders)}.")
+
+    def formula(x: Value) -> Value:
+        layout.broadcast_shapes("polygamma", orders.shape, x.shape)
+        order, x = convert(orders, dtypes.FLOAT64), convert(x, dtypes.FLOAT64)
+        higher = gamma.polygamma(where(order > 0, order, constant(1, x)), x)
+        return where(order > 0, higher, where(order == 0, gamma.digamma(x), constant(math.nan, x)))
+
+    return evaluate("polygamma", formula, x)
+
+
+def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
+    return evaluate("betaln", beta.betaln, a, b)
+
+
+def _in_double(primitive: Elementwise, *xs: ArrayLike) -> Array:
+    return evaluate(
+        primitive.name, lambda *values: primitive(*(convert(v, dtypes.FLOAT64) for v in values)), *xs
+    )
+
+
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
+    """The regularised incomplete beta function. It is differentiable in `x` only."""
+    return _in_double(beta.betainc, a, b, x)
+
+
+def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
+    """`1 - betainc(a, b, x)`, accurate where it is small. It is differentiable in `x` only."""
+    return _in_double(beta.betaincc, a, b, x)

@@ -1,0 +1,60 @@
+"""The error function and the normal distribution."""
+
+from __future__ import annotations
+
+import math
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.spec import Value
+from fandhe.numpy.special.operands import evaluate
+from fandhe.primitives import special
+from fandhe.primitives.arithmetic import minimum
+from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.transcendental import log, log1p
+
+
+def erf(x: ArrayLike, /) -> Array:
+    """The error function of a real `x`."""
+    return evaluate("erf", special.erf, x)
+
+
+def erfc(x: ArrayLike, /) -> Array:
+    """`1 - erf(x)`, accurate for large `x`."""
+    return evaluate("erfc", special.erfc, x)
+
+
+def erfinv(y: ArrayLike, /) -> Array:
+    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+    return evaluate("erfinv", special.erfinv, y)
+
+
+def ndtr(x: ArrayLike, /) -> Array:
+    """The standard normal distribution function."""
+    return evaluate("ndtr", special.ndtr, x)
+
+
+def ndtri(y: ArrayLike, /) -> Array:
+    """The inverse of `ndtr`: the standard normal quantile.
+
+    >>> ndtri(0.975)
+    Array(1.95996398, dtype=float64)
+    """
+    return evaluate("ndtri", lambda p: special.probit(p - 0.5, minimum(p, 1 - p)), y)
+
+
+def _log_ndtr(x: Value) -> Value:
+    edge = constant(-8 if x.dtype.itemsize == 8 else -4, x)
+    far = x < edge
+    # Laplace's continued fraction for density / ndtr. Unlike that ratio, it can be differentiated accurately.
+    depth = hazard = -where(far, x, edge)
+    for k in range(16, 0, -1):
+        hazard = depth + k / hazard
+    asymptotic = -0.5 * depth * depth - log(hazard) - 0.5 * math.log(2 * math.pi)
+    near = where(far, edge, x)
+    tail = special.ndtr(where(near < 0, near, -near))
+    return where(far, asymptotic, where(near < 0, log(tail), log1p(-tail)))
+
+
+def log_ndtr(x: ArrayLike, /) -> Array:
+    """The logarithm of `ndtr`, accurate in both tails."""
+    return evaluate("log_ndtr", _log_ndtr, x)

@@ -1,0 +1,30 @@
+"""Operands of special functions: floating point, in at least single precision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import DTypeError
+from fandhe.core.primitive import QUIET
+from fandhe.core.spec import Value
+from fandhe.numpy.operands import inexact_dtype, promoted, working_dtype
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import convert
+
+
+def floating(operation: str, *xs: ArrayLike, real: bool = True) -> tuple[list[Value], DType]:
+    """The operands in the dtype to compute in, and the dtype of the result."""
+    values = promoted(operation, *xs)
+    dtype = inexact_dtype(values[0].dtype)
+    if real and dtype.kind == "c":
+        raise DTypeError(f"{operation}: needs real operands, not {dtype}. Take xp.real or xp.abs first.")
+    layout.broadcast_shapes(operation, *(value.shape for value in values))
+    return [convert(value, working_dtype(dtype)) for value in values], dtype
+
+
+def evaluate(operation: str, formula: Callable[..., Value], *xs: ArrayLike, real: bool = True) -> Array:
+    """An elementwise `formula` over values, as a function of arrays."""
+    values, dtype = floating(operation, *xs, real=real)
+    return Array(convert(QUIET.copy().run(formula, *values), dtype))

@@ -1,0 +1,128 @@
+"""The elementwise table: the logarithm of the gamma function, and its derivatives.
+
+The series are those of chapter 5 of the NIST Digital Library of Mathematical Functions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from fandhe.core.spec import Value
+from fandhe.primitives.arithmetic import absolute, rint
+from fandhe.primitives.elementwise import Elementwise, constant, where
+from fandhe.primitives.formulas import Formula, horner, on_host, piecewise
+from fandhe.primitives.transcendental import exp, log, log1p, power, sin
+
+# From here on, the asymptotic series reach double precision with the Bernoulli numbers B2 to B16.
+LARGE = 10
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_EVEN = tuple(zip(range(2, 17, 2), _BERNOULLI, strict=True))
+# The positive zero of digamma, as a number that float32 holds exactly, and the rest.
+_ROOT, _ROOT_REST = 1.4616321325302124, 1.2438149938918909e-08
+
+
+def _zeta_tail(s: Value, x: Value) -> Value:
+    """The sum of `(x + k)**-s` over k >= 0, times `x**(s - 1)`, for large `x`, by Euler and Maclaurin."""
+    total, term = 1 / (s - 1) + 0.5 / x, 1 / (s - 1)
+    for k, bernoulli in _EVEN:
+        term = term * ((s + (k - 3)) * (s + (k - 2)) / (k * (k - 1)) / x / x)
+        total = total + bernoulli * term
+    return total
+
+
+def _taylor_coefficient(k: int) -> float:
+    """Of `gammaln` about 2, for k >= 2."""
+    terms = [_zeta_tail(k, 20) * 20.0 ** (1 - k), *(float(n) ** -k for n in range(2, 20))]
+    return math.fsum(terms) / (-k if k % 2 else k)
+
+
+_ABOUT_TWO = (0.42278433509846713939, *map(_taylor_coefficient, range(2, 28)))
+
+
+def stirling_series(x: Value) -> Value:
+    """`gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2`, for large `x`."""
+    return horner(1 / (x * x), [bernoulli / (k * (k - 1)) for k, bernoulli in _EVEN]) / x
+
+
+def _large_gammaln(x: Value) -> Value:
+    return (x - 0.5) * (log(x) - 1) + (stirling_series(x) + 0.5 * math.log(2 * math.pi / math.e))
+
+
+def _small_gammaln(x: Value) -> Value:
+    """The series about 2, carried to `x` by the recurrence. It keeps its digits at the zeros, 1 and 2."""
+    whole = rint(x)
+    z, one = x - whole, constant(1, x)
+    factor = where(whole == 0, z, one)
+    for k in range(2, LARGE):
+        factor = factor * where(whole > k, z + k, one)
+    return z * horner(z, _ABOUT_TWO) + where(whole < 2, -log1p(z) - log(factor), log(factor))
+
+
+def _reflected_gammaln(x: Value, mirrored: Value) -> Value:
+    out = -(log(absolute(sin(math.pi * (x - rint(x)))) / math.pi) + (log(-x) + mirrored))
+    return where(x == -math.inf, x, out)
+
+
+def _gammaln(x: Value) -> Value:
+    size = absolute(x)
+    out = piecewise(size < LARGE, _small_gammaln, _large_gammaln, size)
+    return piecewise(x < 0, _reflected_gammaln, lambda x, out: out, x, out)
+
+
+def _divided_difference(x: Value, y: Value, coefficients: Sequence[float]) -> Value:
+    """`(p(x) - p(y)) / (x - y)`. The coefficients of p rise from the first power."""
+    at_y: Value = coefficients[-1]
+    total = at_y
+    for coefficient in coefficients[-2::-1]:
+        at_y = at_y * y + coefficient
+        total = total * x + at_y
+    return total
+
+
+def digamma_rise(start: Value, end: Value, step: Value) -> Value:
+    """`digamma(end) - digamma(start)` for positive arguments, with their difference `step` factored out."""
+    u, v = 1 / (start + LARGE), 1 / (end + LARGE)
+    series = _divided_difference(v * v, u * u, [bernoulli / k for k, bernoulli in _EVEN])
+    total = log1p(step * u) + step * v * u * (0.5 + (u + v) * series)
+    for k in reversed(range(LARGE)):
+        total = total + step / (end + k) / (start + k)
+    return total
+
+
+def _reflected_digamma(x: Value, mirrored: Value) -> Value:
+    z = x - rint(x)
+    return mirrored - math.pi * sin(math.pi * (0.5 - absolute(z))) / where(z == 0, z / z, sin(math.pi * z))
+
+
+def _digamma(x: Value) -> Value:
+    positive = where(x < 0, 1 - x, x)
+    out = digamma_rise(constant(_ROOT + _ROOT_REST, x), positive, positive - _ROOT - _ROOT_REST)
+    out = where(x == 0, -1 / x, where(x == math.inf, x, out))
+    return piecewise(x < 0, _reflected_digamma, lambda x, out: out, x, out)
+
+
+def _positive_polygamma(n: Value, x: Value) -> Value:
+    """The magnitude, `n! zeta(n + 1, x)`. The factorial goes inside the powers, where it cannot overflow."""
+    root = exp(gammaln(n + 1) / (n + 1))
+    total = power(root / (x + LARGE), n) * root * _zeta_tail(n + 1, x + LARGE)
+    for k in reversed(range(LARGE)):
+        total = total + power(root / (x + k), n + 1)
+    return total
+
+
+def _negative_polygamma(n: Value, x: Value) -> Value:
+    """The sum over all the poles, on both sides of `x`, less those above 0."""
+    z, parity = x - rint(x), 2 * (n % 2) - 1
+    both_sides = _positive_polygamma(n, absolute(z)) + parity * _positive_polygamma(n, 1 - absolute(z))
+    return where(z < 0, parity * both_sides, both_sides) - parity * _positive_polygamma(n, 1 - x)
+
+
+def _polygamma(n: Value, x: Value) -> Value:
+    return (2 * (n % 2) - 1) * piecewise(x < 0, _negative_polygamma, _positive_polygamma, n, x)
+
+
+gammaln: Elementwise = Formula("gammaln", _gammaln, lambda x: digamma(x))
+digamma = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
+# Its first operand, the order, is a whole number from 1 up.
+polygamma: Elementwise = on_host("polygamma", _polygamma, None, lambda x, y: polygamma(x + 1, y))

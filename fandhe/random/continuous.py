@@ -1,0 +1,101 @@
+"""Continuous distributions. Samples are differentiable in their parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import FLOAT64, DType
+from fandhe.core.spec import Value
+from fandhe.numpy.operands import as_shape, working_dtype
+from fandhe.primitives import arithmetic, indexing, special
+from fandhe.primitives.elementwise import convert, where
+from fandhe.random import source
+
+# How many standard deviations out float64 can still tell the normal distribution's tail from 0.
+_REACH = 36
+
+
+def _bounds(operation: str, dtype: DType, **bounds: ArrayLike) -> list[Value]:
+    with np.errstate(over="ignore"):
+        return [convert(source.real_parameter(operation, *bound), dtype) for bound in bounds.items()]
+
+
+def uniform(
+    key: ArrayLike, shape: Any = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0
+) -> Array:
+    """Samples from `[minval, maxval)`, float64 by default.
+
+    >>> from fandhe import random
+    >>> uniform(random.key(0), (2,))
+    Array([0.41845711, 0.21629545], dtype=float64)
+    """
+    name = "random.uniform"
+    dtype = source.sample_dtype(name, dtype, "f")
+    if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
+        return Array(
+            convert(source.unit_interval(source.random_bits(name, key, as_shape(name, shape)), dtype), dtype)
+        )
+    low, high = _bounds(name, dtype, minval=minval, maxval=maxval)
+    unit = source.unit_interval(
+        source.random_bits(name, key, source.sample_shape(name, shape, low.shape, high.shape)), dtype
+    )
+    start = convert(low, unit.dtype)
+    width = arithmetic.subtract(convert(high, unit.dtype), start)
+    source.require(
+        name,
+        (width >= 0) & (width < math.inf),
+        f"maxval - minval must be finite in {dtype}, and not negative.",
+    )
+    out = convert(unit * width + start, dtype)
+    # Rounding can carry a sample up to maxval itself.
+    reached = (convert(out, unit.dtype) >= convert(high, unit.dtype)) & (width > 0)
+    return Array(where(reached, arithmetic.nextafter(high, low), out))
+
+
+def _standard_normal(bits: Value, dtype: DType) -> Value:
+    # A quarter of a step keeps clear of 0, on the grid that JAX uses. Both operands of probit are exact.
+    centred = source.unit_interval(bits, dtype) - 0.5 + 2.0 ** -(source.digits(dtype) + 2)
+    return special.probit(centred, 0.5 - arithmetic.absolute(centred))
+
+
+def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+    """Samples from the standard normal distribution, float64 by default. Complex ones have variance 1."""
+    name = "random.normal"
+    dtype, shape = source.sample_dtype(name, dtype, "fc"), as_shape(name, shape)
+    if dtype.kind != "c":
+        return Array(
+            convert(_standard_normal(source.random_bits(name, key, shape), working_dtype(dtype)), dtype)
+        )
+    parts = _standard_normal(
+        source.random_bits(name, key, (2, *shape)), dtypes.real_dtype(dtype)
+    ) * math.sqrt(0.5)
+    return Array(convert(indexing.cut(parts, 0, 0), dtype) + arithmetic.imaginary(indexing.cut(parts, 0, 1)))
+
+
+def truncated_normal(
+    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None
+) -> Array:
+    """Samples from the standard normal distribution, given that they lie strictly between the bounds.
+
+    A bound may be infinite. The interval must come within 36 of 0.
+    """
+    name = "random.truncated_normal"
+    dtype = source.sample_dtype(name, dtype, "f")
+    low, high = _bounds(name, dtype, lower=lower, upper=upper)
+    bits = source.random_bits(name, key, source.sample_shape(name, shape, low.shape, high.shape))
+    a, b = convert(low, FLOAT64), convert(high, FLOAT64)
+    source.require(name, a < b, f"lower must be less than upper, in {dtype}.")
+    source.require(name, (a <= _REACH) & (b >= -_REACH), f"the interval must come within {_REACH} of 0.")
+    unit = source.open_interval(bits, FLOAT64)
+    # The probabilities on both sides of the sample, since the smaller one has the digits.
+    below = special.ndtr(a) * (1 - unit) + special.ndtr(b) * unit
+    above = special.ndtr(-a) * (1 - unit) + special.ndtr(-b) * unit
+    out = convert(special.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)
+    rounded = convert(out, FLOAT64)
+    out = where(rounded <= a, arithmetic.nextafter(low, high), out)
+    return Array(where(rounded >= b, arithmetic.nextafter(high, low), out))

@@ -1,0 +1,191 @@
+"""Discrete distributions, and sampling from arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import FLOAT64, INT64, UINT64, DType
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.spec import Shape, Value, describe
+from fandhe.numpy.operands import as_array, as_shape, normalize_axis, value_of
+from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives.elementwise import add, constant, convert, multiply
+from fandhe.primitives.formulas import repeatable_log
+from fandhe.random import source
+
+
+def _weights(operation: str, name: str, x: ArrayLike) -> Value:
+    return arithmetic.stop_gradient(convert(source.real_parameter(operation, name, x), FLOAT64))
+
+
+def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
+    """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype."""
+    name = "random.bernoulli"
+    chance = _weights(name, "p", p)
+    bits = source.random_bits(name, key, source.sample_shape(name, shape, chance.shape))
+    source.require(name, (chance >= 0) & (chance <= 1), "p must be a probability, from 0 to 1.")
+    return Array(source.unit_interval(bits, FLOAT64) < chance)
+
+
+def _top_of_product(x: Value, y: Value) -> Value:
+    """The upper 64 bits of the product of two uint64s."""
+    (x1, x0), (y1, y0) = ((source.high(each), each & 0xFFFFFFFF) for each in (x, y))
+    middle = x1 * y0 + source.high(x0 * y0)
+    return x1 * y1 + source.high(middle) + source.high(x0 * y1 + (middle & 0xFFFFFFFF))
+
+
+def _below(operation: str, key: ArrayLike, shape: Shape, span: Value) -> Value:
+    """Integers from 0 up to a uint64 `span`: that times a fraction of 128 bits, so the bias is under 2**-64."""
+    bits = source.random_bits(operation, key, (2, *shape))
+    upper, lower = indexing.cut(bits, 0, 0), indexing.cut(bits, 0, 1)
+    spill = _top_of_product(lower, span)
+    carry = convert(add(multiply(upper, span), spill) < spill, UINT64)
+    whole_range = upper * convert(span == 0, UINT64)
+    return _top_of_product(upper, span) + carry + whole_range
+
+
+def _bound(name: str, x: ArrayLike, less: int, dtype: DType) -> Value:
+    """`x - less`, which `dtype` must be able to hold, in a 64-bit dtype."""
+    operation, limits = "random.randint", np.iinfo(dtype)
+    wide = UINT64 if dtype == UINT64 else INT64
+    first, last = limits.min + less, limits.max + less
+    advice = f"{name} must be from {first} to {last} for {dtype}."
+    if type(x) is int:
+        source.require(operation, np.bool_(first <= x <= last), advice)
+        return np.array(x - less, wide)
+    value = value_of(operation, x)
+    if value.dtype.kind not in "iu":
+        raise DTypeError(f"{operation}: {name} must be an integer, not {describe(value)}.")
+    own = np.iinfo(value.dtype)
+    source.require(operation, (value >= max(first, own.min)) & (value <= min(last, own.max)), advice)
+    return arithmetic.subtract(convert(value, wide), np.array(less, wide))
+
+
+def randint(key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
+    """Integers from `minval` up to but not including `maxval`: int64 by default, and the same in any dtype."""
+    name = "random.randint"
+    dtype = source.sample_dtype(name, dtype, "iu", INT64)
+    first, last = _bound("minval", minval, 0, dtype), _bound("maxval", maxval, 1, dtype)
+    shape = source.sample_shape(name, shape, first.shape, last.shape)
+    source.require(name, first <= last, "minval must be less than maxval.")
+    start = convert(first, UINT64)
+    span = add(arithmetic.subtract(convert(last, UINT64), start), constant(1, start))
+    return Array(convert(add(start, _below(name, key, shape, span)), dtype))
+
+
+def _exponential(operation: str, key: ArrayLike, shape: Shape) -> Value:
+    return -repeatable_log(source.open_interval(source.random_bits(operation, key, shape), FLOAT64))
+
+
+def categorical(
+    key: ArrayLike, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True
+) -> Array:
+    """Positions along `axis`, drawn with probabilities `softmax(logits, axis)`.
+
+    `shape` must end with the other axes of `logits`. Its leading axes hold repeated draws, which without
+    `replace` all differ.
+    """
+    name = "random.categorical"
+    scores = _weights(name, "logits", logits)
+    scores = layout.move_axis(scores, normalize_axis(name, axis, scores.ndim), scores.ndim - 1)
+    *others, count = scores.shape
+    shape = source.sample_shape(name, shape, tuple(others))
+    batch = shape[len(shape) - len(others) :]
+    draws = math.prod(shape[: len(shape) - len(others)])
+    possible = xp.sum(Array(scores > -math.inf), axis=-1)._value
+    source.require(name, scores < math.inf, "logits must not be NaN or plus infinity.")
+    source.require(
+        name,
+        possible >= (1 if replace else draws),
+        f"{describe(scores)} has too few logits above minus infinity to draw from.",
+    )
+    # Each class gets Gumbel noise, and the best wins. Noise added to a huge logit would be rounded away.
+    waits = _exponential(name, key, (*(shape if replace else batch), count))
+    ranks = Array(repeatable_log(waits * 2.0**-6)) - (
+        Array(scores) - xp.max(Array(scores), axis=-1, keepdims=True)
+    )
+    if replace:
+        return xp.argmin(ranks, axis=-1)
+    return Array(layout.reshape(xp.moveaxis(xp.argsort(ranks, axis=-1)[..., :draws], -1, 0)._value, shape))
+
+
+def _population(operation: str, x: ArrayLike, axis: int) -> tuple[Array | None, int, int]:
+    """The array to draw from, or None if `x` is a count; its size along the axis; and the axis."""
+    array = as_array(operation, x)
+    axis = normalize_axis(operation, axis, array.ndim or 1)
+    if array.ndim:
+        return array, array.shape[axis], axis
+    if array.dtype.kind not in "iu":
+        raise DTypeError(f"{operation}: expected a count, or an array with an axis, not {describe(array)}.")
+    return None, as_shape(operation, array)[0], axis
+
+
+def _shuffled(operation: str, key: ArrayLike, shape: Shape, axis: int) -> Array:
+    return xp.argsort(Array(source.random_bits(operation, key, shape)), axis=axis)
+
+
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
+    """`x` shuffled along `axis`, or for an integer, `arange(x)` shuffled.
+
+    With `independent`, each line along `axis` gets its own order.
+    """
+    name = "random.permutation"
+    array, size, axis = _population(name, x, axis)
+    if array is not None and independent:
+        return xp.take_along_axis(array, _shuffled(name, key, array.shape, axis), axis=axis)
+    order = _shuffled(name, key, (size,), 0)
+    return order if array is None else xp.take(array, order, axis=axis)
+
+
+def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool) -> Array:
+    name = "random.choice"
+    weights = _weights(name, "p", p)
+    if weights.shape != (size,):
+        raise ShapeError(
+            f"{name}: p must have one weight for each of the {size} items, not be {describe(weights)}."
+        )
+    source.require(
+        name, (weights >= 0) & (weights < math.inf), "the weights p must be finite and not negative."
+    )
+    needed = min(draws, 1) if replace else draws
+    source.require(
+        name, xp.sum(Array(weights > 0))._value >= needed, f"p must have {needed} or more weights above 0."
+    )
+    if not size:
+        return xp.zeros(0, INT64)
+    relative = Array(weights) / xp.max(Array(weights))
+    if not replace:
+        # Each item waits an exponential time at its own rate, and the first to arrive are taken.
+        ranks = Array(
+            repeatable_log(_exponential(name, key, (size,)) * 2.0**-6) - repeatable_log(relative._value * 0.5)
+        )
+        return xp.argsort(xp.where(Array(weights > 0), ranks, math.inf))[:draws]
+    # Integer weights sum exactly, in any order.
+    ends = xp.cumulative_sum(xp.astype(relative * 2.0 ** (63 - size.bit_length()), UINT64))
+    return xp.searchsorted(ends, Array(_below(name, key, (draws,), ends[-1]._value)), side="right")
+
+
+def choice(
+    key: ArrayLike, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0
+) -> Array:
+    """Items of `a` along `axis`, or of `arange(a)`, with chances in proportion to `p`: by default, equal."""
+    name = "random.choice"
+    array, size, axis = _population(name, a, axis)
+    shape = as_shape(name, shape)
+    draws = math.prod(shape)
+    if draws > size and not (replace and size):
+        fix = "Draw fewer, or pass replace=True." if size else "There is nothing to draw."
+        raise ArgumentError(f"{name}: cannot draw {draws} from {size} items. {fix}")
+    if p is not None:
+        picks = _weighted(key, p, size, draws, replace)
+    elif replace:
+        picks = Array(convert(_below(name, key, (draws,), np.array(size, UINT64)), INT64))
+    else:
+        picks = _shuffled(name, key, (size,), 0)[:draws]
+    picks = Array(layout.reshape(picks._value, shape))
+    return picks if array is None else xp.take(array, picks, axis=axis)
