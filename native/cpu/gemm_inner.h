@@ -31,10 +31,10 @@ INLINE vec load_terms(const real *p, bool tail, int count) {
 INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *x, int64_t at, const bool tail,
                          const int rows, const int cols) {
     const int count = (int)(d->depth - at);
-    UNROLL for (int i = 0; i < rows; i++) {
-        const vec value = load_terms(x + i * d->x_row + at, tail, count);
-        UNROLL for (int j = 0; j < cols; j++)
-            sums[i][j] = multiply_add(value, load_terms(d->y + j * d->y_row + at, tail, count), sums[i][j]);
+    UNROLL for (int ij = 0; ij < rows * cols; ij++) {
+        const int i = ij / cols, j = ij % cols;
+        sums[i][j] = multiply_add(load_terms(x + i * d->x_row + at, tail, count),
+                                  load_terms(d->y + j * d->y_row + at, tail, count), sums[i][j]);
     }
 }
 
