@@ -56,12 +56,17 @@ def is_supported(dtype: DType) -> bool:
     return dtype in SUPPORTED or dtype.name == "bfloat16"
 
 
+def native(dtype: DType) -> DType:
+    """`dtype` in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def as_dtype(operation: str, dtype: Any) -> DType:
     """The dtype that a user's `dtype=` argument names."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         ml_dtypes()
     try:
-        found: DType = np.dtype(dtype).newbyteorder("=")
+        found = native(np.dtype(dtype))
     except TypeError:
         raise DTypeError(f"{operation}: {dtype!r} is not a dtype. Pass one such as xp.float32.") from None
     if not is_supported(found):

@@ -1,17 +1,53 @@
-"""Arrays of other libraries: borrowing their buffers, and handing results back in their kind."""
+"""Arrays of other libraries: borrowing their buffers, lending ours, and giving results in their kind."""
 
 from __future__ import annotations
 
+import ctypes
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array
-from fandhe.core.errors import DTypeError
+from fandhe.core.array import Array, Shared, View
+from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.ownership import exclusive_buffers
+from fandhe.core.trace import concrete
 
 NDArray = np.ndarray[Any, Any]
+
+# From dlpack.h: the CPU's device type, two type codes, and by the name of a capsule, the offset of its code.
+DLPACK_CPU = 1
+_UINT, _BFLOAT = 1, 4
+_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+# The buffers that other libraries may write to, by id.
+_lent: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
+
+
+class _Relabelled:
+    """A DLPack producer under another type code. NumPy carries bfloat16 across DLPack only as uint16."""
+
+    def __init__(self, source: Any, code: int) -> None:
+        self.source, self.code = source, code
+
+    def __dlpack_device__(self) -> Any:
+        return self.source.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.source.__dlpack__(**options)
+        name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        ctypes.c_uint8.from_address(tensor + _CODE_OFFSETS[name]).value = self.code
+        return capsule
+
+
+def producer(buffer: NDArray) -> Any:
+    """Something that exports `buffer` through DLPack."""
+    return _Relabelled(buffer.view(np.uint16), _BFLOAT) if buffer.dtype.kind == "V" else buffer
 
 
 def is_foreign(x: object) -> bool:
@@ -25,6 +61,24 @@ def _is_torch(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
+def _imported(operation: str, x: Any) -> NDArray:
+    if _is_torch(x):
+        if x.requires_grad:
+            raise DTypeError(
+                f"{operation}: this tensor requires grad, and would lose its graph. Pass x.detach()."
+            )
+        x = x.resolve_conj().resolve_neg()
+    try:
+        if str(getattr(x, "dtype", "")).endswith("bfloat16"):
+            return np.from_dlpack(_Relabelled(x, _UINT)).view(dtypes.ml_dtypes().bfloat16)
+        return np.from_dlpack(x)
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(
+            f"{operation}: this {type(x).__name__} cannot be read in place ({error}). "
+            "Pass a dense array that is on the CPU."
+        ) from error
+
+
 def buffer_of(operation: str, x: Any) -> NDArray:
     """A NumPy array over the memory of `x`, as it is laid out."""
     if type(x) is not np.ndarray:
@@ -32,14 +86,10 @@ def buffer_of(operation: str, x: Any) -> NDArray:
             raise DTypeError(
                 f"{operation}: a masked array would lose its mask. Pass x.filled(value) and the mask apart."
             )
-        if _is_torch(x):
-            if x.requires_grad:
-                raise DTypeError(
-                    f"{operation}: this tensor requires grad, and would lose its graph. Pass x.detach()."
-                )
-            x = x.resolve_conj().resolve_neg()
-        x = np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else np.from_dlpack(x)
-    if x.dtype not in dtypes.SUPPORTED and not dtypes.is_supported(x.dtype.newbyteorder("=")):
+        if isinstance(x, np.matrix):
+            raise DTypeError(f"{operation}: a numpy.matrix would lose its meaning of *. Pass np.asarray(x).")
+        x = np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else _imported(operation, x)
+    if x.dtype not in dtypes.SUPPORTED and not dtypes.is_supported(dtypes.native(x.dtype)):
         raise DTypeError(
             f"{operation}: arrays of dtype {x.dtype} are not supported. Convert with x.astype(float)."
         )
@@ -47,14 +97,45 @@ def buffer_of(operation: str, x: Any) -> NDArray:
     return buffer
 
 
+def is_plain(buffer: NDArray) -> bool:
+    """Whether kernels can read `buffer` as it is."""
+    return buffer.dtype.isnative and buffer.flags.aligned
+
+
 def borrow(operation: str, x: Any) -> NDArray:
     """A value with the elements of a foreign array: a read-only view, or a copy if its layout is odd."""
     buffer = buffer_of(operation, x)
-    if not (buffer.dtype.isnative and buffer.flags.aligned):
-        return buffer.astype(buffer.dtype.newbyteorder("="))
+    if not is_plain(buffer):
+        return buffer.astype(dtypes.native(buffer.dtype))
     value = buffer.view()
     value.setflags(write=False)
     return value
+
+
+def lend(x: Array) -> NDArray:
+    """The memory of `x`, for another library to keep and perhaps write to.
+
+    Copies of an array share its value until one is assigned to, so `x` first gets a buffer of its own if it
+    needs one. It then holds that buffer as a borrowed one, which makes later copies and tapes real copies.
+    """
+    concrete(x._value, "DLPack export")
+    root = x._root if type(x) is View else x
+    if type(root) is Shared:
+        can_write = root._buffer.flags.writeable
+    else:
+        can_write = True
+        if id(getattr(root._value, "base", None)) not in _lent:
+            if type(x) is View:
+                x._cached = None
+            if not (exclusive_buffers(root, "_value") and root._value.flags.c_contiguous):
+                root._value = np.array(root._value, order="C")
+            root._value = borrow("DLPack export", root._value)
+            root._version += 1
+            _lent[id(root._value.base)] = root._value.base
+    buffer: NDArray = np.asarray(x._value).view()
+    if can_write and not buffer.flags.writeable:
+        buffer.setflags(write=True)
+    return buffer
 
 
 def library_of(x: Any) -> Any:
@@ -68,4 +149,4 @@ def library_of(x: Any) -> Any:
 
 def hand_over(buffer: NDArray, library: Any) -> Any:
     """An array of `library` that takes over a buffer which nothing else refers to."""
-    return buffer if library is np else library.from_dlpack(buffer)
+    return buffer if library is np else library.from_dlpack(producer(buffer))

@@ -8,29 +8,33 @@ import numpy as np
 
 from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import operands
+from fandhe.numpy import operands, subscripts, views
 from fandhe.numpy.operands import as_shape, check_device, value_of
-from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import constant, convert, where
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import constant, where
 
 __all__ = [
     "arange",
     "array",
+    "asanyarray",
     "asarray",
+    "ascontiguousarray",
     "astype",
     "copy",
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
-    "linspace",
+    "identity",
     "ones",
     "ones_like",
+    "tri",
     "tril",
     "triu",
     "zeros",
@@ -55,13 +59,39 @@ def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: b
     if isinstance(obj, Array):
         if not copy and type(obj) is not WeakScalar and (dtype is None or dtype == obj.dtype):
             return obj
-    elif copy is False and foreign.is_foreign(obj):
-        buffer = foreign.buffer_of("asarray", obj)
-        if buffer.dtype.isnative and buffer.flags.aligned and (dtype is None or dtype == buffer.dtype):
+    elif copy is False and not isinstance(obj, (list, tuple, range, int, float, complex)):
+        buffer = operands.exposed_buffer("asarray", obj)
+        if foreign.is_plain(buffer) and (dtype is None or dtype == buffer.dtype):
             return Shared(buffer)
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
     return new_array(snapshot(operands.from_sequence("asarray", obj, dtype)))
+
+
+asanyarray = asarray
+
+
+def ascontiguousarray(x: ArrayLike, /, dtype: Any = None) -> Array:
+    """`x` with at least one axis: itself if NumPy would have it in C order, or else a copy."""
+    result = array(x, dtype, copy=None, ndmin=1)
+    return result if views.is_contiguous(result) else copy(result)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array over the memory of another library's, or with `copy=True` a copy of it.
+
+    >>> source = np.zeros(2)
+    >>> from_dlpack(source)[0] = 5
+    >>> source
+    array([5., 0.])
+    """
+    check_device("from_dlpack", device)
+    if not hasattr(type(x), "__dlpack__"):
+        raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method. Use xp.asarray.")
+    if isinstance(x, Array):
+        return asarray(x, copy=copy)
+    buffer = foreign.buffer_of("from_dlpack", x)
+    return asarray(buffer, copy=not foreign.is_plain(buffer) if copy is None else copy)
 
 
 def array(obj: ArrayLike, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
@@ -79,11 +109,9 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     """`x` converted to `dtype`."""
     check_device("astype", device)
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
-    if source.dtype.kind == "c" and dtype.kind not in "bc":
-        raise DTypeError(f"astype: {describe(source)} would lose its imaginary part in {dtype}. Use xp.real.")
     if not copy and source.dtype == dtype and type(source) is not WeakScalar:
         return source
-    return operands.owned(convert(source._value, dtype))
+    return operands.owned(operands.converted("astype", source._value, dtype))
 
 
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
@@ -120,7 +148,7 @@ def full_like(
 ) -> Array:
     """`full` with the shape and dtype of `x`."""
     shape, dtype = _like("full_like", x, dtype, shape)
-    return full(shape, fill_value, dtype, device=device)
+    return full(shape, Array(subscripts.assigned_value("full_like", fill_value, dtype)), device=device)
 
 
 def zeros_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
@@ -144,35 +172,9 @@ def arange(
     """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced."""
     check_device("arange", device)
     bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
-    return Array(np.arange(*bounds, dtype=_dtype("arange", dtype)))
-
-
-def linspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    /,
-    num: int = 50,
-    endpoint: bool = True,
-    *,
-    dtype: Any = None,
-    device: Any = None,
-) -> Array:
-    """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
-    check_device("linspace", device)
-    (num,) = as_shape("linspace", num)
-    first, last = operands.promoted("linspace", start, stop)
-    natural = operands.inexact_dtype(first.dtype)
-    first, last = (convert(end, dtypes.accumulator(natural)) for end in (first, last))
-    count = np.arange(num).astype(first.dtype).reshape(num, *(1,) * max(first.ndim, last.ndim))
-    intervals = max(num - 1 if endpoint else num, 1)
-    with np.errstate(all="ignore"):
-        points = where(
-            count == intervals, last, where(count == 0, first, first + count * ((last - first) / intervals))
-        )
-        dtype = _dtype("linspace", dtype, natural)
-    if dtype.kind in "iu":
-        points = arithmetic.floor(points)
-    return Array(convert(points, dtype))
+    if bounds[2] == 0:
+        raise ArgumentError("arange: the step must not be 0.")
+    return Array(foreign.buffer_of("arange", np.arange(*bounds, dtype=_dtype("arange", dtype))))
 
 
 def eye(
@@ -182,6 +184,16 @@ def eye(
     check_device("eye", device)
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     return Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64)))
+
+
+def identity(n: int, dtype: Any = None) -> Array:
+    """The identity matrix with `n` rows."""
+    return eye(n, dtype=dtype)
+
+
+def tri(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
+    """A matrix with ones on and below diagonal `k`, and zeros above."""
+    return tril(ones((n_rows, n_rows if n_cols is None else n_cols), dtype), k)
 
 
 def _triangle(operation: str, x: ArrayLike, k: int) -> tuple[Value, Value]:

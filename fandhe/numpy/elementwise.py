@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import builtins
 import math
+from typing import Any, overload
 
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike
-from fandhe.numpy.operands import as_array, as_operand, common_dtype, owned, promoted, value_of
-from fandhe.numpy.ufuncs import apply, binary, unary
+from fandhe.core.array import Array, ArrayLike, WeakScalar, view
+from fandhe.core.errors import ArgumentError
+from fandhe.numpy import views
+from fandhe.numpy.operands import (
+    as_array,
+    as_operand,
+    common_dtype,
+    inexact_dtype,
+    owned,
+    promoted,
+    value_of,
+    working_dtype,
+)
+from fandhe.numpy.subscripts import positions_of
+from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
 from fandhe.primitives import transcendental as t
@@ -28,6 +41,7 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "around",
     "asin",
     "asinh",
     "atan",
@@ -208,21 +222,31 @@ def trunc(x: ArrayLike, /) -> Array:
     return _rounded(a.trunc, x)
 
 
-def round(x: ArrayLike, /) -> Array:
-    """`x` rounded to the nearest integer, with ties to even."""
-    return _rounded(a.rint, x)
+def round(x: ArrayLike, /, decimals: int = 0) -> Array:
+    """`x` rounded to `decimals` places, with ties to even."""
+    array = as_array("round", x)
+    if decimals == 0 or (decimals > 0 and not dtypes.is_inexact(array.dtype)):
+        return _rounded(a.rint, array)
+    wide, unit = (
+        Array(e.convert(array._value, working_dtype(inexact_dtype(array.dtype)))),
+        10.0 ** builtins.abs(decimals),
+    )
+    out = round(wide * unit) / unit if decimals > 0 else round(wide / unit) * unit
+    return Array(e.convert(out._value, array.dtype))
+
+
+around = round
 
 
 def real(x: ArrayLike, /) -> Array:
-    """The real part."""
-    value = value_of("real", x)
-    return owned(e.convert(value, dtypes.real_dtype(value.dtype)))
+    """A view of the real part."""
+    array = as_array("real", x)
+    return view(array, views.Component(False) if array.dtype.kind == "c" else views.Reshaped(array.shape))
 
 
 def imag(x: ArrayLike, /) -> Array:
-    """The imaginary part."""
-    value = value_of("imag", x)
-    return Array(a.imag(value) if value.dtype.kind == "c" else np.zeros(value.shape, value.dtype))
+    """A view of the imaginary part."""
+    return view(as_array("imag", x), views.Component(True))
 
 
 def conj(x: ArrayLike, /) -> Array:
@@ -279,23 +303,53 @@ def logical_not(x: ArrayLike, /) -> Array:
     return ~_truth("logical_not", x)
 
 
-def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
+@overload
+def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
+def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Any:
     """`x1` where `condition` holds, and `x2` elsewhere. No NaN leaks from the other side into a gradient.
+
+    With the condition alone it is `nonzero`.
 
     >>> where([True, False], 1.0, [5.0, 6.0])
     Array([1., 6.], dtype=float64)
     """
+    if x1 is None and x2 is None:
+        return positions_of("where", condition)
     return Array(e.where(_truth("where", condition)._value, *promoted("where", x1, x2)))
 
 
-def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+def clip(
+    x: ArrayLike,
+    /,
+    min: ArrayLike = None,
+    max: ArrayLike = None,
+    *,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
+) -> Array:
     """`x` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal."""
-    array = as_operand("clip", x)
-    bounds = [None if bound is None else as_operand("clip", bound) for bound in (min, max)]
+    if a_min is not None or a_max is not None:
+        if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+            raise ArgumentError(
+                "clip: a_min and a_max are other names for min and max. Give each bound once."
+            )
+        return clip(x, min if a_min is None else a_min, max if a_max is None else a_max)
+    array = as_array("clip", x)
+    low, high = bounds = [None if bound is None else as_operand("clip", bound) for bound in (min, max)]
     dtype = common_dtype(array, *(bound for bound in bounds if bound is not None))
-    low, high = bounds
+    if dtype.kind == "b":
+        return minimum(maximum(array, False if low is None else low), True if high is None else high)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        low = limits.min if low is None else builtins.max(low, limits.min) if type(low) is int else low
-        high = limits.max if high is None else builtins.min(high, limits.max) if type(high) is int else high
+        low = _within(limits.min if low is None else low, maximum, limits.min)
+        high = _within(limits.max if high is None else high, minimum, limits.max)
     return apply(a.clip, array, -math.inf if low is None else low, math.inf if high is None else high)
+
+
+def _within(bound: ArrayLike, tighter: Binary, limit: int) -> ArrayLike:
+    """A Python integer that clips nothing need not fit the dtype."""
+    if type(bound) is int:
+        return (builtins.max if tighter is maximum else builtins.min)(bound, limit)
+    return WeakScalar(tighter(bound, limit)._value) if type(bound) is WeakScalar and limit < 2**63 else bound

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, view
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
 from fandhe.core.spec import Shape, Value, describe, spec_of
@@ -15,10 +16,13 @@ from fandhe.numpy.operands import (
     as_array,
     as_integers,
     as_shape,
+    check_supported,
+    converted,
     normalize_axes,
     normalize_axis,
     owned,
     promoted,
+    value_of,
 )
 from fandhe.primitives import layout
 
@@ -43,8 +47,10 @@ __all__ = [
 ]
 
 
-def reshape(x: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Array:
+def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     """The elements of `x` in another shape. One size may be -1, and is then worked out.
+
+    With `order="F"` the first index changes fastest, rather than the last.
 
     >>> reshape([1, 2, 3, 4, 5, 6], (-1, 2)).shape
     (3, 2)
@@ -58,14 +64,18 @@ def reshape(x: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Array:
             f"reshape: {describe(array)} has {array.size} elements and cannot take shape {sizes}. "
             "The sizes must multiply to the same number; one -1 stands for the rest."
         )
+    if order != "C":
+        check_supported("reshape", "order", order, ("C", "F"))
+        return permute_dims(reshape(permute_dims(array), sizes[::-1], copy=copy))
     if copy is False and not views.reshape_aliases(array, sizes):
         raise ArgumentError(f"reshape: this view cannot take shape {sizes} without a copy. Pass copy=None.")
     return owned(layout.reshape(array._value, sizes)) if copy else views.reshaped(array, sizes)
 
 
-def ravel(x: ArrayLike, /) -> Array:
+def ravel(x: ArrayLike, /, order: str = "C") -> Array:
     """The elements of `x` along one axis."""
-    array = as_array("ravel", x)
+    check_supported("ravel", "order", order, ("C", "F"))
+    array = as_array("ravel", x) if order == "C" else permute_dims(x)
     return reshape(array, -1, copy=None if views.is_contiguous(array) else True)
 
 
@@ -156,16 +166,19 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in found)
 
 
-def _parts(operation: str, arrays: Iterable[ArrayLike]) -> list[Value]:
+def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Value]:
     listed = list(arrays)
     if not listed:
         raise ArgumentError(f"{operation}: there must be at least one array.")
-    return promoted(operation, *listed)
+    if dtype is None:
+        return promoted(operation, *listed)
+    dtype = dtypes.as_dtype(operation, dtype)
+    return [converted(operation, value_of(operation, x), dtype) for x in listed]
 
 
-def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0) -> Array:
+def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Array:
     """The arrays joined along `axis`, or flattened and joined if it is None."""
-    parts = _parts("concat", arrays)
+    parts = _parts("concat", arrays, dtype)
     if axis is None:
         parts = [layout.reshape(part, (part.size,)) for part in parts]
     return Array(layout.concat(parts, normalize_axis("concat", axis or 0, parts[0].ndim)))
@@ -174,9 +187,9 @@ def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0) -> Array:
 concatenate = concat
 
 
-def stack(arrays: Iterable[ArrayLike], /, axis: int = 0) -> Array:
+def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Array:
     """Arrays of one shape, joined along a new axis."""
-    parts = _parts("stack", arrays)
+    parts = _parts("stack", arrays, dtype)
     for part in parts:
         if part.shape != parts[0].shape:
             raise ShapeError(

@@ -10,13 +10,23 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes, foreign
-from fandhe.core.array import Array, ArrayLike, WeakScalar, is_scalar
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
-from fandhe.core.spec import describe
-from fandhe.numpy import creation, cumulative, manipulation, products, reductions, subscripts
+from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
+from fandhe.core.errors import ArgumentError
+from fandhe.core.ownership import snapshot
+from fandhe.numpy import (
+    creation,
+    inspection,
+    manipulation,
+    products,
+    reductions,
+    sorting,
+    subscripts,
+    updates,
+)
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.operands import is_weak
-from fandhe.numpy.ufuncs import Binary, Unary
+from fandhe.numpy.calls import Translation
+from fandhe.numpy.operands import check_choice, check_device, check_supported, is_weak, normalize_axis
+from fandhe.numpy.ufuncs import Binary, Unary, named
 from fandhe.primitives.elementwise import convert
 
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, complex, list, tuple, range)
@@ -29,7 +39,41 @@ _ARITHMETIC = (
     ew.floor_divide,
     ew.remainder,
     ew.invert,
+    ew.positive,
+    ew.abs,
+    ew.left_shift,
+    ew.right_shift,
 )
+# Methods that are NumPy's function of the same name, with the array as its first argument.
+_FUNCTIONS = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "argsort",
+    "cumprod",
+    "cumsum",
+    "diagonal",
+    "dot",
+    "max",
+    "mean",
+    "min",
+    "nonzero",
+    "prod",
+    "ravel",
+    "repeat",
+    "round",
+    "searchsorted",
+    "squeeze",
+    "std",
+    "sum",
+    "swapaxes",
+    "take",
+    "trace",
+    "var",
+    "clip",
+    "put",
+]
 
 
 def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
@@ -53,7 +97,9 @@ def _unary(function: Unary) -> Callable[[Array], Array]:
 
 def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, Any], Any]:
     def operator(x: Array, other: Any) -> Any:
-        if not (isinstance(other, _OPERANDS) or foreign.is_foreign(other)):
+        if not (
+            isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__")
+        ):
             return NotImplemented
         if type(x) is WeakScalar and is_weak(other):
             return _between_python_scalars(function, *((other, x) if reflected else (x, other)))
@@ -62,42 +108,52 @@ def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, An
     return operator
 
 
-def store(operation: str, target: Array, result: Array) -> Array:
-    """Writes `result` over `target`, under NumPy's rules for `out=`."""
-    if result.shape != target.shape:
-        raise ShapeError(
-            f"{operation}: the result {describe(result)} does not fit {describe(target)} in place. "
-            "Assign it to a name instead, as in x = x + y."
-        )
-    if "buifc".index(dtypes.kind(result.dtype)) > "buifc".index(dtypes.kind(target.dtype)):
-        raise DTypeError(
-            f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
-            "Convert the array first, or assign the result to a name, as in x = x + y."
-        )
-    value = convert(result._value, target.dtype)
-    target._edit(lambda _: value)
-    return target
-
-
 def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
     plain = _binary(function)
 
     def operator(x: Array, other: Any) -> Any:
         result = plain(x, other)
-        return result if result is NotImplemented or is_scalar(x) else store(function.__name__, x, result)
+        return (
+            result
+            if result is NotImplemented or is_scalar(x)
+            else updates.store(function.__name__, x, result)
+        )
 
     return operator
 
 
 def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
-    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
+    if api_version is not None and api_version not in inspection.VERSIONS:
         raise ArgumentError(f"__array_namespace__: version {api_version!r} of the standard is not supported.")
     return sys.modules["fandhe.numpy"]
 
 
-def _reshape(x: Array, *shape: Any, copy: bool | None = None) -> Array:
+def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
+    """`x` on `device`."""
+    check_device("to_device", device)
+    check_choice("to_device", "stream", stream, (None,))
+    return x
+
+
+def _dlpack(
+    x: Array,
+    /,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: Any = None,
+    copy: bool | None = None,
+) -> Any:
+    buffer = np.array(x) if copy else foreign.lend(x)
+    if copy is None and min(buffer.strides, default=0) < 0:
+        # PyTorch aborts on a negative stride.
+        buffer = buffer.copy()
+    return foreign.producer(buffer).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+
+
+def _reshape(x: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
     """`xp.reshape`. The sizes may be separate arguments."""
-    return manipulation.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
+    return manipulation.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 def _transpose(x: Array, *axes: Any) -> Array:
@@ -105,48 +161,82 @@ def _transpose(x: Array, *axes: Any) -> Array:
     return manipulation.permute_dims(x, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _flatten(x: Array) -> Array:
+def _flatten(x: Array, order: str = "C") -> Array:
     """A copy of the elements along one axis."""
-    return manipulation.reshape(x, -1, copy=True)
+    return creation.copy(manipulation.ravel(x, order))
 
 
-def _members() -> dict[str, Any]:
+def _copy(x: Array, order: str = "C") -> Array:
+    """An array with the same elements that aliases nothing."""
+    check_supported("copy", "order", order, ("C", "K", "A"))
+    return fresh(x, snapshot(x._value)) if is_scalar(x) else creation.copy(x)
+
+
+def _fill(x: Array, value: ArrayLike) -> None:
+    """Sets every element to `value`."""
+    x[...] = value
+
+
+def _sort(x: Array, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    """Sorts in place along `axis`."""
+    x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind)
+
+
+def _round(x: Array, ndigits: int | None = None) -> Any:
+    return int(ew.round(x)) if ndigits is None else ew.round(x, ndigits)
+
+
+def _writable(part: Callable[[Array], Any]) -> property:
+    """An attribute that is a view, so that assigning to it fills the view."""
+    return property(part, lambda x, values: part(x).__setitem__(..., values), doc=part.__doc__)
+
+
+def _method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    translation = Translation(name, getattr(np, name), function)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return translation(*args, **kwargs)
+
+    named(method, name, function.__doc__ or "")
+    return method
+
+
+def _members(namespace: dict[str, Any]) -> dict[str, Any]:
     members: dict[str, Any] = {
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
+        "__contains__": lambda x, item: bool(reductions.any(x == item)),
+        "__copy__": _copy,
+        "__deepcopy__": lambda x, memo: _copy(x),
+        "__round__": _round,
+        "__divmod__": lambda x, other: (x // other, x % other),
+        "__rdivmod__": lambda x, other: (other // x, other % x),
         "__array_namespace__": _namespace,
+        "__dlpack__": _dlpack,
+        "__dlpack_device__": lambda x: (foreign.DLPACK_CPU, 0),
+        # Above those of masked arrays, matrices and pandas, whose operators then leave the work to ours.
+        "__array_priority__": 100,
+        "__pandas_priority__": 5000,
         "T": property(manipulation.permute_dims),
         "mT": property(manipulation.matrix_transpose),
-        "real": property(ew.real),
-        "imag": property(ew.imag),
-        "at": property(subscripts.At),
+        "real": _writable(ew.real),
+        "imag": _writable(ew.imag),
+        "flat": _writable(updates.Flat),
+        "at": property(updates.At),
+        "itemsize": property(lambda x: x.dtype.itemsize),
+        "nbytes": property(lambda x: x.size * x.dtype.itemsize),
+        "to_device": _to_device,
         "reshape": _reshape,
         "transpose": _transpose,
         "flatten": _flatten,
+        "copy": _copy,
+        "fill": _fill,
+        "sort": _sort,
         "astype": creation.astype,
-        "copy": creation.copy,
-        "clip": ew.clip,
-        "cumsum": cumulative.cumsum,
-        "cumprod": cumulative.cumprod,
         "conj": ew.conj,
-        "ravel": manipulation.ravel,
-        "squeeze": manipulation.squeeze,
-        "swapaxes": manipulation.swapaxes,
+        "conjugate": ew.conj,
     }
-    for name in (
-        "all",
-        "any",
-        "argmax",
-        "argmin",
-        "max",
-        "mean",
-        "min",
-        "prod",
-        "std",
-        "sum",
-        "var",
-    ):
-        members[name] = getattr(reductions, name)
+    members |= {name: _method(name, namespace[name]) for name in _FUNCTIONS if name in namespace}
     for name, unary in {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}.items():
         members[f"__{name}__"] = _unary(unary)
     comparisons = {
@@ -181,5 +271,7 @@ def _members() -> dict[str, Any]:
     return members
 
 
-for _name, _member in _members().items():
-    setattr(Array, _name, _member)
+def install(namespace: dict[str, Any]) -> None:
+    """Gives `Array` its operators and methods, from the functions of the finished `namespace`."""
+    for name, member in _members(namespace).items():
+        setattr(Array, name, member)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, WeakScalar
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.primitives import indexing, layout
@@ -28,36 +29,55 @@ def value_of(operation: str, x: ArrayLike) -> Value:
         return np.array(x, dtypes.DEFAULTS[type(x)])
     if foreign.is_foreign(x):
         return foreign.borrow(operation, x)
-    if isinstance(x, (list, tuple, range, int, float)):
+    if isinstance(x, (list, tuple, range, int, float, complex)):
         return from_sequence(operation, x, None)
-    if hasattr(x, "__array__") or isinstance(x, memoryview):
-        return foreign.borrow(operation, np.asarray(x))
+    return foreign.borrow(operation, exposed_buffer(operation, x))
+
+
+def exposed_buffer(operation: str, x: Any) -> np.ndarray[Any, Any]:
+    """The memory that `x` offers through DLPack, `__array__` or Python's buffer protocol."""
+    if foreign.is_foreign(x):
+        return foreign.buffer_of(operation, x)
+    if hasattr(type(x), "__array__"):
+        return foreign.buffer_of(operation, np.asarray(x))
+    with contextlib.suppress(TypeError):
+        return foreign.buffer_of(operation, np.asarray(memoryview(x)))
     raise DTypeError(f"{operation}: expected an array, a number or a list of them, not {type(x).__name__}.")
 
 
-def _holds_arrays(x: Any) -> bool:
+def holds_arrays(x: Any) -> bool:
     if isinstance(x, (list, tuple)):
-        return not dtypes.DEFAULTS.keys() >= set(map(type, x)) and any(map(_holds_arrays, x))
+        return not dtypes.DEFAULTS.keys() >= set(map(type, x)) and any(map(holds_arrays, x))
     return not isinstance(x, (int, float, complex, np.generic, range))
 
 
 def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
     """A value from nested sequences of numbers and arrays, which may be traced."""
-    if not _holds_arrays(items):
+    if not holds_arrays(items):
         try:
             value = np.array(items, dtype)
-        except ValueError as error:
-            raise ShapeError(f"{operation}: {error}") from None
+        except (ValueError, TypeError) as error:
+            kind = ShapeError if "inhomogeneous" in str(error) else DTypeError
+            raise kind(f"{operation}: {error}") from None
         return foreign.buffer_of(operation, value)
     if not isinstance(items, (list, tuple)):
         value = value_of(operation, items)
-        return value if dtype is None else convert(value, dtype)
+        return value if dtype is None else converted(operation, value, dtype)
     parts = [from_sequence(operation, item, dtype) for item in items]
     if len({part.shape for part in parts}) > 1:
         shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
         raise ShapeError(f"{operation}: the items of a list must have one shape, not {shapes}.")
     common = dtypes.promote(*{part.dtype for part in parts})
     return layout.stack([convert(part, common) for part in parts], 0)
+
+
+def converted(operation: str, value: Value, dtype: DType) -> Value:
+    """`value` in a dtype that the user asked for."""
+    if value.dtype.kind == "c" and dtype.kind not in "bc":
+        raise DTypeError(
+            f"{operation}: {describe(value)} would lose its imaginary part in {dtype}. Use xp.real."
+        )
+    return convert(value, dtype)
 
 
 def is_weak(x: ArrayLike) -> bool:
@@ -116,9 +136,11 @@ def inexact_dtype(dtype: DType) -> DType:
 
 def total_dtype(operation: str, value: Value, dtype: Any) -> DType:
     """The dtype of a sum or a product: the one asked for, or else integers widened to 64 bits."""
-    if dtype is not None:
-        return dtypes.as_dtype(operation, dtype)
     found: DType = value.dtype
+    if dtype is not None:
+        asked = dtypes.as_dtype(operation, dtype)
+        converted(operation, np.zeros((), found), asked)
+        return asked
     return {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(found.kind, found)
 
 
@@ -149,7 +171,7 @@ def normalize_axes(operation: str, axes: Axes, rank: int) -> Shape:
     """Non-negative axes in the order given. None means all."""
     if axes is None:
         return tuple(range(rank))
-    listed = axes if isinstance(axes, Sequence) else (axes,)
+    listed: Any = axes if isinstance(axes, Sequence) or getattr(axes, "shape", None) else (axes,)
     found = tuple(normalize_axis(operation, axis, rank) for axis in listed)
     if len(set(found)) < len(found):
         raise AxisError(f"{operation}: axes {axes} name an axis twice.")
@@ -168,7 +190,7 @@ def as_integers(operation: str, sizes: Any) -> Shape:
     """One integer or several, as a tuple."""
     listed = sizes if isinstance(sizes, Sequence) or getattr(sizes, "shape", None) else (sizes,)
     for size in listed:
-        if not hasattr(size, "__index__"):
+        if not hasattr(type(size), "__index__"):
             raise DTypeError(f"{operation}: sizes must be integers, not {sizes!r}.")
     return tuple(map(operator.index, listed))
 
@@ -189,4 +211,12 @@ def check_choice(operation: str, option: str, given: object, choices: Sequence[o
     if given not in choices:
         raise ArgumentError(
             f"{operation}: {option} must be one of {', '.join(map(repr, choices))}, not {given!r}."
+        )
+
+
+def check_supported(operation: str, option: str, given: object, choices: Sequence[object]) -> None:
+    """`check_choice` where NumPy has further choices."""
+    if given not in choices:
+        raise UnsupportedError(
+            f"{operation}: {option}={given!r} is not supported. Use {' or '.join(map(repr, choices))}."
         )

@@ -1,66 +1,172 @@
-"""NumPy's dispatch protocols: `np.sin(x)` and `np.sum(x)` on an `Array` run fandhe's functions."""
+"""NumPy's dispatch protocols: `np.sin(x)` and `np.sum(x)` on an `Array` run fandhe's functions.
+
+What fandhe lacks runs in NumPy itself if nothing is traced, and is otherwise an error that names it.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from fandhe.core import pytree
-from fandhe.core.array import Array
-from fandhe.core.errors import TracerConversionError, UnsupportedError
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.trace import Tracer
-from fandhe.numpy.methods import store
+from fandhe.numpy import creation, elementwise, manipulation, special
+from fandhe.numpy.calls import Translation, is_hint, refusal
+from fandhe.numpy.folds import Folds
+from fandhe.numpy.operands import as_array
+from fandhe.numpy.updates import store
+
+Function = Callable[..., Any]
+
+_FOLDS = ("accumulate", "at", "outer", "reduce")
+# SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
+_SCIPY_NAMES = {"psi": "digamma"}
+_SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
 
 
-def _counterpart(module: str, name: str) -> Callable[..., Any] | None:
-    found: Any = sys.modules["fandhe.numpy"]
-    for part in (*module.split(".")[1:], name):
-        found = getattr(found, part, None)
-    return found if module.split(".")[0] == "numpy" and callable(found) else None
+def _reciprocal(x: ArrayLike) -> Array:
+    """NumPy's stays within the integers."""
+    array = as_array("reciprocal", x)
+    if dtypes.is_inexact(array.dtype):
+        return elementwise.reciprocal(array)
+    return array * (elementwise.abs(array) == 1)
 
 
-def _plain_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _namespace() -> ModuleType:
+    return sys.modules["fandhe.numpy"]
+
+
+def _lacking(name: str) -> UnsupportedError:
+    return UnsupportedError(f"{name}: fandhe has no such function. Write it with those of fandhe.numpy.")
+
+
+def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
     leaves, structure = pytree.flatten((args, kwargs))
     for leaf in leaves:
         if isinstance(leaf, Array) and isinstance(leaf._value, Tracer):
-            raise UnsupportedError(
-                f"{name}: fandhe has no such function, or not with these options, and NumPy's own cannot see "
-                f"a value traced by {leaf._value.trace.transform}. Write it with fandhe.numpy's functions."
-            )
-    plain: Any = structure.unflatten(np.asarray(x) if isinstance(x, Array) else x for x in leaves)
-    return function(*plain[0], **plain[1])
+            transform = leaf._value.trace.transform
+            raise UnsupportedError(f"{error} NumPy's own cannot see a value traced by {transform}.") from None
+    # NumPy may write to an argument, as it does to `out`. It gets copies, and any change is carried back.
+    plain = [np.array(x) if isinstance(x, Array) else x for x in leaves]
+    plain_args, plain_kwargs = structure.unflatten(plain)  # type: ignore[misc]
+    result = function(*plain_args, **plain_kwargs)
+    handles = {}
+    for x, copy in zip(leaves, plain, strict=True):
+        if isinstance(x, Array):
+            handles[id(copy)] = x
+            if copy.tobytes() != np.asarray(x).tobytes():
+                x[...] = copy
+            # A write through a view that NumPy returned would not reach `x`, so it must fail.
+            _freeze_views(result, copy)
+    return handles.get(id(result), result)
+
+
+def _freeze_views(result: Any, buffer: np.ndarray[Any, Any]) -> None:
+    for part in result if isinstance(result, (tuple, list)) else (result,):
+        if isinstance(part, np.ndarray) and np.may_share_memory(part, buffer):
+            part.setflags(write=False)
+
+
+@cache
+def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
+    """The name of a ufunc, and our function for it. Any library can give a ufunc any name."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return f"numpy.{name}", _reciprocal if ufunc is np.reciprocal else getattr(_namespace(), name, None)
+    if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
+        home = _namespace() if name in _SCIPY_IN_MAIN else special
+        ours = _SCIPY_NAMES.get(name, name)
+        return f"scipy.special.{name}", getattr(
+            home, ours
+        ) if home is not special or ours in special.__all__ else None
+    return name, None
+
+
+def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
+    outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
+    passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
+    unsafe = options.get("casting") == "unsafe"
+    for option, value in options.items():
+        if not is_hint(option, value) and not (option == "casting" and unsafe):
+            raise refusal(name, option, value)
+    if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
+        args = [creation.astype(x, dtype) for x in args]
+    results = function(*args, **passed)
+    finished = []
+    for result, out in zip(
+        results if ufunc.nout > 1 else [results], outs or [None] * ufunc.nout, strict=True
+    ):
+        if out is not None and ufunc.signature is None:
+            result = manipulation.broadcast_arrays(result, out)[0]
+        if out is not None and unsafe:
+            result = creation.astype(result, out.dtype)
+        if where is not True:
+            rest = creation.zeros((), result.dtype) if out is None else out
+            result = elementwise.where(where, result, rest)
+        finished.append(result if out is None else store(name, out, result))
+    return tuple(finished) if ufunc.nout > 1 else finished[0]
+
+
+def _call_method(
+    name: str, ufunc: np.ufunc, function: Function, method: str, args: Any, options: dict[str, Any]
+) -> Any:
+    if method not in _FOLDS or ufunc.nin != 2 or ufunc.nout != 1:
+        raise _lacking(name)
+    if method == "outer":
+        return _call_ufunc(name, ufunc, Folds(ufunc, function).outer, args, options)
+    (out,) = options.pop("out", (None,))
+    return getattr(Folds(ufunc, function), method)(*args, **options, **({} if out is None else {"out": out}))
 
 
 def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-    name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-    function = _counterpart("numpy", ufunc.__name__)
-    if function is None or method != "__call__" or kwargs.keys() - {"out"}:
-        return _plain_numpy(name, getattr(ufunc, method), args, kwargs)
-    result = function(*args)
-    if "out" not in kwargs:
-        return result
-    (out,) = kwargs["out"]
-    if isinstance(out, Array):
-        return store(name, out, result)
-    if isinstance(result._value, Tracer):
-        raise TracerConversionError(
-            f"{name}: a NumPy array cannot be updated in place with a traced value. "
-            "Write total = total + x, or make the array with np.zeros_like(x) or xp.zeros."
-        )
-    np.copyto(out, np.asarray(result))
-    return out
+    name, function = _ufunc_counterpart(ufunc)
+    try:
+        if function is None:
+            raise _lacking(name)
+        if method != "__call__":
+            return _call_method(f"{name}.{method}", ufunc, function, method, args, dict(kwargs))
+        return _call_ufunc(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)
+    except UnsupportedError as error:
+        lack = error
+    return _in_numpy(lack, getattr(ufunc, method), args, kwargs)
 
 
-def _array_function(x: Array, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    ours = _counterpart(function.__module__, function.__name__)
-    if ours is None:
-        return _plain_numpy(f"{function.__module__}.{function.__name__}", function, args, kwargs)
-    return ours(*args, **kwargs)
+@cache
+def _translation(function: Function) -> Translation | None:
+    library, *path = function.__module__.split(".")
+    ours: Any = _namespace()
+    for part in (*path, function.__name__):
+        ours = vars(ours).get(part) if isinstance(ours, ModuleType) else None
+    if library != "numpy" or not callable(ours):
+        return None
+    return Translation(f"{function.__module__}.{function.__name__}", function, ours)
 
 
-for _name, _protocol in {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}.items():
-    setattr(Array, _name, _protocol)
+def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    translation = _translation(function)
+    try:
+        if translation is None:
+            raise _lacking(f"{function.__module__}.{function.__name__}")
+        return translation(*args, **kwargs)
+    except UnsupportedError as error:
+        lack = error
+    return _in_numpy(lack, function, args, kwargs)
+
+
+def install(namespace: dict[str, Any]) -> None:
+    """Gives `Array` the protocols, and our binary functions the methods of NumPy's ufuncs."""
+    for name, protocol in {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}.items():
+        setattr(Array, name, protocol)
+    for name, function in namespace.items():
+        ufunc = vars(np).get(name)
+        if isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout, ufunc.signature) == (2, 1, None):
+            for method in _FOLDS:
+                setattr(function, method, getattr(Folds(ufunc, function), method))

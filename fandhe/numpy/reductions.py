@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import ArgumentError
-from fandhe.core.spec import Shape, Value
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.ownership import snapshot
+from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import elementwise
 from fandhe.numpy.operands import (
     Axes,
@@ -22,11 +24,16 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
+from fandhe.numpy.subscripts import assigned_value
+from fandhe.numpy.ufuncs import named
 from fandhe.primitives import layout, reduction
-from fandhe.primitives.elementwise import convert
+from fandhe.primitives.elementwise import add, convert, multiply
+from fandhe.primitives.elementwise import where as where_p
 
 __all__ = [
     "all",
+    "amax",
+    "amin",
     "any",
     "argmax",
     "argmin",
@@ -49,106 +56,184 @@ def _result(out: Value, value: Value, axes: Shape, keepdims: bool) -> Array:
     return Array(reduction.keep_axes(out, value.shape, axes) if keepdims else out)
 
 
+def _masked(operation: str, value: Value, where: ArrayLike, neutral: Any) -> Value:
+    """`value` with `neutral` in place of the elements that `where` leaves out."""
+    if where is True:
+        return value
+    mask = value_of(operation, where)
+    if mask.dtype.kind != "b":
+        raise DTypeError(f"{operation}: where= must be boolean, not {describe(mask)}. Compare it with 0.")
+    if layout.broadcast_shapes(operation, mask.shape, value.shape) != value.shape:
+        raise ShapeError(f"{operation}: where= is {describe(mask)}, which does not fit {describe(value)}.")
+    return where_p(mask, value, assigned_value(operation, neutral, value.dtype))
+
+
+def _start(operation: str, initial: ArrayLike, dtype: DType) -> Value:
+    start = assigned_value(operation, initial, dtype)
+    if start.shape:
+        raise ShapeError(f"{operation}: initial= must be one number, not {describe(start)}.")
+    return start
+
+
 def _summand(value: Value, dtype: DType) -> Value:
     """`value` converted for a sum in `dtype`, unless the sum's own widening does the same."""
     return value if dtype == dtypes.accumulator(value.dtype) else convert(value, dtype)
 
 
-def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    """The sum along `axis`: by default, of all elements.
+def sum(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """The sum along `axis`: by default, of all elements. Those that `where` leaves out do not count.
 
     >>> sum(np.float32([1e8, 1, -1e8]))
     Array(1., dtype=float32)
     """
     value, axes = _operand("sum", x, axis)
     dtype = total_dtype("sum", value, dtype)
-    return _result(reduction.sum_p(_summand(value, dtype), axes=axes, dtype=dtype), value, axes, keepdims)
-
-
-def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    """The product along `axis`. Its derivatives are right where elements are zero."""
-    value, axes = _operand("prod", x, axis)
-    dtype = total_dtype("prod", value, dtype)
-    out = reduction.prod_p(convert(convert(value, dtype), working_dtype(dtype)), axes=axes)
+    terms = _summand(_masked("sum", value, where, 0), dtype)
+    if initial is None:
+        return _result(reduction.sum_p(terms, axes=axes, dtype=dtype), value, axes, keepdims)
+    wide = dtypes.accumulator(dtype)
+    out = add(reduction.sum_p(terms, axes=axes, dtype=wide), _start("sum", initial, wide))
     return _result(convert(out, dtype), value, axes, keepdims)
 
 
-def _wide_mean(value: Value, axes: Shape, correction: float = 0) -> Array:
+def prod(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """The product along `axis`. Its derivatives are right where elements are zero."""
+    value, axes = _operand("prod", x, axis)
+    dtype = total_dtype("prod", value, dtype)
+    factors = convert(convert(_masked("prod", value, where, 1), dtype), working_dtype(dtype))
+    out = reduction.prod_p(factors, axes=axes)
+    if initial is not None:
+        out = multiply(out, _start("prod", initial, out.dtype))
+    return _result(convert(out, dtype), value, axes, keepdims)
+
+
+def _wide_mean(operation: str, value: Value, axes: Shape, where: ArrayLike, correction: float = 0) -> Array:
     wide = dtypes.accumulator(inexact_dtype(value.dtype))
-    count = builtins.max(math.prod(value.shape[axis] for axis in axes) - correction, 0)
-    return Array(reduction.sum_p(_summand(value, wide), axes=axes, dtype=wide)) / count
+    terms = _summand(_masked(operation, value, where, 0), wide)
+    total = Array(reduction.sum_p(terms, axes=axes, dtype=wide))
+    if where is True and not isinstance(correction, Array):
+        return total / builtins.max(math.prod(value.shape[axis] for axis in axes) - correction, 0)
+    count = sum(Array(layout.broadcast(value_of(operation, where), value.shape)), axes)
+    return total / elementwise.maximum(count - correction, 0)
 
 
 def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
-    return inexact_dtype(value.dtype) if dtype is None else dtypes.as_dtype(operation, dtype)
+    return inexact_dtype(value.dtype) if dtype is None else total_dtype(operation, value, dtype)
 
 
-def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def mean(
+    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
+) -> Array:
     """The mean along `axis`. It is NaN if there are no elements."""
     value, axes = _operand("mean", x, axis)
-    out = convert(_wide_mean(value, axes)._value, _statistic_dtype("mean", value, dtype))
+    out = convert(_wide_mean("mean", value, axes, where)._value, _statistic_dtype("mean", value, dtype))
     return _result(out, value, axes, keepdims)
 
 
-def _spread(
-    operation: str, x: ArrayLike, axis: Axes, dtype: Any, correction: float, ddof: float, keepdims: bool
+def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
+    def function(
+        x: ArrayLike,
+        /,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        correction: float = 0.0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: ArrayLike = True,
+    ) -> Array:
+        if correction and ddof:
+            raise ArgumentError(f"{operation}: correction and ddof mean the same. Give one of them.")
+        value, axes = _operand(operation, x, axis)
+        centre = _result(_wide_mean(operation, value, axes, where)._value, value, axes, True)
+        centred = Array(value) - centre
+        if value.dtype.kind == "c":
+            squares = elementwise.real(centred) ** 2 + elementwise.imag(centred) ** 2
+        else:
+            squares = centred**2
+        out = _wide_mean(operation, squares._value, axes, where, correction or ddof)
+        out = elementwise.sqrt(out) if root else out
+        dtype = dtypes.real_dtype(_statistic_dtype(operation, value, dtype))
+        return _result(convert(out._value, dtype), value, axes, keepdims)
+
+    named(function, operation, doc)
+    return function
+
+
+var = _spread(
+    "var", False, "The variance along `axis`. Its divisor is the count less `correction` (or `ddof`)."
+)
+std = _spread("std", True, "The square root of `var`. Where it is 0, so is its gradient.")
+
+
+def _extremum(
+    primitive: reduction.Extremum,
+    x: ArrayLike,
+    axis: Axes,
+    keepdims: bool,
+    initial: ArrayLike,
+    where: ArrayLike,
 ) -> Array:
-    if correction and ddof:
-        raise ArgumentError(f"{operation}: correction and ddof mean the same. Give one of them.")
-    value, axes = _operand(operation, x, axis)
-    centred = Array(value) - _result(_wide_mean(value, axes)._value, value, axes, True)
-    if value.dtype.kind == "c":
-        squares = elementwise.real(centred) ** 2 + elementwise.imag(centred) ** 2
+    name = primitive.name
+    value, axes = _operand(name, x, axis)
+    candidates = ordered(name, value)
+    if initial is None:
+        if where is not True:
+            raise ArgumentError(f"{name}: where= needs initial=, the result if no element is selected.")
+        out = primitive(candidates, axes=axes)
     else:
-        squares = centred**2
-    out = _wide_mean(squares._value, axes, correction or ddof)
-    out = elementwise.sqrt(out) if operation == "std" else out
-    dtype = dtypes.real_dtype(_statistic_dtype(operation, value, dtype))
-    return _result(convert(out._value, dtype), value, axes, keepdims)
-
-
-def var(
-    x: ArrayLike,
-    /,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Array:
-    """The variance along `axis`, with the number of elements less `correction` (or `ddof`) as divisor."""
-    return _spread("var", x, axis, dtype, correction, ddof, keepdims)
-
-
-def std(
-    x: ArrayLike,
-    /,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Array:
-    """The square root of `var`. Where it is 0, so is its gradient."""
-    return _spread("std", x, axis, dtype, correction, ddof, keepdims)
-
-
-def _extremum(primitive: reduction.Extremum, x: ArrayLike, axis: Axes, keepdims: bool) -> Array:
-    value, axes = _operand(primitive.name, x, axis)
-    out = primitive(ordered(primitive.name, value), axes=axes)
+        start = _start(name, initial, candidates.dtype)
+        out = layout.broadcast(snapshot(start), reduction.reduced_shape(value.shape, axes))
+        if value.size:
+            out = primitive.combine(primitive(_masked(name, candidates, where, Array(start)), axes=axes), out)
     return _result(convert(out, value.dtype), value, axes, keepdims)
 
 
-def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def max(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
     """The largest element along `axis`, or NaN if there is one. Ties share the gradient equally."""
-    return _extremum(reduction.max_p, x, axis, keepdims)
+    return _extremum(reduction.max_p, x, axis, keepdims, initial, where)
 
 
-def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def min(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
     """The smallest element along `axis`, or NaN if there is one. Ties share the gradient equally."""
-    return _extremum(reduction.min_p, x, axis, keepdims)
+    return _extremum(reduction.min_p, x, axis, keepdims, initial, where)
+
+
+amax, amin = max, min
 
 
 def _position(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
@@ -170,14 +255,15 @@ def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
     return _position(reduction.argmin_p, x, axis, keepdims)
 
 
-def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether every element along `axis` is nonzero."""
     value, axes = _operand("all", x, axis)
-    return _result(reduction.prod_p(convert(value, dtypes.BOOL), axes=axes), value, axes, keepdims)
+    truths = _masked("all", convert(value, dtypes.BOOL), where, True)
+    return _result(reduction.prod_p(truths, axes=axes), value, axes, keepdims)
 
 
-def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether some element along `axis` is nonzero."""
     value, axes = _operand("any", x, axis)
-    out = reduction.sum_p(convert(value, dtypes.BOOL), axes=axes, dtype=dtypes.BOOL)
-    return _result(out, value, axes, keepdims)
+    truths = _masked("any", convert(value, dtypes.BOOL), where, False)
+    return _result(reduction.sum_p(truths, axes=axes, dtype=dtypes.BOOL), value, axes, keepdims)

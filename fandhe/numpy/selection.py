@@ -2,40 +2,93 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError, ShapeError
-from fandhe.core.spec import describe
-from fandhe.numpy import manipulation
-from fandhe.numpy.operands import as_array, normalize_axis, owned
-from fandhe.numpy.subscripts import getitem
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import concrete
+from fandhe.numpy import elementwise
+from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
+from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
 from fandhe.primitives import layout
+from fandhe.primitives.elementwise import convert
 
-__all__ = ["take", "take_along_axis"]
+__all__ = ["delete", "insert", "select", "take", "take_along_axis"]
 
 
-def _positions(operation: str, indices: ArrayLike) -> Array:
+def as_positions(operation: str, indices: ArrayLike) -> Array:
     array = as_array(operation, indices)
+    if isinstance(indices, (list, tuple)) and not array.size:
+        return Array(np.zeros(array.shape, np.int64))
     if array.dtype.kind not in "iu":
         raise DTypeError(f"{operation}: indices must be integers, not {describe(array)}.")
     return array
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Array:
-    """The elements at `indices` along `axis`, or in the flattened array."""
-    array = manipulation.reshape(x, -1) if axis is None else as_array("take", x)
-    axis = normalize_axis("take", axis or 0, array.ndim)
-    return owned(getitem(array, (*[slice(None)] * axis, _positions("take", indices)))._value)
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The elements at `indices` along `axis`, or in the flattened array.
+
+    An index out of range is an error, unless `mode` is "wrap" or "clip".
+    """
+    check_choice("take", "mode", mode, ("raise", "wrap", "clip"))
+    value, axis = along_axis("take", x, axis)
+    positions, size = as_positions("take", indices), value.shape[axis]
+    if mode != "raise" and size:
+        positions = Array(convert(positions._value, dtypes.INT64))
+        positions = positions % size if mode == "wrap" else elementwise.clip(positions, 0, size - 1)
+    return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)
+
+
+def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
+    """The index that picks, from each line of `x` along `axis`, the elements at that line's `indices`."""
+    positions = as_positions(operation, indices)
+    if positions.ndim != x.ndim:
+        raise ShapeError(
+            f"{operation}: {describe(x)} and its indices {describe(positions)} must have the same "
+            "number of axes. Add one with indices[..., None]."
+        )
+    return tuple(positions if i == axis else Array(layout.iota(x.shape, i)) for i in range(x.ndim))
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Array:
     """For each line along `axis`, the elements at that line's `indices`."""
-    array = manipulation.reshape(x, -1) if axis is None else as_array("take_along_axis", x)
-    positions = _positions("take_along_axis", indices)
-    axis = normalize_axis("take_along_axis", axis or 0, array.ndim)
-    if positions.ndim != array.ndim:
-        raise ShapeError(
-            f"take_along_axis: {describe(array)} and its indices {describe(positions)} must have the same "
-            "number of axes. Add one with indices[..., None]."
-        )
-    lines = [positions if i == axis else Array(layout.iota(array.shape, i)) for i in range(array.ndim)]
-    return getitem(array, tuple(lines))
+    value, axis = along_axis("take_along_axis", x, axis)
+    return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
+
+
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
+    """For each element, the choice of the first condition that holds, or `default`."""
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ShapeError(f"select: there are {len(condlist)} conditions for {len(choicelist)} choices.")
+    *choices, result = map(Array, promoted("select", *choicelist, default))
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = elementwise.where(condition, choice, result)
+    return result
+
+
+def delete(x: ArrayLike, obj: Any, /, axis: int | None = None) -> Array:
+    """`x`, or its flattening, without the positions, slice or mask `obj` along `axis`."""
+    value, axis = along_axis("delete", x, axis)
+    kept = Array(np.ones(value.shape[axis], bool))
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    return take(Array(value), positions_of("delete", kept)[0], axis)
+
+
+def insert(x: ArrayLike, obj: Any, values: ArrayLike, /, axis: int | None = None) -> Array:
+    """`x`, or its flattening, with `values` put in before the positions `obj` along `axis`."""
+    value, axis = along_axis("insert", x, axis)
+    new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
+    listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
+    places = concrete(as_positions("insert", listed)._value, "insert")
+    new = layout.reshape(new, (1,) * (value.ndim - new.ndim) + new.shape)
+    if not places.shape:
+        new = layout.move_axis(new, 0, axis)
+    count = new.shape[axis] if places.size == 1 else places.size
+    sources = np.insert(np.arange(size), places, np.arange(size, size + count))
+    new = fit(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
+    return take(Array(layout.concat([value, new], axis)), sources, axis)

@@ -8,7 +8,6 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
-from fandhe.core.trace import concrete
 from fandhe.numpy import reductions, selection
 from fandhe.numpy.operands import (
     Axes,
@@ -19,6 +18,7 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
+from fandhe.numpy.subscripts import known_mask, positions_of
 from fandhe.primitives import indexing, ordering
 from fandhe.primitives.elementwise import convert
 
@@ -84,26 +84,19 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     return Array(ordering.search(table, wanted, right=side == "right"))
 
 
-def _hits(operation: str, x: ArrayLike) -> Value:
-    return concrete(convert(value_of(operation, x), dtypes.BOOL), f"{operation}, whose shape varies,")
-
-
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements. It cannot be compiled or batched."""
-    hits = _hits("nonzero", x)
-    if not hits.shape:
-        raise ShapeError("nonzero: a 0-d array has no positions. Use xp.atleast_1d first.")
-    return tuple(map(Array, np.nonzero(hits)))
+    return positions_of("nonzero", x)
 
 
 def flatnonzero(x: ArrayLike, /) -> Array:
     """The positions of the nonzero elements in the flattened array."""
-    return Array(np.flatnonzero(_hits("flatnonzero", x)))
+    return Array(np.flatnonzero(known_mask("flatnonzero", x)))
 
 
 def argwhere(x: ArrayLike, /) -> Array:
     """The positions of the nonzero elements, one in each row."""
-    return Array(np.argwhere(_hits("argwhere", x)))
+    return Array(np.argwhere(known_mask("argwhere", x)))
 
 
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike, Lens, view
+from fandhe.core.array import Array, ArrayLike, Lens, View, view
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import views
-from fandhe.numpy.operands import as_operand, cast, owned, value_of
+from fandhe.numpy.operands import as_array, cast, from_sequence, holds_arrays, owned, value_of
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
@@ -65,8 +65,18 @@ def _is_mask(entry: Any) -> bool:
     return hasattr(entry, "dtype") and entry.dtype.kind == "b"
 
 
+def _items(index: Any) -> tuple[Any, ...]:
+    items = index if isinstance(index, tuple) else (index,)
+    return tuple([int(item) if isinstance(item, np.integer) else item for item in items])
+
+
 def _entries(index: Any) -> list[Any]:
-    return [_entry(item) for item in (index if type(index) is tuple else (index,))]
+    return list(map(_entry, _items(index)))
+
+
+def may_repeat(index: Any) -> bool:
+    """Whether the index has an array of integers, and so might name one element twice."""
+    return any(getattr(entry, "shape", ()) and not _is_mask(entry) for entry in _entries(index))
 
 
 def _axes_used(entry: Any) -> int:
@@ -190,6 +200,8 @@ def read(value: Value, selection: Selection) -> Value:
 
 
 def getitem(x: Array, index: Any) -> Array:
+    if type(x) is View and (place := views.element_of_root(x, _items(index))):
+        return owned(indexing.slice_p(x._root._value, window=place))
     shape = x.shape
     if type(index) is int and shape and -shape[0] <= index < shape[0]:
         lens = views.Sliced((index % shape[0], *map(range, shape[1:])))
@@ -245,18 +257,21 @@ def fit(part: Value, shape: Shape) -> Value:
     return layout.broadcast(part, shape)
 
 
-def assigned_value(part: ArrayLike, dtype: dtypes.DType) -> Value:
-    part = as_operand("assignment", part)
-    if isinstance(part, Array):
-        drops_imaginary = part.dtype.kind == "c" and dtype.kind != "c"
+def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Value:
+    """`part` in the dtype of the array that it goes into."""
+    if not isinstance(part, Array) and not holds_arrays(part) and not isinstance(part, np.generic):
+        return from_sequence(operation, part, dtype)
+    part = as_array(operation, part)
+    if part.dtype != dtype:
+        drops_imaginary = part.dtype.kind == "c" and dtype.kind not in "bc"
         rounds = dtypes.is_inexact(part.dtype) and not dtypes.is_inexact(dtype)
         if drops_imaginary or (rounds and isinstance(part._value, Tracer)):
             lost = "imaginary part" if drops_imaginary else "fraction and its derivative"
             raise DTypeError(
-                f"assignment: {describe(part)} would lose its {lost} in an array of {dtype}. Make the array "
+                f"{operation}: {describe(part)} would lose its {lost} in an array of {dtype}. Make the array "
                 f"with dtype=xp.{part.dtype}, or convert the value yourself."
             )
-    return cast("assignment", part, dtype)
+    return cast(operation, part, dtype)
 
 
 def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
@@ -278,7 +293,7 @@ def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
 
 def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> Callable[[Value], Value]:
     """The edit that sets `index` of an array like `target` to `part`, or adds `part` there."""
-    new, entries = assigned_value(part, target.dtype), _entries(index)
+    new, entries = assigned_value("assignment", part, target.dtype), _entries(index)
     mask = _traced_mask(target, entries, new)
     if mask is not None:
         new = fit(new, target.shape)
@@ -300,26 +315,21 @@ def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> C
 
 
 def setitem(x: Array, index: Any, part: ArrayLike) -> None:
+    if type(x) is View and (place := views.element_of_root(x, _items(index))) is not None:
+        # The view's own value may pin the buffer, which would stop the write from happening in place.
+        x._cached, x._version = None, -1
+        x, index = x._root, place
     x._edit(writer(spec_of(x), index, part))
 
 
-class At:
-    """`x.at[index]`: updates that return a new array and leave `x` as it is."""
+def known_mask(operation: str, x: ArrayLike) -> Value:
+    """Which elements are nonzero, for an operation whose shape depends on that."""
+    return concrete(convert(value_of(operation, x), dtypes.BOOL), f"{operation}, whose shape varies,")
 
-    def __init__(self, x: Array, index: Any = ...) -> None:
-        self._x, self._index = x, index
 
-    def __getitem__(self, index: Any) -> At:
-        return At(self._x, index)
-
-    def get(self) -> Array:
-        """A copy of `x[index]`."""
-        return owned(getitem(self._x, self._index)._value)
-
-    def set(self, values: ArrayLike) -> Array:
-        """`x` with `values` at the index. Of several for one place, the last wins."""
-        return owned(writer(spec_of(self._x), self._index, values)(self._x._value))
-
-    def add(self, values: ArrayLike) -> Array:
-        """`x` with `values` added at the index. Several for one place all count."""
-        return owned(writer(spec_of(self._x), self._index, values, add=True)(self._x._value))
+def positions_of(operation: str, x: ArrayLike) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements."""
+    mask = known_mask(operation, x)
+    if not mask.shape:
+        raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
+    return tuple(map(Array, np.nonzero(mask)))

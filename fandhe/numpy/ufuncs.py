@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike, View
+from fandhe.core.array import Array, ArrayLike, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
-from fandhe.numpy.operands import as_operand, cast, common_dtype, is_weak, working_dtype
-from fandhe.primitives import arithmetic
-from fandhe.primitives.elementwise import Elementwise, convert, negative
+from fandhe.core.spec import Value
+from fandhe.numpy.operands import as_operand, cast, common_dtype, working_dtype
+from fandhe.primitives import arithmetic, layout
+from fandhe.primitives.elementwise import Elementwise, convert, negative, where
 
 Unary = Callable[[ArrayLike], Array]
 Binary = Callable[[ArrayLike, ArrayLike], Array]
@@ -33,23 +34,38 @@ def _operand_dtype(primitive: Elementwise, dtype: DType) -> DType:
     raise DTypeError(f"{primitive.name}: needs {taken} operands, not {dtype}. Convert with xp.astype.")
 
 
-def _comparison_dtype(dtype: DType, operands: list[ArrayLike]) -> DType:
-    """Integers compare by value, also with a Python integer that their dtype cannot hold."""
-    limits = np.iinfo(dtype)
-    for x in operands:
-        if type(x) is int and not limits.min <= x <= limits.max:
-            return dtypes.promote(dtype, dtypes.INT64) if abs(x) < 2**63 else dtypes.FLOAT64
-        if isinstance(x, Array) and is_weak(x):
-            return dtypes.promote(dtype, dtypes.INT64)
-    return dtype
+def _compare_integers(primitive: Elementwise, dtype: DType, operands: list[ArrayLike]) -> Value:
+    """Integers compare by value, also where no integer dtype holds both."""
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
+            if all(type(x) is int for x in operands):
+                return primitive(np.int64(operands[0] > operands[1]), np.int64(operands[0] < operands[1]))
+            # Every element then compares with it as 0 does with its sign.
+            signs = (((), 1 if x > 0 else -1) if type(x) is int else (x.shape, 0) for x in operands)
+            return primitive(*(layout.full(shape, sign, dtypes.INT64) for shape, sign in signs))
+        if WeakScalar not in map(type, operands):
+            return primitive(*(cast(primitive.name, x, dtype) for x in operands))
+    a, b = (x._value if isinstance(x, Array) else np.array(x) for x in operands)
+    common = dtypes.promote(a.dtype, b.dtype)
+    if common.kind != "f":
+        return primitive(convert(a, common), convert(b, common))
+    # One is uint64 and the other signed. A negative number compares with any other as it does with 0.
+    signed, zero = convert(a if a.dtype.kind == "i" else b, dtypes.INT64), np.zeros((), dtypes.INT64)
+    if_negative = primitive(signed, zero) if a.dtype.kind == "i" else primitive(zero, signed)
+    return where(signed < 0, if_negative, primitive(convert(a, dtypes.UINT64), convert(b, dtypes.UINT64)))
+
+
+def _is_integer(x: ArrayLike) -> bool:
+    return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     operands = [as_operand(primitive.name, x) for x in xs]
     dtype = _operand_dtype(primitive, common_dtype(*operands))
-    if primitive.predicate and dtype.kind in "iu":
-        dtype = _comparison_dtype(dtype, operands)
+    if primitive.predicate and len(operands) == 2 and dtype.kind != "b" and all(map(_is_integer, operands)):
+        return Array(_compare_integers(primitive, dtype, operands))
     values = [cast(primitive.name, x, dtype) for x in operands]
     if not dtypes.is_half(dtype) or primitive is arithmetic.nextafter:
         return Array(primitive(*values))
@@ -62,7 +78,7 @@ def _direct(primitive: Elementwise) -> frozenset[DType]:
     return frozenset(d for d in dtypes.SUPPORTED if d.kind in primitive.kinds and not dtypes.is_half(d))
 
 
-def _named(function: Callable[..., Array], name: str, doc: str) -> None:
+def named(function: Callable[..., Array], name: str, doc: str) -> None:
     function.__name__ = function.__qualname__ = name
     function.__module__ = "fandhe.numpy"
     function.__doc__ = doc
@@ -76,7 +92,7 @@ def unary(primitive: Elementwise, doc: str) -> Unary:
             return Array(primitive(value))
         return apply(primitive, x)
 
-    _named(function, primitive.name, doc)
+    named(function, primitive.name, doc)
     return function
 
 
@@ -97,5 +113,5 @@ def binary(primitive: Elementwise, doc: str) -> Binary:
             return Array(primitive(np.array(x1, b.dtype), b))
         return apply(primitive, x1, x2)
 
-    _named(function, primitive.name, doc)
+    named(function, primitive.name, doc)
     return function

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array, View, view
 from fandhe.core.errors import AliasingError
-from fandhe.core.spec import Shape, Value
+from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import owned
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives.elementwise import add, convert
 
 Layout = tuple[Shape, Shape]
 
@@ -29,6 +31,14 @@ class Sliced(NamedTuple):
         pairs = zip(self.window, strides, strict=True)
         steps = tuple(entry.step * stride for entry, stride in pairs if type(entry) is range)
         return indexing.window_shape(self.window), steps
+
+    def shape_from(self, shape: Shape) -> Shape:
+        return indexing.window_shape(self.window)
+
+    def locate(self, place: Shape, shape: Shape) -> Shape:
+        """Where the element at `place` of the view is in the array of `shape` under it."""
+        positions = iter(place)
+        return tuple(entry[next(positions)] if isinstance(entry, range) else entry for entry in self.window)
 
 
 class Picked(NamedTuple):
@@ -56,7 +66,13 @@ class Transposed(NamedTuple):
         return layout.transpose(part, layout.inverse_permutation(self.axes))
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
-        return tuple(shape[axis] for axis in self.axes), tuple(strides[axis] for axis in self.axes)
+        return self.shape_from(shape), self.shape_from(strides)
+
+    def shape_from(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.axes)
+
+    def locate(self, place: Shape, shape: Shape) -> Shape:
+        return tuple(place[axis] for axis in layout.inverse_permutation(self.axes))
 
 
 class Reshaped(NamedTuple):
@@ -72,12 +88,45 @@ class Reshaped(NamedTuple):
         """Raises ValueError where NumPy would copy."""
         return self.shape, _outline(shape, strides).reshape(self.shape, copy=False).strides
 
+    def shape_from(self, shape: Shape) -> Shape:
+        return self.shape
+
+    def locate(self, place: Shape, shape: Shape) -> Shape:
+        offset = 0
+        for position, size in zip(place, self.shape, strict=True):
+            offset = offset * size + position
+        return tuple(map(int, np.unravel_index(offset, shape)))
+
+
+class Component(NamedTuple):
+    """The real or the imaginary part."""
+
+    imaginary: bool
+
+    def get(self, value: Value) -> Value:
+        if not self.imaginary:
+            return convert(value, dtypes.real_dtype(value.dtype))
+        return arithmetic.imag(value) if value.dtype.kind == "c" else layout.zeros(value)
+
+    def put(self, value: Value, part: Value) -> Value:
+        if value.dtype.kind != "c":
+            raise AliasingError(
+                f"assignment: {describe(value)} has no imaginary part. Make it complex first."
+            )
+        other = Component(not self.imaginary).get(value)
+        real, imaginary = (other, part) if self.imaginary else (part, other)
+        return add(convert(real, value.dtype), arithmetic.imaginary(imaginary))
+
+    def layout(self, shape: Shape, strides: Shape) -> Layout:
+        return shape, tuple(2 * stride for stride in strides)
+
 
 class Broadcast(NamedTuple):
     shape: Shape
 
     def get(self, value: Value) -> Value:
-        return layout.broadcast(value, self.shape)
+        # Even to the same shape: a write must not find the buffer itself here before `put` refuses it.
+        return layout.broadcast_p(value, shape=self.shape)
 
     def put(self, value: Value, part: Value) -> Value:
         raise AliasingError(
@@ -105,6 +154,27 @@ def numpy_layout(x: Array) -> Layout:
     for lens in x._lenses() if type(x) is View else ():
         found = lens.layout(*found)
     return found
+
+
+def element_of_root(x: View, index: tuple[Any, ...]) -> Shape | None:
+    """Where `x[index]` is in the array under the view, if that is one element at a known place.
+
+    Going there directly spares a loop over the elements of a view from rebuilding the view at each step.
+    """
+    if not all(type(i) is int for i in index):
+        return None
+    steps, shape = [], x._root.shape
+    for lens in x._lenses():
+        if not isinstance(lens, (Sliced, Transposed, Reshaped)):
+            return None
+        steps.append((lens, shape))
+        shape = lens.shape_from(shape)
+    if len(index) != len(shape) or not all(-size <= i < size for i, size in zip(index, shape, strict=True)):
+        return None
+    place = tuple(i % size for i, size in zip(index, shape, strict=True))
+    for step, under in reversed(steps):
+        place = step.locate(place, under)
+    return place
 
 
 def is_contiguous(x: Array) -> bool:

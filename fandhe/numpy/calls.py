@@ -1,0 +1,127 @@
+"""Calls written for one of NumPy's signatures, handed to the function of ours that does the same."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.errors import UnsupportedError
+from fandhe.numpy.updates import store
+
+_NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+# Options about subclasses, memory and speed, with the values under which they cannot change a result.
+_HINTS: dict[str, tuple[Any, ...]] = {
+    "assume_unique": (False, True),
+    "casting": ("same_kind",),
+    "order": (None, "A", "C", "K"),
+    "overwrite_input": (False, True),
+    "subok": (False, True),
+}
+
+
+def refusal(name: str, option: str, value: Any) -> UnsupportedError:
+    shown = f"{option}={value!r}" if value is None or isinstance(value, (str, int, float)) else f"{option}="
+    return UnsupportedError(f"{name}: fandhe does not support {shown}. Leave it out, or compose the result.")
+
+
+def _is_among(value: Any, choices: tuple[Any, ...]) -> bool:
+    is_plain = isinstance(value, (str, int, float))
+    return any(
+        value is choice or (is_plain and type(choice) is type(value) and value == choice)
+        for choice in choices
+    )
+
+
+def is_hint(option: str, value: Any) -> bool:
+    return _is_among(value, _HINTS.get(option, ()))
+
+
+class Translation:
+    """Calls `ours` with arguments that were meant for NumPy's `theirs`.
+
+    Required arguments go by position, and options by NumPy's name. An option that `ours` lacks is refused,
+    unless it has its default value.
+    """
+
+    def __init__(self, name: str, theirs: Callable[..., Any], ours: Callable[..., Any]) -> None:
+        self.name, self.theirs, self.ours = name, theirs, ours
+
+    @cached_property
+    def _their(self) -> dict[str, Parameter]:
+        try:
+            return dict(inspect.signature(self.theirs).parameters)
+        except ValueError:
+            # Before NumPy 2.4 its functions written in C have no signature.
+            return self._our
+
+    @cached_property
+    def _our(self) -> dict[str, Parameter]:
+        return dict(inspect.signature(self.ours).parameters)
+
+    @cached_property
+    def _positional(self) -> list[Parameter]:
+        return [each for each in self._their.values() if each.kind in _POSITIONAL]
+
+    @cached_property
+    def _keywords(self) -> frozenset[str]:
+        """The options that `ours` takes under NumPy's names."""
+        leading = {each.name for each in self._positional[: self._by_position]}
+        kinds = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        return frozenset(name for name, each in self._our.items() if each.kind in kinds) - leading
+
+    @cached_property
+    def _by_position(self) -> int:
+        """How many of NumPy's parameters go to `ours` by position."""
+        required = sum(each.default is each.empty for each in self._positional)
+        return max(required, sum(each.kind is each.POSITIONAL_ONLY for each in self._our.values()))
+
+    @cached_property
+    def _aligned(self) -> float:
+        """How many positional arguments mean the same to both."""
+        if any(each.kind is each.VAR_POSITIONAL for each in self._their.values()):
+            return float("inf")
+        count = self._by_position
+        ours = [name for name, each in self._our.items() if each.kind in _POSITIONAL]
+        while count < min(len(ours), len(self._positional)) and ours[count] == self._positional[count].name:
+            count += 1
+        return count
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) <= self._aligned:
+            if not kwargs or (
+                kwargs.keys() <= self._keywords and id(_NO_VALUE) not in map(id, kwargs.values())
+            ):
+                return self.ours(*args, **kwargs)
+        elif len(args) > len(self._positional):
+            raise TypeError(f"{self.name} takes at most {len(self._positional)} positional arguments.")
+        else:
+            count = int(self._aligned)
+            late = {each.name: arg for each, arg in zip(self._positional[count:], args[count:], strict=False)}
+            args, kwargs = args[:count], dict(**late, **kwargs)
+        leading = self._positional[len(args) : self._by_position]
+        while leading and leading[-1].name not in kwargs:
+            leading.pop()
+        args += tuple(kwargs.pop(each.name, each.default) for each in leading)
+        out = kwargs.pop("out", None)
+        result = self.ours(*args, **self._options(kwargs))
+        return result if out is None else store(self.name, out, result)
+
+    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
+        options = {}
+        for option, value in given.items():
+            if value is _NO_VALUE:
+                continue
+            if option in self._keywords:
+                options[option] = value
+            elif not is_hint(option, value) and not (
+                option in self._their and _is_among(value, (self._their[option].default,))
+            ):
+                raise refusal(self.name, option, value)
+        return options

@@ -1,0 +1,137 @@
+"""The methods of NumPy's ufuncs, for any binary function of ours: reduce, accumulate, outer and at."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import AxisError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy import creation, cumulative, manipulation, pointwise, reductions, special
+from fandhe.numpy import elementwise as ew
+from fandhe.numpy.calls import refusal
+from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
+from fandhe.numpy.subscripts import may_repeat
+from fandhe.numpy.ufuncs import Binary
+from fandhe.numpy.updates import At, assign, store
+
+_REDUCTIONS: dict[Any, Any] = {
+    ew.add: reductions.sum,
+    ew.multiply: reductions.prod,
+    ew.maximum: reductions.max,
+    ew.minimum: reductions.min,
+}
+_RUNNING = {ew.add: cumulative.cumsum, ew.multiply: cumulative.cumprod}
+_UPDATES = {ew.add: At.add, ew.multiply: At.multiply, ew.maximum: At.max, ew.minimum: At.min}
+_LOGICAL = (ew.logical_and, ew.logical_or, ew.logical_xor)
+# The order of their operands does not matter, so they fold in a logarithmic number of steps.
+_REORDERABLE = (
+    *_REDUCTIONS,
+    *_LOGICAL,
+    *(ew.bitwise_and, ew.bitwise_or, ew.bitwise_xor, ew.hypot, ew.logaddexp),
+    *(pointwise.fmax, pointwise.fmin, pointwise.logaddexp2),
+)
+
+
+class Folds:
+    """The methods of `ufunc`, computed with our `function`."""
+
+    def __init__(self, ufunc: np.ufunc, function: Binary) -> None:
+        self._ufunc, self._function, self._name = ufunc, function, ufunc.__name__
+
+    def _rows(self, operation: str, x: ArrayLike, dtype: Any) -> Array:
+        """`x` in the dtype that the fold runs in."""
+        array = as_array(operation, x)
+        if dtype is None:
+            blank = np.zeros((), array.dtype)
+            dtype = self._function(blank, blank).dtype
+        return creation.astype(array, dtype)
+
+    def reduce(
+        self,
+        array: ArrayLike,
+        axis: Axes = 0,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = True,
+    ) -> Any:
+        """The function folded along `axis`."""
+        name = f"{self._name}.reduce"
+        if self._function in (ew.add, ew.multiply):
+            result = _REDUCTIONS[self._function](
+                array, axis, dtype, keepdims=keepdims, initial=initial, where=where
+            )
+        elif self._function in _REDUCTIONS:
+            rows = self._rows(name, array, dtype)
+            result = _REDUCTIONS[self._function](rows, axis, keepdims=keepdims, initial=initial, where=where)
+        else:
+            rows = self._rows(name, array, dtype)
+            axes = normalize_axes(name, axis, rows.ndim)
+            result = self._fold(name, rows, axes, initial, where)
+            result = manipulation.expand_dims(result, axes) if keepdims else result
+        return result if out is None else store(name, out, result)
+
+    def _fold(
+        self, name: str, x: Array, axes: tuple[int, ...], initial: ArrayLike, where: ArrayLike
+    ) -> Array:
+        function, identity = self._function, self._ufunc.identity
+        if len(axes) > 1 and function not in _REORDERABLE:
+            raise AxisError(f"{name}: the result depends on the order, so give one axis, not {axes}.")
+        neutral = None if identity is None else creation.astype(identity, x.dtype)
+        if where is not True:
+            if neutral is None:
+                raise refusal(name, "where", where)
+            x = ew.where(manipulation.broadcast_to(where, x.shape), x, neutral)
+        x = manipulation.moveaxis(x, axes, range(len(axes)))
+        rest = x.shape[len(axes) :]
+        rows = manipulation.reshape(x, (int(np.prod(x.shape[: len(axes)])), *rest))
+        if (start := neutral if initial is None else initial) is not None:
+            rows = manipulation.concat([creation.full((1, *rest), start, x.dtype), rows])
+        if not len(rows):
+            raise ShapeError(f"{name}: {describe(x)} has no elements to reduce. Give initial=.")
+        if function is ew.logaddexp:
+            return special.logsumexp(rows, axis=0)
+        if function not in _REORDERABLE:
+            return creation.copy(self.accumulate(rows, dtype=x.dtype)[-1])
+        while (half := len(rows) // 2) > 0:
+            rows = manipulation.concat([function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+        return Array(creation.copy(rows[0])._value)
+
+    def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        """Each step of the function folded along `axis`."""
+        name, function = f"{self._name}.accumulate", self._function
+        axis = normalize_axis(name, axis, as_array(name, array).ndim)
+        if function in _RUNNING:
+            result = _RUNNING[function](array, axis, dtype)
+        else:
+            rows = manipulation.moveaxis(self._rows(name, array, dtype), axis, 0)
+            if function in _REORDERABLE:
+                for step in range(max(len(rows) - 1, 0).bit_length()):
+                    rows[1 << step :] = function(rows[: -(1 << step)], rows[1 << step :])
+            else:
+                for i in range(1, len(rows)):
+                    rows[i] = function(rows[i - 1], rows[i])
+            result = creation.copy(manipulation.moveaxis(rows, 0, axis))
+        return result if out is None else store(name, out, result)
+
+    def outer(self, x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        """The function of every pair of an element of `x1` and one of `x2`."""
+        first, second = (as_array(f"{self._name}.outer", x) for x in (x1, x2))
+        return self._function(manipulation.reshape(first, first.shape + (1,) * second.ndim), second)
+
+    def at(self, a: Any, indices: Any, b: ArrayLike, /) -> None:
+        """Applies the function to `a[indices]` and `b` in place. A repeated position counts each time."""
+        name, function = f"{self._name}.at", self._function
+        target = as_array(name, a)
+        if function is ew.subtract:
+            function, b = ew.add, ew.negative(b)
+        if function in _UPDATES:
+            store(name, a, _UPDATES[function](At(target, indices), b))
+        elif may_repeat(indices):
+            raise refusal(name, "indices", "an integer array")
+        else:
+            assign(name, a, indices, function(target[indices], b))

@@ -1,0 +1,191 @@
+"""Ways to change elements other than `x[index] = v`: `x.at`, `x.flat`, `out=` and NumPy's functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
+from fandhe.core.spec import describe, spec_of
+from fandhe.core.trace import Tracer
+from fandhe.numpy import creation, elementwise, extras, manipulation, selection
+from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
+from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
+from fandhe.numpy.ufuncs import Binary
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
+
+
+def _check_kind(operation: str, result: Array, target: Array) -> None:
+    if "buifc".index(dtypes.kind(result.dtype)) > "buifc".index(dtypes.kind(target.dtype)):
+        raise DTypeError(
+            f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
+            "Convert the array first, or assign the result to a name, as in x = x + y."
+        )
+
+
+def store(operation: str, target: Any, result: Array) -> Any:
+    """Writes `result` over `target`, an `Array` or a NumPy array, under NumPy's rules for `out=`."""
+    if not isinstance(target, (Array, np.ndarray)):
+        raise DTypeError(f"{operation}: can write only to an array, not to {type(target).__name__}.")
+    if result.shape != target.shape:
+        raise ShapeError(
+            f"{operation}: the result {describe(result)} does not fit {describe(target)} in place. "
+            "Assign it to a name instead, as in x = x + y."
+        )
+    _check_kind(operation, result, target)
+    if isinstance(target, Array):
+        value = owned(convert(result._value, target.dtype))._value
+        target._edit(lambda _: value)
+    elif isinstance(result._value, Tracer):
+        raise TracerConversionError(
+            f"{operation}: a NumPy array cannot be updated in place with a traced value. "
+            "Write total = total + x, or make the array with np.zeros_like(x) or xp.zeros."
+        )
+    else:
+        target[...] = result._value
+    return target
+
+
+def assign(operation: str, target: Any, index: Any, values: ArrayLike) -> None:
+    """`target[index] = values`, for an `Array` or a NumPy array."""
+    if isinstance(target, Array):
+        target[index] = values
+    else:
+        store(operation, target, At(as_array(operation, target), index).set(values))
+
+
+class At:
+    """`x.at[index]`: updates that return a new array and leave `x` as it is.
+
+    >>> creation.ones(3).at[[0, 0, 2]].multiply([2.0, 3.0, 4.0])
+    Array([6., 1., 4.], dtype=float64)
+    """
+
+    def __init__(self, x: Array, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        raise DTypeError("x.at is not a sequence. Write x.at[index].set(values).")
+
+    def get(self) -> Array:
+        """A copy of `x[index]`."""
+        return owned(getitem(self._x, self._index)._value)
+
+    def set(self, values: ArrayLike) -> Array:
+        """`x` with `values` at the index. Of several for one place, the last wins."""
+        return owned(writer(spec_of(self._x), self._index, values)(self._x._value))
+
+    def add(self, values: ArrayLike) -> Array:
+        """`x` with `values` added at the index. Several for one place all count."""
+        return owned(writer(spec_of(self._x), self._index, values, add=True)(self._x._value))
+
+    def multiply(self, values: ArrayLike) -> Array:
+        """`x` multiplied by `values` at the index. Several for one place all count."""
+        return self._combined(elementwise.multiply, "prod", values)
+
+    def min(self, values: ArrayLike) -> Array:
+        """`x` with the least of its element and the `values` for it, at each place of the index."""
+        return self._combined(elementwise.minimum, "min", values)
+
+    def max(self, values: ArrayLike) -> Array:
+        """`x` with the greatest of its element and the `values` for it, at each place of the index."""
+        return self._combined(elementwise.maximum, "max", values)
+
+    def _combined(self, combine: Binary, reduce: str, values: ArrayLike) -> Array:
+        x, index = self._x, self._index
+        if not may_repeat(index):
+            hit = At(creation.zeros(x.shape, bool), index).set(True)
+            return elementwise.where(hit, combine(x, At(creation.ones_like(x), index).set(values)), x)
+        places = creation.arange(x.size).reshape(x.shape)[index]
+        new = Array(fit(assigned_value("assignment", values, x.dtype), places.shape))
+        return manipulation.reshape(
+            extras.scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape
+        )
+
+
+class Flat:
+    """`x.flat`: the elements of `x` along one axis, to read or to assign."""
+
+    def __init__(self, x: Array) -> None:
+        self._x = x
+
+    def __len__(self) -> int:
+        return self._x.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self._x[place] for place in np.ndindex(self._x.shape))
+
+    def _place(self, index: Any) -> tuple[Any, ...]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of bounds for size {len(self)}")
+        return np.unravel_index(index % len(self), self._x.shape)
+
+    def __getitem__(self, index: Any) -> Array:
+        if isinstance(index, (int, np.integer)):
+            return self._x[self._place(index)]
+        return creation.copy(manipulation.ravel(self._x)[index])
+
+    def __setitem__(self, index: Any, values: ArrayLike) -> None:
+        if isinstance(index, (int, np.integer)):
+            self._x[self._place(index)] = values
+        else:
+            put(self._x, creation.arange(len(self))[index], values)
+
+
+def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Array:
+    """`count` of the `values`, which start again when they run out."""
+    flat = manipulation.ravel(Array(assigned_value(operation, values, target.dtype)))
+    if count and not flat.size:
+        raise ShapeError(f"{operation}: there are no values for {count} places.")
+    return flat if flat.size == count else flat[np.arange(count) % max(flat.size, 1)]
+
+
+def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
+    """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed."""
+    target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
+    flat = At(manipulation.ravel(target), positions).set(_cycled("put", v, target, positions.size))
+    store("put", a, manipulation.reshape(flat, target.shape))
+
+
+def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
+    """Sets `a` to `values`, repeated up to its size, where `mask` holds."""
+    target = as_array("putmask", a)
+    new = manipulation.reshape(_cycled("putmask", values, target, target.size), target.shape)
+    store("putmask", a, elementwise.where(manipulation.reshape(mask, target.shape), new, target))
+
+
+def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
+    """Sets the elements of `arr` that `take_along_axis` would take."""
+    target = as_array("put_along_axis", arr)
+    axis = normalize_axis("put_along_axis", axis, target.ndim)
+    assign("put_along_axis", arr, selection.lines_index("put_along_axis", target, indices, axis), values)
+
+
+def fill_diagonal(a: Any, val: ArrayLike) -> None:
+    """Sets the main diagonal of `a`, going round `val` as often as needed."""
+    target = as_array("fill_diagonal", a)
+    if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
+        raise ShapeError(f"fill_diagonal: {describe(target)} must be a matrix, or have axes of one size.")
+    count = min(target.shape)
+    assign(
+        "fill_diagonal", a, (np.arange(count),) * target.ndim, _cycled("fill_diagonal", val, target, count)
+    )
+
+
+def copyto(dst: Any, src: ArrayLike, *, where: ArrayLike = True) -> None:
+    """Sets `dst` to `src` where `where` holds."""
+    target, source = as_array("copyto", dst), as_operand("copyto", src)
+    if is_weak(source):
+        source = Array(assigned_value("copyto", source, common_dtype(target, source)))
+    _check_kind("copyto", source, target)
+    new = Array(fit(convert(source._value, target.dtype), target.shape))
+    store("copyto", dst, new if where is True else elementwise.where(where, new, target))
