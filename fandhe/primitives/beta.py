@@ -58,7 +58,7 @@ def _log_kernel(a: Value, b: Value, x: Value) -> Value:
 
 
 def _fraction(a: Value, b: Value, x: Value, shortfall: Value) -> Value:
-    """The continued fraction of DiDonato and Morris (1992), by Lentz's method. `shortfall` is a - (a + b) x."""
+    """DiDonato and Morris's continued fraction (1992), by Lentz's method. `shortfall` is a - (a + b) x."""
     value = ratio = a / (a + 1) * (shortfall + 1)
     inverse, out, active = np.zeros_like(x), np.full_like(x, np.nan), np.arange(x.size)
     for m in range(1, _MOST_TERMS):
@@ -79,7 +79,7 @@ def _fraction(a: Value, b: Value, x: Value, shortfall: Value) -> Value:
 
 
 def _sliver(a: Value, b: Value, x: Value, log_x: Value) -> Value:
-    """`betaincc` for a tiny `a` and `x` below the mean, where `betainc` rounds to 1. Each term has a factor a."""
+    """`betaincc` for a tiny `a` and `x` below the mean, where `betainc` rounds to 1."""
     term, series = np.ones_like(x), np.zeros_like(x)
     for n in range(1, 56):
         term = term * ((n - b) * x / n)

@@ -13,6 +13,7 @@ from fandhe.core.dtypes import FLOAT64, DType
 from fandhe.core.spec import Value
 from fandhe.numpy.operands import as_shape, working_dtype
 from fandhe.primitives import arithmetic, indexing, special
+from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert, where
 from fandhe.random import source
 
@@ -46,7 +47,7 @@ def uniform(
     )
     start = convert(low, unit.dtype)
     width = arithmetic.subtract(convert(high, unit.dtype), start)
-    source.require(
+    require(
         name,
         (width >= 0) & (width < math.inf),
         f"maxval - minval must be finite in {dtype}, and not negative.",
@@ -89,8 +90,8 @@ def truncated_normal(
     low, high = _bounds(name, dtype, lower=lower, upper=upper)
     bits = source.random_bits(name, key, source.sample_shape(name, shape, low.shape, high.shape))
     a, b = convert(low, FLOAT64), convert(high, FLOAT64)
-    source.require(name, a < b, f"lower must be less than upper, in {dtype}.")
-    source.require(name, (a <= _REACH) & (b >= -_REACH), f"the interval must come within {_REACH} of 0.")
+    require(name, a < b, f"lower must be less than upper, in {dtype}.")
+    require(name, (a <= _REACH) & (b >= -_REACH), f"the interval must come within {_REACH} of 0.")
     unit = source.open_interval(bits, FLOAT64)
     # The probabilities on both sides of the sample, since the smaller one has the digits.
     below = special.ndtr(a) * (1 - unit) + special.ndtr(b) * unit

@@ -14,6 +14,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import as_array, as_shape, normalize_axis, value_of
 from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import add, constant, convert, multiply
 from fandhe.primitives.formulas import repeatable_log
 from fandhe.random import source
@@ -28,7 +29,7 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
     name = "random.bernoulli"
     chance = _weights(name, "p", p)
     bits = source.random_bits(name, key, source.sample_shape(name, shape, chance.shape))
-    source.require(name, (chance >= 0) & (chance <= 1), "p must be a probability, from 0 to 1.")
+    require(name, (chance >= 0) & (chance <= 1), "p must be a probability, from 0 to 1.")
     return Array(source.unit_interval(bits, FLOAT64) < chance)
 
 
@@ -40,7 +41,7 @@ def _top_of_product(x: Value, y: Value) -> Value:
 
 
 def _below(operation: str, key: ArrayLike, shape: Shape, span: Value) -> Value:
-    """Integers from 0 up to a uint64 `span`: that times a fraction of 128 bits, so the bias is under 2**-64."""
+    """Integers below a uint64 `span`, where 0 means 2**64. With 128 bits each, the bias is negligible."""
     bits = source.random_bits(operation, key, (2, *shape))
     upper, lower = indexing.cut(bits, 0, 0), indexing.cut(bits, 0, 1)
     spill = _top_of_product(lower, span)
@@ -56,23 +57,23 @@ def _bound(name: str, x: ArrayLike, less: int, dtype: DType) -> Value:
     first, last = limits.min + less, limits.max + less
     advice = f"{name} must be from {first} to {last} for {dtype}."
     if type(x) is int:
-        source.require(operation, np.bool_(first <= x <= last), advice)
+        require(operation, np.bool_(first <= x <= last), advice)
         return np.array(x - less, wide)
     value = value_of(operation, x)
     if value.dtype.kind not in "iu":
         raise DTypeError(f"{operation}: {name} must be an integer, not {describe(value)}.")
     own = np.iinfo(value.dtype)
-    source.require(operation, (value >= max(first, own.min)) & (value <= min(last, own.max)), advice)
+    require(operation, (value >= max(first, own.min)) & (value <= min(last, own.max)), advice)
     return arithmetic.subtract(convert(value, wide), np.array(less, wide))
 
 
 def randint(key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
-    """Integers from `minval` up to but not including `maxval`: int64 by default, and the same in any dtype."""
+    """Integers from `minval` to `maxval - 1`: int64 by default, and the same numbers in any dtype."""
     name = "random.randint"
     dtype = source.sample_dtype(name, dtype, "iu", INT64)
     first, last = _bound("minval", minval, 0, dtype), _bound("maxval", maxval, 1, dtype)
     shape = source.sample_shape(name, shape, first.shape, last.shape)
-    source.require(name, first <= last, "minval must be less than maxval.")
+    require(name, first <= last, "minval must be less than maxval.")
     start = convert(first, UINT64)
     span = add(arithmetic.subtract(convert(last, UINT64), start), constant(1, start))
     return Array(convert(add(start, _below(name, key, shape, span)), dtype))
@@ -98,8 +99,8 @@ def categorical(
     batch = shape[len(shape) - len(others) :]
     draws = math.prod(shape[: len(shape) - len(others)])
     possible = xp.sum(Array(scores > -math.inf), axis=-1)._value
-    source.require(name, scores < math.inf, "logits must not be NaN or plus infinity.")
-    source.require(
+    require(name, scores < math.inf, "logits must not be NaN or plus infinity.")
+    require(
         name,
         possible >= (1 if replace else draws),
         f"{describe(scores)} has too few logits above minus infinity to draw from.",
@@ -149,11 +150,9 @@ def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool
         raise ShapeError(
             f"{name}: p must have one weight for each of the {size} items, not be {describe(weights)}."
         )
-    source.require(
-        name, (weights >= 0) & (weights < math.inf), "the weights p must be finite and not negative."
-    )
+    require(name, (weights >= 0) & (weights < math.inf), "the weights p must be finite and not negative.")
     needed = min(draws, 1) if replace else draws
-    source.require(
+    require(
         name, xp.sum(Array(weights > 0))._value >= needed, f"p must have {needed} or more weights above 0."
     )
     if not size:

@@ -14,10 +14,10 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import ArrayLike
 from fandhe.core.dtypes import UINT32, UINT64, DType
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import as_shape, value_of, working_dtype
-from fandhe.primitives import arithmetic, indexing, layout, reduction
+from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.bits import threefry
 from fandhe.primitives.elementwise import constant, convert
 
@@ -89,11 +89,3 @@ def sample_shape(operation: str, shape: Any, *parameters: Shape) -> Shape:
             "Pass a shape that ends with theirs."
         )
     return found
-
-
-def require(operation: str, holds: Value, advice: str) -> None:
-    """Raises unless `holds` is true everywhere, also when it is compiled or batched."""
-    every = convert(
-        reduction.prod_p(holds, axes=tuple(range(holds.ndim))) if holds.shape else holds, dtypes.INT64
-    )
-    indexing.check_range_p(every, low=1, high=2, error=ArgumentError, message=f"{operation}: {advice}")

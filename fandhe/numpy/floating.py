@@ -1,4 +1,4 @@
-"""Operands of special functions: floating point, in at least single precision."""
+"""Operands of functions that compute in floating point, in at least single precision."""
 
 from __future__ import annotations
 

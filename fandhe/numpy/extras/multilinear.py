@@ -1,0 +1,100 @@
+"""NumPy's products of arrays, and distances."""
+
+from __future__ import annotations
+
+import operator
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy import manipulation, products
+from fandhe.numpy.linalg import vectors
+from fandhe.numpy.operands import (
+    as_array,
+    inexact_dtype,
+    promoted,
+    working_dtype,
+)
+from fandhe.primitives import (
+    layout,
+)
+from fandhe.primitives.elementwise import convert
+
+
+def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
+    """The sum of products over the last axis of `a` and `axis` of `b`."""
+    left, right = as_array(operation, a), as_array(operation, b)
+    if not left.ndim or not right.ndim:
+        return left * right
+    axis = max(axis, -right.ndim)
+    if left.shape[-1] != right.shape[axis]:
+        raise ShapeError(
+            f"{operation}: the last axis of {describe(left)} and axis {axis} of {describe(right)} differ in size."
+        )
+    if right.ndim == -axis:
+        return products.matmul(left, right)
+    return products.tensordot(left, right, (-1, axis))
+
+
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """Sums of products over the last axis of `a` and the last but one of `b`, or its only one."""
+    return _contracted("dot", a, b, -2)
+
+
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """Sums of products over the last axes, with no conjugation."""
+    return _contracted("inner", a, b, -1)
+
+
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """The sum of `conj(a) * b`, with both flattened."""
+    left, right = as_array("vdot", a), as_array("vdot", b)
+    if left.size != right.size:
+        raise ShapeError(f"vdot: {describe(left)} and {describe(right)} must have as many elements.")
+    return products.vecdot(manipulation.ravel(left), manipulation.ravel(right))
+
+
+def outer(a: ArrayLike, b: ArrayLike) -> Array:
+    """The matrix of the products of each element of `a` with each of `b`."""
+    return manipulation.reshape(a, (-1, 1)) * manipulation.ravel(b)
+
+
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
+    """The Kronecker product: blocks that are `b` times each element of `a`."""
+    left, right = as_array("kron", a), as_array("kron", b)
+    rank = max(left.ndim, right.ndim)
+    blocks, within = ((1,) * (rank - x.ndim) + x.shape for x in (left, right))
+    spaced = manipulation.reshape(left, [n for size in blocks for n in (size, 1)])
+    product = spaced * manipulation.reshape(right, [n for size in within for n in (1, size)])
+    return Array(layout.reshape(product._value, tuple(map(operator.mul, blocks, within))))
+
+
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """Cross products of the 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
+    return Array(manipulation.moveaxis(out, -1, axisc)._value)
+
+
+def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
+    """The `p`-norm of the difference of each row of `x1` and each row of `x2`. Leading axes broadcast.
+
+    Near points keep their digits, and a distance of 0 has slope 0.
+
+    >>> cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]])
+    Array([[5., 1.]], dtype=float64)
+    """
+    a, b = promoted("cdist", x1, x2)
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"cdist: {describe(a)} and {describe(b)} must be matrices with rows of one length.")
+    if not p >= 0:
+        raise ArgumentError(f"cdist: p must be 0 or more, not {p}.")
+    layout.broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
+    dtype = inexact_dtype(a.dtype)
+    left, right = (Array(convert(x, working_dtype(dtype))) for x in (a, b))
+    out = vectors.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
+    return Array(convert(out._value, dtypes.real_dtype(dtype)))

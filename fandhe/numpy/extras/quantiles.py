@@ -1,0 +1,174 @@
+"""Order statistics. Each takes its derivative from the elements that it was read from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import FLOAT64, INT64, DType
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.primitive import QUIET
+from fandhe.core.spec import Shape, Value, describe
+from fandhe.numpy import creation, manipulation, reductions, sorting
+from fandhe.numpy import elementwise as ew
+from fandhe.numpy.operands import (
+    Axes,
+    as_array,
+    as_integers,
+    as_operand,
+    check_choice,
+    common_dtype,
+    inexact_dtype,
+    normalize_axes,
+    normalize_axis,
+    ordered,
+    owned,
+    value_of,
+    working_dtype,
+)
+from fandhe.primitives import (
+    arithmetic,
+    indexing,
+    layout,
+    ordering,
+)
+from fandhe.primitives.checks import require
+from fandhe.primitives.elementwise import chain, convert, where
+
+# The plotting positions (alpha, beta) of Hyndman and Fan (1996), "Sample quantiles in statistical packages".
+_CONTINUOUS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+
+
+def _halfway(place: Array) -> Array:
+    return (ew.floor(place) + ew.ceil(place)) / 2
+
+
+# From the level and the count to a place in the sorted elements. These are whole numbers.
+_PICKING: dict[str, Callable[[Array, int], Array]] = {
+    "lower": lambda q, n: ew.floor(q * (n - 1)),
+    "higher": lambda q, n: ew.ceil(q * (n - 1)),
+    "nearest": lambda q, n: ew.round(q * (n - 1)),
+    "inverted_cdf": lambda q, n: ew.ceil(q * n) - 1,
+    "closest_observation": lambda q, n: ew.round(q * n) - 1,
+}
+_BLENDING: dict[str, Callable[[Array, int], Array]] = {
+    "linear": lambda q, n: q * (n - 1),
+    "midpoint": lambda q, n: _halfway(q * (n - 1)),
+    "averaged_inverted_cdf": lambda q, n: _halfway(q * n) - 0.5,
+}
+
+
+class Picked(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def _sorted_lines(operation: str, a: ArrayLike, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
+    """The elements along `axis`, sorted along a first axis; and the shape of the other axes after it."""
+    array = as_array(operation, a)
+    axes = normalize_axes(operation, axis, array.ndim)
+    count = math.prod(array.shape[i] for i in axes)
+    if not count:
+        raise ShapeError(
+            f"{operation}: {describe(array)} has no elements along axes {axes}. Check x.size first."
+        )
+    shape = tuple(1 if i in axes else n for i, n in enumerate(array.shape) if keepdims or i not in axes)
+    moved = ordered(operation, manipulation.moveaxis(array, axes, range(len(axes)))._value)
+    return sorting.sort(Array(layout.reshape(moved, (count, *shape))), axis=0), shape
+
+
+def _or_nan(out: Array, lines: Array, dtype: DType) -> Array:
+    """NaN sorts last, and spoils its whole line."""
+    if dtypes.is_inexact(lines.dtype):
+        out = ew.where(ew.isnan(lines[-1]), lines[-1], out)
+    return owned(convert(out._value, dtype))
+
+
+def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The middle element along `axis`, or the mean of the middle two. It is NaN if any element is."""
+    array = as_array("median", a)
+    lines, _ = _sorted_lines("median", array, axis, keepdims)
+    middle = reductions.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
+    return _or_nan(middle, lines, inexact_dtype(array.dtype))
+
+
+def quantile(
+    a: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """The quantiles at the levels `q`, whose axes come first, along `axis`. `method` is any of NumPy's.
+
+    >>> quantile([1, 2, 4], [0.25, 1.0])
+    Array([1.5, 4. ], dtype=float64)
+    """
+    check_choice("quantile", "method", method, (*_BLENDING, *_PICKING, *_CONTINUOUS))
+    array, levels = as_array("quantile", a), as_operand("quantile", q)
+    dtype = inexact_dtype(common_dtype(array, levels))
+    levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
+    require("quantile", ((levels >= 0) & (levels <= 1))._value, "q must be from 0 to 1.")
+    lines, shape = _sorted_lines("quantile", array, axis, keepdims)
+    count = len(lines)
+
+    def at(place: Array) -> Array:
+        return lines[creation.astype(ew.clip(place, 0, count - 1), INT64)]
+
+    if method in _PICKING:
+        return _or_nan(at(_PICKING[method](levels, count)), lines, array.dtype)
+    if method in _BLENDING:
+        place = _BLENDING[method](levels, count)
+    else:
+        alpha, beta = _CONTINUOUS[method]
+        place = levels * (count + 1 - alpha - beta) + (alpha - 1)
+    place = ew.clip(place, 0, count - 1)
+    whole = ew.clip(ew.floor(place), 0, max(count - 2, 0))
+    low, high, share = (
+        convert(x._value, working_dtype(dtype))
+        for x in (at(whole), at(whole + 1), (place - whole)[(..., *[None] * len(shape))])
+    )
+    return _or_nan(Array(QUIET.copy().run(_blend, low, high, share)), lines, dtype)
+
+
+def _blend(low: Value, high: Value, share: Value) -> Value:
+    """Linear interpolation that is exact at both ends, and between equal elements, even infinite ones."""
+    gap = high - low
+    finite = where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    return where(arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - share) + chain(high, share))
+
+
+def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
+    """`x`, the positions of its first `k` elements in order, and the axis."""
+    array, (k,) = as_array(operation, x), as_integers(operation, k)
+    axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
+    if not least <= k <= array.shape[axis]:
+        raise ArgumentError(
+            f"{operation}: k must be from {least} to {array.shape[axis]} for axis {axis} of {describe(array)}, not {k}."
+        )
+    order = sorting.argsort(Array(ordered(operation, array._value)), axis, descending=descending)
+    return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis
+
+
+def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
+    """The `k` largest elements along `axis`, or smallest, and their positions. They always come sorted.
+
+    NaN counts as the largest, and of equal elements the earlier comes first.
+
+    >>> topk([1, 5, 3], 2).indices
+    Array([1, 2], dtype=int64)
+    """
+    array, places, axis = _ranked("topk", x, k, axis, largest)
+    return Picked(Array(ordering.along(array._value, places._value, axis)), places)
+
+
+def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Picked:
+    """The `k`th smallest element along `axis`, counting from 1, and its position."""
+    array, places, axis = _ranked("kthvalue", x, k, axis, False)
+    found = ordering.along(array._value, places._value, axis), places._value
+    return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))
