@@ -74,6 +74,16 @@ class Tape:
             live.update(equation.inputs)
         return dead[::-1]
 
+    def pruned(self, outputs: Sequence[Var]) -> Tape:
+        """A tape with the same inputs and effects that computes only `outputs`."""
+        live, equations = set(outputs), []
+        for equation in reversed(self.equations):
+            if not live.isdisjoint(equation.outputs) or is_effectful(equation):
+                live.update(equation.inputs)
+                equations.append(equation)
+        constants = {var: value for var, value in self.constants.items() if var in live}
+        return Tape(self.inputs, constants, equations[::-1], list(outputs))
+
     @cached_property
     def effectful(self) -> bool:
         return any(map(is_effectful, self.equations))

@@ -1,1 +1,3 @@
-"""The CPU back end."""
+"""The CPU back end. Importing it gives the primitives their native kernels."""
+
+from fandhe.backends.cpu import eager as eager

@@ -1,19 +1,160 @@
-"""A tape, ready to run."""
+"""A tape, compiled and ready to run in one call."""
 
 from __future__ import annotations
 
+import functools
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fandhe.core.spec import Value
+from fandhe.backends import cache
+from fandhe.backends.cpu import library
+from fandhe.backends.cpu.buffers import Workspace
+from fandhe.backends.cpu.source import ENTRY, Source, Status, render
+from fandhe.backends.cpu.toolchain import Compiler, find_compiler
+from fandhe.compiler import ir
+from fandhe.compiler.pipeline import compile_tape
+from fandhe.core.foreign import NDArray
+from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape
+from fandhe.primitives.indexing import check_range_p
+
+# A larger arena goes back to the system after each call.
+_LARGEST_KEPT_ARENA = 1 << 28
 
 
 class Lowered:
+    """A function at one signature: its `tape`, its `program` of loops, and its C `source`."""
+
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
+        self.program = compile_tape(tape)
+        self.source = render(self.program).text
+
+
+class _Caller:
+    """What the host calls of one run share."""
+
+    def __init__(self, calls: list[ir.HostCall]) -> None:
+        self.calls = calls
+        self.error: BaseException | None = None
+
+
+@functools.cache
+def _bindings() -> tuple[Any, Any, Any]:
+    """cffi with `fd_run` declared, the native runtime, and the callback for host calls."""
+    ffi, lib = library.load()
+    ffi.cdef(f"{ENTRY};", override=True)
+
+    def at(address: Any, spec: Spec) -> NDArray:
+        return np.ndarray(spec.shape, spec.dtype, ffi.buffer(address, spec.size * spec.dtype.itemsize))
+
+    def host(handle: Any, number: int, addresses: Any) -> int:
+        caller = ffi.from_handle(handle)
+        try:
+            call = caller.calls[number]
+            arrays = [at(addresses[i], spec) for i, (_, spec) in enumerate(call.inputs + call.outputs)]
+            for operand in arrays[: len(call.inputs)]:
+                operand.setflags(write=False)
+            results = call.primitive(*arrays[: len(call.inputs)], **call.params)
+            for target, result in zip(
+                arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
+            ):
+                target[...] = result
+        except BaseException as error:
+            # Its frames refer to memory that is about to be reused.
+            traceback.clear_frames(error.__traceback__)
+            caller.error = error
+            return 1
+        return 0
+
+    return ffi, lib.fd_get_runtime(), ffi.callback("int(void *, int64_t, void *const *)", host, error=1)
+
+
+class Executable:
+    """Call it with NumPy values. It returns new arrays, which alias nothing."""
+
+    def __init__(self, tape: Tape, compiler: Compiler) -> None:
+        program = compile_tape(tape)
+        self._source: Source = render(program)
+        self._compiler = compiler
+        self._ffi, self._runtime, self._host = _bindings()
+        self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
+        self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
+        self._idle: list[tuple[Workspace, Any, Any]] = []
+        self._libraries: list[Any] = []  # kept loaded, since another thread may still be in the first
+        self._build(self._source.text)
+
+    def _build(self, text: str) -> None:
+        def build(target: Path) -> None:
+            self._compiler.build(text, target)
+
+        loaded = cache.load_or_build(
+            self._compiler.identity + text, build, lambda path: self._ffi.dlopen(str(path))
+        )
+        self._libraries.append(loaded)
+        self._run = loaded.fd_run
+
+    def _new_workspace(self) -> tuple[Workspace, Any, Any]:
+        workspace = Workspace(self._arena_bytes, self._outputs)
+        return workspace, self._ffi.from_buffer(workspace.arena), self._ffi.new("int64_t[3]")
+
+    def __call__(self, args: Sequence[Value]) -> list[Value]:
+        ffi = self._ffi
+        address = ffi.from_buffer
+        try:
+            arrays = list(map(address, args))
+        except (ValueError, TypeError):
+            arrays = [address(np.asarray(arg, order="C")) for arg in args]
+        try:
+            workspace, arena, report = idle = self._idle.pop()
+        except IndexError:
+            workspace, arena, report = idle = self._new_workspace()
+        outs = workspace.outputs()
+        arrays += self._constants
+        arrays += map(address, outs)
+        caller = _Caller(self._source.host_calls) if self._source.host_calls else None
+        status = self._run(
+            arrays, arena, self._runtime, report, self._host, ffi.new_handle(caller) if caller else ffi.NULL
+        )
+        if status == Status.FAR_ANGLE:
+            self._build(f"#define FD_FAR_ANGLES\n{self._source.text}")
+            return self(args)
+        if status:
+            self._fail(Status(status), report, caller)
+        if self._arena_bytes <= _LARGEST_KEPT_ARENA:
+            self._idle.append(idle)
+        return outs
+
+    def _fail(self, status: Status, report: Any, caller: _Caller | None) -> None:
+        if status == Status.CHECK_FAILED:
+            check_range_p(np.array([report[1], report[2]]), **self._source.checks[report[0]].params)
+        if status == Status.HOST_FAILED:
+            # Only a signal can stop the callback before it has stored an error.
+            raise (caller and caller.error) or KeyboardInterrupt()
+        raise MemoryError("jit: there is no working memory for a native kernel.")
+
+
+@functools.cache
+def _warn_of_no_compiler() -> None:
+    warnings.warn(
+        "jit: no C compiler was found, so functions will run op by op. Install gcc or clang, or set CC.",
+        RuntimeWarning,
+        stacklevel=5,
+    )
 
 
 def executable(tape: Tape) -> Callable[[Sequence[Value]], list[Value]]:
-    return lambda args: [np.array(out, order="C") for out in tape(*args)]
+    """What runs a tape on NumPy values. It is built on first use, and kept with the tape."""
+    found: Callable[[Sequence[Value]], list[Value]] | None = tape.derived.get(Executable)
+    if found is None:
+        compiler = find_compiler()
+        if compiler is None:
+            _warn_of_no_compiler()
+            return lambda args: [np.array(out, order="C") for out in tape(*args)]
+        found = tape.derived[Executable] = Executable(tape, compiler)
+    return found

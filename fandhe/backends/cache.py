@@ -1,0 +1,91 @@
+"""Machine code on disk, filed under a hash of everything that it was built from.
+
+An entry is a file and a second that holds its checksum. Both are written by rename, and the first is used
+only if the two agree, so neither a crash nor a second writer can get half a library loaded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Past this many entries, the least recently used quarter goes.
+MOST_ENTRIES = 4096
+
+
+def folder() -> Path:
+    chosen = os.environ.get("FANDHE_CACHE_DIR")
+    return (
+        Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fandhe")).expanduser().absolute()
+    )
+
+
+def _private_folder() -> Path | None:
+    """The cache folder, unless it cannot be made, or someone else could put code in it."""
+    try:
+        path = folder()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except (OSError, RuntimeError):
+        return None
+    if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+        return path
+    warnings.warn(
+        f"jit: other users can write to {path}, so compiled code is not cached there. "
+        "Run chmod go-w on it, or set FANDHE_CACHE_DIR to a folder of your own.",
+        stacklevel=2,
+    )
+    return None
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def _store(built: Path, entry: Path) -> None:
+    for path, content in ((entry, built.read_bytes()), (entry.with_suffix(".sum"), _checksum(built))):
+        descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".draft")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(draft)
+            raise
+
+
+def _trim(home: Path) -> None:
+    sums = list(home.glob(f"{'[0-9a-f]' * 40}.sum"))
+    if len(sums) > MOST_ENTRIES:
+        for old in sorted(sums, key=os.path.getmtime)[: len(sums) - MOST_ENTRIES * 3 // 4]:
+            old.with_suffix(".so").unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+def load_or_build(key: str, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
+    """`load` of the file that `build` writes, or wrote earlier for the same key. The cache may be unusable."""
+    home, name = _private_folder(), f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.so"
+    if home is not None:
+        with contextlib.suppress(OSError):
+            receipt = (home / name).with_suffix(".sum")
+            if receipt.read_bytes() == _checksum(home / name):
+                with contextlib.suppress(OSError):
+                    os.utime(receipt)
+                return load(home / name)
+    with tempfile.TemporaryDirectory(prefix="fandhe-") as scratch:
+        built = Path(scratch, name)
+        build(built)
+        if home is not None:
+            with contextlib.suppress(OSError):
+                _store(built, home / name)
+                _trim(home)
+                return load(home / name)
+        return load(built)

@@ -1,0 +1,105 @@
+"""Types, literals and scalar expressions in C."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fandhe.compiler.expressions import Expr
+from fandhe.compiler.printing import affine_text
+from fandhe.core import dtypes
+from fandhe.core.dtypes import DType
+from fandhe.primitives import arithmetic
+from fandhe.primitives.elementwise import Elementwise
+
+_FLOATING = {
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
+
+
+@cache
+def storage_type(dtype: DType) -> str:
+    if dtypes.is_half(dtype):
+        return "uint16_t"
+    return "uint8_t" if dtype.kind == "b" else _FLOATING.get(dtype.name, f"{dtype.name}_t")
+
+
+def variable_type(dtype: DType) -> str:
+    # A compiler keeps a _Bool as a vector mask, where it would pack a uint8_t into bytes.
+    return "_Bool" if dtype.kind == "b" else storage_type(dtype)
+
+
+def literal(number: Any, dtype: DType) -> str:
+    if dtypes.is_half(dtype):
+        return f"(uint16_t){np.asarray(number, dtype).view(np.uint16)}"
+    if dtype.kind == "c":
+        part = dtypes.real_dtype(dtype)
+        return f"__builtin_complex({literal(number.real, part)}, {literal(number.imag, part)})"
+    if dtype.kind != "f":
+        return (
+            f"({variable_type(dtype)}){int(number) % 2**64}u"
+            if int(number) < -(2**62) or int(number) >= 2**63
+            else f"({variable_type(dtype)}){int(number)}"
+        )
+    suffix, size = "f" if dtype.itemsize == 4 else "", abs(float(number))
+    if math.isfinite(size):
+        # The shortest decimal that reads back as the same double, and so as the same float.
+        text = f"{size!r}{suffix}"
+    else:
+        text = f"__builtin_inf{suffix}()" if size > 0 else f'__builtin_nan{suffix}("")'
+    return f"(-{text})" if math.copysign(1, number) < 0 else text
+
+
+def identity(combine: Elementwise, dtype: DType) -> str:
+    """Where a reduction starts."""
+    if combine not in (arithmetic.maximum, arithmetic.minimum):
+        ufunc: Any = combine.reference
+        return literal(ufunc.identity, dtype)
+    if dtype.kind in "iu":
+        ends: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        ends = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+    return literal(ends[combine is arithmetic.minimum], dtype)
+
+
+def call(primitive: Elementwise, dtype: DType, *args: str) -> str:
+    """An elementwise primitive on operands of `dtype`. Only `where` meets a dtype without arithmetic."""
+    return primitive.c.get(dtype.kind, primitive.c.get("f", "")).format(
+        **dict(zip("xyz", args, strict=False))
+    )
+
+
+def takes_angles(expr: Expr) -> bool:
+    """Whether it may note an angle in `far`: see `scalar.h`."""
+    return expr.op == "apply" and _calls_trig(expr.data)
+
+
+@cache
+def _calls_trig(primitive: Elementwise) -> bool:
+    return any(re.search(r"\b(sin|cos)\(", text) for text in primitive.c.values())
+
+
+def expression(expr: Expr, names: dict[Expr, str]) -> str:
+    """Anything but a load or a loop's variable, from the names of its operands."""
+    args = [names[arg] for arg in expr.args]
+    match expr.op:
+        case "literal":
+            return literal(expr.number, expr.dtype)
+        case "affine":
+            return affine_text(expr, names) if args else literal(expr.data[1], expr.dtype)
+        case "divide":
+            return f"(uint64_t){args[0]} / {expr.data}"
+        case "clamp":
+            return f"(uint64_t){args[0]} <= {expr.data} ? {args[0]} : 0"
+        case "convert":
+            source = expr.args[0].dtype
+            wide = f"from_{source.name}({args[0]})" if dtypes.is_half(source) else args[0]
+            return f"to_{expr.dtype.name}({wide})" if dtypes.is_half(expr.dtype) else wide
+    return call(expr.data, expr.args[-1].dtype, *args)

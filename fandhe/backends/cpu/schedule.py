@@ -1,0 +1,66 @@
+"""The order of a nest's loops on a CPU: which merge into one, and which runs in vector lanes."""
+
+from __future__ import annotations
+
+import math
+
+from fandhe.compiler import indices, ir
+from fandhe.compiler.expressions import Expr
+
+# Consecutive loops of a nest that run as one.
+Span = range
+
+_VECTOR_BYTES = 64
+# What each element costs, in vector instructions, if it has to be moved on its own,
+_SCALAR_ACCESS = 1.0
+# and what it costs to add up a vector's lanes.
+_HORIZONTAL = 20
+
+
+def _index_uses(nest: ir.Nest) -> list[dict[Expr, int]]:
+    """The coefficients in each place where the variable of a loop is used."""
+    direct = [store.index for store in nest.stores if store.kept] + [store.value for store in nest.stores]
+    for expr in nest.expressions:
+        if expr.op != "affine" and expr not in nest.defined:
+            direct += expr.args
+    return [indices.terms(expr)[0] for expr in set(direct) if expr.op in ("axis", "affine")]
+
+
+def _spans(nest: ir.Nest) -> list[Span]:
+    """Two loops merge if every index moves through them as through one."""
+    steps = [{atom.data: k for atom, k in use.items() if atom.op == "axis"} for use in _index_uses(nest)]
+    spans = [range(1)]
+    for inner, extent in list(enumerate(nest.extents))[1:]:
+        seamless = all(step.get(inner - 1, 0) == extent * step.get(inner, 0) for step in steps)
+        if seamless and not nest.ordered >> inner - 1 & 3:
+            spans[-1] = range(spans[-1].start, inner + 1)
+        else:
+            spans.append(range(inner, inner + 1))
+    return spans
+
+
+def _cost_in_lanes(nest: ir.Nest, span: Span, rows: int) -> float:
+    """Instructions for each element, if `span` is the innermost loop."""
+    count = math.prod(rows if position == 0 else nest.extents[position] for position in span)
+    accesses = nest.accesses()
+    lanes = _VECTOR_BYTES // max([4, *(min(buffer.dtype.itemsize, 8) for buffer, _ in accesses)])
+    # The remainder takes one half vector, and then single steps.
+    passes = count // lanes + count % lanes // (lanes // 2) + count % (lanes // 2)
+    varying = sum(expr.cost for expr in nest.expressions if expr.axes >> span[-1] & 1)
+    steps = [indices.step_along(index, span[-1]) for _, index in accesses]
+    scattered = sum(1 if step is None or abs(step) > 4 else 0.2 * (abs(step) > 1) for step in steps)
+    horizontal = sum(not store.index.axes >> span[-1] & 1 for store in nest.reductions)
+    return (
+        (varying + len(nest.stores)) * passes + horizontal * _HORIZONTAL
+    ) / count + scattered * _SCALAR_ACCESS
+
+
+def loop_order(nest: ir.Nest, rows: int) -> list[Span]:
+    """The loops, outermost first, when the nest's first loop takes `rows` steps at a time."""
+    if not nest.extents:
+        return []
+    spans = _spans(nest)
+    if nest.ordered:
+        return spans
+    innermost = min(reversed(spans), key=lambda span: _cost_in_lanes(nest, span, rows))
+    return [span for span in spans if span is not innermost] + [innermost]

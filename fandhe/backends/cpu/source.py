@@ -1,0 +1,195 @@
+"""A program as one C file, with one entry point, `fd_run`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fandhe.backends.cpu import dialect, library
+from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kernel_function
+from fandhe.backends.cpu.native_calls import native_call
+from fandhe.compiler import ir
+from fandhe.compiler.expressions import Expr, walk
+from fandhe.core.dtypes import INT64
+
+# `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
+# its two extremes. `host` runs a host call on the addresses of its inputs and outputs.
+ENTRY = """int fd_run(void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
+           int (*host)(void *, int64_t, void *const *), void *caller)"""
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    CHECK_FAILED = 1
+    HOST_FAILED = 2
+    OUT_OF_MEMORY = 3
+    FAR_ANGLE = 4
+
+
+_INTEGERS = "".join(
+    f"typedef __{name.upper()}{bits}_TYPE__ {name}{bits}_t;\n"
+    for name in ("int", "uint")
+    for bits in (8, 16, 32, 64)
+)
+_TASK = "void *context, int64_t task"
+_EPILOGUE = (
+    "void *context, int64_t batch, int64_t row_start, int64_t row_end, int64_t col_start, int64_t col_end"
+)
+
+
+@dataclass
+class Source:
+    text: str
+    # The steps that `fd_run` refers to by number.
+    host_calls: list[ir.HostCall]
+    checks: list[ir.Check]
+
+
+def _listed(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+class _Writer:
+    def __init__(self, program: ir.Program) -> None:
+        self.program = program
+        self.slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
+        self.functions: dict[tuple[str, str], str] = {}
+        self.host_calls: list[ir.HostCall] = []
+        self.checks: list[ir.Check] = []
+        self.depth = 0
+
+    def address(self, buffer: ir.Buffer) -> str:
+        root = buffer.root
+        return (
+            f"arrays[{self.slots[root]}]" if root in self.slots else f"arena + {self.program.offsets[root]}"
+        )
+
+    def typed(self, buffer: ir.Buffer) -> str:
+        return f"(({dialect.storage_type(buffer.dtype)} *)({self.address(buffer)}))"
+
+    def scalar(self, root: Expr) -> str:
+        names: dict[Expr, str] = {}
+        for expr in walk([root]):
+            if expr.op == "load":
+                names[expr] = f"{self.typed(expr.data)}[{names[expr.args[0]]}]"
+            else:
+                names[expr] = f"(({dialect.variable_type(expr.dtype)})({dialect.expression(expr, names)}))"
+        return names[root]
+
+    def define(self, function: Function, parameters: str, *, inline: bool = False) -> tuple[str, str]:
+        """The name of the function, and its context."""
+        # Inlining everything into fd_run would make compile time grow faster than the program.
+        head = f"static {'inline' if inline else '__attribute__((noinline))'} void NAME({parameters})"
+        name = self.functions.setdefault(
+            (head, "\n".join(indent(function.lines))), f"kernel{len(self.functions)}"
+        )
+        addresses = [*map(self.address, function.arguments), *["&far"] * function.takes_angles]
+        return name, f"(void *[]){_listed(addresses or ['0'])}"
+
+    @staticmethod
+    def leave_if(condition: str, status: Status) -> str:
+        return f"if ({condition}) return {status.value}; /* {status.name} */"
+
+    def kernel(self, kernel: ir.Kernel) -> list[str]:
+        function = kernel_function(kernel)
+        name, context = self.define(function, _TASK, inline=self.depth > 0 and not kernel.nests[0].extents)
+        run = (
+            f"runtime->parallel({name}, {context}, {kernel.tasks});"
+            if kernel.tasks > 1
+            else f"{name}({context}, 0);"
+        )
+        return [f"{{ {run} }}", *[self.leave_if("far", Status.FAR_ANGLE)] * function.takes_angles]
+
+    def gemm(self, gemm: ir.Gemm) -> list[str]:
+        *batch, m, n = gemm.shape
+        fields: dict[str, object] = {"m": m, "n": n, "k": gemm.depth, "c": self.address(gemm.c)}
+        for name, operand in (("a", gemm.a), ("b", gemm.b), ("bias", gemm.bias)):
+            if operand is not None:
+                fields[name] = f"{self.typed(operand.buffer)} + {self.scalar(operand.offset)}"
+        for name, (*outer, row, column) in (("a", gemm.a.strides), ("b", gemm.b.strides)):
+            fields |= {f"{name}_row": row, f"{name}_col": column}
+            fields |= {f"{name}_batch": f"(int64_t[]){_listed(outer)}"} if batch else {}
+        fields |= {"batch_rank": len(batch), "batch_shape": f"(int64_t[]){_listed(batch)}"} if batch else {}
+        fields |= {"activation": "FD_RELU" if gemm.relu else "FD_IDENTITY", "zero_wins": int(gemm.zero_wins)}
+        after = []
+        if gemm.epilogue is not None:
+            function = epilogue_function(gemm)
+            fields["epilogue"], fields["context"] = self.define(function, _EPILOGUE)
+            after = [self.leave_if("far", Status.FAR_ANGLE)] * function.takes_angles
+        problem = _listed(f".{name} = {value}" for name, value in fields.items())
+        call = f"runtime->gemm_f{8 * gemm.c.dtype.itemsize}(&(fd_gemm){problem})"
+        return [self.leave_if(call, Status.OUT_OF_MEMORY), *after]
+
+    def check(self, check: ir.Check) -> list[str]:
+        smallest, largest = (f"*{self.typed(buffer)}" for buffer in (check.smallest, check.largest))
+        low, high = (dialect.literal(check.params[end], INT64) for end in ("low", "high"))
+        self.checks.append(check)
+        report = f"report[0] = {len(self.checks) - 1}, report[1] = {smallest}, report[2] = {largest}"
+        return [
+            f"if ({smallest} < {low} || {largest} >= {high}) return {report}, {Status.CHECK_FAILED.value};"
+        ]
+
+    def host_call(self, call: ir.HostCall) -> list[str]:
+        direct = native_call(call, self.address)
+        if direct is not None:
+            return [self.leave_if(direct, Status.OUT_OF_MEMORY)]
+        self.host_calls.append(call)
+        addresses = _listed([*map(self.address, (*call.reads(), *call.writes())), "0"])
+        return [
+            self.leave_if(
+                f"host(caller, {len(self.host_calls) - 1}, (void *[]){addresses})", Status.HOST_FAILED
+            )
+        ]
+
+    def block(self, steps: list[ir.Step]) -> list[str]:
+        self.depth += 1
+        lines = indent(line for step in steps for line in self.step(step))
+        self.depth -= 1
+        return lines
+
+    def step(self, step: ir.Step) -> list[str]:
+        match step:
+            case ir.Kernel():
+                return self.kernel(step)
+            case ir.Gemm():
+                return self.gemm(step)
+            case ir.Check():
+                return self.check(step)
+            case ir.HostCall():
+                return self.host_call(step)
+            case ir.Copy(target, source):
+                return [f"__builtin_memcpy({self.address(target)}, {self.address(source)}, {target.nbytes});"]
+            case ir.For(counter, length, reverse):
+                number = f"    *{self.typed(counter)} = {f'{length - 1} - step' if reverse else 'step'};"
+                return [
+                    f"for (int64_t step = 0; step < {length}; step++) {{",
+                    number,
+                    *self.block(step.body),
+                    "}",
+                ]
+            case ir.While(test, flag):
+                stop = f"    if (!*{self.typed(flag)}) break;"
+                return ["for (;;) {", *self.block(test), stop, *self.block(step.body), "}"]
+            case ir.Switch(selector, branches):
+                cases = [
+                    line
+                    for i, steps in enumerate(branches)
+                    for line in (f"case {i}: {{", *self.block(steps), "} break;")
+                ]
+                return [f"switch (*{self.typed(selector)}) {{", *cases, "}"]
+        assert isinstance(step, ir.Fence), step
+        return []
+
+
+def render(program: ir.Program) -> Source:
+    writer = _Writer(program)
+    body = indent(
+        ["int far = 0;", *(line for step in program.steps for line in writer.step(step)), "return 0;"]
+    )
+    parts = [_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))]
+    parts += [
+        f"{head.replace('NAME', name)} {{\n{text}\n}}\n" for (head, text), name in writer.functions.items()
+    ]
+    parts.append("\n".join([f"{ENTRY} {{", *body, "}", ""]))
+    return Source("\n".join(parts), writer.host_calls, writer.checks)

@@ -1,0 +1,95 @@
+"""Makes the elementwise work after a matrix product part of that product."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from fandhe.compiler import indices, ir
+from fandhe.compiler.expressions import Expr
+from fandhe.compiler.ordering import Hazards
+from fandhe.primitives.arithmetic import relu
+from fandhe.primitives.elementwise import add
+
+
+def _own_element(nest: ir.Nest) -> Expr:
+    return indices.ravel([indices.axis(*loop) for loop in enumerate(nest.extents)], nest.extents)
+
+
+def _fits(gemm: ir.Gemm, nest: ir.Nest) -> bool:
+    """Whether the nest visits each element of the product once, and needs no other."""
+    if nest.patch or nest.reductions or not nest.extents or gemm.epilogue or gemm.bias:
+        return False
+    same_shape = nest.extents[-1] == gemm.shape[-1] and nest.size == math.prod(gemm.shape)
+    return same_shape and all(
+        load.args[0] is _own_element(nest) for load in nest.loads if load.data is gemm.c
+    )
+
+
+def _use_built_in(gemm: ir.Gemm, nest: ir.Nest) -> bool:
+    """Has the microkernel add a bias and apply relu in registers, if that is all that the nest does."""
+    if len(nest.stores) > 1:
+        return False
+    value = nest.stores[0].value
+    rectified = value.data is relu
+    value = value.args[0] if rectified else value
+    if value.data is not add or any(arg.op != "load" for arg in value.args):
+        return False
+    bias = value.args[1] if value.args[0].data is gemm.c else value.args[0]
+    column = indices.axis(len(nest.extents) - 1, nest.extents[-1])
+    offset = indices.combine([(bias.args[0], 1), (column, -1)])
+    if offset.axes or bias.data is gemm.c:
+        return False
+    gemm.bias, gemm.relu = ir.Strided(bias.data, offset, (1,)), rectified
+    return True
+
+
+def _attach(gemm: ir.Gemm, nest: ir.Nest, only_reader: bool) -> None:
+    last = nest.stores[-1]
+    alike = (last.buffer.size, last.buffer.dtype, last.index) == (
+        gemm.c.size,
+        gemm.c.dtype,
+        _own_element(nest),
+    )
+    if only_reader and last.kept and alike and gemm.c.root.role == "temporary":
+        # The product goes straight to where the result will be.
+        gemm.c.root.home = last.buffer.root
+        if _use_built_in(gemm, nest):
+            return
+    gemm.epilogue = nest
+
+
+def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.Step]:
+    """A product moves down to the first step that reads it, where the nest's other operands are ready."""
+    placed: list[ir.Step | None] = []
+    hazards = Hazards()
+    for step in steps:
+        for buffer in step.reads() if isinstance(step, ir.Nest) else ():
+            position = hazards.written.get(buffer.root, -1)
+            gemm = placed[position] if position >= 0 else None
+            if (
+                not isinstance(gemm, ir.Gemm)
+                or gemm.c is not buffer
+                or hazards.read.get(buffer.root, -1) > position
+            ):
+                continue
+            undisturbed = all(hazards.written.get(each.root, -1) < position for each in gemm.reads())
+            if undisturbed and hazards.fence < position and isinstance(step, ir.Nest) and _fits(gemm, step):
+                _attach(gemm, step, readers[buffer.root] == 1)
+                placed[position], step = None, gemm
+                break
+        hazards.note(step, len(placed))
+        placed.append(step)
+    return [step for step in placed if step is not None]
+
+
+def fuse_epilogues(program: ir.Program) -> ir.Program:
+    readers = Counter(
+        root
+        for step in program.all_steps()
+        for root in {buffer.root for buffer in step.reads()}
+        if not step.blocks
+    )
+    for block in program.all_blocks():
+        block[:] = _fuse_block(block, readers)
+    return program

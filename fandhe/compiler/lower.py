@@ -1,0 +1,213 @@
+"""Tape to program: one nest, product or call for each value that gets a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fandhe.compiler import expressions, indices, ir
+from fandhe.compiler.control import CONTROL
+from fandhe.compiler.elements import Elements, Place, combiner, window_index
+from fandhe.compiler.indices import Index, fixed, ravel
+from fandhe.compiler.ir import Buffer, Store
+from fandhe.compiler.nests import build_nest
+from fandhe.compiler.simplify import simplify
+from fandhe.compiler.storage import choose_stored, kind_of
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shape, Value, spec_of
+from fandhe.core.tape import Equation, Tape, Var
+from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
+from fandhe.primitives.elementwise import Elementwise, add
+
+
+class Block:
+    """Lowers one simplified tape, whose inputs lie at `places`, to `steps`."""
+
+    def __init__(self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value]) -> None:
+        self.outputs, self.tables = tape.outputs, tables
+        self.steps: list[ir.Step] = []
+        self.element = Elements(tape.constants, tables)
+        self.element.places.update(zip(tape.inputs, places, strict=True))
+        self.used = {*tape.outputs, *(var for equation in tape.equations for var in equation.inputs)}
+        kinds = list(map(kind_of, tape.equations))
+        stored = choose_stored(tape, kinds)
+        for equation, kind in zip(tape.equations, kinds, strict=True):
+            if kind == "opaque":
+                CONTROL.get(equation.primitive.name, Block.host_call)(self, equation)
+            elif kind == "loops":
+                _LOOPS.get(equation.primitive, Block.reduce)(self, equation)
+            else:
+                if equation.primitive is indexing.check_range_p:
+                    self.check(equation)
+                self.element.formulas[equation.outputs[0]] = equation
+                if equation.outputs[0] in stored:
+                    self.place(equation.outputs[0])
+
+    def nested(self, tape: Tape, places: Sequence[Place]) -> Block:
+        return Block(simplify(tape), places, self.tables)
+
+    def define(self, var: Var, buffer: Buffer | None = None) -> Buffer:
+        buffer = buffer or Buffer(var.size, var.dtype)
+        self.element.places[var] = Place(buffer, fixed(0))
+        return buffer
+
+    def nest(self, shape: Shape, store: Callable[[Index], Store], **options: Any) -> None:
+        if 0 not in shape:
+            self.steps.append(build_nest(shape, store, **options))
+
+    def fill(self, target: Place, var: Var) -> None:
+        def store(index: Index) -> Store:
+            position = indices.combine([(target.offset, 1), (ravel(index, var.shape), 1)])
+            return Store(target.buffer, position, self.element(var, index))
+
+        self.nest(var.shape, store)
+
+    def _existing(self, var: Var) -> Place | None:
+        """Where `var` already lies, under its own shape or another."""
+        while var not in self.element.places:
+            equation = self.element.formulas.get(var)
+            if equation is None or equation.primitive is not layout.reshape_p:
+                return None
+            var = equation.inputs[0]
+        return self.element.places[var]
+
+    def place(self, var: Var) -> Place:
+        """Where `var` lies. It is written to a new buffer if it lies nowhere yet."""
+        place = self._existing(var)
+        if place is None:
+            constant = self.element.constants.get(var)
+            is_table = constant is not None and constant.flags.c_contiguous and var.size > 0
+            place = Place(self.element.table(constant) if is_table else Buffer(var.size, var.dtype), fixed(0))
+            if not is_table:
+                self.fill(place, var)
+        self.element.places[var] = place
+        return place
+
+    def whole(self, var: Var) -> Buffer:
+        """A buffer that holds `var` and nothing else."""
+        buffer, offset = self.place(var)
+        if offset is fixed(0) and buffer.size == var.size:
+            return buffer
+        own = Buffer(var.size, var.dtype)
+        self.fill(Place(own, fixed(0)), var)
+        return self.define(var, own)
+
+    def copy(self, var: Var, *, patched: bool = False) -> Buffer:
+        """A new buffer that starts as `var`."""
+        buffer = Buffer(var.size, var.dtype, patched=patched)
+        if self._existing(var) is None:
+            self.fill(Place(buffer, fixed(0)), var)
+        else:
+            self.steps.append(ir.Copy(buffer, self.whole(var)))
+        return buffer
+
+    def host_call(self, equation: Equation) -> None:
+        inputs = [(self.whole(var), spec_of(var)) for var in equation.inputs]
+        outputs = [(self.define(var), spec_of(var)) for var in equation.outputs]
+        self.steps.append(ir.HostCall(equation.primitive, equation.params, inputs, outputs))
+
+    def _fold(self, target: Buffer, x: Var, axes: Shape, combine: Elementwise) -> None:
+        def store(index: Index) -> Store:
+            kept = [i for axis, i in enumerate(index) if axis not in axes]
+            return Store(
+                target, ravel(kept, reduction.reduced_shape(x.shape, axes)), self.element(x, index), combine
+            )
+
+        self.nest(x.shape, store)
+
+    def reduce(self, equation: Equation) -> None:
+        target = self.define(equation.outputs[0])
+        self._fold(target, equation.inputs[0], equation.params["axes"], combiner(equation.primitive))
+
+    def check(self, equation: Equation) -> None:
+        (x,) = equation.inputs
+        smallest, largest = Buffer(1, x.dtype), Buffer(1, x.dtype)
+        self._fold(smallest, x, tuple(range(x.ndim)), arithmetic.minimum)
+        self._fold(largest, x, tuple(range(x.ndim)), arithmetic.maximum)
+        self.steps.append(ir.Check(smallest, largest, equation.params))
+
+    def concat(self, equation: Equation) -> None:
+        (out,), axis, start = equation.outputs, equation.params["axis"], 0
+        target = self.define(out)
+        for piece in equation.inputs:
+
+            def store(index: Index, piece: Var = piece, start: int = start) -> Store:
+                position = (*index[:axis], indices.shift(index[axis], start), *index[axis + 1 :])
+                return Store(target, ravel(position, out.shape), self.element(piece, index))
+
+            self.nest(piece.shape, store)
+            start += piece.shape[axis]
+
+    def write(self, equation: Equation) -> None:
+        """An update or a scatter."""
+        x, part, *index_arrays = equation.inputs
+        target = self.define(equation.outputs[0], self.copy(x, patched=True))
+
+        def store(index: Index) -> Store:
+            if index_arrays:
+                position = self.element.positions(tuple(index_arrays), index, x.shape)
+            else:
+                position = window_index(index, equation.params["window"])
+            return Store(
+                target,
+                ravel(position, x.shape),
+                self.element(part, index),
+                add if equation.params["add"] else None,
+            )
+
+        self.nest(part.shape, store, patch=True, ordered=range(index_arrays[0].ndim if index_arrays else 0))
+
+    def cumsum(self, equation: Equation) -> None:
+        (x,), axis = equation.inputs, equation.params["axis"]
+        target = self.define(equation.outputs[0], self.copy(x, patched=True))
+
+        def store(index: Index) -> Store:
+            before = ravel(index, x.shape)
+            after = indices.shift(before, indices.strides(x.shape)[axis])
+            return Store(target, after, expressions.load(target, before), add)
+
+        shape = (*x.shape[:axis], x.shape[axis] - 1, *x.shape[axis + 1 :])
+        self.nest(shape, store, patch=True, ordered=range(axis, axis + 1))
+
+    def _strided(self, var: Var) -> ir.Strided:
+        """`var` as a buffer with strides. Only a view that has no constant strides is copied."""
+        index = tuple(fixed(0) if size == 1 else indices.axis(i, size) for i, size in enumerate(var.shape))
+        element = self.element(var, index)
+        if element.op == "load":
+            steps = [indices.step_along(element.args[0], i) for i in range(var.ndim)]
+            strides = tuple(step for step in steps if step is not None)
+            if len(strides) == var.ndim:
+                offset = indices.combine(
+                    [(element.args[0], 1), *zip(index, (-s for s in strides), strict=True)]
+                )
+                return ir.Strided(element.data, offset, strides)
+        steps_ = zip(var.shape, indices.strides(var.shape), strict=True)
+        return ir.Strided(*self.place(var), tuple(0 if size == 1 else step for size, step in steps_))
+
+    def matmul(self, equation: Equation) -> None:
+        (a, b), (out,) = equation.inputs, equation.outputs
+        operands = self._strided(a), self._strided(b)
+        self.steps.append(
+            ir.Gemm(*operands, self.define(out), out.shape, a.shape[-1], equation.params["zero_wins"])
+        )
+
+
+_LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
+    layout.concat_p: Block.concat,
+    indexing.update_p: Block.write,
+    indexing.scatter_p: Block.write,
+    reduction.cumsum_p: Block.cumsum,
+    contraction.matmul_p: Block.matmul,
+}
+
+
+def lower(tape: Tape) -> ir.Program:
+    inputs = [Buffer(var.size, var.dtype, "input") for var in tape.inputs]
+    outputs = [Buffer(var.size, var.dtype, "output") for var in tape.outputs]
+    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {})
+    copies = [ir.Copy(target, block.whole(var)) for target, var in zip(outputs, tape.outputs, strict=True)]
+    steps = [*block.steps, *copies]
+    read = {buffer for step in steps for buffer in step.reads()}
+    return ir.Program(
+        inputs, {table: value for table, value in block.tables.items() if table in read}, outputs, steps
+    )
