@@ -1,1 +1,43 @@
-"""Fourier transforms."""
+"""Fourier transforms: the Array API's extension with NumPy's signatures, and `stft` and `istft`."""
+
+from fandhe.numpy.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+from fandhe.numpy.fft.short_time import istft, stft
+from fandhe.numpy.fft.transforms import (
+    fft,
+    fft2,
+    fftn,
+    hfft,
+    ifft,
+    ifft2,
+    ifftn,
+    ihfft,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "istft",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+    "stft",
+]

@@ -1,5 +1,49 @@
-"""Linear algebra."""
+"""Linear algebra: the Array API's extension, with NumPy's signatures. Leading axes are batches."""
 
+from numpy.linalg import LinAlgError
+
+from fandhe.numpy.linalg.factorisations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from fandhe.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
+from fandhe.numpy.linalg.norms import cond, matrix_norm, norm
+from fandhe.numpy.linalg.products import diagonal, expm, matrix_power, multi_dot, outer, trace
+from fandhe.numpy.linalg.systems import det, inv, slogdet, solve, solve_triangular, tensorinv, tensorsolve
 from fandhe.numpy.linalg.vectors import cross, vector_norm
+from fandhe.numpy.manipulation import matrix_transpose
+from fandhe.numpy.products import matmul, tensordot, vecdot
 
-__all__ = ["cross", "vector_norm"]
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -6,8 +6,9 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
-from fandhe.core.spec import Value, describe
+from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import inexact_dtype, value_of, working_dtype
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
 
@@ -36,3 +37,14 @@ def matrices(operation: str, x: ArrayLike, *, square: bool = False) -> tuple[Val
     value = value_of(operation, x)
     check_matrices(operation, value, square=square)
     return floating(value)
+
+
+def right_hand_side(operation: str, a: Value, b: Value) -> tuple[Value, Shape]:
+    """`b` as a stack of matrices that fit `a`, and the batch shape that the two broadcast to."""
+    sides = layout.reshape(b, (*b.shape, 1)) if b.ndim == 1 else b
+    if b.ndim == 0 or sides.shape[-2] != a.shape[-2]:
+        raise ShapeError(
+            f"{operation}: {describe(a)} has {a.shape[-2]} rows, and the right-hand side {describe(b)} must "
+            "too. It counts as a vector only if it has one axis; for a stack of vectors pass b[..., None]."
+        )
+    return sides, layout.broadcast_shapes(operation, a.shape[:-2], sides.shape[:-2])

@@ -64,7 +64,7 @@ def _power_norm(x: Array, axes: Shape, p: float) -> Array:
     return reductions.sum(powers, axes, keepdims=True) ** (1 / p) * unit
 
 
-def norm_along(operation: str, x: Value, axes: Shape, order: float) -> Value:
+def norm_along(operation: str, x: Value, axes: Shape, order: float | str) -> Value:
     """The vector norm of a floating-point value over sorted `axes`, which are dropped."""
     if not isinstance(order, numbers.Real) or math.isnan(order):
         raise ArgumentError(f"{operation}: ord must be a number or infinity for vectors, not {order!r}.")

@@ -1,0 +1,174 @@
+"""Determinants. The derivatives of `det` never divide by it, so they hold at singular matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.spec import Spec, Value
+from fandhe.primitives import arithmetic, layout
+from fandhe.primitives.elementwise import chain, conj, convert
+from fandhe.primitives.linalg.matrices import (
+    Stacked,
+    as_column,
+    as_row,
+    binary_exponent,
+    dagger,
+    diagonal_mask,
+    entry_dot,
+    identity,
+    masked,
+    on_finite,
+    per_matrix,
+    plus,
+    real_part,
+    shifted,
+)
+from fandhe.primitives.linalg.systems import solve
+
+
+class Determinant(Stacked):
+    def evaluate(self, a: Value) -> Value:
+        return np.linalg.det(a)
+
+    def infer(self, a: Spec) -> Spec:
+        return Spec(a.shape[:-2], a.dtype)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        return entry_dot(cofactors_p(a), tangents[0])
+
+    def saves(self, needs: Flags) -> Flags:
+        return False, True
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Spec, a: Value) -> list[Value]:
+        return [chain(per_matrix(cotangent), conj(cofactors_p(a)))]
+
+
+class Cofactors(Primitive):
+    """The cofactors of `a`, which are the gradient of `det`, differentiated once along each direction.
+
+    It is linear and symmetric in the directions, so every derivative is this primitive again. Operands
+    have one rank, and their batch axes broadcast.
+    """
+
+    def evaluate(self, a: Value, *directions: Value) -> Value:
+        if not a.size:
+            return np.zeros(self.infer(a, *directions).shape, a.dtype)
+        wide = dtypes.accumulator(a.dtype)
+        return _cofactors(a.astype(wide), [each.astype(wide) for each in directions]).astype(a.dtype)
+
+    def infer(self, *args: Spec) -> Spec:
+        return Spec(layout.broadcast_shapes(self.name, *(arg.shape for arg in args)), args[0].dtype)
+
+    def _along(self, operand: int, direction: Value, args: Sequence[Value]) -> Value:
+        others = [arg for i, arg in enumerate(args) if i != operand or not i]
+        return self(*others, direction)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
+        change = None
+        for operand, tangent in enumerate(tangents):
+            if tangent is not None:
+                change = plus(change, self._along(operand, tangent, args))
+        return change
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value) -> list[Any]:
+        return [
+            layout.sum_to(conj(self._along(operand, conj(cotangent), args)), arg.shape) if need else None
+            for operand, (arg, need) in enumerate(zip(args, needs, strict=True))
+        ]
+
+    def batch(self, batched: Flags, *args: Value) -> Value:
+        pairs = zip(args, batched, strict=True)
+        return self(*(x if flag else layout.reshape(x, (1, *x.shape)) for x, flag in pairs))
+
+
+def _cofactors(a: Value, directions: list[Value]) -> Value:
+    if len(directions) > 1:
+        # Laplace's expansion: the derivative is a sum over the row that the last direction replaces.
+        *others, last = directions
+        chosen = as_column(diagonal_mask(a))
+        replaced = np.where(chosen, last[..., None, :, :], a[..., None, :, :])
+        terms = _cofactors(replaced, [masked(~chosen, each[..., None, :, :]) for each in others])
+        return masked(~chosen, terms).sum(-3)
+    if not directions:
+        # Both factors come from one LU, so their errors cancel even if `a` is nearly singular
+        # (Stewart, "On the adjugate matrix", 1998).
+        determinant = np.linalg.det(a)
+        if (np.abs(determinant) > np.finfo(a.dtype).tiny).all():
+            out = per_matrix(determinant) * np.linalg.inv(a).mT
+            if np.isfinite(out).all():
+                return out
+    return _from_singular_values(a, *directions)
+
+
+def _exponents(a: Value, axis: int) -> Value:
+    """The power of two that brings each row or column to size 1. One of zeros follows the largest."""
+    sizes = np.abs(a).max(axis, keepdims=True)
+    return binary_exponent(np.where(sizes == 0, sizes.max((-2, -1), keepdims=True), sizes))
+
+
+def _products_of_others(x: Value) -> Value:
+    """Along the last axis, the product of all elements but each one."""
+    one = np.ones_like(x[..., :1])
+    before = np.cumprod(np.concatenate([one, x[..., :-1]], -1), -1)
+    return before * np.cumprod(np.concatenate([one, x[..., :0:-1]], -1), -1)[..., ::-1]
+
+
+def _from_singular_values(a: Value, direction: Value | None = None) -> Value:
+    """`_cofactors` along at most one direction, in the bases where `a` is diagonal."""
+    by_row = _exponents(a, -1)
+    by_column = _exponents(shifted(a, -by_row), -2)
+    exponents = by_row + by_column
+    u, s, vh = on_finite(np.linalg.svd, shifted(a, -exponents))
+    # With powers of two taken out of the singular values too, long products of them stay in range.
+    powers = np.rint(np.log2(np.where(s > 0, s, 1))).astype(int)
+    s = np.ldexp(s, -powers)
+    overall = per_matrix(powers.sum(-1) + by_row.sum((-2, -1)) + by_column.sum((-2, -1)))
+    diagonal, least = diagonal_mask(a), powers.min(-1, keepdims=True)
+    if direction is None:
+        core = masked(diagonal, as_row(np.ldexp(_products_of_others(s), least - powers)))
+        overall = overall - as_column(least)
+    else:
+        pairs = _products_of_others(np.where(diagonal, 1, as_row(s)))
+        left_out = as_row(powers) + as_column(powers)
+        least = np.where(diagonal, 2 * powers.max(), left_out).min((-2, -1), keepdims=True)
+        pairs = masked(~diagonal, np.ldexp(pairs, least - left_out))
+        moved = dagger(u) @ shifted(direction, -exponents) @ dagger(vh)
+        core = masked(diagonal, pairs @ as_column(np.linalg.diagonal(moved))) - pairs * moved.mT
+        overall = overall - least
+    phase = np.linalg.slogdet(u).sign * np.linalg.slogdet(vh).sign
+    return shifted(per_matrix(phase) * (u.conj() @ core @ vh.conj()), overall - exponents)
+
+
+class LogDeterminant(Stacked):
+    """The sign of the determinant, and the logarithm of its magnitude."""
+
+    multiple = True
+
+    def evaluate(self, a: Value) -> list[Value]:
+        return list(np.linalg.slogdet(a))
+
+    def infer(self, a: Spec) -> list[Spec]:
+        return [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], dtypes.real_dtype(a.dtype))]
+
+    def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Any]:
+        change = entry_dot(layout.matrix_transpose(solve(a, identity(a))), tangents[0])
+        if a.dtype.kind != "c":
+            return [None, change]
+        return [out[0] * arithmetic.imaginary(arithmetic.imag(change)), real_part(change)]
+
+    def vjp(self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Value) -> list[Any]:
+        turn, growth = cotangent
+        weight = None if growth is None else convert(growth, a.dtype)
+        if turn is not None and a.dtype.kind == "c":
+            weight = plus(weight, arithmetic.imaginary(arithmetic.imag(chain(conj(out[0]), turn))))
+        return [None if weight is None else chain(per_matrix(weight), dagger(solve(a, identity(a))))]
+
+
+det_p = Determinant("det")
+cofactors_p = Cofactors("cofactors")
+slogdet_p = LogDeterminant("slogdet")

@@ -1,0 +1,166 @@
+"""Linear systems, and the pseudoinverse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Spec, Value, describe, spec_of
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import may_hold_nan
+from fandhe.primitives.linalg.matrices import (
+    LinAlgError,
+    Stacked,
+    dagger,
+    identity,
+    magnitude,
+    per_matrix,
+    plus,
+    product,
+    triangle,
+)
+
+Form = Literal["full", "lower", "upper"]
+
+_TRANSPOSED: dict[Form, Form] = {"full": "full", "lower": "upper", "upper": "lower"}
+# The size below which a triangular system is not worth splitting.
+_BLOCK = 48
+
+
+def _back_substitute(a: Value, b: Value) -> Value:
+    """NumPy has no triangular solver, but its LU never pivots on an upper triangle."""
+    half = a.shape[-1] // 2
+    if a.shape[-1] <= _BLOCK:
+        return np.linalg.solve(np.triu(a), b)
+    last = _back_substitute(a[..., half:, half:], b[..., half:, :])
+    first = _back_substitute(a[..., :half, :half], b[..., :half, :] - a[..., :half, half:] @ last)
+    return np.concatenate([first, last], -2)
+
+
+def _solve(a: Value, b: Value, form: Form) -> Value:
+    if form == "lower":
+        return _back_substitute(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
+    return _back_substitute(a, b) if form == "upper" else np.linalg.solve(a, b)
+
+
+def _read(a: Value, form: Form) -> Value:
+    return a if form == "full" else triangle(a, lower=form == "lower")
+
+
+class Solve(Stacked):
+    """The `x` with `a @ x == b`, reading only the part of `a` that `form` names.
+
+    A singular matrix gives NaN, except in the columns where `b` is zero: rules need zero to win.
+    """
+
+    def evaluate(self, a: Value, b: Value, *, form: Form) -> Value:
+        try:
+            x = _solve(a, b, form)
+        except np.linalg.LinAlgError:
+            pivots = np.linalg.slogdet(a).sign[..., None] if form == "full" else np.linalg.diagonal(a)
+            singular = per_matrix(~(np.abs(pivots) > 0).all(-1))
+            x = np.where(singular, np.nan, _solve(np.where(singular, identity(a), a), b, form))
+        return np.where(b.any(-2, keepdims=True), x, 0) if may_hold_nan(x) else x
+
+    def infer(self, a: Spec, b: Spec, **params: Any) -> Spec:
+        return spec_of(b)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, form: Form, **_: Any) -> Value:
+        da, db = tangents
+        return solve(a, plus(db, None if da is None else -product(_read(da, form), out)), form)
+
+    def saves(self, needs: Flags) -> Flags:
+        return needs[0], True, False
+
+    def vjp(
+        self, cotangent: Value, needs: Flags, out: Value, a: Value, b: Spec, *, form: Form, **_: Any
+    ) -> list[Any]:
+        db = solve(dagger(a), cotangent, _TRANSPOSED[form])
+        return [_read(product(-db, dagger(out)), form) if needs[0] else None, db]
+
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
+        a, b = args
+        return super().batch(batched, a, b, **params) if batched[0] else self.shared(a, b, **params)
+
+    def shared(self, a: Value, b: Value, **params: Any) -> Value:
+        """For a `b` with more batch axes than `a`. They become columns, so `a` is factorised once."""
+        extra = b.ndim - a.ndim
+        order = (*range(extra, b.ndim), *range(extra))
+        moved = layout.transpose(b, order)
+        wide = layout.reshape(moved, (*a.shape[:-1], math.prod(moved.shape[a.ndim - 1 :])))
+        x = layout.reshape(self(a, wide, **params), moved.shape)
+        return layout.transpose(x, layout.inverse_permutation(order))
+
+
+class CheckedSolve(Solve):
+    """The same for users: a singular matrix is an error, in the name of `operation`."""
+
+    effectful = True
+
+    def evaluate(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Value:
+        try:
+            return _solve(a, b, form)
+        except np.linalg.LinAlgError:
+            raise LinAlgError(
+                f"{operation}: Singular matrix in {describe(a)}. Use lstsq or pinv for the least-squares "
+                "solution, or add a small multiple of the identity."
+            ) from None
+
+
+class PseudoInverse(Stacked):
+    """Passes on `x`, the pseudoinverse of `a`, with its derivative among matrices of the same rank.
+
+    The rule (Golub and Pereyra, 1973) needs no singular vectors, so repeated singular values do no harm.
+    `a` has at least as many rows as columns, and no product is as large as rows by rows.
+    """
+
+    def evaluate(self, a: Value, x: Value) -> Value:
+        return x
+
+    def infer(self, a: Spec, x: Spec) -> Spec:
+        return spec_of(x)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, a: Value, x: Value) -> Value:
+        size = magnitude(a)
+        a, x, da = a / size, out * size, tangents[0] / size
+        left = product(product(x, dagger(x)), _off_range(a, x, dagger(da)))
+        right = _off_row_space(a, x, product(dagger(product(x, da)), x))
+        return (left + right - product(product(x, da), x)) / size
+
+    def saves(self, needs: Flags) -> Flags:
+        return True, True, False
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, a: Value, x: Spec) -> list[Any]:
+        size = magnitude(a)
+        a, x, g = a / size, out * size, cotangent / size
+        left = product(product(x, dagger(x)), _off_range(a, x, g))
+        right = product(_off_row_space(a, x, product(g, dagger(x))), x)
+        return [(dagger(left + right) - product(dagger(x), product(g, dagger(x)))) / size, None]
+
+
+def _off_range(a: Value, x: Value, m: Value) -> Value:
+    """`m @ (1 - a @ x)`."""
+    return m - product(product(m, a), x)
+
+
+def _off_row_space(a: Value, x: Value, m: Value) -> Value:
+    """`(1 - x @ a) @ m`."""
+    return m - product(product(x, a), m)
+
+
+solve_p = Solve("solve")
+checked_solve_p = CheckedSolve("checked_solve")
+pseudoinverse_p = PseudoInverse("pseudoinverse")
+
+
+def solve(a: Value, b: Value, form: Form = "full") -> Value:
+    return solve_p(a, b, form=form)
+
+
+def solve_right(b: Value, a: Value, form: Form) -> Value:
+    """The `x` with `x @ a == b`."""
+    return dagger(solve(dagger(a), dagger(b), _TRANSPOSED[form]))
