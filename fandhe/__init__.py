@@ -5,7 +5,11 @@ from fandhe.core import errors
 from fandhe.core.array import Array
 from fandhe.transforms.batching import vmap
 from fandhe.transforms.branches import cond, switch
+from fandhe.transforms.callbacks import pure_callback
 from fandhe.transforms.checking import gradcheck
+from fandhe.transforms.checkpointing import checkpoint
+from fandhe.transforms.custom import custom_jvp, custom_vjp
+from fandhe.transforms.debugging import debug_nans
 from fandhe.transforms.forward import jvp, linearize
 from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from fandhe.transforms.jit import jit
@@ -17,7 +21,11 @@ from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, s
 __all__ = [
     "Array",
     "ShapeDtypeStruct",
+    "checkpoint",
     "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "debug_nans",
     "errors",
     "eval_shape",
     "fori_loop",
@@ -36,6 +44,7 @@ __all__ = [
     "nn",
     "numpy",
     "optim",
+    "pure_callback",
     "random",
     "scan",
     "stop_gradient",

@@ -64,7 +64,7 @@ def with_batch_axis(value: Value, batched: bool, size: int) -> Value:
 def _batch_size(values: dict[str, Value], axis_size: int | None) -> int:
     sizes = {name: value.shape[0] for name, value in values.items()}
     if axis_size is not None:
-        sizes["axis_size"] = axis_size
+        sizes["axis_size"] = boundary.as_count("vmap", "axis_size", axis_size)
     if not sizes:
         raise ArgumentError("vmap: no argument is mapped. Give one an axis in in_axes, or pass axis_size=.")
     if len(set(sizes.values())) > 1:

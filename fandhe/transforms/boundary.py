@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -26,6 +27,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def is_array(leaf: object) -> bool:
     """Whether a leaf is an array of any library, or a Python number."""
     return isinstance(leaf, (Array, int, float, complex)) or foreign.is_foreign(leaf)
+
+
+def has_buffer(leaf: object) -> bool:
+    """Whether a leaf is an array of any library."""
+    return isinstance(leaf, Array) or foreign.is_foreign(leaf)
 
 
 def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
@@ -154,14 +160,22 @@ class Flat:
                     f"{describe(value)}, and only floating-point values have derivatives. {fix}"
                 )
 
+    def check_complex(self) -> None:
+        for i, value in enumerate(self.values):
+            if value.dtype.kind != "c":
+                raise DTypeError(
+                    f"{self.operation}: with holomorphic=True the {self.name}"
+                    f"{pytree.path_of(self.structure, i)} must be complex, not {describe(value)}."
+                )
+
     def matching(self, operation: str, name: str, tree: Tree) -> list[Value]:
         """The values of a tree of tangents or cotangents for this one. Python scalars take its dtypes."""
         leaves = pytree.leaves_like(operation, name, tree, self.name, self.structure)
         given = Flat(operation, name, leaves, self.structure)
         values = []
-        for value, kind, model in zip(given.values, given.kinds, self.values, strict=True):
+        for value, model, *kinds in zip(given.values, self.values, given.kinds, self.kinds, strict=True):
             loses_imaginary = value.dtype.kind == "c" and model.dtype.kind != "c"
-            adapts = (kind is WeakScalar and not loses_imaginary) or not dtypes.is_inexact(model.dtype)
+            adapts = (WeakScalar in kinds and not loses_imaginary) or not dtypes.is_inexact(model.dtype)
             values.append(convert(value, model.dtype) if adapts else value)
         pytree.check_alike(operation, name, values, self.name, self.values, self.structure)
         return values
@@ -183,15 +197,21 @@ def map_arrays(change: Callable[[Value], Value], tree: Tree) -> Tree:
     return pytree.map_leaves(lambda x: fresh(x, change(x._value)) if isinstance(x, Array) else x, tree)
 
 
+def as_count(operation: str, name: str, given: Any, least: int = 0) -> int:
+    if not hasattr(given, "__index__") or operator.index(given) < least:
+        raise ArgumentError(f"{operation}: {name} must be an integer of at least {least}, not {given!r}.")
+    return operator.index(given)
+
+
 def positions(operation: str, name: str, numbers: int | Sequence[int], count: int) -> list[int]:
     """The positions among `count` arguments that an option such as `argnums` names."""
     listed = list(numbers) if isinstance(numbers, Sequence) else [numbers]
-    if not all(isinstance(i, int) and -count <= i < count for i in listed):
+    if not all(isinstance(i, (int, np.integer)) and -count <= i < count for i in listed):
         raise ArgumentError(
             f"{operation}: {name}={numbers} does not fit a call with {count} positional arguments. "
             "Pass those that it names by position."
         )
-    places = [i % count for i in listed]
+    places = [int(i) % count for i in listed]
     if len(set(places)) < len(places):
         raise ArgumentError(f"{operation}: {name}={numbers} names an argument twice.")
     return places
@@ -214,6 +234,22 @@ def partial_at(
         return function(*merged, **kwargs)
 
     return restricted, tuple(args[i] for i in places) if isinstance(argnums, Sequence) else args[places[0]]
+
+
+def without_static(
+    operation: str,
+    function: Callable[..., Any],
+    static: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: Any,
+) -> tuple[Callable[[Any], Any], Tree]:
+    """`function` as one of a pytree of all its arguments but the `static` ones, and that pytree."""
+    fixed = positions(operation, "static_argnums", static, len(args))
+
+    def apply(given: Any) -> Any:
+        return function(*(arg if i in fixed else given[0][i] for i, arg in enumerate(args)), **given[1])
+
+    return apply, (tuple(None if i in fixed else arg for i, arg in enumerate(args)), kwargs)
 
 
 def check_sequence(operation: str, name: str, given: object) -> None:

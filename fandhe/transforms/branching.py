@@ -17,6 +17,7 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.transforms import derived, lanes, surgery
 from fandhe.transforms.halves import halves
+from fandhe.transforms.reverse import Selective
 from fandhe.transforms.scanning import widened
 
 Branch = Callable[..., Iterable[Value]]
@@ -94,7 +95,7 @@ class Cond(Primitive):
             operands = [*residuals, *derived.dense(seeded, cotangents, specs)]
             return [None, *derived.spread(reached, switch_values(index, _each(backward, branches), operands))]
 
-        return outs[: len(specs)], pullback
+        return outs[: len(specs)], Selective(pullback, seeded)
 
     def batch(
         self, batched: Flags, index: Value, *args: Value, branches: tuple[Tape, ...]

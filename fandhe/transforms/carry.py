@@ -66,9 +66,7 @@ class Carry:
         else:
             widens = self._open[i] and dtypes.promote(old.dtype, value.dtype) == value.dtype
         if not widens:
-            raise DTypeError(
-                f"{self._problem(i, value)} Start it in the dtype that it keeps, or use xp.astype."
-            )
+            raise DTypeError(f"{self._problem(i, value)} Start it in its final dtype, or use xp.astype.")
         self.specs[i], self.flat.kinds[i], self._changed = Spec((), value.dtype), kind, True
         return value
 

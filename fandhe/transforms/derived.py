@@ -5,7 +5,7 @@ Each result is cached on the tape that it came from, so that it is traced, and c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import wraps
 from itertools import compress
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -13,7 +13,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Tape, TapeTrace, Var, is_effectful, record
+from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.primitives.layout import or_zeros
 from fandhe.transforms.batching import BatchTrace
 from fandhe.transforms.forward import ForwardTrace
@@ -57,17 +57,6 @@ def merged(flags: Flags, values: Iterable[Value], others: Iterable[Value]) -> li
 def dense(flags: Flags, tangents: Iterable[Any], likes: Iterable[Value]) -> list[Value]:
     """The flagged tangents or cotangents, with symbolic zeros written out."""
     return [or_zeros(x, like) for flag, x, like in zip(flags, tangents, likes, strict=True) if flag]
-
-
-def pruned(tape: Tape, outputs: Sequence[Var]) -> Tape:
-    """A tape with the same inputs that computes only `outputs`."""
-    live, equations = set(outputs), []
-    for equation in reversed(tape.equations):
-        if not live.isdisjoint(equation.outputs) or is_effectful(equation):
-            live.update(equation.inputs)
-            equations.append(equation)
-    constants = {var: value for var, value in tape.constants.items() if var in live}
-    return Tape(tape.inputs, constants, equations[::-1], list(outputs))
 
 
 @cached

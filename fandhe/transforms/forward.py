@@ -75,11 +75,11 @@ class LinearizingTrace(ForwardTrace):
         return out, tangent
 
 
-def recording(after: int = -1) -> bool:
-    """Whether primals go on a tape that was opened after the level `after`, as inside `jit` or `scan`."""
+def recording() -> bool:
+    """Whether primals are going on a tape, as inside `jit` or `scan`."""
     traces = open_traces()
     linear = [trace.tape for trace in traces if isinstance(trace, LinearizingTrace)]
-    return any(isinstance(each, TapeTrace) and each.level > after and each not in linear for each in traces)
+    return any(isinstance(each, TapeTrace) and each not in linear for each in traces)
 
 
 def push_tree(
@@ -135,6 +135,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         trace = LinearizingTrace(recorder)
         outs, slopes = trace.run(call, arguments.values, list(map(recorder.new_input, arguments.values)))
         tape, captured = recorder.finish(map(or_zeros, slopes, outs))
+    tape = tape.pruned(tape.outputs)
 
     def linear(*tangents: Any) -> Tree:
         return call.out.rebuild(tape(*captured, *arguments.matching("linearize", "tangents", tangents)))

@@ -1,47 +1,74 @@
-"""Whole Jacobians and Hessians: one batched pass of forward or reverse mode over a basis."""
+"""Whole Jacobians and Hessians: batched passes of forward or reverse mode over a basis."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fandhe.core import pytree
 from fandhe.core.array import Array
-from fandhe.core.errors import DTypeError
+from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.primitives import indexing, layout
+from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.batching import BatchTrace, with_batch_axis
 from fandhe.transforms.boundary import Call, Flat
-from fandhe.transforms.forward import TO_FLOAT, ForwardTrace
+from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
 from fandhe.transforms.reverse import Linearization
+from fandhe.transforms.scanning import Values, scan_values
 
 Argnums = int | Sequence[int]
-# From a function of one pytree, that pytree and has_aux, to the Jacobian and the auxiliary result.
-Mode = Callable[[str, Callable[[Any], Any], Tree, bool], tuple[Tree, Tree]]
+Function = Callable[[Any], Any]
 
 
-def _spans(likes: Sequence[Value]) -> list[range]:
+class _Options(NamedTuple):
+    operation: str
+    has_aux: bool
+    holomorphic: bool
+    allow_int: bool
+    chunk_size: int | None
+
+
+def _spans(likes: Values) -> list[range]:
     """Where each leaf's elements lie among those of all."""
     ends = np.cumsum([0, *(like.size for like in likes)]).tolist()
     return list(map(range, ends, ends[1:]))
 
 
-def _over_basis(
-    operation: str, linear: Callable[..., Sequence[Value]], likes: Sequence[Value]
-) -> list[list[Value]]:
+def _size(flat: Flat) -> int:
+    return sum(value.size for value in flat.values)
+
+
+def _over_basis(options: _Options, linear: Callable[..., Values], flat: Flat) -> list[list[Value]]:
     """For each result of `linear` and each leaf of its argument, the images of that leaf's unit vectors."""
-    spans = _spans(likes)
-    count = sum(map(len, spans))
-    basis = [
-        np.eye(count, len(span), -span.start, like.dtype).reshape(count, *like.shape)
-        for like, span in zip(likes, spans, strict=True)
-    ]
-    images, batched = BatchTrace(operation).run(linear, basis, [True] * len(basis))
-    images = [with_batch_axis(image, flag, count) for image, flag in zip(images, batched, strict=True)]
+    likes, count = flat.values, _size(flat)
+    spans, chunk = _spans(likes), max(min(options.chunk_size or count, count), 1)
+
+    def images_of(rows: Value) -> list[Value]:
+        size, column = rows.shape[0], layout.reshape(rows, (*rows.shape, 1))
+        basis = [
+            layout.reshape(convert(column == np.arange(span.start, span.stop), x.dtype), (size, *x.shape))
+            for x, span in zip(likes, spans, strict=True)
+        ]
+        if size == 1:
+            images, batched = linear(*(indexing.cut(x, 0, 0) for x in basis)), None
+        else:
+            images, batched = BatchTrace(options.operation).run(linear, basis, [True] * len(basis))
+        return [with_batch_axis(image, bool(batched and batched[i]), size) for i, image in enumerate(images)]
+
+    first = count % chunk or min(chunk, count)
+    parts, rest = [images_of(np.arange(first))], np.arange(first, count).reshape(-1, chunk)
+    if len(rest) > 1 and recording():
+        stacks = scan_values(lambda _, __, rows: images_of(*rows), (), (), [rest], len(rest))
+        parts.append([layout.reshape(stack, (rest.size, *stack.shape[2:])) for stack in stacks])
+    else:
+        parts += map(images_of, rest)
+    images = [layout.concat(pieces, 0) for pieces in zip(*parts, strict=True)] if len(rest) else parts[0]
     return [[indexing.cut(image, 0, span) for span in spans] for image in images]
 
 
@@ -55,96 +82,173 @@ def _assemble(out: Flat, arguments: Flat, block: Callable[[int, int], Value]) ->
     return out.structure.unflatten(map(row, range(len(out.values))))
 
 
-def _check_real(flat: Flat, alternative: str) -> None:
+def _is_real(flat: Flat) -> bool:
+    return all(value.dtype.kind != "c" for value in flat.values)
+
+
+def _check_basis(options: _Options, flat: Flat, alternative: str) -> None:
+    """Raises unless unit vectors of `flat` tell the whole derivative."""
+    if options.holomorphic:
+        return flat.check_complex()
     for i, value in enumerate(flat.values):
         if value.dtype.kind == "c":
             raise DTypeError(
                 f"{flat.operation}: the {flat.name}{pytree.path_of(flat.structure, i)} is {describe(value)}, "
-                f"and one pass would miss its imaginary part. Split it in two, or use {alternative}."
+                f"and one pass would miss its imaginary part. Split it in two, use {alternative}, or pass "
+                "holomorphic=True."
             )
 
 
 def _forward(
-    operation: str, function: Callable[[Any], Any], argument: Tree, has_aux: bool
+    options: _Options, function: Function, argument: Tree, as_input: bool = False
 ) -> tuple[Tree, Tree]:
-    arguments = Flat.of(operation, "argument", argument)
+    """With `as_input`, a real block has the dtype of its argument, as it would in reverse mode."""
+    arguments = Flat.of(options.operation, "argument", argument)
     arguments.check_inexact(TO_FLOAT)
-    _check_real(arguments, "fd.jvp")
-    call, aux = Call(function, arguments, has_aux), []
+    _check_basis(options, arguments, "fd.jvp")
+    call = Call(function, arguments, options.has_aux)
+    aux: list[Tree] = []
 
     def linear(*tangents: Value) -> list[Value]:
-        trace = ForwardTrace(operation)
+        trace = ForwardTrace(options.operation)
         outs, slopes = trace.run(call, arguments.values, tangents)
-        aux.append(boundary.map_arrays(trace.primal, call.aux))
+        if not aux:
+            aux.append(boundary.map_arrays(trace.primal, call.aux))
         return list(map(layout.or_zeros, slopes, outs))
 
-    images = _over_basis(operation, linear, arguments.values)
-    return _assemble(
-        call.out, arguments, lambda i, j: layout.move_axis(images[i][j], 0, images[i][j].ndim - 1)
-    ), aux[0]
+    def block(i: int, j: int) -> Value:
+        image = layout.move_axis(images[i][j], 0, images[i][j].ndim - 1)
+        return convert(image, arguments.values[j].dtype) if as_input and image.dtype.kind != "c" else image
+
+    images = _over_basis(options, linear, arguments)
+    if options.holomorphic:
+        call.out.check_complex()
+    return _assemble(call.out, arguments, block), aux[0]
 
 
-def _rows(run: Linearization) -> tuple[Tree, Tree]:
+def _linearized(options: _Options, function: Function, argument: Tree) -> Linearization:
+    arguments = Flat.of(options.operation, "argument", argument)
+    run = Linearization(function, arguments, options.has_aux, options.allow_int)
     run.out.check_inexact("Return it as an auxiliary result, with has_aux=True.")
-    _check_real(run.out, "fd.vjp")
+    return run
+
+
+def _rows(options: _Options, run: Linearization) -> tuple[Tree, Tree]:
+    _check_basis(options, run.out, "fd.vjp")
+    if options.holomorphic:
+        run.arguments.check_complex()
 
     def linear(*cotangents: Value) -> list[Value]:
-        return list(map(layout.or_zeros, run.backward(cotangents, last=True), run.arguments.values))
+        gradients = run.backward(cotangents, last=options.chunk_size is None)
+        rows = map(layout.or_zeros, gradients, run.arguments.values)
+        return list(map(conj, rows) if options.holomorphic else rows)
 
-    images = _over_basis(run.out.operation, linear, run.out.values)
+    images = _over_basis(options, linear, run.out)
     return _assemble(run.out, run.arguments, lambda i, j: images[j][i]), run.take_results()[1]
 
 
-def _reverse(
-    operation: str, function: Callable[[Any], Any], argument: Tree, has_aux: bool
-) -> tuple[Tree, Tree]:
-    return _rows(Linearization(function, Flat.of(operation, "argument", argument), has_aux))
+def _reverse(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+    return _rows(options, _linearized(options, function, argument))
 
 
-def _second(
-    operation: str, function: Callable[[Any], Any], argument: Tree, has_aux: bool
-) -> tuple[Tree, Tree]:
-    return _forward(operation, lambda x: _reverse(operation, function, x, has_aux), argument, True)
+def _cheaper(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+    run = _linearized(options, function, argument)
+    can_push = not options.allow_int and (options.holomorphic or _is_real(run.arguments))
+    can_pull = options.holomorphic or _is_real(run.out)
+    if not can_push or (can_pull and _size(run.out) <= _size(run.arguments)):
+        return _rows(options, run)
+    del run
+    # A custom_vjp may have no forward mode.
+    with contextlib.suppress(*[UnsupportedError] * can_pull):
+        return _forward(options, function, argument, as_input=True)
+    return _reverse(options, function, argument)
+
+
+def _second(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+    return _forward(options._replace(has_aux=True), lambda x: _reverse(options, function, x), argument)
 
 
 def _transform(
-    operation: str, mode: Mode, fun: Callable[..., Any], argnums: Argnums, has_aux: bool
+    mode: Callable[[_Options, Function, Tree], tuple[Tree, Tree]],
+    options: _Options,
+    fun: Callable[..., Any],
+    argnums: Argnums,
 ) -> Callable[..., Any]:
+    operation = options.operation
+    if options.chunk_size is not None:
+        options = options._replace(
+            chunk_size=boundary.as_count(operation, "chunk_size", options.chunk_size, 1)
+        )
+
     def run(*args: Any, **kwargs: Any) -> Any:
-        matrix, aux = mode(operation, *boundary.partial_at(operation, fun, argnums, args, kwargs), has_aux)
-        return (matrix, aux) if has_aux else matrix
+        matrix, aux = mode(options, *boundary.partial_at(operation, fun, argnums, args, kwargs))
+        return (matrix, aux) if options.has_aux else matrix
 
     return boundary.wraps(operation, fun, boundary.outermost(operation, run))
 
 
-def jacfwd(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def jacfwd(
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
     """A function that returns the Jacobian of `fun` by forward mode: best for few inputs.
 
     It has the structure of the result, with that of the argument inside. Each block has the axes of a
-    result and then those of an argument.
+    result and then those of an argument. `chunk_size` bounds memory by taking that many columns at a time.
 
     >>> jacfwd(lambda x: x[0] * x)(np.array([2.0, 3.0]))
     array([[4., 0.],
            [3., 2.]])
     """
-    return _transform("jacfwd", _forward, fun, argnums, has_aux)
+    return _transform(_forward, _Options("jacfwd", has_aux, holomorphic, False, chunk_size), fun, argnums)
 
 
-def jacrev(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """`jacfwd` by reverse mode: best for few outputs."""
-    return _transform("jacrev", _reverse, fun, argnums, has_aux)
+def jacrev(
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """`jacfwd` by reverse mode: best for few outputs. `chunk_size` counts rows."""
+    return _transform(_reverse, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
 
 
-def jacobian(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """A function that returns the Jacobian of `fun`, laid out as by `jacfwd`."""
-    return _transform("jacobian", _reverse, fun, argnums, has_aux)
+def jacobian(
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """`jacfwd` if `fun` has more outputs than inputs, which takes one more call to find, or else `jacrev`."""
+    return _transform(
+        _cheaper, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
+    )
 
 
-def hessian(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def hessian(
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
     """A function that returns the Hessian of `fun`, by forward mode over reverse mode.
+
+    `chunk_size` bounds memory by taking that many columns at a time.
 
     >>> hessian(lambda x: x[0] ** 2 * x[1])(np.array([2.0, 3.0]))
     array([[6., 4.],
            [4., 0.]])
     """
-    return _transform("hessian", _second, fun, argnums, has_aux)
+    return _transform(_second, _Options("hessian", has_aux, holomorphic, False, chunk_size), fun, argnums)

@@ -17,6 +17,7 @@ from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
+from fandhe.core.watching import WATCHERS, watcher
 from fandhe.numpy.operands import check_device
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
@@ -135,6 +136,11 @@ class Compiled(Generic[P, R]):
             has_tracer = has_tracer or isinstance(value, Tracer)
             values.append(value)
             key += value.shape, value.dtype, weak
+        if WATCHERS and watcher():
+            # The watcher's checks go on the tape, so it is neither taken from the cache nor put there.
+            tape, captured, out = self._trace(leaves, structure, static)
+            given = [*captured, *Flat("jit", "argument", leaves, structure).values]
+            return cast(R, boundary.export(lambda: out.rebuild(tape(*given)), boundary.library_for(leaves)))
         signature = tuple(key)
         found = self._traces.get(signature) or self._remember(
             signature, self._trace(leaves, structure, static)

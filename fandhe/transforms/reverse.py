@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fandhe.core import dtypes, pytree
@@ -14,7 +15,7 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import add, constant
+from fandhe.primitives.elementwise import add, conj, constant
 from fandhe.primitives.indexing import Patch
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
@@ -22,6 +23,17 @@ from fandhe.transforms.forward import TO_FLOAT
 
 # A pullback, the slots of its operands (None for a constant), and the slot or slots of its result.
 Node = tuple[Pullback, list[int | None], int | range]
+
+
+@dataclass(frozen=True, slots=True)
+class Selective:
+    """The pullback of several results, of which only the `affected` ones have a derivative."""
+
+    pullback: Pullback
+    affected: Sequence[bool]
+
+    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
+        return self.pullback(cotangents)
 
 
 class ReverseTracer(DerivativeTracer):
@@ -66,7 +78,10 @@ class ReverseTrace(Trace):
         out, pullback = primitive.pull(primals, needs, params, self.keep)
         if primitive.multiple:
             self.nodes.append((pullback, parents, range(self.slots, self.slots + len(out))))
-            return list(map(self.wrap, out))
+            results = list(map(self.wrap, out))
+            if isinstance(pullback, (Selective, Backward)):
+                return [pair[flag] for *pair, flag in zip(out, results, pullback.affected, strict=True)]
+            return results
         self.nodes.append((pullback, parents, self.slots))
         return self.wrap(out)
 
@@ -90,13 +105,17 @@ class Backward:
     def __init__(self, nodes: list[Node], slots: int, sources: list[int | None], sinks: list[int | None]):
         self.nodes, self.slots, self.sources, self.sinks = nodes, slots, sources, sinks
 
+    @property
+    def affected(self) -> Flags:
+        return tuple(slot is not None for slot in self.sinks)
+
     def __call__(self, cotangents: Sequence[Any], *, last: bool = False) -> list[Any]:
         """With `last`, each saved value is freed as soon as it has been used."""
         return QUIET.copy().run(self._sweep, self.nodes if last else self.nodes.copy(), cotangents)
 
     def _sweep(self, nodes: list[Node], cotangents: Sequence[Any]) -> list[Any]:
         sums: list[Any] = [None] * self.slots
-        _accumulate(sums, self.sinks, list(cotangents))
+        accumulate(sums, self.sinks, list(cotangents))
         while nodes:
             pullback, parents, slots = nodes.pop()
             if isinstance(slots, int):
@@ -111,11 +130,11 @@ class Backward:
             terms = list(pullback(cotangent))
             # A patch can work in place only once nothing here refers to the cotangent.
             del cotangent
-            _accumulate(sums, parents, terms)
+            accumulate(sums, parents, terms)
         return [None if slot is None else sums[slot] for slot in self.sources]
 
 
-def _accumulate(sums: list[Any], slots: list[int | None], terms: list[Any]) -> None:
+def accumulate(sums: list[Any], slots: list[int | None], terms: list[Any]) -> None:
     for slot, term in zip(slots, terms, strict=True):
         if slot is None or term is None:
             continue
@@ -129,10 +148,13 @@ def _accumulate(sums: list[Any], slots: list[int | None], terms: list[Any]) -> N
 class Linearization:
     """A function of one pytree, run under reverse mode."""
 
-    def __init__(self, function: Callable[[Any], Any], arguments: Flat, has_aux: bool) -> None:
-        arguments.check_inexact(
-            f"{TO_FLOAT} Leave what should stay constant out of argnums, or close over it."
-        )
+    def __init__(
+        self, function: Callable[[Any], Any], arguments: Flat, has_aux: bool, allow_int: bool = False
+    ) -> None:
+        if not allow_int:
+            arguments.check_inexact(
+                f"{TO_FLOAT} Leave what should stay constant out of argnums, or close over it."
+            )
         call, trace = Call(function, arguments, has_aux), ReverseTrace(arguments.operation)
         outs, self.backward = trace.run(call, arguments.values)
         arguments.values = list(map(spec_of, arguments.values))
@@ -170,32 +192,49 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     return (result, pullback, aux) if has_aux else (result, pullback)
 
 
-def check_scalar(operation: str, result: Tree) -> None:
+def check_scalar(operation: str, result: Tree, holomorphic: bool = False) -> None:
     if not isinstance(result, Array) or result.shape:
         found = describe(result) if isinstance(result, Array) else pytree.show(pytree.flatten(result)[1])
         raise NonScalarError(
             f"{operation}: the function must return a scalar, not {found}. Reduce it with xp.sum, use "
             "fd.jacobian or fd.vjp, or return (scalar, extras) with has_aux=True."
         )
-    if dtypes.kind(result.dtype) != "f":
+    if dtypes.kind(result.dtype) != "f" and not holomorphic:
         raise DTypeError(
             f"{operation}: the function must return a real floating-point scalar, not {describe(result)}. "
-            + ("Take xp.real or xp.abs, or use fd.vjp." if result.dtype.kind == "c" else "Keep it in floats.")
+            + (
+                "Take xp.real or xp.abs, use fd.vjp, or pass holomorphic=True."
+                if result.dtype.kind == "c"
+                else "Keep it in floats."
+            )
         )
 
 
 def gradient(
-    operation: str, function: Callable[[Any], Any], argument: Tree, has_aux: bool
+    operation: str,
+    function: Callable[[Any], Any],
+    argument: Tree,
+    has_aux: bool,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> tuple[Any, Tree, Tree]:
     """The value, gradient and auxiliary result of a scalar function of one pytree."""
-    run = Linearization(function, Flat.of(operation, "argument", argument), has_aux)
+    run = Linearization(function, Flat.of(operation, "argument", argument), has_aux, allow_int)
     value, aux = run.take_results()
-    check_scalar(operation, value)
-    return value, run.pull([constant(1, value)], last=True), aux
+    check_scalar(operation, value, holomorphic)
+    if holomorphic:
+        run.arguments.check_complex()
+        run.out.check_complex()
+    slope = run.pull([constant(1, value)], last=True)
+    return value, boundary.map_arrays(conj, slope) if holomorphic else slope, aux
 
 
 def value_and_grad(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that returns `(value, gradient)` of the scalar `fun`, or `((value, aux), gradient)`.
 
@@ -205,25 +244,32 @@ def value_and_grad(
 
     def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         restricted = boundary.partial_at("value_and_grad", fun, argnums, args, kwargs)
-        value, slope, aux = gradient("value_and_grad", *restricted, has_aux)
+        value, slope, aux = gradient("value_and_grad", *restricted, has_aux, holomorphic, allow_int)
         return (value, aux) if has_aux else value, slope
 
     return boundary.wraps("value_and_grad", fun, boundary.outermost("value_and_grad", run))
 
 
 def grad(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Callable[..., Any]:
     """A function that returns the gradient of the scalar `fun` in the arguments at `argnums`.
 
-    With `has_aux`, `fun` returns `(scalar, aux)` and the new function `(gradient, aux)`.
+    With `has_aux`, `fun` returns `(scalar, aux)` and the new function `(gradient, aux)`. With
+    `holomorphic`, arguments and result are complex and it returns the complex derivative. With `allow_int`,
+    an integer argument gets zeros.
 
     >>> grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 5.0})
     {'a': Array(5., dtype=float64), 'b': Array(2., dtype=float64)}
     """
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        _, slope, aux = gradient("grad", *boundary.partial_at("grad", fun, argnums, args, kwargs), has_aux)
+        restricted = boundary.partial_at("grad", fun, argnums, args, kwargs)
+        _, slope, aux = gradient("grad", *restricted, has_aux, holomorphic, allow_int)
         return (slope, aux) if has_aux else slope
 
     return boundary.wraps("grad", fun, boundary.outermost("grad", run))

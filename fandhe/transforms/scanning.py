@@ -8,20 +8,38 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.backends.cpu.executable import executable
+from fandhe.backends.cpu.toolchain import find_compiler
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
+from fandhe.core.watching import watcher
 from fandhe.primitives import layout
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import with_batch_axis
 from fandhe.transforms.halves import halves
+from fandhe.transforms.reverse import Selective
 from fandhe.transforms.surgery import groups
 
 Values = Sequence[Value]
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]
+
+
+# What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
+_COMPILING, _COMPILING_EACH = 30_000, 500
+
+
+def _effort(tapes: Iterable[Tape]) -> tuple[int, int]:
+    """How many equations the tapes hold at any depth, and about how many a replay runs."""
+    size = work = 0
+    for equation in (equation for tape in tapes for equation in tape.equations):
+        inner_size, inner_work = _effort(surgery.tapes_in(equation.params))
+        size += 1 + inner_size
+        work += 1 + inner_work * (equation.params["length"] if equation.primitive is scan_p else 1)
+    return size, work
 
 
 def row_of(x: Value) -> Spec:
@@ -76,6 +94,17 @@ class Scan(Primitive):
     """Operands: constants, carry, xs. `body` takes a row of xs, and gives the carry and a row of ys."""
 
     multiple = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.kernel = self._run
+
+    def _run(self, *args: Value, **params: Any) -> list[Value]:
+        """Op by op, a loop is compiled if that takes less time than replaying its body would."""
+        size, work = _effort([params["body"]])
+        if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not find_compiler():
+            return self.evaluate(*args, **params)
+        return executable(record("scan", lambda *values: self(*values, **params), args)[0])(args)
 
     def evaluate(
         self, *args: Value, body: Tape, length: int, reverse: bool, num_consts: int, num_carry: int
@@ -165,7 +194,7 @@ class Scan(Primitive):
             d_carry, d_consts, d_xs = groups(gradients, carried, len(sums))
             return derived.spread(in_consts + in_carry + reached_xs, d_consts + d_carry + d_xs)
 
-        return outs, pullback
+        return outs, Selective(pullback, in_carry + seeded_ys)
 
     def batch(
         self, batched: Flags, *args: Value, body: Tape, length: int, reverse: bool, **counts: int

@@ -44,14 +44,8 @@ def _trace_call(
     operation: str, fun: Callable[..., Any], static: int | Sequence[int], args: Sequence[Any], kwargs: Any
 ) -> tuple[Tape, list[Value], Flat]:
     boundary.check_callable(operation, fun)
-    fixed = boundary.positions(operation, "static_argnums", static, len(args))
-    places = [i for i in range(len(args)) if i not in fixed]
-    traced = pytree.map_leaves(stand_in, ({i: args[i] for i in places}, kwargs))
-
-    def apply(given: Any) -> Any:
-        return fun(*(given[0].get(i, arg) for i, arg in enumerate(args)), **given[1])
-
-    return trace_tree(apply, Flat.of(operation, "argument", traced))
+    apply, traced = boundary.without_static(operation, fun, static, args, kwargs)
+    return trace_tree(apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
 
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Tree:

@@ -1,6 +1,9 @@
 import numpy as np
 
 import fandhe as fd
+import fandhe.numpy as xp
+from fandhe.transforms.checkpointing import barrier_p
+from fandhe.transforms.debugging import probe_p
 from tests.primitives.table import Row, integers, real
 
 
@@ -30,9 +33,41 @@ def grown_in_python(x, rate):
     return x
 
 
+@fd.custom_jvp
+def scaled_sine(x, y):
+    return np.sin(x) * y
+
+
+scaled_sine.defjvps(lambda t, _, x, y: t * np.cos(x) * y, lambda t, _, x, y: t * np.sin(x))
+
+
+@fd.custom_vjp
+def scaled_exp(x, y):
+    return np.exp(x) * y
+
+
+scaled_exp.defvjp(
+    lambda x, y: (scaled_exp(x, y), (np.exp(x), y)), lambda r, g: (g * r[0] * r[1], np.sum(g * r[0]))
+)
+
+
+def on_values(primitive, **params):
+    return lambda *xs: fd.tree.map(fd.Array, primitive(*(xp.asarray(x)._value for x in xs), **params))
+
+
+def called_back(x):
+    return fd.pure_callback(lambda x: np.sort(x, -1), x, x, vmap_method="expand_dims")
+
+
 BRANCHES = [lambda x, y: x * y, lambda x, y: np.sin(x), lambda x, y: x[::-1] + y * y]
 
 ROWS = [
+    Row("custom_jvp", scaled_sine, lambda x, y: np.sin(x) * y, (real(3), real())),
+    Row("custom_vjp", scaled_exp, lambda x, y: np.exp(x) * y, (real(3), real())),
+    Row("checkpoint", fd.checkpoint(cell), cell, (real(), real(2), real(2))),
+    Row("barrier", on_values(barrier_p), lambda *xs: xs, (real(2), real(3), integers(2))),
+    Row("probe", on_values(probe_p, place="", result=True), lambda x: x, (real(3),)),
+    Row("pure_callback", called_back, np.sort, (integers(5),)),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),
     Row("while", grown, grown_in_python, (real(2, low=0.1), real(low=1.3))),
     Row(

@@ -1,0 +1,282 @@
+"""`custom_jvp` and `custom_vjp`: a function with a derivative rule of its author's."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Any, ClassVar, TypeVar
+
+from fandhe.core import pytree
+from fandhe.core.errors import ArgumentError, DTypeError, EscapedTracerError, TreeError, UnsupportedError
+from fandhe.core.ownership import snapshot
+from fandhe.core.primitive import Primitive
+from fandhe.core.pytree import Tree
+from fandhe.core.spec import Value, spec_of
+from fandhe.core.trace import DerivativeTracer, Tracer
+from fandhe.primitives import layout
+from fandhe.transforms import boundary, derived
+from fandhe.transforms.boundary import Flat
+from fandhe.transforms.custom_tapes import call_as_tapes, closure_error
+from fandhe.transforms.forward import recording
+from fandhe.transforms.rules import ClosureFound, Rule, Saved, custom_jvp_p, custom_vjp_p
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _is_known(value: Value) -> bool:
+    """Whether Python can see the elements, as it can under derivative transforms alone."""
+    while isinstance(value, DerivativeTracer):
+        value = value.primal
+    return not isinstance(value, Tracer)
+
+
+def _zeros(flat: Flat) -> Tree:
+    return flat.rebuild(map(layout.zeros, flat.values))
+
+
+def _derivatives(flat: Flat, name: str, given: Tree) -> list[Value]:
+    """The values of the tangents or cotangents of `flat` that a rule returned. None stands for zeros."""
+    entries, structure = pytree.flatten(given, lambda node: node is None)
+    if any(entry is None for entry in entries):
+        # If the structures differ, `matching` says how.
+        with contextlib.suppress(ValueError):
+            pairs = zip(entries, structure.flatten_up_to(_zeros(flat)), strict=True)
+            given = structure.unflatten(zeros if entry is None else entry for entry, zeros in pairs)
+    return flat.matching(flat.operation, name, given)
+
+
+class _Call:
+    """One call, seen as a function of its traced values. The other arguments are constants in it."""
+
+    def __init__(self, operation: str, name: str, args: Sequence[Any], fixed: Sequence[int]) -> None:
+        self.operation, self.name, self.count = operation, name, len(args)
+        self.static = {i: boundary.map_arrays(snapshot, args[i]) for i in fixed}
+        free = tuple(arg for i, arg in enumerate(args) if i not in fixed)
+        for leaf in pytree.flatten(free)[0]:
+            if not boundary.is_array(leaf):
+                raise DTypeError(
+                    f"{operation}: {name} was given a {type(leaf).__name__}, which has no derivative. "
+                    "List that argument in nondiff_argnums."
+                )
+        self.flat = Flat.of(operation, f"arguments of {name}", free)
+        self.traced = tuple(isinstance(value, Tracer) for value in self.flat.values)
+        self.out: Flat | None = None
+
+    def take_operands(self) -> list[Value]:
+        """The traced values. A rule may outlive them, so this keeps only their shapes."""
+        operands = list(compress(self.flat.values, self.traced))
+        self.flat.values = derived.merged(self.traced, map(spec_of, operands), self.flat.values)
+        return operands
+
+    def primals(self, values: Iterable[Value]) -> Any:
+        return self.flat.rebuild(derived.merged(self.traced, values, self.flat.values))
+
+    def tangents(self, values: Iterable[Value]) -> Any:
+        return self.flat.rebuild(derived.merged(self.traced, values, map(layout.zeros, self.flat.values)))
+
+    def all_arguments(self, values: Iterable[Value]) -> list[Any]:
+        free = iter(self.primals(values))
+        return [self.static[i] if i in self.static else next(free) for i in range(self.count)]
+
+    def results(self, tree: Tree) -> tuple[Flat, list[Value]]:
+        """The layout and values of a result. The function's and the rule's must agree."""
+        if self.out is not None:
+            return self.out, self.out.matching(self.operation, "result of the rule", tree)
+        self.out = Flat.of(self.operation, f"result of {self.name}", tree)
+        values, self.out.values = self.out.values, list(map(spec_of, self.out.values))
+        return self.out, values
+
+    def pair(self, given: Any, wanted: str) -> Sequence[Any]:
+        if not isinstance(given, (tuple, list)) or len(given) != 2:
+            raise TreeError(
+                f"{self.operation}: the rule of {self.name} must return a pair {wanted}, not "
+                f"{pytree.show(pytree.flatten(given)[1])}."
+            )
+        return given
+
+
+class _Custom:
+    _primitive: ClassVar[Primitive]
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        nondiff_argnums: int | Sequence[int] = (),
+        nondiff_argnames: str | Sequence[str] = (),
+    ) -> None:
+        operation = self._primitive.name
+        boundary.check_callable(operation, fun)
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._name = fun, getattr(fun, "__name__", "the function")
+        self._rules: tuple[Callable[..., Any], ...] = ()
+        self._signature = None
+        with contextlib.suppress(ValueError):
+            self._signature = inspect.signature(fun)
+        names = list(self._signature.parameters) if self._signature else []
+        self._fixed = [nondiff_argnums] if isinstance(nondiff_argnums, int) else list(nondiff_argnums)
+        for name in [nondiff_argnames] if isinstance(nondiff_argnames, str) else nondiff_argnames:
+            if name not in names:
+                raise ArgumentError(
+                    f"{operation}: nondiff_argnames has {name!r}, which is not among {names}."
+                )
+            self._fixed.append(names.index(name))
+
+    def _define(self, *rules: Callable[..., Any]) -> None:
+        for rule in rules:
+            boundary.check_callable(self._primitive.name, rule)
+        self._rules = rules
+
+    def _run_rule(self, call: _Call, *values: Value) -> Any:
+        raise NotImplementedError
+
+    def _checked_rule(self, call: _Call, *values: Value) -> Any:
+        if not self._rules:
+            method = call.operation.replace("custom_", "def")
+            raise UnsupportedError(
+                f"{call.operation}: {self._name} has no rule yet. Give it one with .{method}."
+            )
+        return self._run_rule(call, *values)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        operation = self._primitive.name
+        if self._signature and (kwargs or len(args) != len(self._signature.parameters)):
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            passed = {name: arg for name, arg in bound.kwargs.items() if name in kwargs}
+            args, kwargs = bound.args, passed
+        if kwargs:
+            raise ArgumentError(
+                f"{operation}: a rule takes arguments by position, and {self._name} has {', '.join(kwargs)} "
+                "only by keyword. Make it positional, or bind it with functools.partial first."
+            )
+        return boundary.outermost(operation, self._apply)(*args)
+
+    def _apply(self, *args: Any) -> Any:
+        operation = self._primitive.name
+        fixed = sorted(boundary.positions(operation, "nondiff_argnums", self._fixed, len(args)))
+        call = _Call(operation, self._name, args, fixed)
+        operands = call.take_operands()
+        if not operands:
+            return self._fun(*args)
+
+        def function(*values: Value) -> list[Value]:
+            return call.results(self._fun(*call.all_arguments(values)))[1]
+
+        rule, outs = Rule(self._name, functools.partial(self._checked_rule, call)), None
+        if all(map(_is_known, operands)) and not recording():
+            with contextlib.suppress(ClosureFound):
+                level = max(operand.trace.level for operand in operands)
+                outs = self._primitive(*operands, function=function, rule=rule._replace(level=level))
+        if outs is None:
+            call.flat.values = list(map(snapshot, call.flat.values))
+            outs = call_as_tapes(operation, function, rule, operands)
+        assert call.out is not None
+        return call.out.rebuild(outs)
+
+
+class custom_jvp(_Custom):
+    """`fun` with a forward-mode rule, given by `defjvp`, which then serves reverse mode too.
+
+    The arguments at `nondiff_argnums` may be any objects. The rule gets them first, and no tangents.
+
+    >>> import fandhe as fd
+    >>> import fandhe.numpy as xp
+    >>> straight_through = custom_jvp(lambda x: xp.round(x))
+    >>> @straight_through.defjvp
+    ... def _(primals, tangents):
+    ...     return straight_through(*primals), tangents[0]
+    >>> fd.value_and_grad(straight_through)(1.7)
+    (Array(2., dtype=float64), Array(1., dtype=float64))
+    """
+
+    _primitive = custom_jvp_p
+
+    def defjvp(self, jvp: F) -> F:
+        """Sets the rule, `jvp(*nondiff, primals, tangents) -> (result, its tangent)`, and returns it."""
+        self._define(jvp)
+        return jvp
+
+    def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
+        """Sets the rule as a sum with a term for each argument: `jvp(tangent, result, *primals)`, or None."""
+        if self._fixed:
+            raise ArgumentError("custom_jvp: defjvps does not go with nondiff_argnums. Use defjvp.")
+
+        def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Tree, Tree]:
+            if len(jvps) != len(primals):
+                raise ArgumentError(
+                    f"custom_jvp: defjvps has {len(jvps)} terms for the {len(primals)} arguments of "
+                    f"{self._name}. Give None for an argument that has none."
+                )
+            out = self(*primals)
+            terms = [jvp(t, out, *primals) for jvp, t in zip(jvps, tangents, strict=True) if jvp is not None]
+            leaves, structure = pytree.flatten(out)
+            total = _zeros(Flat("custom_jvp", "result", leaves, structure)) if not terms else terms[0]
+            for term in terms[1:]:
+                parts = (
+                    pytree.leaves_like("custom_jvp", "tangent", x, "result", structure) for x in (total, term)
+                )
+                total = structure.unflatten(a + b for a, b in zip(*parts, strict=True))
+            return out, total
+
+        self._define(rule)
+
+    def _run_rule(self, call: _Call, *values: Value) -> list[Value]:
+        half = len(values) // 2
+        given = self._rules[0](
+            *call.static.values(), call.primals(values[:half]), call.tangents(values[half:])
+        )
+        result, tangent = call.pair(given, "(result, tangent)")
+        out, outs = call.results(result)
+        return [*outs, *_derivatives(out, "tangent from the rule", tangent)]
+
+
+class custom_vjp(_Custom):
+    """`fun` with a reverse-mode rule, given by `defvjp`. If that is linear, it serves forward mode too.
+
+    The arguments at `nondiff_argnums` may be any objects. The backward rule gets them first.
+
+    >>> import fandhe as fd
+    >>> import fandhe.numpy as xp
+    >>> clipped = custom_vjp(lambda x: x)
+    >>> clipped.defvjp(lambda x: (x, None), lambda _, g: (xp.clip(g, -1, 1),))
+    >>> fd.grad(lambda x: 5 * clipped(x))(2.0)
+    Array(1., dtype=float64)
+    """
+
+    _primitive = custom_vjp_p
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """Sets the rule: `fwd(*args) -> (result, residuals)`, and `bwd(*nondiff, residuals, cotangent)`.
+
+        `bwd` returns a tuple with a cotangent, or None for zeros, for each of the other arguments.
+        """
+        self._define(fwd, bwd)
+
+    def _run_rule(self, call: _Call, *values: Value) -> Saved:
+        fwd, bwd = self._rules
+        result, residuals = call.pair(fwd(*call.all_arguments(values)), "(result, residuals)")
+        out, outs = call.results(result)
+        leaves, structure = pytree.flatten(residuals)
+        numeric = tuple(map(boundary.has_buffer, leaves))
+        saved = Flat.of(call.operation, "residuals", list(compress(leaves, numeric)))
+        others = derived.merged(numeric, (None for _ in leaves), leaves)
+        kept, saved.values, count = saved.values, [], len(saved.values)
+
+        def backward(*given: Value) -> list[Value]:
+            rebuilt = structure.unflatten(derived.merged(numeric, saved.rebuild(given[:count]), others))
+            try:
+                gradients = bwd(*call.static.values(), rebuilt, out.rebuild(given[count:]))
+                if not isinstance(gradients, (tuple, list)):
+                    raise TreeError(
+                        f"custom_vjp: the backward rule of {call.name} must return a tuple with an entry for "
+                        f"each argument, not {type(gradients).__name__}. For one argument write (g,)."
+                    )
+                found = _derivatives(call.flat, "cotangents from the backward rule", tuple(gradients))
+            except EscapedTracerError as error:
+                raise closure_error(call.operation, call.name) from error
+            return list(compress(found, call.traced))
+
+        return Saved(outs, kept, backward)

@@ -1,0 +1,170 @@
+"""`debug_nans`: checks round each operation, which go with it onto tapes and into derivatives."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.errors import NaNError
+from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape
+from fandhe.core.trace import Params, Tracer
+from fandhe.core.watching import unwatched, watcher, watching
+from fandhe.primitives import arithmetic, contraction, indexing, reduction
+from fandhe.primitives.elementwise import Elementwise, chain, convert
+from fandhe.transforms import reverse, surgery
+
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+
+
+def _is_nan(x: Value) -> Value:
+    x = arithmetic.stop_gradient(x)
+    return x != x
+
+
+def _anywhere(mask: Value) -> Value:
+    return reduction.total(mask, tuple(range(mask.ndim)))
+
+
+def _forbid(mask: Value, place: str, fault: str) -> None:
+    """Raises, when the program runs, if any element is true."""
+    message = place.replace("{}", "{ }").replace("\0", fault)
+    indexing.check_range_p(
+        convert(_anywhere(mask), dtypes.INT64), low=0, high=1, error=NaNError, message=message
+    )
+
+
+def _enter(place: str) -> None:
+    if isinstance(found := watcher(), _Debugger):
+        found.place = place
+
+
+class Probe(Linear):
+    """The identity. On the `result` of an operation it checks tangents, and on an operand cotangents.
+
+    `place` is the message, with a NUL where the fault goes.
+    """
+
+    def evaluate(self, x: Value, *, place: str, result: bool) -> Value:
+        return x
+
+    def infer(self, x: Spec, *, place: str, result: bool) -> Spec:
+        return spec_of(x)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        _enter(params["place"])
+        if params["result"]:
+            _forbid(
+                _is_nan(tangents[0]) & ~_is_nan(x), params["place"], "its derivative is NaN in forward mode"
+            )
+        return self(tangents[0], **params)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, place: str, result: bool) -> Value:
+        _enter(place)
+        if not result:
+            _forbid(_is_nan(cotangent), place, "its derivative is NaN in the backward pass")
+        return self(cotangent, place=place, result=not result)
+
+    def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
+        return self(x, **params)
+
+
+probe_p = Probe("probe")
+
+
+def _probed(x: Value, place: str, result: bool) -> Value:
+    watch = isinstance(x, Tracer) and dtypes.is_inexact(x.dtype)
+    return probe_p(x, place=place, result=result) if watch else x
+
+
+def _made_nan(primitive: Primitive, out: Value, args: Sequence[Value]) -> Value:
+    """Where the result is NaN though no operand is."""
+    each = isinstance(primitive, Elementwise)
+    made = _is_nan(out)
+    for arg in args:
+        if dtypes.is_inexact(arg.dtype):
+            made = made & ~(_is_nan(arg) if each else _anywhere(_is_nan(arg)))
+    return made
+
+
+def _zero_wins(primitive: Primitive, args: Sequence[Value]) -> Value:
+    """Where a product of a rule has a zero against an infinity or a NaN."""
+    x, y = map(arithmetic.stop_gradient, args)
+    with np.errstate(all="ignore"):
+        pairs = [(x == 0, _is_nan(y - y)), (_is_nan(x - x), y == 0)]
+    if primitive is chain:
+        first, second = (a & b for a, b in pairs)
+    else:
+        first, second = (
+            contraction.matmul(*(convert(m, dtypes.FLOAT32) for m in pair)) > 0 for pair in pairs
+        )
+    return first | second
+
+
+class _Debugger:
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        # Of the operation whose rule is running.
+        self.place = "debug_nans: \0."
+
+    def __call__(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        place = None if surgery.tapes_in(params) else _place_of(primitive, sys._getframe(1))
+        if place is not None:
+            self.place = place
+            args = tuple(_probed(arg, place, False) for arg in args)
+        if self.strict and (primitive is chain or params.get("zero_wins")):
+            _forbid(_zero_wins(primitive, args), self.place, "a zero beat an infinite or NaN slope")
+        out = unwatched(primitive, *args, **params)
+        if place is None:
+            return out
+        outs = out if primitive.multiple else [out]
+        for each in outs:
+            if dtypes.is_inexact(each.dtype) and (isinstance(each, Tracer) or np.isnan(each).any()):
+                _forbid(_made_nan(primitive, each, args), place, "this operation made a NaN")
+        outs = [_probed(each, place, True) for each in outs]
+        return outs if primitive.multiple else outs[0]
+
+
+# What runs under these is part of a rule or a tape, which has its checks already. A rule may also make a NaN
+# that a zero then beats.
+_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, reverse.Backward._sweep.__code__)
+
+
+def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:
+    """The message for a fault of this call, or None if it does not come from a line of the user's."""
+    name, summing = primitive.name, False
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        if frame.f_code is reverse.accumulate.__code__:
+            name, summing = "a sum of cotangents", True
+        elif frame.f_code in _INTERNAL and not (summing and frame.f_code is _INTERNAL[-1]):
+            return None
+        frame = frame.f_back
+    if frame is None:
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    source = linecache.getline(file, line).strip()
+    return f'{name}: \0, at\n  File "{file}", line {line}, in {frame.f_code.co_name}\n    {source}'.rstrip()
+
+
+def debug_nans(enabled: bool = True, *, strict: bool = False) -> AbstractContextManager[None]:
+    """A context in which the first operation to make a NaN, forward or backward, raises `NaNError`.
+
+    The error, a `FloatingPointError`, names the line that the operation came from. With `strict`, it is also
+    raised where a zero beat an infinite or NaN slope. Inside, this thread runs compiled functions op by op.
+
+    >>> import fandhe.numpy as xp
+    >>> with debug_nans():  # doctest: +ELLIPSIS
+    ...     xp.log(xp.asarray(-1.0))
+    Traceback (most recent call last):
+    fandhe.core.errors.NaNError: log: this operation made a NaN, at...
+    """
+    return watching(_Debugger(strict) if enabled else None)

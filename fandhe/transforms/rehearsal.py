@@ -1,0 +1,59 @@
+"""A tape whose values Python can still branch on, wherever it could have without the tape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Value
+from fandhe.core.tape import Tape, TapeTrace, TapeTracer, Var
+from fandhe.core.trace import Params, concrete
+from fandhe.transforms import surgery
+
+
+class _Rehearsed(TapeTracer):
+    __slots__ = ()
+    trace: Rehearsal
+
+    def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
+        return self.trace.work_out(
+            self.var, conversion, keeps_derivative or not dtypes.is_inexact(self.dtype)
+        )
+
+
+class Rehearsal(TapeTrace):
+    """Computes a value only when Python asks for it. The tape is then good for these inputs alone."""
+
+    def __init__(self, transform: str) -> None:
+        super().__init__(transform)
+        self._given: dict[Var, Value] = {}
+        self._known: dict[Var, Value] = {}
+
+    def __exit__(self, *exception: object) -> None:
+        self._given, self._known = {}, {}
+        super().__exit__()
+
+    def new_input(self, like: Value) -> TapeTracer:
+        var = super().new_input(like).var
+        self._given[var] = like
+        return _Rehearsed(self, var)
+
+    def var_of(self, value: Value) -> Var:
+        return value.var if type(value) is _Rehearsed and value.trace is self else super().var_of(value)
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        out = super().process(primitive, args, params)
+        return [_Rehearsed(self, x.var) for x in out] if primitive.multiple else _Rehearsed(self, out.var)
+
+    def work_out(self, var: Var, conversion: str, piecewise_constant: bool) -> Value:
+        # What was found for a piecewise constant conversion has lost its derivative, so no other may use it.
+        known = self._known if piecewise_constant else {}
+        sources = self.constants | self._given | known
+        needed = surgery.excerpt(Tape([], {}, self.equations, []), list(sources), [var])
+        for source in needed.inputs:
+            known[source] = concrete(sources[source], conversion, piecewise_constant=piecewise_constant)
+        for equation in needed.equations:
+            outs = equation.apply(*map(known.__getitem__, equation.inputs))
+            known.update(zip(equation.outputs, outs, strict=True))
+        return known[var]

@@ -1,0 +1,203 @@
+"""The primitives under `custom_jvp` and `custom_vjp`: a function of flat values, and its user's rule.
+
+Op by op, function and rule are Python's. Compiled or batched they are tapes, and the values that they
+close over come first among the operands. A rule says nothing of those, so the derivative in them is taken
+through the function itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fandhe.core import dtypes
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Params, Tracer
+from fandhe.primitives import layout, reduction
+from fandhe.primitives.elementwise import add
+from fandhe.transforms import derived, surgery
+from fandhe.transforms.batching import BatchTrace, with_batch_axis
+from fandhe.transforms.forward import ForwardTrace
+from fandhe.transforms.reverse import ReverseTrace
+from fandhe.transforms.scanning import Values
+from fandhe.transforms.transposing import transpose
+
+
+class Saved(NamedTuple):
+    """What the forward half of a `custom_vjp` gives."""
+
+    outs: Values
+    residuals: Values
+    # From the residuals followed by the results' cotangents, to the arguments' cotangents.
+    backward: Callable[..., list[Value]]
+
+
+class Rule(NamedTuple):
+    name: str
+    # For `custom_jvp`, from the operands and the arguments' tangents to the results and theirs. For
+    # `custom_vjp`, from the operands to `Saved`.
+    run: Callable[..., Any]
+    num_captured: int = 0
+    # For a rule in Python, the level of the innermost trace among the operands.
+    level: int | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def check(self, values: Iterable[Value]) -> None:
+        if self.level is not None and any(
+            isinstance(x, Tracer) and x.trace.level >= self.level for x in values
+        ):
+            raise ClosureFound
+
+
+class ClosureFound(Exception):
+    """A rule in Python used a traced value that is not an operand, so it has to be made a tape."""
+
+
+def _affects(function: Any, captured: Flags, count: int) -> bool:
+    if not any(captured):
+        return False
+    found = surgery.dependents(function, captured + (False,) * (count - len(captured)), smooth=True)
+    return not found.isdisjoint(function.outputs)
+
+
+def _sum(a: Value | None, b: Value | None) -> Value | None:
+    return b if a is None else a if b is None else add(a, b)
+
+
+def _over_batch(function: Callable[..., Values], values: Values, batched: Flags, size: int) -> list[Value]:
+    outs, found = BatchTrace("vmap").run(function, values, batched)
+    return [with_batch_axis(out, flag, size) for out, flag in zip(outs, found, strict=True)]
+
+
+class _Custom(Primitive):
+    multiple = True
+
+    def evaluate(self, *args: Value, function: Callable[..., list[Value]], rule: Rule) -> list[Value]:
+        return function(*args)
+
+    expand = evaluate
+
+    def infer(self, *args: Spec, function: Any, rule: Rule) -> list[Spec]:
+        return list(map(spec_of, function.outputs)) if isinstance(function, Tape) else []
+
+    def push_arguments(
+        self, rule: Rule, args: Values, tangents: Sequence[Any]
+    ) -> tuple[Values, Sequence[Any]]:
+        raise NotImplementedError
+
+    def pull_arguments(
+        self, rule: Rule, args: Values, needs: Flags, keep: Snapshots
+    ) -> tuple[Values, Pullback]:
+        raise NotImplementedError
+
+    def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        function, rule = params["function"], params["rule"]
+        captured, own = surgery.groups(tangents, rule.num_captured)
+        if not any(derived.present(own)):
+            return ForwardTrace(self.name).run(function, args, tangents)
+        outs, slopes = self.push_arguments(rule, args, own)
+        rule.check([*outs, *slopes])
+        if _affects(function, derived.present(captured), len(args)):
+            others = ForwardTrace(self.name).run(function, args, captured + (None,) * len(own))[1]
+            slopes = list(map(_sum, slopes, others))
+        return outs, slopes
+
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        function, rule = params["function"], params["rule"]
+        captured, own = surgery.groups(needs, rule.num_captured)
+        if not any(own):
+            return ReverseTrace(self.name).run(function, args, needs)
+        outs, pullback = self.pull_arguments(rule, args, own, keep)
+        if not _affects(function, captured, len(args)):
+            return outs, lambda cotangents: [*(None for _ in captured), *pullback(cotangents)]
+        others = ReverseTrace(self.name).run(function, args, captured + (False,) * len(own))[1]
+        return outs, lambda cotangents: [*others(cotangents)[: len(captured)], *pullback(cotangents)]
+
+    def batch(self, batched: Flags, *args: Value, function: Tape, rule: Rule) -> tuple[list[Value], Flags]:
+        size = layout.batch_size(batched, args)
+        mapped = record("vmap", lambda *values: _over_batch(function, values, batched, size), args)[0]
+        outs = self(*args, function=mapped, rule=rule._replace(run=self.batch_rule(rule, batched, size)))
+        return outs, (True,) * len(outs)
+
+
+class CustomJvp(_Custom):
+    def push_arguments(
+        self, rule: Rule, args: Values, tangents: Sequence[Any]
+    ) -> tuple[Values, Sequence[Any]]:
+        both = rule.run(*args, *map(layout.or_zeros, tangents, args[rule.num_captured :]))
+        return both[: len(both) // 2], both[len(both) // 2 :]
+
+    def pull_arguments(
+        self, rule: Rule, args: Values, needs: Flags, keep: Snapshots
+    ) -> tuple[Values, Pullback]:
+        complaint = (
+            f"custom_jvp: reverse mode needs the rule of {rule.name} to be linear in the tangents, and it "
+            "applies {} to one. Make it linear, or use fd.custom_vjp."
+        )
+        both, adjoint = transpose(
+            self.name,
+            lambda *tangents: rule.run(*args, *tangents),
+            args[rule.num_captured :],
+            needs,
+            complaint,
+        )
+        rule.check(both)
+        return both[: len(both) // 2], lambda cotangents: adjoint([*(None for _ in cotangents), *cotangents])
+
+    def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
+        return lambda *values: _over_batch(rule.run, values, batched + batched[rule.num_captured :], size)
+
+
+class CustomVjp(_Custom):
+    def push_arguments(
+        self, rule: Rule, args: Values, tangents: Sequence[Any]
+    ) -> tuple[Values, Sequence[Any]]:
+        complaint = (
+            f"custom_vjp: forward mode needs the backward rule of {rule.name} to be linear in the cotangent, "
+            "and it applies {} to it. Use reverse mode, or fd.custom_jvp."
+        )
+        outs, residuals, backward = rule.run(*args)
+        needs = tuple(dtypes.is_inexact(out.dtype) for out in outs)
+        gradients, adjoint = transpose(
+            self.name, lambda *cotangents: backward(*residuals, *cotangents), outs, needs, complaint
+        )
+        rule.check(gradients)
+        return outs, adjoint(tangents, last=True)
+
+    def pull_arguments(
+        self, rule: Rule, args: Values, needs: Flags, keep: Snapshots
+    ) -> tuple[Values, Pullback]:
+        outs, residuals, backward = rule.run(*args)
+        rule.check([*outs, *residuals])
+        kept, specs = list(map(keep, residuals)), list(map(spec_of, outs))
+        return outs, lambda cotangents: backward(*kept, *map(layout.or_zeros, cotangents, specs))
+
+    def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
+        def forward(*values: Value) -> Saved:
+            with BatchTrace("vmap") as trace:
+                outs, residuals, inner = rule.run(*map(trace.wrap, values, batched))
+            saved, mapped = trace.unwrap(residuals)
+            mapped += (True,) * len(outs)
+
+            def backward(*given: Value) -> list[Value]:
+                pairs = zip(
+                    _over_batch(inner, given, mapped, size), batched[rule.num_captured :], strict=True
+                )
+                return [each if flag else reduction.total(each, (0,)) for each, flag in pairs]
+
+            results = zip(*trace.unwrap(outs), strict=True)
+            return Saved([with_batch_axis(out, flag, size) for out, flag in results], saved, backward)
+
+        return forward
+
+
+custom_jvp_p = CustomJvp("custom_jvp")
+custom_vjp_p = CustomVjp("custom_vjp")
