@@ -74,15 +74,18 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _frexp(x: Value) -> tuple[Value, Value]:
     """A mantissa in `[0.5, 1)` and an exponent, for `0 < x < 1`."""
-    if not isinstance(x, Tracer):
-        mantissa, exponent = np.frexp(x)
-        return mantissa, exponent.astype(x.dtype)
-    exponent = constant(0, x)
+    if isinstance(x, np.ndarray | np.generic):
+        fraction, power = np.frexp(x)
+        return fraction, power.astype(x.dtype)
+    mantissa, exponent = x, constant(0, x)
     widest = np.finfo(x.dtype).maxexp // 2
     for step in (widest, *(widest >> i for i in range(widest.bit_length()))):
-        small = x < 2.0**-step
-        x, exponent = where(small, x * 2.0**step, x), where(small, exponent - step, exponent)
-    return x, exponent
+        small = mantissa < 2.0**-step
+        mantissa, exponent = (
+            where(small, mantissa * 2.0**step, mantissa),
+            where(small, exponent - step, exponent),
+        )
+    return mantissa, exponent
 
 
 def repeatable_log(x: Value) -> Value:

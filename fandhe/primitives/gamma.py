@@ -18,8 +18,8 @@ from fandhe.primitives.transcendental import exp, log, log1p, power, sin
 LARGE = 10
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _EVEN = tuple(zip(range(2, 17, 2), _BERNOULLI, strict=True))
-# The positive zero of digamma, as a number that float32 holds exactly, and the rest.
-_ROOT, _ROOT_REST = 1.4616321325302124, 1.2438149938918909e-08
+# The positive zero of digamma, as the nearest float64 and the rest.
+_ROOT, _ROOT_REST = 1.4616321449683622, 9.549995429965697e-17
 
 
 def _zeta_tail(s: Value, x: Value) -> Value:
@@ -97,7 +97,8 @@ def _reflected_digamma(x: Value, mirrored: Value) -> Value:
 
 def _digamma(x: Value) -> Value:
     positive = where(x < 0, 1 - x, x)
-    out = digamma_rise(constant(_ROOT + _ROOT_REST, x), positive, positive - _ROOT - _ROOT_REST)
+    root = constant(_ROOT, x)
+    out = digamma_rise(root, positive, positive - root - (_ROOT - float(root) + _ROOT_REST))
     out = where(x == 0, -1 / x, where(x == math.inf, x, out))
     return piecewise(x < 0, _reflected_digamma, lambda x, out: out, x, out)
 
@@ -123,6 +124,6 @@ def _polygamma(n: Value, x: Value) -> Value:
 
 
 gammaln: Elementwise = Formula("gammaln", _gammaln, lambda x: digamma(x))
-digamma = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
+digamma: Elementwise = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
 # Its first operand, the order, is a whole number from 1 up.
 polygamma: Elementwise = on_host("polygamma", _polygamma, None, lambda x, y: polygamma(x + 1, y))

@@ -98,7 +98,7 @@ def _observation_weights(name: str, given: ArrayLike, data: Array) -> Array:
     weights = Array(convert(ordered("cov", value_of("cov", given)), dtypes.real_dtype(data.dtype)))
     if weights.shape != data.shape[1:]:
         raise ShapeError(
-            f"cov: {name}, {describe(weights)}, must have one element for each of {data.shape[1]} observations."
+            f"cov: {name}, {describe(weights)}, must be a vector of {data.shape[1]}, one per observation."
         )
     require("cov", (~(weights < 0))._value, f"{name} must not be negative.")
     if name == "fweights":
@@ -117,7 +117,7 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    """The covariance matrix of the rows of `m` and `y`, or without `rowvar` the columns: float64 by default."""
+    """The covariances of the rows of `m` and `y`, or without `rowvar` the columns: float64 by default."""
     data = manipulation.concat([_variables(x, rowvar) for x in ((m,) if y is None else (m, y))])
     dtype = dtypes.promote(data.dtype, FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
     data = creation.astype(data, working_dtype(inexact_dtype(dtype)), copy=False)

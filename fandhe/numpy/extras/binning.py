@@ -12,13 +12,14 @@ from fandhe.core.dtypes import FLOAT64, INT64
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import creation, reductions, sorting
+from fandhe.numpy import creation, ranges, reductions, sorting
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import (
     as_array,
     as_integers,
     as_operand,
     as_shape,
+    check_choice,
     common_dtype,
     inexact_dtype,
     ordered,
@@ -32,6 +33,8 @@ from fandhe.primitives import (
 )
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
+
+_ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
 
 
 def _tally(operation: str, places: Value, weights: ArrayLike, count: int) -> Value:
@@ -74,7 +77,7 @@ def bincount(
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
-    """The number of the bin that holds each element. The edges `bins` rise or fall; `right` closes that end."""
+    """The bin of each element, between edges that rise or fall. `right` says which edge a bin includes."""
     edges = as_array("digitize", bins)
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
@@ -98,11 +101,12 @@ def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
     sound = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
     require("histogram", sound._value, "the range must be finite and rising. For data with NaN, give range=.")
     margin = ew.where(low == high, 0.5, 0.0)
-    return creation.linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    return ranges.linspace(low - margin, high + margin, count + 1, dtype=dtype)
 
 
 def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
     if isinstance(bins, str):
+        check_choice("histogram", "bins", bins, _ESTIMATORS)
         if weights is not None:
             raise ArgumentError(f"histogram: bins={bins!r} does not take weights. Give a number of bins.")
         known = concrete(data._value, f"histogram with bins={bins!r}", piecewise_constant=True)

@@ -92,7 +92,7 @@ def interp(
     heights = as_array("interp", fp)
     if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
         raise ShapeError(
-            f"interp: xp, {describe(knots)}, and fp, {describe(heights)}, must be vectors of one length, not 0."
+            f"interp: xp {describe(knots)} and fp {describe(heights)} must be vectors of one length, not 0."
         )
     heights = creation.astype(heights, dtypes.promote(heights.dtype, FLOAT64), copy=False)
     if period is not None:
@@ -112,12 +112,12 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
     axis = normalize_axis("trapezoid", axis, heights.ndim) - heights.ndim
     later, earlier = ((..., part, *[slice(None)] * (-1 - axis)) for part in (slice(1, None), slice(-1)))
     if x is not None:
-        points = as_array("trapezoid", x)
+        points = given = as_array("trapezoid", x)
         if points.ndim == 1:
             points = points[(..., *[None] * (-1 - axis))]
         if points.ndim < -axis or points.shape[axis] != heights.shape[axis]:
             raise ShapeError(
-                f"trapezoid: x, {describe(as_array('trapezoid', x))}, must be as long as {describe(heights)} along axis {axis}."
+                f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
             )
         dx = points[later] - points[earlier]
     if not dtypes.is_inexact(heights.dtype):

@@ -38,7 +38,7 @@ class _Diagonal(NamedTuple):
     def put(self, value: Value, part: Value) -> Value:
         if not self.writeable:
             raise AliasingError(
-                "assignment: a diagonal is a read-only view. Write to a copy, or to x[i, i] with i = xp.arange(n)."
+                "assignment: a diagonal is read-only. Write to a copy, or to x[i, i] with i = xp.arange(n)."
             )
         return indexing.scatter_p(value, part, *self._places(value.shape), add=False, unique=True)
 

@@ -30,7 +30,7 @@ def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
     axis = max(axis, -right.ndim)
     if left.shape[-1] != right.shape[axis]:
         raise ShapeError(
-            f"{operation}: the last axis of {describe(left)} and axis {axis} of {describe(right)} differ in size."
+            f"{operation}: axis -1 of {describe(left)} and axis {axis} of {describe(right)} differ in size."
         )
     if right.ndim == -axis:
         return products.matmul(left, right)
@@ -73,7 +73,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
-    """Cross products of the 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three."""
+    """Cross products of 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three."""
     if axis is not None:
         axisa = axisb = axisc = axis
     out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))

@@ -149,7 +149,7 @@ def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -
     axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
     if not least <= k <= array.shape[axis]:
         raise ArgumentError(
-            f"{operation}: k must be from {least} to {array.shape[axis]} for axis {axis} of {describe(array)}, not {k}."
+            f"{operation}: k={k} must be from {least} to the size of axis {axis} of {describe(array)}."
         )
     order = sorting.argsort(Array(ordered(operation, array._value)), axis, descending=descending)
     return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis

@@ -28,7 +28,7 @@ from fandhe.primitives.elementwise import Elementwise, constant, convert, where
 
 
 def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:
-    """Running results of an associative `combine`, by merging neighbours: linear work at logarithmic depth."""
+    """Running results of an associative `combine`, by merging neighbours: linear work in log(n) steps."""
     count = x.shape[axis]
     if count <= 1:
         return x

@@ -8,22 +8,25 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import INT64, DType
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation
+from fandhe.numpy import creation, manipulation, selection, sorting
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import (
     as_array,
     check_choice,
     normalize_axis,
+    ordered,
+    owned,
     working_dtype,
 )
-from fandhe.numpy.subscripts import assigned_value
+from fandhe.numpy.subscripts import assigned_value, fit
 from fandhe.primitives import (
     layout,
 )
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.scatter_extremum import scatter_extremum_p
 
 
 def _neutral(reduce: str, dtype: DType) -> ArrayLike:
@@ -32,6 +35,36 @@ def _neutral(reduce: str, dtype: DType) -> ArrayLike:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if reduce == "max" else np.iinfo(dtype).max
     return reduce == "min" if dtype.kind == "b" else -math.inf if reduce == "max" else math.inf
+
+
+def _multiplied(x: Array, factors: Array, places: Array) -> Array:
+    """Running products within each place's factors. It never divides, so zeros are right to any order."""
+    order = sorting.argsort(places)
+    places, factors, reach = places[order], factors[order], 1
+    while reach < places.size:
+        merged = ew.where(
+            places[reach:] == places[:-reach], factors[reach:] * factors[:-reach], factors[reach:]
+        )
+        factors, reach = manipulation.concat([factors[:reach], merged]), 2 * reach
+    # The last write to a place holds all its factors.
+    out: Array = x.at[places].set(x[places] * factors)
+    return out
+
+
+def _reduced(x: Array, updates: Array, places: Array, reduce: str, include_self: bool) -> Array:
+    """`scatter` on vectors."""
+    if not include_self:
+        x = x.at[places].set(_neutral(reduce, x.dtype))
+    if reduce in ("max", "min"):
+        operands = ordered("scatter", x._value), updates._value, places._value
+        return Array(scatter_extremum_p(*operands, largest=reduce == "max"))
+    if reduce == "prod":
+        return _multiplied(x, updates, places)
+    total: Array = x.at[places].add(updates)
+    if reduce == "sum":
+        return total
+    count = ew.maximum(creation.full(x.shape, int(include_self)).at[places].add(1), 1)
+    return total / creation.astype(count, x.dtype) if dtypes.is_inexact(x.dtype) else total // count
 
 
 def scatter(
@@ -58,22 +91,23 @@ def scatter(
     sizes = enumerate(zip(positions.shape, array.shape, strict=False))
     if positions.ndim != array.ndim or any(i != axis and n not in (1, size) for i, (n, size) in sizes):
         raise ShapeError(
-            f"scatter: the indices {describe(positions)} must have the shape of {describe(array)}, or size 1, "
+            f"scatter: the indices {describe(positions)} must have the size of {describe(array)}, or 1, "
             f"on every axis but {axis}. To write to a part of the array, use x.at[index]."
         )
-    index = tuple(positions if i == axis else Array(layout.iota(array.shape, i)) for i in range(array.ndim))
+    index = selection.lines_index("scatter", array, positions, axis)
+    values = Array(assigned_value("scatter", updates, array.dtype))
     if reduce is None:
-        written: Array = array.at[index].set(updates)
+        written: Array = array.at[index].set(values)
         return written
-    dtype = array.dtype
-    new = Array(convert(assigned_value(updates, dtype), working_dtype(dtype)))
-    start = Array(convert(array._value, new.dtype))
-    if not include_self:
-        start = start.at[index].set(_neutral(reduce, new.dtype))
-    method = {"sum": "add", "mean": "add", "prod": "multiply"}.get(reduce, reduce)
-    out = getattr(start.at[index], method)(new)
-    if reduce == "mean":
-        hits = creation.full(array.shape, int(include_self)).at[index].add(1)
-        count = creation.astype(ew.maximum(hits, 1), out.dtype if dtypes.is_inexact(dtype) else INT64)
-        out = out / count if dtypes.is_inexact(dtype) else out // count
-    return Array(convert(out._value, dtype))
+    places = Array(np.arange(array.size, dtype=np.int64).reshape(array.shape))[index]
+    dtype = working_dtype(array.dtype)
+    start, new, flat_places = (
+        Array(layout.reshape(each, (each.size,)))
+        for each in (
+            convert(array._value, dtype),
+            fit(convert(values._value, dtype), places.shape),
+            places._value,
+        )
+    )
+    out = _reduced(start, new, flat_places, reduce, include_self)
+    return owned(convert(layout.reshape(out._value, array.shape), array.dtype))

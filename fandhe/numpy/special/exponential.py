@@ -122,7 +122,8 @@ def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def _xlog1py(x: Value, y: Value) -> Value:
-    return where(y != y, y, chain(x, transcendental.log1p(y)))
+    logarithm = transcendental.log1p(y)
+    return where((x == 0) & (y == y), chain(x, logarithm), x * logarithm)
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Array:

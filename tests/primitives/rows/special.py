@@ -1,0 +1,41 @@
+import numpy as np
+import scipy.special
+
+import fandhe.numpy as xp
+from tests.primitives.table import Row, complex_, integers, positive, real
+
+
+def special(name, *operands, primitive=None, label=""):
+    return Row(primitive or name, getattr(xp.special, name), getattr(scipy.special, name), operands, label)
+
+
+def incomplete(name):
+    a, b = np.array([0.5, 3.0, 400.0]), np.array([2.5, 0.7, 300.0])
+    ours, theirs = getattr(xp.special, name), getattr(scipy.special, name)
+    return Row(name, lambda x: ours(a, b, x), lambda x: theirs(a, b, x), (real(2, 1, low=0.5, high=0.6),))
+
+
+def largest_at(x, places, part):
+    return np.array([max([value, *part[places == i]]) for i, value in enumerate(x)])
+
+
+ROWS = [
+    Row(
+        "scatter_extremum",
+        lambda x, places, part: xp.scatter(x, places, part, reduce="max"),
+        largest_at,
+        (real(4), integers(6, low=0, high=4), real(6)),
+    ),
+    special("erf", real(5)),
+    special("erfc", real(5)),
+    special("ndtri", real(9, low=0.02, high=0.98), primitive="probit"),
+    special("xlogy", real(2, 1), positive(3)),
+    special("xlogy", complex_(2), complex_(2), label="complex"),
+    special("gammaln", real(6, low=0.3, high=20)),
+    special("digamma", real(6, low=0.3, high=20)),
+    special("polygamma", integers(2, 1, low=0, high=4), real(3, low=1, high=5)),
+    special("betaln", real(2, 1, low=0.3, high=20), real(3, low=0.3, high=20)),
+    incomplete("betainc"),
+    incomplete("betaincc"),
+    Row("cbrt", xp.cbrt, np.cbrt, (positive(5),)),
+]
