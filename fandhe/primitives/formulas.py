@@ -35,8 +35,14 @@ class Formula(Elementwise):
     """A row with no C expression. Its partials stand in for the formula's own, which lose accuracy."""
 
     def __init__(self, name: str, formula: Callable[..., Value], *partials: Partial) -> None:
-        super().__init__(name, lambda *args: in_blocks(formula, *args), None, *partials, kinds="f")
+        super().__init__(name, self._compute, None, *partials, kinds="f")
         self.formula = formula
+
+    def _compute(self, *args: Value) -> Value:
+        if any(arg.shape for arg in args):
+            return in_blocks(self.formula, *args)
+        # Arithmetic on NumPy's scalars skips the machinery of a ufunc.
+        return self.formula(*(arg[()] for arg in args))
 
     def expand(self, *args: Value) -> Any:
         shape = self.infer(*args).shape

@@ -5,6 +5,7 @@ The series are those of chapter 5 of the NIST Digital Library of Mathematical Fu
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -37,7 +38,9 @@ def _taylor_coefficient(k: int) -> float:
     return math.fsum(terms) / (-k if k % 2 else k)
 
 
-_ABOUT_TWO = (0.42278433509846713939, *map(_taylor_coefficient, range(2, 28)))
+@functools.cache
+def _about_two() -> tuple[float, ...]:
+    return (0.42278433509846713939, *map(_taylor_coefficient, range(2, 28)))
 
 
 def stirling_series(x: Value) -> Value:
@@ -56,7 +59,7 @@ def _small_gammaln(x: Value) -> Value:
     factor = where(whole == 0, z, one)
     for k in range(2, LARGE):
         factor = factor * where(whole > k, z + k, one)
-    return z * horner(z, _ABOUT_TWO) + where(whole < 2, -log1p(z) - log(factor), log(factor))
+    return z * horner(z, _about_two()) + where(whole < 2, -log1p(z) - log(factor), log(factor))
 
 
 def _reflected_gammaln(x: Value, mirrored: Value) -> Value:

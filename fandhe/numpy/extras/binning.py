@@ -101,7 +101,8 @@ def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
     sound = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
     require("histogram", sound._value, "the range must be finite and rising. For data with NaN, give range=.")
     margin = ew.where(low == high, 0.5, 0.0)
-    return ranges.linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    edges: Array = ranges.linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    return edges
 
 
 def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:

@@ -60,7 +60,9 @@ def isclose(
 ) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     x, y = map(Array, floating("isclose", a, b, real=False)[0])
-    close = ((ew.abs(x - y) <= ew.abs(y) * rtol + atol) & ew.isfinite(y)) | (x == y)
+    finite = ew.isfinite(y)
+    target = ew.where(finite, y, 0)
+    close: Array = ((ew.abs(x - target) <= ew.abs(target) * rtol + atol) & finite) | (x == y)
     return close | (ew.isnan(x) & ew.isnan(y)) if equal_nan else close
 
 

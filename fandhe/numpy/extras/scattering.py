@@ -9,7 +9,7 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, manipulation, selection, sorting
 from fandhe.numpy import elementwise as ew
@@ -84,10 +84,8 @@ def scatter(
     Array([12,  1,  8], dtype=int64)
     """
     check_choice("scatter", "reduce", reduce, (None, "sum", "prod", "mean", "max", "min"))
-    array, positions = as_array("scatter", x), as_array("scatter", indices)
+    array, positions = as_array("scatter", x), selection.as_positions("scatter", indices)
     axis = normalize_axis("scatter", axis, array.ndim)
-    if positions.dtype.kind not in "iu":
-        raise DTypeError(f"scatter: indices must be integers, not {describe(positions)}.")
     sizes = enumerate(zip(positions.shape, array.shape, strict=False))
     if positions.ndim != array.ndim or any(i != axis and n not in (1, size) for i, (n, size) in sizes):
         raise ShapeError(

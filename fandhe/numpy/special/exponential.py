@@ -122,8 +122,8 @@ def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def _xlog1py(x: Value, y: Value) -> Value:
-    logarithm = transcendental.log1p(y)
-    return where((x == 0) & (y == y), chain(x, logarithm), x * logarithm)
+    logarithm, vanishes = transcendental.log1p(y), (x == 0) & (y == y)
+    return where(vanishes, chain(x, logarithm), x * where(vanishes, constant(0, x), logarithm))
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Array:

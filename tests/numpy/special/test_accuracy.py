@@ -279,3 +279,21 @@ def test_a_dominant_element_keeps_relative_accuracy(gap):
     check(found[:2], [(p, slope)], 1e-13)
     for got in found[2]:
         assert abs(float(got[0]) - bend) <= 1e-14 * slope + 1e-305
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["gammaln", "digamma", "ndtri", "betaln"])
+def test_a_scalar_gets_the_result_of_an_array(name, dtype):
+    x = np.array([*AWKWARD, 0.01, 1e-30, 30, -3.3], dtype)
+    args = (x, x[::-1]) if name == "betaln" else (x,)
+    singly = np.stack([np.asarray(getattr(special, name)(*each)) for each in zip(*args, strict=True)])
+    np.testing.assert_array_equal(singly, np.asarray(getattr(special, name)(*args)), strict=True)
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_a_dense_grid_agrees_with_scipy(name):
+    """This crosses every seam between two approximations. The offset keeps clear of the poles."""
+    x = np.concatenate([np.linspace(-12, 12, 4801) + 1e-3, np.geomspace(1e-40, 1, 2000)])
+    near_a_zero = 1e-14 if name in ("gammaln", "digamma") else 0
+    want = getattr(scipy.special, name)(x)
+    np.testing.assert_allclose(getattr(special, name)(x), want, rtol=1e-13, atol=near_a_zero)

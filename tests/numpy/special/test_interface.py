@@ -118,3 +118,17 @@ def test_more_elements_than_one_block():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_debug_nans_raises_no_false_alarm():
+    def total(x):
+        unary = "erf erfinv ndtri log_ndtr logit entr gammaln digamma logsumexp log_softmax".split()  # noqa: SIM905
+        terms = [getattr(special, name)(x) for name in unary]
+        terms += [special.betaln(x, 20), special.betainc(2, 3, x), special.polygamma(2, x), xp.sinc(x - 0.5)]
+        terms += [special.log_ndtr(-100 * x), special.xlog1py(0, -1), special.xlogy(0, x - 0.5)]
+        return sum(map(xp.sum, terms))
+
+    x = np.array([0.01, 0.5, 0.9])
+    with fd.debug_nans():
+        checked = fd.grad(total)(x)
+    np.testing.assert_array_equal(checked, fd.grad(total)(x))
