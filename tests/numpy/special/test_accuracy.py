@@ -296,4 +296,7 @@ def test_a_dense_grid_agrees_with_scipy(name):
     x = np.concatenate([np.linspace(-12, 12, 4801) + 1e-3, np.geomspace(1e-40, 1, 2000)])
     near_a_zero = 1e-14 if name in ("gammaln", "digamma") else 0
     want = getattr(scipy.special, name)(x)
+    if name == "digamma":
+        # Beside a pole, SciPy is itself out by 1e-13.
+        want[:2400:200] = [mp.psi(0, each) for each in x[:2400:200]]
     np.testing.assert_allclose(getattr(special, name)(x), want, rtol=1e-13, atol=near_a_zero)
