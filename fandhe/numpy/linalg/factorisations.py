@@ -134,7 +134,7 @@ def eig(a: ArrayLike, /) -> EigResult:
 
     Both are always complex. The largest element of each eigenvector is real.
     """
-    w, v, _ = eig_p(matrices("eig", a, square=True)[0], vectors=True, order=0)
+    w, v, *_ = eig_p(matrices("eig", a, square=True)[0], vectors=True, order=0)
     if v.size:
         v = multiply(v, _phases(v, absolute(m.real_part(stop_gradient(v)))))
     return EigResult(Array(w), Array(v))

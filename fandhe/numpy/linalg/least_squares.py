@@ -20,7 +20,7 @@ from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import convert, where
 from fandhe.primitives.linalg import matrices as m
-from fandhe.primitives.linalg.spectral import resolution
+from fandhe.primitives.linalg.problems import resolution
 from fandhe.primitives.linalg.systems import pseudoinverse_p
 
 

@@ -11,25 +11,38 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives.elementwise import chain, conj, constant, convert, where
+from fandhe.primitives.linalg.decomposition import Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
+    as_column,
     as_row,
     column_dots,
     dagger,
     diagonal_mask,
+    identity,
+    magnitude,
     masked,
     on_finite,
     plus,
     product,
 )
-from fandhe.primitives.linalg.spectral import Decomposition, gaps_and_ties, spoil
+from fandhe.primitives.linalg.problems import gaps_and_ties, rounding
 from fandhe.primitives.linalg.systems import solve
 from fandhe.primitives.reduction import total
 
 
-def _inverse_gaps(w: Value) -> Value:
+def _ties(a: Value, w: Value, v: Value) -> Value:
+    """Where two eigenvalues are closer than rounding the elements of `a` could move them."""
     gaps, ties = gaps_and_ties(w)
-    apart = where(ties | diagonal_mask(w), constant(np.nan, w), gaps)
-    return masked(~diagonal_mask(w), 1 / apart)
+    drift = rounding(a.dtype) * column_dots(np.abs(solve(v, identity(v)).mT), np.abs(a) @ np.abs(v))
+    return ties | (~(np.abs(gaps) > as_row(drift) + as_column(drift)) & ~diagonal_mask(w))
+
+
+def _over_gaps(x: Value, w: Value, ties: Value) -> Value:
+    """`x[i, j] / (w[j] - w[i])`, with a diagonal of zeros. At a tie it is NaN, unless `x[i, j]` is zero."""
+    gaps = as_row(w) - as_column(w)
+    size = magnitude(gaps)
+    gaps = where(ties, constant(np.nan, w), where(diagonal_mask(w), constant(1, w), gaps / size))
+    return masked(~diagonal_mask(w), chain(1 / gaps, x / size))
 
 
 def _across(v: Value, x: Value) -> Value:
@@ -40,7 +53,8 @@ def _across(v: Value, x: Value) -> Value:
 class Eigen(Decomposition):
     """Complex eigenvalues and unit eigenvectors. As for `eigh`, the caller fixes the phases.
 
-    The rules invert the whole matrix of eigenvectors, so one unusable column spoils every derivative.
+    A last result says which pairs of eigenvalues are tied. The rules invert the whole matrix of
+    eigenvectors, so one unusable column spoils every derivative.
     """
 
     def evaluate(self, a: Value, *, vectors: bool, order: int) -> list[Value]:
@@ -52,23 +66,24 @@ class Eigen(Decomposition):
         if not vectors:
             return out
         w, v = out
-        ties = gaps_and_ties(w)[1]
-        if order < 2 and ties.any():
+        ties = harmful = _ties(a, w, v) if order else np.zeros(a.shape, bool)
+        if order == 1 and ties.any():
             # A first derivative survives a tie unless the matrix is defective: two eigenvectors coincide.
-            ties &= np.abs(dagger(v) @ v) > 1 - np.sqrt(np.finfo(a.dtype).eps)
-        return [w, v, np.broadcast_to(ties.any((-2, -1))[..., None], w.shape).copy()]
+            harmful = ties & ~(np.abs(dagger(v) @ v) < 1 - np.sqrt(np.finfo(a.dtype).eps))
+        return [w, v, np.broadcast_to(harmful.any((-2, -1))[..., None], w.shape).copy(), ties]
 
     def infer(self, a: Spec, *, vectors: bool, order: int) -> list[Spec]:
         w = Spec(a.shape[:-1], dtypes.complex_dtype(a.dtype))
-        return [w, Spec(a.shape, w.dtype), Spec(w.shape, dtypes.BOOL)][: 1 + 2 * vectors]
+        rest = [Spec(a.shape, w.dtype), Spec(w.shape, dtypes.BOOL), Spec(a.shape, dtypes.BOOL)]
+        return [w, *rest] if vectors else [w]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **params: Any) -> list[Any]:
-        w, v = out[0], spoil(*out[1:])
+        w, v, ties = out[0], spoil(out[1], out[2]), out[3]
         moved = solve(v, product(convert(tangents[0], v.dtype), v))
         dw = total(masked(diagonal_mask(w), moved), (w.ndim - 1,))
-        return (
-            [dw, _across(v, product(v, chain(_inverse_gaps(w), moved))), None] if params["vectors"] else [dw]
-        )
+        if not params["vectors"]:
+            return [dw]
+        return [dw, _across(v, product(v, _over_gaps(moved, w, ties))), None, None]
 
     def saves(self, needs: Flags) -> Flags:
         return True, False
@@ -76,13 +91,13 @@ class Eigen(Decomposition):
     def vjp(
         self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Spec, **_: Any
     ) -> list[Any]:
-        w, v, (dw, dv) = out[0], spoil(*out[1:]), cotangent[:2]
+        w, v, ties, (dw, dv) = out[0], spoil(out[1], out[2]), out[3], cotangent[:2]
         moved = None if dw is None else masked(diagonal_mask(w), as_row(dw))
         if dv is not None:
-            turned = chain(conj(_inverse_gaps(w)), product(dagger(v), _across(v, dv)))
+            turned = _over_gaps(product(dagger(v), _across(v, dv)), conj(w), ties)
             if dw is not None:
                 # In `v @ f(w) @ inv(v)` the cotangent at a tie cancels to zero, where the slope of f belongs.
-                turned = where(gaps_and_ties(w)[1], constant(np.nan, v), turned)
+                turned = where(ties, constant(np.nan, v), turned)
             moved = plus(moved, turned)
         return [convert(solve(dagger(v), product(moved, dagger(v))), a.dtype)]
 

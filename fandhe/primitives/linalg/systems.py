@@ -31,20 +31,23 @@ _TRANSPOSED: dict[Form, Form] = {"full": "full", "lower": "upper", "upper": "low
 _BLOCK = 48
 
 
-def _back_substitute(a: Value, b: Value) -> Value:
-    """NumPy has no triangular solver, but its LU never pivots on an upper triangle."""
-    half = a.shape[-1] // 2
-    if a.shape[-1] <= _BLOCK:
-        return np.linalg.solve(np.triu(a), b)
-    last = _back_substitute(a[..., half:, half:], b[..., half:, :])
-    first = _back_substitute(a[..., :half, :half], b[..., :half, :] - a[..., :half, half:] @ last)
-    return np.concatenate([first, last], -2)
-
-
 def _solve(a: Value, b: Value, form: Form) -> Value:
-    if form == "lower":
-        return _back_substitute(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :].copy()
-    return _back_substitute(a, b) if form == "upper" else np.linalg.solve(a, b)
+    if form == "full":
+        return np.linalg.solve(a, b)
+    if a.shape[-1] <= _BLOCK:
+        # NumPy has no triangular solver, but its LU never pivots on an upper triangle.
+        order = slice(None, None, 1 if form == "upper" else -1)
+        return np.ascontiguousarray(
+            np.linalg.solve(np.triu(a[..., order, order]), b[..., order, :])[..., order, :]
+        )
+    top, bottom = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
+    first, then = (bottom, top) if form == "upper" else (top, bottom)
+    x = np.empty(b.shape, b.dtype)
+    x[..., first, :] = _solve(a[..., first, first], b[..., first, :], form)
+    x[..., then, :] = _solve(
+        a[..., then, then], b[..., then, :] - a[..., then, first] @ x[..., first, :], form
+    )
+    return x
 
 
 def _read(a: Value, form: Form) -> Value:

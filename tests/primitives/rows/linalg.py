@@ -47,6 +47,15 @@ def expanded_det(a):
     return np.linalg.det(a) if isinstance(a, fd.Array) else a[0] @ np.cross(a[1], a[2])
 
 
+def cubes(a):
+    """Its gradient is the square of `a + a.T`."""
+    return (np.linalg.eigvalsh(a + a.T) ** 3).sum() / 6
+
+
+def cubes_gradient(a):
+    return fd.grad(cubes)(a) if isinstance(a, fd.Array) else (a + a.T) @ (a + a.T)
+
+
 ROWS = [
     row("length", lambda x: np.linalg.vector_norm(x, axis=1), real(2, 3)),
     row("fourier", lambda x: np.fft.fft(x, axis=0), complex_(3, 2)),
@@ -60,9 +69,11 @@ ROWS = [
     row("cholesky", np.linalg.cholesky, dominant(real(3, 3))),
     row("qr", lambda a: tuple(np.linalg.qr(a, "complete")), real(3, 2)),
     row("eigh", lambda a: tuple(np.linalg.eigh(a)), spread(real(3, 3))),
-    slopes("eigh_resolvent", top_eigenvector, spread(real(2, 2))),
+    slopes("resolvent", top_eigenvector, spread(real(2, 2)), "eigh"),
     row("svd", lambda a: tuple(np.linalg.svd(a, full_matrices=False)), spread(real(3, 2))),
-    slopes("svd_resolvent", top_right_vector, spread(real(3, 2))),
+    slopes("resolvent", top_right_vector, spread(real(3, 2)), "svd"),
+    row("spectral_gradient", cubes_gradient, spread(real(2, 2))),
+    slopes("aligned", cubes_gradient, spread(real(2, 2))),
     row("eig", lambda a: tuple(np.linalg.eig(a)), spread(complex_(2, 2))),
     Row("expm", xp.linalg.expm, scipy.linalg.expm, (real(2, 2),)),
 ]
