@@ -2,11 +2,52 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import fandhe.numpy as xp
+from fandhe import random
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.nn import operands
+from fandhe.nn.operands import on_floats
+from fandhe.numpy import special
+from fandhe.numpy.operands import Axes, as_array, normalize_axis
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, transcendental
 
-__all__ = ["relu", "sigmoid", "tanh"]
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "log_softmax",
+    "logsumexp",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "rrelu",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+]
+
+# Klambauer and others, "Self-normalizing neural networks", 2017.
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def relu(input: ArrayLike) -> Array:
@@ -26,3 +67,164 @@ def sigmoid(input: ArrayLike) -> Array:
 def tanh(input: ArrayLike) -> Array:
     """The hyperbolic tangent."""
     return apply(transcendental.tanh, input)
+
+
+@on_floats
+def threshold(input: Array, threshold: float, value: float) -> Array:
+    """`input` where it is above `threshold`, and `value` elsewhere."""
+    return xp.where(input <= threshold, value, input)
+
+
+@on_floats
+def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
+    """`input` held between the bounds. Unlike `clip`, it has slope 0 at them."""
+    operands.refuse(min_val > max_val, f"hardtanh: min_val {min_val} must not be above max_val {max_val}.")
+    return xp.where(input <= min_val, min_val, xp.where(input >= max_val, max_val, input))
+
+
+@on_floats
+def relu6(input: Array) -> Array:
+    """`input` held between 0 and 6."""
+    return hardtanh(input, 0.0, 6.0)
+
+
+@on_floats
+def hardsigmoid(input: Array) -> Array:
+    """`relu6(input + 3) / 6`."""
+    return (hardtanh(input, -3.0, 3.0) + 3) / 6
+
+
+@on_floats
+def hardswish(input: Array) -> Array:
+    """`input * hardsigmoid(input)`."""
+    return operands.gated(input, hardsigmoid(input))
+
+
+@on_floats
+def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    return xp.where(input > 0, input, negative_slope * input)
+
+
+def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
+    """`leaky_relu` with a learnt slope: one in all, or one for each channel along axis 1."""
+    dtype, (x, weight) = operands.floats("prelu", input, weight)
+    if weight.size == 1 and weight.ndim <= 1:
+        return operands.result(leaky_relu(x, xp.reshape(weight, ())), dtype)
+    operands.check_shape("prelu", "weight", weight, x.shape[1:2], x)
+    return operands.result(leaky_relu(x, operands.along(weight, 1, x.ndim)), dtype)
+
+
+@on_floats
+def rrelu(
+    input: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *, key: ArrayLike = None
+) -> Array:
+    """`leaky_relu` with slopes drawn from `[lower, upper)` in training, and otherwise with their mean."""
+    operands.refuse(lower > upper, f"rrelu: lower {lower} must not be above upper {upper}.")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2)
+    slopes = random.uniform(operands.needed_key("rrelu", key), input.shape, input.dtype, lower, upper)
+    return xp.where(input > 0, input, slopes * input)
+
+
+@on_floats
+def elu(input: Array, alpha: float = 1.0) -> Array:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    return xp.where(input > 0, input, alpha * xp.expm1(input))
+
+
+@on_floats
+def celu(input: Array, alpha: float = 1.0) -> Array:
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    operands.refuse(alpha == 0, "celu: alpha must not be 0.")
+    return xp.where(input > 0, input, alpha * xp.expm1(input / alpha))
+
+
+@on_floats
+def selu(input: Array) -> Array:
+    """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
+    return SELU_SCALE * elu(input, SELU_ALPHA)
+
+
+@on_floats
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """`input` times its normal distribution function, or with `approximate="tanh"` GPT-2's form of that."""
+    operands.check_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    if approximate == "none":
+        return input * (0.5 + 0.5 * special.erf(input * math.sqrt(0.5)))
+    # sigmoid(2u) is (1 + tanh(u)) / 2, without the cancellation.
+    return input * sigmoid(math.sqrt(8 / math.pi) * input * (1 + 0.044715 * xp.square(input)))
+
+
+@on_floats
+def silu(input: Array) -> Array:
+    """`input * sigmoid(input)`, also known as swish."""
+    return input * sigmoid(input)
+
+
+@on_floats
+def mish(input: Array) -> Array:
+    """`input * tanh(softplus(input))`."""
+    return input * xp.tanh(xp.logaddexp(input, 0))
+
+
+@on_floats
+def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`."""
+    return xp.where(beta * input > threshold, input, xp.logaddexp(beta * input, 0) / beta)
+
+
+@on_floats
+def log_sigmoid(input: Array) -> Array:
+    """`log(sigmoid(input))`, accurate in both tails."""
+    return -xp.logaddexp(-input, 0)
+
+
+@on_floats
+def softsign(input: Array) -> Array:
+    """`input / (1 + abs(input))`."""
+    return input / (1 + xp.abs(input))
+
+
+@on_floats
+def tanhshrink(input: Array) -> Array:
+    """`input - tanh(input)`."""
+    return input - xp.tanh(input)
+
+
+@on_floats
+def glu(input: Array, axis: int = -1) -> Array:
+    """The first half of `input` along `axis`, times the sigmoid of the second."""
+    axis = normalize_axis("glu", axis, input.ndim)
+    half, odd = divmod(input.shape[axis], 2)
+    if odd:
+        raise ShapeError(f"glu: axis {axis} of {describe(input)} must have an even size, to be halved.")
+    before = (slice(None),) * axis
+    return input[*before, :half] * sigmoid(input[*before, half:])
+
+
+def _scores(operation: str, input: ArrayLike, dtype: Any) -> Array:
+    if dtype is not None and not xp.isdtype(xp.result_type(dtype), "real floating"):
+        raise ArgumentError(f"{operation}: dtype must be floating-point, not {dtype}.")
+    return as_array(operation, input) if dtype is None else xp.astype(input, dtype)
+
+
+def softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
+    """`exp(input)`, scaled to sum to 1 along `axis`. The input is first converted to `dtype`, if given."""
+    return special.softmax(_scores("softmax", input, dtype), axis)
+
+
+def softmin(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
+    """`softmax(-input)`."""
+    return special.softmax(_scores("softmin", input, dtype) * -1.0, axis)
+
+
+def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
+    """The logarithm of `softmax`, accurate where that underflows."""
+    return special.log_softmax(_scores("log_softmax", input, dtype), axis)
+
+
+def logsumexp(input: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
+    """`log(sum(exp(input)))` along `axis`, without overflow."""
+    total: Array = special.logsumexp(input, axis, keepdims=keepdims)
+    return total

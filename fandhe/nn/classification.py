@@ -7,12 +7,13 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
+from fandhe.nn.activations import relu
 from fandhe.nn.losses import reduced
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.transforms.tracing import stop_gradient
 
-__all__ = ["cross_entropy", "nll_loss"]
+__all__ = ["cross_entropy", "multi_margin_loss", "multilabel_margin_loss", "nll_loss"]
 
 _IGNORED = -100
 
@@ -108,12 +109,46 @@ def cross_entropy(
         if ignore_index >= 0:
             raise ArgumentError(f"{name}: ignore_index needs integer labels, not {describe(target)}.")
         probabilities = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-        terms = surprises()
-        # A class that is masked with a logit of -inf and has no probability costs nothing.
-        terms = xp.where((probabilities == 0) & (terms == xp.inf), 0, terms)
-        return reduced(name, xp.sum(probabilities * terms, axis=axis), reduction)
+        return reduced(name, xp.sum(operands.gated(surprises(), probabilities), axis=axis), reduction)
     labels = _Labels(name, x, target, weight, ignore_index)
     losses = labels.weigh(normaliser - labels.pick(shifted))
     if isinstance(label_smoothing, Array) or label_smoothing:
         losses = (1 - label_smoothing) * losses + label_smoothing * xp.mean(surprises(), axis=axis)
     return reduced(name, labels.keep(losses), reduction, labels.weights)
+
+
+def multi_margin_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: ArrayLike = None,
+    *,
+    reduction: str = "mean",
+) -> Array:
+    """How far the other classes come within `margin` of the label's score, to the power `p`, on average."""
+    name = "multi_margin_loss"
+    operands.check_choice(name, "p", p, (1, 2))
+    _, (x, weight) = operands.floats(name, input, weight)
+    operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
+    labels = _Labels(name, x, target, weight, None)
+    shortfalls = xp.where(labels.chosen, 0, relu(margin - labels.pick(x)[..., None] + x))
+    return reduced(name, labels.weigh(xp.mean(shortfalls**p, -1)), reduction)
+
+
+def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
+    """The hinge loss between each label's score and each other class's, summed, over the number of classes.
+
+    Each row of `target` lists its labels first. A -1 ends the list.
+    """
+    name = "multilabel_margin_loss"
+    _, (x,) = operands.floats(name, input)
+    operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
+    labels, classes = operands.integers(name, "labels", target), x.shape[-1]
+    operands.check_shape(name, "the target", labels, x.shape, x)
+    listed = xp.cumsum(labels == -1, -1) == 0
+    labels = operands.below(name, "label", xp.where(listed, labels, 0), classes)
+    is_label = xp.any(listed[..., None] & (labels[..., None] == xp.arange(classes)), -2)
+    shortfalls = relu(1 - xp.take_along_axis(x, labels)[..., None] + x[..., None, :])
+    losses = xp.sum(xp.where(listed[..., None] & ~is_label[..., None, :], shortfalls, 0), (-2, -1))
+    return reduced(name, losses / classes, reduction)

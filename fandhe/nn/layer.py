@@ -15,6 +15,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec
+from fandhe.nn.operands import size
 
 __all__ = ["Layer", "Scope"]
 
@@ -200,7 +201,7 @@ class Scope:
                 raise ArgumentError(
                     "apply_train: this model draws random numbers. Pass a new key=random.key(...) each step."
                 )
-            return random.split(key, number)[-1]
+            return random.fold_in(key, number)
 
         return derive
 
@@ -222,6 +223,11 @@ class Scope:
             entries = dict(self.stats if isinstance(self.stats, Mapping) else enumerate(self.stats))
             self.stats = self._layer._gather({**entries, name: inner.stats})
         return out
+
+
+def check_sizes(layer: Layer, *names: str) -> None:
+    for name in names:
+        size(type(layer).__name__, name, getattr(layer, name))
 
 
 def uniform(fan_in: float) -> Initializer:

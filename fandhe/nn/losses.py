@@ -5,13 +5,38 @@ Every loss of `nn` is float32 for half-precision operands, whose own range a sum
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
-from fandhe.nn.operands import check_broadcasts, check_choice, floats
+from fandhe.nn.activations import sigmoid
+from fandhe.nn.operands import (
+    check_broadcasts,
+    check_choice,
+    check_probability,
+    check_rank,
+    floats,
+    gated,
+    refuse,
+)
+from fandhe.numpy import special
+from fandhe.transforms.tracing import stop_gradient
 
-__all__ = ["mse_loss"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "gaussian_nll_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "multilabel_soft_margin_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+]
 
 
 def reduced(operation: str, losses: Array, reduction: str, weights: Array | None = None) -> Array:
@@ -48,3 +73,154 @@ def mse_loss(
     """
     x, target, weight = paired("mse_loss", input, target=target, weight=weight)
     return _weighted("mse_loss", xp.square(x - target), weight, reduction)
+
+
+def l1_loss(
+    input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
+) -> Array:
+    """The absolute error. With `weight`, the mean is a weighted one."""
+    x, target, weight = paired("l1_loss", input, target=target, weight=weight)
+    return _weighted("l1_loss", xp.abs(x - target), weight, reduction)
+
+
+def _times(losses: Array, weight: Array | None) -> Array:
+    return losses if weight is None else losses * weight
+
+
+def huber_loss(
+    input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0, weight: ArrayLike = None
+) -> Array:
+    """Half the squared error within `delta`, continued in a straight line beyond."""
+    refuse(delta <= 0, f"huber_loss: delta must be positive, not {delta}.")
+    x, target, weight = paired("huber_loss", input, target=target, weight=weight)
+    error = x - target
+    losses = xp.where(xp.abs(error) < delta, 0.5 * xp.square(error), delta * (xp.abs(error) - 0.5 * delta))
+    return reduced("huber_loss", _times(losses, weight), reduction)
+
+
+def smooth_l1_loss(
+    input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0
+) -> Array:
+    """The absolute error, with its kink rounded off within `beta`."""
+    refuse(beta < 0, f"smooth_l1_loss: beta must not be negative, not {beta}.")
+    x, target = paired("smooth_l1_loss", input, target=target)
+    error = x - target
+    losses = xp.where(xp.abs(error) < beta, 0.5 * xp.square(error) / beta, xp.abs(error) - 0.5 * beta)
+    return reduced("smooth_l1_loss", losses, reduction)
+
+
+def binary_cross_entropy(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
+) -> Array:
+    """The cross-entropy between two probabilities. As in PyTorch, no logarithm is taken below -100."""
+    name = "binary_cross_entropy"
+    x, target, weight = paired(name, input, target=target, weight=weight)
+    check_probability(name, "the input (for logits, use binary_cross_entropy_with_logits)", x)
+    check_probability(name, "the target", target)
+    losses = target * -xp.clip(xp.log(x), -100) - (1 - target) * xp.clip(xp.log1p(-x), -100)
+    return reduced(name, _times(losses, weight), reduction)
+
+
+def _logistic(x: Array, target: Array, pos_weight: Array | None = None) -> Array:
+    return gated(xp.logaddexp(-x, 0), _times(target, pos_weight)) + gated(xp.logaddexp(x, 0), 1 - target)
+
+
+def binary_cross_entropy_with_logits(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: ArrayLike = None,
+) -> Array:
+    """`binary_cross_entropy` of `sigmoid(input)`, accurate at any size. `pos_weight` scales the positives."""
+    name = "binary_cross_entropy_with_logits"
+    x, target, weight, pos_weight = paired(name, input, target=target, weight=weight, pos_weight=pos_weight)
+    return reduced(name, _times(_logistic(x, target, pos_weight), weight), reduction)
+
+
+def multilabel_soft_margin_loss(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
+) -> Array:
+    """`binary_cross_entropy_with_logits`, averaged over the classes on the last axis."""
+    name = "multilabel_soft_margin_loss"
+    x, target, weight = paired(name, input, target=target, weight=weight)
+    check_rank(name, x, 1, None, "[..., classes]")
+    return reduced(name, xp.mean(_times(_logistic(x, target), weight), -1), reduction)
+
+
+def sigmoid_focal_loss(
+    inputs: ArrayLike, targets: ArrayLike, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "none"
+) -> Array:
+    """The focal loss of logits (Lin and others, 2017), as in torchvision. An `alpha` of -1 weighs nothing."""
+    name = "sigmoid_focal_loss"
+    refuse(
+        (alpha != -1) & ((alpha < 0) | (alpha > 1)), f"{name}: alpha must be from 0 to 1, or -1, not {alpha}."
+    )
+    x, target = paired(name, inputs, targets=targets)
+    missed = target * sigmoid(-x) + (1 - target) * sigmoid(x)
+    balance = xp.where(alpha < 0, 1, alpha * target + (1 - alpha) * (1 - target))
+    return reduced(name, balance * missed**gamma * _logistic(x, target), reduction)
+
+
+def soft_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
+    """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    x, target = paired("soft_margin_loss", input, target=target)
+    return reduced("soft_margin_loss", xp.logaddexp(-target * x, 0), reduction)
+
+
+def kl_div(
+    input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_target: bool = False
+) -> Array:
+    """The terms `target * (log(target) - input)`, where `input` holds log-probabilities.
+
+    The divergence for each example, averaged, is `reduction="batchmean"`.
+    """
+    check_choice("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
+    x, target = paired("kl_div", input, target=target)
+    terms = (
+        gated(target - x, xp.exp(target)) if log_target else special.xlogy(target, target) - gated(x, target)
+    )
+    if reduction == "batchmean":
+        return xp.sum(terms) / math.prod(x.shape[:1])
+    return reduced("kl_div", terms, reduction)
+
+
+def poisson_nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Array:
+    """Minus the log-likelihood of counts at a rate, or its log. `full` adds Stirling's `log(target!)`."""
+    x, target = paired("poisson_nll_loss", input, target=target)
+    losses = xp.exp(x) - target * x if log_input else x - target * xp.log(x + eps)
+    if full:
+        stirling = target * xp.log(target) - target + 0.5 * xp.log(2 * math.pi * target)
+        losses = losses + xp.where(target > 1, stirling, 0)
+    return reduced("poisson_nll_loss", losses, reduction)
+
+
+def gaussian_nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    var: ArrayLike,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Array:
+    """Minus the log-density of `target` at mean `input` and variance `var`. `full` adds the constant.
+
+    `var` may lack the last axis. Below `eps` it counts as `eps`, and still gets a gradient, as in PyTorch.
+    """
+    name = "gaussian_nll_loss"
+    _, (x, target, var) = floats(name, input, target, var)
+    var = var[..., None] if x.ndim and var.shape == x.shape[:-1] else var
+    x, target, var = paired(name, x, target=target, var=var)
+    refuse(var < 0, f"{name}: var must not be negative.")
+    var = xp.where(var < eps, eps + (var - stop_gradient(var)), var)
+    losses = 0.5 * (xp.log(var) + xp.square(x - target) / var)
+    return reduced(name, losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)

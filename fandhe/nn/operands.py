@@ -14,7 +14,8 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.numpy import operands
-from fandhe.primitives.elementwise import convert
+from fandhe.numpy.ufuncs import apply
+from fandhe.primitives.elementwise import chain, convert
 from fandhe.primitives.indexing import check_range_p
 
 P = ParamSpec("P")
@@ -131,3 +132,16 @@ def per_axis(operation: str, name: str, value: Sizes, rank: int, least: int = 1)
 def along(x: Array, axis: int, rank: int) -> Array:
     """The vector `x`, shaped to broadcast along one of `rank` axes."""
     return xp.reshape(x, (x.size, *(1,) * (rank - 1 - axis)))
+
+
+def needed_key(operation: str, key: ArrayLike) -> ArrayLike:
+    if key is None:
+        raise ArgumentError(
+            f"{operation}: training draws random numbers. Pass key=random.key(...), or training=False."
+        )
+    return key
+
+
+def gated(x: ArrayLike, gate: ArrayLike) -> Array:
+    """`x * gate`, and 0 where the gate is 0 even if `x` is infinite."""
+    return apply(chain, x, gate)

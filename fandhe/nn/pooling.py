@@ -187,7 +187,7 @@ def _uneven_taps(length: int, count: int) -> tuple[Value, Value]:
     return np.minimum(taps, stops - 1), taps < stops
 
 
-def _adaptive_avg_pool(name: str, rank: int) -> Callable[..., Array]:
+def adaptive_averager(name: str, rank: int) -> Callable[..., Array]:
     def adaptive_avg_pool(input: ArrayLike, output_size: OutputSize) -> Array:
         """The means of windows that cover the input and number `output_size`. None keeps an axis."""
         dtype, leading, x = _planes(name, input, rank)
@@ -227,7 +227,7 @@ max_pool1d, max_pool2d, max_pool3d = (for_rank(_max_pool, "max_pool", rank) for 
 max_unpool1d, max_unpool2d, max_unpool3d = (for_rank(_max_unpool, "max_unpool", rank) for rank in (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = (for_rank(_avg_pool, "avg_pool", rank) for rank in (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d = (
-    for_rank(_adaptive_avg_pool, "adaptive_avg_pool", rank) for rank in (1, 2)
+    for_rank(adaptive_averager, "adaptive_avg_pool", rank) for rank in (1, 2)
 )
 adaptive_max_pool1d, adaptive_max_pool2d = (
     for_rank(_adaptive_max_pool, "adaptive_max_pool", rank) for rank in (1, 2)

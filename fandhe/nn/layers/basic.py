@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import fandhe.numpy as xp
+from fandhe import random
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
+from fandhe.core.spec import Shape
 from fandhe.nn.dense import linear
-from fandhe.nn.layer import Layer, Part, Scope, weight_and_bias
-from fandhe.nn.operands import size
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
+from fandhe.nn.lookup import embedding, padding_row
+from fandhe.nn.noise import dropout
+from fandhe.nn.operands import check_probability
 
-__all__ = ["Linear", "Sequential"]
-
-
-def check_sizes(layer: Layer, *names: str) -> None:
-    for name in names:
-        size(type(layer).__name__, name, getattr(layer, name))
+__all__ = ["Dropout", "Embedding", "Linear", "Sequential"]
 
 
 @dataclass(frozen=True)
@@ -91,3 +91,45 @@ class Linear(Layer):
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         return linear(x, **scope.params)
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    """A table of vectors, looked up by integer. The row `padding_idx` starts at zero and gets no gradient."""
+
+    num_embeddings: int
+    embedding_dim: int
+    padding_idx: int | None = None
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "num_embeddings", "embedding_dim")
+        padding_row("Embedding", self.padding_idx, self.num_embeddings)
+
+    def parts(self) -> Mapping[str, Part]:
+        return {"weight": ((self.num_embeddings, self.embedding_dim), self._table)}
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return embedding(x, scope.params["weight"], self.padding_idx)
+
+    def _table(self, key: Array, shape: Shape, dtype: Any) -> Array:
+        table = xp.astype(random.normal(key, shape, xp.float32), dtype, copy=False)
+        if self.padding_idx is not None:
+            table[self.padding_idx] = 0
+        return table
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """`dropout` under `apply_train`, and nothing under `apply`."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_probability("Dropout", "p", self.p)
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return dropped(scope, x, self.p)
+
+
+def dropped(scope: Scope, x: ArrayLike, p: float) -> Array:
+    return dropout(x, p, scope.training, key=scope.next_key() if scope.training and p else None)

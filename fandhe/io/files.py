@@ -1,0 +1,140 @@
+"""`save` and `load`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import stat
+from collections.abc import Iterator
+
+from fandhe.core.array import Array
+from fandhe.core.errors import DTypeError, FileFormatError
+from fandhe.core.foreign import NDArray
+from fandhe.core.pytree import Tree
+from fandhe.io import outline, templates
+
+_METADATA_KEY = "fandhe"
+_VERSION = 1
+_DTYPES = {"BOOL", "BF16", "F16", "F32", "F64", "C64", *(f"{k}{n}" for k in "UI" for n in (8, 16, 32, 64))}
+
+
+def _as_path(operation: str, path: object) -> str:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise DTypeError(f"{operation}: the first argument must be a path, not {type(path).__name__}.")
+    return os.fsdecode(path)
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[str]:
+    """A new file to write, which takes the place of `path` only once all of it is on the disk."""
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    draft = os.path.join(folder, f".fandhe-{os.urandom(8).hex()}.tmp")
+    try:
+        open(draft, "xb").close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        # safetensors makes files that only their owner can read.
+        mode = os.stat(target if os.path.exists(target) else draft).st_mode
+        if not stat.S_ISREG(mode):
+            raise OSError(f"save: {path} is not a regular file. Give the name of a file.")
+        yield draft
+        _flush(draft)
+        os.chmod(draft, stat.S_IMODE(mode))
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+    # Some file systems cannot flush a folder.
+    with contextlib.suppress(OSError):
+        _flush(folder)
+
+
+def save(path: str | os.PathLike[str], tree: Tree) -> None:
+    """Writes a pytree of arrays, numbers and strings to a safetensors file.
+
+    If this fails or is killed, a file that was at `path` stays whole.
+    """
+    import safetensors.numpy
+
+    path, encoder = _as_path("save", path), outline.Encoder()
+    header = json.dumps({"version": _VERSION, "tree": encoder.outline(tree)}, separators=(",", ":"))
+    with _replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(encoder.tensors, draft, {_METADATA_KEY: header})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"save: could not write {path}, which is unchanged: {error}") from None
+
+
+def _diagnosis(start: bytes) -> str:
+    if start[8:9] == b"{":
+        return "is truncated or damaged"
+    if start.startswith((b"PK", b"\x80", b"\x93NUMPY")):
+        return "is a pickle or a zip or NumPy file. Open it with its own tool, and write it with fd.save"
+    if start.startswith(b"version "):
+        return "is a Git LFS pointer. Fetch the real file with git lfs pull"
+    return "is not a safetensors file" if len(start) > 8 else "is empty or truncated"
+
+
+def _read(path: str) -> tuple[dict[str, NDArray], str | None]:
+    """The tensors, and fandhe's metadata if there is any."""
+    import safetensors
+
+    with open(path, "rb") as stream:
+        start = stream.read(9)
+    try:
+        with safetensors.safe_open(path, framework="np") as file:  # type: ignore[no-untyped-call]
+            kinds = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            for name, kind in kinds.items():
+                if kind not in _DTYPES:
+                    raise FileFormatError(f"load: {name!r} in {path} is {kind}, a dtype that fandhe lacks.")
+            if "BF16" in kinds.values():
+                # This teaches NumPy the name.
+                importlib.import_module("ml_dtypes")
+            return {name: file.get_tensor(name) for name in kinds}, (file.metadata() or {}).get(_METADATA_KEY)
+    except safetensors.SafetensorError as error:
+        raise FileFormatError(f"load: {path} {_diagnosis(start)}. ({error})") from None
+
+
+def _decode(path: str, header: str, tensors: dict[str, NDArray]) -> Tree:
+    try:
+        fields = json.loads(header)
+        if fields["version"] == _VERSION:
+            tree = outline.decode(fields["tree"], tensors)
+            if tensors:
+                raise ValueError(f"the tensor {next(iter(tensors))!r} has no place in the tree")
+            return tree
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise FileFormatError(f"load: {path} is damaged, or another tool has edited it: {error}.") from None
+    raise FileFormatError(
+        f"load: {path} has format version {fields['version']}, not {_VERSION}. Upgrade fandhe to read it."
+    )
+
+
+def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
+    """The tree that `save` wrote, with `Array`s for its arrays, or a flat dict for another tool's file.
+
+    With `like`, the result has that tree's containers, and the file must match it in structure, shapes and
+    dtypes. Nothing in a file is ever run or imported.
+    """
+    path = _as_path("load", path)
+    tensors, header = _read(path)
+    if header is None:
+        flat = {name: Array(tensor) for name, tensor in tensors.items()}
+        return flat if like is None else templates.nest(flat, like)
+    tree = _decode(path, header, tensors)
+    if like is not None:
+        return templates.conform(tree, like)
+    templates.check_rebuilt(tree)
+    return tree

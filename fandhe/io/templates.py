@@ -1,0 +1,95 @@
+"""Fitting what a file holds to the tree that `like=` gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import optree
+
+from fandhe.core import foreign, pytree
+from fandhe.core.array import Array
+from fandhe.core.errors import DTypeError, ShapeError, TreeError
+from fandhe.core.pytree import Tree
+from fandhe.core.spec import describe
+from fandhe.io.outline import PLAIN, Opaque, Path, dotted, is_leaf, one_level, subscripts
+
+
+def _kind(node: Tree) -> str:
+    """Equal for two nodes if one can stand for the other."""
+    if node is None:
+        return "None"
+    if isinstance(node, Opaque):
+        return f"a {node.name} of {len(node.children)} entries"
+    if is_leaf(node):
+        return "a string" if isinstance(node, str) else "an array or a number"
+    if isinstance(node, dict):
+        return f"a dict with the keys {sorted(node, key=repr)}"
+    if optree.is_namedtuple(node):
+        return f"a named tuple with the fields {list(node._fields)}"
+    return f"a {type(node).__name__} of {len(one_level(node)[0])} entries"
+
+
+def _leaf(found: Any, like: Any, place: str) -> Any:
+    if type(like) in PLAIN and getattr(found, "shape", ()) == ():
+        return found
+    have, want = (
+        foreign.buffer_of("load", x) if foreign.is_foreign(x) else np.asarray(x) if type(x) in PLAIN else x
+        for x in (found, like)
+    )
+    if not hasattr(want, "shape"):
+        raise DTypeError(f"load: like= must hold arrays or numbers, but {place} is a {type(like).__name__}.")
+    if (have.shape, have.dtype) != (want.shape, want.dtype):
+        error = ShapeError if have.shape != want.shape else DTypeError
+        raise error(f"load: {place} is {describe(have)} in the file, but {describe(want)} in like=.")
+    return found
+
+
+def conform(found: Tree, like: Tree, path: Path = ()) -> Tree:
+    """The leaves of `found` in the containers of `like`. The two must agree in shapes and dtypes."""
+    if _kind(found) != _kind(like):
+        raise TreeError(
+            f"load: {subscripts(path)} is {_kind(found)} in the file, but {_kind(like)} in like=."
+        )
+    if like is None:
+        return None
+    if is_leaf(like):
+        return _leaf(found, like, subscripts(path))
+    wanted, structure = one_level(like)
+    if isinstance(found, dict):
+        children = [found[key] for key, _ in wanted]
+    else:
+        children = found.children if isinstance(found, Opaque) else found
+    return structure.unflatten(
+        conform(child, model, (*path, key)) for child, (key, model) in zip(children, wanted, strict=True)
+    )
+
+
+def _names(like: Tree, path: Path = ()) -> list[tuple[str, Any]]:
+    if is_leaf(like):
+        return [(dotted(path), like)]
+    children = [] if like is None else one_level(like)[0]
+    return [leaf for key, child in children for leaf in _names(child, (*path, key))]
+
+
+def nest(tensors: dict[str, Array], like: Tree) -> Tree:
+    """Another tool's tensors as the tree `like`, each at the path that its dotted name spells."""
+    named = _names(like)
+    names = {name for name, _ in named}
+    if names != tensors.keys():
+        missing, extra = sorted(names - tensors.keys()), sorted(tensors.keys() - names)
+        raise TreeError(
+            f"load: like= does not fit the file, which lacks {len(missing)} of its tensors {missing[:5]} "
+            f"and has {len(extra)} others {extra[:5]}. Load with no like= for a flat dict to pick from."
+        )
+    leaves = (_leaf(tensors[name], model, repr(name)) for name, model in named)
+    return pytree.flatten_ordered(like)[1].unflatten(leaves)
+
+
+def check_rebuilt(tree: Tree) -> None:
+    for leaf in pytree.flatten(tree, lambda node: isinstance(node, Opaque))[0]:
+        if isinstance(leaf, Opaque):
+            raise TreeError(
+                f"load: the file holds a {leaf.name}, and no code to build one. "
+                "Pass a tree of the same structure as like=."
+            )

@@ -1,0 +1,96 @@
+"""Convolutions, channels first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import Shape
+from fandhe.nn import convolution
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
+from fandhe.nn.operands import Sizes, per_axis
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d"]
+
+
+@dataclass(frozen=True)
+class _Filters(Layer):
+    in_channels: int
+    out_channels: int
+    kernel_size: Sizes
+    stride: Sizes = 1
+    padding: Sizes | str = 0
+
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Array]]
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "in_channels", "out_channels", "groups")
+        for name, value in list(vars(self).items()):
+            if isinstance(value, list):
+                object.__setattr__(self, name, tuple(value))
+        groups = self._options()["groups"]
+        if self.in_channels % groups or self.out_channels % groups:
+            raise ShapeError(
+                f"{type(self).__name__}: {self.in_channels} input and {self.out_channels} output channels "
+                f"do not both divide into {groups} groups."
+            )
+        self.parts()
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return type(self)._function(x, **scope.params, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        names = ("stride", "padding", "output_padding", "dilation", "groups")
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def _weights(self, channels: Shape, bias: bool) -> Mapping[str, Part]:
+        shape = channels + per_axis(type(self).__name__, "kernel_size", self.kernel_size, self._rank)
+        return weight_and_bias(shape, math.prod(shape[1:]), self.out_channels, bias)
+
+
+@dataclass(frozen=True)
+class _Conv(_Filters):
+    dilation: Sizes = 1
+    groups: int = 1
+    bias: bool = True
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._weights((self.out_channels, self.in_channels // self.groups), self.bias)
+
+
+class Conv1d(_Conv):
+    """`conv1d` over `[batch, in_channels, length]`."""
+
+    _rank, _function = 1, convolution.conv1d
+
+
+class Conv2d(_Conv):
+    """`conv2d` over `[batch, in_channels, height, width]`."""
+
+    _rank, _function = 2, convolution.conv2d
+
+
+class Conv3d(_Conv):
+    """`conv3d` over `[batch, in_channels, depth, height, width]`."""
+
+    _rank, _function = 3, convolution.conv3d
+
+
+@dataclass(frozen=True)
+class ConvTranspose2d(_Filters):
+    """`conv_transpose2d` over `[batch, in_channels, height, width]`."""
+
+    output_padding: Sizes = 0
+    groups: int = 1
+    bias: bool = True
+    dilation: Sizes = 1
+
+    _rank, _function = 2, convolution.conv_transpose2d
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._weights((self.in_channels, self.out_channels // self.groups), self.bias)

@@ -1,0 +1,93 @@
+"""Normalisation with a learnt scale and shift."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.pytree import Tree
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, filled
+from fandhe.nn.normalization import batch_norm, layer_norm, rms_norm
+from fandhe.nn.operands import check_probability
+
+__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
+
+
+@dataclass(frozen=True)
+class _Norm(Layer):
+    num_features: int
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "num_features")
+
+    def _affine(self, weight: bool, bias: bool) -> Mapping[str, Part]:
+        starts = {"weight": 1.0, "bias": 0.0} if bias else {"weight": 1.0}
+        return {name: ((self.num_features,), filled(start)) for name, start in starts.items() if weight}
+
+    def _checked(self, x: ArrayLike) -> ArrayLike:
+        if xp.shape(x)[-1:] != (self.num_features,):
+            raise ShapeError(
+                f"{self._title()}: the last axis of the input must have size {self.num_features}, "
+                f"but its shape is {xp.shape(x)}."
+            )
+        return x
+
+
+@dataclass(frozen=True)
+class LayerNorm(_Norm):
+    """`layer_norm` over the last axis."""
+
+    eps: float = 1e-5
+    elementwise_affine: bool = True
+    bias: bool = True
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._affine(self.elementwise_affine, self.bias)
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return layer_norm(self._checked(x), **scope.params, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class RMSNorm(_Norm):
+    """`rms_norm` over the last axis."""
+
+    eps: float = 1e-6
+    elementwise_affine: bool = True
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._affine(self.elementwise_affine, bias=False)
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        return rms_norm(self._checked(x), **scope.params, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class BatchNorm(_Norm):
+    """`batch_norm` over `[batch, num_features, ...]`. Its statistics are a running mean and variance."""
+
+    eps: float = 1e-5
+    momentum: float = 0.1
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_probability("BatchNorm", "momentum", self.momentum)
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._affine(self.affine, bias=True)
+
+    def init_stats(self) -> Tree:
+        size = self.num_features
+        return {"running_mean": xp.zeros(size, xp.float32), "running_var": xp.ones(size, xp.float32)}
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        y, mean, variance = batch_norm(
+            x, **scope.stats, **scope.params, training=scope.training, momentum=self.momentum, eps=self.eps
+        )
+        if scope.training:
+            scope.stats = {**scope.stats, "running_mean": mean, "running_var": variance}
+        return y

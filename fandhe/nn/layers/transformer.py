@@ -1,0 +1,145 @@
+"""Attention layers, over `[..., positions, features]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.nn import operands
+from fandhe.nn.activations import gelu, relu
+from fandhe.nn.attention import as_mask, masked, scaled_dot_product_attention
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes
+from fandhe.nn.layers.basic import Linear, dropped
+from fandhe.nn.layers.normalizing import LayerNorm
+from fandhe.numpy.operands import as_array
+
+__all__ = ["MultiheadAttention", "TransformerEncoderLayer"]
+
+_ACTIVATIONS: dict[object, Callable[[Array], Array]] = {"relu": relu, "gelu": gelu}
+
+
+@dataclass(frozen=True)
+class MultiheadAttention(Layer):
+    """Attention with `num_heads` heads: `apply(params, x)`, or `apply(params, queries, keys, values)`.
+
+    `values` default to `keys`. `mask` is as in `scaled_dot_product_attention`: true where attention is
+    allowed, and broadcast to `[..., heads, queries, keys]`. `key_padding_mask` is `[..., keys]`, and true at
+    padding. There is also `is_causal`.
+    """
+
+    embed_dim: int
+    num_heads: int
+    dropout: float = 0.0
+    bias: bool = True
+    _: KW_ONLY
+    kdim: int | None = None
+    vdim: int | None = None
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "embed_dim", "num_heads")
+        operands.check_probability("MultiheadAttention", "dropout", self.dropout)
+        if self.embed_dim % self.num_heads:
+            raise ShapeError(
+                f"MultiheadAttention: {self.embed_dim} features do not divide into {self.num_heads} heads."
+            )
+
+    def parts(self) -> Mapping[str, Part]:
+        inputs = {"query": None, "key": self.kdim, "value": self.vdim, "out": None}
+        width = self.embed_dim
+        return {name: Linear(width if n is None else n, width, self.bias) for name, n in inputs.items()}
+
+    def forward(
+        self,
+        scope: Scope,
+        x: ArrayLike,
+        /,
+        keys: ArrayLike = None,
+        values: ArrayLike = None,
+        *,
+        mask: ArrayLike = None,
+        key_padding_mask: ArrayLike = None,
+        is_causal: bool = False,
+    ) -> Any:
+        name = "MultiheadAttention"
+        keys = x if keys is None else keys
+
+        def heads(part: str, source: ArrayLike) -> Array:
+            y = scope.call(part, source)
+            operands.check_rank(name, y, 2, None, "[..., positions, features]")
+            split = (*y.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
+            return xp.swapaxes(xp.reshape(y, split), -3, -2)
+
+        q, k, v = heads("query", x), heads("key", keys), heads("value", keys if values is None else values)
+        if mask is not None:
+            mask = as_mask(name, mask)
+            if 2 < mask.ndim < q.ndim:
+                raise ShapeError(
+                    f"{name}: the first axis of the mask {describe(mask)} could be the batch or the heads. "
+                    "Give it both: mask[:, None] for a batch."
+                )
+        if key_padding_mask is not None:
+            padding, source = as_array(name, key_padding_mask), as_array(name, keys)
+            if padding.dtype != xp.bool:
+                raise DTypeError(
+                    f"{name}: key_padding_mask must be true at padding, not {describe(padding)}."
+                )
+            operands.check_shape(name, "key_padding_mask", padding, source.shape[:-1], source)
+            real = ~padding[..., None, None, :]
+            mask = real if mask is None else mask & real if mask.dtype == xp.bool else masked(mask, real)
+        p = self.dropout * scope.training
+        mixed = scaled_dot_product_attention(q, k, v, mask, p, is_causal, key=scope.next_key() if p else None)
+        mixed = xp.swapaxes(mixed, -3, -2)
+        return scope.call("out", xp.reshape(mixed, (*mixed.shape[:-2], self.embed_dim)))
+
+
+@dataclass(frozen=True)
+class TransformerEncoderLayer(Layer):
+    """Self-attention and a two-layer network, each with a residual connection and a `LayerNorm`.
+
+    It takes the masks of `MultiheadAttention`.
+    """
+
+    d_model: int
+    nhead: int
+    dim_feedforward: int = 2048
+    dropout: float = 0.1
+    activation: str | Callable[[Array], Array] = "relu"
+    layer_norm_eps: float = 1e-5
+    _: KW_ONLY
+    norm_first: bool = False
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        if not callable(self.activation):
+            operands.check_choice("TransformerEncoderLayer", "activation", self.activation, _ACTIVATIONS)
+        self.parts()
+
+    def parts(self) -> Mapping[str, Part]:
+        norm = LayerNorm(self.d_model, self.layer_norm_eps, bias=self.bias)
+        return {
+            "self_attn": MultiheadAttention(self.d_model, self.nhead, self.dropout, self.bias),
+            "linear1": Linear(self.d_model, self.dim_feedforward, self.bias),
+            "linear2": Linear(self.dim_feedforward, self.d_model, self.bias),
+            "norm1": norm,
+            "norm2": norm,
+        }
+
+    def forward(self, scope: Scope, x: ArrayLike, /, **masks: Any) -> Any:
+        activation = self.activation if callable(self.activation) else _ACTIVATIONS[self.activation]
+
+        def attend(x: Array) -> Any:
+            return scope.call("self_attn", x, **masks)
+
+        def feed(x: Array) -> Any:
+            return scope.call("linear2", dropped(scope, activation(scope.call("linear1", x)), self.dropout))
+
+        x = as_array("TransformerEncoderLayer", x)
+        for norm, branch in (("norm1", attend), ("norm2", feed)):
+            x = x + dropped(scope, branch(scope.call(norm, x) if self.norm_first else x), self.dropout)
+            x = x if self.norm_first else scope.call(norm, x)
+        return x

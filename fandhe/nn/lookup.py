@@ -1,0 +1,112 @@
+"""From integers to vectors. An index that is negative or too large raises `IndexError`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import fandhe.numpy as xp
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.nn import operands
+from fandhe.numpy.operands import as_array
+from fandhe.primitives.indexing import gather_p
+from fandhe.transforms.tracing import stop_gradient
+
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
+
+def padding_row(operation: str, padding_idx: int | None, rows: int) -> int | None:
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise ArgumentError(f"{operation}: padding_idx {padding_idx} is not one of the {rows} rows.")
+    return None if padding_idx is None else padding_idx % rows
+
+
+def _rows(operation: str, input: ArrayLike, weight: ArrayLike) -> tuple[Array, Array, int]:
+    """The checked indices, their rows, and how many rows the table has."""
+    table = as_array(operation, weight)
+    operands.check_rank(operation, table, 2, 2, "[rows, features]")
+    indices = operands.below(operation, "index", operands.integers(operation, "indices", input), len(table))
+    return indices, Array(gather_p(table._value, indices._value)), len(table)
+
+
+def embedding(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient.
+
+    >>> embedding([1, 0], [[0.0, 1.0], [2.0, 3.0]])
+    Array([[2., 3.],
+           [0., 1.]], dtype=float64)
+    """
+    indices, rows, count = _rows("embedding", input, weight)
+    padding = padding_row("embedding", padding_idx, count)
+    return rows if padding is None else xp.where((indices == padding)[..., None], stop_gradient(rows), rows)
+
+
+def _bags(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> tuple[Array, int]:
+    """The bag of each index, and the number of bags. An index that is in none gets that number."""
+    if indices.ndim == 2 and offsets is None:
+        return xp.asarray(np.repeat(np.arange(len(indices)), indices.shape[1])), len(indices)
+    starts = None if offsets is None else operands.integers("embedding_bag", "offsets", offsets)
+    if starts is None or indices.ndim != 1 or starts.ndim != 1 or not starts.size:
+        raise ShapeError(
+            "embedding_bag: give indices as [bags, length] with no offsets, or as one vector with a vector "
+            f"of offsets, not {describe(indices)} with {'none' if starts is None else describe(starts)}."
+        )
+    operands.refuse(
+        (starts[0] != 0) | xp.any(starts[1:] < starts[:-1]) | (starts[-1] > indices.size),
+        f"embedding_bag: offsets must start at 0, never fall, and not pass the {indices.size} indices.",
+    )
+    begun = xp.zeros(indices.size + 1, xp.int64).at[xp.clip(starts, 0, indices.size)].add(1)
+    return xp.cumsum(begun[:-1]) - 1, starts.size - include_last_offset
+
+
+def embedding_bag(
+    input: ArrayLike,
+    weight: ArrayLike,
+    offsets: ArrayLike = None,
+    *,
+    mode: str = "mean",
+    per_sample_weights: ArrayLike = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Array:
+    """The "sum", "mean" or "max" of the rows of `weight` in each bag of indices, and zeros for an empty one.
+
+    The bags are the rows of `input`, or the runs of it that begin at `offsets`. `padding_idx` is left out.
+    """
+    name = "embedding_bag"
+    operands.check_choice(name, "mode", mode, ("sum", "mean", "max"))
+    indices, rows, count = _rows(name, input, weight)
+    dtype, (rows, shares) = operands.floats(name, rows, per_sample_weights)
+    bags, size = _bags(indices, offsets, include_last_offset)
+    if shares is not None:
+        if mode != "sum":
+            raise ArgumentError(f'{name}: per_sample_weights needs mode="sum", not {mode!r}.')
+        operands.check_shape(name, "per_sample_weights", shares, indices.shape, indices)
+        rows = rows * shares[..., None]
+    if (padding := padding_row(name, padding_idx, count)) is not None:
+        bags = xp.where(xp.reshape(indices, -1) == padding, size, bags)
+    rows = xp.reshape(rows, (indices.size, rows.shape[-1]))
+    members = xp.zeros(size + 1, xp.int64).at[bags].add(1)[:, None]
+    if mode == "max":
+        out = xp.where(
+            members == 0, 0, xp.full((size + 1, rows.shape[1]), -xp.inf, rows.dtype).at[bags].max(rows)
+        )
+    else:
+        out = xp.zeros((size + 1, rows.shape[1])).at[bags].add(xp.astype(rows, xp.float64))
+        out = out / xp.maximum(members, 1) if mode == "mean" else out
+    return operands.result(out[:size], dtype)
+
+
+def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
+    """int64 zeros with a new last axis, and a 1 at each label.
+
+    With -1 the number of classes is read from the labels, which `jit` and `vmap` cannot do.
+    """
+    labels = operands.integers("one_hot", "labels", tensor)
+    classes = operands.size(
+        "one_hot", "num_classes", int(xp.max(labels)) + 1 if num_classes == -1 else num_classes
+    )
+    return xp.astype(
+        operands.below("one_hot", "label", labels, classes)[..., None] == xp.arange(classes), xp.int64
+    )

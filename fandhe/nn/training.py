@@ -1,0 +1,163 @@
+"""A thin training loop over one compiled step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import fandhe.numpy as xp
+from fandhe import optim, random
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError
+from fandhe.core.pytree import Tree
+from fandhe.nn.batches import Batches, check_batch_size, count_examples
+from fandhe.nn.layer import Layer
+from fandhe.nn.operands import size
+from fandhe.transforms.jit import jit
+from fandhe.transforms.reverse import value_and_grad
+
+__all__ = ["FitResult", "evaluate", "fit"]
+
+# From a batch's outputs and targets to a number, or to one for each example.
+Measure: TypeAlias = Callable[[Any, Any], ArrayLike]
+
+
+class FitResult(NamedTuple):
+    """What `fit` returns. `history` has a list for each figure, with an entry for each epoch.
+
+    Passing the other four back to `fit` continues the run exactly.
+    """
+
+    params: Tree
+    history: dict[str, list[float]]
+    stats: Tree
+    opt_state: Tree
+    key: Array
+
+
+class _Tally:
+    """Means over examples. The sums live in an array, so that no step waits for the device."""
+
+    def __init__(self, operation: str, loss: Measure | None, metrics: Mapping[str, Measure] | None) -> None:
+        self.operation = operation
+        self.measures = {**({} if loss is None else {"loss": loss}), **(metrics or {})}
+        if not self.measures or (loss is not None and "loss" in (metrics or {})):
+            raise ArgumentError(f'{operation}: give a loss or metrics, and call no metric "loss".')
+
+    def start(self) -> Array:
+        return xp.zeros(1 + len(self.measures))
+
+    def figures(self, out: Any, targets: Tree) -> dict[str, Array]:
+        return {name: xp.mean(measure(out, targets)) for name, measure in self.measures.items()}
+
+    def add(self, sums: Array, figures: dict[str, Array], batch: Tree) -> Array:
+        row = [xp.astype(figures[name], xp.float64) for name in self.measures]
+        return sums + count_examples(self.operation, batch) * xp.stack([1.0, *row])
+
+    def means(self, sums: Array) -> dict[str, float]:
+        count, *totals = sums.tolist()
+        if not count:
+            raise ArgumentError(f"{self.operation}: the data gave no batches.")
+        return {name: total / count for name, total in zip(self.measures, totals, strict=True)}
+
+
+def _evaluator(model: Layer, tally: _Tally, batches: Batches) -> Callable[[Tree, Tree], dict[str, float]]:
+    @jit
+    def step(params: Tree, stats: Tree, sums: Array, x: Tree, y: Tree) -> Array:
+        return tally.add(sums, tally.figures(model.apply(params, x, stats=stats), y), (x, y))
+
+    def run(params: Tree, stats: Tree) -> dict[str, float]:
+        sums = tally.start()
+        for x, y in batches.epoch():
+            sums = step(params, stats, sums, x, y)
+        return tally.means(sums)
+
+    return run
+
+
+def evaluate(
+    model: Layer,
+    params: Tree,
+    data: Any,
+    *,
+    loss: Measure | None = None,
+    metrics: Mapping[str, Measure] | None = None,
+    batch_size: int | None = None,
+    stats: Tree = None,
+) -> dict[str, float]:
+    """The loss and each metric of `model.apply`, averaged over the examples. Options are as in `fit`."""
+    batches = Batches("evaluate", data, check_batch_size("evaluate", batch_size, data), 1)
+    return _evaluator(model, _Tally("evaluate", loss, metrics), batches)(params, stats)
+
+
+def fit(
+    model: Layer,
+    params: Tree,
+    data: Any,
+    *,
+    loss: Measure,
+    optimizer: optim.GradientTransformation,
+    epochs: int = 1,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    validation: Any = None,
+    metrics: Mapping[str, Measure] | None = None,
+    key: ArrayLike = None,
+    stats: Tree = None,
+    opt_state: Tree = None,
+    progress: bool = True,
+) -> FitResult:
+    """Trains `model` from `params`, and returns the new parameters with the history of the run.
+
+    `data` and `validation` are each a tuple `(inputs, targets)`, which is cut into batches of `batch_size`
+    (by default 32), an iterable of such batches, or a function that returns one. `loss` and the `metrics`
+    take `(outputs, targets)`. `key` drives shuffling and dropout, and defaults to `random.key(0)`.
+    """
+    from tqdm import tqdm
+
+    size("fit", "epochs", epochs, least=0)
+    batch_size = check_batch_size("fit", batch_size, data, validation)
+    batches, tally = Batches("fit", data, batch_size, epochs), _Tally("fit", loss, metrics)
+    validate = (
+        None
+        if validation is None
+        else _evaluator(model, tally, Batches("fit", validation, batch_size, epochs))
+    )
+
+    @jit
+    def step(carry: tuple[Tree, Tree, Tree, Array, Array], x: Tree, y: Tree) -> Any:
+        params, stats, opt_state, key, sums = carry
+        key, noise = random.split(key)
+
+        def objective(params: Tree) -> Any:
+            out, new_stats = model.apply_train(params, x, key=noise, stats=stats)
+            figures = tally.figures(out, y)
+            return figures["loss"], (new_stats, figures)
+
+        (_, (stats, figures)), grads = value_and_grad(objective, has_aux=True)(params)
+        updates, opt_state = optimizer.update(grads, opt_state, params)
+        return optim.apply_updates(params, updates), stats, opt_state, key, tally.add(sums, figures, (x, y))
+
+    key = random.key(0) if key is None else key
+    stats = model.init_stats() if stats is None else stats
+    opt_state = optimizer.init(params) if opt_state is None else opt_state
+    history: dict[str, list[float]] = {}
+    total = None if batches.count is None else epochs * batches.count
+    with tqdm(total=total, unit="step", disable=not progress) as bar:
+        for epoch in range(epochs):
+            bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
+            key, order = random.split(key)
+            carry = params, stats, opt_state, key, tally.start()
+            for x, y in batches.epoch(order if shuffle else None):
+                carry = step(carry, x, y)
+                if bar.update():
+                    latest = {name: values[-1] for name, values in history.items()}
+                    bar.set_postfix(latest | tally.means(carry[-1]), refresh=False)
+            params, stats, opt_state, key, sums = carry
+            figures = tally.means(sums)
+            if validate is not None:
+                figures |= {f"val_{name}": value for name, value in validate(params, stats).items()}
+            for name, value in figures.items():
+                history.setdefault(name, []).append(value)
+            bar.set_postfix(figures, refresh=False)
+    return FitResult(params, history, stats, opt_state, key)
