@@ -15,6 +15,7 @@ from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from fandhe.transforms.jit import jit
 from fandhe.transforms.loops import fori_loop, scan, while_loop
 from fandhe.transforms.products import hvp, jvp_create_graph
+from fandhe.transforms.profiling import profile
 from fandhe.transforms.reverse import grad, value_and_grad, vjp
 from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
 
@@ -44,6 +45,7 @@ __all__ = [
     "nn",
     "numpy",
     "optim",
+    "profile",
     "pure_callback",
     "random",
     "scan",

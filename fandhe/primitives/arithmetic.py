@@ -40,7 +40,8 @@ def unit(x: Value) -> Value:
     """`x / abs(x)`, and 0 at 0."""
     if x.dtype.kind != "c":
         return sign(x)
-    return where(x == 0, constant(0, x), x / convert(absolute(x), x.dtype))
+    zero = x == 0
+    return where(zero, constant(0, x), x / where(zero, constant(1, x), convert(absolute(x), x.dtype)))
 
 
 class Imag(Linear):
@@ -84,7 +85,7 @@ divide = Elementwise("divide", np.divide, "{x} / {y}", lambda y: 1 / y, lambda o
 square = Elementwise("square", np.square, "{x} * {x}", lambda x: 2 * x, kinds=NUMERIC)
 sqrt = Elementwise("sqrt", np.sqrt, "sqrt({x})", lambda out: 0.5 / out, cost=4)
 absolute = Abs(
-    "abs", np.abs, {"f": "fabs({x})", "i": "{x} < 0 ? -{x} : {x}", "bu": "{x}"}, lambda x: unit(x), kinds=ANY
+    "abs", np.abs, {"f": "fabs({x})", "i": "magnitude({x})", "bu": "{x}"}, lambda x: unit(x), kinds=ANY
 )
 sign = Elementwise("sign", np.sign, "{x} > 0 ? 1 : {x} < 0 ? -1 : {x} == 0 ? 0 : {x}", kinds=REAL)
 copysign = Elementwise(

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from fandhe.core.spec import Value
-from fandhe.primitives.arithmetic import sqrt
+from fandhe.primitives.arithmetic import absolute, sqrt
 from fandhe.primitives.elementwise import Elementwise, chain, constant, where
 
 # Those in `native/cpu/vmath.h` run in vector registers. The others call the C library for each element.
@@ -34,13 +34,32 @@ def _asinh_slope(x: Value) -> Value:
     return 1 / hypot(x, constant(1, x))
 
 
-def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
-    inverse = 1 / hypot(x, y)
-    return chain(chain(numerator, inverse), inverse)
+def _one_minus_square(x: Value) -> Value:
+    """Factored, it keeps its digits near 1, but the two terms of its slope cancel near 0."""
+    return where(absolute(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _asin_slope(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return 1 / (sqrt(1 - x) * sqrt(1 + x))
+    return 1 / sqrt(_one_minus_square(x))
 
 
 def _atan_slope(x: Value) -> Value:
-    return 1 / (1 + x * x)
+    """Past 1 it works from `1 / x`, or the second derivative would underflow on the way."""
+    far, one = absolute(x) > 1, constant(1, x)
+    inverse = 1 / where(far, x, one)
+    small = where(far, inverse, x)
+    return inverse * inverse / (1 + small * small)
+
+
+def _exponent_slope(out: Value, x: Value, y: Value) -> Value:
+    """As in PyTorch, it is 0 at `0**0`."""
+    return chain(out, log(where((x == 0) & (y == 0), constant(1, x), x)))
+
+
+def _squares_apart(a: Value, b: Value) -> Value:
+    return chain(a - b, a + b)
 
 
 def _gap(x: Value, y: Value) -> Value:
@@ -53,16 +72,38 @@ power: Elementwise = Scalar(
     np.power,
     {"f": "pow({x}, {y})"},
     lambda x, y: chain(y, power(x, y - 1)),
-    lambda out, x: chain(out, log(x)),
+    _exponent_slope,
     kinds="iufc",
 )
 hypot = Scalar(
     "hypot",
     np.hypot,
     "hypot({x}, {y})",
-    lambda out, x: chain(x, 1 / out),
-    lambda out, y: chain(y, 1 / out),
+    lambda out, x, y: over_radius(x, y, out),
+    lambda out, x, y: over_radius(y, x, out),
     kinds="f",
+)
+# The slopes of hypot and atan2: `x / z` and `x / z**2`, where `z` is `hypot(x, y)`. Their partials take in
+# the change of `z`, since by the quotient rule the two parts would cancel.
+over_radius: Elementwise = Elementwise(
+    "over_radius",
+    lambda x, y, z: np.where(np.abs(x) == z, np.sign(x), x / z),
+    "fabs({x}) == {z} ? ({x} > 0) - ({x} < 0) : {x} / {z}",
+    lambda x, y, z: chain(over_radius(y, x, z), over_square(y, x, z)),
+    lambda out, x, y, z: -chain(out, over_square(y, x, z)),
+    None,
+    kinds="f",
+    cost=5,
+)
+over_square: Elementwise = Elementwise(
+    "over_square",
+    lambda x, y, z: np.where(z == 2 * z, z.dtype.type(0), x / z / z),
+    "{z} == 2 * {z} ? 0 : {x} / {z} / {z}",
+    lambda out, x, y, z: _squares_apart(over_square(y, x, z), out),
+    lambda out, x, y, z: -2 * chain(out, over_square(y, x, z)),
+    None,
+    kinds="f",
+    cost=9,
 )
 
 exp = Vectorised("exp", np.exp, "exp({x})", lambda out: out)
@@ -86,15 +127,15 @@ sigmoid: Elementwise = Vectorised(
 sin = Vectorised("sin", np.sin, "sin({x})", lambda x: cos(x))
 cos: Elementwise = Vectorised("cos", np.cos, "cos({x})", lambda x: -sin(x))
 tan = Scalar("tan", np.tan, "tan({x})", lambda out: 1 + out * out)
-asin = Scalar("asin", np.arcsin, "asin({x})", lambda x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
-acos = Scalar("acos", np.arccos, "acos({x})", lambda x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+asin = Scalar("asin", np.arcsin, "asin({x})", _asin_slope)
+acos = Scalar("acos", np.arccos, "acos({x})", lambda x: -_asin_slope(x))
 atan = Scalar("atan", np.arctan, "atan({x})", _atan_slope)
 atan2 = Scalar(
     "atan2",
     np.arctan2,
     "atan2({x}, {y})",
-    lambda x, y: _over_squared_radius(y, x, y),
-    lambda x, y: _over_squared_radius(-x, x, y),
+    lambda x, y: over_square(y, x, hypot(x, y)),
+    lambda x, y: -over_square(x, y, hypot(x, y)),
     kinds="f",
 )
 
@@ -105,4 +146,4 @@ tanh = Vectorised("tanh", np.tanh, "tanh({x})", lambda x: sech2(x))
 sech2: Elementwise = Vectorised("sech2", _sech2, "sech2({x})", lambda out, x: -2 * out * tanh(x))
 asinh = Scalar("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
 acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
-atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / ((1 - x) * (1 + x)))
+atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))

@@ -71,7 +71,8 @@ class Carry:
         return value
 
     def _problem(self, i: int, value: Value) -> str:
+        path = pytree.path_of(self._shown, i - self._indexed)
         return (
-            f"{self.operation}: the carry{pytree.path_of(self._shown, i - self._indexed)} goes into the body as "
+            f"{self.operation}: the carry{path} goes into the body as "
             f"{describe(self.specs[i])} and comes out as {describe(value)}."
         )

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.cpu.executable import executable
-from fandhe.backends.cpu.toolchain import find_compiler
+from fandhe.backends import can_compile, executable
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -102,7 +101,7 @@ class Scan(Primitive):
     def _run(self, *args: Value, **params: Any) -> list[Value]:
         """Op by op, a loop is compiled if that takes less time than replaying its body would."""
         size, work = _effort([params["body"]])
-        if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not find_compiler():
+        if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not can_compile():
             return self.evaluate(*args, **params)
         return executable(record("scan", lambda *values: self(*values, **params), args)[0])(args)
 
