@@ -70,7 +70,7 @@ def _imported(operation: str, x: Any) -> NDArray:
         x = x.resolve_conj().resolve_neg()
     try:
         if str(getattr(x, "dtype", "")).endswith("bfloat16"):
-            return np.from_dlpack(_Relabelled(x, _UINT)).view(dtypes.ml_dtypes().bfloat16)
+            return np.from_dlpack(_Relabelled(x, _UINT)).view(dtypes.as_dtype(operation, "bfloat16"))
         return np.from_dlpack(x)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(
@@ -133,7 +133,9 @@ def lend(x: Array) -> NDArray:
             root._version += 1
             _lent[id(root._value.base)] = root._value.base
     buffer: NDArray = np.asarray(x._value).view()
-    if can_write and not buffer.flags.writeable:
+    if not np.may_share_memory(buffer, root._value):
+        return buffer.copy()
+    if can_write:
         buffer.setflags(write=True)
     return buffer
 

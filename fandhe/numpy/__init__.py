@@ -2,27 +2,26 @@
 
 # ruff: noqa: F403
 
+import importlib.util as _importlib_util
+import types as _types
+import typing as _typing
+from importlib import import_module as _import_module
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
-from typing import Any as _Any
 
 import numpy as _numpy
 
 from fandhe.core import dtypes as _dtypes
 from fandhe.core.array import Array as _Array
-from fandhe.numpy import fft as fft
 from fandhe.numpy import inspection as _inspection
-from fandhe.numpy import linalg as linalg
 from fandhe.numpy import methods as _methods
 from fandhe.numpy import protocols as _protocols
-from fandhe.numpy import special as special
 from fandhe.numpy.creation import *
 from fandhe.numpy.cumulative import *
 from fandhe.numpy.datatypes import *
 from fandhe.numpy.elementwise import *
-from fandhe.numpy.extras import *
 from fandhe.numpy.manipulation import *
 from fandhe.numpy.pointwise import *
 from fandhe.numpy.products import *
@@ -34,47 +33,56 @@ from fandhe.numpy.sets import *
 from fandhe.numpy.sorting import *
 from fandhe.numpy.updates import *
 
+if _typing.TYPE_CHECKING:
+    from fandhe.numpy import fft as fft
+    from fandhe.numpy import linalg as linalg
+    from fandhe.numpy import special as special
+    from fandhe.numpy.assembly import *
+    from fandhe.numpy.extras import *
+    from fandhe.numpy.statistics import *
+
 newaxis = None
 ndarray = _Array
 __array_api_version__ = _inspection.VERSIONS[-1]
 __array_namespace_info__ = _inspection.Info
 
-_methods.install(globals())
+_methods.install()
 _protocols.install(globals())
 
-# What is NumPy's own, because it does not compute with arrays of ours.
-_FORWARDED = frozenset(
-    [
-        "bool_",
-        "complexfloating",
-        "double",
-        "dtype",
-        "errstate",
-        "euler_gamma",
-        "floating",
-        "generic",
-        "inexact",
-        "int_",
-        "integer",
-        "intp",
-        "issubdtype",
-        "ndindex",
-        "number",
-        "random",
-        "s_",
-        "set_printoptions",
-        "seterr",
-        "signedinteger",
-        "single",
-        "testing",
-        "unsignedinteger",
-    ]
+# These load on first use, which keeps `import fandhe` quick.
+_EXTENSIONS = ("fft", "linalg", "special")
+_LATER = ("extras", "assembly", "statistics")
+# These are NumPy's own, because they do not compute with arrays of ours.
+_FORWARDED = (
+    *("bool_", "int_", "intp", "single", "double", "dtype", "issubdtype", "generic", "number", "integer"),
+    *("signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating", "euler_gamma"),
+    *("errstate", "seterr", "set_printoptions", "ndindex", "s_", "random", "testing"),
 )
 
 
-def __getattr__(name: str) -> _Any:
+def _load_the_rest() -> None:
+    for part in _LATER:
+        module = _import_module(f"{__name__}.{part}")
+        globals().update({name: getattr(module, name) for name in module.__all__})
+
+
+def __dir__() -> list[str]:
+    _load_the_rest()
+    own = (name for name, value in globals().items() if not isinstance(value, _types.ModuleType))
+    return sorted({*(name for name in own if name[0] != "_" or name[1] == "_"), *_EXTENSIONS, "bfloat16"})
+
+
+def __getattr__(name: str) -> _typing.Any:
     if name == "bfloat16":
         return _dtypes.ml_dtypes().bfloat16
+    if name == "__all__":
+        return [each for each in __dir__() if each[0] != "_"]
     if name in _FORWARDED:
         return getattr(_numpy, name)
-    raise AttributeError(f"module 'fandhe.numpy' has no attribute {name!r}")
+    if name.isidentifier() and name[0] != "_":
+        if _importlib_util.find_spec(f"{__name__}.{name}"):
+            return _import_module(f"{__name__}.{name}")
+        _load_the_rest()
+        if name in globals():
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from inspect import Parameter
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,11 @@ _HINTS: dict[str, tuple[Any, ...]] = {
     "overwrite_input": (False, True),
     "subok": (False, True),
 }
+
+
+def namespace() -> ModuleType:
+    """`fandhe.numpy`, for the modules that it imports."""
+    return sys.modules["fandhe.numpy"]
 
 
 def refusal(name: str, option: str, value: Any) -> UnsupportedError:
@@ -50,8 +57,13 @@ class Translation:
     unless it has its default value.
     """
 
-    def __init__(self, name: str, theirs: Callable[..., Any], ours: Callable[..., Any]) -> None:
-        self.name, self.theirs, self.ours = name, theirs, ours
+    def __init__(self, name: str, theirs: Callable[..., Any], find: Callable[[], Callable[..., Any]]) -> None:
+        self.name, self.theirs, self._find = name, theirs, find
+
+    @cached_property
+    def ours(self) -> Callable[..., Any]:
+        """Found at the first call, since its module may not have been loaded yet."""
+        return self._find()
 
     @cached_property
     def _their(self) -> dict[str, Parameter]:
@@ -75,6 +87,13 @@ class Translation:
         leading = {each.name for each in self._positional[: self._by_position]}
         kinds = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         return frozenset(name for name, each in self._our.items() if each.kind in kinds) - leading
+
+    @cached_property
+    def _is_open(self) -> bool:
+        """Whether both take any keyword, to pass on to a function of the user's."""
+        return all(
+            any(each.kind is each.VAR_KEYWORD for each in side.values()) for side in (self._our, self._their)
+        )
 
     @cached_property
     def _by_position(self) -> int:
@@ -118,7 +137,7 @@ class Translation:
         for option, value in given.items():
             if value is _NO_VALUE:
                 continue
-            if option in self._keywords:
+            if option in self._keywords or self._is_open:
                 options[option] = value
             elif not is_hint(option, value) and not (
                 option in self._their and _is_among(value, (self._their[option].default,))

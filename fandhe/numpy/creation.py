@@ -109,7 +109,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     """`x` converted to `dtype`."""
     check_device("astype", device)
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
-    if not copy and source.dtype == dtype and type(source) is not WeakScalar:
+    if not copy and source.dtype == dtype:
         return source
     return operands.owned(operands.converted("astype", source._value, dtype))
 

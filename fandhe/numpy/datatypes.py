@@ -26,7 +26,7 @@ from numpy import (
 )
 
 from fandhe.core import dtypes, foreign
-from fandhe.core.array import Array, ArrayLike
+from fandhe.core.array import Array, ArrayLike, is_scalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Shape
@@ -46,7 +46,10 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "iscomplexobj",
     "isdtype",
+    "isrealobj",
+    "isscalar",
     "ndim",
     "result_type",
     "shape",
@@ -159,6 +162,21 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         return Array(np.zeros((), dtypes.as_dtype("result_type", x)))
 
     return common_dtype(*map(operand, arrays_and_dtypes))
+
+
+def iscomplexobj(x: ArrayLike, /) -> builtins.bool:
+    """Whether the dtype is complex, whatever the elements are."""
+    return isdtype(value_of("iscomplexobj", x).dtype, "complex floating")
+
+
+def isrealobj(x: ArrayLike, /) -> builtins.bool:
+    """Whether the dtype is not complex."""
+    return not iscomplexobj(x)
+
+
+def isscalar(x: Any, /) -> builtins.bool:
+    """Whether `x` is a number, or a 0-d result that in NumPy would be one."""
+    return is_scalar(x) if isinstance(x, Array) else np.isscalar(x)
 
 
 def shape(x: ArrayLike, /) -> Shape:

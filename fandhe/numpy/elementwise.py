@@ -119,7 +119,6 @@ add = binary(e.add, "`x1 + x2`.")
 subtract = binary(a.subtract, "`x1 - x2`.")
 multiply = binary(e.multiply, "`x1 * x2`.")
 divide = true_divide = binary(a.divide, "`x1 / x2`. Integers give float64.")
-floor_divide = binary(a.floor_divide, "`x1 // x2`.")
 remainder = mod = binary(a.remainder, "`x1 % x2`, with the sign of `x2`.")
 negative = unary(e.negative, "`-x`.")
 square = unary(a.square, "`x * x`.")
@@ -132,7 +131,6 @@ minimum = binary(a.minimum, "The smaller operand, or NaN if either is. A tie sha
 hypot = binary(t.hypot, "`sqrt(x1**2 + x2**2)`, without overflow.")
 
 exp = unary(t.exp, "The exponential.")
-expm1 = unary(t.expm1, "`exp(x) - 1`, accurate near 0.")
 log = unary(t.log, "The natural logarithm.")
 log1p = unary(t.log1p, "`log(1 + x)`, accurate near 0.")
 log2 = unary(t.log2, "The logarithm to base 2.")
@@ -147,7 +145,6 @@ atan = arctan = unary(t.atan, "The inverse tangent.")
 atan2 = arctan2 = binary(t.atan2, "The angle of the point with y-coordinate `x1` and x-coordinate `x2`.")
 sinh = unary(t.sinh, "The hyperbolic sine.")
 cosh = unary(t.cosh, "The hyperbolic cosine.")
-tanh = unary(t.tanh, "The hyperbolic tangent.")
 asinh = arcsinh = unary(t.asinh, "The inverse hyperbolic sine.")
 acosh = arccosh = unary(t.acosh, "The inverse hyperbolic cosine.")
 atanh = arctanh = unary(t.atanh, "The inverse hyperbolic tangent.")
@@ -163,6 +160,29 @@ bitwise_invert = invert = unary(a.bitwise_invert, "`~x`.")
 bitwise_left_shift = left_shift = binary(a.left_shift, "`x1 << x2`.")
 bitwise_right_shift = right_shift = binary(a.right_shift, "`x1 >> x2`.")
 abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
+
+
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
+    out = apply(a.floor_divide, x1, x2)
+    if not dtypes.is_inexact(out.dtype):
+        return out
+    return where(isinf(x1) | isinf(x2), apply(a.stop_gradient, divide(x1, x2)), out)
+
+
+def _expm1_of_complex(z: Array) -> Array:
+    # NumPy's gives NaN for most infinite arguments. Taking away -0 turns a real part of -0 into +0.
+    return where(isfinite(z), apply(t.expm1, z) - complex(-0.0, 0.0), exp(z) - 1)
+
+
+def _tanh_of_complex(z: Array) -> Array:
+    # At an infinite real part the standard gives the zero the sign of imag(z). In C it oscillates.
+    limit = Array(e.convert(sign(real(z))._value, z.dtype))
+    return where(isinf(real(z)), where(signbit(imag(z)), conj(limit), limit), apply(t.tanh, z))
+
+
+expm1 = unary(t.expm1, "`exp(x) - 1`, accurate near 0.", _expm1_of_complex)
+tanh = unary(t.tanh, "The hyperbolic tangent.", _tanh_of_complex)
 
 
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:

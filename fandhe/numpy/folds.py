@@ -9,9 +9,9 @@ import numpy as np
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import AxisError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation, cumulative, manipulation, pointwise, reductions, special
+from fandhe.numpy import creation, cumulative, manipulation, pointwise, reductions
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.calls import refusal
+from fandhe.numpy.calls import namespace, refusal
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
 from fandhe.numpy.subscripts import may_repeat
 from fandhe.numpy.ufuncs import Binary
@@ -94,7 +94,8 @@ class Folds:
         if not len(rows):
             raise ShapeError(f"{name}: {describe(x)} has no elements to reduce. Give initial=.")
         if function is ew.logaddexp:
-            return special.logsumexp(rows, axis=0)
+            found: Array = namespace().special.logsumexp(rows, axis=0)
+            return found
         if function not in _REORDERABLE:
             return creation.copy(self.accumulate(rows, dtype=x.dtype)[-1])
         while (half := len(rows) // 2) > 0:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -24,7 +23,7 @@ from fandhe.numpy import (
     updates,
 )
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.calls import Translation
+from fandhe.numpy.calls import Translation, namespace
 from fandhe.numpy.operands import check_choice, check_device, check_supported, is_weak, normalize_axis
 from fandhe.numpy.ufuncs import Binary, Unary, named
 from fandhe.primitives.elementwise import convert
@@ -45,35 +44,25 @@ _ARITHMETIC = (
     ew.right_shift,
 )
 # Methods that are NumPy's function of the same name, with the array as its first argument.
-_FUNCTIONS = [
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "argsort",
-    "cumprod",
-    "cumsum",
-    "diagonal",
-    "dot",
-    "max",
-    "mean",
-    "min",
-    "nonzero",
-    "prod",
-    "ravel",
-    "repeat",
-    "round",
-    "searchsorted",
-    "squeeze",
-    "std",
-    "sum",
-    "swapaxes",
-    "take",
-    "trace",
-    "var",
-    "clip",
-    "put",
-]
+_FUNCTIONS = (
+    *(
+        "all",
+        "any",
+        "argmax",
+        "argmin",
+        "max",
+        "mean",
+        "min",
+        "prod",
+        "std",
+        "sum",
+        "var",
+        "cumprod",
+        "cumsum",
+    ),
+    *("argsort", "nonzero", "searchsorted", "take", "put", "ravel", "repeat", "squeeze", "swapaxes"),
+    *("clip", "round", "diagonal", "dot", "trace"),
+)
 
 
 def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
@@ -125,7 +114,7 @@ def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
 def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
     if api_version is not None and api_version not in inspection.VERSIONS:
         raise ArgumentError(f"__array_namespace__: version {api_version!r} of the standard is not supported.")
-    return sys.modules["fandhe.numpy"]
+    return namespace()
 
 
 def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
@@ -191,17 +180,17 @@ def _writable(part: Callable[[Array], Any]) -> property:
     return property(part, lambda x, values: part(x).__setitem__(..., values), doc=part.__doc__)
 
 
-def _method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    translation = Translation(name, getattr(np, name), function)
+def _method(name: str) -> Callable[..., Any]:
+    translation = Translation(name, getattr(np, name), lambda: getattr(namespace(), name))
 
     def method(*args: Any, **kwargs: Any) -> Any:
         return translation(*args, **kwargs)
 
-    named(method, name, function.__doc__ or "")
+    named(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
     return method
 
 
-def _members(namespace: dict[str, Any]) -> dict[str, Any]:
+def _members() -> dict[str, Any]:
     members: dict[str, Any] = {
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
@@ -214,8 +203,7 @@ def _members(namespace: dict[str, Any]) -> dict[str, Any]:
         "__array_namespace__": _namespace,
         "__dlpack__": _dlpack,
         "__dlpack_device__": lambda x: (foreign.DLPACK_CPU, 0),
-        # Above those of masked arrays, matrices and pandas, whose operators then leave the work to ours.
-        "__array_priority__": 100,
+        # Above a DataFrame's, so that pandas' operators leave the work to ours.
         "__pandas_priority__": 5000,
         "T": property(manipulation.permute_dims),
         "mT": property(manipulation.matrix_transpose),
@@ -236,7 +224,7 @@ def _members(namespace: dict[str, Any]) -> dict[str, Any]:
         "conj": ew.conj,
         "conjugate": ew.conj,
     }
-    members |= {name: _method(name, namespace[name]) for name in _FUNCTIONS if name in namespace}
+    members |= {name: _method(name) for name in _FUNCTIONS}
     for name, unary in {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}.items():
         members[f"__{name}__"] = _unary(unary)
     comparisons = {
@@ -271,7 +259,7 @@ def _members(namespace: dict[str, Any]) -> dict[str, Any]:
     return members
 
 
-def install(namespace: dict[str, Any]) -> None:
-    """Gives `Array` its operators and methods, from the functions of the finished `namespace`."""
-    for name, member in _members(namespace).items():
+def install() -> None:
+    """Gives `Array` its operators and methods."""
+    for name, member in _members().items():
         setattr(Array, name, member)

@@ -90,8 +90,8 @@ def as_operand(operation: str, x: ArrayLike) -> ArrayLike:
 
 
 def as_array(operation: str, x: ArrayLike) -> Array:
-    """`x` as an `Array`, without a copy."""
-    return x if isinstance(x, Array) else Array(value_of(operation, x))
+    """`x` as an `Array`, without a copy. A Python scalar stops being weak, traced or not."""
+    return x if isinstance(x, Array) and type(x) is not WeakScalar else Array(value_of(operation, x))
 
 
 def common_dtype(*operands: ArrayLike) -> DType:

@@ -9,6 +9,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import creation
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import as_array, inexact_dtype, ordered, promoted
+from fandhe.numpy.ufuncs import apply
+from fandhe.primitives import arithmetic
 
 __all__ = [
     "angle",
@@ -98,8 +100,8 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
-    """`(x1 // x2, x1 % x2)`."""
-    return ew.floor_divide(x1, x2), ew.remainder(x1, x2)
+    """The floor of the quotient and the remainder, with Python's results for infinities."""
+    return apply(arithmetic.floor_divide, x1, x2), ew.remainder(x1, x2)
 
 
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:

@@ -5,10 +5,10 @@ What fandhe lacks runs in NumPy itself if nothing is traced, and is otherwise an
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.trace import Tracer
-from fandhe.numpy import creation, elementwise, manipulation, special
-from fandhe.numpy.calls import Translation, is_hint, refusal
+from fandhe.numpy import creation, elementwise, manipulation, views
+from fandhe.numpy.calls import Translation, is_hint, namespace, refusal
 from fandhe.numpy.folds import Folds
 from fandhe.numpy.operands import as_array
+from fandhe.numpy.ufuncs import apply
 from fandhe.numpy.updates import store
+from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
 
@@ -39,8 +41,13 @@ def _reciprocal(x: ArrayLike) -> Array:
     return array * (elementwise.abs(array) == 1)
 
 
-def _namespace() -> ModuleType:
-    return sys.modules["fandhe.numpy"]
+# Where NumPy's meaning is not the standard's, or where NumPy's own would look at the wrong thing.
+_NUMPY_MEANINGS: dict[Function, Function] = {
+    np.shares_memory: views.shares_memory,
+    np.may_share_memory: views.shares_memory,
+    np.reciprocal: _reciprocal,
+    np.floor_divide: partial(apply, arithmetic.floor_divide),
+}
 
 
 def _lacking(name: str) -> UnsupportedError:
@@ -56,8 +63,8 @@ def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: di
             raise UnsupportedError(f"{error} NumPy's own cannot see a value traced by {transform}.") from None
     # NumPy may write to an argument, as it does to `out`. It gets copies, and any change is carried back.
     plain = [np.array(x) if isinstance(x, Array) else x for x in leaves]
-    plain_args, plain_kwargs = structure.unflatten(plain)  # type: ignore[misc]
-    result = function(*plain_args, **plain_kwargs)
+    call: Any = structure.unflatten(plain)
+    result = function(*call[0], **call[1])
     handles = {}
     for x, copy in zip(leaves, plain, strict=True):
         if isinstance(x, Array):
@@ -80,13 +87,11 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
     """The name of a ufunc, and our function for it. Any library can give a ufunc any name."""
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
-        return f"numpy.{name}", _reciprocal if ufunc is np.reciprocal else getattr(_namespace(), name, None)
+        return f"numpy.{name}", _NUMPY_MEANINGS.get(ufunc, getattr(namespace(), name, None))
     if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
-        home = _namespace() if name in _SCIPY_IN_MAIN else special
-        ours = _SCIPY_NAMES.get(name, name)
-        return f"scipy.special.{name}", getattr(
-            home, ours
-        ) if home is not special or ours in special.__all__ else None
+        home = namespace() if name in _SCIPY_IN_MAIN else namespace().special
+        ours = getattr(home, _SCIPY_NAMES.get(name, name), None)
+        return f"scipy.special.{name}", ours if callable(ours) else None
     return name, None
 
 
@@ -141,13 +146,13 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
 
 @cache
 def _translation(function: Function) -> Translation | None:
-    library, *path = function.__module__.split(".")
-    ours: Any = _namespace()
-    for part in (*path, function.__name__):
-        ours = vars(ours).get(part) if isinstance(ours, ModuleType) else None
-    if library != "numpy" or not callable(ours):
+    ours = _NUMPY_MEANINGS.get(function)
+    if ours is None and function.__module__ in ("numpy", "numpy.linalg", "numpy.fft"):
+        home = importlib.import_module(f"fandhe.{function.__module__}")
+        ours = getattr(home, function.__name__, None)
+    if not callable(ours):
         return None
-    return Translation(f"{function.__module__}.{function.__name__}", function, ours)
+    return Translation(f"{function.__module__}.{function.__name__}", function, lambda: ours)
 
 
 def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -161,11 +166,11 @@ def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs:
     return _in_numpy(lack, function, args, kwargs)
 
 
-def install(namespace: dict[str, Any]) -> None:
+def install(functions: dict[str, Any]) -> None:
     """Gives `Array` the protocols, and our binary functions the methods of NumPy's ufuncs."""
     for name, protocol in {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}.items():
         setattr(Array, name, protocol)
-    for name, function in namespace.items():
+    for name, function in functions.items():
         ufunc = vars(np).get(name)
         if isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout, ufunc.signature) == (2, 1, None):
             for method in _FOLDS:

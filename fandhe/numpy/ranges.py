@@ -95,7 +95,9 @@ def geomspace(
     """`num` values from `start` to `stop` with a constant ratio. The ends must be nonzero and of one sign."""
     first, last, dtype = _ends("geomspace", start, stop, dtype)
     direction = elementwise.sign(first)
-    exponents = linspace(*(elementwise.log10(end / direction) for end in (first, last)), num, endpoint)
+    exponents = linspace(
+        elementwise.log10(first / direction), elementwise.log10(last / direction), num, endpoint
+    )
     count = _steps(num, first, last)
     points = elementwise.where(endpoint & (count == num - 1), last, direction * 10.0**exponents)
     return creation.astype(elementwise.where(count == 0, first, points), dtype)

@@ -92,6 +92,7 @@ def sum(
 ) -> Array:
     """The sum along `axis`: by default, of all elements. Those that `where` leaves out do not count.
 
+    >>> import numpy as np
     >>> sum(np.float32([1e8, 1, -1e8]))
     Array(1., dtype=float32)
     """

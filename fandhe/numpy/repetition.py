@@ -11,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import manipulation
+from fandhe.numpy import manipulation, selection
 from fandhe.numpy.operands import (
     Axes,
     along_axis,
@@ -24,7 +24,7 @@ from fandhe.numpy.operands import (
     value_of,
 )
 from fandhe.primitives import layout
-from fandhe.primitives.indexing import cut, gather_p
+from fandhe.primitives.indexing import cut
 
 __all__ = ["meshgrid", "repeat", "roll", "tile"]
 
@@ -54,7 +54,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
         )
         return owned(layout.reshape(spread, (*before, size * count, *after)))
     sources = np.repeat(np.arange(size, dtype=np.int64), counts.astype(np.int64))
-    return Array(layout.move_axis(gather_p(layout.move_axis(value, axis, 0), sources), 0, axis))
+    return selection.take(Array(value), sources, axis)
 
 
 def tile(x: ArrayLike, repetitions: Any, /) -> Array:

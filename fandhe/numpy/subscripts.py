@@ -15,7 +15,16 @@ from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import views
-from fandhe.numpy.operands import as_array, cast, from_sequence, holds_arrays, owned, value_of
+from fandhe.numpy.operands import (
+    as_array,
+    as_operand,
+    cast,
+    from_sequence,
+    holds_arrays,
+    owned,
+    value_of,
+    working_dtype,
+)
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
@@ -115,6 +124,7 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
     arrays: dict[int, Value] = {}  # by axis of the array
     index_shapes: list[Shape] = []
     places: list[tuple[int, int]] = []  # of integers and arrays: in the index, and among `sizes`
+    unchecked: list[int] = []
     unique = True
     for place, entry in enumerate(entries):
         axis = len(window)
@@ -141,7 +151,8 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
                 index_shapes.append((int(np.count_nonzero(mask)),))
                 window += map(range, mask.shape)
             else:
-                arrays[axis] = indexing.check_index(entry, shape[axis], axis)
+                unchecked.append(axis)
+                arrays[axis] = entry
                 index_shapes.append(entry.shape)
                 window.append(range(shape[axis]))
                 unique = unique and not entry.shape
@@ -150,6 +161,8 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
     aliases = not any(index_shapes) and (bool(sizes) or any(entry is Ellipsis for entry in entries))
     if not index_shapes:
         return Selection(tuple(window), tuple(sizes), aliases=aliases)
+    if not any(0 in each for each in index_shapes):
+        arrays |= {axis: indexing.check_index(arrays[axis], shape[axis], axis) for axis in unchecked}
     adjacent = places[-1][0] - places[0][0] == len(places) - 1
     start = places[0][1] if adjacent else 0
     selection = _with_arrays(tuple(window), sizes, start, arrays, index_shapes)
@@ -194,7 +207,13 @@ def read(value: Value, selection: Selection) -> Value:
     for lens in _lenses(selection, value.shape):
         value = lens.get(value)
     if selection.indices:
-        value = layout.reshape(indexing.gather_p(value, *selection.indices), selection.gathered)
+        dtype = value.dtype
+        if isinstance(value, Tracer) and not selection.unique:
+            # The cotangents of a repeated position are summed, which half precision cannot do.
+            value = convert(value, working_dtype(dtype))
+        value = layout.reshape(
+            convert(indexing.gather_p(value, *selection.indices), dtype), selection.gathered
+        )
         value = layout.transpose(value, selection.placement)
     return layout.reshape(value, selection.shape)
 
@@ -261,7 +280,7 @@ def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Valu
     """`part` in the dtype of the array that it goes into."""
     if not isinstance(part, Array) and not holds_arrays(part) and not isinstance(part, np.generic):
         return from_sequence(operation, part, dtype)
-    part = as_array(operation, part)
+    part = as_operand(operation, part)
     if part.dtype != dtype:
         drops_imaginary = part.dtype.kind == "c" and dtype.kind not in "bc"
         rounds = dtypes.is_inexact(part.dtype) and not dtypes.is_inexact(dtype)
@@ -305,7 +324,11 @@ def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> C
     if selection.indices:
 
         def scatter(value: Value, part: Value, indices: tuple[Value, ...], unique: bool) -> Value:
-            return indexing.scatter_p(value, part, *indices, add=add, unique=unique)
+            dtype = working_dtype(target.dtype) if add and not unique else target.dtype
+            out = indexing.scatter_p(
+                convert(value, dtype), convert(part, dtype), *indices, add=add, unique=unique
+            )
+            return convert(out, target.dtype)
 
         return lambda value: scatter_into(value, selection, new, scatter)
     new = layout.reshape(new, indexing.window_shape(selection.window))
@@ -329,7 +352,7 @@ def known_mask(operation: str, x: ArrayLike) -> Value:
 
 def positions_of(operation: str, x: ArrayLike) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements."""
-    mask = known_mask(operation, x)
-    if not mask.shape:
+    array = as_array(operation, x)
+    if not array.shape:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
-    return tuple(map(Array, np.nonzero(mask)))
+    return tuple(map(Array, np.nonzero(known_mask(operation, array))))

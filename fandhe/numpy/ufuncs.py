@@ -11,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value
-from fandhe.numpy.operands import as_operand, cast, common_dtype, working_dtype
+from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
 
@@ -84,12 +84,14 @@ def named(function: Callable[..., Array], name: str, doc: str) -> None:
     function.__doc__ = doc
 
 
-def unary(primitive: Elementwise, doc: str) -> Unary:
-    direct = _direct(primitive)
+def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> Unary:
+    direct = frozenset(dtype for dtype in _direct(primitive) if dtype.kind != "c" or of_complex is None)
 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:
             return Array(primitive(value))
+        if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
+            return of_complex(x)
         return apply(primitive, x)
 
     named(function, primitive.name, doc)

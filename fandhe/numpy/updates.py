@@ -12,7 +12,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
-from fandhe.numpy import creation, elementwise, extras, manipulation, selection
+from fandhe.numpy import creation, elementwise, manipulation, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
 from fandhe.numpy.ufuncs import Binary
@@ -21,7 +21,7 @@ from fandhe.primitives.elementwise import convert
 __all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
 
 
-def _check_kind(operation: str, result: Array, target: Array) -> None:
+def _check_kind(operation: str, result: Array, target: Any) -> None:
     if "buifc".index(dtypes.kind(result.dtype)) > "buifc".index(dtypes.kind(target.dtype)):
         raise DTypeError(
             f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
@@ -105,11 +105,11 @@ class At:
         if not may_repeat(index):
             hit = At(creation.zeros(x.shape, bool), index).set(True)
             return elementwise.where(hit, combine(x, At(creation.ones_like(x), index).set(values)), x)
+        from fandhe.numpy.extras import scatter  # loads on first use
+
         places = creation.arange(x.size).reshape(x.shape)[index]
         new = Array(fit(assigned_value("assignment", values, x.dtype), places.shape))
-        return manipulation.reshape(
-            extras.scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape
-        )
+        return manipulation.reshape(scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape)
 
 
 class Flat:

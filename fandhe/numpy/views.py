@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, View, view
+from fandhe.core.array import Array, Shared, View, view
 from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Shape, Value, describe
+from fandhe.core.trace import concrete
 from fandhe.numpy.operands import owned
 from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.elementwise import add, convert
@@ -175,6 +176,28 @@ def element_of_root(x: View, index: tuple[Any, ...]) -> Shape | None:
     for step, under in reversed(steps):
         place = step.locate(place, under)
     return place
+
+
+def _root_and_places(x: Array) -> tuple[Array, Value]:
+    """The array under `x`, and which of its elements `x` shows."""
+    root, lenses = (x._root, x._lenses()) if type(x) is View else (x, [])
+    places = np.arange(root.size).reshape(root.shape)
+    for lens in lenses:
+        places = places if isinstance(lens, Component) else lens.get(places)
+    return root, places
+
+
+def shares_memory(a: Any, b: Any, /) -> bool:
+    """Whether a write to one array would show in the other. Sharing an immutable value does not count."""
+    if isinstance(a, Array) and isinstance(b, Array):
+        (root, places), (other, others) = _root_and_places(a), _root_and_places(b)
+        if Shared not in (type(root), type(other)):
+            return root is other and bool(np.isin(np.asarray(Array(places)), np.asarray(Array(others))).any())
+    buffers = (
+        concrete(x._value, "shares_memory", piecewise_constant=True) if isinstance(x, Array) else x
+        for x in (a, b)
+    )
+    return np.shares_memory(*buffers)
 
 
 def is_contiguous(x: Array) -> bool:
