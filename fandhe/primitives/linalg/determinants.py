@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import chain, conj, convert
+from fandhe.primitives.elementwise import add, chain, conj, convert, multiply
+from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     Stacked,
     as_column,
@@ -29,6 +31,7 @@ from fandhe.primitives.linalg.matrices import (
     shifted,
 )
 from fandhe.primitives.linalg.systems import solve
+from fandhe.primitives.transcendental import log
 
 
 class Determinant(Stacked):
@@ -37,6 +40,11 @@ class Determinant(Stacked):
 
     def infer(self, a: Spec) -> Spec:
         return Spec(a.shape[:-2], a.dtype)
+
+    def expand(self, a: Value) -> Any:
+        if not unrolled.is_small(a):
+            return NotImplemented
+        return unrolled.det(a)
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
         return entry_dot(cofactors_p(a), tangents[0])
@@ -63,6 +71,13 @@ class Cofactors(Primitive):
 
     def infer(self, *args: Spec) -> Spec:
         return Spec(layout.broadcast_shapes(self.name, *(arg.shape for arg in args)), args[0].dtype)
+
+    def expand(self, a: Value, *directions: Value) -> Any:
+        return (
+            unrolled.cofactors(a, *directions)
+            if unrolled.is_small(a, 3) and a.shape[-1] > 1
+            else NotImplemented
+        )
 
     def _along(self, operand: int, direction: Value, args: Sequence[Value]) -> Value:
         others = [arg for i, arg in enumerate(args) if i != operand or not i]
@@ -154,6 +169,14 @@ class LogDeterminant(Stacked):
 
     def infer(self, a: Spec) -> list[Spec]:
         return [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], dtypes.real_dtype(a.dtype))]
+
+    def expand(self, a: Value) -> Any:
+        if not unrolled.is_small(a):
+            return NotImplemented
+        pivots = unrolled.pivots(a)
+        sign = functools.reduce(multiply, map(arithmetic.sign, pivots))
+        size = functools.reduce(add, (log(arithmetic.absolute(pivot)) for pivot in pivots))
+        return [convert(sign, a.dtype), convert(size, a.dtype)]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Any]:
         change = entry_dot(layout.matrix_transpose(solve(a, identity(a))), tangents[0])

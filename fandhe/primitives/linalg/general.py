@@ -70,7 +70,7 @@ class Eigen(Decomposition):
         if order == 1 and ties.any():
             # A first derivative survives a tie unless the matrix is defective: two eigenvectors coincide.
             harmful = ties & ~(np.abs(dagger(v) @ v) < 1 - np.sqrt(np.finfo(a.dtype).eps))
-        return [w, v, np.broadcast_to(harmful.any((-2, -1))[..., None], w.shape).copy(), ties]
+        return [w, v, np.broadcast_to(as_column(harmful.any((-2, -1))), w.shape).copy(), ties]
 
     def infer(self, a: Spec, *, vectors: bool, order: int) -> list[Spec]:
         w = Spec(a.shape[:-1], dtypes.complex_dtype(a.dtype))

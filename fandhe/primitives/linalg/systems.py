@@ -11,18 +11,22 @@ import numpy as np
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import may_hold_nan
+from fandhe.primitives.elementwise import constant, may_hold_nan, where
+from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LinAlgError,
     Stacked,
+    as_row,
     dagger,
     identity,
     magnitude,
+    masked,
     per_matrix,
     plus,
     product,
     triangle,
 )
+from fandhe.primitives.reduction import total
 
 Form = Literal["full", "lower", "upper"]
 
@@ -72,6 +76,13 @@ class Solve(Stacked):
     def infer(self, a: Spec, b: Spec, **params: Any) -> Spec:
         return spec_of(b)
 
+    def expand(self, a: Value, b: Value, *, form: Form) -> Any:
+        if not unrolled.is_small(a):
+            return NotImplemented
+        x, singular = unrolled.solve(a, b, form)
+        x = where(per_matrix(singular), constant(np.nan, x), x)
+        return masked(as_row(total(b != 0, (b.ndim - 2,))), x)
+
     def jvp(self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, form: Form, **_: Any) -> Value:
         da, db = tangents
         return solve(a, plus(db, None if da is None else -product(_read(da, form), out)), form)
@@ -108,10 +119,21 @@ class CheckedSolve(Solve):
         try:
             return _solve(a, b, form)
         except np.linalg.LinAlgError:
-            raise LinAlgError(
-                f"{operation}: Singular matrix in {describe(a)}. Use lstsq or pinv for the least-squares "
-                "solution, or add a small multiple of the identity."
-            ) from None
+            raise LinAlgError(_singular(operation, a)) from None
+
+    def expand(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Any:
+        if not unrolled.is_small(a):
+            return NotImplemented
+        x, singular = unrolled.solve(a, b, form)
+        unrolled.refuse(singular, _singular(operation, a))
+        return x
+
+
+def _singular(operation: str, a: Value) -> str:
+    return (
+        f"{operation}: Singular matrix in {describe(a)}. Use lstsq or pinv for the least-squares solution, "
+        "or add a small multiple of the identity."
+    )
 
 
 class PseudoInverse(Stacked):

@@ -12,6 +12,7 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LinAlgError,
     Stacked,
@@ -33,6 +34,13 @@ def _lower_half(x: Value) -> Value:
     return where(diagonal_mask(x), 0.5 * x, triangle(x, lower=True))
 
 
+def _indefinite(a: Value) -> str:
+    return (
+        f"cholesky: Matrix is not positive definite in {describe(a)}. Add a small multiple of the identity, "
+        "or use eigh."
+    )
+
+
 class Cholesky(Stacked):
     """The lower factor. It reads the lower triangle and the real part of the diagonal."""
 
@@ -44,10 +52,14 @@ class Cholesky(Stacked):
                 return np.linalg.cholesky(a)
             return on_finite(lambda finite: [np.linalg.cholesky(finite)], np.tril(a))[0]
         except np.linalg.LinAlgError:
-            raise LinAlgError(
-                f"cholesky: Matrix is not positive definite in {describe(a)}. Add a small multiple of the "
-                "identity, or use eigh."
-            ) from None
+            raise LinAlgError(_indefinite(a)) from None
+
+    def expand(self, a: Value) -> Any:
+        if not unrolled.is_small(a):
+            return NotImplemented
+        factor, failed = unrolled.cholesky(a)
+        unrolled.refuse(failed, _indefinite(a))
+        return factor
 
     def infer(self, a: Spec) -> Spec:
         return spec_of(a)

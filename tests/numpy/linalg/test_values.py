@@ -224,6 +224,12 @@ def test_a_bad_matrix_raises_however_it_is_run(function, message):
             run(SINGULAR)
 
 
+def test_a_bad_matrix_too_large_to_unroll_raises_when_compiled():
+    for function in (xp.linalg.inv, xp.linalg.cholesky):
+        with pytest.raises(np.linalg.LinAlgError):
+            fd.jit(lambda a, function=function: [function(a), a][1])(np.zeros((5, 5)))
+
+
 def test_singular_matrices_where_there_is_an_answer():
     assert [x.item() for x in xp.linalg.slogdet(SINGULAR)] == [0, -math.inf]
     assert [xp.linalg.cond(SINGULAR, p).item() for p in (None, 1, "fro")] == [math.inf] * 3
