@@ -123,8 +123,8 @@ def rrelu(
     operands.refuse(lower > upper, f"rrelu: lower {lower} must not be above upper {upper}.")
     if not training:
         return leaky_relu(input, (lower + upper) / 2)
-    slopes = random.uniform(operands.needed_key("rrelu", key), input.shape, input.dtype, lower, upper)
-    return xp.where(input > 0, input, slopes * input)
+    draws = random.uniform(operands.needed_key("rrelu", key), input.shape, xp.float32)
+    return leaky_relu(input, lower + (upper - lower) * xp.astype(draws, input.dtype))
 
 
 @on_floats

@@ -85,6 +85,10 @@ class Layer:
         lines = [f"{a:<{first}}  {b:<{second}}  {f'{n:,}' if n else '':>11}".rstrip() for a, b, n in rows]
         return "\n".join([*lines, f"{self.num_params:,} parameters"])
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The cached parts hold initializers, which need not be picklable.
+        return {name: value for name, value in vars(self).items() if name not in vars(Layer)}
+
     def _gather(self, entries: dict[Any, Any]) -> Tree:
         return entries
 

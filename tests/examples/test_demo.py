@@ -1,8 +1,10 @@
 import re
 
 import numpy as np
+import pytest
 
 import fandhe as fd
+import fandhe.numpy as xp
 from examples import demo
 from fandhe import nn, optim, random
 
@@ -18,6 +20,11 @@ def test_the_demo_reads_digits(capsys):
     assert printed.out.count("closed form") == 4
     assert "100%" in printed.err
     assert float(re.search(r"held-out accuracy: ([\d.]+)%", printed.out)[1]) >= 96
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_mixed_precision_reads_digits(dtype):
+    assert demo.train(epochs=20, dtype=getattr(xp, dtype)) >= 0.96
 
 
 def test_the_opening_example_learns_and_compiles_once():
