@@ -88,9 +88,7 @@ def det(a: Value) -> Value:
         swap = absolute(factors[j]) < absolute(factors[i])
         factors[i], factors[j] = where(swap, factors[j], factors[i]), where(swap, factors[i], factors[j])
     # The smallest meets the largest first, so that no partial product leaves the range needlessly.
-    ends, middle = factors[:: max(len(factors) - 1, 1)], factors[1:-1]
-    parts = [functools.reduce(operator.mul, part) for part in (ends, middle) if part]
-    return convert(functools.reduce(operator.mul, parts), a.dtype)
+    return convert(functools.reduce(operator.mul, [factors[-1], *factors[:-1]]), a.dtype)
 
 
 def solve(a: Value, b: Value, form: str) -> tuple[Value, Value]:
