@@ -32,6 +32,34 @@ typedef struct {
     void *context;
 } fd_gemm;
 
+/* One spatial axis. Tap k of output p reads input p*stride + k*dilation - padding, if there is one. */
+typedef struct {
+    int64_t input, kernel, output, stride, padding, dilation;
+} fd_window;
+
+enum { FD_GIVES_X, FD_GIVES_W, FD_GIVES_Y };
+
+/* A convolution or one of its gradients: one of these contiguous arrays, from the other two in order.
+ *   x [images, groups*inputs, input...]
+ *   w [groups*outputs, inputs, kernel...]
+ *   y [images, groups*outputs, output...] */
+typedef struct {
+    int gives, zero_wins;
+    int64_t images, groups, inputs, outputs, rank;
+    const fd_window *windows;
+    const void *a, *b;
+    void *result;
+} fd_conv;
+
+/* The first NaN or else the first maximum of each window of x [planes, input...], and its flat position
+ * in the plane. Arrays are contiguous, a plane has under 2^31 elements, and no window misses it. */
+typedef struct {
+    int64_t planes, rank;
+    const fd_window *windows;
+    const void *x;
+    void *values, *places; /* places are int64 */
+} fd_max_pool;
+
 /* Generated code reaches the library through this table, so it needs no linking. */
 typedef struct {
     /* Runs tasks 0 to count - 1 on the pool and waits. A call from inside a task runs serially. */
@@ -39,6 +67,10 @@ typedef struct {
     /* Nonzero means that memory ran out. */
     int (*gemm_f32)(const fd_gemm *problem);
     int (*gemm_f64)(const fd_gemm *problem);
+    int (*conv_f32)(const fd_conv *problem);
+    int (*conv_f64)(const fd_conv *problem);
+    int (*max_pool_f32)(const fd_max_pool *problem);
+    int (*max_pool_f64)(const fd_max_pool *problem);
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);
@@ -66,3 +98,7 @@ void fd_map_f64(int function, const double *x, double *y, int64_t count);
 int fd_array_matmul(int itemsize, int64_t a, int64_t b, int64_t c, int64_t bias, int activation,
                     int zero_wins);
 void fd_array_map(int itemsize, int function, int64_t x, int64_t y, int64_t count);
+
+/* Copies the rows x[indices] to `part`, or with `scatter` adds `part` to them. Both are contiguous. The
+ * indices are int64 matrices of one shape. Nonzero means that it stopped at one out of range. */
+int fd_array_index(int itemsize, int scatter, int64_t x, int64_t part, int count, const int64_t *indices);

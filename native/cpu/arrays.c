@@ -4,8 +4,6 @@
  */
 #include "kernels.h"
 
-enum { MAX_RANK = 64 };
-
 /* The fields after the object header of a PyArrayObject. NumPy's accessors are compiled into every
  * extension, which fixes this layout; kernels.py checks it all the same. */
 typedef struct {
@@ -43,4 +41,21 @@ int fd_array_matmul(int itemsize, int64_t a_address, int64_t b_address, int64_t 
 
 void fd_array_map(int itemsize, int function, int64_t x, int64_t y, int64_t count) {
     fd_kernels_for(itemsize)->map(function, at(x)->data, at(y)->data, count);
+}
+
+int fd_array_index(int itemsize, int scatter, int64_t x_address, int64_t part, int count,
+                   const int64_t *addresses) {
+    const array *x = at(x_address), *first = at(addresses[0]);
+    fd_index indices[MAX_RANK];
+    for (int axis = 0; axis < count; axis++) {
+        const array *index = at(addresses[axis]);
+        indices[axis] = (fd_index){index->data, stride(index, 0, sizeof(int64_t)),
+                                   stride(index, 1, sizeof(int64_t)), x->shape[axis]};
+    }
+    fd_indexing problem = {
+        .scatter = scatter, .count = count, .indices = indices,
+        .rows = first->shape[0], .cols = first->shape[1], .width = 1, .x = x->data, .part = at(part)->data,
+    };
+    for (int axis = count; axis < x->rank; axis++) problem.width *= x->shape[axis];
+    return fd_kernels_for(itemsize)->index(&problem);
 }

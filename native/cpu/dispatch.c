@@ -52,8 +52,14 @@ void fd_map_f64(int function, const double *x, double *y, int64_t count) {
 
 static int gemm_f32(const fd_gemm *problem) { return fd_kernels_for(sizeof(float))->gemm(problem); }
 static int gemm_f64(const fd_gemm *problem) { return fd_kernels_for(sizeof(double))->gemm(problem); }
+static int conv_f32(const fd_conv *problem) { return fd_kernels_for(sizeof(float))->conv(problem); }
+static int conv_f64(const fd_conv *problem) { return fd_kernels_for(sizeof(double))->conv(problem); }
+static int max_pool_f32(const fd_max_pool *p) { return fd_kernels_for(sizeof(float))->max_pool(p); }
+static int max_pool_f64(const fd_max_pool *p) { return fd_kernels_for(sizeof(double))->max_pool(p); }
 
 const fd_runtime *fd_get_runtime(void) {
-    static const fd_runtime runtime = {fd_parallel, gemm_f32, gemm_f64};
+    static const fd_runtime runtime = {
+        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
+    };
     return &runtime;
 }

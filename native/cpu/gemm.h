@@ -207,13 +207,7 @@ static void run_gemm_task(void *context, int64_t task) {
 
 static void add_slices(const plan *plan) {
     const int64_t size = plan->batches * plan->first.m * plan->first.n;
-    for (int64_t i = 0; i < size; i += LANES) {
-        const int count = (int)min(LANES, size - i);
-        vec sum = {0};
-        for (int64_t slice = 0; slice < plan->slices; slice++)
-            sum += load_first(plan->partial_sums + slice * size + i, count);
-        store_first(plan->first.c + i, sum, count);
-    }
+    add_arrays(plan->first.c, plan->partial_sums, plan->slices, size);
     for (int64_t batch = 0; batch < plan->batches; batch++) {
         block p = plan->first;
         move_to_batch(plan, &p, batch);

@@ -13,6 +13,11 @@ INLINE matrix from(matrix x, int64_t row, int64_t col) {
 
 INLINE matrix transposed(matrix x) { return (matrix){x.data, x.col, x.row}; }
 
+/* Where one term of a sum lies in each operand, if the terms are not evenly spaced. */
+typedef struct {
+    int64_t a, b;
+} term;
+
 typedef struct {
     int64_t m, n, k;
     matrix a, b;
@@ -62,7 +67,7 @@ static vec repair(const block *p, int64_t row, int64_t col, int count, vec sums)
         vec y = gather(b.data + i * b.row, b.col, count);
         again = multiply_add(zero_where(y == 0, splat(x)), y, again);
     }
-    return (vec)((mask)zero_where(sums == sums, again) | (mask)zero_where(sums != sums, sums));
+    return replace_nan(sums, again);
 }
 
 /* Turns plain sums into results: zero_wins, bias, activation. */
@@ -78,6 +83,16 @@ static void finish(const block *p) {
             if (p->bias) x += load_first(p->bias + j, count);
             store_first(c, p->relu ? relu(x) : x, count);
         }
+    }
+}
+
+/* Adds up `count` consecutive arrays of `size` elements, in order. */
+static void add_arrays(real *total, const real *arrays, int64_t count, int64_t size) {
+    for (int64_t i = 0; i < size; i += LANES) {
+        const int lanes = (int)min(LANES, size - i);
+        vec sum = {0};
+        for (int64_t j = 0; j < count; j++) sum += load_first(arrays + j * size + i, lanes);
+        store_first(total + i, sum, lanes);
     }
 }
 

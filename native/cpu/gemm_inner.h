@@ -18,6 +18,7 @@ typedef struct {
     real *out;
     int64_t out_row, out_col;
     bool accumulate;
+    const term *x_rows; /* if set, row i of x starts at x_rows[i].b */
 } dots;
 
 INLINE vec load_terms(const real *p, bool tail, int count) {
@@ -28,26 +29,54 @@ INLINE vec load_terms(const real *p, bool tail, int count) {
     return x;
 }
 
-INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *x, int64_t at, const bool tail,
-                         const int rows, const int cols) {
+INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *const x[], int64_t at,
+                         const bool tail, const int rows, const int cols) {
     const int count = (int)(d->depth - at);
     UNROLL for (int ij = 0; ij < rows * cols; ij++) {
         const int i = ij / cols, j = ij % cols;
-        sums[i][j] = multiply_add(load_terms(x + i * d->x_row + at, tail, count),
+        sums[i][j] = multiply_add(load_terms(x[i] + at, tail, count),
                                   load_terms(d->y + j * d->y_row + at, tail, count), sums[i][j]);
     }
 }
 
+/* Stores the sum of each vector's lanes. Interleaving two vectors and adding the halves serves both at
+ * once, and adds a vector's lanes in the same order whatever `count` is. */
+INLINE void sum_each(real *totals, const vec *vectors, const int count) {
+    UNROLL for (int start = 0; start < count; start += LANES) {
+        vec x[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = start + i < count ? vectors[start + i] : (vec){0};
+        UNROLL for (int round = 1; round <= __builtin_ctz(LANES); round++) {
+            const int half = LANES >> round;
+            UNROLL for (int i = 0; i < LANES / 2; i++)
+                if (i < half && start + i < count)
+                    x[i] = zip_low(x[i], x[i + half]) + zip_high(x[i], x[i + half]);
+        }
+        store(totals + start, x[0]);
+    }
+}
+
 INLINE void run_dots(const dots *d, int64_t row, const int rows, const int cols) {
-    const real *x = d->x + row * d->x_row;
+    const real *x[DOT_ROWS];
+    UNROLL for (int i = 0; i < rows; i++)
+        x[i] = d->x + (d->x_rows ? d->x_rows[row + i].b : (row + i) * d->x_row);
     vec sums[DOT_ROWS][DOT_COLS];
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
     int64_t at = 0;
     for (; at + LANES <= d->depth; at += LANES) add_products(sums, d, x, at, false, rows, cols);
     if (at < d->depth) add_products(sums, d, x, at, true, rows, cols);
-    UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < cols; j++) {
-        real *out = d->out + (row + i) * d->out_row + j * d->out_col;
-        *out = sum_lanes(sums[i][j]) + (d->accumulate ? *out : 0);
+
+    vec by_column[DOT_ROWS * DOT_COLS];
+    real totals[DOT_ROWS * DOT_COLS];
+    UNROLL for (int ij = 0; ij < rows * cols; ij++) by_column[ij] = sums[ij % rows][ij / rows];
+    sum_each(totals, by_column, rows * cols);
+    UNROLL for (int j = 0; j < cols; j++) {
+        real *const out = d->out + row * d->out_row + j * d->out_col;
+        if (d->accumulate && d->out_row == 1) {
+            UNROLL for (int i = 0; i < rows; i++) out[i] += totals[j * rows + i];
+        } else {
+            UNROLL for (int i = 0; i < rows; i++)
+                out[i * d->out_row] = totals[j * rows + i] + (d->accumulate ? out[i * d->out_row] : 0);
+        }
     }
 }
 
@@ -82,7 +111,7 @@ static void multiply_thin(matrix x, int64_t rows, matrix y, int64_t cols, int64_
         for (int64_t i = 0; i < rows; i += band) {
             for (int64_t j = 0; j < cols; j += DOT_COLS) {
                 const dots d = {depth, from(x, i, start).data, from(thin, j, 0).data, x.row, thin.row,
-                                out + i * out_row + j * out_col, out_row, out_col, start > 0};
+                                out + i * out_row + j * out_col, out_row, out_col, start > 0, NULL};
                 dot_kernels[min(DOT_COLS, cols - j) - 1](&d, min(band, rows - i));
             }
         }

@@ -22,7 +22,7 @@ typedef struct {
 } slab_shape;
 
 static slab_shape choose_slab(int64_t n, int64_t k) {
-    const int64_t depth = k <= MAX_DEPTH ? k : ceil_div(k, ceil_div(k, MAX_DEPTH));
+    const int64_t depth = k <= MAX_DEPTH ? k : even_part(k, MAX_DEPTH);
     if (n <= TILE_COLS) return (slab_shape){depth, TILE_COLS};
     return (slab_shape){depth, min(SLAB_ELEMENTS / max(depth, 1), 2048) / TILE_COLS * TILE_COLS};
 }

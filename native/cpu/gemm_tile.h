@@ -21,6 +21,7 @@ typedef struct {
     const real *b;
     int64_t b_row;
     real *b_copy; /* if set, B is packed here as it is read; if not, B's rows are whole vectors */
+    const term *terms; /* if set, where A's columns and B's rows start, in place of their strides */
     real *c;
     int64_t c_row;
     int last_lanes; /* columns in the last vector */
@@ -58,6 +59,11 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
             EACH_VECTOR y[j] = load_column(b, j, vectors, last_lanes);
             EACH_VECTOR store(copy + j * LANES, y[j]);
             add_outer_product(sums, a, a_row, y, rows, vectors);
+        }
+    } else if (t->terms) {
+        for (const term *at = t->terms, *end = at + t->depth; at < end; at++) {
+            EACH_VECTOR y[j] = load(b + at->b + j * LANES);
+            add_outer_product(sums, a + at->a, a_row, y, rows, vectors);
         }
     } else {
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row) {

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "kernels.h"
 #include "pool.h"
@@ -32,13 +33,16 @@
 #pragma GCC target("avx2,fma")
 #endif
 
+#include "conv.h"
 #include "gemm.h"
+#include "indexing.h"
 #include "map.h"
+#include "max_pool.h"
 
 #if (defined(FD_AVX512) || defined(FD_AVX2)) && defined(__clang__)
 #pragma clang attribute pop
 #endif
 
-const fd_kernels FD_KERNELS = {gemm, map};
+const fd_kernels FD_KERNELS = {gemm, map, conv, max_pool, gather_or_scatter};
 
 #endif

@@ -2,9 +2,28 @@
 #pragma once
 #include "exports.h"
 
+enum { MAX_RANK = 64 }; /* NumPy's limit */
+
+/* An index for one axis of `size` elements, as a matrix with strides. */
+typedef struct {
+    const int64_t *data;
+    int64_t row, col, size;
+} fd_index;
+
+/* x is [size of each index..., width] and part is [rows, cols, width]. */
+typedef struct {
+    int scatter, count;
+    const fd_index *indices;
+    int64_t rows, cols, width;
+    void *x, *part;
+} fd_indexing;
+
 typedef struct {
     int (*gemm)(const fd_gemm *problem);
     void (*map)(int function, const void *x, void *y, int64_t count);
+    int (*conv)(const fd_conv *problem);
+    int (*max_pool)(const fd_max_pool *problem);
+    int (*index)(const fd_indexing *problem);
 } fd_kernels;
 
 extern const fd_kernels fd_avx512_f32, fd_avx512_f64, fd_avx2_f32, fd_avx2_f64;

@@ -17,9 +17,14 @@ static void free_list(void *buffer) {
 
 __attribute__((constructor)) static void initialise(void) { has_key = !pthread_key_create(&idle, free_list); }
 
+static void *allocate(size_t bytes) {
+    void *buffer;
+    return posix_memalign(&buffer, 4096, bytes) ? NULL : buffer;
+}
+
 void *fd_scratch_take(void) {
     void *buffer = has_key ? pthread_getspecific(idle) : NULL;
-    if (!buffer) return posix_memalign(&buffer, 4096, FD_SCRATCH_BYTES) ? NULL : buffer;
+    if (!buffer) return allocate(FD_SCRATCH_BYTES);
     pthread_setspecific(idle, *(void **)buffer);
     return buffer;
 }
@@ -27,4 +32,13 @@ void *fd_scratch_take(void) {
 void fd_scratch_return(void *buffer) {
     *(void **)buffer = has_key ? pthread_getspecific(idle) : NULL;
     if (!has_key || pthread_setspecific(idle, buffer)) free(buffer);
+}
+
+void *fd_scratch_take_sized(size_t bytes) {
+    return bytes > FD_SCRATCH_BYTES ? allocate(bytes) : fd_scratch_take();
+}
+
+void fd_scratch_return_sized(void *buffer, size_t bytes) {
+    if (bytes > FD_SCRATCH_BYTES) free(buffer);
+    else fd_scratch_return(buffer);
 }

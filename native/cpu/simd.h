@@ -43,14 +43,23 @@ typedef lane_bits mask __attribute__((vector_size(VECTOR_BYTES)));
 #define ZIP4(i) ZIP2(i), ZIP2(i + 1)
 #define ZIP8(i) ZIP4(i), ZIP4(i + 2)
 #define ZIP16(i) ZIP8(i), ZIP8(i + 4)
+/* Lane indices from i, s apart. */
+#define RAMP2(i, s) i, i + s
+#define RAMP4(i, s) RAMP2(i, s), RAMP2(i + 2 * s, s)
+#define RAMP8(i, s) RAMP4(i, s), RAMP4(i + 4 * s, s)
+#define RAMP16(i, s) RAMP8(i, s), RAMP8(i + 8 * s, s)
 #if LANES == 16
 #define ZIP ZIP16
+#define RAMP RAMP16
 #elif LANES == 8
 #define ZIP ZIP8
+#define RAMP RAMP8
 #elif LANES == 4
 #define ZIP ZIP4
+#define RAMP RAMP4
 #else
 #define ZIP ZIP2
+#define RAMP RAMP2
 #endif
 
 #ifdef __clang__
@@ -63,6 +72,10 @@ INLINE int64_t min(int64_t x, int64_t y) { return x < y ? x : y; }
 INLINE int64_t max(int64_t x, int64_t y) { return x > y ? x : y; }
 INLINE int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
 INLINE int64_t round_up(int64_t x, int64_t y) { return ceil_div(x, y) * y; }
+INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return max(low, min(x, high)); }
+
+/* The size of the fewest equal parts of `count` that are no larger than `most`. */
+INLINE int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
 
 /* The address may lie outside the array, so it is not formed as a pointer. */
 INLINE void prefetch(const real *p, int64_t offset) {
@@ -74,7 +87,11 @@ INLINE vec load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void store(real *p, vec x) { *(unaligned_vec *)p = x; }
 INLINE vec zip_low(vec x, vec y) { return SHUFFLE(x, y, ZIP(0)); }
 INLINE vec zip_high(vec x, vec y) { return SHUFFLE(x, y, ZIP(LANES / 2)); }
+INLINE vec even_lanes(vec x, vec y) { return SHUFFLE(x, y, RAMP(0, 2)); }
+INLINE mask lane_numbers(void) { return (mask){RAMP(0, 1)}; }
 INLINE vec zero_where(mask condition, vec x) { return (vec)((mask)x & ~condition); }
+INLINE mask choose(mask condition, mask x, mask y) { return (x & condition) | (y & ~condition); }
+INLINE vec replace_nan(vec x, vec y) { return (vec)choose(x == x, (mask)x, (mask)y); }
 
 /* Explicit, because a compiler left to contract might round two shapes of tile differently. */
 INLINE vec multiply_add(vec x, vec y, vec z) {
@@ -89,11 +106,13 @@ INLINE vec multiply_add(vec x, vec y, vec z) {
 #endif
 }
 
-#if defined(FD_AVX2)
-INLINE __m256i first_lanes(int count) {
-    const mask index = BY_TYPE(((mask){0, 1, 2, 3, 4, 5, 6, 7}), ((mask){0, 1, 2, 3}));
-    return (__m256i)(index < (lane_bits)count);
+/* The same, with zero times anything as zero. */
+INLINE vec multiply_add_zero_wins(vec x, vec y, vec z) {
+    return multiply_add(zero_where(y == 0, x), zero_where(x == 0, y), z);
 }
+
+#if defined(FD_AVX2)
+INLINE __m256i first_lanes(int count) { return (__m256i)(lane_numbers() < (lane_bits)count); }
 #endif
 
 /* The first `count` lanes, then zeros. Memory past them is not touched. */

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from fandhe.backends.cpu import kernels
+from fandhe.backends.cpu.windows import native_kernel
 from fandhe.core.dtypes import FLOAT32, FLOAT64
+from fandhe.core.ownership import writeable
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.indexing import gather_p, scatter_p
+from fandhe.primitives.pooling import max_pool_p
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.
@@ -24,6 +31,10 @@ _MAP_SIZES = {
     t.cos: 1 << 11,
     special.erf: 0,
 }
+# The same for gathers and scatters. NumPy has quick loops for a single index, unless it adds to rows.
+_GATHER_SIZE = 1 << 12
+_TAKE_SIZE = 1 << 17
+_SCATTER_SIZE = 1 << 10
 
 
 def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:
@@ -37,6 +48,31 @@ def _map(primitive: Primitive, size: int) -> Callable[[Value], Value]:
     return lambda x: kernels.vector_map(name, x) if x.size >= size and x.dtype in _NATIVE else reference(x)
 
 
+def _gather(x: Value, *indices: Value) -> Value:
+    if len(indices) == 1:
+        heavy = indices[0].size * x.size > _TAKE_SIZE * len(x)
+    else:
+        heavy = max([index.size for index in indices]) >= _GATHER_SIZE
+    if heavy and x.dtype in _NATIVE and x.flags.c_contiguous:
+        return kernels.gather(x, indices)
+    return gather_p.evaluate(x, *indices)
+
+
+def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) -> Value:
+    if not (add and part.size >= _SCATTER_SIZE and x.ndim > 1 and x.dtype in _NATIVE):
+        return scatter_p.evaluate(x, part, *indices, add=add, unique=unique)
+    out = writeable(x)
+    if out.flags.c_contiguous:
+        kernels.scatter_add(out, part, indices)
+    else:
+        np.add.at(out, indices, part)
+    return out
+
+
 matmul_p.kernel = _matmul
+gather_p.kernel = _gather
+scatter_p.kernel = _scatter
+for _windowed in (conv_p, conv_input_p, conv_weight_p, max_pool_p):
+    _windowed.kernel = native_kernel(_windowed)
 for _primitive, _size in _MAP_SIZES.items():
     _primitive.kernel = _map(_primitive, _size)

@@ -5,6 +5,8 @@ The library reads each array's address, shape and strides from the array object 
 """
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ MAPS = ("exp", "log", "tanh", "sin", "cos", "log1p", "expm1", "erf")  # in the o
 _MAP_CODES = {name: code for code, name in enumerate(MAPS)}
 _ITEMSIZES: dict[np.dtype[Any], int] = {np.dtype(np.float32): 4, np.dtype(np.float64): 8}
 _HEADER = object.__basicsize__
+_LONG_ROW = 16  # indices that repay the cost of starting a row of them
 
 
 def matmul(
@@ -77,6 +80,58 @@ def vector_map(name: str, x: NDArray[Any]) -> NDArray[Any]:
     out = np.empty(x.shape, x.dtype)
     _library().fd_array_map(itemsize, code, id(x) + _HEADER, id(out) + _HEADER, x.size)
     return out
+
+
+def gather(x: NDArray[Any], indices: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """A new array holding `x[*indices]`, for a C-ordered float32 or float64 array and int64 indices.
+
+    >>> gather(np.array([[1.0, 2.0], [3.0, 4.0]]), [np.array([1, 0]), np.array([0])])
+    array([3., 1.])
+    """
+    shape = np.broadcast(*indices).shape
+    out = np.empty(shape + x.shape[len(indices) :], x.dtype)
+    _move_rows("gather", x, out, indices, shape)
+    return out
+
+
+def scatter_add(x: NDArray[Any], part: NDArray[Any], indices: Sequence[NDArray[Any]]) -> None:
+    """`np.add.at(x, indices, part)`, bit for bit, for arrays as in `gather`.
+
+    An index out of range raises IndexError, and may leave `x` partly updated.
+
+    >>> x = np.zeros(3)
+    >>> scatter_add(x, np.array([1.0, 2.0, 4.0]), [np.array([2, 0, 2])])
+    >>> x
+    array([2., 0., 5.])
+    """
+    if part.dtype != x.dtype or not x.flags.writeable:
+        raise ValueError(f"scatter_add: expected a writeable array of the part's dtype, {part.dtype}.")
+    shape = np.broadcast(*indices).shape
+    part = np.ascontiguousarray(_broadcast(part, shape + x.shape[len(indices) :]))
+    _move_rows("scatter_add", x, part, indices, shape)
+
+
+def _broadcast(x: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.asarray(x) if x.shape == shape else np.broadcast_to(x, shape)
+
+
+def _move_rows(
+    name: str, x: NDArray[Any], part: NDArray[Any], indices: Sequence[NDArray[Any]], shape: tuple[int, ...]
+) -> None:
+    itemsize = _ITEMSIZES.get(x.dtype)
+    if itemsize is None or not (isinstance(x, np.ndarray) and x.flags.c_contiguous):
+        raise ValueError(f"{name}: expected a C-ordered float32 or float64 array, got {x.dtype}.")
+    if not 0 < len(indices) <= x.ndim or any(index.dtype != np.int64 for index in indices):
+        raise ValueError(f"{name}: expected 1 to {x.ndim} int64 indices for shape {x.shape}.")
+    # Keeping the first axis apart spares a copy of an index that only counts along it.
+    cols = math.prod(shape[1:])
+    flat = (shape[0], cols) if cols >= _LONG_ROW else (1, math.prod(shape))
+    matrices = [_broadcast(index, shape).reshape(flat) for index in indices]
+    addresses = [id(matrix) + _HEADER for matrix in matrices]
+    if _library().fd_array_index(
+        itemsize, name != "gather", id(x) + _HEADER, id(part) + _HEADER, len(addresses), addresses
+    ):
+        raise IndexError(f"{name}: an index is out of bounds for shape {x.shape}.")
 
 
 def _product_shape(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:

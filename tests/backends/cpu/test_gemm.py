@@ -31,31 +31,6 @@ SHAPES = [
 ]
 
 
-@pytest.fixture(params=library.variants())
-def variant(request):
-    library.use_variant(request.param)
-    yield
-    library.use_variant(library.variants()[0])
-
-
-@pytest.fixture(params=[np.float32, np.float64])
-def dtype(request, variant):
-    return request.param
-
-
-@pytest.fixture
-def set_threads():
-    lib = library.load()[1]
-    before = lib.fd_get_threads()
-    yield lib.fd_set_threads
-    lib.fd_set_threads(before)
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def integers(rng, dtype, *shape):
     """Small whole numbers, whose products sum exactly in any order."""
     return rng.integers(-4, 5, shape, dtype=np.int8).astype(dtype)

@@ -7,23 +7,10 @@ import mpmath
 import numpy as np
 import pytest
 
-from fandhe.backends.cpu import library
 from fandhe.backends.cpu.kernels import MAPS, vector_map
 
 MAX_ULPS = 4
 DOMAIN_START = {"log": 0, "log1p": -1}
-
-
-@pytest.fixture(params=library.variants())
-def variant(request):
-    library.use_variant(request.param)
-    yield
-    library.use_variant(library.variants()[0])
-
-
-@pytest.fixture(params=[np.float32, np.float64])
-def dtype(request, variant):
-    return request.param
 
 
 def in_float64(name, x):
