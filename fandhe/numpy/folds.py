@@ -13,7 +13,7 @@ from fandhe.numpy import creation, cumulative, manipulation, pointwise, reductio
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import namespace, refusal
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
-from fandhe.numpy.subscripts import may_repeat
+from fandhe.numpy.subscripts import may_repeat, setitem
 from fandhe.numpy.ufuncs import Binary
 from fandhe.numpy.updates import At, assign, store
 
@@ -130,7 +130,9 @@ class Folds:
         target = as_array(name, a)
         if function is ew.subtract:
             function, b = ew.add, ew.negative(b)
-        if function in _UPDATES:
+        if function is ew.add and isinstance(a, Array):
+            setitem(a, indices, b, add=True)
+        elif function in _UPDATES:
             store(name, a, _UPDATES[function](At(target, indices), b))
         elif may_repeat(indices):
             raise refusal(name, "indices", "an integer array")

@@ -161,6 +161,20 @@ def _copy(x: Array, order: str = "C") -> Array:
     return fresh(x, snapshot(x._value)) if is_scalar(x) else creation.copy(x)
 
 
+def _astype(
+    x: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+) -> Array:
+    """`xp.astype`, with the arguments of NumPy's method."""
+    check_supported("astype", "order", order, ("C", "K", "A"))
+    updates.check_casting("astype", x, dtypes.as_dtype("astype", dtype), casting)
+    return creation.astype(x, dtype, copy=copy)
+
+
+def _conj(x: Array) -> Array:
+    """The complex conjugate. A real array returns itself, as in NumPy."""
+    return ew.conj(x) if x.dtype.kind == "c" else x
+
+
 def _fill(x: Array, value: ArrayLike) -> None:
     """Sets every element to `value`."""
     x[...] = value
@@ -220,9 +234,9 @@ def _members() -> dict[str, Any]:
         "copy": _copy,
         "fill": _fill,
         "sort": _sort,
-        "astype": creation.astype,
-        "conj": ew.conj,
-        "conjugate": ew.conj,
+        "astype": _astype,
+        "conj": _conj,
+        "conjugate": _conj,
     }
     members |= {name: _method(name) for name in _FUNCTIONS}
     for name, unary in {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}.items():

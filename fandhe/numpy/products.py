@@ -47,7 +47,7 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: Any = 2) -> Array:
     Array([7, 2], dtype=int64)
     """
     a, b = promoted("tensordot", x1, x2)
-    if not isinstance(axes, (tuple, list)):
+    if not isinstance(axes, (tuple, list)) and not getattr(axes, "shape", None):
         if not 0 <= axes <= min(a.ndim, b.ndim):
             raise ShapeError(f"tensordot: {describe(a)} and {describe(b)} have no {axes} axes to sum over.")
         axes = range(a.ndim - axes, a.ndim), range(axes)

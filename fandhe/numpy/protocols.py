@@ -15,14 +15,14 @@ import numpy as np
 
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import TracerBoolError, UnsupportedError
 from fandhe.core.trace import Tracer
-from fandhe.numpy import creation, elementwise, manipulation, views
+from fandhe.numpy import creation, datatypes, elementwise, manipulation, views
 from fandhe.numpy.calls import Translation, is_hint, namespace, refusal
 from fandhe.numpy.folds import Folds
-from fandhe.numpy.operands import as_array
+from fandhe.numpy.operands import as_array, is_weak
 from fandhe.numpy.ufuncs import apply
-from fandhe.numpy.updates import store
+from fandhe.numpy.updates import check_casting, store
 from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
@@ -41,10 +41,32 @@ def _reciprocal(x: ArrayLike) -> Array:
     return array * (elementwise.abs(array) == 1)
 
 
+def _has_real_eigenvalues(a: ArrayLike, values: Array) -> bool:
+    """Whether NumPy would return them as real, which depends on the data and so is never so when compiled."""
+    if datatypes.iscomplexobj(a) or np.iscomplexobj(np.linalg.eigvals([[1.0]])):
+        return False
+    try:
+        return not values.imag.any()
+    except TracerBoolError:
+        return False
+
+
+def _eig(a: ArrayLike) -> Any:
+    found = namespace().linalg.eig(a)
+    return found._make(part.real.copy() for part in found) if _has_real_eigenvalues(a, found[0]) else found
+
+
+def _eigvals(a: ArrayLike) -> Any:
+    values = namespace().linalg.eigvals(a)
+    return values.real.copy() if _has_real_eigenvalues(a, values) else values
+
+
 # Where NumPy's meaning is not the standard's, or where NumPy's own would look at the wrong thing.
 _NUMPY_MEANINGS: dict[Function, Function] = {
     np.shares_memory: views.shares_memory,
     np.may_share_memory: views.shares_memory,
+    np.linalg.eig: _eig,
+    np.linalg.eigvals: _eigvals,
     np.reciprocal: _reciprocal,
     np.floor_divide: partial(apply, arithmetic.floor_divide),
 }
@@ -103,6 +125,9 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
         if not is_hint(option, value) and not (option == "casting" and unsafe):
             raise refusal(name, option, value)
     if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
+        for x in args:
+            if not (unsafe or (is_weak(x) and datatypes.result_type(x, dtype) == dtype)):
+                check_casting(name, as_array(name, x), dtype, "same_kind")
         args = [creation.astype(x, dtype) for x in args]
     results = function(*args, **passed)
     finished = []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fandhe.core import dtypes
@@ -37,6 +39,11 @@ def _order(value: Value, axis: int, descending: bool) -> Value:
     return len(backwards) - 1 - indexing.cut(order, axis, backwards)
 
 
+def _ties_are_identical(x: np.ndarray[Any, Any]) -> bool:
+    """Whether NumPy's unstable sort, which is many times quicker, gives what a stable one does."""
+    return x.dtype.kind in "biu" or (x.dtype.kind == "f" and not np.signbit(x[x == 0]).any())
+
+
 def argsort(
     x: ArrayLike,
     /,
@@ -67,6 +74,8 @@ def sort(
     """
     check_choice("sort", "kind", kind, _KINDS)
     value, axis = along_axis("sort", x, axis)
+    if type(value) is np.ndarray and not descending and _ties_are_identical(value):
+        return Array(np.sort(value, axis))
     return Array(ordering.along(value, _order(value, axis, descending), axis))
 
 

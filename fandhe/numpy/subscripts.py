@@ -58,7 +58,7 @@ def _entry(item: Any) -> Any:
         raise IndexError(f"indexing: {item!r} is no index. Use integers, slices, None, ... or arrays.")
     value = value_of("indexing", item)
     if value.dtype.kind == "b":
-        return value
+        return value if value.size else np.zeros(value.shape, bool)
     if value.dtype.kind not in "iu" and (value.size or not isinstance(item, (list, tuple))):
         raise IndexError(f"indexing: an index must be of integers or booleans, not {describe(value)}.")
     if not value.shape and not isinstance(value, Tracer):
@@ -95,7 +95,8 @@ def _axes_used(entry: Any) -> int:
 
 
 def _check_mask(mask: Value, shape: Shape, axis: int) -> None:
-    if mask.shape != shape[axis : axis + mask.ndim]:
+    # The standard lets a mask have size 0 along any axis.
+    if any(size not in (0, full) for size, full in zip(mask.shape, shape[axis:], strict=False)):
         raise IndexError(
             f"indexing: a mask of shape {mask.shape} does not fit an array of shape {shape} from axis {axis}."
         )
@@ -219,14 +220,16 @@ def read(value: Value, selection: Selection) -> Value:
 
 
 def getitem(x: Array, index: Any) -> Array:
-    if type(x) is View and (place := views.element_of_root(x, _items(index))):
-        return owned(indexing.slice_p(x._root._value, window=place))
+    if type(index) is int and type(x) is not View and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
+        return Array(indexing.slice_p(x._value, window=(index,)))
+    if element := views.element_of_root(x, _items(index)):
+        return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
-    if type(index) is int and shape and -shape[0] <= index < shape[0]:
-        lens = views.Sliced((index % shape[0], *map(range, shape[1:])))
-        return view(x, lens) if len(shape) > 1 else Array(lens.get(x._value))
+    if type(index) is int and len(shape) > 1 and -shape[0] <= index < shape[0]:
+        return view(x, views.Sliced((index % shape[0], *map(range, shape[1:]))))
     selection = select(shape, _entries(index))
-    if not selection.aliases:
+    # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
+    if not selection.aliases or any(type(item) in (np.ndarray, View) for item in _items(index)):
         return owned(read(x._value, selection))
     lenses = _lenses(selection, shape)
     if selection.indices:
@@ -337,12 +340,17 @@ def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> C
     return lambda value: indexing.update_p(value, new, window=selection.window, add=add)
 
 
-def setitem(x: Array, index: Any, part: ArrayLike) -> None:
-    if type(x) is View and (place := views.element_of_root(x, _items(index))) is not None:
+def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:
+    element = views.element_of_root(x, _items(index))
+    if element is None:
+        x._edit(writer(spec_of(x), index, part, add=add))
+        return
+    root, place = element
+    new = fit(assigned_value("assignment", part, root.dtype), ())
+    if type(x) is View:
         # The view's own value may pin the buffer, which would stop the write from happening in place.
         x._cached, x._version = None, -1
-        x, index = x._root, place
-    x._edit(writer(spec_of(x), index, part))
+    root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
 
 
 def known_mask(operation: str, x: ArrayLike) -> Value:

@@ -9,14 +9,16 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
-from fandhe.numpy import creation, elementwise, manipulation, selection
+from fandhe.numpy import creation, elementwise, manipulation, ranges, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
 from fandhe.numpy.ufuncs import Binary
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import check_index
 
 __all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
 
@@ -27,6 +29,12 @@ def _check_kind(operation: str, result: Array, target: Any) -> None:
             f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
             "Convert the array first, or assign the result to a name, as in x = x + y."
         )
+
+
+def check_casting(operation: str, x: Array, dtype: DType, casting: Any) -> None:
+    """NumPy's `casting=`."""
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise DTypeError(f"{operation}: {describe(x)} cannot become {dtype} under casting={casting!r}.")
 
 
 def store(operation: str, target: Any, result: Array) -> Any:
@@ -152,8 +160,8 @@ def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Arr
 def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
     """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed."""
     target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
-    flat = At(manipulation.ravel(target), positions).set(_cycled("put", v, target, positions.size))
-    store("put", a, manipulation.reshape(flat, target.shape))
+    flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
+    assign("put", a, ranges.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
 
 
 def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, Shared, View, view
+from fandhe.core.array import Array, Lens, Shared, View, view
 from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import concrete
@@ -144,43 +144,53 @@ def _outline(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint
     return as_strided(np.zeros(1, np.uint8), shape, strides, writeable=False)
 
 
+def _root_and_lenses(x: Array) -> tuple[Array, list[Lens]]:
+    return (x._root, x._lenses()) if type(x) is View else (x, [])
+
+
 def numpy_layout(x: Array) -> Layout:
     """The shape and strides that `x` would have in NumPy, if every array that is no view were C-ordered."""
-    shape = (x._root if type(x) is View else x).shape
+    root, lenses = _root_and_lenses(x)
+    shape = root.shape
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
         step *= max(size, 1)
     found = shape, tuple(reversed(strides))
-    for lens in x._lenses() if type(x) is View else ():
+    for lens in lenses:
         found = lens.layout(*found)
     return found
 
 
-def element_of_root(x: View, index: tuple[Any, ...]) -> Shape | None:
-    """Where `x[index]` is in the array under the view, if that is one element at a known place.
+def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | None:
+    """The array under `x`, and where `x[index]` is in it, if that is one element at a known place.
 
     Going there directly spares a loop over the elements of a view from rebuilding the view at each step.
     """
-    if not all(type(i) is int for i in index):
+    if set(map(type, index)) != {int}:
         return None
-    steps, shape = [], x._root.shape
-    for lens in x._lenses():
+    root, lenses = _root_and_lenses(x)
+    steps, shape = [], root.shape
+    for lens in lenses:
         if not isinstance(lens, (Sliced, Transposed, Reshaped)):
             return None
         steps.append((lens, shape))
         shape = lens.shape_from(shape)
-    if len(index) != len(shape) or not all(-size <= i < size for i, size in zip(index, shape, strict=True)):
+    if len(index) != len(shape):
         return None
-    place = tuple(i % size for i, size in zip(index, shape, strict=True))
+    place: Shape = ()
+    for i, size in zip(index, shape, strict=True):
+        if not -size <= i < size:
+            return None
+        place += (i % size,)
     for step, under in reversed(steps):
         place = step.locate(place, under)
-    return place
+    return (root, place) if place else None
 
 
 def _root_and_places(x: Array) -> tuple[Array, Value]:
     """The array under `x`, and which of its elements `x` shows."""
-    root, lenses = (x._root, x._lenses()) if type(x) is View else (x, [])
+    root, lenses = _root_and_lenses(x)
     places = np.arange(root.size).reshape(root.shape)
     for lens in lenses:
         places = places if isinstance(lens, Component) else lens.get(places)

@@ -8,7 +8,7 @@ import scipy.special
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.core.errors import TracerConversionError, UnsupportedError
+from fandhe.core.errors import DTypeError, TracerConversionError, UnsupportedError
 from tests.numpy.support import assert_same, central_differences
 
 X = np.array([0.7, 0.2, 0.4])
@@ -113,6 +113,29 @@ def test_what_we_lack_is_named_if_traced_and_otherwise_left_to_numpy(message):
     for transform in TRANSFORMS.values():
         with pytest.raises(UnsupportedError, match=message):
             transform(function)(X)
+
+
+def test_numpy_gives_real_eigenvalues_a_real_dtype():
+    def largest(a):
+        return np.linalg.eigvals(a).max()
+
+    a, rotation = np.array([[2.0, 1], [0.5, 3]]), np.array([[0.0, 1], [-1, 0]])
+    for matrix in (a, rotation, a + 0j):
+        assert [x.dtype for x in np.linalg.eig(xp.asarray(matrix))] == [
+            x.dtype for x in np.linalg.eig(matrix)
+        ]
+    assert_same(
+        fd.grad(lambda a: np.real(np.linalg.eigvals(a)).max())(a), central_differences(largest, a), 1e-8
+    )
+    assert fd.eval_shape(np.linalg.eigvals, a).dtype == np.complex128
+
+
+def test_casting_rules_are_honoured():
+    x = xp.asarray(X)
+    for attempt in (lambda: np.add(x, 1, dtype=int), lambda: x.astype(np.float32, casting="safe")):
+        with pytest.raises(DTypeError, match="casting="):
+            attempt()
+    assert_same(np.add(x > 0.3, 1, dtype=np.uint8), np.add(X > 0.3, 1, dtype=np.uint8))
 
 
 def test_numpy_can_write_to_an_array_that_is_not_traced():

@@ -29,6 +29,11 @@ def test_descending_sorts_are_stable():
     assert slope.tolist() == [2, 0, 3, 1, 4]
 
 
+def test_zeros_of_both_signs_keep_their_order():
+    x = np.tile([0.0, -0.0, -0.0, 1.0], 20)
+    assert_same(xp.signbit(xp.sort(x)), np.signbit(np.sort(x, stable=True)))
+
+
 def test_each_nan_is_distinct():
     values, counts = xp.unique_counts([np.nan, 1, np.nan, 1])
     assert_same([values, counts], [np.array([1, np.nan, np.nan]), np.array([2, 1, 1])])

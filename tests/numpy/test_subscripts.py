@@ -220,6 +220,17 @@ def test_repeats_in_products_and_extrema_have_the_right_gradients():
     assert_same(slope("min", [2.0, 7, 9]), np.array([0.5, 0, 0]))
 
 
+def test_an_empty_mask_fits_any_axis():
+    assert xp.ones((2, 3))[np.zeros(0, bool)].shape == (0, 3)
+
+
+def test_a_0d_index_array_copies_and_a_scalar_does_not():
+    x = xp.zeros((3, 1))
+    for index in (np.array(0), xp.asarray(1), xp.argmax([0, 0, 1])):
+        x[index][0] = 1
+    assert x.tolist() == [[0], [0], [1]]
+
+
 def test_a_named_tuple_is_one_index_for_each_axis():
     place = collections.namedtuple("Place", "row column")(1, 0)
     assert xp.asarray([[1, 2], [3, 4]])[place].tolist() == 3

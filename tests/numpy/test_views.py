@@ -211,6 +211,14 @@ def by_index_arrays(x):
     return y.sum()
 
 
+def by_functions(x):
+    y = np.zeros_like(x)
+    for i in range(len(x)):
+        np.put(y, i, x[i])
+        np.add.at(y, [0, i], y.flat[i])
+    return y.sum()
+
+
 def by_rows(x):
     y = np.zeros_like(x, shape=(len(x), 2))
     for i in range(1, len(x)):
@@ -227,6 +235,7 @@ FILLS = {
     "column": lambda x: recurrence(x, lambda x: xp.zeros((len(x), 5))[:, 1]),
     "reshape": lambda x: recurrence(x, lambda x: xp.zeros((len(x) // 2, 2)).reshape(-1)),
     "index arrays": by_index_arrays,
+    "functions": by_functions,
     "rows": by_rows,
 }
 MODES = {
