@@ -1,24 +1,33 @@
 """Composable function transforms over the Array API, compiled to C."""
 
-from fandhe import nn, numpy, optim, random, tree
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from fandhe import backends as _backends  # noqa: F401  (gives the primitives their native kernels)
+from fandhe import numpy, tree
 from fandhe.core import errors
 from fandhe.core.array import Array
-from fandhe.transforms.batching import vmap
-from fandhe.transforms.branches import cond, switch
-from fandhe.transforms.callbacks import pure_callback
-from fandhe.transforms.checking import gradcheck
-from fandhe.transforms.checkpointing import checkpoint
-from fandhe.transforms.custom import custom_jvp, custom_vjp
-from fandhe.transforms.debugging import debug_nans
-from fandhe.transforms.forward import jvp, linearize
-from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
-from fandhe.transforms.jit import jit
-from fandhe.transforms.loops import fori_loop, scan, while_loop
-from fandhe.transforms.products import hvp, jvp_create_graph
-from fandhe.transforms.profiling import profile
-from fandhe.transforms.reverse import grad, value_and_grad, vjp
-from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
 
+if _TYPE_CHECKING:
+    from fandhe import nn, optim, random
+    from fandhe.io import load, save
+    from fandhe.transforms.batching import vmap
+    from fandhe.transforms.branches import cond, switch
+    from fandhe.transforms.callbacks import pure_callback
+    from fandhe.transforms.checking import gradcheck
+    from fandhe.transforms.checkpointing import checkpoint
+    from fandhe.transforms.custom import custom_jvp, custom_vjp
+    from fandhe.transforms.debugging import debug_nans
+    from fandhe.transforms.forward import jvp, linearize
+    from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+    from fandhe.transforms.jit import jit
+    from fandhe.transforms.loops import fori_loop, scan, while_loop
+    from fandhe.transforms.products import hvp, jvp_create_graph
+    from fandhe.transforms.profiling import profile
+    from fandhe.transforms.reverse import grad, value_and_grad, vjp
+    from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
+
+__version__ = "0.1.0"
 __all__ = [
     "Array",
     "ShapeDtypeStruct",
@@ -41,6 +50,7 @@ __all__ = [
     "jvp",
     "jvp_create_graph",
     "linearize",
+    "load",
     "make_tape",
     "nn",
     "numpy",
@@ -48,6 +58,7 @@ __all__ = [
     "profile",
     "pure_callback",
     "random",
+    "save",
     "scan",
     "stop_gradient",
     "switch",
@@ -57,3 +68,43 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+# What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
+_PACKAGES = ("nn", "optim", "random")
+_LATER = {
+    "transforms.batching": ("vmap",),
+    "transforms.branches": ("cond", "switch"),
+    "transforms.callbacks": ("pure_callback",),
+    "transforms.checking": ("gradcheck",),
+    "transforms.checkpointing": ("checkpoint",),
+    "transforms.custom": ("custom_jvp", "custom_vjp"),
+    "transforms.debugging": ("debug_nans",),
+    "transforms.forward": ("jvp", "linearize"),
+    "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
+    "transforms.jit": ("jit",),
+    "transforms.loops": ("fori_loop", "scan", "while_loop"),
+    "transforms.products": ("hvp", "jvp_create_graph"),
+    "transforms.profiling": ("profile",),
+    "transforms.reverse": ("grad", "value_and_grad", "vjp"),
+    "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape", "stop_gradient"),
+    "io": ("load", "save"),
+}
+
+
+def _load(name: str) -> object:
+    if name in _PACKAGES:
+        return _import_module(f"fandhe.{name}")
+    for module, names in _LATER.items():
+        if name in names:
+            globals()[name] = getattr(_import_module(f"fandhe.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'fandhe' has no attribute {name!r}")
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not _TYPE_CHECKING:
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,62 @@
-"""Devices: their buffers, source dialects, compilers and launchers."""
+"""Devices: their buffers, source dialects, compilers and launchers.
+
+The compiler is imported on first use, so that programs that never call `jit` do not wait for it.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fandhe.backends import cpu as cpu
+from fandhe.core.spec import Value
+from fandhe.core.tape import Tape
+
+if TYPE_CHECKING:
+    from fandhe.backends.cpu.executable import Lowered
+
+Runner = Callable[[Sequence[Value]], list[Value]]
+
+
+def can_compile() -> bool:
+    from fandhe.backends.cpu.toolchain import find_compiler
+
+    return find_compiler() is not None
+
+
+@functools.cache
+def _warn_of_no_compiler() -> None:
+    warnings.warn(
+        "jit: no C compiler was found, so functions will run op by op. Install gcc or clang, or set CC.",
+        RuntimeWarning,
+        stacklevel=5,
+    )
+
+
+def _build(tape: Tape) -> Runner:
+    from fandhe.backends.cpu.executable import Executable
+    from fandhe.backends.cpu.toolchain import find_compiler
+
+    compiler = find_compiler()
+    if compiler is not None:
+        return Executable(tape, compiler).__call__
+    _warn_of_no_compiler()
+    return lambda args: [np.array(out, order="C") for out in tape(*args)]
+
+
+def executable(tape: Tape) -> Runner:
+    """What runs a tape on NumPy values, and returns arrays that alias nothing. It is kept with the tape."""
+    found: Runner | None = tape.derived.get("executable")
+    if found is None:
+        found = tape.derived["executable"] = _build(tape)
+    return found
+
+
+def lowered(tape: Tape) -> Lowered:
+    from fandhe.backends.cpu.executable import Lowered
+
+    return Lowered(tape)

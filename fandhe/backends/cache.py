@@ -71,7 +71,7 @@ def _trim(home: Path) -> None:
 
 
 def load_or_build(key: str, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
-    """`load` of the file that `build` writes, or wrote earlier for the same key. The cache may be unusable."""
+    """`load` of the file that `build` writes, or that it wrote earlier for the same key."""
     home, name = _private_folder(), f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.so"
     if home is not None:
         with contextlib.suppress(OSError):

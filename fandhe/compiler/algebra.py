@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from fandhe.compiler.simplify import Simplifier
 
 _LARGEST_POWER = 16
+_MOST_PIECES = 16
 # A matrix product becomes a loop, which can fuse with its neighbours, if it sums at most this many terms,
 _SHALLOW = 4
 # or if each matrix takes at most this many multiplications: a product with a vector, and any other.
@@ -131,7 +133,7 @@ def _transpose(trace: Simplifier, x: Value, *, axes: Shape) -> Any:
 def _slice(trace: Simplifier, x: Value, *, window: indexing.Window) -> Any:
     """A slice that lies within one piece of a concatenation is a slice of that piece."""
     if math.prod(shape := indexing.window_shape(window)) == x.size and all(
-        type(entry) is int or entry.step == 1 for entry in window
+        isinstance(entry, int) or entry.step == 1 for entry in window
     ):
         return layout.reshape(x, shape)
     made = trace.made_by(x, layout.concat_p)
@@ -161,6 +163,34 @@ def _concat(trace: Simplifier, *xs: Value, axis: int) -> Any:
 
 def _write(trace: Simplifier, x: Value, part: Value, *indices: Value, **params: Any) -> Any:
     return NotImplemented if part.size else x
+
+
+def _update(trace: Simplifier, x: Value, part: Value, *, window: indexing.Window, add: bool) -> Any:
+    """Writes to bands of a constant, as in the gradient of some slices, make a concatenation.
+
+    Each element is then written once, and the pieces can fuse with what computes them.
+    """
+    if not part.size:
+        return x
+    banded = [axis for axis, size in enumerate(x.shape) if window[axis] != range(size)]
+    if len(banded) != 1:
+        return NotImplemented
+    (axis,) = banded
+    entry, made = window[axis], trace.made_by(x, layout.concat_p)
+    band = range(entry, entry + 1) if isinstance(entry, int) else entry
+    pieces = made[0] if made and made[1]["axis"] == axis else () if isinstance(x, Tracer) else (x,)
+    if band.step != 1 or not 0 < len(pieces) < _MOST_PIECES:
+        return NotImplemented
+    part = layout.reshape(part, (*x.shape[:axis], len(band), *x.shape[axis + 1 :]))
+    edges = sorted({0, band.start, band.stop, *itertools.accumulate(piece.shape[axis] for piece in pieces)})
+    result = []
+    for start, stop in itertools.pairwise(edges):
+        piece = indexing.cut(x, axis, range(start, stop))
+        if start in band:
+            new = indexing.cut(part, axis, range(start - band.start, stop - band.start))
+            piece = piece + new if add and trace.scalar(piece) != 0 else new
+        result.append(piece)
+    return layout.concat(result, axis)
 
 
 def _matmul(trace: Simplifier, a: Value, b: Value, *, zero_wins: bool) -> Any:
@@ -199,7 +229,7 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
     layout.transpose_p: _transpose,
     layout.concat_p: _concat,
     indexing.slice_p: _slice,
-    indexing.update_p: _write,
+    indexing.update_p: _update,
     indexing.scatter_p: _write,
     contraction.matmul_p: _matmul,
 }

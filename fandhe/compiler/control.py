@@ -24,7 +24,7 @@ def _hand_on(body: Block, carries: list[Buffer]) -> None:
     """Ends a step of a loop. All the new carries are set aside before any old one is overwritten."""
     sources = [body.whole(var) for var in body.outputs[: len(carries)]]
     staged = [Buffer(carry.size, carry.dtype) for carry in carries]
-    body.steps += [ir.Copy(*pair, carry=carry) for *pair, carry in zip(staged, sources, carries, strict=True)]
+    body.steps += [ir.Copy(new, old, carry=c) for new, old, c in zip(staged, sources, carries, strict=True)]
     body.steps += [ir.Copy(*pair, required=True) for pair in zip(carries, staged, strict=True)]
 
 

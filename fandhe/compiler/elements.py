@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fandhe.compiler import expressions, indices
+from fandhe.compiler.constants import constant_reader
 from fandhe.compiler.expressions import Expr, apply
-from fandhe.compiler.indices import Index, fixed
+from fandhe.compiler.indices import Index, broadcast_index, fixed
 from fandhe.compiler.ir import Buffer
-from fandhe.compiler.simplify import uniform_element
-from fandhe.core import dtypes
-from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Equation, Var
@@ -27,12 +25,6 @@ class Place(NamedTuple):
 
     buffer: Buffer
     offset: Expr
-
-
-def broadcast_index(index: Index, shape: Shape) -> Index:
-    """The element of an array of `shape` that broadcasts to `index`."""
-    own = index[len(index) - len(shape) :]
-    return tuple(fixed(0) if size == 1 else i for i, size in zip(own, shape, strict=True))
 
 
 def window_index(index: Index, window: indexing.Window) -> Index:
@@ -50,6 +42,8 @@ class Elements:
     def __init__(self, constants: dict[Var, Value], tables: dict[Buffer, Value]) -> None:
         self.places: dict[Var, Place] = {}
         self.formulas: dict[Var, Equation] = {}
+        # For a stored value: its first unrolled axis, and the literals that it holds from there on.
+        self.literals: dict[Var, tuple[int, dict[Index, Expr]]] = {}
         self.constants = constants
         self._tables = tables
         self._readers: dict[Var, Callable[[Index], Expr]] = {}
@@ -58,9 +52,12 @@ class Elements:
     def __call__(self, var: Var, index: Index) -> Expr:
         if var in self.constants:
             if var not in self._readers:
-                self._readers[var] = self._constant_reader(np.asarray(self.constants[var]))
+                self._readers[var] = constant_reader(np.asarray(self.constants[var]), self.table)
             return self._readers[var](index)
         if var in self.places:
+            start, literals = self.literals.get(var, (0, {}))
+            if index[start:] in literals:
+                return literals[index[start:]]
             buffer, offset = self.places[var]
             return expressions.load(
                 buffer, indices.combine([(offset, 1), (indices.ravel(index, var.shape), 1)])
@@ -75,29 +72,6 @@ class Elements:
         buffer = Buffer(value.size, value.dtype, "constant")
         self._tables[buffer] = np.array(value, order="C", copy=None)
         return buffer
-
-    def _constant_reader(self, value: Value) -> Callable[[Index], Expr]:
-        scalar = uniform_element(value)
-        if scalar is not None:
-            return lambda index: expressions.literal(scalar, value.dtype)
-        value = compact(value)
-        flat = value.reshape(-1)
-        if value.dtype == dtypes.INT64 and abs(int(flat[0])) < 2**31 > abs(
-            step := int(flat[1]) - int(flat[0])
-        ):
-            if (np.diff(flat) == step).all():
-                return lambda index: indices.combine(
-                    [(indices.ravel(broadcast_index(index, value.shape), value.shape), step)], int(flat[0])
-                )
-        buffer = self.table(flat)
-
-        def read(index: Index) -> Expr:
-            position = indices.ravel(broadcast_index(index, value.shape), value.shape)
-            if position.op == "affine" and not position.args:
-                return expressions.literal(flat[position.data[1]], value.dtype)
-            return expressions.load(buffer, position)
-
-        return read
 
     def positions(self, index_arrays: tuple[Var, ...], index: Index, shape: Shape) -> Index:
         """The element of an array of `shape` that a gather or scatter reaches for its element `index`."""

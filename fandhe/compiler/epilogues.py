@@ -59,28 +59,33 @@ def _attach(gemm: ir.Gemm, nest: ir.Nest, only_reader: bool) -> None:
     gemm.epilogue = nest
 
 
+def _meeting_place(gemm: ir.Gemm, position: int, nest: ir.Nest, hazards: Hazards, end: int) -> int | None:
+    """Where the two can run together: at the product if the nest's operands are ready, or at the nest."""
+    if hazards.read.get(gemm.c.root, -1) > position or hazards.fence > position or not _fits(gemm, nest):
+        return None
+    if hazards.earliest(nest) == position:
+        return position
+    return end if all(hazards.written.get(each.root, -1) < position for each in gemm.reads()) else None
+
+
 def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.Step]:
-    """A product moves down to the first step that reads it, where the nest's other operands are ready."""
-    placed: list[ir.Step | None] = []
+    placed: dict[int, ir.Step] = {}
     hazards = Hazards()
-    for step in steps:
+    for end, step in enumerate(steps):
+        place: int | None = end
         for buffer in step.reads() if isinstance(step, ir.Nest) else ():
             position = hazards.written.get(buffer.root, -1)
-            gemm = placed[position] if position >= 0 else None
-            if (
-                not isinstance(gemm, ir.Gemm)
-                or gemm.c is not buffer
-                or hazards.read.get(buffer.root, -1) > position
-            ):
-                continue
-            undisturbed = all(hazards.written.get(each.root, -1) < position for each in gemm.reads())
-            if undisturbed and hazards.fence < position and isinstance(step, ir.Nest) and _fits(gemm, step):
-                _attach(gemm, step, readers[buffer.root] == 1)
-                placed[position], step = None, gemm
-                break
-        hazards.note(step, len(placed))
-        placed.append(step)
-    return [step for step in placed if step is not None]
+            gemm = placed.get(position)
+            if isinstance(gemm, ir.Gemm) and gemm.c is buffer and isinstance(step, ir.Nest):
+                place = _meeting_place(gemm, position, step, hazards, end)
+                if place is not None:
+                    _attach(gemm, step, readers[buffer.root] == 1)
+                    step = placed.pop(position)
+                    break
+        place = end if place is None else place
+        hazards.note(step, place)
+        placed[place] = step
+    return [placed[position] for position in sorted(placed)]
 
 
 def fuse_epilogues(program: ir.Program) -> ir.Program:

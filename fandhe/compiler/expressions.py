@@ -13,7 +13,8 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
-from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.arithmetic import subtract
+from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, negative
 
 if TYPE_CHECKING:
     from fandhe.compiler.ir import Buffer
@@ -89,7 +90,32 @@ def convert(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else make("convert", dtype, (x,))
 
 
+def blank(dtype: DType) -> Expr:
+    """A zero of a sparse constant. Unlike a literal, its sign does not count, so adding it does nothing."""
+    return make("literal", dtype, (), bytes(dtype.itemsize), (0, 0))
+
+
+def _fold(primitive: Elementwise, x: Expr, y: Expr) -> Expr | None:
+    """What is left of a product or sum with an element of a sparse constant."""
+    for first, second in ((x, y), (y, x)):
+        if first.op != "literal":
+            continue
+        if first.bounds:
+            is_finite = second.op == "literal" and np.isfinite(second.number)
+            if primitive in (chain, negative) or (primitive is multiply and is_finite):
+                return first
+            if primitive is add or (primitive is subtract and first is y):
+                return second
+            if primitive is subtract:
+                return apply(negative, y)
+        elif primitive is chain and first.number and np.isfinite(first.number):
+            return second if first.number == 1 else apply(multiply, x, y)
+    return None
+
+
 def apply(primitive: Elementwise, *args: Expr) -> Expr:
+    if len(args) <= 2 and args[0].dtype.kind == "f" and (folded := _fold(primitive, args[0], args[-1])):
+        return folded
     return make("apply", dtypes.BOOL if primitive.predicate else args[-1].dtype, args, primitive)
 
 

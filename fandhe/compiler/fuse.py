@@ -7,7 +7,7 @@ from fandhe.compiler.expressions import Expr
 from fandhe.compiler.ordering import group_nests
 
 # A C compiler's time grows faster than the size of a loop's body.
-_LARGEST_BODY = 800
+_LARGEST_BODY = 1500
 
 
 class _Group:
@@ -16,19 +16,26 @@ class _Group:
     def __init__(self, nest: ir.Nest) -> None:
         self.nests: list[ir.Nest] = []
         self.extents = nest.extents
-        self.cost = 0
+        self.bulk = 0
+        self.computed: set[Expr] = set()
         self.defined: set[Expr] = set()
         self.written: set[ir.Buffer] = set()
         self.add(nest)
 
     def add(self, nest: ir.Nest) -> None:
         self.nests.append(nest)
-        self.cost += nest.cost
+        self.bulk += self._added_bulk(nest)
+        self.computed.update(nest.expressions, nest.defined)
         self.defined.update(nest.defined)
         self.written.update(buffer.root for buffer in nest.writes())
 
+    def _added_bulk(self, nest: ir.Nest) -> int:
+        """How much code the nest would add. An elementary function is inlined, and is long."""
+        costs = (expr.cost for expr in nest.expressions if expr not in self.computed)
+        return sum(min(cost, 1) if cost < 16 else 60 for cost in costs)
+
     def accepts(self, nest: ir.Nest) -> bool:
-        if nest.extents != self.extents or self.cost + nest.cost > _LARGEST_BODY:
+        if nest.extents != self.extents or self.bulk + self._added_bulk(nest) > _LARGEST_BODY:
             return False
         if not nest.extents:
             return True  # With no loops, statements simply run in order.

@@ -57,7 +57,7 @@ def shift(index: Expr, offset: int) -> Expr:
 
 
 def _split(index: Expr, divisor: int) -> tuple[Expr, Expr]:
-    """`(whole, rest)` such that `index == divisor * whole + rest`, and `rest` starts within a divisor of 0."""
+    """`(whole, rest)` with `index == divisor * whole + rest`, where `rest` starts in `[0, divisor)`."""
     coefficients, constant = terms(index)
     rest = combine([pair for pair in coefficients.items() if pair[1] % divisor], constant)
     carried = bounds(rest)[0] // divisor
@@ -103,6 +103,12 @@ def unravel(flat: Expr, shape: Shape) -> Index:
         index.append(combine([(quotient, 1), (outer, -size)]))
         outer = quotient
     return tuple(index)
+
+
+def broadcast_index(index: Index, shape: Shape) -> Index:
+    """The element of an array of `shape` that broadcasts to `index`."""
+    own = index[len(index) - len(shape) :]
+    return tuple(fixed(0) if size == 1 else i for i, size in zip(own, shape, strict=True))
 
 
 def step_along(index: Expr, position: int) -> int | None:

@@ -13,8 +13,9 @@ from fandhe.compiler.ir import Buffer, Store
 from fandhe.compiler.nests import build_nest
 from fandhe.compiler.simplify import simplify
 from fandhe.compiler.storage import choose_stored, kind_of
+from fandhe.compiler.unrolling import Unrolling
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Shape, Value, spec_of
+from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, add
@@ -29,7 +30,8 @@ class Block:
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
         self.used = {*tape.outputs, *(var for equation in tape.equations for var in equation.inputs)}
-        kinds = list(map(kind_of, tape.equations))
+        self.unrolled = Unrolling(tape)
+        kinds = [kind_of(equation, self.unrolled) for equation in tape.equations]
         stored = choose_stored(tape, kinds)
         for equation, kind in zip(tape.equations, kinds, strict=True):
             if kind == "opaque":
@@ -53,14 +55,21 @@ class Block:
 
     def nest(self, shape: Shape, store: Callable[[Index], Store], **options: Any) -> None:
         if 0 not in shape:
-            self.steps.append(build_nest(shape, store, **options))
+            self.steps.append(build_nest(shape, self.unrolled(shape), store, **options))
 
     def fill(self, target: Place, var: Var) -> None:
+        start, literals = self.unrolled(var.shape).start, {}
+
         def store(index: Index) -> Store:
-            position = indices.combine([(target.offset, 1), (ravel(index, var.shape), 1)])
-            return Store(target.buffer, position, self.element(var, index))
+            value = self.element(var, index)
+            if value.op == "literal":
+                literals[index[start:]] = value
+            return Store(
+                target.buffer, indices.combine([(target.offset, 1), (ravel(index, var.shape), 1)]), value
+            )
 
         self.nest(var.shape, store)
+        self.element.literals[var] = start, literals
 
     def _existing(self, var: Var) -> Place | None:
         """Where `var` already lies, under its own shape or another."""
@@ -106,24 +115,32 @@ class Block:
         outputs = [(self.define(var), spec_of(var)) for var in equation.outputs]
         self.steps.append(ir.HostCall(equation.primitive, equation.params, inputs, outputs))
 
-    def _fold(self, target: Buffer, x: Var, axes: Shape, combine: Elementwise) -> None:
+    def _fold(self, target: Buffer, x: Var, kept: list[int], combine: Elementwise) -> None:
         def store(index: Index) -> Store:
-            kept = [i for axis, i in enumerate(index) if axis not in axes]
-            return Store(
-                target, ravel(kept, reduction.reduced_shape(x.shape, axes)), self.element(x, index), combine
-            )
+            position = ravel([index[axis] for axis in kept], tuple(x.shape[axis] for axis in kept))
+            return Store(target, position, self.element(x, index), combine)
 
         self.nest(x.shape, store)
 
     def reduce(self, equation: Equation) -> None:
-        target = self.define(equation.outputs[0])
-        self._fold(target, equation.inputs[0], equation.params["axes"], combiner(equation.primitive))
+        (x,), (out,), axes = equation.inputs, equation.outputs, equation.params["axes"]
+        order = tuple(range(out.ndim))
+        short = sum(axis not in axes for axis in self.unrolled(x.shape))
+        if 0 in axes and 0 < short < out.ndim:
+            # Every row adds to the whole result, so its long axis goes last, where vectors can run along it.
+            order = order[-short:] + order[:-short]
+            turned = Var(Spec(tuple(out.shape[axis] for axis in order), out.dtype))
+            back = {"axes": layout.inverse_permutation(order)}
+            self.element.formulas[out] = Equation(layout.transpose_p, (turned,), (out,), back)
+            out = turned
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        self._fold(self.define(out), x, [kept[axis] for axis in order], combiner(equation.primitive))
 
     def check(self, equation: Equation) -> None:
         (x,) = equation.inputs
         smallest, largest = Buffer(1, x.dtype), Buffer(1, x.dtype)
-        self._fold(smallest, x, tuple(range(x.ndim)), arithmetic.minimum)
-        self._fold(largest, x, tuple(range(x.ndim)), arithmetic.maximum)
+        self._fold(smallest, x, [], arithmetic.minimum)
+        self._fold(largest, x, [], arithmetic.maximum)
         self.steps.append(ir.Check(smallest, largest, equation.params))
 
     def concat(self, equation: Equation) -> None:

@@ -11,19 +11,22 @@ from fandhe.compiler.elements import fold
 from fandhe.compiler.expressions import Expr
 from fandhe.compiler.indices import Index
 from fandhe.compiler.ir import Nest, Store
-from fandhe.compiler.storage import unrolled_axes
 from fandhe.core.spec import Shape
 
 
 def build_nest(
-    shape: Shape, store: Callable[[Index], Store], *, patch: bool = False, ordered: range = range(0)
+    shape: Shape,
+    short: range,
+    store: Callable[[Index], Store],
+    *,
+    patch: bool = False,
+    ordered: range = range(0),
 ) -> Nest:
     """The nest that runs `store(index)` for each index. The axes `ordered` must be visited in order.
 
-    Short trailing axes are unrolled. A loop whose variable is divided, as after a reshape that merged
+    The trailing axes `short` are unrolled. A loop whose variable is divided, as after a reshape that merged
     axes, is split in two, which leaves plain strides.
     """
-    short = unrolled_axes(shape)
     loops = [(axis, size) for axis, size in enumerate(shape[: short.start]) if size != 1]
     while True:
         extents = tuple(size for _, size in loops)

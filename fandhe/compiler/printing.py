@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr, walk
 from fandhe.compiler.indices import terms
 
 
-def affine_text(index: Expr, names: dict[Expr, str]) -> str:
+def affine_text(
+    index: Expr, names: dict[Expr, str], factor: Callable[[Expr, int], object] = lambda _, k: k
+) -> str:
     """`3 * i0 + i1 + 2`, which is also C."""
     coefficients, constant = terms(index)
-    parts = [names[atom] if k == 1 else f"{k} * {names[atom]}" for atom, k in coefficients.items()]
+    parts = [
+        names[atom] if k == 1 else f"{factor(atom, k)} * {names[atom]}" for atom, k in coefficients.items()
+    ]
     return " + ".join([*parts, str(constant)] if constant or not parts else parts).replace("+ -", "- ")
 
 

@@ -4,29 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fandhe.compiler import algebra
-from fandhe.core.ownership import compact
+from fandhe.compiler.constants import uniform_element
+from fandhe.compiler.motion import streamline_scan
+from fandhe.compiler.products import absorb_views
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Params
-
-
-def uniform_element(value: Value) -> Value | None:
-    """The 0-d element of a constant, if all its elements have the same bits."""
-    value = np.asarray(compact(np.asarray(value)))
-    if not value.size:
-        return None
-    first = np.array(value.flat[0])
-    if value.size > 1:
-        if first.tobytes() != np.array(value.flat[-1]).tobytes():
-            return None
-        bytes_ = np.ascontiguousarray(value).reshape(-1, 1).view(np.uint8)
-        if (bytes_ != bytes_[0]).any():
-            return None
-    return first
 
 
 class Simplifier(TapeTrace):
@@ -58,7 +43,8 @@ class Simplifier(TapeTrace):
         except TypeError:
             key = result = None  # A parameter cannot be hashed, so repeats go unnoticed.
         if result is None:
-            result = algebra.rewrite(self, primitive, args, params)
+            rewrite = streamline_scan if primitive.name == "scan" else algebra.rewrite
+            result = rewrite(self, primitive, args, params)
         if result is NotImplemented:
             result = primitive.expand(*args, **params)
         if result is NotImplemented:
@@ -66,6 +52,10 @@ class Simplifier(TapeTrace):
         if key is not None:
             self._seen[key] = result
         return result
+
+    @staticmethod
+    def simplified(tape: Tape) -> Tape:
+        return simplify(tape)
 
     def record(self, primitive: Primitive, *args: Value, **params: Any) -> Any:
         """Puts a primitive on the tape as it is."""
@@ -79,4 +69,4 @@ def simplify(tape: Tape) -> Tape:
     with Simplifier() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]
-    return result.pruned(result.outputs)
+    return absorb_views(result.pruned(result.outputs))

@@ -6,16 +6,13 @@ import math
 from collections import defaultdict
 from typing import Literal
 
+from fandhe.compiler.unrolling import SHORT, Unrolling
 from fandhe.core import dtypes
 from fandhe.core.spec import Shape
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives import contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, convert_p, where
 
-# Trailing axes up to this long are unrolled into scalars, so that vectors run along a longer one,
-SHORT = 4
-# as long as that makes at most this many copies of a loop's body.
-_MOST_COPIES = 16
 # A value is stored once recomputing it would waste more than this many instructions for each element,
 _CHEAP = 6
 # or once its expression is this large or this deep. Fusion can still keep it in a register.
@@ -30,23 +27,14 @@ _WRITES = (indexing.update_p, indexing.scatter_p)
 Kind = Literal["view", "formula", "loops", "opaque"]
 
 
-def unrolled_axes(shape: Shape) -> range:
-    start, copies = len(shape), 1
-    while start and shape[start - 1] <= SHORT and copies * shape[start - 1] <= _MOST_COPIES:
-        start -= 1
-        copies *= shape[start]
-    return range(start, len(shape))
-
-
-def _within_unrolled(window: indexing.Window, shape: Shape) -> bool:
-    short = unrolled_axes(shape)
+def _within_unrolled(window: indexing.Window, shape: Shape, short: range) -> bool:
     return all(
-        (type(entry) is int or entry.step == 1) if axis in short else entry == range(size)
+        (isinstance(entry, int) or entry.step == 1) if axis in short else entry == range(size)
         for axis, (entry, size) in enumerate(zip(window, shape, strict=True))
     )
 
 
-def kind_of(equation: Equation) -> Kind:
+def kind_of(equation: Equation, unrolled: Unrolling) -> Kind:
     primitive, params = equation.primitive, equation.params
     if primitive.multiple:
         return "opaque"
@@ -58,11 +46,13 @@ def kind_of(equation: Equation) -> Kind:
     if primitive in (where, indexing.gather_p, indexing.check_range_p):
         return "formula" if all(x.size for x in equation.inputs) else "opaque"
     if primitive is layout.concat_p:
-        return "formula" if params["axis"] in unrolled_axes(out.shape) else "loops"
+        return "formula" if params["axis"] in unrolled(out.shape) else "loops"
     if primitive is convert_p:
         return "opaque" if "c" in (out.dtype.kind, equation.inputs[0].dtype.kind) else "formula"
     if primitive in _WRITES and (computable or not params["add"]):
-        inline = primitive is indexing.update_p and _within_unrolled(params["window"], out.shape)
+        inline = primitive is indexing.update_p and _within_unrolled(
+            params["window"], out.shape, unrolled(out.shape)
+        )
         return "formula" if inline else "loops"
     if not computable:
         return "opaque"

@@ -14,7 +14,7 @@ from fandhe.compiler.ordering import group_nests
 _TILE_BYTES = 1 << 15
 _LOCAL_BYTES = 1 << 17
 # Instructions that make a task worth waking a thread for.
-_TASK_WORK = 1 << 16
+_TASK_WORK = 1 << 18
 _MOST_TASKS = 64
 # Each task has its own copy of a reduction across rows, which pays only if it has this many rows to add.
 _ROWS_PER_PARTIAL = 8

@@ -247,12 +247,14 @@ class View(Array):
 
     @property
     def _value(self) -> Value:
-        if self._version != self._root._version:
+        value = self._cached
+        # One that was last read inside a loop's body was recorded there, and ended with it.
+        if self._version != self._root._version or (isinstance(value, Tracer) and value.trace.closed):
             value = self._root._value
             for lens in self._lenses():
                 value = lens.get(value)
             self._cached, self._version = value, self._root._version
-        return self._cached
+        return value
 
     def _edit(self, edit: Callable[[Value], Value]) -> None:
         lenses = self._lenses()

@@ -61,3 +61,7 @@ class StepLimitError(FandheError, RuntimeError):
 
 class NaNError(FandheError, FloatingPointError):
     """Under `debug_nans`, an operation made a NaN."""
+
+
+class FileFormatError(FandheError, ValueError):
+    """A file is damaged, or is not in a format that fandhe reads."""

@@ -32,8 +32,9 @@ class Abs(Elementwise):
     def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
         return convert(scale(tangents[0], conj(unit(args[0]))), out.dtype)
 
-    def _adjoint(self, cotangent: Value, operand: int, saved: Sequence[Value]) -> Value:
-        return scale(convert(cotangent, saved[1].dtype), unit(saved[1]))
+    def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
+        _, (x,), _ = links[0]
+        return [scale(convert(cotangent, x.dtype), unit(x))]
 
 
 def unit(x: Value) -> Value:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Linear, Primitive, Pullback
+from fandhe.core.primitive import QUIET, Flags, Linear, Primitive, Pullback
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
+from fandhe.core.watching import WATCHERS
 from fandhe.primitives import layout
 
 # A partial derivative: a constant, None for zero, or a function. The function's parameters name what it
@@ -80,34 +83,35 @@ class Elementwise(Primitive):
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Value, Pullback]:
+        # Every small operation of a program that is not compiled passes here, so calls are few.
         out = self(*args)
-        saved: list[Value] = [out, None, None, None]
-        reads_out = False
-        shapes = []
-        for operand, need in enumerate(needs):
-            if need and self.partials[operand] is not None:
-                shapes.append(args[operand].shape)
-                for i in self._reads[operand]:
-                    if not i:
-                        reads_out = True
-                    elif saved[i] is None:
-                        saved[i] = keep(args[i - 1])
+        values = (out, *args)
+        links: list[Any] = []
+        for need, partial, reads, arg in zip(needs, self.partials, self._reads, args):  # noqa: B905
+            if need and partial is not None:
+                saved = []
+                for i in reads:
+                    value = values[i]
+                    saved.append(value if type(value) is ndarray and value.flags.writeable else keep(value))
+                links.append((partial, saved, arg.shape))
             else:
-                shapes.append(None)
-        if not reads_out:
-            saved[0] = None
+                links.append(None)
+        return out, functools.partial(self._pullback, links)
 
-        def pullback(cotangent: Value) -> list[Value]:
-            return [
-                None if shape is None else layout.sum_to(self._adjoint(cotangent, operand, saved), shape)
-                for operand, shape in enumerate(shapes)
-            ]
-
-        return out, pullback
-
-    def _adjoint(self, cotangent: Value, operand: int, saved: Sequence[Value]) -> Value:
-        slope = self._slope(operand, saved)
-        return scale(cotangent, conj(slope) if cotangent.dtype.kind == "c" else slope)
+    def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
+        terms: list[Value] = []
+        for link in links:
+            if link is None:
+                terms.append(None)
+                continue
+            partial, saved, shape = link
+            if saved:
+                slope = partial(*saved)
+                term = scale(cotangent, conj(slope) if cotangent.dtype.kind == "c" else slope)
+            else:
+                term = cotangent if partial == 1 else scale(cotangent, partial)
+            terms.append(term if term.shape == shape else layout.sum_to(term, shape))
+        return terms
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
         pairs = list(zip(args, batched, strict=True))
@@ -118,6 +122,8 @@ class Elementwise(Primitive):
 
 def scale(tangent: Value, slope: Any) -> Value:
     """One link of the chain rule: a product in which zero beats infinity and NaN."""
+    if type(tangent) is type(slope) is ndarray and tangent.dtype is slope.dtype and not WATCHERS:
+        return QUIET.copy().run(_chain, tangent, slope)
     if type(slope) in (int, float):
         if slope == 1:
             return tangent
@@ -129,9 +135,12 @@ def scale(tangent: Value, slope: Any) -> Value:
 
 def may_hold_nan(x: Value) -> bool:
     """A quick test that is never wrong when it says no."""
-    if x.shape:
-        x = np.vdot(x, x) if x.size < 4096 and x.itemsize > 2 else np.min(x, initial=0)
-    return bool(x != x)
+    if x.size < 4096 and x.itemsize > 2:
+        flat = x.ravel()
+        x = flat.dot(flat)
+    else:
+        x = np.min(x, initial=0)
+    return x != x  # type: ignore[no-any-return]
 
 
 def _chain(x: Value, y: Value) -> Value:

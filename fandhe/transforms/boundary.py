@@ -275,6 +275,10 @@ class Call:
     def __call__(self, *values: Value) -> list[Value]:
         operation = self.arguments.operation
         result, self.aux = split_aux(operation, self.function(self.arguments.rebuild(values)), self.has_aux)
+        # A view has to be read while its trace is still open.
+        self.aux = map_arrays(lambda value: value, self.aux) if self.has_aux else None
+        for leaf in pytree.flatten(self.aux)[0] if self.has_aux else ():
+            check_live(operation, leaf._value if isinstance(leaf, Array) else None)
         self.out = Flat.of(operation, "result", result)
         results, self.out.values = self.out.values, list(map(spec_of, self.out.values))
         return results

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from fandhe.backends.cpu.executable import executable
+from fandhe.backends import executable
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -14,6 +14,7 @@ from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.transforms import derived
+from fandhe.transforms.reverse import Selective
 
 
 class CompiledCall(Primitive):
@@ -50,7 +51,7 @@ class CompiledCall(Primitive):
             seeds = compress(map(layout.or_zeros, cotangents, specs), halves.seeded)
             return derived.spread(halves.reached, self(*residuals, *seeds, tape=halves.backward))
 
-        return outs[: len(specs)], pullback
+        return outs[: len(specs)], Selective(pullback, halves.seeded)
 
     def batch(self, batched: Flags, *args: Value, tape: Tape) -> tuple[list[Value], Flags]:
         mapped, flags = derived.batched(tape, batched, layout.batch_size(batched, args))

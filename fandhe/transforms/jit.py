@@ -6,11 +6,11 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from fandhe.backends.cpu.executable import Lowered, executable
+from fandhe.backends import executable, lowered
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import ArgumentError, DTypeError
@@ -24,6 +24,9 @@ from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
 from fandhe.transforms.tracing import stand_in, trace_tree
 
+if TYPE_CHECKING:
+    from fandhe.backends.cpu.executable import Lowered
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -36,6 +39,12 @@ class _Traced(NamedTuple):
     tape: Tape
     captured: list[Value]
     out: Flat
+
+
+def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
+    return boundary.as_handle(
+        "jit", "value", leaf, lambda: f" of {boundary.argument_name(structure, position)}"
+    )
 
 
 def _static_key(value: Any) -> Any:
@@ -109,52 +118,62 @@ class Compiled(Generic[P, R]):
         traced = tuple(None if i in static else arg for i, arg in enumerate(args))
         return (traced, {name: None if name in static else arg for name, arg in kwargs.items()}), static
 
-    def _trace(self, leaves: list[Any], structure: pytree.Structure, static: dict[Any, Any]) -> _Traced:
-        def apply(given: Any) -> Any:
-            args = [static.get(i, arg) for i, arg in enumerate(given[0])]
-            return self._fun(*args, **{name: static.get(name, arg) for name, arg in given[1].items()})
+    def _trace_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Traced, Flat]:
+        """A new trace at these arguments, and those of them that are not static."""
+        traced, static = self._split(args, kwargs)
+        leaves, structure = pytree.flatten_ordered(traced)
+        handles = [_handle(stand_in(leaf), structure, i) for i, leaf in enumerate(leaves)]
+        arguments = Flat("jit", "argument", handles, structure)
 
-        return _Traced(*trace_tree(apply, Flat("jit", "argument", leaves, structure)))
+        def apply(given: Any) -> Any:
+            merged = [static.get(i, arg) for i, arg in enumerate(given[0])]
+            return self._fun(*merged, **{name: static.get(name, arg) for name, arg in given[1].items()})
+
+        return _Traced(*trace_tree(apply, arguments)), arguments
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        traced, static = self._split(args, kwargs) if self._places or self._names else ((args, kwargs), {})
-        leaves, structure = pytree.flatten_ordered(traced)
+        if self._places or self._names:
+            traced, static = self._split(args, kwargs)
+            leaves, structure = pytree.flatten_ordered(traced)
+            key = [structure, _static_key(tuple(static.items()))]
+        else:
+            leaves, structure = pytree.flatten_ordered((args, kwargs))
+            key = [structure]
         values: list[Value] = []
-        key = [structure, _static_key(tuple(static.items())) if static else None]
         has_array = has_tracer = False
         for leaf in leaves:
-            weak = False
             if type(leaf) is Array:
                 value, has_array = leaf._value, True
             elif type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED and leaf.flags.aligned:
                 value = leaf
             else:
-                handle = boundary.as_handle(
-                    "jit", "leaf", leaf, lambda: f" of {boundary.argument_name(structure, len(values))}"
-                )
-                value, weak = handle._value, type(handle) is WeakScalar
-            has_tracer = has_tracer or isinstance(value, Tracer)
+                handle = _handle(leaf, structure, len(values))
+                value = handle._value
+                key += [WeakScalar] * (type(handle) is WeakScalar)
+            if type(value) is not np.ndarray and isinstance(value, Tracer):
+                has_tracer = True
             values.append(value)
-            key += value.shape, value.dtype, weak
+            key += value.shape, value.dtype
         if WATCHERS and watcher():
             # The watcher's checks go on the tape, so it is neither taken from the cache nor put there.
-            tape, captured, out = self._trace(leaves, structure, static)
-            given = [*captured, *Flat("jit", "argument", leaves, structure).values]
-            return cast(R, boundary.export(lambda: out.rebuild(tape(*given)), boundary.library_for(leaves)))
+            (tape, captured, out), given = self._trace_call(args, kwargs)
+            library = boundary.library_for(leaves)
+            return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
         signature = tuple(key)
-        found = self._traces.get(signature) or self._remember(
-            signature, self._trace(leaves, structure, static)
-        )
+        found = self._traces.get(signature) or self._remember(signature, self._trace_call(args, kwargs)[0])
         tape, captured, out = found
+        result: Any
         if has_tracer or captured or open_traces():
-            outs = call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
+            result = out.rebuild(
+                call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
+            )
+        elif has_array or (library := boundary.library_for(leaves)) is None:
+            result = out.rebuild(executable(tape)(values))
         else:
-            outs = executable(tape)(values)
-            library = None if has_array else boundary.library_for(leaves)
-            if library is not None:
-                handed = [foreign.hand_over(each, library) for each in outs]
-                return cast(R, out.structure.unflatten(handed))
-        return cast(R, out.rebuild(outs))
+            result = out.structure.unflatten(
+                [foreign.hand_over(y, library) for y in executable(tape)(values)]
+            )
+        return result  # type: ignore[no-any-return]
 
     def _remember(self, signature: Any, traced: _Traced) -> _Traced:
         # Values that it captured from an enclosing transform are good for this call only.
@@ -167,9 +186,7 @@ class Compiled(Generic[P, R]):
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
         """The function at these arguments, not yet compiled: its `tape`, loop `program` and C `source`."""
         check_device("lower", device)
-        traced, static = self._split(args, kwargs)
-        leaves, structure = pytree.flatten_ordered(traced)
-        return Lowered(self._trace(list(map(stand_in, leaves)), structure, static).tape)
+        return lowered(self._trace_call(args, kwargs)[0].tape)
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""

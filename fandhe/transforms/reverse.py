@@ -67,15 +67,19 @@ class ReverseTrace(Trace):
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         primals: list[Value] = []
         parents: list[int | None] = []
-        needs: Flags = ()
+        flags = []
         for arg in args:
-            mine = type(arg) is ReverseTracer and arg.trace is self
-            primals.append(arg.primal if mine else arg)
-            parents.append(arg.slot if mine else None)
-            needs += (mine,)
+            if type(arg) is ReverseTracer and arg.trace is self:
+                primals.append(arg.primal)
+                parents.append(arg.slot)
+                flags.append(True)
+            else:
+                primals.append(arg)
+                parents.append(None)
+                flags.append(False)
         if not primitive.differentiable:
             return primitive(*primals, **params)
-        out, pullback = primitive.pull(primals, needs, params, self.keep)
+        out, pullback = primitive.pull(primals, tuple(flags), params, self.keep)
         if primitive.multiple:
             self.nodes.append((pullback, parents, range(self.slots, self.slots + len(out))))
             results = list(map(self.wrap, out))

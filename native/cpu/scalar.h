@@ -23,7 +23,7 @@
 #define cosh(x) FD_LIBM(cosh, x)
 #define erfc(x) FD_LIBM(erfc, x)
 #define exp2(x) FD_LIBM(exp2, x)
-#define fabs(x) FD_LIBM(fabs, x)
+#define fabs(x) _Generic((x), float: __builtin_fabsf((float)(x)), default: __builtin_fabs((double)(x)))
 #define floor(x) FD_LIBM(floor, x)
 #define fmod(x, y) FD_LIBM(fmod, x, y)
 #define hypot(x, y) FD_LIBM(hypot, x, y)
@@ -63,7 +63,7 @@
 #define FD_REAL_FUNCTIONS(T, suffix, BITS) \
     FD_SCALAR T fd_chain_##suffix(T x, T y) { \
         T product = x * y; \
-        return (product != product) & ((x == 0) | (y == 0)) ? 0 : product; \
+        return (x != 0) & (y != 0) ? product : 0; \
     } \
     FD_SCALAR T fd_sigmoid_##suffix(T x) { \
         T small = fd_exp_##suffix(-fabs(x)); \
@@ -107,6 +107,8 @@ FD_SCALAR uint64_t fd_floor_mod_u64(uint64_t x, uint64_t y) { return y ? x % y :
              default: fd_##name##_i64)(x, y)
 #define floor_divide(x, y) FD_ANY_REAL(floor_divide, x, y)
 #define floor_mod(x, y) FD_ANY_REAL(floor_mod, x, y)
+
+#define magnitude(x) ((x) < 0 ? -(uint64_t)(x) : (uint64_t)(x))
 
 #define FD_SHIFT_FITS(x, y) ((uint64_t)(y) < 8 * sizeof(x))
 #define shift_left(x, y) (FD_SHIFT_FITS(x, y) ? (uint64_t)(x) << ((y) & 63) : 0)

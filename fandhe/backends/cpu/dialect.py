@@ -14,8 +14,9 @@ from fandhe.compiler.printing import affine_text
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.primitives import arithmetic
-from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.elementwise import Elementwise, add, multiply, negative
 
+_OVERFLOWING = (add, multiply, negative, arithmetic.subtract, arithmetic.square)
 _FLOATING = {
     "float32": "float",
     "float64": "double",
@@ -34,6 +35,11 @@ def storage_type(dtype: DType) -> str:
 def variable_type(dtype: DType) -> str:
     # A compiler keeps a _Bool as a vector mask, where it would pack a uint8_t into bytes.
     return "_Bool" if dtype.kind == "b" else storage_type(dtype)
+
+
+def wrapping_type(dtype: DType) -> str:
+    """The type in which integers wrap, as in NumPy. The flag -fwrapv would keep loops from vectorising."""
+    return "uint64_t" if dtype.itemsize == 8 else "uint32_t"
 
 
 def literal(number: Any, dtype: DType) -> str:
@@ -71,6 +77,8 @@ def identity(combine: Elementwise, dtype: DType) -> str:
 
 def call(primitive: Elementwise, dtype: DType, *args: str) -> str:
     """An elementwise primitive on operands of `dtype`. Only `where` meets a dtype without arithmetic."""
+    if dtype.kind in "iu" and primitive in _OVERFLOWING:
+        args = tuple(f"({wrapping_type(dtype)}){arg}" for arg in args)
     return primitive.c.get(dtype.kind, primitive.c.get("f", "")).format(
         **dict(zip("xyz", args, strict=False))
     )
@@ -101,5 +109,8 @@ def expression(expr: Expr, names: dict[Expr, str]) -> str:
         case "convert":
             source = expr.args[0].dtype
             wide = f"from_{source.name}({args[0]})" if dtypes.is_half(source) else args[0]
+            if source.kind == "b":
+                # gcc vectorises a selection, but not a conversion from a mask.
+                return f"{args[0]} ? {literal(1, expr.dtype)} : {literal(0, expr.dtype)}"
             return f"to_{expr.dtype.name}({wide})" if dtypes.is_half(expr.dtype) else wide
     return call(expr.data, expr.args[-1].dtype, *args)

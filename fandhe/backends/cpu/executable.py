@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import traceback
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ import numpy as np
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.buffers import Workspace
-from fandhe.backends.cpu.source import ENTRY, Source, Status, render
-from fandhe.backends.cpu.toolchain import Compiler, find_compiler
+from fandhe.backends.cpu.source import ENTRY, REPORT_HEAD, Source, Status, render
+from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.compiler import ir
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.foreign import NDArray
@@ -78,30 +77,37 @@ def _bindings() -> tuple[Any, Any, Any]:
 class Executable:
     """Call it with NumPy values. It returns new arrays, which alias nothing."""
 
-    def __init__(self, tape: Tape, compiler: Compiler) -> None:
+    def __init__(self, tape: Tape, compiler: Compiler, *, timing: bool = False) -> None:
         program = compile_tape(tape)
-        self._source: Source = render(program)
+        self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
         self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
         self._idle: list[tuple[Workspace, Any, Any]] = []
         self._libraries: list[Any] = []  # kept loaded, since another thread may still be in the first
-        self._build(self._source.text)
+        self._build()
 
-    def _build(self, text: str) -> None:
+    def _build(self, definitions: str = "") -> None:
         def build(target: Path) -> None:
-            self._compiler.build(text, target)
+            parts = self._source.parts(library.load()[1].fd_get_threads())
+            self._compiler.build([definitions + part for part in parts], target)
 
         loaded = cache.load_or_build(
-            self._compiler.identity + text, build, lambda path: self._ffi.dlopen(str(path))
+            self._compiler.identity + definitions + self._source.text,
+            build,
+            lambda path: self._ffi.dlopen(str(path)),
         )
         self._libraries.append(loaded)
         self._run = loaded.fd_run
 
     def _new_workspace(self) -> tuple[Workspace, Any, Any]:
         workspace = Workspace(self._arena_bytes, self._outputs)
-        return workspace, self._ffi.from_buffer(workspace.arena), self._ffi.new("int64_t[3]")
+        return (
+            workspace,
+            self._ffi.from_buffer(workspace.arena),
+            self._ffi.new("int64_t[]", REPORT_HEAD + 2 * len(self._source.timed)),
+        )
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
         ffi = self._ffi
@@ -121,14 +127,24 @@ class Executable:
         status = self._run(
             arrays, arena, self._runtime, report, self._host, ffi.new_handle(caller) if caller else ffi.NULL
         )
-        if status == Status.FAR_ANGLE:
-            self._build(f"#define FD_FAR_ANGLES\n{self._source.text}")
+        if status and status == Status.FAR_ANGLE:
+            self._build("#define FD_FAR_ANGLES\n")
             return self(args)
         if status:
             self._fail(Status(status), report, caller)
         if self._arena_bytes <= _LARGEST_KEPT_ARENA:
             self._idle.append(idle)
         return outs
+
+    def time_steps(self, args: Sequence[Value]) -> list[tuple[ir.Step, float, int]]:
+        """For one that was built with `timing`: the seconds that each step took in a call, and its runs."""
+        if not self._idle:
+            self._idle.append(self._new_workspace())
+        report = self._idle[-1][2]
+        report[0 : len(report)] = [0] * len(report)
+        self(args)
+        numbers = list(report)[REPORT_HEAD:]
+        return list(zip(self._source.timed, (ns / 1e9 for ns in numbers[::2]), numbers[1::2], strict=True))
 
     def _fail(self, status: Status, report: Any, caller: _Caller | None) -> None:
         if status == Status.CHECK_FAILED:
@@ -137,24 +153,3 @@ class Executable:
             # Only a signal can stop the callback before it has stored an error.
             raise (caller and caller.error) or KeyboardInterrupt()
         raise MemoryError("jit: there is no working memory for a native kernel.")
-
-
-@functools.cache
-def _warn_of_no_compiler() -> None:
-    warnings.warn(
-        "jit: no C compiler was found, so functions will run op by op. Install gcc or clang, or set CC.",
-        RuntimeWarning,
-        stacklevel=5,
-    )
-
-
-def executable(tape: Tape) -> Callable[[Sequence[Value]], list[Value]]:
-    """What runs a tape on NumPy values. It is built on first use, and kept with the tape."""
-    found: Callable[[Sequence[Value]], list[Value]] | None = tape.derived.get(Executable)
-    if found is None:
-        compiler = find_compiler()
-        if compiler is None:
-            _warn_of_no_compiler()
-            return lambda args: [np.array(out, order="C") for out in tape(*args)]
-        found = tape.derived[Executable] = Executable(tape, compiler)
-    return found

@@ -11,6 +11,7 @@ from fandhe.backends.cpu import dialect
 from fandhe.backends.cpu.schedule import Span, loop_order
 from fandhe.compiler import indices, ir
 from fandhe.compiler.expressions import Expr, walk
+from fandhe.compiler.printing import affine_text
 from fandhe.compiler.tile import partial_length
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add, multiply
@@ -57,6 +58,7 @@ class _NestWriter:
     def __init__(self, nest: ir.Nest, frame: Frame, spans: list[Span]) -> None:
         self.nest, self.frame = nest, frame
         self.masks = [sum(1 << position for position in span) for span in spans]
+        self.innermost = spans[-1][-1] if spans else None
         self.levels: list[list[str]] = [[] for _ in range(len(spans) + 1)]
         self.after: list[str] = []
         self.clauses: dict[str, dict[str, None]] = {}
@@ -76,6 +78,8 @@ class _NestWriter:
                 continue
             if expr.op == "load":
                 text = self.frame.element(expr.data, self.names[expr.args[0]])
+            elif expr.op == "affine":
+                text = affine_text(expr, self.names, self._factor)
             else:
                 text = dialect.expression(expr, self.names)
             level = max((i + 1 for i, mask in enumerate(self.masks) if expr.axes & mask), default=0)
@@ -85,6 +89,21 @@ class _NestWriter:
             self.names[expr] = f"v{len(self.names)}"
             self.levels[level].append(f"{dialect.variable_type(expr.dtype)} {self.names[expr]} = {text};")
         return self.names[root]
+
+    def _factor(self, atom: Expr, factor: int) -> str:
+        """gcc will not vectorise a loop with a long stride, unless it cannot see what the stride is."""
+        if abs(factor) <= 4 or atom.op != "axis" or atom.data != self.innermost or not self._is_heavy:
+            return str(factor)
+        name = f"stride{factor}".replace("-", "_")
+        declaration = f'int64_t {name} = {factor}; __asm__("" : "+r"({name}));'
+        if declaration not in self.levels[0]:
+            self.levels[0].insert(0, declaration)
+        return name
+
+    @cached_property
+    def _is_heavy(self) -> bool:
+        """Whether vectors would pay even if every element had to be moved on its own."""
+        return self.nest.cost > 5 * len(self.nest.accesses())
 
     def _store(self, store: ir.Store) -> None:
         value = self._evaluate(store.value)
@@ -113,6 +132,8 @@ class _NestWriter:
         assert store.combine is not None
         dtype, clause, total = store.buffer.dtype, _CLAUSES[store.combine], f"total{len(self.after)}"
         declared = "int" if dtype.kind == "b" else dialect.variable_type(dtype)
+        if dtype.kind in "iu" and clause in "+*":
+            declared = dialect.wrapping_type(dtype)
         self.levels[-2].append(f"{declared} {total} = {dialect.identity(store.combine, dtype)};")
         if dtype.kind == "b":
             clause = "|" if clause in ("+", "max") else "&"

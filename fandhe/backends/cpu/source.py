@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ from fandhe.compiler.expressions import Expr, walk
 from fandhe.core.dtypes import INT64
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
-# its two extremes. `host` runs a host call on the addresses of its inputs and outputs.
+# its two extremes; after those, when timing, the nanoseconds and the runs of each step. `host` runs
+# a host call on the addresses of its inputs and outputs.
 ENTRY = """int fd_run(void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
            int (*host)(void *, int64_t, void *const *), void *caller)"""
 
@@ -38,12 +40,46 @@ _EPILOGUE = (
 )
 
 
+# Starting another compiler takes about as long as compiling this many lines.
+_LINES_PER_PART = 150
+_CLOCK = f"""
+static int64_t now(void) {{
+    struct {{ long seconds, nanoseconds; }} time;
+    extern int clock_gettime(int, void *);
+    clock_gettime({time.CLOCK_MONOTONIC}, &time);
+    return time.seconds * 1000000000 + time.nanoseconds;
+}}
+"""
+REPORT_HEAD = 3
+
+
 @dataclass
 class Source:
-    text: str
+    prelude: str
+    # The heading and body of each kernel, and then the text that calls them.
+    kernels: list[tuple[str, str]]
+    entry: str
     # The steps that `fd_run` refers to by number.
     host_calls: list[ir.HostCall]
     checks: list[ir.Check]
+    timed: list[ir.Step]
+
+    @property
+    def text(self) -> str:
+        return self.parts(1)[0]
+
+    def parts(self, most: int) -> list[str]:
+        """The source as up to `most` files of similar size, to compile at once and link."""
+        sizes = [body.count("\n") for _, body in self.kernels]
+        count = max(1, min(most, len(sizes), sum(sizes) // _LINES_PER_PART))
+        parts, loads = [[self.prelude] for _ in range(count)], [self.entry.count("\n")] + [0] * (count - 1)
+        for size, (head, body) in zip(sizes, self.kernels, strict=True):
+            part = 0 if head.startswith("static") else loads.index(min(loads))
+            loads[part] += size
+            parts[part].append(f"{head} {{\n{body}\n}}\n")
+            parts[0] += [f"{head};"] if part else []
+        parts[0].append(self.entry)
+        return ["\n".join(part) for part in parts]
 
 
 def _listed(items: Iterable[object]) -> str:
@@ -51,8 +87,9 @@ def _listed(items: Iterable[object]) -> str:
 
 
 class _Writer:
-    def __init__(self, program: ir.Program) -> None:
-        self.program = program
+    def __init__(self, program: ir.Program, timing: bool) -> None:
+        self.program, self.timing = program, timing
+        self.timed: list[ir.Step] = []
         self.slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
         self.functions: dict[tuple[str, str], str] = {}
         self.host_calls: list[ir.HostCall] = []
@@ -80,7 +117,8 @@ class _Writer:
     def define(self, function: Function, parameters: str, *, inline: bool = False) -> tuple[str, str]:
         """The name of the function, and its context."""
         # Inlining everything into fd_run would make compile time grow faster than the program.
-        head = f"static {'inline' if inline else '__attribute__((noinline))'} void NAME({parameters})"
+        linkage = "static inline" if inline else '__attribute__((noinline, visibility("hidden")))'
+        head = f"{linkage} void NAME({parameters})"
         name = self.functions.setdefault(
             (head, "\n".join(indent(function.lines))), f"kernel{len(self.functions)}"
         )
@@ -149,6 +187,14 @@ class _Writer:
         return lines
 
     def step(self, step: ir.Step) -> list[str]:
+        lines = self._untimed(step)
+        if not self.timing or step.blocks or not lines:
+            return lines
+        slot = REPORT_HEAD + 2 * len(self.timed)
+        self.timed.append(step)
+        return [f"report[{slot}] -= now();", *lines, f"report[{slot}] += now(), report[{slot + 1}]++;"]
+
+    def _untimed(self, step: ir.Step) -> list[str]:
         match step:
             case ir.Kernel():
                 return self.kernel(step)
@@ -182,14 +228,10 @@ class _Writer:
         return []
 
 
-def render(program: ir.Program) -> Source:
-    writer = _Writer(program)
-    body = indent(
-        ["int far = 0;", *(line for step in program.steps for line in writer.step(step)), "return 0;"]
-    )
-    parts = [_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))]
-    parts += [
-        f"{head.replace('NAME', name)} {{\n{text}\n}}\n" for (head, text), name in writer.functions.items()
-    ]
-    parts.append("\n".join([f"{ENTRY} {{", *body, "}", ""]))
-    return Source("\n".join(parts), writer.host_calls, writer.checks)
+def render(program: ir.Program, *, timing: bool = False) -> Source:
+    writer = _Writer(program, timing)
+    body = ["int far = 0;", *(line for step in program.steps for line in writer.step(step)), "return 0;"]
+    prelude = "\n".join([_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))])
+    kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
+    entry = "\n".join([*[_CLOCK] * timing, f"{ENTRY} {{", *indent(body), "}", ""])
+    return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)

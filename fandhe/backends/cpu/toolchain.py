@@ -9,15 +9,17 @@ import platform
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from fandhe.core.errors import CompileError
 
-# No fast-math and no contraction: arithmetic is IEEE's, as in NumPy. Integers wrap, as in NumPy. Buffers of
-# different types share the arena, so type-based alias analysis is off.
+# No fast-math and no contraction: arithmetic is IEEE's, as in NumPy. Buffers of different types share the
+# arena, so type-based alias analysis is off.
 _FLAGS = (
-    *("-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-fopenmp-simd", "-fwrapv", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-O2", "-fPIC", "-w", "-fopenmp-simd", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 )
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
@@ -54,9 +56,20 @@ class Compiler:
         status = os.stat(self.command[0])
         return repr((self.command, status.st_size, status.st_mtime_ns, self.flags, _GCC_FLAGS, _processor()))
 
-    def build(self, source: str, target: Path) -> None:
-        own = _GCC_FLAGS if _is_gcc(self.command) else ()
-        command = [*self.command, *self.flags, *own, "-pipe", "-o", str(target), "-x", "c", "-", "-lm"]
+    def build(self, parts: Sequence[str], target: Path) -> None:
+        """Makes a shared library of some C files, which are compiled at once."""
+        flags = [*self.flags, *(_GCC_FLAGS if _is_gcc(self.command) else ()), "-pipe", "-x", "c", "-"]
+        link = ["-shared", "-o", str(target), "-lm"]
+        if len(parts) == 1:
+            self._run([*flags, *link], parts[0])
+            return
+        objects = [f"{target}.{i}.o" for i in range(len(parts))]
+        with ThreadPoolExecutor(len(parts)) as pool:
+            list(pool.map(self._run, ([*flags, "-c", "-o", name] for name in objects), parts))
+        self._run([*objects, *link], "")
+
+    def _run(self, options: list[str], source: str) -> None:
+        command = [*self.command, *options]
         done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
         if done.returncode:
             raise CompileError(

@@ -1,0 +1,113 @@
+"""Moves work out of the body of a scan: what is the same at every step, and what can be one large product."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shaped, Spec, Value
+from fandhe.core.tape import Equation, Tape, Var, is_effectful
+from fandhe.core.trace import Params
+from fandhe.primitives import layout
+from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.elementwise import add
+
+if TYPE_CHECKING:
+    from fandhe.compiler.simplify import Simplifier
+
+# The most memory that one value may take by being kept for every step.
+_STACK_BYTES = 1 << 25
+
+
+def _can_stack(var: Shaped, length: int) -> bool:
+    return length * var.size * var.dtype.itemsize <= _STACK_BYTES
+
+
+def _defer_sums(body: Tape, first: int, count: int, length: int) -> tuple[Tape, list[tuple[int, Params]]]:
+    """Finds each carry that only adds up products, as a weight's gradient does.
+
+    The new body leaves it alone and returns the two factors, with the axis to sum over first. The list has
+    the carry's number and the product's parameters.
+    """
+    uses = Counter([*body.outputs, *(var for equation in body.equations for var in equation.inputs)])
+    made = {equation.outputs[0]: equation for equation in body.equations if len(equation.outputs) == 1}
+    equations, outputs, deferred = list(body.equations), list(body.outputs), []
+    for i, (old, new) in enumerate(zip(body.inputs[first : first + count], body.outputs, strict=False)):
+        total = made.get(new)
+        if total is None or total.primitive is not add or old not in total.inputs or old.ndim != 2:
+            continue
+        term = total.inputs[total.inputs[0] is old]
+        product = made.get(term)
+        if product is None or product.primitive is not matmul_p or term.shape != old.shape:
+            continue
+        a, b = product.inputs
+        if uses[old] == uses[new] == uses[term] == 1 and _can_stack(a, length) and _can_stack(b, length):
+            rows = Var(Spec(a.shape[::-1], a.dtype))
+            equations.append(Equation(layout.transpose_p, (a,), (rows,), {"axes": (1, 0)}))
+            outputs[i] = old
+            outputs += rows, b
+            deferred.append((i, product.params))
+    return Tape(body.inputs, body.constants, equations, outputs), deferred
+
+
+def _hoist(
+    body: Tape, consts: Sequence[Value], xs: Sequence[Value], length: int
+) -> tuple[Tape, list[Value], list[Value]]:
+    """Runs ahead of the loop what needs no carry. Returns the body, constants and rows that are left."""
+    fixed: dict[Var, Value] = dict(zip(body.inputs, consts, strict=False))
+    stacks: dict[Var, Value] = dict(zip(body.inputs[len(body.inputs) - len(xs) :], xs, strict=True))
+    carry = body.inputs[len(consts) : len(body.inputs) - len(xs)]
+    ahead, candidates = {*fixed, *body.constants, *stacks}, []
+    for equation in body.equations:
+        if (
+            not equation.primitive.multiple
+            and not is_effectful(equation)
+            and ahead.issuperset(equation.inputs)
+        ):
+            (out,) = equation.outputs
+            if all(var in fixed or var in body.constants for var in equation.inputs):
+                # What broadcasts is cheaper to compute again than to read.
+                if equation.primitive is matmul_p or out.size <= sum(var.size for var in equation.inputs):
+                    fixed[out] = equation.apply(
+                        *(fixed.get(v, body.constants.get(v)) for v in equation.inputs)
+                    )[0]
+                    ahead.add(out)
+            elif _can_stack(out, length):
+                ahead.add(out)
+                candidates.append(equation)
+    # Over all the steps at once, a product is large enough for the threads. Other work gains little.
+    wanted = {equation.outputs[0] for equation in candidates if equation.primitive is matmul_p}
+    for equation in reversed(candidates):
+        if equation.outputs[0] in wanted:
+            wanted.update(equation.inputs)
+    for equation in candidates:
+        if equation.outputs[0] in wanted:
+            operands = [stacks.get(v, fixed.get(v, body.constants.get(v))) for v in equation.inputs]
+            batched = tuple(var in stacks for var in equation.inputs)
+            stacks[equation.outputs[0]] = equation.primitive.batch(batched, *operands, **equation.params)
+    left = [e for e in body.equations if not any(var in fixed or var in stacks for var in e.outputs)]
+    rest = Tape([], body.constants, left, []).pruned(body.outputs)
+    used = {*rest.outputs, *(var for equation in rest.equations for var in equation.inputs)}
+    fixed, stacks = ({var: value for var, value in each.items() if var in used} for each in (fixed, stacks))
+    rest.inputs = [*fixed, *carry, *stacks]
+    return rest, list(fixed.values()), list(stacks.values())
+
+
+def streamline_scan(trace: Simplifier, scan: Primitive, args: Sequence[Value], params: Params) -> Any:
+    """Records a scan whose body has only what has to be done one step at a time."""
+    first, count, length = params["num_consts"], params["num_carry"], params["length"]
+    if length < 2:
+        return NotImplemented
+    body, deferred = _defer_sums(trace.simplified(params["body"]), first, count, length)
+    body, consts, xs = _hoist(
+        trace.simplified(body) if deferred else body, args[:first], args[first + count :], length
+    )
+    outs = trace.record(
+        scan, *consts, *args[first : first + count], *xs, **params | {"body": body, "num_consts": len(consts)}
+    )
+    for i, product in reversed(deferred):
+        b, a = (layout.reshape(x, (length * x.shape[1], x.shape[2])) for x in (outs.pop(), outs.pop()))
+        outs[i] = add(outs[i], matmul_p(layout.matrix_transpose(a), b, **product))
+    return outs

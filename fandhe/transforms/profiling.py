@@ -1,0 +1,89 @@
+"""`profile`: where a compiled function spends its time."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from fandhe.core.errors import CompileError
+from fandhe.core.trace import concrete
+from fandhe.transforms import boundary
+from fandhe.transforms.jit import Compiled, jit
+
+if TYPE_CHECKING:
+    from fandhe.compiler import ir
+
+# Each step is shown at its quickest, over calls that take this long together.
+_SECONDS = 0.2
+
+
+def _operations(nests: Iterable[ir.Nest]) -> str:
+    names: Counter[str] = Counter()
+    for nest in nests:
+        names.update(expr.data.name for expr in nest.expressions if expr.op == "apply")
+        names.update(f"reduce {store.combine}" for store in nest.reductions)
+        names.update(["update"] * nest.patch)
+    return ", ".join(name if count == 1 else f"{count} {name}" for name, count in names.items()) or "copy"
+
+
+def _dimensions(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes)) or "scalar"
+
+
+def _describe(step: ir.Step) -> str:
+    from fandhe.compiler import ir
+
+    match step:
+        case ir.Kernel(nests):
+            largest = max(nests, key=lambda nest: nest.size)
+            return f"loops {_dimensions(largest.extents)}: {_operations(nests)}"
+        case ir.Gemm():
+            fused = ["bias"] * bool(step.bias) + ["relu"] * step.relu
+            fused += [_operations([step.epilogue])] if step.epilogue else []
+            return f"matmul {_dimensions(step.shape)} over {step.depth}: {', '.join(fused)}".removesuffix(
+                ": "
+            )
+        case ir.HostCall(primitive):
+            return f"{primitive} {_dimensions(step.outputs[0][1].shape) if step.outputs else ''}"
+    return type(step).__name__.lower()
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:8.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:8.1f} us"
+
+
+def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that returns `jit(fun)`'s result, and prints each kernel's time and the operations in it.
+
+    It calls the compiled code again and again for about 0.2 s, and shows each kernel at its quickest.
+    """
+    boundary.check_callable("profile", fun)
+    compiled = fun if isinstance(fun, Compiled) else jit(fun)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        from fandhe.backends.cpu.executable import Executable
+        from fandhe.backends.cpu.toolchain import find_compiler
+
+        compiler = find_compiler()
+        if compiler is None:
+            raise CompileError("profile: there is no C compiler. Install gcc or clang, or set CC.")
+        (tape, captured, out), arguments = compiled._trace_call(args, kwargs)
+        values = [concrete(value, "profile") for value in (*captured, *arguments.values)]
+        timed = Executable(tape, compiler, timing=True)
+        results, deadline = timed(values), time.perf_counter() + _SECONDS
+        rounds = [timed.time_steps(values)]
+        while time.perf_counter() < deadline:
+            rounds.append(timed.time_steps(values))
+        rows = [min(row, key=lambda entry: entry[1]) for row in zip(*rounds, strict=True)]
+        total = sum(seconds for _, seconds, _ in rows)
+        print(f"{'time':>11} {'share':>5} {'runs':>6}  kernel")
+        for step, seconds, runs in rows:
+            print(f"{_duration(seconds)} {seconds / (total or 1):5.0%} {runs:6}  {_describe(step)}")
+        print(f"{_duration(total)} in all")
+        return boundary.export(
+            lambda: out.rebuild(results), boundary.adopt_tree("profile", (args, kwargs))[1]
+        )
+
+    return boundary.wraps("profile", fun, run)

@@ -1,0 +1,28 @@
+import numpy as np
+
+import fandhe as fd
+from fandhe.compiler import ir
+
+
+def normal(*shape, dtype=np.float64, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def program_of(function, *args):
+    return fd.jit(function).lower(*args).program
+
+
+def steps(program, kind):
+    return [step for step in program.all_steps() if isinstance(step, kind)]
+
+
+def nests(program):
+    return [nest for kernel in steps(program, ir.Kernel) for nest in kernel.nests]
+
+
+def assert_compiles_right(function, *args, rtol=1e-11):
+    """Against op by op, which runs NumPy's loops."""
+    wanted = fd.tree.leaves(function(*fd.tree.map(fd.numpy.asarray, args)))
+    for got, want in zip(fd.tree.leaves(fd.jit(function)(*args)), map(np.asarray, wanted), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol * np.abs(want).max(initial=0))

@@ -1,0 +1,160 @@
+"""What the passes after `simplify` make of typical programs. Speed rests on these shapes."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from fandhe import nn
+from fandhe.compiler import ir
+from tests.compiler.helpers import assert_compiles_right, nests, normal, program_of, steps
+
+
+def test_views_broadcasts_and_a_reduction_are_one_loop_nest():
+    def function(x, y, i):
+        return xp.sum(
+            xp.exp(x.T[::2, 1:] * y[:, None]) + xp.reshape(x, (-1,))[: 5 * 19].reshape(5, 19) * i, 1
+        )
+
+    args = normal(20, 10), normal(5), 2.0
+    program = program_of(function, *args)
+    assert (len(nests(program)), program.arena_bytes) == (1, 0)
+    assert_compiles_right(function, *args)
+
+
+def test_a_costly_value_with_two_readers_stays_in_a_register():
+    program = program_of(lambda x: (xp.sin(y := xp.exp(x)), xp.sum(y * y)), normal(100, 30))
+    assert (len(nests(program)), program.arena_bytes) == (1, 0)
+    assert sum(str(expr.data) == "exp" for expr in nests(program)[0].expressions) == 1
+
+
+def test_softmax_and_its_gradient_work_a_tile_of_rows_at_a_time():
+    def function(x, u):
+        y, pullback = fd.vjp(nn.softmax, x)
+        return y, pullback(u)
+
+    args = normal(1031, 211), normal(1031, 211, seed=1)
+    (kernel,) = (program := program_of(function, *args)).steps
+    assert kernel.tasks > 1
+    assert kernel.tile < kernel.rows_per_task
+    assert program.arena_bytes == 0
+    assert_compiles_right(function, *args)
+
+
+def test_all_pairs_need_no_pairwise_array():
+    function = fd.value_and_grad(lambda x: xp.sum(1 / (1 + xp.sum((x[:, None] - x) ** 2, axis=-1)) ** 3))
+    x = normal(499, 3)
+    program = program_of(function, x)
+    assert [nest.extents for nest in nests(program)].count((499, 499)) == 1
+    assert program.arena_bytes < 8 * 499**2 / 8
+    assert_compiles_right(function, x)
+
+
+def test_a_batch_of_small_jacobians_is_one_loop_over_the_batch():
+    function = fd.vmap(fd.jacfwd(lambda v: xp.sin(v[:2]) * v[3:5] / (2 + v[6] ** 2)))
+    assert [nest.extents for nest in nests(program_of(function, normal(301, 7)))] == [(301,)]
+    assert_compiles_right(function, normal(301, 7))
+
+
+def test_the_basis_of_a_jacobian_takes_no_memory():
+    function = fd.hessian(lambda x: xp.sum((x[1:] - x[:-1] ** 2) ** 2))
+    assert not program_of(function, normal(50)).constants
+    assert_compiles_right(function, normal(50))
+
+
+def train_step(params, x, y):
+    def loss(p):
+        return nn.mse_loss(nn.relu(x @ p[0] + p[1]) @ p[2], y)
+
+    return fd.tree.map(lambda p, g: p - 0.1 * g, params, fd.grad(loss)(params))
+
+
+def test_a_training_step_fuses_into_its_products_and_transposes_nothing():
+    args = [normal(70, 90), normal(90), normal(90, 20)], normal(33, 70), normal(33, 20)
+    program = program_of(train_step, *args)
+    first, *_ = products = steps(program, ir.Gemm)
+    assert len(products) == 5
+    assert first.bias is not None
+    assert first.relu
+    updates = [gemm for gemm in products if gemm.c.root.role == "output"]
+    assert sorted(gemm.shape for gemm in updates if gemm.epilogue) == [(70, 90), (90, 20)]
+    assert all(nest.size < 90 * 20 or nest.extents[0] == 33 for nest in nests(program))
+    assert_compiles_right(train_step, *args)
+
+
+def test_the_arena_is_reused():
+    def chain(x, w):
+        for _ in range(20):
+            x = xp.tanh(x @ w)
+        return x
+
+    x = normal(64, 64)
+    assert program_of(chain, x, x).arena_bytes == 2 * x.nbytes
+    assert_compiles_right(chain, x, x / 8)
+
+
+def test_equal_kernels_are_compiled_once():
+    source = fd.jit(lambda xs: [xp.sum(xp.exp(x), 0) for x in xs]).lower([normal(40, 30)] * 5).source
+    assert source.count("void kernel") == 1
+
+
+def fill(x):
+    out = xp.zeros_like(x)
+    for i in range(1, len(x)):
+        out[i] = xp.sin(out[i - 1]) + x[i]
+    return out
+
+
+def test_assignments_happen_in_place():
+    function = fd.value_and_grad(lambda x: xp.sum(fill(x) ** 2))
+    program = program_of(function, normal(60))
+    assert not steps(program, ir.Copy)
+    assert sum(nest.size for nest in nests(program)) < 10 * 60
+    assert_compiles_right(function, normal(60))
+
+
+def test_a_value_that_is_read_after_an_assignment_keeps_its_elements():
+    def function(x):
+        before = xp.exp(x)
+        after = before.at[3:20:2].set(0.0)
+        return after * before[::-1], before
+
+    assert_compiles_right(function, normal(40))
+
+
+def test_a_loop_updates_its_carry_in_place_and_does_not_grow_with_its_length():
+    def function(x):
+        return fd.fori_loop(1, len(x), lambda i, y: y.at[i].set(xp.sin(y[i - 1]) + y[i]), x)
+
+    short, long = (fd.jit(function).lower(normal(n)) for n in (100, 10_000))
+    assert all(
+        copy.target.size == 1
+        for loop in steps(long.program, ir.For)
+        for copy in loop.body
+        if isinstance(copy, ir.Copy)
+    )
+    assert short.source.count("\n") == long.source.count("\n")
+    assert_compiles_right(function, normal(100))
+
+
+def test_carries_may_swap_while_one_is_updated():
+    def function(a, b):
+        return fd.fori_loop(0, 5, lambda i, s: (s[1].at[i].add(1.0), s[0], s[0] + s[2]), (a, b, a))
+
+    assert_compiles_right(function, normal(9), normal(9, seed=1))
+
+
+def test_a_long_chain_compiles_without_recursion():
+    def function(x):
+        for i in range(1500):
+            x = x * 0.999 + 0.001 * x[::-1] if i % 50 == 0 else 0.5 * x + 0.25
+        return x
+
+    assert_compiles_right(function, normal(8))
+
+
+@pytest.mark.parametrize("what", ["tape", "program"])
+def test_both_forms_print(what):
+    text = repr(getattr(fd.jit(lambda x, w: xp.sum(xp.tanh(x @ w), 1)).lower(*[np.ones((20, 20))] * 2), what))
+    assert "tanh(" in text
+    assert ("matmul(" if what == "tape" else "gemm(") in text
