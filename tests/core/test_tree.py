@@ -1,0 +1,42 @@
+from collections import namedtuple
+
+import pytest
+
+from fandhe import errors, tree
+
+Point = namedtuple("Point", "x y")
+TREE = {"b": [1, (2, None)], "a": Point(3, 4)}
+
+
+def test_round_trip_sorts_keys_and_keeps_containers():
+    leaves, structure = tree.flatten(TREE)
+    assert leaves == [3, 4, 1, 2]
+    rebuilt = tree.unflatten(structure, leaves)
+    assert (rebuilt, list(rebuilt), type(rebuilt["a"])) == (TREE, ["b", "a"], Point)
+
+
+def test_paths_reduce_and_transpose():
+    assert tree.leaves_with_path(TREE)[-1] == (("b", 1, 0), 2)
+    assert tree.map_with_path(lambda path, x, y: (path, x + y), {"k": [1]}, {"k": [2]}) == {
+        "k": [(("k", 0), 3)]
+    }
+    assert tree.reduce(lambda a, b: a * b, TREE, 10) == 240
+    assert tree.all(TREE)
+    assert tree.transpose(tree.structure([0, 0]), None, [{"a": 1}, {"a": 2}]) == {"a": [1, 2]}
+    assert tree.leaves(TREE, is_leaf=lambda node: isinstance(node, tuple)) == [Point(3, 4), 1, (2, None)]
+
+
+def test_registered_node():
+    class Box:
+        def __init__(self, item):
+            self.item = item
+
+    tree.register_node(Box, lambda box: ([box.item], None), lambda _, items: Box(*items))
+    assert tree.map(lambda x: x + 1, Box([1, 2])).item == [2, 3]
+
+
+def test_mismatches_show_both_structures():
+    with pytest.raises(errors.TreeError, match=r"\{'a': \*\} and \{'b': \*\}"):
+        tree.map(max, {"a": 1}, {"b": 1})
+    with pytest.raises(errors.TreeError, match="4 leaves, not 1"):
+        tree.unflatten(tree.structure(TREE), [1])
