@@ -1,0 +1,49 @@
+# Every target sets up what it needs in $(VENV). It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch])
+
+.PHONY: demo test test-peers test-models conformance lint bench clean
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+test-peers: $(VENV)/has-test $(VENV)/has-peers
+	$(BIN)/python -m pytest -q -n auto tests/peers
+
+# Downloads two small models from Hugging Face.
+test-models: $(VENV)/has-test $(VENV)/has-models
+	$(BIN)/python -m pytest -q tests/models
+
+# SUITE is a clone of data-apis/array-api-tests, with its array-api submodule.
+conformance: $(VENV)/has-conformance
+	@test -d "$(SUITE)/array_api_tests" || { echo "usage: make conformance SUITE=path/to/array-api-tests"; exit 2; }
+	cd "$(SUITE)" && ARRAY_API_TESTS_MODULE=fandhe.numpy ARRAY_API_TESTS_VERSION=2025.12 \
+		$(abspath $(BIN))/python -m pytest -q -p no:cacheprovider --disable-deadline --derandomize array_api_tests
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For example: make bench ARGS="mlp_train --libraries fandhe torch"
+bench: $(VENV)/has-peers
+	$(BIN)/python -m compileall -q fandhe
+	$(BIN)/python benchmarks/measure.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info fandhe/backends/cpu/*.so
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fandhe needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+.PRECIOUS: $(VENV)/has-%
+$(VENV)/has-%: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@

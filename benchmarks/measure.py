@@ -1,0 +1,142 @@
+"""Time workloads in several libraries, each in a process of its own, and check that they agree.
+
+    python measure.py                                   # everything, compiled
+    python measure.py mlp_train --libraries fandhe torch  # one workload, op by op
+
+The first library is the subject. A row gives each library's median time per call in its
+quickest round (first call in brackets), then the fastest other library's time over the
+subject's: above 1, the subject wins.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from libraries import LIBRARIES
+
+# Where these are set they hold OpenBLAS to an older processor's kernels, which would flatter us.
+BLAS_THROTTLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def leaves(tree: Any) -> list[np.ndarray]:
+    if isinstance(tree, dict):
+        tree = [tree[key] for key in sorted(tree)]
+    if isinstance(tree, (list, tuple)):
+        return [leaf for branch in tree for leaf in leaves(branch)]
+    return [np.asarray(tree)]
+
+
+def time_here(module: str, workload: str, library: str, seconds: float) -> dict[str, Any]:
+    lib = LIBRARIES[library]()
+    function, arguments = importlib.import_module(module).WORKLOADS[workload](lib)
+    function, arguments = lib.jit(function), lib.tree_map(lib.put, arguments)
+
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            lib.wait(function(*arguments))
+        return (time.perf_counter() - start) / calls
+
+    first = timed(1)
+    calls = max(1, int(0.02 / min(timed(1), timed(1))))
+    samples: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(samples) < 3 or time.perf_counter() < deadline:
+        samples.append(timed(calls))
+    return {"first": first, "steady": statistics.median(samples), "result": leaves(function(*arguments))}
+
+
+def time_apart(module: str, workload: str, library: str, seconds: float, limit: float) -> dict[str, Any]:
+    """Run in a fresh process with empty compile caches. A failure comes back under "error"."""
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {key: value for key, value in os.environ.items() if key not in BLAS_THROTTLES}
+        env |= {"FANDHE_CACHE_DIR": f"{scratch}/fandhe", "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch"}
+        report = Path(scratch, "report")
+        command = [sys.executable, __file__, workload, "--libraries", library, "--module", module]
+        command += ["--seconds", str(seconds), "--report", str(report)]
+        try:
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=limit)
+        except subprocess.TimeoutExpired:
+            return {"error": f"over {limit:.0f} s"}
+        if done.returncode:
+            return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:70]}
+        return pickle.loads(report.read_bytes())
+
+
+def agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
+    def close(a: np.ndarray, b: np.ndarray) -> bool:
+        tolerance = 1e-9 if b.dtype == np.float64 else 2e-4
+        same_kind = (a.shape, a.dtype) == (b.shape, b.dtype)
+        return same_kind and bool(np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b))
+
+    return len(ours) == len(theirs) and all(map(close, ours, theirs))
+
+
+def best(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """Other load on the machine only ever adds time, so keep the quickest round."""
+    failed = [run for run in runs if "error" in run]
+    if failed:
+        return failed[0]
+    return runs[0] | {key: min(run[key] for run in runs) for key in ("first", "steady")}
+
+
+def compare(workload: str, args: argparse.Namespace) -> float:
+    """Print one row and return the subject's speed-up: 0 if it failed, disagreed or had no peer."""
+    rounds = [
+        {name: time_apart(args.module, workload, name, args.seconds, args.limit) for name in args.libraries}
+        for _ in range(args.rounds)
+    ]
+    runs = {name: best([each[name] for each in rounds]) for name in args.libraries}
+    cells = [
+        f"{name} " + (run.get("error") or f"{run['steady'] * 1e3:.4g} ms [{run['first']:.2f} s]")
+        for name, run in runs.items()
+    ]
+    subject, *others = runs.values()
+    peers = [run for run in others if "error" not in run]
+    if "error" in subject or not peers:
+        speedup, verdict = 0.0, "not compared"
+    elif not all(agree(subject["result"], peer["result"]) for peer in peers):
+        speedup, verdict = 0.0, "RESULTS DIFFER"
+    else:
+        speedup = min(peer["steady"] for peer in peers) / subject["steady"]
+        verdict = f"{speedup:.2f}x"
+    print(f"{workload:20}", *cells, verdict, sep=" | ", flush=True)
+    return speedup
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("workloads", nargs="*")
+    parser.add_argument(
+        "--libraries", nargs="+", choices=LIBRARIES, default=["fandhe.jit", "jax.jit", "torch"]
+    )
+    parser.add_argument("--module", default="workloads", help="the module that holds WORKLOADS")
+    parser.add_argument("--seconds", type=float, default=1.0, help="timing window for each library")
+    parser.add_argument("--rounds", type=int, default=2, help="times the libraries take turns")
+    parser.add_argument("--limit", type=float, default=120.0, help="seconds before a library is given up")
+    parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.report:
+        run = time_here(args.module, args.workloads[0], args.libraries[0], args.seconds)
+        args.report.write_bytes(pickle.dumps(run))
+        return
+    names = args.workloads or importlib.import_module(args.module).WORKLOADS
+    speedups = [compare(name, args) for name in names]
+    if not all(speedups):
+        sys.exit(f"{speedups.count(0.0)} of {len(speedups)} workloads failed or disagreed")
+    print(f"geometric mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
+
+
+if __name__ == "__main__":
+    main()
