@@ -94,7 +94,7 @@ def _read(path: str) -> tuple[dict[str, NDArray], str | None]:
     with open(path, "rb") as stream:
         start = stream.read(9)
     try:
-        with safetensors.safe_open(path, framework="np") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, framework="np") as file:
             kinds = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
             for name, kind in kinds.items():
                 if kind not in _DTYPES:

@@ -83,7 +83,9 @@ class Encoder:
         return {"object": outlines, "class": kind.__name__}
 
     def _key(self, key: Any, path: Path) -> Any:
-        if type(key) not in (str, int):
+        if isinstance(key, str):
+            return str.__str__(key)
+        if type(key) is not int:
             raise DTypeError(
                 f"save: the keys of {subscripts(path)} must be strings or integers, not {key!r}."
             )
@@ -114,7 +116,8 @@ def _named_tuple(module: str, name: str, fields: list[str], values: Iterable[Tre
     for step in name.split("."):
         found = getattr(found, "__dict__", {}).get(step)
     if not (optree.is_namedtuple_class(found) and list(found._fields) == fields):
-        found = collections.namedtuple(name.rpartition(".")[2], fields, rename=True, module=module)  # type: ignore[misc]
+        define: Any = collections.namedtuple
+        found = define(name.rpartition(".")[2], fields, rename=True, module=module)
     return tuple.__new__(found, values)
 
 

@@ -78,7 +78,7 @@ def threshold(input: Array, threshold: float, value: float) -> Array:
 @on_floats
 def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
     """`input` held between the bounds. Unlike `clip`, it has slope 0 at them."""
-    operands.refuse(min_val > max_val, f"hardtanh: min_val {min_val} must not be above max_val {max_val}.")
+    operands.refuse("hardtanh", min_val > max_val, f"min_val {min_val} must not be above max_val {max_val}.")
     return xp.where(input <= min_val, min_val, xp.where(input >= max_val, max_val, input))
 
 
@@ -101,14 +101,14 @@ def hardswish(input: Array) -> Array:
 
 
 @on_floats
-def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
+def leaky_relu(input: Array, negative_slope: ArrayLike = 0.01) -> Array:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     return xp.where(input > 0, input, negative_slope * input)
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
     """`leaky_relu` with a learnt slope: one in all, or one for each channel along axis 1."""
-    dtype, (x, weight) = operands.floats("prelu", input, weight)
+    dtype, (x, weight) = operands.floats("prelu", input, weight, required=2)
     if weight.size == 1 and weight.ndim <= 1:
         return operands.result(leaky_relu(x, xp.reshape(weight, ())), dtype)
     operands.check_shape("prelu", "weight", weight, x.shape[1:2], x)
@@ -120,7 +120,7 @@ def rrelu(
     input: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *, key: ArrayLike = None
 ) -> Array:
     """`leaky_relu` with slopes drawn from `[lower, upper)` in training, and otherwise with their mean."""
-    operands.refuse(lower > upper, f"rrelu: lower {lower} must not be above upper {upper}.")
+    operands.refuse("rrelu", lower > upper, f"lower {lower} must not be above upper {upper}.")
     if not training:
         return leaky_relu(input, (lower + upper) / 2)
     draws = random.uniform(operands.needed_key("rrelu", key), input.shape, xp.float32)
@@ -136,7 +136,7 @@ def elu(input: Array, alpha: float = 1.0) -> Array:
 @on_floats
 def celu(input: Array, alpha: float = 1.0) -> Array:
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
-    operands.refuse(alpha == 0, "celu: alpha must not be 0.")
+    operands.refuse("celu", alpha == 0, "alpha must not be 0.")
     return xp.where(input > 0, input, alpha * xp.expm1(input / alpha))
 
 

@@ -64,7 +64,7 @@ def scaled_dot_product_attention(
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
     keys up to `i`. A query that sees nothing gives zeros. `key` is the random key for `dropout_p`.
     """
-    dtype, (q, k, v) = operands.floats(_NAME, q, k, v)
+    dtype, (q, k, v) = operands.floats(_NAME, q, k, v, required=3)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{_NAME}: expected queries [..., L, E], keys [..., S, E] and values [..., S, F], not "
@@ -78,7 +78,7 @@ def scaled_dot_product_attention(
     layout.broadcast_shapes(_NAME, q.shape[:-2], k.shape[:-2], v.shape[:-2])
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = xp.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -xp.inf)
+        scores = xp.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -xp.inf)
     if attn_mask is None:
         weights = softmax(scores)
     else:

@@ -49,7 +49,8 @@ RNN_CELLS = {
 
 
 def _run(name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *weights: ArrayLike) -> State:
-    dtype, (x, w_ih, w_hh, b_ih, b_hh, *old) = operands.floats(name, input, *weights, *state)
+    dtype, arrays = operands.floats(name, input, *state, *weights, required=3 + cell.states)
+    x, *old, w_ih, w_hh, b_ih, b_hh = arrays
     for each in (x, old[0]):
         operands.check_rank(name, each, 1, None, "[..., features]")
     hidden = old[0].shape[-1]

@@ -97,7 +97,7 @@ def cross_entropy(
     normaliser = xp.log(xp.sum(xp.exp(shifted), axis=axis))
 
     def surprises() -> Array:
-        each = xp.expand_dims(normaliser, axis) - shifted
+        each: Array = xp.expand_dims(normaliser, axis) - shifted
         return each if weight is None else each * operands.along(weight, axis, x.ndim)
 
     if soft:

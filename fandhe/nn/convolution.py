@@ -64,7 +64,7 @@ def _conv(name: str, rank: int) -> Callable[..., Array]:
 
         The batch axis may be missing. `padding` adds zeros on both sides, or is "valid" or "same".
         """
-        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, allow_complex=True)
+        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, required=2, allow_complex=True)
         _check_channels(name, x, weight, groups, rank, transposed=False)
         if isinstance(padding, str):
             operands.check_choice(name, "padding, if a string,", padding, ("valid", "same"))
@@ -100,7 +100,7 @@ def _conv_transpose(name: str, rank: int) -> Callable[..., Array]:
 
         Several sizes of input convolve to one size of output. `output_padding` chooses among them.
         """
-        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, allow_complex=True)
+        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, required=2, allow_complex=True)
         _check_channels(name, x, weight, groups, rank, transposed=True)
         axes = windows(name, rank, weight.shape[2:], stride, padding, dilation)
         extras = operands.per_axis(name, "output_padding", output_padding, rank, least=0)

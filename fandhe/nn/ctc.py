@@ -25,14 +25,14 @@ def _lengths(name: str, given: ArrayLike, batch: int, limit: int) -> Array:
         raise ShapeError(
             f"{_NAME}: {name} must have one entry for each of {batch} examples, not {lengths.shape}."
         )
-    operands.refuse((lengths < 0) | (lengths > limit), f"{_NAME}: {name} must be from 0 to {limit}.")
+    operands.refuse(_NAME, (lengths < 0) | (lengths > limit), f"{name} must be from 0 to {limit}.")
     return xp.reshape(lengths, batch)
 
 
 def _as_rows(joined: Array, lengths: Array) -> Array:
     """Targets that were given end to end, with a row for each."""
     operands.refuse(
-        xp.sum(lengths) != joined.size, f"{_NAME}: target_lengths must sum to the {joined.size} targets."
+        _NAME, xp.sum(lengths) != joined.size, f"target_lengths must sum to the {joined.size} targets."
     )
     longest = joined.size
     with contextlib.suppress(TracerConversionError):
@@ -95,9 +95,7 @@ def ctc_loss(
     lengths = _lengths("target_lengths", target_lengths, batch, labels.shape[-1])
     labels = _as_rows(labels, lengths) if labels.ndim == 1 else labels
     real = xp.arange(labels.shape[1]) < lengths[:, None]
-    operands.refuse(
-        real & (labels == blank), f"{_NAME}: a target holds the blank, {blank}. Shift the labels."
-    )
+    operands.refuse(_NAME, real & (labels == blank), f"a target holds the blank, {blank}. Shift the labels.")
     labels = operands.below(_NAME, "label", xp.where(real, labels, blank), classes)
 
     losses = -_log_likelihoods(x, labels, frames, lengths, blank)

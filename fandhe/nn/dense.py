@@ -12,7 +12,7 @@ __all__ = ["linear"]
 
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's."""
-    dtype, (x, weight, bias) = floats("linear", x, weight, bias, allow_complex=True)
+    dtype, (x, weight, bias) = floats("linear", x, weight, bias, required=2, allow_complex=True)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[:1]:
         raise ShapeError(
             f"linear: the input {describe(x)} does not fit the weight {describe(weight)}. "

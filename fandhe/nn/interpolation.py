@@ -118,7 +118,8 @@ def interpolate(
         return x
     dtype, (x,) = operands.floats(name, x, allow_complex=True)
     for axis, (length, count, step) in axes:
-        if length == count and (step == 1 or mode != "bicubic"):
+        # As in PyTorch, a scale factor too near 1 to change the size moves only plain bicubic samples.
+        if length == count and (step == 1 or antialias or mode != "bicubic"):
             continue
         taps, weights = _blend(length, count, step, mode == "bicubic", bool(align_corners), antialias)
         terms = [

@@ -12,7 +12,7 @@ import fandhe.numpy as xp
 from fandhe import random
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec
 from fandhe.nn.operands import size
@@ -30,6 +30,13 @@ class Layer:
     For one of your own, subclass this as a frozen dataclass and write `forward`. Fields that are layers
     become its parts; override `parts` to declare parameters too.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if vars(cls).keys() & {"apply", "apply_train"}:
+            raise UnsupportedError(
+                f"{cls.__name__}: an enclosing layer would skip this apply. Define forward(self, scope, x)."
+            )
 
     def parts(self) -> Mapping[Any, Part]:
         """By name, each inner layer, and each parameter as `(shape, initializer(key, shape, dtype))`."""
@@ -81,7 +88,7 @@ class Layer:
 
     def __str__(self) -> str:
         rows = list(self._rows("", 0))
-        first, second = (max(len(row[i]) for row in rows) for i in (0, 1))
+        first, second = max(len(row[0]) for row in rows), max(len(row[1]) for row in rows)
         lines = [f"{a:<{first}}  {b:<{second}}  {f'{n:,}' if n else '':>11}".rstrip() for a, b, n in rows]
         return "\n".join([*lines, f"{self.num_params:,} parameters"])
 
@@ -94,9 +101,10 @@ class Layer:
 
     def _title(self) -> str:
         """The class, with the options that are not inner layers or defaults."""
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         shown = [
             repr(value) if field.default is dataclasses.MISSING else f"{field.name}={value!r}"
-            for field in (dataclasses.fields(self) if dataclasses.is_dataclass(self) else ())
+            for field in fields
             if field.repr
             and not isinstance(value := getattr(self, field.name), Layer)
             and value != field.default

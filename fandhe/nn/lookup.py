@@ -53,8 +53,9 @@ def _bags(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> tupl
             f"of offsets, not {describe(indices)} with {'none' if starts is None else describe(starts)}."
         )
     operands.refuse(
+        "embedding_bag",
         (starts[0] != 0) | xp.any(starts[1:] < starts[:-1]) | (starts[-1] > indices.size),
-        f"embedding_bag: offsets must start at 0, never fall, and not pass the {indices.size} indices.",
+        f"offsets must start at 0, never fall, and not pass the {indices.size} indices.",
     )
     begun = xp.zeros(indices.size + 1, xp.int64).at[xp.clip(starts, 0, indices.size)].add(1)
     return xp.cumsum(begun[:-1]) - 1, starts.size - include_last_offset

@@ -51,7 +51,7 @@ def reduced(operation: str, losses: Array, reduction: str, weights: Array | None
 
 def paired(operation: str, input: ArrayLike, **others: ArrayLike) -> list[Any]:
     """The operands of a loss in one dtype, each of `others` checked to broadcast to `input`."""
-    _, arrays = floats(operation, input, *others.values())
+    _, arrays = floats(operation, input, *others.values(), required=2)
     for name, other in zip(others, arrays[1:], strict=True):
         check_broadcasts(operation, name, other, arrays[0])
     return arrays
@@ -91,7 +91,7 @@ def huber_loss(
     input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0, weight: ArrayLike = None
 ) -> Array:
     """Half the squared error within `delta`, continued in a straight line beyond."""
-    refuse(delta <= 0, f"huber_loss: delta must be positive, not {delta}.")
+    refuse("huber_loss", delta <= 0, f"delta must be positive, not {delta}.")
     x, target, weight = paired("huber_loss", input, target=target, weight=weight)
     error = x - target
     losses = xp.where(xp.abs(error) < delta, 0.5 * xp.square(error), delta * (xp.abs(error) - 0.5 * delta))
@@ -102,7 +102,7 @@ def smooth_l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0
 ) -> Array:
     """The absolute error, with its kink rounded off within `beta`."""
-    refuse(beta < 0, f"smooth_l1_loss: beta must not be negative, not {beta}.")
+    refuse("smooth_l1_loss", beta < 0, f"beta must not be negative, not {beta}.")
     x, target = paired("smooth_l1_loss", input, target=target)
     error = x - target
     losses = xp.where(xp.abs(error) < beta, 0.5 * xp.square(error) / beta, xp.abs(error) - 0.5 * beta)
@@ -155,7 +155,7 @@ def sigmoid_focal_loss(
     """The focal loss of logits (Lin and others, 2017), as in torchvision. An `alpha` of -1 weighs nothing."""
     name = "sigmoid_focal_loss"
     refuse(
-        (alpha != -1) & ((alpha < 0) | (alpha > 1)), f"{name}: alpha must be from 0 to 1, or -1, not {alpha}."
+        name, (alpha != -1) & ((alpha < 0) | (alpha > 1)), f"alpha must be from 0 to 1, or -1, not {alpha}."
     )
     x, target = paired(name, inputs, targets=targets)
     missed = target * sigmoid(-x) + (1 - target) * sigmoid(x)
@@ -217,10 +217,10 @@ def gaussian_nll_loss(
     `var` may lack the last axis. Below `eps` it counts as `eps`, and still gets a gradient, as in PyTorch.
     """
     name = "gaussian_nll_loss"
-    _, (x, target, var) = floats(name, input, target, var)
+    _, (x, target, var) = floats(name, input, target, var, required=3)
     var = var[..., None] if x.ndim and var.shape == x.shape[:-1] else var
     x, target, var = paired(name, x, target=target, var=var)
-    refuse(var < 0, f"{name}: var must not be negative.")
+    refuse(name, var < 0, "var must not be negative.")
     var = xp.where(var < eps, eps + (var - stop_gradient(var)), var)
     losses = 0.5 * (xp.log(var) + xp.square(x - target) / var)
     return reduced(name, losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)

@@ -15,7 +15,7 @@ __all__ = ["cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss
 
 def _alike(operation: str, *xs: ArrayLike) -> list[Array]:
     """Operands that broadcast together, and have the same number of axes so that they mean to."""
-    _, arrays = operands.floats(operation, *xs)
+    _, arrays = operands.floats(operation, *xs, required=len(xs))
     if len({x.ndim for x in arrays}) > 1:
         raise ShapeError(f"{operation}: {' and '.join(map(describe, arrays))} must have as many axes.")
     layout.broadcast_shapes(operation, *(x.shape for x in arrays))
@@ -24,7 +24,7 @@ def _alike(operation: str, *xs: ArrayLike) -> list[Array]:
 
 def _is_similar(operation: str, target: Array) -> Array:
     operands.refuse(
-        xp.abs(target) != 1, f"{operation}: each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
+        operation, xp.abs(target) != 1, "each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
     )
     return target == 1
 
@@ -78,7 +78,7 @@ def triplet_margin_loss(
     With `swap`, the negative's distance is to whichever of the other two is nearer.
     """
     name = "triplet_margin_loss"
-    operands.refuse(margin <= 0, f"{name}: margin must be positive, not {margin}.")
+    operands.refuse(name, margin <= 0, f"margin must be positive, not {margin}.")
     anchor, positive, negative = _alike(name, anchor, positive, negative)
     operands.check_rank(name, anchor, 1, None, "[..., features]")
 

@@ -149,7 +149,7 @@ def weight_norm(v: ArrayLike, g: ArrayLike, axis: int | None = -1) -> Array:
 
     `axis` is that of the outputs: the last for `linear`, and 0 for a convolution. None is the whole of `v`.
     """
-    dtype, (v, g) = floats("weight_norm", v, g)
+    dtype, (v, g) = floats("weight_norm", v, g, required=2)
     kept = None if axis is None else normalize_axis("weight_norm", axis, v.ndim)
     norms = xp.linalg.vector_norm(v, axis=tuple(i for i in range(v.ndim) if i != kept), keepdims=True)
     if g.shape not in (norms.shape, (norms.size,), () if kept is None else None):
@@ -174,7 +174,7 @@ def spectral_norm(
     Start `u` at random. `v` is read only if there are no iterations. No derivative passes through either.
     """
     name = "spectral_norm"
-    dtype, (w, left, right) = floats(name, weight, u, v)
+    dtype, (w, left, right) = floats(name, weight, u, v, required=2)
     matrix = xp.moveaxis(w, normalize_axis(name, axis, w.ndim), 0)
     matrix = xp.reshape(matrix, (len(matrix), math.prod(matrix.shape[1:])))
     operands.check_shape(name, "u", left, matrix.shape[:1], w)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
 import fandhe.numpy as xp
 from fandhe.core import dtypes
@@ -15,6 +15,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.numpy import operands
 from fandhe.numpy.ufuncs import apply
+from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert
 from fandhe.primitives.indexing import check_range_p
 
@@ -22,13 +23,18 @@ P = ParamSpec("P")
 Sizes = int | Sequence[int]
 
 
-def floats(operation: str, *xs: ArrayLike, allow_complex: bool = False) -> tuple[DType, list[Any]]:
-    """The dtype of the result, and the operands as arrays in the dtype to compute in. None stays None.
+def floats(
+    operation: str, *xs: ArrayLike, required: int = 1, allow_complex: bool = False
+) -> tuple[DType, list[Any]]:
+    """The dtype of the result, and the operands as arrays in the dtype to compute in.
 
-    Integers take the dtype of the floats beside them. A half-precision first operand decides the result
-    alone, which is what keeps activations in half precision beside float32 parameters.
+    After the first `required`, None stays None. Integers take the dtype of the floats beside them. A
+    half-precision first operand decides the result alone, which is what keeps activations in half
+    precision beside float32 parameters.
     """
-    given = [None if x is None and i else operands.as_operand(operation, x) for i, x in enumerate(xs)]
+    given = [
+        None if x is None and i >= required else operands.as_operand(operation, x) for i, x in enumerate(xs)
+    ]
     inexact = [x for x in given if isinstance(x, Array) and dtypes.is_inexact(x.dtype)]
     dtype = operands.common_dtype(*inexact, 0.0)
     if dtype.kind == "c" and not allow_complex:
@@ -52,7 +58,7 @@ def on_floats(function: Callable[Concatenate[Array, P], Array]) -> Callable[Conc
         dtype, (x,) = floats(function.__name__, input)
         return result(function(x, *args, **kwargs), dtype)
 
-    return wrapper
+    return cast("Callable[Concatenate[ArrayLike, P], Array]", wrapper)
 
 
 def integers(operation: str, name: str, x: ArrayLike) -> Array:
@@ -71,19 +77,15 @@ def below(operation: str, name: str, x: Array, limit: int) -> Array:
     return Array(check_range_p(x._value, low=0, high=limit, error=IndexError, message=message))
 
 
-def refuse(wrong: ArrayLike, message: str) -> None:
+def refuse(operation: str, wrong: ArrayLike, advice: str) -> None:
     """Raises `ArgumentError` if any element of `wrong` is true, compiled or not."""
-    if not isinstance(wrong, Array):
-        if wrong:
-            raise ArgumentError(message)
-        return
-    flag = convert(xp.any(wrong)._value, dtypes.INT64)
-    check_range_p(flag, low=0, high=1, error=ArgumentError, message=message)
+    if wrong is not False:
+        require(operation, ~operands.value_of(operation, wrong), advice)
 
 
 def check_probability(operation: str, name: str, p: ArrayLike) -> None:
     shown = "" if isinstance(p, Array) else f", not {p}"
-    refuse((p < 0) | (p > 1) | (p != p), f"{operation}: {name} must be from 0 to 1{shown}.")
+    refuse(operation, (p < 0) | (p > 1) | (p != p), f"{name} must be from 0 to 1{shown}.")
 
 
 def check_choice(operation: str, name: str, value: object, choices: Collection[object]) -> None:

@@ -48,7 +48,7 @@ def _optimizer(
 
     def init(params: Tree) -> Tree:
         leaves, structure = arrays(f"{name}.init", params)
-        state = {"count": xp.zeros((), xp.int64)}
+        state: dict[str, Tree] = {"count": xp.zeros((), xp.int64)}
         for slot, start in starts.items():
             models = [xp.real(widened(p)) if slot in _SQUARES else widened(p) for p in leaves]
             state[slot] = structure.unflatten(xp.full_like(p, start) for p in models)
@@ -97,7 +97,7 @@ def _decayed(operation: str, mask: Any, params: Tree) -> list[Any]:
 
 
 def _average(old: Array, new: Array, decay: ArrayLike) -> Array:
-    return scalar(decay, new) * old + scalar(1 - decay, new) * new
+    return old * scalar(decay, new) + new * scalar(1 - decay, new)
 
 
 def _debias(decay: ArrayLike, step: Array) -> Array:
@@ -108,8 +108,8 @@ def _debias(decay: ArrayLike, step: Array) -> Array:
 def _with_momentum(step: Array, slots: Slots, momentum: ArrayLike, nesterov: bool) -> Array:
     if momentum is None:
         return step
-    slots["trace"] = trace = step + scalar(momentum, step) * slots["trace"]
-    return step + scalar(momentum, step) * trace if nesterov else trace
+    slots["trace"] = trace = step + slots["trace"] * scalar(momentum, step)
+    return step + trace * scalar(momentum, step) if nesterov else trace
 
 
 def _momentum_slot(name: str, momentum: ArrayLike, nesterov: bool) -> dict[str, float]:

@@ -51,9 +51,9 @@ def squared(x: Array) -> Array:
     return xp.square(xp.real(x)) + xp.square(xp.imag(x)) if x.dtype.kind == "c" else xp.square(x)
 
 
-def scalar(number: ArrayLike, like: Array) -> Any:
+def scalar(number: ArrayLike, like: Array) -> Array | float:
     """`number` in a form that does not widen `like`."""
-    if type(number) in dtypes.DEFAULTS:
+    if type(number) is float or type(number) is int:
         return number
     return xp.astype(number, dtypes.real_dtype(like.dtype), copy=False)
 

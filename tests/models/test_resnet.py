@@ -26,6 +26,7 @@ RENAMES = [
 
 @pytest.fixture(scope="module")
 def reference():
+    """PyTorch's forward pass, in the precision of its input."""
     state = safetensors.torch.load_file(hf_hub_download(resnet.REPOSITORY, "model.safetensors"))
     for pattern, replacement in RENAMES:
         state = {re.sub(pattern, replacement, name): tensor for name, tensor in state.items()}
@@ -35,7 +36,7 @@ def reference():
     model = transformers.ResNetForImageClassification(config).eval()
     model.load_state_dict(state)
     mean, std = torch.tensor(resnet.MEAN), torch.tensor(resnet.STD)
-    return lambda images: model((images - mean) / std).logits
+    return lambda images: model.to(images.dtype)((images - mean) / std).logits
 
 
 def test_scores_match_pytorch(reference):
@@ -49,11 +50,11 @@ def test_scores_match_pytorch(reference):
 
 
 def test_the_saliency_map(reference, tmp_path):
-    image = torch.tensor(resnet.read(), requires_grad=True)
+    # In float32, rounding puts a few units on the other side of a kink, which changes whole pixels.
+    pixels = resnet.read().astype(np.float64)
+    image = torch.tensor(pixels, requires_grad=True)
     reference(image[None]).max().backward()
-    gradient, _ = resnet.explain(resnet.load(), resnet.read())
-    # Rounding can put a few units on the other side of a kink, so single pixels need not agree.
-    assert np.linalg.norm(np.asarray(gradient) - image.grad.numpy()) < 1e-2 * image.grad.norm().item()
+    np.testing.assert_allclose(resnet.explain(resnet.load(), pixels)[0], image.grad, atol=1e-10)
 
     resnet.main(["--output", str(tmp_path / "saliency.png")])
     with Image.open(tmp_path / "saliency.png") as picture:

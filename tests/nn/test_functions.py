@@ -165,6 +165,8 @@ IMAGE = ones((1, 4, 5, 5))
     ("name", "args", "options", "error", "message"),
     [
         ("linear", (ones((2, 3)), ones((4, 3))), {}, ShapeError, r"\[in, out\]"),
+        ("mse_loss", (ones(3), None), {}, DTypeError, "NoneType"),
+        ("gru_cell", (ones(3), None, ones((6, 3)), ones((6, 2))), {}, DTypeError, "NoneType"),
         ("mse_loss", (ones((3, 1)), ones(3)), {}, ShapeError, "does not broadcast"),
         ("mse_loss", (ones(3), ones(3)), {"reduction": "avg"}, ArgumentError, "'avg'"),
         ("mse_loss", (ones(3, complex), ones(3)), {}, DTypeError, "real"),

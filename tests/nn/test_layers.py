@@ -7,7 +7,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
 
 KEY = random.key(0)
 
@@ -229,6 +229,7 @@ X = normal(2, 2, 4)
         (lambda: run(nn.GRU(3, 3), X), ShapeError, r"\(2, 2, 3\)"),
         (lambda: nn.Sequential([nn.relu]), DTypeError, r"\*layers"),
         (lambda: nn.Sequential(nn.Dropout), DTypeError, "argument 0"),
+        (lambda: type("Mine", (nn.Linear,), {"apply": print}), UnsupportedError, "forward"),
         (lambda: nn.Linear(0, 2), ArgumentError, "in_features"),
         (lambda: nn.Conv2d(3, 4, 3, groups=2), ShapeError, "2 groups"),
         (lambda: nn.Dropout(1.1), ArgumentError, "0 to 1"),

@@ -136,6 +136,12 @@ def test_interpolate(mode, rank):
             )
 
 
+@pytest.mark.parametrize("options", grid(mode=["bilinear", "bicubic"], antialias=[False, True]), ids=str)
+def test_a_scale_factor_that_keeps_the_size(options):
+    """Values only: here PyTorch's gradient can fail its own gradcheck."""
+    same_name("interpolate", normal(1, 2, 7, 8), scale_factor=1.05, order=0, **options)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 def test_nearest_rounds_as_pytorch_does(mode):
     for length in range(1, 30):
