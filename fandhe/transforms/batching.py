@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.core import pytree
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import Params, Trace, Tracer, unknown_value
@@ -61,6 +61,19 @@ def with_batch_axis(value: Value, batched: bool, size: int) -> Value:
     return value if batched else layout.broadcast(value, (size, *value.shape))
 
 
+def _mappable(leaf: Any, axis: Any, structure: pytree.Structure, i: int) -> Any:
+    """A leaf of the arguments, once it is known to have the axis."""
+    fix = "Give an argument that all examples share in_axes=None, and pass it by position."
+    if not boundary.is_array(leaf):
+        name = boundary.argument_name(structure, i)
+        raise DTypeError(f"vmap: {name} is a {type(leaf).__name__}, which cannot be mapped. {fix}")
+    handle = boundary.as_handle("vmap", "argument", leaf)
+    if isinstance(axis, int) and not -handle.ndim <= axis < handle.ndim:
+        name = boundary.argument_name(structure, i)
+        raise AxisError(f"vmap: {name} is {describe(handle)}, with no axis {axis} to map. {fix}")
+    return handle
+
+
 def _batch_size(values: dict[str, Value], axis_size: int | None) -> int:
     sizes = {name: value.shape[0] for name, value in values.items()}
     if axis_size is not None:
@@ -107,7 +120,7 @@ def vmap(
         axes = pytree.broadcast_prefix("vmap", "in_axes", axes_tree, args)
         axes += [0] * (len(leaves) - len(axes))
         places = [i for i, axis in enumerate(axes) if axis is not None]
-        mapped = Flat.of("vmap", "mapped argument", [leaves[i] for i in places])
+        mapped = Flat.of("vmap", "argument", [_mappable(leaves[i], axes[i], structure, i) for i in places])
         values = [
             layout.move_axis(value, normalize_axis("vmap in_axes", axes[i], value.ndim), 0)
             for i, value in zip(places, mapped.values, strict=True)

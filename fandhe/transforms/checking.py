@@ -21,10 +21,12 @@ Function = Callable[..., list[Any]]
 
 # A larger argument is checked along this many random directions rather than one element at a time.
 _ELEMENTS = 32
+_MODES = ("forward", "reverse")
 
 
 class _Checker:
-    def __init__(self, names: list[str], eps: float, rtol: float, atol: float) -> None:
+    def __init__(self, names: list[str], modes: Sequence[str], eps: float, rtol: float, atol: float) -> None:
+        self.modes = modes
         self.names, self.eps, self.rtol, self.atol = names, eps, rtol, atol
         self.rng = np.random.default_rng(0)
 
@@ -57,7 +59,8 @@ class _Checker:
         """Raises for the worst element of all the cases, if it is out of tolerance."""
         worst, report = 1.0, ""
         for place, got, want in cases:
-            excess = np.nan_to_num(np.abs(got - want) / (self.atol + self.rtol * np.abs(want)), nan=np.inf)
+            excess = np.abs(got - want) / (self.atol + self.rtol * np.abs(want))
+            excess = np.where(got == want, 0, np.nan_to_num(excess, nan=np.inf))
             if excess.size and excess.max() > worst:
                 index = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
                 worst = excess.max()
@@ -69,25 +72,34 @@ class _Checker:
             )
 
     def check(self, f: Function, xs: list[NDArray], order: int, inner: str) -> None:
-        ys, pullback = vjp(f, *xs)
-        weights = [self.random(y) for y in ys]
-        gradients = pullback(weights)
+        weights = [self.random(y) for y in f(*xs)]
+
+        def pushed(tangents: list[NDArray]) -> Function:
+            return lambda *args: jvp(f, args, tangents)[1]
+
+        def pulled(*args: Any) -> list[Any]:
+            return list(vjp(f, *args)[1](weights))
+
+        gradients = pulled(*xs) if "reverse" in self.modes else None
         for i, x in enumerate(xs):
             forward, reverse = [], []
             for place, direction in self.directions(x):
                 wanted = self.difference(f, xs, i, direction)
-                slopes = jvp(f, xs, [direction if j == i else np.zeros_like(z) for j, z in enumerate(xs)])[1]
-                forward += [(f"{place}, result {k}", slopes[k], want) for k, want in enumerate(wanted)]
-                weighted = sum(np.vdot(*pair).real for pair in zip(weights, wanted, strict=True))
-                reverse.append(
-                    (place, np.asarray(np.vdot(gradients[i], direction).real), np.asarray(weighted))
-                )
+                if "forward" in self.modes:
+                    slopes = pushed([direction if j == i else np.zeros_like(z) for j, z in enumerate(xs)])(
+                        *xs
+                    )
+                    forward += [(f"{place}, result {k}", slopes[k], want) for k, want in enumerate(wanted)]
+                if gradients is not None:
+                    weighted = sum(np.vdot(*pair).real for pair in zip(weights, wanted, strict=True))
+                    along = np.vdot(gradients[i], direction).real
+                    reverse.append((place, np.asarray(along), np.asarray(weighted)))
             self.compare(f"forward{inner}", i, forward)
             self.compare(f"reverse{inner}", i, reverse)
         if order > 1:
-            tangents = [self.random(x) for x in xs]
-            self.check(lambda *a: jvp(f, a, tangents)[1], xs, order - 1, f" over forward{inner}")
-            self.check(lambda *a: list(vjp(f, *a)[1](weights)), xs, order - 1, f" over reverse{inner}")
+            derivatives = {"forward": pushed([self.random(x) for x in xs]), "reverse": pulled}
+            for mode in self.modes:
+                self.check(derivatives[mode], xs, order - 1, f" over {mode}{inner}")
 
 
 def gradcheck(
@@ -95,6 +107,7 @@ def gradcheck(
     args: Sequence[Any],
     order: int = 2,
     *,
+    modes: Sequence[str] = _MODES,
     eps: float = 1e-4,
     rtol: float = 1e-5,
     atol: float = 1e-7,
@@ -103,13 +116,19 @@ def gradcheck(
 
     Floating-point arguments are checked in double precision, with steps of `eps`, and the others are held
     constant. It raises an `AssertionError` that names the mode, the argument and the worst element.
+    `modes=["reverse"]` suits a `custom_vjp` that has no forward mode.
 
     >>> gradcheck(lambda x, y: x**3 * y, (np.array([1.0, 2.0]), 0.5))
     """
     boundary.check_callable("gradcheck", f)
     boundary.check_sequence("gradcheck", "args", args)
-    if order < 1:
-        raise ArgumentError(f"gradcheck: order must be at least 1, not {order}.")
+    boundary.as_count("gradcheck", "order", order, 1)
+    if not modes or not set(modes) <= set(_MODES):
+        raise ArgumentError(f"gradcheck: modes must be a list of some of {_MODES}, not {modes!r}.")
+    if not (eps > 0 and rtol >= 0 and atol >= 0):
+        raise ArgumentError(
+            f"gradcheck: eps must be positive, and rtol and atol at least 0, not {eps, rtol, atol}."
+        )
     leaves, structure = pytree.flatten((tuple(args), {}))
     numeric = {
         i: np.asarray(boundary.as_handle("gradcheck", "argument", x))
@@ -136,4 +155,4 @@ def gradcheck(
 
     names = [boundary.argument_name(structure, i) for i in moving]
     with np.errstate(all="ignore"):
-        _Checker(names, eps, rtol, atol).check(flat, list(moving.values()), order, "")
+        _Checker(names, modes, eps, rtol, atol).check(flat, list(moving.values()), order, "")

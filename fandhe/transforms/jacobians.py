@@ -64,7 +64,10 @@ def _over_basis(options: _Options, linear: Callable[..., Values], flat: Flat) ->
     first = count % chunk or min(chunk, count)
     parts, rest = [images_of(np.arange(first))], np.arange(first, count).reshape(-1, chunk)
     if len(rest) > 1 and recording():
-        stacks = scan_values(lambda _, __, rows: images_of(*rows), (), (), [rest], len(rest))
+        # As rows to scan over, they would let the compiler take all the chunks at once again.
+        _, *stacks = scan_values(
+            lambda _, rows, __: [rows[0] + chunk, *images_of(rows[0])], (), [rest[0]], (), len(rest)
+        )
         parts.append([layout.reshape(stack, (rest.size, *stack.shape[2:])) for stack in stacks])
     else:
         parts += map(images_of, rest)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
+from fandhe.core import dtypes
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
+from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.primitives import arithmetic, contraction, layout, reduction
 from fandhe.primitives.elementwise import Elementwise
+from fandhe.transforms import surgery
 from fandhe.transforms.reverse import Backward, ReverseTrace
 
 
@@ -24,22 +28,55 @@ def _is_nonlinear(primitive: Primitive, varying: Flags) -> bool:
     return any((True, *varying)[i] for reads, varies in slopes if varies for i in reads)
 
 
+def _varying_results(
+    primitive: Primitive, params: Params, varying: Flags, count: int, complaint: str
+) -> Flags:
+    """Which of `count` results surely vary with the `varying` operands. Raises unless they do so linearly."""
+    if not any(varying):
+        return (False,) * count
+    if _is_nonlinear(primitive, varying):
+        raise UnsupportedError(complaint.replace("{}", primitive.name))
+    if "branches" in params:
+        found = [_varying_outputs(tape, varying[1:], complaint) for tape in params["branches"]]
+        return tuple(map(any, zip(*found, strict=True)))
+    if "body" in params:
+        consts, carry, xs = surgery.groups(varying, params["num_consts"], params.get("num_carry", count))
+        carry = surgery.settle(
+            carry, lambda flags: _varying_outputs(params["body"], consts + flags + xs, complaint)
+        )
+        if "cond" in params:
+            _varying_outputs(params["cond"], consts + carry, complaint)
+        return carry + _varying_outputs(params["body"], consts + carry + xs, complaint)[len(carry) :]
+    if "tape" in params:
+        return _varying_outputs(params["tape"], varying, complaint)
+    # Of any other primitive's several results, some may be constant.
+    return (primitive.differentiable and count == 1,) * count
+
+
+def _varying_outputs(tape: Tape, varying: Flags, complaint: str) -> Flags:
+    found = set(compress(tape.inputs, varying))
+    for equation in tape.equations:
+        flags, outs = tuple(var in found for var in equation.inputs), equation.outputs
+        results = _varying_results(equation.primitive, equation.params, flags, len(outs), complaint)
+        found.update(var for var in compress(outs, results) if dtypes.is_inexact(var.dtype))
+    return tuple(var in found for var in tape.outputs)
+
+
 class _Transposing(ReverseTrace):
     """Reverse mode that refuses an operation which is not linear in the inputs."""
 
     def __init__(self, transform: str, complaint: str) -> None:
         super().__init__(transform)
         self.complaint = complaint
-        # A loop or a compiled call may return values that do not vary, among others that do.
-        self.unsure: set[int | None] = {None}
+        # The slots of values that are traced only for having come out of a primitive with others.
+        self.steady: set[int | None] = {None}
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        varying = tuple(self.slot(arg) not in self.unsure for arg in args)
-        if any(varying) and _is_nonlinear(primitive, varying):
-            raise UnsupportedError(self.complaint.replace("{}", primitive.name))
         out = super().process(primitive, args, params)
-        if primitive.multiple or not any(varying):
-            self.unsure.update(map(self.slot, out if primitive.multiple else (out,)))
+        outs = out if primitive.multiple else (out,)
+        varying = tuple(self.slot(arg) not in self.steady for arg in args)
+        results = _varying_results(primitive, params, varying, len(outs), self.complaint)
+        self.steady.update(self.slot(x) for x, varies in zip(outs, results, strict=True) if not varies)
         return out
 
 
