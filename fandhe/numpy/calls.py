@@ -71,7 +71,8 @@ class Translation:
             return dict(inspect.signature(self.theirs).parameters)
         except ValueError:
             # Before NumPy 2.4 its functions written in C have no signature.
-            return self._our
+            out = Parameter("out", Parameter.POSITIONAL_OR_KEYWORD, default=None)
+            return self._our | ({"out": out} if self.theirs in (np.dot, np.concatenate) else {})
 
     @cached_property
     def _our(self) -> dict[str, Parameter]:

@@ -96,7 +96,7 @@ LACKING = {
     r"numpy\.polyfit": lambda x: np.polyfit([0, 1, 2], x, 1),
     r"numpy\.spacing": np.spacing,
     r"numpy\.add\.reduceat": lambda x: np.add.reduceat(x, [0, 2]),
-    r"numpy\.lib\.scimath\.sqrt": lambda x: np.emath.sqrt(-x),
+    r"numpy\.lib\..*scimath.*\.sqrt": lambda x: np.emath.sqrt(-x),
     r"scipy\.special\.j0": scipy.special.j0,
     r"numpy\.std: fandhe does not support mean=": lambda x: np.std(x, mean=np.zeros(1)),
     r"numpy\.zeros_like: fandhe does not support order='F'": lambda x: np.zeros_like(x, order="F"),
