@@ -16,7 +16,7 @@ from fandhe.core.trace import Params, Tracer
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.transforms import derived, lanes, surgery
-from fandhe.transforms.halves import halves
+from fandhe.transforms.halves import halves, narrowed
 from fandhe.transforms.reverse import Selective
 from fandhe.transforms.scanning import widened
 
@@ -71,31 +71,38 @@ class Cond(Primitive):
         likes = list(map(spec_of, args[1:]))
         parts = [halves(branch, needs[1:], (True,) * len(likes)) for branch in branches]
         kept = _in_any(part.kept for part in parts)
-        seeded = _in_any(part.seeded for part in parts)
-        reached = _in_any(part.reached for part in parts)
 
         def forward(k: int, *values: Value) -> list[Value]:
             outs, own = surgery.groups(parts[k].forward(*values), len(specs))
             saved = (own if i == k else map(layout.zeros, part.saved) for i, part in enumerate(parts))
             return [*outs, *(value for group in saved for value in group)]
 
-        def backward(k: int, *values: Value) -> list[Value]:
-            inputs, *saved, seeds = surgery.groups(values, sum(kept), *(len(part.saved) for part in parts))
-            gradients = parts[k].backward(
-                *compress(derived.spread(kept, inputs), parts[k].kept),
-                *saved[k],
-                *compress(derived.spread(seeded, seeds), parts[k].seeded),
-            )
-            return derived.dense(reached, derived.spread(parts[k].reached, gradients), likes)
-
         outs = switch_values(index, _each(forward, branches), args[1:])
         residuals = list(map(keep, [*compress(args[1:], kept), *outs[len(specs) :]]))
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            live = derived.present(cotangents)
+            seconds = [
+                narrowed(tape, needs[1:], part, live) for tape, part in zip(branches, parts, strict=True)
+            ]
+            seeded = _in_any(second.seeded for second in seconds)
+            reached = _in_any(second.reached for second in seconds)
+
+            def backward(k: int, *values: Value) -> list[Value]:
+                inputs, *saved, seeds = surgery.groups(
+                    values, sum(kept), *(len(part.saved) for part in parts)
+                )
+                gradients = seconds[k].backward(
+                    *compress(derived.spread(kept, inputs), seconds[k].kept),
+                    *saved[k],
+                    *compress(derived.spread(seeded, seeds), seconds[k].seeded),
+                )
+                return derived.dense(reached, derived.spread(seconds[k].reached, gradients), likes)
+
             operands = [*residuals, *derived.dense(seeded, cotangents, specs)]
             return [None, *derived.spread(reached, switch_values(index, _each(backward, branches), operands))]
 
-        return outs[: len(specs)], Selective(pullback, seeded)
+        return outs[: len(specs)], Selective(pullback, _in_any(part.seeded for part in parts))
 
     def batch(
         self, batched: Flags, index: Value, *args: Value, branches: tuple[Tape, ...]

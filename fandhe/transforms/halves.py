@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, Var, record
@@ -16,8 +17,8 @@ class Halves(NamedTuple):
     # From the inputs to the outputs, followed by the `saved` values.
     forward: Tape
     # From the `kept` inputs, the `saved` values and the cotangents of the `seeded` outputs, to those of
-    # the `reached` inputs.
-    backward: Tape
+    # the `reached` inputs. It is None if it has to wait for `narrowed`.
+    backward: Any
     kept: Flags
     saved: list[Var]
     seeded: Flags
@@ -35,6 +36,38 @@ def halves(tape: Tape, needs: Flags, costly: Flags) -> Halves:
     The backward half normally starts again from the inputs. Where what it reads is far smaller than they
     are, as when a loop touches one element of an array, that is saved instead.
     """
+    try:
+        return _split(tape, needs, costly)
+    except UnsupportedError:
+        # Some output has no derivative, which is no fault unless a cotangent comes for it.
+        affected = surgery.dependents(tape, needs, smooth=True)
+        seeded = tuple(var in affected for var in tape.outputs)
+        return Halves(tape, None, (True,) * len(needs), [], seeded, needs)
+
+
+def narrowed(tape: Tape, needs: Flags, parts: Halves, live: Flags) -> Halves:
+    """`parts`, with a backward half for cotangents of the `live` outputs alone, where that can be had.
+
+    Zeros for the others would cost time, and a factorisation or a custom rule could turn them into NaN.
+    """
+    if parts.saved or (all(compress(live, parts.seeded)) and parts.backward is not None):
+        return parts
+    lean, count = _for_outputs(tape, needs, live), sum(parts.kept)
+
+    def backward(*values: Value) -> list[Value]:
+        return list(lean.backward(*compress(derived.spread(parts.kept, values), lean.kept), *values[count:]))
+
+    seeded = tuple(map(bool, derived.spread(live, lean.seeded)))
+    return parts._replace(backward=backward, seeded=seeded, reached=lean.reached)
+
+
+@derived.cached
+def _for_outputs(tape: Tape, needs: Flags, live: Flags) -> Halves:
+    fewer = surgery.rewired(tape, tape.inputs, compress(tape.outputs, live))
+    return _split(fewer, needs, (False,) * len(needs))
+
+
+def _split(tape: Tape, needs: Flags, costly: Flags) -> Halves:
     whole, places, backward, seeded, reached = derived.pulled(tape, needs)
     known = [*whole.inputs, *whole.outputs]
     residuals = [known[place] for place in places]

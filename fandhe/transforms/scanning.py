@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from fandhe.core.watching import watcher
 from fandhe.primitives import layout
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import with_batch_axis
-from fandhe.transforms.halves import halves
+from fandhe.transforms.halves import halves, narrowed
 from fandhe.transforms.reverse import Selective
 from fandhe.transforms.surgery import groups
 
@@ -164,7 +165,8 @@ class Scan(Primitive):
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
         passing = surgery.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
-        parts = halves(passing, in_consts + in_carry + in_xs, costly)
+        wanted = in_consts + in_carry + in_xs
+        parts = halves(passing, wanted, costly)
         kept_consts, kept_carry, kept_xs = groups(parts.kept, *counts)
         n, count, forward = len(carry), len(body.outputs), parts.forward
         stacked = [*compress(forward.inputs[len(consts) :], kept_carry), *parts.saved]
@@ -174,26 +176,32 @@ class Scan(Primitive):
         constants = list(map(keep, compress(consts, kept_consts)))
         residuals = [*states, *map(keep, compress(xs, kept_xs)), *saved]
         sums = list(map(layout.zeros, compress(consts, in_consts)))
-        seeded_carry, seeded_ys, _ = groups(parts.seeded, n, count - n)
-        reached_xs = parts.reached[sum(counts) :]
-        specs, carried = list(map(spec_of, outs)), sum(in_carry)
-
-        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
-            seeds = compress(derived.spread(in_carry, state), seeded_carry)
-            known, later = groups(rows, len(residuals))
-            gradients = parts.backward(*fixed, *known, *seeds, *later, *state[carried:])
-            d_consts, d_carry, d_xs = groups(derived.spread(parts.reached, gradients), *counts)
-            d_state = derived.dense(in_carry, d_carry, specs[:n])
-            return [*d_state, *compress(d_consts, in_consts), *compress(d_xs, reached_xs)]
+        specs = list(map(spec_of, outs))
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            state = [*derived.dense(in_carry, cotangents[:n], specs[:n]), *sums]
+            at_last, live_ys = groups(derived.present(cotangents), n)
+            live = surgery.settle(at_last, lambda flags: _carries_read(body, len(consts), flags, live_ys))
+            second = narrowed(passing, wanted, parts, live + live_ys + (True,) * len(sums))
+            seeded_carry, seeded_ys, _ = groups(second.seeded, n, count - n)
+            _, reached_carry, reached_xs = groups(second.reached, *counts)
+            carried = tuple(map(or_, seeded_carry, reached_carry))
+
+            def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
+                seeds = compress(derived.spread(carried, state), seeded_carry)
+                known, later = groups(rows, len(residuals))
+                gradients = second.backward(*fixed, *known, *seeds, *later, *state[sum(carried) :])
+                d_consts, d_carry, d_xs = groups(derived.spread(second.reached, gradients), *counts)
+                d_state = derived.dense(carried, d_carry, specs[:n])
+                return [*d_state, *compress(d_consts, in_consts), *compress(d_xs, reached_xs)]
+
+            state = [*derived.dense(carried, cotangents[:n], specs[:n]), *sums]
             rows = [*residuals, *derived.dense(seeded_ys, cotangents[n:], specs[n:])]
             gradients = scan_values(step, constants, state, rows, length, not reverse)
-            d_carry, d_consts, d_xs = groups(gradients, carried, len(sums))
-            return derived.spread(in_consts + in_carry + reached_xs, d_consts + d_carry + d_xs)
+            d_carry, d_consts, d_xs = groups(gradients, sum(carried), len(sums))
+            d_first = derived.spread(carried, d_carry) if length else cotangents[:n]
+            return [*derived.spread(in_consts, d_consts), *d_first, *derived.spread(reached_xs, d_xs)]
 
-        return outs, Selective(pullback, in_carry + seeded_ys)
+        return outs, Selective(pullback, in_carry + parts.seeded[n:count])
 
     def batch(
         self, batched: Flags, *args: Value, body: Tape, length: int, reverse: bool, **counts: int
@@ -214,6 +222,13 @@ class Scan(Primitive):
         start = widened(carry, at_first, in_carry, size)
         outs = scan_values(step, consts, start, _swapped(xs, in_xs), length, reverse)
         return [*outs[:n], *_swapped(outs[n:], found[n:])], in_carry + found[n:]
+
+
+def _carries_read(body: Tape, num_consts: int, carry: Flags, ys: Flags) -> list[bool]:
+    """Which carries a step reads, to compute the flagged carries and rows."""
+    before = body.inputs[num_consts : num_consts + len(carry)]
+    read = set(surgery.excerpt(body, before, list(compress(body.outputs, carry + ys))).inputs)
+    return [var in read for var in before]
 
 
 def widened(values: Values, batched: Flags, wanted: Flags, size: int) -> list[Value]:

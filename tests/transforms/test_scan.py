@@ -3,7 +3,14 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TracerBoolError, TreeError
+from fandhe.core.errors import (
+    ArgumentError,
+    DTypeError,
+    ShapeError,
+    TracerBoolError,
+    TreeError,
+    UnsupportedError,
+)
 from fandhe.core.ownership import writeable
 from fandhe.transforms import scanning
 from tests.transforms.comparing import (
@@ -193,6 +200,40 @@ def test_op_by_op_memory_is_that_of_the_carries():
         return xp.sum(fd.scan(lambda h, _: (xp.sin(xp.sin(xp.sin(xp.sin(h)))), None), h, length=50)[0])
 
     assert peak_bytes(fd.grad(loss), normal(10_000)) < 75 * 80_000
+
+
+def logged(x):
+    return fd.pure_callback(np.sin, x, x)
+
+
+@fd.custom_vjp
+def steep(x):
+    return x
+
+
+steep.defvjp(lambda x: (x, None), lambda _, g: (g * np.inf,))
+
+
+@both_ways
+@pytest.mark.parametrize("diagnostic", [logged, steep])
+def test_results_that_are_not_used_are_not_differentiated(run, diagnostic):
+    def f(x):
+        def step(carry, _):
+            y, watched = fd.cond(carry[0] > 0, lambda y: (y * x, diagnostic(y)), lambda y: (y, y), carry[0])
+            return (y, carry[1] + diagnostic(y)), watched
+
+        return fd.scan(step, (x, 0.0), length=2)[0][0]
+
+    assert_close(run(lambda x: (fd.grad(f)(x), fd.grad(fd.grad(f))(x)))(2.0), (12, 12))
+    with pytest.raises(UnsupportedError, match="sin has no derivative"):
+        fd.grad(lambda x: fd.scan(lambda c, _: (logged(c), None), x, length=2)[0])(1.0)
+
+
+def test_a_carry_that_is_overwritten():
+    def f(x, length):
+        return fd.scan(lambda c, _: ((1.0, c[0] * x), None), (x, x * x), length=length)[0]
+
+    assert_close(tuple(fd.jacrev(f)(3.0, length) for length in range(3)), (1, 6, 0, 6, 0, 1))
 
 
 def test_results_that_do_not_depend_on_the_argument_are_not_traced():
