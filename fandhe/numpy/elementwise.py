@@ -164,15 +164,18 @@ abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
-    out = apply(a.floor_divide, x1, x2)
-    if not dtypes.is_inexact(out.dtype):
-        return out
-    return where(isinf(x1) | isinf(x2), apply(a.stop_gradient, divide(x1, x2)), out)
+    top, bottom = map(Array, promoted("floor_divide", x1, x2))
+    if not dtypes.is_inexact(top.dtype):
+        return apply(a.floor_divide, top, bottom)
+    # The primitive is kept from an infinite numerator, whose NaN `debug_nans` would report.
+    infinite, quotient = isinf(top) | isinf(bottom), apply(a.stop_gradient, divide(top, bottom))
+    return where(infinite, quotient, apply(a.floor_divide, where(infinite, 0, top), bottom))
 
 
 def _expm1_of_complex(z: Array) -> Array:
     # NumPy's gives NaN for most infinite arguments. Taking away -0 turns a real part of -0 into +0.
-    return where(isfinite(z), apply(t.expm1, z) - complex(-0.0, 0.0), exp(z) - 1)
+    finite = isfinite(z)
+    return where(finite, apply(t.expm1, where(finite, z, 0)) - complex(-0.0, 0.0), exp(z) - 1)
 
 
 def _tanh_of_complex(z: Array) -> Array:

@@ -107,7 +107,8 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`."""
     array = _floating("modf", x)
-    return ew.where(ew.isinf(array), 0, array - ew.trunc(array)), ew.trunc(array)
+    finite = ew.where(ew.isinf(array), 0, array)
+    return finite - ew.trunc(finite), ew.trunc(array)
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:

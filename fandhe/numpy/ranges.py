@@ -64,14 +64,14 @@ def linspace(
     (num,) = as_shape("linspace", num)
     first, last, dtype = _ends("linspace", start, stop, dtype)
     count, intervals = _steps(num, first, last), num - 1 if endpoint else num
-    step = (last - first) / (intervals if intervals > 0 else np.nan)
+    step = (last - first) / max(intervals, 1)
     points = elementwise.where(
         count == 0, first, elementwise.where(count == intervals, last, first + count * step)
     )
     if dtypes.as_dtype("linspace", dtype).kind in "iu":
         points = elementwise.floor(points)
     points = creation.astype(manipulation.moveaxis(points, 0, axis), dtype)
-    return (points, step) if retstep else points
+    return (points, step if intervals > 0 else step * np.nan) if retstep else points
 
 
 def logspace(

@@ -217,3 +217,12 @@ def test_special_cases_where_the_standard_is_not_numpy():
         False,
         True,
     ]
+
+
+def test_no_nan_is_made_on_the_way_to_a_result_without_one():
+    x = xp.asarray([np.inf, 2.5])
+    with fd.debug_nans():
+        assert_same(xp.modf(x), np.modf([np.inf, 2.5]))
+        assert (x // 2).tolist() == [np.inf, 1]
+        assert xp.linspace(3, 4, 1).tolist() == [3]
+        assert xp.expm1(xp.astype(-x[:1], complex)).tolist() == [-1]
