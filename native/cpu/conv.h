@@ -19,7 +19,7 @@ static planes planes_from(const fd_conv *c, int64_t first) {
 /* The geometry is left for the caller to fill. */
 static void begin_pass(pass *p, const fd_conv *c, const real *x, int64_t channels, int64_t x_plane,
                        int64_t rows, int64_t target_plane) {
-    p->geometry.rank = 0;
+    p->geometry.rank = 0, p->stages_target = false;
     p->x = (source){x, c->images * c->groups * channels * x_plane};
     p->groups = c->groups, p->channels = channels, p->rows = rows;
     p->x_plane = x_plane, p->target_plane = target_plane, p->zero_wins = c->zero_wins;

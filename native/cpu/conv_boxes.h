@@ -8,12 +8,13 @@ typedef struct {
     int64_t source, weight, target; /* strides of the elements, the taps and the positions */
     int64_t box;                    /* positions in a whole box */
     int64_t copies, leap;           /* tap k reads copy k % copies, from k / copies * leap */
+    int64_t halo;                   /* how much longer than the box a copy is */
 } axis;
 
 /* The spatial axes and one for the images, in the order of a box's positions. */
 typedef struct {
     int rank, image_axis;
-    int64_t taps, boxes, positions; /* positions in a whole box */
+    int64_t taps, boxes;
     axis axes[MAX_RANK];
 } geometry;
 
@@ -47,89 +48,116 @@ static void add_images(geometry *g, axis images) {
     g->axes[g->image_axis] = images;
 }
 
-INLINE int64_t reach(const axis *a, int64_t extent) { return extent + (a->taps - 1) / a->copies * a->leap; }
-
-/* The room that one channel of a whole box takes. */
+/* The room that one channel of a whole box takes, and the length of the run that a tap reads. */
 typedef struct {
-    int64_t elements, pieces;
+    int64_t elements, pieces, run;
 } footprint;
 
 static footprint measure(const geometry *g) {
-    int64_t copies = 1, lines = 1, width = 1;
-    for (int i = 0; i < g->rank; i++) {
-        copies *= g->axes[i].copies;
-        lines *= width;
-        width = reach(&g->axes[i], g->axes[i].box);
+    int64_t copies = 1, lines = 1, width = 1, last = 0;
+    for (const axis *a = g->axes; a < g->axes + g->rank; a++) {
+        copies *= a->copies, lines *= width, width = a->box + a->halo;
+        last = last * width + a->box - 1;
     }
     /* An odd number of vectors spreads the channels over the sets of the cache. */
     return (footprint){((copies * ceil_div(lines * width, LANES) + 1) | 1) * LANES,
-                       copies * (lines * ceil_div(width, LANES) + 1)};
+                       copies * (lines * ceil_div(width, LANES) + 1), last + 1};
 }
 
-static void fill_box(geometry *g, int64_t most, int64_t small_image) {
+/* The outermost axis along which a box has more than one position, or else the last. */
+INLINE int outermost(const geometry *g) {
+    int i = 0;
+    while (i < g->rank - 1 && g->axes[i].box == 1) i++;
+    return i;
+}
+
+typedef struct {
+    int64_t most;        /* about the most positions in a box */
+    int64_t small_image; /* images of fewer positions than this share a box */
+    bool gapped;         /* whether taps may slide along every axis, which leaves gaps in their runs */
+} box_style;
+
+static void fill_box(geometry *g, box_style style) {
     int64_t positions = 1;
     bool whole = true;
     for (int i = g->rank - 1; i >= 0; i--) {
         if (i == g->image_axis) continue;
         axis *a = &g->axes[i];
-        a->box = whole ? even_part(a->count, max(1, most / positions)) : 1;
-        if (whole && i == g->rank - 1) a->box = min(a->count, round_up(a->box, LANES));
+        /* Leaving room for the outer axes gives their taps something to slide over. */
+        const int64_t room = style.most / positions / (style.gapped && i > 1 ? 6 : 1);
+        a->box = whole || style.gapped ? even_part(a->count, max(1, room)) : 1;
+        if (i == g->rank - 1) a->box = min(a->count, round_up(a->box, LANES));
         whole &= a->box == a->count;
         positions *= a->box;
     }
     axis *images = &g->axes[g->image_axis];
-    images->box = whole && positions < small_image ? even_part(images->count, max(1, most / positions)) : 1;
-    g->positions = positions * images->box;
+    const bool shared = whole && positions < style.small_image;
+    images->box = shared ? even_part(images->count, max(1, style.most / positions)) : 1;
 
     g->taps = g->boxes = 1;
-    bool outermost = true;
-    for (axis *a = g->axes; a < g->axes + g->rank; a++) {
+    for (int i = 0; i < g->rank; i++) {
+        axis *a = &g->axes[i];
         g->taps *= a->taps, g->boxes *= ceil_div(a->count, a->box);
         const int64_t common = gcd(a->step, a->gap);
         a->copies = min(a->taps, a->step / common), a->leap = a->gap / common;
-        if (!outermost || a->copies * reach(a, a->box) >= a->taps * a->box) a->copies = a->taps;
-        outermost &= a->box == 1;
+        a->halo = (a->taps - 1) / a->copies * a->leap;
+        if (!(style.gapped || i == outermost(g)) || a->copies * (a->box + a->halo) >= a->taps * a->box)
+            a->copies = a->taps, a->halo = 0;
     }
 }
 
-/* Boxes of about `most` positions at most. Only images of under `small_image` share a box. */
-static void choose_box(geometry *g, int64_t most, int64_t small_image) {
-    do fill_box(g, most, small_image);
-    while (measure(g).elements > MAX_STAGED && (most /= 2) >= LANES);
+static void fit_box(geometry *g, box_style style) {
+    do fill_box(g, style);
+    while (measure(g).elements > MAX_STAGED && (style.most /= 2) >= 4 * LANES);
 }
 
-/* The same boxes, over the array that has an element for each position. */
+/* Whether the runs of a box have no gaps, and its positions are contiguous in the target too. */
+static bool runs_match_target(const geometry *g) {
+    int64_t stride = 1;
+    for (int i = g->rank - 1; i >= 0; i--) {
+        const axis *a = &g->axes[i];
+        if ((a->box > 1 && a->target != stride) || (a->halo && i > outermost(g))) return false;
+        stride *= a->box;
+    }
+    return true;
+}
+
+/* The same boxes and gaps, over the array that has an element for each position. */
 static void target_geometry(geometry *to, const geometry *g) {
     to->rank = g->rank, to->image_axis = g->image_axis;
     for (int i = 0; i < g->rank; i++) {
-        to->axes[i] = pointwise(g->axes[i].count, g->axes[i].target, g->axes[i].target);
-        to->axes[i].box = g->axes[i].box;
+        const axis *a = &g->axes[i];
+        to->axes[i] = pointwise(a->count, a->target, a->target);
+        to->axes[i].box = a->box, to->axes[i].halo = i > outermost(g) ? a->halo : 0;
     }
 }
 
-/* Boxes with the same `kind` differ only in their first `image`, which `start` leaves out. */
+/* Boxes of one `kind` are staged alike, from their own `source` and `target` offsets. */
 typedef struct {
-    int64_t kind, image, positions, offset; /* offset of the first position in its image of the target */
+    int64_t kind, source, target, run;
     int64_t start[MAX_RANK], extent[MAX_RANK];
 } box;
 
 /* Moves `b` to box `index`, and returns whether its kind changed. A new box has kind -1. */
 static bool move_box(box *b, const geometry *g, int64_t index) {
-    const axis *images = &g->axes[g->image_axis];
-    const int64_t blocks = ceil_div(images->count, images->box);
-    b->image = index % blocks * images->box;
-    index /= blocks;
-    const int64_t kind = 2 * index + (b->image + images->box > images->count);
-    if (kind == b->kind) return false;
-    b->kind = kind, b->positions = 1, b->offset = 0;
+    /* Images vary fastest, since they never change which elements are padding. */
+    const int64_t image_parts = ceil_div(g->axes[g->image_axis].count, g->axes[g->image_axis].box);
+    const int64_t image_part = index % image_parts, before = b->kind;
+    index /= image_parts;
+    b->kind = b->source = b->target = 0, b->run = 1;
+    int64_t stride = 1;
     for (int i = g->rank - 1; i >= 0; i--) {
         const axis *a = &g->axes[i];
-        const int64_t parts = a == images ? 1 : ceil_div(a->count, a->box);
-        b->start[i] = index % parts * a->box;
-        index /= parts;
-        b->extent[i] = min(a->box, a->count - (a == images ? b->image : b->start[i]));
-        b->positions *= b->extent[i];
-        b->offset += b->start[i] * a->target;
+        const int64_t parts = ceil_div(a->count, a->box);
+        const int64_t part = i == g->image_axis ? image_part : index % parts;
+        if (i != g->image_axis) index /= parts;
+        const int64_t start = b->start[i] = part * a->box, first = a->first + start * a->step;
+        const int64_t extent = b->extent[i] = min(a->box, a->count - start);
+        const bool interior = extent == a->box && first >= 0 &&
+                              first + (extent + a->halo - 1) * a->step + (a->copies - 1) * a->gap < a->length;
+        b->kind = b->kind * (parts + 1) + (interior ? parts : part);
+        b->source += start * a->step * a->source, b->target += start * a->target;
+        b->run += (extent - 1) * stride, stride *= extent + a->halo;
     }
-    return true;
+    return b->kind != before;
 }

@@ -56,7 +56,7 @@ static void add_box(const inner_plan *plan, workspace *w, weight_block b, bool a
     const int64_t taps = p->geometry.taps, y_row = plan->workspace.target_stride;
     stage(w->target, y_row, &w->target_staging, plan->y, target_offset(w, p, b.group, b.row), p->target_plane,
           b.rows);
-    dots d = {.depth = w->box.positions, .x = w->x, .y_row = y_row, .out_row = 1, .out_col = b.row_stride,
+    dots d = {.depth = w->box.run, .x = w->x, .y_row = y_row, .out_row = 1, .out_col = b.row_stride,
               .accumulate = accumulate, .x_rows = w->terms};
     for (int64_t channel = 0; channel < b.channels; channel += plan->workspace.chunk) {
         const int64_t count = min(plan->workspace.chunk, b.channels - channel);
@@ -106,14 +106,16 @@ static void sum_units(const void *context, int64_t start, int64_t end, char *mem
 /* Boxes, blocks and slices all affect rounding, so they follow from the shapes alone. */
 static int sum_weights(inner_plan *plan, real *weights) {
     const pass *p = &plan->pass;
-    geometry *g = &plan->pass.geometry;
-    choose_box(g, WEIGHT_POSITIONS, WEIGHT_POSITIONS);
+    const geometry *g = &p->geometry;
+    plan->pass.stages_target = true;
+    /* The gaps of y hold zeros, which hide a NaN in x only if zero wins. */
+    choose_box(&plan->pass, (box_style){WEIGHT_POSITIONS, WEIGHT_POSITIONS, p->zero_wins});
     plan->block_rows = round_up(even_part(p->rows, WEIGHT_ROWS), DOT_COLS);
     plan->block_channels = round_up(even_part(p->channels, ceil_div(WEIGHT_TERMS, g->taps)), DOT_ROWS);
     plan->row_blocks = ceil_div(p->rows, plan->block_rows);
     plan->channel_blocks = ceil_div(p->channels, plan->block_channels);
     plan->blocks = p->groups * plan->row_blocks * plan->channel_blocks;
-    const int64_t most = clamp(g->boxes * g->positions / WEIGHT_SLICE, 1, g->boxes);
+    const int64_t most = clamp(g->boxes * measure(g).run / WEIGHT_SLICE, 1, g->boxes);
     for (plan->slices = 1; 2 * plan->slices <= min(most, WEIGHT_UNITS / plan->blocks);) plan->slices *= 2;
 
     const int64_t fit = min(64 / g->taps, 2 * MAX_STAGED / measure(g).elements);

@@ -8,6 +8,7 @@ enum {
     CONV_BAND = 48,   /* rows whose weights stay cached while the positions pass */
     CONV_DEPTH = 288, /* terms in a chunk of channels, so that a tile's input stays in the first cache */
     CONV_CHANNELS = 128,
+    SPAN_COLS = 8 * LANES,
     CONV_BLOCK = (192 << 10) / sizeof(real), /* elements of staged input, and of target, in use at once */
 };
 
@@ -38,14 +39,45 @@ static void run_careful_tile(const tile *t, int64_t rows, int64_t vectors) {
     }
 }
 
+/* A tile of one row has too few sums to hide the latency of each. This does the same on wider spans. */
+static bool run_spans(const tile *t, int64_t positions) {
+    const int vectors = SPAN_COLS / LANES;
+    vec total = {0};
+    for (int64_t start = 0; start < positions; start += SPAN_COLS) {
+        vec sums[SPAN_COLS / LANES];
+        real *const c = t->c + start;
+        EACH_VECTOR sums[j] = (vec){0};
+        for (const term *at = t->terms, *end = at + t->depth; at < end; at++) {
+            const vec x = splat(t->a.data[at->a]);
+            EACH_VECTOR sums[j] = multiply_add(x, load(t->b + start + at->b + j * LANES), sums[j]);
+        }
+        if (t->accumulate) EACH_VECTOR sums[j] += load(c + j * LANES);
+        EACH_VECTOR store(c + j * LANES, sums[j]);
+        UNROLL for (int j = 1; j < vectors; j++) sums[0] += sums[j];
+        total += sums[0];
+    }
+    return t->check_nan && has_nan(total);
+}
+
+/* Transposed weights come in short stretches that hardware prefetchers do not follow. */
+INLINE void prefetch_weights(const outer_plan *plan, const tile *t, int64_t row, int64_t end) {
+    if (plan->weights.row >= plan->weights.col || plan->weights_per_group <= CONV_BLOCK) return;
+    for (const term *at = t->terms; at < t->terms + t->depth; at += plan->pass.geometry.taps)
+        for (int64_t i = row * t->a.row; i < end * t->a.row; i += 64 / sizeof(real))
+            prefetch(t->a.data, at->a + i);
+}
+
 /* Covers `rows` by `positions` with tiles like `t`, and returns whether any may have met a NaN. */
-INLINE bool run_tiles(tile t, int64_t rows, int64_t positions, bool careful) {
+INLINE bool run_tiles(const outer_plan *plan, tile t, int64_t rows, int64_t positions, bool careful) {
     const real *const a = t.a.data, *const b = t.b;
     real *const c = t.c;
-    bool suspect = false;
+    const int64_t spanned = rows == 1 && !careful ? positions / SPAN_COLS * SPAN_COLS : 0;
+    bool suspect = spanned && run_spans(&t, spanned);
     for (int64_t band = 0; band < rows; band += CONV_BAND) {
         const int64_t band_end = min(rows, band + CONV_BAND);
-        for (int64_t j = 0, left = ceil_div(positions, LANES), vectors; left; left -= vectors) {
+        t.a.data = a;
+        prefetch_weights(plan, &t, band, band_end);
+        for (int64_t j = spanned, left = ceil_div(positions - j, LANES), vectors; left; left -= vectors) {
             /* A tile of one vector is slow, so the last two share what is left. */
             vectors = left == TILE_VECTORS + 1 ? (left + 1) / 2 : min(left, TILE_VECTORS);
             const int64_t tile_rows = tile_rows_for(vectors * LANES);
@@ -67,7 +99,7 @@ static void convolve_block(const outer_plan *plan, workspace *w, int64_t group, 
     const int64_t rows = min(plan->block_rows, p->rows - row), staged_stride = plan->workspace.target_stride;
     real *const target = plan->target + target_offset(w, p, group, row);
     tile t = {.b = w->x, .terms = w->terms, .c = w->target, .c_row = staged_stride};
-    if (!staged_stride) t.c = target + w->box.offset, t.c_row = p->target_plane;
+    if (!staged_stride) t.c = target, t.c_row = p->target_plane;
 
     for (bool careful = false;; careful = true) {
         bool suspect = false;
@@ -78,7 +110,7 @@ static void convolve_block(const outer_plan *plan, workspace *w, int64_t group, 
             t.a.data += group * plan->weights_per_group;
             t.depth = count * p->geometry.taps, t.accumulate = channel > 0;
             t.check_nan = p->zero_wins && channel + count == p->channels;
-            suspect = run_tiles(t, rows, w->box.positions, careful);
+            suspect = run_tiles(plan, t, rows, w->box.run, careful);
         }
         if (!suspect) break;
     }
@@ -98,21 +130,12 @@ static void convolve_units(const void *context, int64_t start, int64_t end, char
     }
 }
 
-static bool box_is_contiguous(const geometry *g) {
-    int64_t stride = 1;
-    for (int i = g->rank - 1; i >= 0; i--) {
-        if (g->axes[i].box > 1 && g->axes[i].target != stride) return false;
-        stride *= g->axes[i].box;
-    }
-    return true;
-}
-
 /* Only the chunk of channels affects rounding, and it follows from the shapes alone. */
 static int convolve(outer_plan *plan) {
     const pass *p = &plan->pass;
-    geometry *g = &plan->pass.geometry;
+    const geometry *g = &p->geometry;
     const int64_t most_rows = even_part(p->rows, CONV_ROWS);
-    choose_box(g, CONV_BLOCK / max(most_rows, 24), 2 * TILE_COLS);
+    choose_box(&plan->pass, (box_style){CONV_BLOCK / max(most_rows, 24), 2 * TILE_COLS, true});
     const int64_t fit = min(CONV_DEPTH / g->taps, CONV_BLOCK / measure(g).elements);
     const int64_t chunk = even_part(p->channels, clamp(fit, 1, CONV_CHANNELS));
 
@@ -124,6 +147,7 @@ static int convolve(outer_plan *plan) {
     plan->block_rows = min(p->rows, round_up(ceil_div(p->rows, plan->row_blocks), TILE_ROWS));
     plan->row_blocks = ceil_div(p->rows, plan->block_rows);
 
-    plan_workspace(&plan->workspace, g, chunk, plan->weights.col, box_is_contiguous(g) ? 0 : plan->block_rows);
+    const int64_t staged_rows = runs_match_target(g) ? 0 : plan->block_rows;
+    plan_workspace(&plan->workspace, g, chunk, plan->weights.col, staged_rows);
     return share_out(convolve_units, plan, blocks * plan->row_blocks, plan->workspace.bytes, threads);
 }

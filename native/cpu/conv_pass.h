@@ -8,14 +8,34 @@ typedef struct {
     geometry geometry;
     source x;
     int64_t groups, channels, rows, x_plane, target_plane;
-    bool zero_wins;
+    bool zero_wins, stages_target; /* otherwise the target is staged only if its layout calls for it */
 } pass;
 
-/* Two vector multiply-adds a cycle, and a few cycles to move each vector. */
+enum { STAGING_CYCLES = 4 };
+
+/* Two vector multiply-adds a cycle, but one load, and a few cycles to stage a vector. */
 static double pass_cycles(const pass *p) {
     const geometry *g = &p->geometry;
-    const double vectors = (double)p->groups * g->boxes * ceil_div(g->positions, LANES);
-    return vectors * (p->channels * g->taps * (p->rows / 2.0 + 1) + 4 * (p->channels + p->rows));
+    const footprint x = measure(g);
+    const double vectors = ceil_div(x.run, LANES);
+    double target_pieces = 0;
+    if (p->stages_target || !runs_match_target(g)) {
+        geometry target;
+        target_geometry(&target, g);
+        target_pieces = measure(&target).pieces;
+    }
+    const double channel = STAGING_CYCLES * x.pieces + vectors * g->taps * max(p->rows, 2) / 2;
+    return (p->channels * channel + p->rows * STAGING_CYCLES * target_pieces) * p->groups * g->boxes;
+}
+
+/* Gaps cost arithmetic and save copies, so they pay when few rows share a staging. */
+static void choose_box(pass *p, box_style style) {
+    double gapped = INFINITY;
+    if (style.gapped) fit_box(&p->geometry, style), gapped = pass_cycles(p);
+    style.gapped = false;
+    fit_box(&p->geometry, style);
+    style.gapped = gapped < pass_cycles(p);
+    if (style.gapped) fit_box(&p->geometry, style);
 }
 
 /* What a thread keeps for the box that it is working on, and where that lies in its memory. */
@@ -66,10 +86,10 @@ static void enter_box(workspace *w, const workspace_plan *plan, const geometry *
 /* Stages `count` channels of a group for the current box, from `channel` on. */
 INLINE void stage_input(workspace *w, const workspace_plan *plan, const pass *p, int64_t group,
                         int64_t channel, int64_t count) {
-    const int64_t plane = (w->box.image * p->groups + group) * p->channels + channel;
-    stage(w->x, plan->x_stride, &w->x_staging, p->x, plane * p->x_plane, p->x_plane, count);
+    const int64_t plane = w->box.source + (group * p->channels + channel) * p->x_plane;
+    stage(w->x, plan->x_stride, &w->x_staging, p->x, plane, p->x_plane, count);
 }
 
 INLINE int64_t target_offset(const workspace *w, const pass *p, int64_t group, int64_t row) {
-    return ((w->box.image * p->groups + group) * p->rows + row) * p->target_plane;
+    return w->box.target + (group * p->rows + row) * p->target_plane;
 }

@@ -55,8 +55,6 @@ INLINE vec gather(const real *p, int64_t stride, int count) {
     return x;
 }
 
-INLINE bool has_nan(vec x) { return sum_lanes(zero_where(x == x, splat(1))) != 0; }
-
 /* Sums the NaN lanes of `sums`, which start at (row, col), again without the terms that have a zero. */
 static vec repair(const block *p, int64_t row, int64_t col, int count, vec sums) {
     const matrix a = from(p->a, row, 0), b = from(p->b, 0, col);

@@ -16,34 +16,39 @@ typedef struct {
 
 INLINE int64_t from_start(int64_t index, int64_t size) { return index < 0 ? index + size : index; }
 
-/* The rows of x for `count` positions from (row, col) on. Returns whether all are in range. */
-INLINE bool find_rows(uint64_t *restrict rows, const fd_indexing *p, int64_t row, int64_t col, int count) {
+INLINE bool add_index(uint64_t *restrict rows, const int64_t *data, const int64_t step, int64_t size,
+                      int count) {
     uint64_t outside = 0;
-    memset(rows, 0, count * sizeof *rows);
-    for (const fd_index *index = p->indices; index < p->indices + p->count; index++) {
-        const int64_t *const data = index->data + row * index->row + col * index->col;
-        const int64_t size = index->size, step = index->col;
-#define ADD_INDEX(stride)                                                  \
-    _Pragma("omp simd reduction(|:outside)") for (int i = 0; i < count; i++) { \
-        const uint64_t at = from_start(data[i * (stride)], size);          \
-        outside |= at >= (uint64_t)size;                                   \
-        rows[i] = rows[i] * size + at;                                     \
-    }
-        if (step == 0) {
-            ADD_INDEX(0)
-        } else if (step == 1) {
-            ADD_INDEX(1)
-        } else {
-            ADD_INDEX(step)
-        }
-#undef ADD_INDEX
+    _Pragma("omp simd reduction(|:outside)") for (int i = 0; i < count; i++) {
+        const uint64_t at = from_start(data[i * step], size);
+        outside |= at >= (uint64_t)size;
+        rows[i] = rows[i] * size + at;
     }
     return !outside;
 }
 
+/* The rows of x for `count` positions from (row, col) on. Returns whether all are in range. */
+INLINE bool find_rows(uint64_t *rows, const fd_indexing *p, int64_t row, int64_t col, int count) {
+    bool valid = true;
+    memset(rows, 0, count * sizeof *rows);
+    for (const fd_index *index = p->indices; index < p->indices + p->count; index++) {
+        const int64_t *const data = index->data + row * index->row + col * index->col;
+        valid &= index->col == 0   ? add_index(rows, data, 0, index->size, count)
+                 : index->col == 1 ? add_index(rows, data, 1, index->size, count)
+                                   : add_index(rows, data, index->col, index->size, count);
+    }
+    return valid;
+}
+
 INLINE void copy_rows(real *part, const real *x, const uint64_t *rows, int count, int64_t width) {
-    if (width == 1) for (int i = 0; i < count; i++) part[i] = x[rows[i]];
-    else for (int i = 0; i < count; i++) memcpy(part + i * width, x + rows[i] * width, width * sizeof *x);
+    if (width == 1) {
+        for (int i = 0; i < count; i++) part[i] = x[rows[i]];
+    } else if (width <= LANES) {
+        for (int i = 0; i < count; i++, part += width)
+            store_first(part, load_first(x + rows[i] * width, (int)width), (int)width);
+    } else {
+        for (int i = 0; i < count; i++, part += width) memcpy(part, x + rows[i] * width, width * sizeof *x);
+    }
 }
 
 /* Adds to those of the rows that are in [low, high). */

@@ -8,7 +8,7 @@
 
 enum { POOL_PIECES = 1024 }; /* in a stretch, unless one vector has more taps */
 
-typedef uint64_t unaligned_places __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+typedef uint64_t wide_places __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 
 /* A vector of the result. Its pieces follow those of the one before. */
 typedef struct {
@@ -70,6 +70,7 @@ INLINE void pool_stretch(const pool_plan *plan, int64_t plane, const pooled_vect
         mask where = {0};
         for (const piece *p = tap + v->pieces; p-- > tap;) {
             const int64_t at = start + p->from;
+            prefetch_piece(x.data, at + plan->x_plane, step);
             real lanes[LANES];
             const vec value = __builtin_expect(loads_whole(x, at, step), true)
                                   ? load_whole(x.data + at, step)
@@ -81,7 +82,7 @@ INLINE void pool_stretch(const pool_plan *plan, int64_t plane, const pooled_vect
         tap += v->pieces;
         if (v->to + LANES <= end) { /* later vectors overwrite the excess */
             store(values + v->to, best);
-            *(unaligned_places *)(places + v->to) = __builtin_convertvector((place_vec)where, unaligned_places);
+            *(wide_places *)(places + v->to) = __builtin_convertvector((place_vec)where, wide_places);
         } else {
             store_first(values + v->to, best, (int)v->lanes);
             lane_bits each[LANES];
@@ -94,7 +95,8 @@ INLINE void pool_stretch(const pool_plan *plan, int64_t plane, const pooled_vect
 /* A unit is one stretch of one plane. */
 static void pool_units(const void *context, int64_t start, int64_t end, char *memory) {
     const pool_plan *plan = context;
-    const int64_t count = plan->problem->planes, step = plan->problem->windows[plan->problem->rank - 1].stride;
+    const fd_window *last = &plan->problem->windows[plan->problem->rank - 1];
+    const int64_t count = plan->problem->planes, step = last->output > 1 ? last->stride : 1;
     pooled_vector *const vectors = (pooled_vector *)memory;
     piece *const pieces = (piece *)(memory + plan->pieces);
     for (int64_t index = start / count; index * count < end; index++) {

@@ -46,3 +46,9 @@ INLINE bool loads_whole(source x, int64_t at, int64_t step) {
 INLINE vec load_whole(const real *p, int64_t step) {
     return step == 1 ? load(p) : even_lanes(load(p), load(p + LANES));
 }
+
+/* Work moves on to the same part of the next plane, a jump that hardware prefetchers do not foresee. */
+INLINE void prefetch_piece(const real *data, int64_t at, int64_t step) {
+    prefetch(data, at);
+    if (step > 1) prefetch(data, at + LANES);
+}

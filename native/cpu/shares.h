@@ -28,7 +28,8 @@ static void run_share(void *context, int64_t share) {
 
 /* Nonzero means that memory ran out. */
 static int share_out(share_function run, const void *plan, int64_t units, size_t bytes, int threads) {
-    shared_job job = {run, plan, units, threads > 1 ? min(units, SHARES_PER_THREAD * threads) : 1, bytes, false};
+    const int64_t shares = threads > 1 ? min(units, SHARES_PER_THREAD * threads) : 1;
+    shared_job job = {run, plan, units, shares, bytes, false};
     fd_parallel(run_share, &job, job.shares);
     return atomic_load(&job.out_of_memory);
 }

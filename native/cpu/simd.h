@@ -148,3 +148,13 @@ INLINE real sum_lanes(vec x) {
     return x[0];
 #endif
 }
+
+INLINE bool has_nan(vec x) {
+#if defined(FD_AVX512)
+    return BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(x, x, _CMP_UNORD_Q);
+#elif defined(FD_AVX2)
+    return BY_TYPE(_mm256_movemask_ps, _mm256_movemask_pd)((vec)(x != x));
+#else
+    return sum_lanes(zero_where(x == x, splat(1))) != 0;
+#endif
+}

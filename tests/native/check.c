@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "abi.h"
+#include "kernels.h"
 
 enum { FUNCTIONS = FD_ERF + 1, MAX_ULPS = 4, CALLERS = 3, BLOCK = 1 << 16 };
 static const char *const names[] = {"exp", "log", "tanh", "sin", "cos", "log1p", "expm1", "erf"};
@@ -31,6 +31,8 @@ static void require(int condition, const char *what) {
     printf("FAILED on %s: %s\n", fd_variant_name(fd_get_variant()), what);
     exit(1);
 }
+
+static int same(double x, double y) { return x == y || (isnan(x) && isnan(y)); }
 
 static double get(const void *x, int size, int64_t i) {
     return size == 4 ? ((float *)x)[i] : ((double *)x)[i];
@@ -83,14 +85,137 @@ static void check_product(int size) {
             if (!g.zero_wins || (x != 0 && y != 0)) sum += x * y;
         }
         if (g.activation == FD_RELU && sum < 0) sum = 0;
-        require(actual == sum || (isnan(actual) && isnan(sum)), "product");
+        require(same(actual, sum), "product");
     }
     free(a), free(b), free(c), free(bias);
 }
 
-static void *check_products(void *start) {
+/* Whether tap `tap` of output `position` is inside the input, and if so where. All three are flat. */
+static int find_input(const fd_window *windows, int64_t rank, int64_t position, int64_t tap, int64_t *at) {
+    *at = 0;
+    for (int64_t i = rank - 1, stride = 1; i >= 0; i--) {
+        const fd_window v = windows[i];
+        const int64_t q = position % v.output * v.stride + tap % v.kernel * v.dilation - v.padding;
+        if (q < 0 || q >= v.input) return 0;
+        *at += q * stride, stride *= v.input, position /= v.output, tap /= v.kernel;
+    }
+    return 1;
+}
+
+static int64_t random_size(int64_t largest) { return 1 + below(1 + below(1 + below(largest))); }
+
+/* Returns the rank, and the products of the sizes in `total`. Windows may overhang or stop short. */
+static int64_t random_windows(fd_window *windows, fd_window *total) {
+    static const int64_t longest[] = {9000, 200, 30};
+    const int64_t rank = 1 + below(3);
+    *total = (fd_window){.input = 1, .kernel = 1, .output = 1};
+    for (fd_window *v = windows; v < windows + rank; v++) {
+        *v = (fd_window){random_size(longest[rank - 1]), 1 + below(4), 1, random_size(6), below(3),
+                         random_size(6)};
+        if (below(8)) v->output = v->input / v->stride + 1 + below(2);
+        total->input *= v->input, total->kernel *= v->kernel, total->output *= v->output;
+    }
+    return rank;
+}
+
+static void check_convolution(int size) {
+    fd_window windows[3], plane;
+    fd_conv c = {.gives = (int)below(3), .zero_wins = (int)below(2), .windows = windows};
+    int64_t work;
+    do {
+        c.rank = random_windows(windows, &plane);
+        c.images = random_size(20), c.groups = random_size(6);
+        c.inputs = random_size(100), c.outputs = random_size(100);
+        work = c.images * c.groups * c.inputs * c.outputs * (plane.output * plane.kernel + plane.input);
+    } while (work > 300000);
+    const int64_t x_planes = c.images * c.groups * c.inputs, y_planes = c.images * c.groups * c.outputs;
+    const int64_t counts[] = {x_planes * plane.input, c.groups * c.outputs * c.inputs * plane.kernel,
+                              y_planes * plane.output};
+    char *arrays[3];
+    for (int i = 0; i < 3; i++) arrays[i] = random_array(size, counts[i]);
+    const int a = c.gives == FD_GIVES_X, b = c.gives == FD_GIVES_Y ? FD_GIVES_W : FD_GIVES_Y;
+    /* Unless zero wins, a NaN that meets the padding counts. */
+    const int unpadded = c.gives == FD_GIVES_W ? FD_GIVES_Y : FD_GIVES_W;
+    for (int64_t i = 0; !c.zero_wins && i < counts[unpadded]; i++)
+        set(arrays[unpadded], size, i, below(5) - 2);
+    c.a = arrays[a], c.b = arrays[b], c.result = arrays[c.gives];
+    require(!(size == 4 ? fd_get_runtime()->conv_f32 : fd_get_runtime()->conv_f64)(&c), "out of memory");
+
+    double *sums = calloc(counts[c.gives], sizeof *sums);
+    for (int64_t pair = 0, q; pair < plane.output * plane.kernel; pair++) {
+        const int64_t p = pair / plane.kernel, k = pair % plane.kernel;
+        if (!find_input(windows, c.rank, p, k, &q)) continue;
+        for (int64_t row = 0; row < y_planes; row++) {
+            for (int64_t i = 0; i < c.inputs; i++) {
+                const int64_t at[] = {(row / c.outputs * c.inputs + i) * plane.input + q,
+                                      (row % (c.groups * c.outputs) * c.inputs + i) * plane.kernel + k,
+                                      row * plane.output + p};
+                const double x = get(c.a, size, at[a]), y = get(c.b, size, at[b]);
+                if (!c.zero_wins || (x != 0 && y != 0)) sums[at[c.gives]] += x * y;
+            }
+        }
+    }
+    for (int64_t i = 0; i < counts[c.gives]; i++)
+        require(same(get(c.result, size, i), sums[i]), "convolution");
+    free(sums), free(arrays[0]), free(arrays[1]), free(arrays[2]);
+}
+
+static void check_max_pool(int size) {
+    fd_window windows[3], plane;
+    fd_max_pool m = {.windows = windows};
+    do m.rank = random_windows(windows, &plane), m.planes = random_size(30);
+    while (m.planes * (plane.output * plane.kernel + plane.input) > 60000);
+    char *x = random_array(size, m.planes * plane.input), *values = malloc(m.planes * plane.output * size);
+    int64_t *places = malloc(m.planes * plane.output * sizeof *places);
+    m.x = x, m.values = values, m.places = places;
+    const fd_runtime *runtime = fd_get_runtime();
+    require(!(size == 4 ? runtime->max_pool_f32 : runtime->max_pool_f64)(&m), "out of memory");
+    for (int64_t i = 0; i < m.planes * plane.output; i++) {
+        double best = 0;
+        int64_t place = -1;
+        for (int64_t k = 0, q; k < plane.kernel && !isnan(best); k++) {
+            if (!find_input(windows, m.rank, i % plane.output, k, &q)) continue;
+            const double value = get(x, size, i / plane.output * plane.input + q);
+            if (place < 0 || !(value <= best)) best = value, place = q;
+        }
+        require(place < 0 || (same(get(values, size, i), best) && places[i] == place), "max pooling");
+    }
+    free(x), free(values), free(places);
+}
+
+/* Two indices, of which the first may be constant along each row. */
+static void check_indexing(int size) {
+    const int64_t rows = random_size(60), cols = random_size(600), width = below(2) ? 1 : random_size(90);
+    const int64_t steps[] = {below(2), 1};
+    fd_index indices[2];
+    for (int i = 0; i < 2; i++) {
+        const int64_t length = random_size(40), row = steps[i] ? cols : 1;
+        int64_t *data = malloc(rows * row * sizeof *data);
+        for (int64_t j = 0; j < rows * row; j++) data[j] = below(length);
+        indices[i] = (fd_index){data, row, steps[i], length};
+    }
+    const int64_t count = indices[0].size * indices[1].size * width;
+    char *x = random_array(size, count), *expected = memcpy(malloc(count * size), x, count * size);
+    char *part = random_array(size, rows * cols * width);
+    const fd_indexing p = {(int)below(2), 2, indices, rows, cols, width, x, part};
+    require(!fd_kernels_for(size)->index(&p), "indices in range");
+    for (int64_t i = 0; i < rows * cols * width; i++) {
+        const int64_t position = i / width, first = indices[0].data[steps[0] ? position : position / cols];
+        const int64_t at = (first * indices[1].size + indices[1].data[position]) * width + i % width;
+        if (p.scatter) set(expected, size, at, get(expected, size, at) + get(part, size, i));
+        else require(same(get(part, size, i), get(x, size, at)), "gather");
+    }
+    for (int64_t i = 0; i < count; i++) require(same(get(x, size, i), get(expected, size, i)), "scatter");
+    free(x), free(expected), free(part), free((void *)indices[0].data), free((void *)indices[1].data);
+}
+
+static void *check_kernels(void *start) {
     seed = (uintptr_t)start;
-    for (int i = 0; i < 300; i++) check_product(i % 2 ? 4 : 8);
+    for (int i = 0; i < 300; i++) {
+        const int size = i % 2 ? 4 : 8;
+        check_product(size), check_convolution(size);
+        if (i < 100) check_max_pool(size), check_indexing(size);
+    }
     return NULL;
 }
 
@@ -183,10 +308,10 @@ int main(int argc, char **argv) {
         fd_set_variant(variant);
         puts(fd_variant_name(variant));
         check_functions(exhaustive);
-        check_products((void *)1);
+        check_kernels((void *)1);
         pthread_t callers[CALLERS];
         for (uintptr_t i = 0; i < CALLERS; i++)
-            pthread_create(&callers[i], NULL, check_products, (void *)(i + 2));
+            pthread_create(&callers[i], NULL, check_kernels, (void *)(i + 2));
         for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
     }
     check_pool();

@@ -33,8 +33,8 @@ _MAP_SIZES = {
 }
 # The same for gathers and scatters. NumPy has quick loops for a single index, unless it adds to rows.
 _GATHER_SIZE = 1 << 12
-_TAKE_SIZE = 1 << 17
-_SCATTER_SIZE = 1 << 10
+_TAKE_SIZE = 1 << 19
+_SCATTER_SIZE = 1 << 9
 
 
 def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:

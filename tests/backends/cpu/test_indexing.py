@@ -12,6 +12,7 @@ CASES = [
     ((7,), [(1000,)]),
     ((50, 67), [(30, 100)]),
     ((50, 3), [(9000,)]),
+    ((50, 600), [(900,)]),
     ((300, 200), [(300, 1, 1), (300, 9, 11)]),
     ((40, 30), [(70, 300), (1, 300)]),
     ((40, 30), [(5000, 2), (5000, 1)]),
@@ -74,7 +75,7 @@ def test_scatter_updates_a_buffer_that_was_given_up_in_place(rng, order):
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("bad", [300, -301, 2**63 - 1, -(2**63)])
 def test_an_index_out_of_range_is_refused(rng, axis, bad):
-    x, part, indices = operands(rng, np.float32, (300, 300), CASES[3][1])
+    x, part, indices = operands(rng, np.float32, (300, 300), [(300, 1), (300, 99)])
     indices[axis].flat[-1] = bad
     with pytest.raises(IndexError, match="gather: an index is out of bounds"):
         kernels.gather(x, indices)

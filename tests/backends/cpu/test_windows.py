@@ -25,7 +25,9 @@ LAYERS = {
     "many images": (701, 1, 1, 1, [(5, 3, 2, 1, 1), (6, 3, 2, 1, 1)]),
     "long signal": (2, 1, 1, 2, [(9000, 33, 3, 40, 2)]),
     "wide lines": (1, 1, 2, 1, [(3, 2, 1, 1, 1), (2500, 5, 1, 2, 1)]),
+    "large image": (1, 1, 1, 1, [(45, 5, 1, 2, 1), (1100, 5, 1, 2, 1)]),
     "wide gaps": (1, 1, 3, 4, [(3000, 2, 1, 1500, 1500)]),
+    "gaps as wide as a skipped line": (1, 1, 1, 1, [(6, 2, 2, 1, 2), (2, 3, 1, 1, 1)]),
     "one window": (19, 1, 4, 5, [(5, 5, 1, 0, 1), (4, 4, 1, 0, 1)]),
     "large kernel": (1, 1, 2, 1, [(50, 41, 1, 2, 1), (70, 41, 1, 0, 1)]),
     "patches": (2, 1, 3, 8, [(20, 4, 4, 0, 1), (23, 4, 4, 0, 1)]),
@@ -141,7 +143,7 @@ def test_an_empty_sum_is_zero(sizes):
 def test_operands_that_do_not_fit_never_reach_the_library():
     shapes, params = layer(2, 1, 3, 4, [(8, 3, 1, 0, 1)])
     arrays = {role: np.ones(shape) for role, shape in (shapes | {"w": (4, 5, 3)}).items()}
-    with pytest.raises(ValueError, match="reshape|broadcast"):
+    with pytest.raises(ValueError, match=r"reshape|broadcast"):
         apply(conv_p, conv_p, arrays, params)
 
 
