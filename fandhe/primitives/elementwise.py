@@ -105,7 +105,7 @@ class Elementwise(Primitive):
                 terms.append(None)
                 continue
             partial, saved, shape = link
-            if saved:
+            if callable(partial):
                 slope = partial(*saved)
                 term = scale(cotangent, conj(slope) if cotangent.dtype.kind == "c" else slope)
             else:

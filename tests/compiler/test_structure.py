@@ -158,3 +158,19 @@ def test_both_forms_print(what):
     text = repr(getattr(fd.jit(lambda x, w: xp.sum(xp.tanh(x @ w), 1)).lower(*[np.ones((20, 20))] * 2), what))
     assert "tanh(" in text
     assert ("matmul(" if what == "tape" else "gemm(") in text
+
+
+def test_an_unrolled_loop_shares_kernels_that_differ_only_in_their_numbers():
+    def unrolled(steps):
+        def function(x, w):
+            for i in range(steps):
+                x = xp.sin(x @ w + 0.01 * i)
+                x = x - xp.mean(x, 0) / (i + 2)
+            return x
+
+        return function
+
+    args = normal(9, 9), normal(9, 9) / 9
+    short, long = (fd.jit(unrolled(steps)).lower(*args).source for steps in (400, 800))
+    assert short.count("void kernel") == long.count("void kernel") < 10
+    assert_compiles_right(unrolled(400), *args, rtol=1e-9)

@@ -13,6 +13,7 @@ from fandhe.compiler import indices, ir
 from fandhe.compiler.expressions import Expr, walk
 from fandhe.compiler.printing import affine_text
 from fandhe.compiler.tile import partial_length
+from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add, multiply
 
@@ -24,15 +25,25 @@ def indent(lines: Iterable[str]) -> list[str]:
 
 
 class Frame:
-    """The buffers of one C function. It gets their addresses as an array, so equal kernels are equal text."""
+    """The buffers of one C function. It gets their addresses as an array, so equal kernels are equal text.
 
-    def __init__(self, local: dict[ir.Buffer, int] | None = None) -> None:
+    A `generic` one gets its floating-point literals that way too.
+    """
+
+    def __init__(self, generic: bool, local: dict[ir.Buffer, int] | None = None) -> None:
+        self.generic = generic
+        self.numbers: dict[Expr, str] = {}
         self.local = {buffer.root: length for buffer, length in (local or {}).items()}
         self.names: dict[ir.Buffer, str] = {}
         self.takes_angles = False
 
     def name(self, buffer: ir.Buffer) -> str:
         return self.names.setdefault(buffer.root, f"b{len(self.names)}")
+
+    def literal(self, expr: Expr) -> str:
+        if self.generic and expr.dtype in (FLOAT32, FLOAT64):
+            return self.numbers.setdefault(expr, f"n{len(self.numbers)}")
+        return dialect.expression(expr, {})
 
     def element(self, buffer: ir.Buffer, index: str) -> str:
         length = self.local.get(buffer.root)
@@ -45,10 +56,11 @@ class Frame:
 
 @dataclass
 class Function:
-    """The body of a C function. Its context holds the addresses of `arguments`, then that of the far flag."""
+    """The body of a C function. Its context has the addresses of `arguments`, `numbers` and the far flag."""
 
     lines: list[str]
     arguments: list[ir.Buffer]
+    numbers: list[str]
     takes_angles: bool
 
 
@@ -72,9 +84,7 @@ class _NestWriter:
     def _evaluate(self, root: Expr) -> str:
         for expr in walk([root], self.seen):
             if expr.op == "axis" or not expr.args:
-                self.names[expr] = (
-                    f"i{expr.data}" if expr.op == "axis" else dialect.expression(expr, self.names)
-                )
+                self.names[expr] = f"i{expr.data}" if expr.op == "axis" else self.frame.literal(expr)
                 continue
             if expr.op == "load":
                 text = self.frame.element(expr.data, self.names[expr.args[0]])
@@ -214,15 +224,20 @@ def _function(frame: Frame, body: list[str], tile: int = 1, partials: Iterable[i
         lines.append(
             f"_Alignas(64) {dialect.storage_type(buffer.dtype)} {frame.name(buffer)}[{tile * length}];"
         )
+    for i, (number, name) in enumerate(frame.numbers.items()):
+        kind = dialect.variable_type(number.dtype)
+        lines.append(f"const {kind} {name} = ((double *)addresses[{len(arguments)}])[{i}];")
+    numbers = [dialect.literal(number.number, FLOAT64) for number in frame.numbers]
     if frame.takes_angles:
-        report = f"if (far) __atomic_store_n((int *)addresses[{len(arguments)}], 1, __ATOMIC_RELAXED);"
+        flag = f"(int *)addresses[{len(arguments) + bool(numbers)}]"
+        report = f"if (far) __atomic_store_n({flag}, 1, __ATOMIC_RELAXED);"
         body = ["int far = 0;", *body, report]
-    return Function(lines + body, arguments, frame.takes_angles)
+    return Function(lines + body, arguments, numbers, frame.takes_angles)
 
 
-def kernel_function(kernel: ir.Kernel) -> Function:
+def kernel_function(kernel: ir.Kernel, generic: bool) -> Function:
     """For the signature `fd_task`."""
-    frame = Frame(kernel.local)
+    frame = Frame(generic, kernel.local)
     across = {s.buffer: s for nest in kernel.nests for s in nest.reductions if not s.index.axes & 1}
     body = [_start(frame, store, "0", str(buffer.size)) for buffer, store in across.items()]
     nests = [line for nest in kernel.nests for line in _tile(nest, frame, kernel.tile)]
@@ -249,10 +264,10 @@ def kernel_function(kernel: ir.Kernel) -> Function:
     return function
 
 
-def epilogue_function(gemm: ir.Gemm) -> Function:
+def epilogue_function(gemm: ir.Gemm, generic: bool) -> Function:
     """For the signature `fd_epilogue`."""
     assert gemm.epilogue is not None
-    frame, extents, rows = Frame(), gemm.epilogue.extents, gemm.shape[-2]
+    frame, extents, rows = Frame(generic), gemm.epilogue.extents, gemm.shape[-2]
     last = len(extents) - 1
     writer = _NestWriter(gemm.epilogue, frame, [range(last), range(last, last + 1)])
     writer.levels[1][:0] = [

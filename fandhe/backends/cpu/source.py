@@ -17,8 +17,9 @@ from fandhe.core.dtypes import INT64
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
 # its two extremes; after those, when timing, the nanoseconds and the runs of each step. `host` runs
 # a host call on the addresses of its inputs and outputs.
-ENTRY = """int fd_run(void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
-           int (*host)(void *, int64_t, void *const *), void *caller)"""
+_PARAMETERS = """void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
+           int (*host)(void *, int64_t, void *const *), void *caller"""
+ENTRY = f"int fd_run({_PARAMETERS})"
 
 
 class Status(enum.IntEnum):
@@ -42,6 +43,8 @@ _EPILOGUE = (
 
 # Starting another compiler takes about as long as compiling this many lines.
 _LINES_PER_PART = 150
+_STEPS_PER_STAGE = 32
+_LARGE_PROGRAM = 5000
 _CLOCK = f"""
 static int64_t now(void) {{
     struct {{ long seconds, nanoseconds; }} time;
@@ -86,6 +89,12 @@ def _listed(items: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, items)) + "}"
 
 
+def _cost(step: ir.Step) -> int:
+    if isinstance(step, ir.Gemm) and step.epilogue is not None:
+        return step.epilogue.cost
+    return sum(nest.cost for nest in step.nests) if isinstance(step, ir.Kernel) else 0
+
+
 class _Writer:
     def __init__(self, program: ir.Program, timing: bool) -> None:
         self.program, self.timing = program, timing
@@ -94,7 +103,10 @@ class _Writer:
         self.functions: dict[tuple[str, str], str] = {}
         self.host_calls: list[ir.HostCall] = []
         self.checks: list[ir.Check] = []
+        self.stages: list[str] = []
         self.depth = 0
+        # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
+        self.generic = sum(map(_cost, program.all_steps())) > _LARGE_PROGRAM
 
     def address(self, buffer: ir.Buffer) -> str:
         root = buffer.root
@@ -122,7 +134,9 @@ class _Writer:
         name = self.functions.setdefault(
             (head, "\n".join(indent(function.lines))), f"kernel{len(self.functions)}"
         )
-        addresses = [*map(self.address, function.arguments), *["&far"] * function.takes_angles]
+        addresses = list(map(self.address, function.arguments))
+        addresses += [f"(double[]){_listed(function.numbers)}"] if function.numbers else []
+        addresses += ["far"] * function.takes_angles
         return name, f"(void *[]){_listed(addresses or ['0'])}"
 
     @staticmethod
@@ -130,14 +144,14 @@ class _Writer:
         return f"if ({condition}) return {status.value}; /* {status.name} */"
 
     def kernel(self, kernel: ir.Kernel) -> list[str]:
-        function = kernel_function(kernel)
+        function = kernel_function(kernel, self.generic)
         name, context = self.define(function, _TASK, inline=self.depth > 0 and not kernel.nests[0].extents)
         run = (
             f"runtime->parallel({name}, {context}, {kernel.tasks});"
             if kernel.tasks > 1
             else f"{name}({context}, 0);"
         )
-        return [f"{{ {run} }}", *[self.leave_if("far", Status.FAR_ANGLE)] * function.takes_angles]
+        return [f"{{ {run} }}", *[self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles]
 
     def gemm(self, gemm: ir.Gemm) -> list[str]:
         *batch, m, n = gemm.shape
@@ -152,9 +166,9 @@ class _Writer:
         fields |= {"activation": "FD_RELU" if gemm.relu else "FD_IDENTITY", "zero_wins": int(gemm.zero_wins)}
         after = []
         if gemm.epilogue is not None:
-            function = epilogue_function(gemm)
+            function = epilogue_function(gemm, self.generic)
             fields["epilogue"], fields["context"] = self.define(function, _EPILOGUE)
-            after = [self.leave_if("far", Status.FAR_ANGLE)] * function.takes_angles
+            after = [self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles
         problem = _listed(f".{name} = {value}" for name, value in fields.items())
         call = f"runtime->gemm_f{8 * gemm.c.dtype.itemsize}(&(fd_gemm){problem})"
         return [self.leave_if(call, Status.OUT_OF_MEMORY), *after]
@@ -182,9 +196,22 @@ class _Writer:
 
     def block(self, steps: list[ir.Step]) -> list[str]:
         self.depth += 1
-        lines = indent(line for step in steps for line in self.step(step))
+        lines = indent(self.sequence(steps))
         self.depth -= 1
         return lines
+
+    def sequence(self, steps: list[ir.Step]) -> list[str]:
+        """A long one is cut into functions, since a C compiler's time grows faster than a function does."""
+        if len(steps) <= _STEPS_PER_STAGE:
+            return [line for step in steps for line in self.step(step)]
+        calls = []
+        for start in range(0, len(steps), _STEPS_PER_STAGE):
+            body = "\n".join(indent([*self.sequence(steps[start : start + _STEPS_PER_STAGE]), "return 0;"]))
+            name = f"stage{len(self.stages)}"
+            head = f"static __attribute__((noinline, cold)) int {name}({_PARAMETERS}, int *far)"
+            self.stages.append(f"{head} {{\n{body}\n}}\n")
+            calls.append(f"{name}(arrays, arena, runtime, report, host, caller, far)")
+        return [f"{{ int status = {call}; if (status) return status; }}" for call in calls]
 
     def step(self, step: ir.Step) -> list[str]:
         lines = self._untimed(step)
@@ -230,8 +257,8 @@ class _Writer:
 
 def render(program: ir.Program, *, timing: bool = False) -> Source:
     writer = _Writer(program, timing)
-    body = ["int far = 0;", *(line for step in program.steps for line in writer.step(step)), "return 0;"]
+    body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
     prelude = "\n".join([_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))])
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
-    entry = "\n".join([*[_CLOCK] * timing, f"{ENTRY} {{", *indent(body), "}", ""])
+    entry = "\n".join([*[_CLOCK] * timing, *writer.stages, f"{ENTRY} {{", *indent(body), "}", ""])
     return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)

@@ -28,6 +28,8 @@ _GCC_FLAGS = (
     "--param=vect-max-peeling-for-alignment=0",
     # These passes turn selections into branches that the vectoriser cannot always undo.
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
+    # Vectorising straight-line code gains nothing here, and is slow on long stretches of it.
+    "-fno-tree-slp-vectorize",
 )
 
 
