@@ -20,7 +20,7 @@ from fandhe.transforms.halves import halves, narrowed
 from fandhe.transforms.reverse import Selective
 from fandhe.transforms.scanning import widened
 
-Branch = Callable[..., Iterable[Value]]
+Branch = Callable[..., Sequence[Value]]
 
 
 def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value]) -> list[Value]:
@@ -31,7 +31,7 @@ def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value
     return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
 
 
-def _each(function: Callable[..., Iterable[Value]], branches: Sequence[Tape]) -> list[Branch]:
+def _each(function: Branch, branches: Sequence[Tape]) -> list[Branch]:
     return [partial(function, k) for k in range(len(branches))]
 
 

@@ -19,9 +19,9 @@ from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.primitives import layout
 from fandhe.transforms import boundary, derived
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.custom_tapes import call_as_tapes, closure_error
+from fandhe.transforms.custom_tapes import call_as_tapes
 from fandhe.transforms.forward import recording
-from fandhe.transforms.rules import ClosureFound, Rule, Saved, custom_jvp_p, custom_vjp_p
+from fandhe.transforms.rules import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,7 +11,7 @@ from fandhe.core.errors import EscapedTracerError, UnsupportedError
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.transforms import surgery
-from fandhe.transforms.rules import Rule, Saved, custom_jvp_p, custom_vjp_p
+from fandhe.transforms.rules import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 from fandhe.transforms.scanning import Values
 
 # A rule usually calls its own function, so rules inside rules cannot all be traced ahead. One that closes
@@ -22,6 +22,8 @@ _NESTED_RULES = 3
 class _Thread(threading.local):
     # While a rule is being traced, how many more levels of rules to trace inside it.
     ahead: int | None = None
+    # How many functions with traced values in their closures have had their rules put off.
+    put_off = 0
 
 
 _thread = _Thread()
@@ -63,11 +65,18 @@ def _trace_rule(operation: str, run: Callable[..., Any], args: Values, ahead: in
         _thread.ahead = before
 
 
-def closure_error(operation: str, name: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{operation}: the rule of {name} closes over a traced value that is gone by the time the rule runs. "
-        "Pass that value as an argument, and for a backward rule return it among the residuals."
-    )
+def _trace_outermost(operation: str, run: Callable[..., Any], args: Values) -> _Traced:
+    """Traces the rules inside this one too, but only if there are closures about."""
+    before = _thread.put_off
+    try:
+        traced = _trace_rule(operation, run, args, 0)
+        if not traced.captured and _thread.put_off == before:
+            return traced
+    except UnsupportedError:
+        # The rule may have differentiated one of those functions itself.
+        if _thread.put_off == before:
+            raise
+    return _trace_rule(operation, run, args, _NESTED_RULES)
 
 
 def _deferred(operation: str, rule: Rule, args: Values, num_captured: int) -> Callable[..., Any]:
@@ -76,7 +85,7 @@ def _deferred(operation: str, rule: Rule, args: Values, num_captured: int) -> Ca
     @cache
     def traced() -> Callable[..., Any]:
         try:
-            tape, captured, runner = _trace_rule(operation, rule.run, args, 0)
+            tape, captured, runner = _trace_outermost(operation, rule.run, args)
         except EscapedTracerError as error:
             raise closure_error(operation, rule.name) from error
         if captured:
@@ -98,12 +107,14 @@ def call_as_tapes(operation: str, function: Callable[..., Values], rule: Rule, a
     specs, ahead = list(map(spec_of, args)), _thread.ahead
     body, captured = record(operation, function, specs)
     if ahead == 0:
+        _thread.put_off += bool(captured)
         run = _deferred(operation, rule, specs, len(captured))
     else:
         try:
-            traced = _trace_rule(operation, rule.run, specs, 0 if ahead is None else ahead - 1)
-            if traced.captured and ahead is None:
-                traced = _trace_rule(operation, rule.run, specs, _NESTED_RULES)
+            if ahead is None:
+                traced = _trace_outermost(operation, rule.run, specs)
+            else:
+                traced = _trace_rule(operation, rule.run, specs, ahead - 1)
         except Exception as error:
             # A rule that cannot be traced is no fault until a derivative is taken.
             run = _failing(error)

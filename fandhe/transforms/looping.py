@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
@@ -14,13 +15,17 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.transforms import derived, lanes, surgery
-from fandhe.transforms.branching import switch_values
+from fandhe.transforms.branching import Branch, switch_values
 from fandhe.transforms.reverse import ReverseTrace
 from fandhe.transforms.scanning import Values, scan_values, widened, without_invariants
 from fandhe.transforms.surgery import groups
 
 # A function of the constants and the carry.
 Part = Callable[[Values, Values], Iterable[Value]]
+
+# With a larger bound, reverse mode goes in blocks of its square root. That runs each step once more, but
+# skips the blocks after the end, and saves the carries of one block at a time.
+_FEW_STEPS = 128
 
 
 def while_values(
@@ -83,13 +88,20 @@ class While(Primitive):
         if params["max_steps"] is None:
             return self(*args, **params), _refuse
 
-        def step(fixed: Values, state: Values, _: Values) -> list[Value]:
-            return switch_values(cond(*fixed, *state)[0], [lambda *xs: xs[a:], body], [*fixed, *state])
+        def repeated(advance: Branch, times: int) -> Branch:
+            def step(fixed: Values, state: Values, _: Values) -> list[Value]:
+                return switch_values(cond(*fixed, *state)[0], [lambda *xs: xs[a:], advance], [*fixed, *state])
 
-        def bounded(*values: Value) -> list[Value]:
-            # In the one step too many, the body raises if the loop is still running.
-            return scan_values(step, values[:a], values[a:], (), params["max_steps"] + 1)
+            return lambda *values: scan_values(step, values[:a], values[a:], (), times)
 
+        # In the one step too many, the body raises if the loop is still running.
+        steps = params["max_steps"] + 1
+        block = math.isqrt(steps)
+        bounded = (
+            repeated(body, steps)
+            if steps <= _FEW_STEPS
+            else repeated(repeated(body, block), -(-steps // block))
+        )
         return ReverseTrace("vjp").run(bounded, args, needs)
 
     def batch(

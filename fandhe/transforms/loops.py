@@ -174,7 +174,7 @@ def while_loop(
     """The carry at the end of `while cond_fun(carry): carry = body_fun(carry)`.
 
     A loop that is still running after `max_steps` raises `StepLimitError`. Reverse mode needs that bound
-    when the loop is compiled or batched, and then takes time and memory in proportion to it.
+    when the loop is compiled or batched. A generous one costs about its square root in time and memory.
 
     >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
     Array(192., dtype=float64)

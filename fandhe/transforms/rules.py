@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fandhe.core import dtypes
+from fandhe.core.errors import EscapedTracerError, UnsupportedError
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -56,6 +57,13 @@ class Rule(NamedTuple):
 
 class ClosureFound(Exception):
     """A rule in Python used a traced value that is not an operand, so it has to be made a tape."""
+
+
+def closure_error(operation: str, name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{operation}: the rule of {name} closes over a traced value that is gone by the time the rule runs. "
+        "Pass that value as an argument, and for a backward rule return it among the residuals."
+    )
 
 
 def _affects(function: Any, captured: Flags, count: int) -> bool:
@@ -150,7 +158,14 @@ class CustomJvp(_Custom):
             complaint,
         )
         rule.check(both)
-        return both[: len(both) // 2], lambda cotangents: adjoint([*(None for _ in cotangents), *cotangents])
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            try:
+                return adjoint([*(None for _ in cotangents), *cotangents])
+            except EscapedTracerError as error:
+                raise closure_error(self.name, rule.name) from error
+
+        return both[: len(both) // 2], pullback
 
     def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
         return lambda *values: _over_batch(rule.run, values, batched + batched[rule.num_captured :], size)

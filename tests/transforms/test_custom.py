@@ -110,6 +110,18 @@ def test_closing_over_values_of_inner_and_outer_transforms(kind):
     assert_close(fd.grad(lambda x: fd.grad(f)(3.0, x))(2.0), 1)
 
 
+@each_kind
+@pytest.mark.parametrize("differentiated", [False, True])
+def test_a_closure_made_inside_a_rule(kind, differentiated):
+    def square(a):
+        scaled = with_slope(kind, lambda z: a * z, lambda _: a)
+        return a * fd.grad(scaled)(a) if differentiated else scaled(a)
+
+    f = with_slope(kind, lambda x: x, square)
+    # By the rule, y' = y**2.
+    assert_close(second_derivatives(fd.grad(in_scan(f)), 2.0), (6 * 16,) * 4)
+
+
 def test_a_backward_rule_that_outlives_its_closure_says_so():
     def f(x):
         identity = fd.custom_vjp(lambda z: z)

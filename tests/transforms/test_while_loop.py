@@ -93,6 +93,28 @@ def test_running_past_max_steps_is_an_error(transform):
         f(np.array(1.7))
 
 
+@both_ways
+def test_a_generous_bound_is_exact(run):
+    def steps(rate):
+        return fd.while_loop(lambda y: y < 1, lambda y: y + rate, 0 * rate, max_steps=143) ** 2
+
+    slopes = run(fd.vmap(fd.value_and_grad(fd.grad(steps))))
+    counts = np.array([1, 12, 13, 143])
+    rates = 1 / (counts - 0.5)
+    assert_close(slopes(rates), (2 * counts**2 * rates, 2 * counts**2))
+    with pytest.raises(StepLimitError):
+        slopes(1 / (counts + 0.5))
+
+
+def test_a_generous_bound_is_cheap():
+    def loss(x):
+        return xp.sum(fd.while_loop(lambda y: y[0] < 10, lambda y: y * x, x, max_steps=10**6))
+
+    slope, x = fd.jit(fd.grad(loss)), np.full(100, 2.0)
+    assert slope.lower(x).program.arena_bytes < 4000 * x.nbytes
+    assert_close(slope(x), np.full(100, 32))
+
+
 def test_reverse_mode_asks_for_max_steps_only_when_it_needs_it():
     for transform, x in ((fd.jit, 2.0), (fd.vmap, XS)):
         with pytest.raises(UnsupportedError, match="max_steps="):
