@@ -13,7 +13,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import AliasingError, DTypeError, NonScalarError
 from fandhe.core.ownership import overwrite
 from fandhe.core.spec import Shape, Value, describe
-from fandhe.core.trace import Tracer, concrete
+from fandhe.core.trace import Tracer, concrete, open_traces
 
 # An Array, an array of another library, a Python scalar, or nested sequences of those.
 ArrayLike: TypeAlias = Any
@@ -21,6 +21,18 @@ ArrayLike: TypeAlias = Any
 if TYPE_CHECKING:
     _Unary: TypeAlias = Callable[["Array"], "Array"]
     _Binary: TypeAlias = Callable[["Array", ArrayLike], "Array"]
+
+
+# A handle's version starts at the epoch in which it is made, and each write adds one.
+_epoch = 0
+_EPOCH_LENGTH = 1 << 40
+
+
+def start_epoch() -> int:
+    """A version above that of every handle so far, and not above that of any later one."""
+    global _epoch
+    _epoch += _EPOCH_LENGTH
+    return _epoch
 
 
 class Array:
@@ -36,12 +48,22 @@ class Array:
 
     def __init__(self, value: Value) -> None:
         self._value = value
-        self._version = 0
+        self._version = _epoch
 
     def _edit(self, edit: Callable[[Value], Value]) -> None:
         """Rebinds the handle to `edit(value)`. The caller must hold no reference to the old value."""
+        self._check_local()
         self._value = overwrite(self, "_value", edit)
         self._version += 1
+
+    def _check_local(self) -> None:
+        for trace in open_traces():
+            if self._version < trace.epoch:
+                raise AliasingError(
+                    f"assignment: this array was made outside the function that {trace.transform} is tracing, "
+                    "so the write would happen once, now, and not when that function runs. Pass the array "
+                    "in (to a loop, in its carry) and return it, or write to a copy."
+                )
 
     @property
     def shape(self) -> Shape:
@@ -195,6 +217,7 @@ class Shared(Array):
         self._buffer = buffer
 
     def _edit(self, edit: Callable[[Value], Value]) -> None:
+        self._check_local()
         value = edit(self._value)
         if isinstance(value, Tracer) or not self._buffer.flags.writeable:
             reason = "cannot hold a traced value" if isinstance(value, Tracer) else "is read-only"

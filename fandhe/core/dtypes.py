@@ -82,6 +82,7 @@ def complex_dtype(dtype: DType) -> DType:
     return promote(dtype, complex)
 
 
+@cache
 def accumulator(dtype: DType) -> DType:
     """The dtype in which sums of `dtype` are taken."""
     return {"f": FLOAT64, "c": COMPLEX128}.get(kind(dtype), dtype)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import ndarray
 
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
-from fandhe.core.spec import Spec, Value
+from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.trace import Params, Tracer
 
 Flags = tuple[bool, ...]
@@ -53,7 +54,11 @@ class Primitive:
     def __call__(self, *args: Value, **params: Any) -> Any:
         top = None
         for arg in args:
-            if isinstance(arg, Tracer) and (top is None or arg.trace.level > top.level):
+            if (
+                type(arg) is not ndarray
+                and isinstance(arg, Tracer)
+                and (top is None or arg.trace.level > top.level)
+            ):
                 top = arg.trace
         if top is not None:
             return top.handle(self, args, params)
@@ -112,16 +117,10 @@ class Primitive:
         A value that the pullback holds must pass through `keep`.
         """
         out = self(*args, **params)
-        save_out, *save_args = self.saves(needs)
-        saved = [
-            keep(arg) if save else Spec(arg.shape, arg.dtype)
-            for arg, save in zip(args, save_args, strict=True)
-        ]
-        kept = [
-            keep(each) if save_out else Spec(each.shape, each.dtype)
-            for each in (out if self.multiple else (out,))
-        ]
-        result = kept if self.multiple else kept[0]
+        saves = self.saves(needs)
+        saved = [keep(arg) if saves[i] else Spec(arg.shape, arg.dtype) for i, arg in enumerate(args, 1)]
+        hold = keep if saves[0] else spec_of
+        result = list(map(hold, out)) if self.multiple else hold(out)
         return out, lambda cotangent: self.vjp(cotangent, needs, result, *saved, **params)
 
 
@@ -135,8 +134,9 @@ class Linear(Primitive):
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params)
 
-    def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, **params: Any) -> Sequence[Value]:
-        return (self.adjoint(cotangent, x, **params),)
-
-    def saves(self, needs: Flags) -> Flags:
-        return False, False
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        (x,) = args
+        spec = Spec(x.shape, x.dtype)
+        return self(x, **params), lambda cotangent: [self.adjoint(cotangent, spec, **params)]

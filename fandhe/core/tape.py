@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fandhe.core.array import start_epoch
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shaped, Value, describe
@@ -158,6 +159,7 @@ class TapeTrace(Trace):
         self._interned: dict[Any, Var] = {}
         self._keep = Snapshots()
         self._diverted = [(trace, trace.handle) for trace in open_traces()] if capture else []
+        self.epoch = start_epoch() if capture else 0
 
     def __enter__(self) -> Self:
         for trace, _ in self._diverted:

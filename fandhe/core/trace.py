@@ -39,6 +39,8 @@ class Trace:
     """
 
     handle: Callable[[Primitive, tuple[Value, ...], Params], Any]
+    # Handles from before this epoch may not be written while the trace is open.
+    epoch = 0
 
     def __init__(self, transform: str) -> None:
         self.transform = transform

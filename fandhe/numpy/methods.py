@@ -25,7 +25,7 @@ from fandhe.numpy import (
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import Translation, namespace
 from fandhe.numpy.operands import check_choice, check_device, check_supported, is_weak, normalize_axis
-from fandhe.numpy.ufuncs import Binary, Unary, named
+from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, shortcut
 from fandhe.primitives.elementwise import convert
 
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, complex, list, tuple, range)
@@ -94,7 +94,8 @@ def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, An
             return _between_python_scalars(function, *((other, x) if reflected else (x, other)))
         return function(other, x) if reflected else function(x, other)
 
-    return operator
+    primitive = PRIMITIVE_OF.get(function)
+    return operator if primitive is None else shortcut(primitive, operator, reflected=reflected)
 
 
 def _in_place(function: Binary) -> Callable[[Array, Any], Any]:

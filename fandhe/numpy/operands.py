@@ -120,6 +120,9 @@ def cast(operation: str, x: ArrayLike, dtype: DType) -> Value:
 
 def promoted(operation: str, *xs: ArrayLike) -> list[Value]:
     """The values of the operands, in their common dtype."""
+    values = [x._value for x in xs if type(x) is Array]
+    if len(values) == len(xs) == 2 and values[0].dtype is values[1].dtype:
+        return values
     operands = [as_operand(operation, x) for x in xs]
     dtype = common_dtype(*operands)
     return [cast(operation, x, dtype) for x in operands]

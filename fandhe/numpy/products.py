@@ -24,8 +24,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = promoted("matmul", x1, x2)
     if not a.shape or not b.shape:
         raise ShapeError(f"matmul: {describe(a)} @ {describe(b)} has a scalar operand. Use * instead.")
-    left = a.shape if a.ndim > 1 else (1, *a.shape)
-    right = b.shape if b.ndim > 1 else (*b.shape, 1)
+    left = a.shape if len(a.shape) > 1 else (1, *a.shape)
+    right = b.shape if len(b.shape) > 1 else (*b.shape, 1)
     if left[-1] != right[-2]:
         raise ShapeError(
             f"matmul: {describe(a)} @ {describe(b)} would sum over axes of sizes {left[-1]} and {right[-2]}. "

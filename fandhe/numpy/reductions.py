@@ -49,7 +49,8 @@ __all__ = [
 
 def _operand(operation: str, x: ArrayLike, axis: Axes) -> tuple[Value, Shape]:
     value = value_of(operation, x)
-    return value, tuple(sorted(normalize_axes(operation, axis, value.ndim)))
+    axes = normalize_axes(operation, axis, len(value.shape))
+    return value, axes if axis is None else tuple(sorted(axes))
 
 
 def _result(out: Value, value: Value, axes: Shape, keepdims: bool) -> Array:
@@ -97,6 +98,8 @@ def sum(
     Array(1., dtype=float32)
     """
     value, axes = _operand("sum", x, axis)
+    if value.dtype.kind == "f" and dtype is None and initial is None and where is True:
+        return _result(reduction.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
     dtype = total_dtype("sum", value, dtype)
     terms = _summand(_masked("sum", value, where, 0), dtype)
     if initial is None:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
+from numpy import ndarray
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
+from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
+from fandhe.core.trace import Tracer
+from fandhe.core.watching import WATCHERS
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
@@ -20,6 +25,8 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
 _STRONG = frozenset({Array, View})
+# The functions that are one primitive and nothing more.
+PRIMITIVE_OF: dict[Binary, Elementwise] = {}
 
 
 def _operand_dtype(primitive: Elementwise, dtype: DType) -> DType:
@@ -62,6 +69,10 @@ def _is_integer(x: ArrayLike) -> bool:
 
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
+    if all(type(x) is Array and x._value.dtype is xs[0]._value.dtype for x in xs) and xs[0].dtype in _direct(
+        primitive
+    ):
+        return Array(primitive(*[x._value for x in xs]))
     operands = [as_operand(primitive.name, x) for x in xs]
     dtype = _operand_dtype(primitive, common_dtype(*operands))
     if primitive.predicate and len(operands) == 2 and dtype.kind != "b" and all(map(_is_integer, operands)):
@@ -73,6 +84,7 @@ def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     return Array(out if primitive.predicate else convert(out, dtype))
 
 
+@functools.cache
 def _direct(primitive: Elementwise) -> frozenset[DType]:
     """The dtypes that go to the primitive as they are."""
     return frozenset(d for d in dtypes.SUPPORTED if d.kind in primitive.kinds and not dtypes.is_half(d))
@@ -89,6 +101,8 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:
+            if isinstance(value, Tracer) and not WATCHERS:
+                return Array(value.trace.handle(primitive, (value,), {}))
             return Array(primitive(value))
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
             return of_complex(x)
@@ -98,22 +112,42 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
     return function
 
 
-def binary(primitive: Elementwise, doc: str) -> Binary:
-    direct = _direct(primitive)
-    floats = frozenset(dtype for dtype in direct if dtype.kind in "fc")
+def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False) -> Binary:
+    """`general`, which must come to `primitive` on floats of one dtype, with a quick way there."""
+    floats = frozenset(dtype for dtype in _direct(primitive) if dtype.kind == "f")
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        if type(x1) in _STRONG:
+        if type(x1) is Array or type(x1) is View:
             a = x1._value
-            if type(x2) in _STRONG:
+            dtype = a.dtype
+            if type(x2) is Array or type(x2) is View:
                 b = x2._value
-                if a.dtype is b.dtype and a.dtype in direct:
-                    return Array(primitive(a, b))
-            elif type(x2) in (float, int) and a.dtype in floats:
-                return Array(primitive(a, np.array(x2, a.dtype)))
-        elif type(x1) in (float, int) and type(x2) in _STRONG and (b := x2._value).dtype in floats:
-            return Array(primitive(np.array(x1, b.dtype), b))
-        return apply(primitive, x1, x2)
+            elif (type(x2) is float or type(x2) is int) and dtype in floats:
+                b = np.array(x2, dtype)
+            else:
+                return general(x1, x2)
+            if b.dtype is dtype and dtype in floats:
+                if reflected:
+                    a, b = b, a
+                if WATCHERS:
+                    pass
+                elif type(a) is type(b) is ndarray:
+                    try:
+                        return Array(QUIET.copy().run(primitive.kernel, a, b))
+                    except ValueError:
+                        pass  # The primitive says what is wrong.
+                elif isinstance(a, Tracer) and (type(b) is ndarray or getattr(b, "trace", None) is a.trace):
+                    return Array(a.trace.handle(primitive, (a, b), {}))
+                elif type(a) is ndarray and isinstance(b, Tracer):
+                    return Array(b.trace.handle(primitive, (a, b), {}))
+                return Array(primitive(a, b))
+        return general(x1, x2)
 
+    return function
+
+
+def binary(primitive: Elementwise, doc: str) -> Binary:
+    function = shortcut(primitive, lambda x1, x2: apply(primitive, x1, x2))
     named(function, primitive.name, doc)
+    PRIMITIVE_OF[function] = primitive
     return function

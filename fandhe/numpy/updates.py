@@ -71,7 +71,8 @@ def assign(operation: str, target: Any, index: Any, values: ArrayLike) -> None:
 class At:
     """`x.at[index]`: updates that return a new array and leave `x` as it is.
 
-    >>> creation.ones(3).at[[0, 0, 2]].multiply([2.0, 3.0, 4.0])
+    >>> import fandhe.numpy as xp
+    >>> xp.ones(3).at[[0, 0, 2]].multiply([2.0, 3.0, 4.0])
     Array([6., 1., 4.], dtype=float64)
     """
 

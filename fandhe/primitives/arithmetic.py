@@ -33,7 +33,7 @@ class Abs(Elementwise):
         return convert(scale(tangents[0], conj(unit(args[0]))), out.dtype)
 
     def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
-        _, (x,), _ = links[0]
+        _, _, (x,), _ = links[0]
         return [scale(convert(cotangent, x.dtype), unit(x))]
 
 

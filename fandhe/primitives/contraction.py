@@ -92,7 +92,9 @@ def matmul(a: Value, b: Value, *, zero_wins: bool = False) -> Value:
 
 def _summed_product(a: Value, b: Value, shape: Shape) -> Value:
     """`a @ b`, summed over the batch axes that are 1 in `shape` by making them part of the contraction."""
-    rank = a.ndim
+    rank = len(shape)
+    if rank == 2:
+        return matmul(a, b, zero_wins=True)
     summed = [axis for axis in range(rank - 2) if shape[axis] == 1 and a.shape[axis] == b.shape[axis] != 1]
     if summed:
         kept = [axis for axis in range(rank - 2) if axis not in summed]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from fandhe.primitives import layout
 Partial = float | Callable[..., Value] | None
 
 _NAMES = ("out", "x", "y", "z")
+_PLAIN = frozenset({ndarray, np.float32, np.float64})
 
 
 def _reads(partial: Partial) -> tuple[int, ...]:
@@ -58,6 +60,7 @@ class Elementwise(Primitive):
         self.partials = partials
         self.differentiable = any(partial is not None for partial in partials)
         self._reads = tuple(map(_reads, partials))
+        self._plan = functools.cache(self._needed_partials)
         groups = {kinds: c} if isinstance(c, str) else c or {}
         self.c = {kind: text for group, text in groups.items() for kind in group if kind != "c"}
 
@@ -84,33 +87,47 @@ class Elementwise(Primitive):
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Value, Pullback]:
         # Every small operation of a program that is not compiled passes here, so calls are few.
-        out = self(*args)
-        values = (out, *args)
+        out = None
+        if len(args) < 3 and type(args[0]) in _PLAIN and type(args[-1]) in _PLAIN and not WATCHERS:
+            try:  # noqa: SIM105
+                out = QUIET.copy().run(self.kernel, *args)
+            except ValueError:
+                pass  # The ordinary call says what is wrong.
+        if out is None:
+            out = self(*args)
         links: list[Any] = []
-        for need, partial, reads, arg in zip(needs, self.partials, self._reads, args):  # noqa: B905
-            if need and partial is not None:
-                saved = []
-                for i in reads:
-                    value = values[i]
-                    saved.append(value if type(value) is ndarray and value.flags.writeable else keep(value))
-                links.append((partial, saved, arg.shape))
-            else:
-                links.append(None)
-        return out, functools.partial(self._pullback, links)
+        for operand, partial, reads in self._plan(needs):
+            saved = []
+            for i in reads:
+                value = args[i - 1] if i else out
+                saved.append(value if type(value) is ndarray and value.flags.writeable else keep(value))
+            links.append((operand, partial, saved, args[operand].shape))
+        return out, MethodType(self._pullback, links)
+
+    def _needed_partials(self, needs: Flags) -> list[tuple[int, Partial, tuple[int, ...]]]:
+        rows = enumerate(zip(self.partials, self._reads, strict=True))
+        return [(operand, *row) for operand, row in rows if needs[operand] and row[0] is not None]
 
     def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
-        terms: list[Value] = []
-        for link in links:
-            if link is None:
-                terms.append(None)
-                continue
-            partial, saved, shape = link
-            if callable(partial):
-                slope = partial(*saved)
-                term = scale(cotangent, conj(slope) if cotangent.dtype.kind == "c" else slope)
+        terms: list[Value] = [None] * len(self.partials)
+        for operand, partial, saved, shape in links:
+            if type(partial) is int and partial == 1:
+                term = cotangent
+            elif not callable(partial):
+                term = scale(cotangent, partial)
             else:
-                term = cotangent if partial == 1 else scale(cotangent, partial)
-            terms.append(term if term.shape == shape else layout.sum_to(term, shape))
+                slope, dtype = partial(*saved), cotangent.dtype
+                if (
+                    type(slope) in _PLAIN
+                    and type(cotangent) in _PLAIN
+                    and slope.dtype is dtype
+                    and dtype.kind == "f"
+                    and not WATCHERS
+                ):
+                    term = _chain(cotangent, slope)  # The backward pass is already quiet.
+                else:
+                    term = scale(cotangent, conj(slope) if dtype.kind == "c" else slope)
+            terms[operand] = term if term.shape == shape else layout.sum_to(term, shape)
         return terms
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
@@ -122,8 +139,6 @@ class Elementwise(Primitive):
 
 def scale(tangent: Value, slope: Any) -> Value:
     """One link of the chain rule: a product in which zero beats infinity and NaN."""
-    if type(tangent) is type(slope) is ndarray and tangent.dtype is slope.dtype and not WATCHERS:
-        return QUIET.copy().run(_chain, tangent, slope)
     if type(slope) in (int, float):
         if slope == 1:
             return tangent
@@ -135,11 +150,11 @@ def scale(tangent: Value, slope: Any) -> Value:
 
 def may_hold_nan(x: Value) -> bool:
     """A quick test that is never wrong when it says no."""
-    if x.size < 4096 and x.itemsize > 2:
-        flat = x.ravel()
-        x = flat.dot(flat)
-    else:
-        x = np.min(x, initial=0)
+    if x.ndim:
+        if x.size >= 4096 or x.itemsize <= 2:
+            x = np.min(x, initial=0)
+        else:
+            x = x.dot(x) if x.ndim == 1 else np.vdot(x, x)
     return x != x  # type: ignore[no-any-return]
 
 

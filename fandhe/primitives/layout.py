@@ -139,7 +139,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def matrix_transpose(x: Value) -> Value:
-    return transpose_p(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+    return transpose_p(x, axes=(1, 0) if (rank := x.ndim) == 2 else (*range(rank - 2), rank - 1, rank - 2))
 
 
 def full(shape: Shape, fill: complex, dtype: DType) -> Value:

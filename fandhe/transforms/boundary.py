@@ -63,8 +63,8 @@ def adopt(operation: str, leaf: Any) -> Any:
 
 
 def _release(handle: Array, library: Any) -> Any:
-    """An array of `library`, or a handle if there is none, that nothing else can change."""
-    if library is None or isinstance(handle._value, Tracer):
+    """An array of `library`, or a handle if the value is traced, that nothing else can change."""
+    if isinstance(handle._value, Tracer):
         return fresh(handle, snapshot(handle._value))
     mine = exclusive_buffers(handle, "_value") and handle._value.flags.c_contiguous
     buffer, handle._value = handle._value, None
@@ -74,6 +74,10 @@ def _release(handle: Array, library: Any) -> Any:
 def export(compute: Callable[[], Tree], library: Any) -> Tree:
     """The result of `compute`, in `library`. A buffer is copied only if something else refers to it."""
     leaves, structure = pytree.flatten(compute())
+    if library is None:
+        return structure.unflatten(
+            [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
+        )
     leaves = [fresh(leaf, leaf._value) if isinstance(leaf, Array) else leaf for leaf in leaves]
     return structure.unflatten(
         _release(leaf, library) if isinstance(leaf, Array) else leaf for leaf in leaves
@@ -134,7 +138,9 @@ class Flat:
 
     def __init__(self, operation: str, name: str, leaves: Sequence[Any], structure: Structure) -> None:
         handles = [
-            as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
+            leaf
+            if type(leaf) is Array and type(leaf._value) is np.ndarray
+            else as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
             for i, leaf in enumerate(leaves)
         ]
         self.operation, self.name, self.structure = operation, name, structure
@@ -147,6 +153,8 @@ class Flat:
 
     def rebuild(self, values: Iterable[Value]) -> Tree:
         """The same tree around other values. A weak leaf stays weak while it is a scalar."""
+        if WeakScalar not in self.kinds:
+            return self.structure.unflatten(map(Array, values))
         pairs = zip(self.kinds, values, strict=True)
         return self.structure.unflatten(
             [Array(value) if value.shape else kind(value) for kind, value in pairs]
@@ -205,6 +213,8 @@ def as_count(operation: str, name: str, given: Any, least: int = 0) -> int:
 
 def positions(operation: str, name: str, numbers: int | Sequence[int], count: int) -> list[int]:
     """The positions among `count` arguments that an option such as `argnums` names."""
+    if type(numbers) is int and 0 <= numbers < count:
+        return [numbers]
     listed = list(numbers) if isinstance(numbers, Sequence) else [numbers]
     if not all(isinstance(i, (int, np.integer)) and -count <= i < count for i in listed):
         raise ArgumentError(
@@ -226,14 +236,15 @@ def partial_at(
 ) -> tuple[Callable[[Any], Any], Any]:
     """`function` as one of the argument at `argnums`, or of the tuple of those, and that argument."""
     places = positions(operation, "argnums", argnums, len(args))
+    several = type(argnums) is not int and isinstance(argnums, Sequence)
 
     def restricted(chosen: Any) -> Any:
         merged = list(args)
-        for place, arg in zip(places, chosen if isinstance(argnums, Sequence) else [chosen], strict=True):
+        for place, arg in zip(places, chosen if several else [chosen], strict=True):
             merged[place] = arg
         return function(*merged, **kwargs)
 
-    return restricted, tuple(args[i] for i in places) if isinstance(argnums, Sequence) else args[places[0]]
+    return restricted, tuple(args[i] for i in places) if several else args[places[0]]
 
 
 def without_static(

@@ -7,14 +7,20 @@ from itertools import compress
 from typing import Any
 
 from fandhe.backends import executable
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
-from fandhe.transforms import derived
+from fandhe.transforms import derived, surgery
 from fandhe.transforms.reverse import Selective
+
+
+@derived.cached
+def _only(tape: Tape, live: Flags) -> Tape:
+    return tape.pruned(list(compress(tape.outputs, live)))
 
 
 class CompiledCall(Primitive):
@@ -41,17 +47,41 @@ class CompiledCall(Primitive):
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Any, Pullback]:
-        halves = derived.pulled(params["tape"], needs)
+        tape = params["tape"]
+        if len(tape.outputs) == 1:
+            return self._pull_all(args, needs, tape, keep)
+        try:
+            outs, whole = self._pull_all(args, needs, tape, keep)
+            affected = whole.affected
+        except UnsupportedError:
+            # Some output has no derivative, which is no fault unless a cotangent comes for it.
+            outs, whole = self(*args, tape=tape), None
+            affected = tuple(map(surgery.dependents(tape, needs, smooth=True).__contains__, tape.outputs))
+        kept = list(map(keep, args))
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            live = derived.present(cotangents)
+            if whole is not None and all(compress(live, affected)):
+                return whole(cotangents)
+            # Zeros for the others would not do: a factorisation or a custom rule could turn them into NaN.
+            return self._pull_all(kept, needs, _only(tape, live), keep)[1](list(compress(cotangents, live)))
+
+        return outs, Selective(pullback, affected)
+
+    def _pull_all(
+        self, args: Sequence[Value], needs: Flags, tape: Tape, keep: Snapshots
+    ) -> tuple[list[Value], Selective]:
+        """The results, and a pullback that needs a cotangent for each of those that it says are affected."""
+        halves = derived.pulled(tape, needs)
         outs = self(*args, tape=halves.forward)
         known = [*args, *outs]
         residuals = [keep(known[place]) for place in halves.residuals]
-        specs = self.infer(**params)
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            seeds = compress(map(layout.or_zeros, cotangents, specs), halves.seeded)
+            seeds = compress(cotangents, halves.seeded)
             return derived.spread(halves.reached, self(*residuals, *seeds, tape=halves.backward))
 
-        return outs[: len(specs)], Selective(pullback, halves.seeded)
+        return outs[: len(tape.outputs)], Selective(pullback, halves.seeded)
 
     def batch(self, batched: Flags, *args: Value, tape: Tape) -> tuple[list[Value], Flags]:
         mapped, flags = derived.batched(tape, batched, layout.batch_size(batched, args))

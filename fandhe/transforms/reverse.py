@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy import ndarray
+
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, NonScalarError
@@ -14,6 +16,7 @@ from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import DerivativeTracer, Params, Trace
+from fandhe.core.watching import WATCHERS
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import add, conj, constant
 from fandhe.primitives.indexing import Patch
@@ -86,8 +89,10 @@ class ReverseTrace(Trace):
             if isinstance(pullback, (Selective, Backward)):
                 return [pair[flag] for *pair, flag in zip(out, results, pullback.affected, strict=True)]
             return results
-        self.nodes.append((pullback, parents, self.slots))
-        return self.wrap(out)
+        slot = self.slots
+        self.slots = slot + 1
+        self.nodes.append((pullback, parents, slot))
+        return ReverseTracer(self, out, slot) if out.dtype.kind in "fcV" else out
 
     def run(
         self, function: Callable[..., Sequence[Value]], primals: Sequence[Value], needs: Flags | None = None
@@ -131,22 +136,29 @@ class Backward:
                 sums[slots.start : slots.stop] = [None] * len(slots)
                 if all(each is None for each in cotangent):
                     continue
-            terms = list(pullback(cotangent))
+            terms = pullback(cotangent)
             # A patch can work in place only once nothing here refers to the cotangent.
             del cotangent
             accumulate(sums, parents, terms)
         return [None if slot is None else sums[slot] for slot in self.sources]
 
 
-def accumulate(sums: list[Any], slots: list[int | None], terms: list[Any]) -> None:
-    for slot, term in zip(slots, terms, strict=True):
-        if slot is None or term is None:
+def accumulate(sums: list[Any], slots: list[int | None], terms: Sequence[Any]) -> None:
+    for i, slot in enumerate(slots):
+        if slot is None or (term := terms[i]) is None:
             continue
         if type(term) is Patch:
             if term.base is None:
                 term.base, sums[slot] = layout.or_zeros(sums[slot], term.spec), None
             term = overwrite(term, "base", term.edit)
-        sums[slot] = term if sums[slot] is None else add(sums[slot], term)
+        total = sums[slot]
+        if total is None:
+            sums[slot] = term
+        else:
+            sums[slot] = (
+                total + term if type(total) is type(term) is ndarray and not WATCHERS else add(total, term)
+            )
+        del total
 
 
 class Linearization:
@@ -163,7 +175,10 @@ class Linearization:
         outs, self.backward = trace.run(call, arguments.values)
         arguments.values = list(map(spec_of, arguments.values))
         self.arguments, self.out = arguments, call.out
-        self._results = [call.out.rebuild(outs), boundary.map_arrays(trace.primal, call.aux)]
+        self._results = [
+            call.out.rebuild(outs),
+            boundary.map_arrays(trace.primal, call.aux) if has_aux else None,
+        ]
 
     def take_results(self) -> list[Tree]:
         """The result and the auxiliary result, once. Holding on to them would force a copy of each."""

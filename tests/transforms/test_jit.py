@@ -228,3 +228,27 @@ def test_profile_prints_each_kernel_and_returns_the_result(capsys):
         want = np.tanh(want @ x)
     assert_allclose(result, want)
     assert "     7  matmul 50x50 over 50: tanh" in capsys.readouterr().out
+
+
+def test_an_unused_result_needs_no_derivative():
+    def function(x):
+        return xp.sum(x**2), fd.pure_callback(np.sin, x, x), xp.sqrt(x)
+
+    assert_array_equal(fd.grad(lambda x: fd.jit(function)(x)[0])(X), 2 * X)
+
+
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_a_write_to_an_outer_array_is_refused_since_it_would_happen_once(through_a_view):
+    counter = xp.zeros(2)
+
+    def count(*args):
+        (counter[:] if through_a_view else counter)[0] += 1
+        return args[-1]
+
+    with pytest.raises(errors.AliasingError, match="made outside the function that jit is tracing"):
+        fd.jit(count)(X)
+    with pytest.raises(errors.AliasingError, match="in its carry"):
+        fd.fori_loop(0, 3, count, 0.0)
+    assert_array_equal(counter, 0)
+    fd.grad(count)(1.0)
+    assert_array_equal(counter, [1, 0])
