@@ -60,8 +60,8 @@ class Array:
         for trace in open_traces():
             if self._version < trace.epoch:
                 raise AliasingError(
-                    f"assignment: this array was made outside the function that {trace.transform} is tracing, "
-                    "so the write would happen once, now, and not when that function runs. Pass the array "
+                    f"assignment: this array was made outside the function that {trace.transform} is "
+                    "tracing, so the write would happen once, now, not when that function runs. Pass it "
                     "in (to a loop, in its carry) and return it, or write to a copy."
                 )
 
