@@ -1,19 +1,22 @@
 """Time workloads in several libraries, each in a process of its own, and check that they agree.
 
-    python measure.py                                   # everything, compiled
+    python measure.py                                     # everything, compiled
     python measure.py mlp_train --libraries fandhe torch  # one workload, op by op
 
 The first library is the subject. A row gives each library's median time per call in its
 quickest round (first call in brackets), then the fastest other library's time over the
-subject's: above 1, the subject wins.
+subject's: above 1, the subject wins. --json also saves each library's peak memory, and fandhe's
+first call with a warm disk cache; report.py turns that file into tables and a chart.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import json
 import os
 import pickle
+import resource
 import statistics
 import subprocess
 import sys
@@ -37,8 +40,16 @@ def leaves(tree: Any) -> list[np.ndarray]:
     return [np.asarray(tree)]
 
 
+def peak_bytes() -> int:
+    """The most that this process has had resident. Linux's ru_maxrss would start at its parent's."""
+    if sys.platform == "linux":
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def time_here(module: str, workload: str, library: str, seconds: float) -> dict[str, Any]:
     lib = LIBRARIES[library]()
+    imported = peak_bytes()
     function, arguments = importlib.import_module(module).WORKLOADS[workload](lib)
     function, arguments = lib.jit(function), lib.tree_map(lib.put, arguments)
 
@@ -49,12 +60,15 @@ def time_here(module: str, workload: str, library: str, seconds: float) -> dict[
         return (time.perf_counter() - start) / calls
 
     first = timed(1)
+    if not seconds:
+        return {"first": first}
     calls = max(1, int(0.02 / min(timed(1), timed(1))))
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(samples) < 3 or time.perf_counter() < deadline:
         samples.append(timed(calls))
-    return {"first": first, "steady": statistics.median(samples), "result": leaves(function(*arguments))}
+    figures = {"first": first, "steady": statistics.median(samples), "memory": peak_bytes() - imported}
+    return figures | {"result": leaves(function(*arguments))}
 
 
 def time_apart(module: str, workload: str, library: str, seconds: float, limit: float) -> dict[str, Any]:
@@ -64,14 +78,24 @@ def time_apart(module: str, workload: str, library: str, seconds: float, limit: 
         env |= {"FANDHE_CACHE_DIR": f"{scratch}/fandhe", "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch"}
         report = Path(scratch, "report")
         command = [sys.executable, __file__, workload, "--libraries", library, "--module", module]
-        command += ["--seconds", str(seconds), "--report", str(report)]
-        try:
-            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=limit)
-        except subprocess.TimeoutExpired:
-            return {"error": f"over {limit:.0f} s"}
-        if done.returncode:
-            return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:70]}
-        return pickle.loads(report.read_bytes())
+
+        def run(window: float) -> dict[str, Any]:
+            options = ["--seconds", str(window), "--report", str(report)]
+            try:
+                done = subprocess.run(
+                    command + options, env=env, capture_output=True, text=True, timeout=limit
+                )
+            except subprocess.TimeoutExpired:
+                return {"error": f"over {limit:.0f} s"}
+            if done.returncode:
+                return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:70]}
+            return pickle.loads(report.read_bytes())
+
+        cold = run(seconds)
+        if library == "fandhe.jit" and "error" not in cold:
+            warm = run(0)
+            return warm if "error" in warm else cold | {"warm": warm["first"]}
+        return cold
 
 
 def agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
@@ -88,10 +112,10 @@ def best(runs: list[dict[str, Any]]) -> dict[str, Any]:
     failed = [run for run in runs if "error" in run]
     if failed:
         return failed[0]
-    return runs[0] | {key: min(run[key] for run in runs) for key in ("first", "steady")}
+    return runs[0] | {key: min(run[key] for run in runs) for key in runs[0].keys() - {"result"}}
 
 
-def compare(workload: str, args: argparse.Namespace) -> float:
+def compare(workload: str, args: argparse.Namespace, figures: dict[str, Any]) -> float:
     """Print one row and return the subject's speed-up: 0 if it failed, disagreed or had no peer."""
     rounds = [
         {name: time_apart(args.module, workload, name, args.seconds, args.limit) for name in args.libraries}
@@ -111,6 +135,7 @@ def compare(workload: str, args: argparse.Namespace) -> float:
     else:
         speedup = min(peer["steady"] for peer in peers) / subject["steady"]
         verdict = f"{speedup:.2f}x"
+    figures[workload] = {name: {k: v for k, v in run.items() if k != "result"} for name, run in runs.items()}
     print(f"{workload:20}", *cells, verdict, sep=" | ", flush=True)
     return speedup
 
@@ -125,6 +150,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="timing window for each library")
     parser.add_argument("--rounds", type=int, default=2, help="times the libraries take turns")
     parser.add_argument("--limit", type=float, default=120.0, help="seconds before a library is given up")
+    parser.add_argument("--json", type=Path, help="where to save every figure")
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.report:
@@ -132,7 +158,10 @@ def main() -> None:
         args.report.write_bytes(pickle.dumps(run))
         return
     names = args.workloads or importlib.import_module(args.module).WORKLOADS
-    speedups = [compare(name, args) for name in names]
+    figures: dict[str, Any] = {}
+    speedups = [compare(name, args, figures) for name in names]
+    if args.json:
+        args.json.write_text(json.dumps(figures, indent=1))
     if not all(speedups):
         sys.exit(f"{speedups.count(0.0)} of {len(speedups)} workloads failed or disagreed")
     print(f"geometric mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
