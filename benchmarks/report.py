@@ -81,7 +81,8 @@ def chart(figures: dict[str, Runs]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="12" y="24" font-weight="bold">Speed-up of fandhe.jit over the faster of jax.jit and PyTorch</text>',
+        '<text x="12" y="24" font-weight="bold">'
+        "Speed-up of fandhe.jit over the faster of jax.jit and PyTorch</text>",
     ]
     for tick in (1, 3, 10, 30, 100):
         x = round(origin + per_decade * math.log10(tick))
