@@ -58,9 +58,6 @@ _FORWARDED = (
     *("signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating", "euler_gamma"),
     *("errstate", "seterr", "set_printoptions", "ndindex", "s_", "random", "testing"),
 )
-# Loading a submodule binds its name here, once. This one would hide NumPy's class.
-_import_module(f"{__name__}.floating")
-del globals()["floating"]
 
 
 def _load_the_rest() -> None:

@@ -10,7 +10,7 @@ from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Value
 from fandhe.numpy import datatypes, reductions
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.floating import evaluate, floating
+from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import (
     owned,
     value_of,

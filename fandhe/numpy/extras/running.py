@@ -10,7 +10,7 @@ from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.numpy.extras.quantiles import Picked
-from fandhe.numpy.floating import floating
+from fandhe.numpy.formulas import floating
 from fandhe.numpy.operands import (
     normalize_axis,
     ordered,

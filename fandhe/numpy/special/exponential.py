@@ -10,7 +10,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape, Value
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy import reductions
-from fandhe.numpy.floating import evaluate, floating
+from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import Axes, normalize_axes
 from fandhe.primitives import arithmetic, layout, reduction, special, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where

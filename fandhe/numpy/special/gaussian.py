@@ -6,7 +6,7 @@ import math
 
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Value
-from fandhe.numpy.floating import evaluate
+from fandhe.numpy.formulas import evaluate
 from fandhe.primitives import special
 from fandhe.primitives.arithmetic import minimum
 from fandhe.primitives.elementwise import constant, where
