@@ -51,12 +51,16 @@
 #define tanh(x) FD_OURS(tanh, x)
 
 /* A call to libm would stop a loop from being vectorised. So a kernel only notes in `far` that it met
- * an angle too large for the vector code, and the program is then built again with FD_FAR_ANGLES. */
+ * an angle too large for the vector code, and the program is then built again with FD_FAR_ANGLES.
+ * A kernel that runs when it is too late to start again declares its own `fd_far_angles`. */
 #ifdef FD_FAR_ANGLES
-#define FD_TRIG(name, x) (FD_OURS(trig_far, x) ? FD_LIBM(name, x) : FD_OURS(name, x))
+enum { fd_far_angles = 1 };
 #else
-#define FD_TRIG(name, x) (far |= FD_OURS(trig_far, x), FD_OURS(name, x))
+enum { fd_far_angles = 0 };
 #endif
+#define FD_TRIG(name, x) \
+    (fd_far_angles ? (FD_OURS(trig_far, x) ? FD_LIBM(name, x) : FD_OURS(name, x)) \
+                   : (far |= FD_OURS(trig_far, x), FD_OURS(name, x)))
 #define sin(x) FD_TRIG(sin, x)
 #define cos(x) FD_TRIG(cos, x)
 
@@ -65,13 +69,14 @@
         T product = x * y; \
         return (x != 0) & (y != 0) ? product : 0; \
     } \
+    /* Its slope is sech2(x / 2) / 4. Written alike, the two share one exponential and one division. */ \
     FD_SCALAR T fd_sigmoid_##suffix(T x) { \
-        T small = fd_exp_##suffix(-fabs(x)); \
-        return (x < 0 ? small : 1) / (1 + small); \
+        T small = fd_exp_##suffix(-2 * fabs((T)0.5 * x)); \
+        return (x < 0 ? small : 1) * (1 / (1 + small)); \
     } \
     FD_SCALAR T fd_sech2_##suffix(T x) { \
-        T small = fd_exp_##suffix(-2 * fabs(x)); \
-        return 4 * small / ((1 + small) * (1 + small)); \
+        T small = fd_exp_##suffix(-2 * fabs(x)), inverse = 1 / (1 + small); \
+        return 4 * small * (inverse * inverse); \
     } \
     FD_SCALAR T fd_logaddexp_##suffix(T x, T y) { \
         T gap = x == y ? 0 : x - y; \
