@@ -13,6 +13,7 @@ from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import add
+from fandhe.primitives.indexing import slice_p
 
 if TYPE_CHECKING:
     from fandhe.compiler.simplify import Simplifier
@@ -23,6 +24,37 @@ _STACK_BYTES = 1 << 25
 
 def _can_stack(var: Shaped, length: int) -> bool:
     return length * var.size * var.dtype.itemsize <= _STACK_BYTES
+
+
+def _split_joined(body: Tape, first: int, count: int) -> Tape:
+    """Turns `concat([x, h]) @ w` into `x @ w[:n] + h @ w[n:]`, so that the part with the rows can leave."""
+    consts, rows = set(body.inputs[:first]), set(body.inputs[first + count :])
+    joins = {
+        e.outputs[0]: e for e in body.equations if e.primitive is layout.concat_p and e.params["axis"] == 1
+    }
+    equations: list[Equation] = []
+
+    def emit(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
+        equations.append(Equation(primitive, inputs, (Var(primitive.infer(*inputs, **params)),), params))
+        return equations[-1].outputs[0]
+
+    for equation in body.equations:
+        join = joins.get(equation.inputs[0]) if equation.primitive is matmul_p else None
+        if join is None or len(join.inputs) != 2 or rows.isdisjoint(join.inputs):
+            equations.append(equation)
+        elif (w := equation.inputs[1]) in consts and w.ndim == 2:
+            middle, (depth, width) = join.inputs[0].shape[1], w.shape
+            parts = [
+                emit(slice_p, w, window=(band, range(width)))
+                for band in (range(middle), range(middle, depth))
+            ]
+            terms = tuple(
+                emit(matmul_p, *pair, **equation.params) for pair in zip(join.inputs, parts, strict=True)
+            )
+            equations.append(Equation(add, terms, equation.outputs, {}))
+        else:
+            equations.append(equation)
+    return Tape(body.inputs, body.constants, equations, body.outputs)
 
 
 def _defer_sums(body: Tape, first: int, count: int, length: int) -> tuple[Tape, list[tuple[int, Params]]]:
@@ -101,9 +133,8 @@ def streamline_scan(trace: Simplifier, scan: Primitive, args: Sequence[Value], p
     if length < 2:
         return NotImplemented
     body, deferred = _defer_sums(trace.simplified(params["body"]), first, count, length)
-    body, consts, xs = _hoist(
-        trace.simplified(body) if deferred else body, args[:first], args[first + count :], length
-    )
+    body = _split_joined(trace.simplified(body) if deferred else body, first, count)
+    body, consts, xs = _hoist(body, args[:first], args[first + count :], length)
     outs = trace.record(
         scan, *consts, *args[first : first + count], *xs, **params | {"body": body, "num_consts": len(consts)}
     )

@@ -77,3 +77,13 @@ def test_work_leaves_the_body_of_a_scan():
     assert [body.count("matmul") for body in bodies] == [1, 1]
     assert not any("exp" in body for body in bodies)
     assert_compiles_right(gradient, *args)
+
+
+def test_the_rows_share_of_a_joined_product_leaves_the_loop():
+    def function(w, xs):
+        return fd.scan(lambda h, x: (xp.tanh(xp.concat([x, h], axis=1) @ w), h), xp.ones((6, 12)), xs)[1]
+
+    args = normal(21, 12) / 4, normal(7, 6, 9)
+    (body,) = [e.params["body"] for e in simplified(function, *args).equations if "body" in e.params]
+    assert [e.inputs[1].shape for e in body.equations if e.primitive.name == "matmul"] == [(12, 12)]
+    assert_compiles_right(fd.grad(lambda *args: xp.sum(function(*args) ** 2), (0, 1)), *args)
