@@ -16,6 +16,7 @@ from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.elementwise import where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.pooling import max_pool_p
 
@@ -35,6 +36,7 @@ _MAP_SIZES = {
 _GATHER_SIZE = 1 << 12
 _TAKE_SIZE = 1 << 19
 _SCATTER_SIZE = 1 << 9
+_MASK_SIZE = 1 << 10
 
 
 def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:
@@ -46,6 +48,13 @@ def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:
 def _map(primitive: Primitive, size: int) -> Callable[[Value], Value]:
     name, reference = primitive.name, primitive.kernel
     return lambda x: kernels.vector_map(name, x) if x.size >= size and x.dtype in _NATIVE else reference(x)
+
+
+def _where(mask: Value, x: Value, y: Value) -> Value:
+    """A mask against zero, as in many gradients, is a product of integers. NumPy's `where` would branch."""
+    if mask.size < _MASK_SIZE or y.shape or x.dtype not in _NATIVE or any(y.tobytes()):
+        return np.where(mask, x, y)
+    return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
 
 
 def _gather(x: Value, *indices: Value) -> Value:
@@ -70,6 +79,7 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
 
 
 matmul_p.kernel = _matmul
+where.kernel = _where
 gather_p.kernel = _gather
 scatter_p.kernel = _scatter
 for _windowed in (conv_p, conv_input_p, conv_weight_p, max_pool_p):
