@@ -42,9 +42,17 @@ def _build(tape: Tape) -> Runner:
     from fandhe.backends.cpu.toolchain import find_compiler
 
     compiler = find_compiler()
-    if compiler is not None:
-        return Executable(tape, compiler).__call__
-    _warn_of_no_compiler()
+    try:
+        if compiler is not None:
+            return Executable(tape, compiler).__call__
+        _warn_of_no_compiler()
+    except OSError as error:
+        warnings.warn(
+            f"jit: code cannot be built or loaded here ({error.strerror or error}), so this function will "
+            "run op by op. Set TMPDIR to a folder that has room and allows programs to run.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     return lambda args: [np.array(out, order="C") for out in tape(*args)]
 
 

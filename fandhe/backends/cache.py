@@ -10,15 +10,19 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from stat import S_ISVTX, S_IWOTH
 from typing import TypeVar
 
 T = TypeVar("T")
 
 # Past this many entries, the least recently used quarter goes.
 MOST_ENTRIES = 4096
+# A draft this old was left by a writer that was killed.
+_DRAFT_SECONDS = 3600
 
 
 def folder() -> Path:
@@ -28,18 +32,26 @@ def folder() -> Path:
     )
 
 
+def _is_private(path: Path) -> bool:
+    status = path.stat()
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
 def _private_folder() -> Path | None:
     """The cache folder, unless it cannot be made, or someone else could put code in it."""
     try:
         path = folder()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = path.stat()
+        path = path.resolve()
+        # Whoever can write to a parent can put another folder in this one's place, unless it is sticky.
+        exposed = [up for up in path.parents if up.stat().st_mode & (S_IWOTH | S_ISVTX) == S_IWOTH]
+        exposed += [] if _is_private(path) else [path]
     except (OSError, RuntimeError):
         return None
-    if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+    if not exposed:
         return path
     warnings.warn(
-        f"jit: other users can write to {path}, so compiled code is not cached there. "
+        f"jit: other users can write to {exposed[-1]}, so compiled code is not cached there. "
         "Run chmod go-w on it, or set FANDHE_CACHE_DIR to a folder of your own.",
         stacklevel=2,
     )
@@ -52,7 +64,7 @@ def _checksum(path: Path) -> bytes:
 
 def _store(built: Path, entry: Path) -> None:
     for path, content in ((entry, built.read_bytes()), (entry.with_suffix(".sum"), _checksum(built))):
-        descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".draft")
+        descriptor, draft = tempfile.mkstemp(dir=entry.parent, prefix="fandhe-", suffix=".draft")
         try:
             with open(descriptor, "wb") as file:
                 file.write(content)
@@ -63,6 +75,9 @@ def _store(built: Path, entry: Path) -> None:
 
 
 def _trim(home: Path) -> None:
+    for draft in home.glob("fandhe-*.draft"):
+        if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+            draft.unlink(missing_ok=True)
     sums = list(home.glob(f"{'[0-9a-f]' * 40}.sum"))
     if len(sums) > MOST_ENTRIES:
         for old in sorted(sums, key=os.path.getmtime)[: len(sums) - MOST_ENTRIES * 3 // 4]:
@@ -76,7 +91,8 @@ def load_or_build(key: str, build: Callable[[Path], None], load: Callable[[Path]
     if home is not None:
         with contextlib.suppress(OSError):
             receipt = (home / name).with_suffix(".sum")
-            if receipt.read_bytes() == _checksum(home / name):
+            # A file may date from a time when the folder was open to others.
+            if _is_private(home / name) and receipt.read_bytes() == _checksum(home / name):
                 with contextlib.suppress(OSError):
                     os.utime(receipt)
                 return load(home / name)

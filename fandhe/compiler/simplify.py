@@ -8,8 +8,10 @@ from fandhe.compiler import algebra
 from fandhe.compiler.constants import uniform_element
 from fandhe.compiler.motion import streamline_scan
 from fandhe.compiler.products import absorb_views
+from fandhe.core.collective import communicates
+from fandhe.core.errors import ShapeError
 from fandhe.core.primitive import QUIET, Primitive
-from fandhe.core.spec import Value
+from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Params
 
@@ -49,7 +51,7 @@ class Simplifier(TapeTrace):
             result = primitive.expand(*args, **params)
         if result is NotImplemented:
             result = self.record(primitive, *args, **params)
-        if key is not None:
+        if key is not None and not communicates(primitive, params):
             self._seen[key] = result
         return result
 
@@ -65,8 +67,20 @@ class Simplifier(TapeTrace):
         return result
 
 
+def _check_sizes(tape: Tape) -> None:
+    """Generated code counts in int64, also through values that never get memory."""
+    for equation in tape.equations:
+        excess = [describe(var) for var in equation.outputs if var.size * var.dtype.itemsize >= 2**63]
+        if equation.primitive.name == "scan" and equation.params["length"] >= 2**63:
+            excess.append(f"a length of {equation.params['length']}")
+        if excess:
+            raise ShapeError(f"{equation.primitive}: {excess[0]} is too big: its size overflows 64 bits.")
+
+
 def simplify(tape: Tape) -> Tape:
     with Simplifier() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]
-    return absorb_views(result.pruned(result.outputs))
+    result = result.pruned(result.outputs)
+    _check_sizes(result)
+    return absorb_views(result)

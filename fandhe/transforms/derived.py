@@ -22,6 +22,9 @@ from fandhe.transforms.reverse import ReverseTrace
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Each new batch size derives another tape. Past this many on one tape, the oldest goes.
+MOST_KEPT = 256
+
 
 def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Tape, P], R]:
     """Keeps what a function derives from a tape on that tape. Its other arguments must be hashable."""
@@ -29,9 +32,11 @@ def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Ta
     @wraps(derive)
     def lookup(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> R:
         key = (derive, args, *kwargs.items())
-        if key not in tape.derived:
-            tape.derived[key] = derive(tape, *args, **kwargs)
-        found: R = tape.derived[key]
+        found: R | None = tape.derived.get(key)
+        if found is None:
+            for old in [each for each in list(tape.derived) if type(each) is tuple][: 1 - MOST_KEPT]:
+                tape.derived.pop(old, None)
+            found = tape.derived[key] = derive(tape, *args, **kwargs)
         return found
 
     return lookup

@@ -75,11 +75,11 @@ class LinearizingTrace(ForwardTrace):
         return out, tangent
 
 
-def recording() -> bool:
-    """Whether primals are going on a tape, as inside `jit` or `scan`."""
+def recording() -> TapeTrace | None:
+    """The innermost tape that primals are going on, as inside `jit` or `scan`."""
     traces = open_traces()
     linear = [trace.tape for trace in traces if isinstance(trace, LinearizingTrace)]
-    return any(isinstance(each, TapeTrace) and each not in linear for each in traces)
+    return next((each for each in traces[::-1] if isinstance(each, TapeTrace) and each not in linear), None)
 
 
 def push_tree(

@@ -22,6 +22,8 @@ from fandhe.numpy.operands import check_device
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
+from fandhe.transforms.forward import recording
+from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_tree
 
 if TYPE_CHECKING:
@@ -94,6 +96,7 @@ class Compiled(Generic[P, R]):
         self._fun: Callable[..., Any] = fun
         self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Any, _Traced] = {}
+        self._recompilations = Recompilations(fun)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -160,7 +163,7 @@ class Compiled(Generic[P, R]):
             library = boundary.library_for(leaves)
             return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
         signature = tuple(key)
-        found = self._traces.get(signature) or self._remember(signature, self._trace_call(args, kwargs)[0])
+        found = self._traces.get(signature) or self._remember(signature, args, kwargs)
         tape, captured, out = found
         result: Any
         if has_tracer or captured or open_traces():
@@ -175,12 +178,16 @@ class Compiled(Generic[P, R]):
             )
         return result  # type: ignore[no-any-return]
 
-    def _remember(self, signature: Any, traced: _Traced) -> _Traced:
+    def _remember(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
+        traced, arguments = self._trace_call(args, kwargs)
         # Values that it captured from an enclosing transform are good for this call only.
         if not traced.captured:
             for old in list(self._traces)[: 1 - _SIGNATURES]:
                 self._traces.pop(old, None)
+            is_new = signature not in self._traces  # Threads may have traced it together.
             self._traces[signature] = traced
+            if is_new and not recording():
+                self._recompilations.note(arguments, self._split(args, kwargs)[1])
         return traced
 
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
@@ -191,6 +198,7 @@ class Compiled(Generic[P, R]):
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""
         self._traces.clear()
+        self._recompilations = Recompilations(self._fun)
 
 
 def jit(

@@ -1,4 +1,8 @@
+import errno
 import os
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -60,6 +64,61 @@ def test_nothing_is_loaded_from_a_folder_that_others_can_write(home):
     home.chmod(0o777)
     with pytest.warns(UserWarning, match="other users can write"):
         assert fetch("key", b"built") == b"built"
+
+
+def test_nor_from_one_that_others_can_swap(home):
+    fetch("key", b"planted")
+    home.parent.chmod(0o777)
+    with pytest.warns(UserWarning, match=f"other users can write to {home.parent.resolve()},"):
+        assert fetch("key", b"built") == b"built"
+    home.parent.chmod(0o1777)
+    assert fetch("key", b"built") == b"planted"
+
+
+def test_nor_a_file_that_others_can_write(home):
+    fetch("key", b"planted")
+    next(home.glob("*.so")).chmod(0o666)
+    assert fetch("key", b"built") == b"built"
+    assert {path.stat().st_mode & 0o077 for path in home.iterdir()} == {0}
+
+
+def test_processes_may_race_to_compile_one_function(home):
+    code = "import fandhe as fd; assert fd.jit(lambda x: 2 * x + 1)(1.0) == 3"
+    racers = [subprocess.Popen([sys.executable, "-W", "error", "-c", code]) for _ in range(3)]
+    assert [racer.wait() for racer in racers] == [0] * 3
+    assert sorted(path.suffix for path in home.iterdir()) == [".so", ".sum"]
+
+
+def test_a_read_only_cache_is_still_read(home, builds, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    run_afresh()
+    # Permissions would not stop root.
+    monkeypatch.setattr(tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(os, "utime", refuse)
+    run_afresh()
+    assert len(builds) == 1
+    assert fetch("new", b"built") == b"built"
+
+
+@pytest.mark.parametrize("fault", ["full", "missing"])
+def test_with_nowhere_to_build_jit_warns_and_still_works(home, tmp_path, monkeypatch, fault):
+    if fault == "full":
+        monkeypatch.setenv("CC", "sh -c 'echo ld: No space left on device >&2; exit 1'")
+    else:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.warns(RuntimeWarning, match="cannot be built or loaded"):
+        run_afresh()
+
+
+def test_the_draft_of_a_killed_writer_is_cleared_away(home):
+    home.mkdir(0o700)
+    for name in ("old", "new"):
+        (home / f"fandhe-{name}.draft").touch()
+    os.utime(home / "fandhe-old.draft", (0, 0))
+    fetch("key")
+    assert [path.name for path in home.glob("*.draft")] == ["fandhe-new.draft"]
 
 
 def test_an_unusable_folder_only_costs_time(home):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.buffers import Workspace
+from fandhe.backends.cpu.interrupts import POLL
 from fandhe.backends.cpu.source import ENTRY, REPORT_HEAD, Source, Status, render
 from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.compiler import ir
@@ -35,12 +38,19 @@ class Lowered:
         self.source = render(self.program).text
 
 
-class _Caller:
-    """What the host calls of one run share."""
+class _Failure(threading.local):
+    """What this thread's last host call raised."""
 
-    def __init__(self, calls: list[ir.HostCall]) -> None:
-        self.calls = calls
-        self.error: BaseException | None = None
+    error: BaseException | None = None
+
+
+_failure = _Failure()
+
+
+def _note_failure(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+    # The frames refer to memory that is about to be reused.
+    traceback.clear_frames(frames)
+    _failure.error = error.with_traceback(frames)
 
 
 @functools.cache
@@ -53,25 +63,22 @@ def _bindings() -> tuple[Any, Any, Any]:
         return np.ndarray(spec.shape, spec.dtype, ffi.buffer(address, spec.size * spec.dtype.itemsize))
 
     def host(handle: Any, number: int, addresses: Any) -> int:
-        caller = ffi.from_handle(handle)
-        try:
-            call = caller.calls[number]
-            arrays = [at(addresses[i], spec) for i, (_, spec) in enumerate(call.inputs + call.outputs)]
-            for operand in arrays[: len(call.inputs)]:
-                operand.setflags(write=False)
-            results = call.primitive(*arrays[: len(call.inputs)], **call.params)
-            for target, result in zip(
-                arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
-            ):
-                target[...] = result
-        except BaseException as error:
-            # Its frames refer to memory that is about to be reused.
-            traceback.clear_frames(error.__traceback__)
-            caller.error = error
-            return 1
+        if number == POLL:
+            return 0
+        call = ffi.from_handle(handle)[number]
+        arrays = [at(addresses[i], spec) for i, (_, spec) in enumerate(call.inputs + call.outputs)]
+        for operand in arrays[: len(call.inputs)]:
+            operand.setflags(write=False)
+        results = call.primitive(*arrays[: len(call.inputs)], **call.params)
+        for target, result in zip(
+            arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
+        ):
+            target[...] = result
         return 0
 
-    return ffi, lib.fd_get_runtime(), ffi.callback("int(void *, int64_t, void *const *)", host, error=1)
+    # A `try` would miss what a signal's handler raises as the callback is entered.
+    callback = ffi.callback("int(void *, int64_t, void *const *)", host, error=1, onerror=_note_failure)
+    return ffi, lib.fd_get_runtime(), callback
 
 
 class Executable:
@@ -82,6 +89,7 @@ class Executable:
         self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()
+        self._calls = self._ffi.new_handle(self._source.host_calls)
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
         self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
         self._idle: list[tuple[Workspace, Any, Any]] = []
@@ -123,15 +131,12 @@ class Executable:
         outs = workspace.outputs()
         arrays += self._constants
         arrays += map(address, outs)
-        caller = _Caller(self._source.host_calls) if self._source.host_calls else None
-        status = self._run(
-            arrays, arena, self._runtime, report, self._host, ffi.new_handle(caller) if caller else ffi.NULL
-        )
+        status = self._run(arrays, arena, self._runtime, report, self._host, self._calls)
         if status and status == Status.FAR_ANGLE:
             self._build("#define FD_FAR_ANGLES\n")
             return self(args)
         if status:
-            self._fail(Status(status), report, caller)
+            self._fail(Status(status), report)
         if self._arena_bytes <= _LARGEST_KEPT_ARENA:
             self._idle.append(idle)
         return outs
@@ -146,10 +151,10 @@ class Executable:
         numbers = list(report)[REPORT_HEAD:]
         return list(zip(self._source.timed, (ns / 1e9 for ns in numbers[::2]), numbers[1::2], strict=True))
 
-    def _fail(self, status: Status, report: Any, caller: _Caller | None) -> None:
+    def _fail(self, status: Status, report: Any) -> None:
         if status == Status.CHECK_FAILED:
             check_range_p(np.array([report[1], report[2]]), **self._source.checks[report[0]].params)
         if status == Status.HOST_FAILED:
-            # Only a signal can stop the callback before it has stored an error.
-            raise (caller and caller.error) or KeyboardInterrupt()
+            # Only a second signal can keep the error from being noted.
+            raise vars(_failure).pop("error", None) or KeyboardInterrupt()
         raise MemoryError("jit: there is no working memory for a native kernel.")

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import enum
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fandhe.backends.cpu import dialect, library
+from fandhe.backends.cpu import dialect, interrupts, library
 from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kernel_function
 from fandhe.backends.cpu.native_calls import native_call
 from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr, walk
+from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
-# its two extremes; after those, when timing, the nanoseconds and the runs of each step. `host` runs
-# a host call on the addresses of its inputs and outputs.
+# its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the
+# runs of each step. `host` runs a host call on the addresses of its inputs and outputs.
 _PARAMETERS = """void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
            int (*host)(void *, int64_t, void *const *), void *caller"""
 ENTRY = f"int fd_run({_PARAMETERS})"
@@ -45,15 +45,8 @@ _EPILOGUE = (
 _LINES_PER_PART = 150
 _STEPS_PER_STAGE = 32
 _LARGE_PROGRAM = 5000
-_CLOCK = f"""
-static int64_t now(void) {{
-    struct {{ long seconds, nanoseconds; }} time;
-    extern int clock_gettime(int, void *);
-    clock_gettime({time.CLOCK_MONOTONIC}, &time);
-    return time.seconds * 1000000000 + time.nanoseconds;
-}}
-"""
-REPORT_HEAD = 3
+_WATCH = 3
+REPORT_HEAD = 5
 
 
 @dataclass
@@ -95,6 +88,13 @@ def _cost(step: ir.Step) -> int:
     return sum(nest.cost for nest in step.nests) if isinstance(step, ir.Kernel) else 0
 
 
+def _is_seen_outside(step: ir.Step) -> bool:
+    """Whether another process, or the user's own code, would notice if the step ran twice."""
+    if isinstance(step, ir.HostCall):
+        return communicates(step.primitive, step.params) or step.primitive.name == "pure_callback"
+    return any(_is_seen_outside(inner) for block in step.blocks for inner in block)
+
+
 class _Writer:
     def __init__(self, program: ir.Program, timing: bool) -> None:
         self.program, self.timing = program, timing
@@ -105,6 +105,9 @@ class _Writer:
         self.checks: list[ir.Check] = []
         self.stages: list[str] = []
         self.depth = 0
+        # Past a step that is seen outside, the program cannot start again on meeting a far angle.
+        self.may_restart = True
+        self.polls = False
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
         self.generic = sum(map(_cost, program.all_steps())) > _LARGE_PROGRAM
 
@@ -131,8 +134,9 @@ class _Writer:
         # Inlining everything into fd_run would make compile time grow faster than the program.
         linkage = "static inline" if inline else '__attribute__((noinline, visibility("hidden")))'
         head = f"{linkage} void NAME({parameters})"
+        exact = ["enum { fd_far_angles = 1 };"] * (function.takes_angles and not self.may_restart)
         name = self.functions.setdefault(
-            (head, "\n".join(indent(function.lines))), f"kernel{len(self.functions)}"
+            (head, "\n".join(indent(exact + function.lines))), f"kernel{len(self.functions)}"
         )
         addresses = list(map(self.address, function.arguments))
         addresses += [f"(double[]){_listed(function.numbers)}"] if function.numbers else []
@@ -200,6 +204,22 @@ class _Writer:
         self.depth -= 1
         return lines
 
+    def poll(self, condition: str = "") -> str:
+        self.polls = True
+        call = f"interrupted(report + {_WATCH}, host, caller)"
+        return f"    {self.leave_if(condition + call, Status.HOST_FAILED)}"
+
+    def counted_loop(self, loop: ir.For) -> list[str]:
+        """A long one runs in stretches with a poll after each, so that a step has nothing more to do."""
+        length, stretch = loop.length, interrupts.BUDGET // interrupts.work(loop.body)
+        number = f"    *{self.typed(loop.counter)} = {f'{length - 1} - step' if loop.reverse else 'step'};"
+        body = [number, *self.block(loop.body), "}"]
+        if length <= stretch:
+            return [f"for (int64_t step = 0; step < {length}; step++) {{", *body]
+        stop = f"{length} - step < {stretch} ? {length} : step + {stretch}"
+        inner = indent([f"for (const int64_t stop = {stop}; step < stop; step++) {{", *body])
+        return [f"for (int64_t step = 0; step < {length};) {{", *inner, self.poll(), "}"]
+
     def sequence(self, steps: list[ir.Step]) -> list[str]:
         """A long one is cut into functions, since a C compiler's time grows faster than a function does."""
         if len(steps) <= _STEPS_PER_STAGE:
@@ -214,6 +234,7 @@ class _Writer:
         return [f"{{ int status = {call}; if (status) return status; }}" for call in calls]
 
     def step(self, step: ir.Step) -> list[str]:
+        self.may_restart = self.may_restart and not _is_seen_outside(step)
         lines = self._untimed(step)
         if not self.timing or step.blocks or not lines:
             return lines
@@ -233,17 +254,12 @@ class _Writer:
                 return self.host_call(step)
             case ir.Copy(target, source):
                 return [f"__builtin_memcpy({self.address(target)}, {self.address(source)}, {target.nbytes});"]
-            case ir.For(counter, length, reverse):
-                number = f"    *{self.typed(counter)} = {f'{length - 1} - step' if reverse else 'step'};"
-                return [
-                    f"for (int64_t step = 0; step < {length}; step++) {{",
-                    number,
-                    *self.block(step.body),
-                    "}",
-                ]
+            case ir.For():
+                return self.counted_loop(step)
             case ir.While(test, flag):
                 stop = f"    if (!*{self.typed(flag)}) break;"
-                return ["for (;;) {", *self.block(test), stop, *self.block(step.body), "}"]
+                spent = f"__builtin_expect((report[{_WATCH}] -= {interrupts.work([step])}) < 0, 0) && "
+                return ["for (;;) {", *self.block(test), stop, *self.block(step.body), self.poll(spent), "}"]
             case ir.Switch(selector, branches):
                 cases = [
                     line
@@ -260,5 +276,6 @@ def render(program: ir.Program, *, timing: bool = False) -> Source:
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
     prelude = "\n".join([_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))])
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
-    entry = "\n".join([*[_CLOCK] * timing, *writer.stages, f"{ENTRY} {{", *indent(body), "}", ""])
+    helpers = [interrupts.CLOCK] * (timing or writer.polls) + [interrupts.INTERRUPTED] * writer.polls
+    entry = "\n".join([*helpers, *writer.stages, f"{ENTRY} {{", *indent(body), "}", ""])
     return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import itertools
 import os
@@ -74,6 +75,9 @@ class Compiler:
         command = [*self.command, *options]
         done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
         if done.returncode:
+            for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                if os.strerror(code) in done.stderr:
+                    raise OSError(code, os.strerror(code))
             raise CompileError(
                 f"jit: {shlex.join(self.command)} failed with status {done.returncode}. Set CC to a working "
                 f"gcc or clang. It said:\n{done.stderr[-2000:]}"
