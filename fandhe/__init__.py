@@ -1,15 +1,15 @@
 """Composable function transforms over the Array API, compiled to C."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from fandhe import backends as _backends  # noqa: F401  (gives the primitives their native kernels)
 from fandhe import numpy, tree
 from fandhe.core import errors
 from fandhe.core.array import Array
 
-if _TYPE_CHECKING:
-    from fandhe import nn, optim, random
+if TYPE_CHECKING:
+    from fandhe import distributed, nn, optim, random
     from fandhe.io import load, save
     from fandhe.transforms.batching import vmap
     from fandhe.transforms.branches import cond, switch
@@ -36,6 +36,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_nans",
+    "distributed",
     "errors",
     "eval_shape",
     "fori_loop",
@@ -70,7 +71,7 @@ __all__ = [
 ]
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
-_PACKAGES = ("nn", "optim", "random")
+_PACKAGES = ("distributed", "nn", "optim", "random")
 _LATER = {
     "transforms.batching": ("vmap",),
     "transforms.branches": ("cond", "switch"),
@@ -102,8 +103,9 @@ def _load(name: str) -> object:
 
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
-if not _TYPE_CHECKING:
+if not TYPE_CHECKING:
     __getattr__ = _load
+del TYPE_CHECKING
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import Any, NamedTuple
 
+from fandhe.core.collective import has_collectives
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
@@ -75,7 +76,9 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Halves:
     saved = [var for var in residuals if var in varying and var not in whole.inputs]
     again = surgery.excerpt(whole, whole.inputs, residuals)
     direct = surgery.excerpt(whole, [*whole.inputs, *saved], residuals)
-    if 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs)):
+    is_smaller = 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs))
+    # Sizes can differ between processes, which must agree on the collectives that they run again.
+    if is_smaller and not has_collectives(tape):
         again = direct
     else:
         saved = []

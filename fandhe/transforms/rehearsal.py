@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fandhe.core import dtypes
+from fandhe.core.collective import has_collectives
+from fandhe.core.errors import TracerConversionError
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, TapeTrace, TapeTracer, Var
@@ -51,6 +53,11 @@ class Rehearsal(TapeTrace):
         known = self._known if piecewise_constant else {}
         sources = self.constants | self._given | known
         needed = surgery.excerpt(Tape([], {}, self.equations, []), list(sources), [var])
+        if has_collectives(needed):
+            raise TracerConversionError(
+                f"{conversion} needs the result of a collective inside {self.transform}, where it is not "
+                "known yet. Use fd.cond or xp.where, or call the collective outside."
+            )
         for source in needed.inputs:
             known[source] = concrete(sources[source], conversion, piecewise_constant=piecewise_constant)
         for equation in needed.equations:

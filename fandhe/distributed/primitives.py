@@ -1,0 +1,88 @@
+"""The collectives. Their adjoints are those of one function from all ranks' operands to all their results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fandhe.core.collective import Collective, communicates
+from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.distributed.world import world
+from fandhe.primitives import indexing, layout
+from fandhe.primitives.elementwise import constant, where
+from fandhe.transforms.call import call_p
+from fandhe.transforms.forward import recording
+from fandhe.transforms.looping import while_p
+from fandhe.transforms.scanning import scan_p
+
+
+class _Alike(Collective):
+    """Its result has the shape of its operand, and each element is treated alike."""
+
+    def infer(self, x: Spec, **params: Any) -> Spec:
+        return spec_of(x)
+
+    def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
+        return self(x, **params)
+
+    def expand(self, x: Value, **params: Any) -> Any:
+        return x if world().size == 1 else NotImplemented
+
+
+class AllReduce(_Alike):
+    def evaluate(self, x: Value) -> Value:
+        return world().sum(x)
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return self(cotangent)
+
+
+class FromRoot(_Alike):
+    def evaluate(self, x: Value, *, root: int) -> Value:
+        return world().broadcast(x, root)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, root: int) -> Value:
+        # A symbolic zero on the other ranks would keep them out of the collectives that come after.
+        return where(np.array(world().rank == root), all_reduce_p(cotangent), constant(0, x))
+
+
+class AllGather(Collective):
+    def evaluate(self, x: Value) -> Value:
+        return world().gather(x)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((world().size, *x.shape), x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return indexing.cut(all_reduce_p(cotangent), 0, world().rank)
+
+    def batch(self, batched: Flags, x: Value) -> Value:
+        return layout.move_axis(self(x), 1, 0)
+
+
+all_reduce_p = AllReduce("all_reduce")
+from_root_p = FromRoot("from_root")
+all_gather_p = AllGather("all_gather")
+
+
+def _keep_on_tape(primitive: Primitive) -> None:
+    """Has a primitive that communicates recorded even when its operands are constants.
+
+    It would otherwise run once for each trace, and ranks need not trace at the same moments.
+    """
+    run = primitive.kernel
+
+    def kernel(*args: Value, **params: Any) -> Any:
+        trace = recording()
+        if trace is not None and communicates(primitive, params):
+            return trace.handle(primitive, args, params)
+        return run(*args, **params)
+
+    primitive.kernel = kernel
+
+
+# The other primitives that hold a tape simply replay it, which reaches these.
+for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, while_p):
+    _keep_on_tape(_primitive)
