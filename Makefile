@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch])
 
-.PHONY: demo test test-peers test-models conformance lint bench clean
+.PHONY: demo test test-peers test-models test-install sanitize conformance lint docs bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,14 @@ test-peers: $(VENV)/has-test $(VENV)/has-peers
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(BIN)/python -m pytest -q tests/models
 
+# From a wheel, an sdist and a git URL, outside the checkout.
+test-install:
+	PYTHON=$(PYTHON) tests/install/check.sh
+
+# Installs clang, a cross compiler and qemu-user from Debian's packages if they are missing.
+sanitize: $(VENV)/has-test
+	PYTHON=$(BIN)/python tests/native/sanitize.sh
+
 # SUITE is a clone of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/has-conformance
 	@test -d "$(SUITE)/array_api_tests" || { echo "usage: make conformance SUITE=path/to/array-api-tests"; exit 2; }
@@ -30,6 +38,10 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The API reference, from the docstrings.
+docs: $(VENV)/has-test
+	$(BIN)/python docs/api/build.py
 
 # For example: make bench ARGS="mlp_train --libraries fandhe torch"
 bench: $(VENV)/has-peers

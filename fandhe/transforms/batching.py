@@ -13,7 +13,7 @@ from fandhe.core.trace import Params, Trace, Tracer, unknown_value
 from fandhe.numpy.operands import normalize_axis
 from fandhe.primitives import layout
 from fandhe.transforms import boundary
-from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.boundary import Call, Flat, P, R
 
 
 class BatchTracer(Tracer):
@@ -102,8 +102,8 @@ def _place(out: Flat, i: int, value: Value, batched: bool, axis: int | None, siz
 
 
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
-) -> Callable[..., Any]:
+    fun: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[P, R]:
     """A function that applies `fun` to each example along an axis, with whole-array operations.
 
     `in_axes` and `out_axes` give the axis for each argument and result: an integer, None for one that is

@@ -14,7 +14,7 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, open_traces
 from fandhe.primitives import layout
 from fandhe.transforms import boundary, derived, surgery
-from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.rehearsal import Rehearsal
 from fandhe.transforms.reverse import ReverseTrace, Selective
 
@@ -102,12 +102,12 @@ checkpoint_p = Checkpoint("checkpoint")
 
 
 def checkpoint(
-    fun: Callable[..., Any],
+    fun: Callable[P, R],
     *,
     prevent_cse: bool = True,
     policy: None = None,
     static_argnums: int | Sequence[int] = (),
-) -> Callable[..., Any]:
+) -> Callable[P, R]:
     """`fun`, of which reverse mode saves only the arguments. The backward pass computes the rest again.
 
     Arguments at `static_argnums` may be any objects. Without `prevent_cse`, the compiler may merge the

@@ -17,7 +17,7 @@ from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.batching import BatchTrace, with_batch_axis
-from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.boundary import Call, Flat, P
 from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
 from fandhe.transforms.reverse import Linearization
 from fandhe.transforms.scanning import Values, scan_values
@@ -191,13 +191,13 @@ def _transform(
 
 
 def jacfwd(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """A function that returns the Jacobian of `fun` by forward mode: best for few inputs.
 
     It has the structure of the result, with that of the argument inside. Each block has the axes of a
@@ -211,27 +211,27 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """`jacfwd` by reverse mode: best for few outputs. `chunk_size` counts rows."""
     return _transform(_reverse, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
 
 
 def jacobian(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """`jacfwd` if `fun` has more outputs than inputs, which takes one more call to find, or else `jacrev`."""
     return _transform(
         _cheaper, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
@@ -239,13 +239,13 @@ def jacobian(
 
 
 def hessian(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """A function that returns the Hessian of `fun`, by forward mode over reverse mode.
 
     `chunk_size` bounds memory by taking that many columns at a time.

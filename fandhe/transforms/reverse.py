@@ -21,7 +21,7 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import add, conj, constant
 from fandhe.primitives.indexing import Patch
 from fandhe.transforms import boundary
-from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.forward import TO_FLOAT
 
 # A pullback, the slots of its operands (None for a constant), and the slot or slots of its result.
@@ -249,12 +249,12 @@ def gradient(
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, R],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., tuple[Any, Any]]:
+) -> Callable[P, tuple[R, Any]]:
     """A function that returns `(value, gradient)` of the scalar `fun`, or `((value, aux), gradient)`.
 
     >>> value_and_grad(lambda x: x**3)(2.0)
@@ -270,12 +270,12 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """A function that returns the gradient of the scalar `fun` in the arguments at `argnums`.
 
     With `has_aux`, `fun` returns `(scalar, aux)` and the new function `(gradient, aux)`. With

@@ -13,6 +13,12 @@
 
 #include "kernels.h"
 
+/* Divides the number of random cases, for slow builds. */
+#ifndef FD_QUICKER
+#define FD_QUICKER 1
+#endif
+
+enum { SAMPLES = 20000 / FD_QUICKER + 1 };
 enum { FUNCTIONS = FD_ERF + 1, MAX_ULPS = 4, CALLERS = 3, BLOCK = 1 << 16 };
 static const char *const names[] = {"exp", "log", "tanh", "sin", "cos", "log1p", "expm1", "erf"};
 static long double (*const references[])(long double) = {expl, logl, tanhl, sinl, cosl, log1pl, expm1l, erfl};
@@ -211,7 +217,7 @@ static void check_indexing(int size) {
 
 static void *check_kernels(void *start) {
     seed = (uintptr_t)start;
-    for (int i = 0; i < 300; i++) {
+    for (int i = 0; i < 300 / FD_QUICKER; i++) {
         const int size = i % 2 ? 4 : 8;
         check_product(size), check_convolution(size);
         if (i < 100) check_max_pool(size), check_indexing(size);
@@ -223,7 +229,7 @@ static void increment(void *counts, int64_t task) { ((int *)counts)[task]++; }
 
 static void check_pool(void) {
     int counts[200] = {0}, expected[200] = {0};
-    for (int round = 0; round < 20000; round++) {
+    for (int round = 0; round < 20000 / FD_QUICKER; round++) {
         const int count = (int)below(round % 10 ? 6 : 200);
         fd_get_runtime()->parallel(increment, counts, count);
         for (int i = 0; i < count; i++) require(counts[i] == ++expected[i], "each task runs once");
@@ -293,8 +299,8 @@ static double exhaustive_error(int function) {
 
 static void check_functions(int exhaustive) {
     for (int function = 0; function < FUNCTIONS; function++) {
-        const double f32 = exhaustive ? exhaustive_error(function) : sampled_error(function, 4, 20001);
-        const double f64 = sampled_error(function, 8, exhaustive ? 10000000 : 20001);
+        const double f32 = exhaustive ? exhaustive_error(function) : sampled_error(function, 4, SAMPLES);
+        const double f64 = sampled_error(function, 8, exhaustive ? 10000000 : SAMPLES);
         printf("  %-6s %.2f ULP in float32, %.2f in float64\n", names[function], f32, f64);
         fflush(stdout);
         require(f32 <= MAX_ULPS && f64 <= MAX_ULPS, names[function]);

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Builds native/cpu with check.c and runs it. Takes CC, CFLAGS, and RUN for an emulator.
+# With LIBRARY set, it also links the shared library there, from the same objects.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 native=$here/../../native/cpu
@@ -18,5 +19,9 @@ for variant in avx512 avx2 neon plain; do
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_BITS=$bits -DFD_KERNELS=$name
     done
 done
-compile "$here/check.c" "$native/dispatch.c" "$native/pool.c" "$native/scratch.c" "$build"/*.o -lm -o "$build/check"
+for name in arrays dispatch pool scratch; do
+    compile -c "$native/$name.c" -o "$build/$name.o"
+done
+[ -z "${LIBRARY:-}" ] || compile -shared "$build"/*.o -lm -o "$LIBRARY"
+compile "$here/check.c" "$build"/*.o -lm -o "$build/check"
 ${RUN:-} "$build/check" "$@"

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# native/cpu and generated code under ASan and UBSan, with gcc and with clang, and the NEON kernels under
+# qemu-user. For Debian or Ubuntu on x86-64; it installs the tools that are missing.
+# Takes PYTHON, and for a longer search PROGRAMS (for each compiler) and QUICKER=1.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+programs=${PROGRAMS:-24}
+quicker=-DFD_QUICKER=${QUICKER:-10}
+sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all"
+
+clang_runtime() { clang -print-file-name=libclang_rt.asan-x86_64.so; }
+
+install_tools() {
+    local missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    { command -v clang && [ -f "$(clang_runtime)" ]; } >/dev/null || missing+=(clang libclang-rt-dev)
+    command -v aarch64-linux-gnu-gcc >/dev/null || missing+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+    command -v qemu-aarch64 >/dev/null || missing+=(qemu-user)
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+    "${apt[@]}" update
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
+
+# Arguments: a name, the compiler, its ASan runtime, and the first seed.
+sanitized() {
+    local library=$scratch/$1.so
+    export LD_LIBRARY_PATH=${3%/*}
+    # Optimising the unrolled kernels with checks in them takes clang minutes for each.
+    CC=$2 CFLAGS="$sanitizers -O0 -fPIC $quicker" LIBRARY=$library tests/native/check.sh
+    # Python never frees much of its memory. The compiler is kept clear of the preloaded runtime.
+    CC="env -u LD_PRELOAD $2 $sanitizers" LD_PRELOAD=$3 ASAN_OPTIONS=detect_leaks=0 FANDHE_CACHE_DIR=$scratch/cache \
+        "${PYTHON:-python3}" -m tests.native.sanitized_programs "$library" "$4" "$programs"
+}
+
+with_gcc() { sanitized gcc gcc "$(gcc -print-file-name=libasan.so)" 0; }
+with_clang() { sanitized clang "clang -shared-libsan -Wno-unused-command-line-argument" "$(clang_runtime)" "$programs"; }
+neon() { CC=aarch64-linux-gnu-gcc CFLAGS="-static $quicker" RUN=qemu-aarch64 tests/native/check.sh; }
+
+declare -A running
+start() {
+    "$1" >"$scratch/$1.log" 2>&1 &
+    running[$1]=$!
+}
+finish() {
+    if wait "${running[$1]}"; then echo "$1: passed"; else cat "$scratch/$1.log" && echo "$1: FAILED" && failed=1; fi
+}
+
+failed=0
+start with_gcc
+start install_tools
+finish install_tools
+start with_clang
+start neon
+for job in with_gcc with_clang neon; do finish $job; done
+exit $failed

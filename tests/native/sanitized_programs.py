@@ -1,0 +1,62 @@
+"""Runs random programs with a sanitized native library and generated code. sanitize.sh starts it.
+
+Arguments: the library, the first seed, and how many seeds.
+"""
+
+import ctypes
+import sys
+
+import numpy as np
+
+from fandhe.backends.cpu import executable, library
+from fandhe.compiler import memory
+from tests.backends.cpu.test_generated_code import test_integers_wrap_and_never_trap
+from tests.compiler.programs import LARGE_SIZES, SMALL_SIZES
+from tests.compiler.test_random_programs import check
+
+KINDS = [
+    (np.float64, SMALL_SIZES, 0),
+    (np.float32, SMALL_SIZES, 0),
+    (np.float64, LARGE_SIZES, 0),
+    (np.float64, SMALL_SIZES, 2),
+]
+ASAN = ctypes.CDLL(None)
+
+
+def mark(function, arena, start, size):
+    function(ctypes.c_void_p(arena.ctypes.data + start), ctypes.c_size_t(size))
+
+
+def guard_temporaries():
+    """To ASan the arena is one allocation. So each buffer gets memory of its own, with poison between."""
+    compile_tape, workspace, layouts, kept = executable.compile_tape, executable.Workspace, {}, []
+
+    def spread_out(tape):
+        program = compile_tape(tape)
+        program.arena_bytes = memory.ALIGNMENT
+        for buffer in program.offsets:
+            program.offsets[buffer] = program.arena_bytes
+            program.arena_bytes += (buffer.nbytes // memory.ALIGNMENT + 2) * memory.ALIGNMENT
+        layouts[id(tape.outputs)] = program.offsets
+        return program
+
+    def poisoned(arena_bytes, outputs):
+        made = workspace(arena_bytes, outputs)
+        mark(ASAN["__asan_poison_memory_region"], made.arena, 0, arena_bytes)
+        for buffer, offset in layouts[id(outputs)].items():
+            mark(ASAN["__asan_unpoison_memory_region"], made.arena, offset, buffer.nbytes)
+        kept.append(made)  # NumPy would hand a small block out again, poison and all.
+        return made
+
+    executable.compile_tape, executable.Workspace = spread_out, poisoned
+
+
+if __name__ == "__main__":
+    library._LIBRARY, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    guard_temporaries()
+    for seed in range(first, first + count):
+        dtype, sizes, depth = KINDS[seed % len(KINDS)]
+        print(f"program {seed}", flush=True)
+        check(seed, 4 if depth else 8, dtype, sizes, depth)
+    for dtype in (np.int32, np.int64):
+        test_integers_wrap_and_never_trap(dtype)
