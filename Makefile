@@ -49,7 +49,7 @@ bench: $(VENV)/has-peers
 	$(BIN)/python benchmarks/measure.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info fandhe/backends/cpu/*.so
+	rm -rf $(VENV) build dist *.egg-info fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fandhe needs Python 3.11 or later: make PYTHON=...")'

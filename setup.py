@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cffi
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
@@ -23,6 +24,15 @@ class BuildLibrary(build_ext):
 
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
+
+    def run(self) -> None:
+        super().run()
+        # Parsing abi.h at run time would take as long as all the rest of a cached first call.
+        declarations = cffi.FFI()
+        declarations.cdef((NATIVE / "abi.h").read_text())
+        declarations.set_source("fandhe.backends.cpu._abi", None)
+        library = Path(self.get_ext_fullpath(self.extensions[0].name))
+        declarations.emit_python_code(str(library.with_name("_abi.py")))
 
     def build_extension(self, ext: Extension) -> None:
         def compile_unit(source: str, folder: str, defines: list[str]) -> str:

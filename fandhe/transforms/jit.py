@@ -34,6 +34,7 @@ R = TypeVar("R")
 
 # How many signatures one function keeps compiled. The oldest goes first.
 _SIGNATURES = 256
+_LEAVES = frozenset({Array, np.ndarray, float, int})
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -41,6 +42,12 @@ class _Traced(NamedTuple):
     tape: Tape
     captured: list[Value]
     out: Flat
+
+
+@functools.cache
+def _only_leaves(count: int) -> pytree.Structure:
+    """The structure of a call with `count` arrays. Finding that out takes longer than a small kernel does."""
+    return pytree.flatten_ordered(((0,) * count, {}))[1]
 
 
 def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
@@ -139,9 +146,11 @@ class Compiled(Generic[P, R]):
             traced, static = self._split(args, kwargs)
             leaves, structure = pytree.flatten_ordered(traced)
             key = [structure, _static_key(tuple(static.items()))]
-        else:
+        elif kwargs or not _LEAVES.issuperset(map(type, args)):
             leaves, structure = pytree.flatten_ordered((args, kwargs))
             key = [structure]
+        else:
+            leaves, structure, key = list(args), _only_leaves(len(args)), []
         values: list[Value] = []
         has_array = has_tracer = False
         for leaf in leaves:

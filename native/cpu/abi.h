@@ -75,6 +75,10 @@ typedef struct {
 
 const fd_runtime *fd_get_runtime(void);
 
+/* The entry point of a generated library. source.py says what it takes. */
+int fd_run(void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
+           int (*host)(void *, int64_t, void *const *), void *caller);
+
 /* The rest serves Python alone. */
 
 /* The number of threads that share a job, the caller included. It starts as the number of CPUs that

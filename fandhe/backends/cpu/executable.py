@@ -16,7 +16,7 @@ from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.buffers import Workspace
 from fandhe.backends.cpu.interrupts import POLL
-from fandhe.backends.cpu.source import ENTRY, REPORT_HEAD, Source, Status, render
+from fandhe.backends.cpu.source import REPORT_HEAD, Source, Status, render
 from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.compiler import ir
 from fandhe.compiler.pipeline import compile_tape
@@ -55,9 +55,8 @@ def _note_failure(kind: type[BaseException], error: BaseException, frames: Trace
 
 @functools.cache
 def _bindings() -> tuple[Any, Any, Any]:
-    """cffi with `fd_run` declared, the native runtime, and the callback for host calls."""
+    """cffi, the native runtime, and the callback for host calls."""
     ffi, lib = library.load()
-    ffi.cdef(f"{ENTRY};", override=True)
 
     def at(address: Any, spec: Spec) -> NDArray:
         return np.ndarray(spec.shape, spec.dtype, ffi.buffer(address, spec.size * spec.dtype.itemsize))

@@ -1,6 +1,7 @@
 """Finds and loads the native library. Importing this module loads nothing."""
 
 import functools
+import importlib
 import os
 from typing import Any
 
@@ -31,15 +32,12 @@ def header(name: str) -> str:
 @functools.cache
 def load() -> tuple[Any, Any]:
     """The cffi `FFI` that knows `abi.h`, and the library, with its thread count set."""
-    import cffi
-
     threads = _requested_threads()
-    ffi = cffi.FFI()
-    ffi.cdef(header("abi.h"))
     try:
+        ffi = importlib.import_module("fandhe.backends.cpu._abi").ffi  # written by setup.py
         # Never unloaded, since the pool's threads run its code until the process ends.
         lib: Any = ffi.dlopen(_LIBRARY, os.RTLD_NOW | os.RTLD_NODELETE)
-    except OSError as error:
+    except (ImportError, OSError) as error:
         problem = "cannot be loaded" if os.path.exists(_LIBRARY) else "is missing"
         raise ImportError(f"fandhe's native library {_LIBRARY} {problem}. {_HOW_TO_BUILD}") from error
     if threads is not None:

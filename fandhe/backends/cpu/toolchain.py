@@ -11,7 +11,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +66,9 @@ class Compiler:
             self._run([*flags, *link], parts[0])
             return
         objects = [f"{target}.{i}.o" for i in range(len(parts))]
+        # Importing this takes a fifth of a first call that finds its code in the cache.
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(len(parts)) as pool:
             list(pool.map(self._run, ([*flags, "-c", "-o", name] for name in objects), parts))
         self._run([*objects, *link], "")

@@ -3,6 +3,7 @@
 import itertools
 import mmap
 
+import cffi
 import numpy as np
 import pytest
 
@@ -189,7 +190,7 @@ def test_epilogue_owns_each_finished_element_once(rng, dtype, m, k, n):
 
 
 def test_nothing_is_read_past_an_operand(rng, dtype):
-    ffi = type(library.load()[0])()
+    ffi = cffi.FFI()
     ffi.cdef("int mprotect(intptr_t address, size_t length, int protection);")
     size = 16 * mmap.PAGESIZE
     arenas = [np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8) for _ in range(3)]
