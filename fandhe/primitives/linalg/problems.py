@@ -27,7 +27,7 @@ from fandhe.primitives.linalg.matrices import (
     real_part,
     rows,
 )
-from fandhe.primitives.reduction import keep_axes, max_p
+from fandhe.primitives.reduction import keep_axes, max_p, total
 
 
 def rounding(dtype: DType) -> float:
@@ -50,6 +50,11 @@ def gaps_and_ties(w: Value) -> tuple[Value, Value]:
     return gaps, (arithmetic.absolute(gaps) <= as_column(resolution(w))) & ~diagonal_mask(w)
 
 
+def exact_ties(w: Value) -> Value:
+    """Where two different positions hold the very same number."""
+    return (as_row(w) == as_column(w)) & ~diagonal_mask(w)
+
+
 class Symmetric:
     """The problem that `eigh` solves. `a` and its tangents must be Hermitian."""
 
@@ -66,6 +71,10 @@ class Symmetric:
 
     def vanishing(self, w: Value) -> Value:
         """Which values are repeated by an eigenvalue of `H(a)` that is not in `w`."""
+        return np.zeros(w.shape, bool)
+
+    def repeated_outside(self, a: Spec, w: Value) -> Value:
+        """Which values exactly equal an eigenvalue of `H(a)` that is not in `w`, and couple with it."""
         return np.zeros(w.shape, bool)
 
     def apply(self, a: Value, z: Value) -> Value:
@@ -106,6 +115,11 @@ class Singular(Symmetric):
 
     def vanishing(self, w: Value) -> Value:
         return w <= resolution(w)
+
+    def repeated_outside(self, a: Spec, w: Value) -> Value:
+        if a.shape[-2] != a.shape[-1] or a.dtype.kind == "c":
+            return w == 0
+        return (w == 0) & total(exact_ties(w), (w.ndim,))
 
     def split(self, a: Value, z: Value) -> tuple[Value, Value]:
         return rows(z, 0, a.shape[-2]), rows(z, a.shape[-2])

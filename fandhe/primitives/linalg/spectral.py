@@ -17,7 +17,7 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import chain, convert
-from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
+from fandhe.primitives.linalg.decomposition import Counted, Decomposition, nan_of_columns, spoil
 from fandhe.primitives.linalg.matrices import (
     Stacked,
     as_column,
@@ -33,7 +33,7 @@ from fandhe.primitives.linalg.matrices import (
     product,
     real_part,
 )
-from fandhe.primitives.linalg.problems import PROBLEMS, gaps_and_ties
+from fandhe.primitives.linalg.problems import PROBLEMS, exact_ties, gaps_and_ties
 from fandhe.primitives.reduction import total
 
 
@@ -154,6 +154,13 @@ def _is_lopsided(w: Value, dw: Value, g: Value, dg: Value) -> Value:
     return total(gaps_and_ties(w)[1] & (jumps > noise), (w.ndim,))
 
 
+def _weighed_unequally(w: Value, g: Value) -> Value:
+    """Which values have a gradient `g` that differs from that of an exactly equal one."""
+    g = arithmetic.stop_gradient(g)
+    noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * per_matrix(total(arithmetic.absolute(g), (g.ndim - 1,)))
+    return total(exact_ties(w) & (arithmetic.absolute(as_row(g) - as_column(g)) > noise), (w.ndim,))
+
+
 class Spectrum(Decomposition):
     """`eigh` or the SVD, by its name."""
 
@@ -186,7 +193,13 @@ class Spectrum(Decomposition):
             dw = problem.slopes(usable, moved)
         if not params["vectors"]:
             return [dw]
-        return [dw, resolvent_p(a, w, z, moved, problem=self.name, order=0, span=False), None]
+        dz = resolvent_p(a, w, z, moved, problem=self.name, order=0, span=False)
+        if params["order"] == 1:
+            # In `z f(w) dagger(z)`, an `f` of zero at a tie would beat the NaN in `dz` and lose the coupling.
+            # So `dw` takes the NaN too, where no zero of `f` reaches it.
+            tied = total(exact_ties(w), (w.ndim,)) | problem.repeated_outside(a, w)
+            dw = dw + masked(tied, nan_of_columns(dz))
+        return [dw, dz, None]
 
     def vjp(
         self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Value, **_: Any
@@ -196,7 +209,11 @@ class Spectrum(Decomposition):
             return [spectral_gradient_p(a, *out, dw, problem=self.name)]
         usable = spoil(z, unusable)
         turning = resolvent_p(a, w, z, dz, problem=self.name, order=0, span=dw is None)
-        return [problem.outer(a, plus(turning, None if dw is None else problem.weighted(usable, dw)), usable)]
+        if dw is None:
+            return [problem.outer(a, turning, usable)]
+        # In `z f(w) dagger(z)`, an `f` of zero at a tie leaves nothing in `dz`. Unequal weights give it away.
+        suspect = spoil(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
+        return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
 
 
 resolvent_p = Resolvent("resolvent")

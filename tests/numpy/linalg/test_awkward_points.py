@@ -149,12 +149,12 @@ SPECTRAL = {
         lambda a: la.slogdet(hermitian_part(a)).logabsdet,
     ),
     "at its minimum": (
-        lambda a: xp.sum((la.eigh(hermitian_part(a)).eigenvalues - 1) ** 2),
+        lambda a: xp.sum((la.eigvalsh(hermitian_part(a)) - 1) ** 2),
         lambda a: squared_size(hermitian_part(a) - np.eye(4)),
     ),
     "product": (lambda a: xp.prod(la.svdvals(a)), lambda a: abs(la.det(a))),
     "strain": (
-        lambda a: xp.sum((la.svd(a[:, :3]).S ** 2 - 1) ** 2),
+        lambda a: xp.sum((la.svdvals(a[:, :3]) ** 2 - 1) ** 2),
         lambda a: squared_size(dagger(a[:, :3]) @ a[:, :3] - np.eye(3)),
     ),
 }
@@ -297,3 +297,68 @@ def test_eig_at_a_tie():
     for function in (top, product):
         fd.gradcheck(function, (0.0,), order=1)
         assert all(map(math.isnan, every_mode(function, 2)(0.0).values()))
+
+
+def logarithm(a):
+    w, v = la.eigh(a)
+    return (v * xp.log(w)) @ v.T
+
+
+def stretch(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * (s - 1)) @ vh
+
+
+def rebuilt(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * s) @ vh
+
+
+def general_logarithm(a):
+    w, v = la.eig(a)
+    return xp.real((v * xp.log(w)) @ la.inv(v))
+
+
+@pytest.mark.parametrize("f", [logarithm, stretch, general_logarithm])
+def test_a_function_that_vanishes_at_a_tie_is_loud(f):
+    swap = np.eye(3)[[1, 0, 2]]
+    for a in (np.eye(3), np.diag([1.0, 1, 7])):
+        assert np.isnan(fd.jvp(f, (a,), (swap,))[1]).any()
+        assert np.isnan(fd.grad(lambda a: xp.sum(f(a) * draw(3, 3)))(a)).any()
+
+
+def test_a_series_chosen_by_where_stands_in_at_a_tie():
+    def guarded(a):
+        return xp.where(xp.all(a == np.eye(2)), a - np.eye(2), logarithm(a))
+
+    for jacobian in (fd.jacfwd, fd.jacrev):
+        assert_close(jacobian(guarded)(np.eye(2)), np.eye(4).reshape(2, 2, 2, 2))
+
+
+def test_a_function_that_vanishes_at_a_tie_is_loud_compiled():
+    both = fd.jit(lambda a: (fd.jacfwd(logarithm)(a), fd.jacrev(logarithm)(a)))(np.eye(2))
+    assert all(np.isnan(jacobian).any() for jacobian in both)
+
+
+@pytest.mark.parametrize("values", [lambda a: la.eigh(a).eigenvalues, lambda a: la.svd(a).S])
+def test_unread_vectors_do_no_harm_to_gradients_and_hessians_at_ties(values):
+    def energy(t):
+        return xp.sum(values(np.eye(2) + t * np.array([[1, 2], [2, 0]])) ** 2)
+
+    assert_close(fd.jvp(fd.grad(energy), (0.0,), (1.0,)), (2, 18))
+
+
+def test_a_function_that_vanishes_at_a_singular_value_of_zero_is_right_or_loud():
+    for a in (np.diag([2.0, 0]), np.diag([2.0, 0, 0]), np.diag([2.0, 0, 0])[:, :2]):
+        weights = np.arange(1.0, a.size + 1).reshape(a.shape)
+        for got in (fd.jvp(rebuilt, (a,), (weights,))[1], fd.vjp(rebuilt, a)[1](weights)[0]):
+            assert np.allclose(got, weights) or (a.size > 4 and np.isnan(got).any())
+
+
+def test_a_tie_does_no_harm_to_another_value_times_its_vector():
+    def top(t):
+        w, v = la.eigh(tied(t) + t * np.eye(3)[[1, 0, 2]])
+        return w[-1] * corners(v[:, -1])
+
+    for mode, slope in every_mode(top, 1)(0.0).items():
+        assert float(slope) == pytest.approx(1.4), mode
