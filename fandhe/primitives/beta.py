@@ -12,10 +12,18 @@ from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradient
 from fandhe.primitives.elementwise import chain, constant, where
 from fandhe.primitives.formulas import Formula, on_host, piecewise
-from fandhe.primitives.gamma import LARGE, digamma, digamma_rise, gammaln, polygamma, stirling_series
+from fandhe.primitives.gamma import (
+    HALF_LOG_TAU,
+    LARGE,
+    digamma,
+    digamma_rise,
+    gammaln,
+    polygamma,
+    stirling_error,
+    stirling_series,
+)
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 # Enough for parameters up to about 1e10. Past that the result is NaN near the mean, not an unconverged guess.
 _MOST_TERMS = 20_000
 
@@ -24,7 +32,7 @@ def _stirling_betaln(small: Value, large: Value) -> Value:
     """Stirling's formula, with the terms that would cancel combined first."""
     total = small + large
     shared = stirling_series(large) - stirling_series(total) - (large - 0.5) * log1p(small / large)
-    both_large = _HALF_LOG_TAU - 0.5 * log(small) + stirling_series(small) - small * log1p(large / small)
+    both_large = HALF_LOG_TAU - 0.5 * log(small) + stirling_series(small) - small * log1p(large / small)
     out = shared + where(small < LARGE, gammaln(small) + small * (1 - log(total)), both_large)
     return where((large == math.inf) & (small > 0), -large, out)
 
@@ -44,17 +52,13 @@ def _betaln_slope(a: Value, b: Value) -> Value:
     return where((a == math.inf) & (b < math.inf), constant(0, a), out)
 
 
-def _stirling_error(x: Value) -> Value:
-    return where(x < LARGE, gammaln(x) - (x - 0.5) * log(x) + x - _HALF_LOG_TAU, stirling_series(x))
-
-
 def _log_kernel(a: Value, b: Value, x: Value) -> Value:
     """`log(x**a * (1 - x)**b / beta(a, b))`, measured from the mean so that large parameters keep digits."""
     excess = x * b - (1 - x) * a
     left = where(2 * absolute(excess) < a, log1p(excess / a), log(x) + (log(a + b) - log(a)))
     right = where(2 * absolute(excess) < b, log1p(-excess / b), log1p(-x) + (log(a + b) - log(b)))
-    errors = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
-    return a * left + b * right + 0.5 * (log(a) + log(b) - log(a + b)) - _HALF_LOG_TAU + errors
+    errors = stirling_error(a + b) - stirling_error(a) - stirling_error(b)
+    return a * left + b * right + 0.5 * (log(a) + log(b) - log(a + b)) - HALF_LOG_TAU + errors
 
 
 def _fraction(a: Value, b: Value, x: Value, shortfall: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The elementwise table: the logarithm of the gamma function, and its derivatives.
+"""The elementwise table: the gamma function, its logarithm, and the derivatives of that.
 
 The series are those of chapter 5 of the NIST Digital Library of Mathematical Functions.
 """
@@ -9,6 +9,8 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, rint
 from fandhe.primitives.elementwise import Elementwise, constant, where
@@ -17,6 +19,7 @@ from fandhe.primitives.transcendental import exp, log, log1p, power, sin
 
 # From here on, the asymptotic series reach double precision with the Bernoulli numbers B2 to B16.
 LARGE = 10
+HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _EVEN = tuple(zip(range(2, 17, 2), _BERNOULLI, strict=True))
 # The positive zero of digamma, as the nearest float64 and the rest.
@@ -48,6 +51,16 @@ def stirling_series(x: Value) -> Value:
     return horner(1 / (x * x), [bernoulli / (k * (k - 1)) for k, bernoulli in _EVEN]) / x
 
 
+def stirling_error(x: Value) -> Value:
+    """What `stirling_series` approximates, for any positive `x`."""
+    return where(x < LARGE, gammaln(x) - (x - 0.5) * log(x) + x - HALF_LOG_TAU, stirling_series(x))
+
+
+def gammaln_past_two(z: Value) -> Value:
+    """`gammaln(2 + z)`, for `abs(z) <= 1/2`."""
+    return z * horner(z, _about_two())
+
+
 def _large_gammaln(x: Value) -> Value:
     return (x - 0.5) * (log(x) - 1) + (stirling_series(x) + 0.5 * math.log(2 * math.pi / math.e))
 
@@ -59,7 +72,7 @@ def _small_gammaln(x: Value) -> Value:
     factor = where(whole == 0, z, one)
     for k in range(2, LARGE):
         factor = factor * where(whole > k, z + k, one)
-    return z * horner(z, _about_two()) + where(whole < 2, -log1p(z) - log(factor), log(factor))
+    return gammaln_past_two(z) + where(whole < 2, -log1p(z) - log(factor), log(factor))
 
 
 def _reflected_gammaln(x: Value, mirrored: Value) -> Value:
@@ -126,6 +139,17 @@ def _polygamma(n: Value, x: Value) -> Value:
     return (2 * (n % 2) - 1) * piecewise(x < 0, _negative_polygamma, _positive_polygamma, n, x)
 
 
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except OverflowError:
+        return math.copysign(math.inf, x)
+    except ValueError:
+        return math.copysign(math.inf, x) if x == 0 else math.nan
+
+
+# `exp(gammaln(x))` would lose two digits, and the factorials would not be whole.
+gamma = on_host("gamma", lambda x: np.array(list(map(_gamma, x.tolist()))), lambda x, out: out * digamma(x))
 gammaln: Elementwise = Formula("gammaln", _gammaln, lambda x: digamma(x))
 digamma: Elementwise = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
 # Its first operand, the order, is a whole number from 1 up.

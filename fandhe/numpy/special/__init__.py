@@ -1,5 +1,6 @@
 """Special functions, as in `scipy.special`."""
 
+from fandhe.numpy.extras.pointwise import sinc
 from fandhe.numpy.special.exponential import (
     entr,
     expit,
@@ -10,19 +11,36 @@ from fandhe.numpy.special.exponential import (
     xlog1py,
     xlogy,
 )
-from fandhe.numpy.special.gamma_and_beta import betainc, betaincc, betaln, digamma, gammaln, polygamma
+from fandhe.numpy.special.gamma_and_beta import (
+    betainc,
+    betaincc,
+    betaln,
+    chdtr,
+    chdtrc,
+    digamma,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaln,
+    polygamma,
+)
 from fandhe.numpy.special.gaussian import erf, erfc, erfinv, log_ndtr, ndtr, ndtri
 
 __all__ = [
     "betainc",
     "betaincc",
     "betaln",
+    "chdtr",
+    "chdtrc",
     "digamma",
     "entr",
     "erf",
     "erfc",
     "erfinv",
     "expit",
+    "gamma",
+    "gammainc",
+    "gammaincc",
     "gammaln",
     "log_ndtr",
     "log_softmax",
@@ -32,6 +50,7 @@ __all__ = [
     "ndtri",
     "polygamma",
     "psi",
+    "sinc",
     "softmax",
     "xlog1py",
     "xlogy",

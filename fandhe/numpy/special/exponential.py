@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape, Value
@@ -122,7 +124,10 @@ def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def _xlog1py(x: Value, y: Value) -> Value:
-    logarithm, vanishes = transcendental.log1p(y), (x == 0) & (y == y)
+    vanishes = (x == 0) & (y == y)
+    # Below -1 there is no real logarithm, and nothing needs one where `x` is 0.
+    unused = vanishes & (y < -1) if y.dtype.kind == "f" else np.False_
+    logarithm = transcendental.log1p(where(unused, constant(0, y), y))
     return where(vanishes, chain(x, logarithm), x * where(vanishes, constant(0, x), logarithm))
 
 

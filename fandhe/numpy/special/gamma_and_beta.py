@@ -10,18 +10,28 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.formulas import evaluate
 from fandhe.numpy.operands import value_of
-from fandhe.primitives import beta, gamma, layout
+from fandhe.primitives import beta, incomplete_gamma, layout
+from fandhe.primitives import gamma as table
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
+
+
+def gamma(z: ArrayLike, /) -> Array:
+    """The gamma function of a real `z`.
+
+    >>> gamma(5)
+    Array(24., dtype=float64)
+    """
+    return evaluate("gamma", table.gamma, z)
 
 
 def gammaln(x: ArrayLike, /) -> Array:
     """`log(abs(gamma(x)))`."""
-    return evaluate("gammaln", gamma.gammaln, x)
+    return evaluate("gammaln", table.gammaln, x)
 
 
 def digamma(z: ArrayLike, /) -> Array:
     """The derivative of `gammaln`, for real `z`."""
-    return evaluate("digamma", gamma.digamma, z)
+    return evaluate("digamma", table.digamma, z)
 
 
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
@@ -37,8 +47,8 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     def formula(x: Value) -> Value:
         layout.broadcast_shapes("polygamma", orders.shape, x.shape)
         order, x = convert(orders, dtypes.FLOAT64), convert(x, dtypes.FLOAT64)
-        higher = gamma.polygamma(where(order > 0, order, constant(1, x)), x)
-        return where(order > 0, higher, where(order == 0, gamma.digamma(x), constant(math.nan, x)))
+        higher = table.polygamma(where(order > 0, order, constant(1, x)), x)
+        return where(order > 0, higher, where(order == 0, table.digamma(x), constant(math.nan, x)))
 
     return evaluate("polygamma", formula, x)
 
@@ -62,3 +72,29 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
 def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
     """`1 - betainc(a, b, x)`, accurate where it is small. It is differentiable in `x` only."""
     return _in_double(beta.betaincc, a, b, x)
+
+
+def gammainc(a: ArrayLike, x: ArrayLike, /) -> Array:
+    """The regularised lower incomplete gamma function. It is differentiable in `x` only."""
+    return _in_double(incomplete_gamma.gammainc, a, x)
+
+
+def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Array:
+    """`1 - gammainc(a, x)`, accurate where it is small. It is differentiable in `x` only."""
+    return _in_double(incomplete_gamma.gammaincc, a, x)
+
+
+def _chi_square(operation: str, tail: Elementwise, v: ArrayLike, x: ArrayLike) -> Array:
+    return evaluate(
+        operation, lambda *values: tail(*(convert(each, dtypes.FLOAT64) / 2 for each in values)), v, x
+    )
+
+
+def chdtr(v: ArrayLike, x: ArrayLike, /) -> Array:
+    """The chi-square distribution function, for `v` degrees of freedom. It is differentiable in `x` only."""
+    return _chi_square("chdtr", incomplete_gamma.gammainc, v, x)
+
+
+def chdtrc(v: ArrayLike, x: ArrayLike, /) -> Array:
+    """`1 - chdtr(v, x)`, accurate where it is small. It is differentiable in `x` only."""
+    return _chi_square("chdtrc", incomplete_gamma.gammaincc, v, x)

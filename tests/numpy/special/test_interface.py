@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 
 import fandhe as fd
 import fandhe.numpy as xp
@@ -88,7 +89,8 @@ def test_polygamma_takes_an_array_of_orders():
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
 def test_the_dtype_is_kept(name, dtype):
     leading = {"betainc": (2, 3), "betaincc": (2, 3)}.get(name, ())
-    leading = (2,) if name in ("betaln", "polygamma", "xlogy", "xlog1py") else leading
+    binary = ("betaln", "chdtr", "chdtrc", "gammainc", "gammaincc", "polygamma", "xlogy", "xlog1py")
+    leading = (2,) if name in binary else leading
     x = np.array([0.25, 0.625], dtype)
     got = getattr(special, name)(*leading, x)
     assert got.dtype == dtype
@@ -97,6 +99,27 @@ def test_the_dtype_is_kept(name, dtype):
         np.asarray(got).astype(float), want, rtol=4 * float(ml_dtypes.finfo(dtype).eps)
     )
     assert getattr(special, name)(*leading, x[:0, None]).size == (name == "logsumexp")
+
+
+def test_gamma():
+    x = np.array([-inf, -200.5, -3, -2.5, -0.0, 0, 1e-310, 0.5, 20, 171.5, 172, inf, nan])
+    np.testing.assert_allclose(special.gamma(x), scipy.special.gamma(x), rtol=1e-14)
+    assert special.gamma([1, 5, 11]).tolist() == [1, 24, 3628800]
+
+
+@pytest.mark.parametrize("name", ["gammainc", "gammaincc", "chdtr", "chdtrc"])
+def test_incomplete_gamma(name):
+    a = np.array([-1, 0, 1e-20, 1e-3, 0.011, 0.5, 1, 9.5, 10, 300, 1e5, inf, nan])[:, None]
+    x = np.array([-1, 0, 1e-200, 1e-3, 0.9, 1.5, 10, 11, 290, 700, 1e5 - 300, 1e5 + 9, 1e300, inf, nan])
+    want = getattr(scipy.special, name)(a, x)
+    np.testing.assert_allclose(getattr(special, name)(a, x), want, rtol=2e-11, atol=1e-300)
+
+
+def test_the_slopes_of_the_chi_square_tail():
+    v, x = np.array([1, 2, 4, 7, 600, 5]), np.array([0.3, 0, 0, 9, 590, 1e300])
+    slope = fd.grad(lambda x: special.chdtrc(v, x).sum())
+    np.testing.assert_allclose(slope(x), -scipy.stats.chi2.pdf(x, v), rtol=1e-12)
+    fd.gradcheck(lambda x: special.chdtrc(v[3:5], x), (x[3:5],))
 
 
 def test_more_elements_than_one_block():
@@ -112,6 +135,7 @@ def test_more_elements_than_one_block():
         (lambda: special.betaln([1, 2], [1, 2, 3]), errors.ShapeError, "betaln: shapes"),
         (lambda: special.softmax([1.0], axis=1), errors.AxisError, "softmax: axis"),
         (lambda: fd.grad(special.betainc)(2.0, 3.0, 0.5), errors.UnsupportedError, "in x only"),
+        (lambda: fd.grad(special.chdtrc)(2.0, 0.5), errors.UnsupportedError, "in x only"),
         (lambda: fd.jacfwd(special.betaincc, 1)(2.0, 3.0, 0.5), errors.UnsupportedError, "in x only"),
     ],
 )
@@ -125,7 +149,7 @@ def test_debug_nans_raises_no_false_alarm():
         unary = "erf erfinv ndtri log_ndtr logit entr gammaln digamma logsumexp log_softmax".split()  # noqa: SIM905
         terms = [getattr(special, name)(x) for name in unary]
         terms += [special.betaln(x, 20), special.betainc(2, 3, x), special.polygamma(2, x), xp.sinc(x - 0.5)]
-        terms += [special.log_ndtr(-100 * x), special.xlog1py(0, -1), special.xlogy(0, x - 0.5)]
+        terms += [special.log_ndtr(-100 * x), special.xlog1py(0, [-1, -2]), special.xlogy(0, x - 0.5)]
         return sum(map(xp.sum, terms))
 
     x = np.array([0.01, 0.5, 0.9])

@@ -9,10 +9,10 @@ def special(name, *operands, primitive=None, label=""):
     return Row(primitive or name, getattr(xp.special, name), getattr(scipy.special, name), operands, label)
 
 
-def incomplete(name):
-    a, b = np.array([0.5, 3.0, 400.0]), np.array([2.5, 0.7, 300.0])
+def incomplete(name, *parameters):
+    fixed = list(map(np.array, parameters))
     ours, theirs = getattr(xp.special, name), getattr(scipy.special, name)
-    return Row(name, lambda x: ours(a, b, x), lambda x: theirs(a, b, x), (real(2, 1, low=0.5, high=0.6),))
+    return Row(name, lambda x: ours(*fixed, x), lambda x: theirs(*fixed, x), (real(2, 1, low=0.5, high=0.6),))
 
 
 def largest_at(x, places, part):
@@ -35,7 +35,8 @@ ROWS = [
     special("digamma", real(6, low=0.3, high=20)),
     special("polygamma", integers(2, 1, low=0, high=4), real(3, low=1, high=5)),
     special("betaln", real(2, 1, low=0.3, high=20), real(3, low=0.3, high=20)),
-    incomplete("betainc"),
-    incomplete("betaincc"),
+    *(incomplete(name, [0.5, 3.0, 400.0], [2.5, 0.7, 300.0]) for name in ("betainc", "betaincc")),
+    *(incomplete(name, [0.005, 1.0, 3.0]) for name in ("gammainc", "gammaincc")),
+    special("gamma", real(6, low=0.3, high=5)),
     Row("cbrt", xp.cbrt, np.cbrt, (positive(5),)),
 ]
