@@ -15,6 +15,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec
+from fandhe.core.trace import open_traces
 from fandhe.nn.operands import size
 
 __all__ = ["Layer", "Scope"]
@@ -22,6 +23,9 @@ __all__ = ["Layer", "Scope"]
 Name: TypeAlias = str | int
 Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
 Part: TypeAlias = "Layer | tuple[Shape, Initializer]"
+
+# These call a function once, and what it does then stands for every step or lane.
+_REPEATING = ("scan", "fori_loop", "while_loop", "vmap")
 
 
 class Layer:
@@ -201,6 +205,7 @@ class Scope:
         self._layer = layer
         self._key = key
         self._draws = 0
+        self._depth = len(open_traces())
 
     def _reserve_key(self) -> Callable[[], Array]:
         """The next key, derived only if it is asked for: most layers never do."""
@@ -213,6 +218,13 @@ class Scope:
                 raise ArgumentError(
                     "apply_train: this model draws random numbers. Pass a new key=random.key(...) each step."
                 )
+            for trace in open_traces()[self._depth :]:
+                if trace.transform in _REPEATING:
+                    raise UnsupportedError(
+                        f"{type(self._layer).__name__}.forward: a key drawn inside {trace.transform} would "
+                        "be the same at every step or lane. Outside it, split scope.next_key(). Inside, "
+                        "write part.apply_train(scope.params[name], x, key=keys[i])."
+                    )
             return random.fold_in(key, number)
 
         return derive

@@ -6,7 +6,7 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.numpy.operands import as_array
@@ -22,22 +22,52 @@ def padding_row(operation: str, padding_idx: int | None, rows: int) -> int | Non
     return None if padding_idx is None else padding_idx % rows
 
 
-def _rows(operation: str, input: ArrayLike, weight: ArrayLike) -> tuple[Array, Array, int]:
+def _check_table_options(operation: str, max_norm: float | None, sparse: bool) -> None:
+    if max_norm is not None:
+        raise UnsupportedError(
+            f"{operation}: max_norm would rewrite the table in place. Rescale it after each update instead: "
+            "weight * xp.minimum(1, max_norm / xp.linalg.vector_norm(weight, axis=1, keepdims=True))."
+        )
+    if sparse:
+        raise UnsupportedError(f"{operation}: gradients are dense arrays. Leave out sparse=True.")
+
+
+def _rows(
+    operation: str, input: ArrayLike, weight: ArrayLike, by_frequency: bool
+) -> tuple[Array, Array, int]:
     """The checked indices, their rows, and how many rows the table has."""
     table = as_array(operation, weight)
     operands.check_rank(operation, table, 2, 2, "[rows, features]")
     indices = operands.below(operation, "index", operands.integers(operation, "indices", input), len(table))
-    return indices, Array(gather_p(table._value, indices._value)), len(table)
+    rows = Array(gather_p(table._value, indices._value))
+    if by_frequency:
+        uses = xp.zeros(len(table), xp.int64).at[indices].add(1)[indices]
+        # The derivative rides on zeros and infinities, which division leaves as they are.
+        fixed = stop_gradient(xp.where(xp.isfinite(rows), rows, 0))
+        rows = fixed + xp.astype((rows - fixed) / uses[..., None], rows.dtype)
+    return indices, rows, len(table)
 
 
-def embedding(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Array:
+def embedding(
+    input: ArrayLike,
+    weight: ArrayLike,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Array:
     """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient.
+
+    `scale_grad_by_freq` divides a row's derivative by how often `input` names it. `max_norm`, whose order is
+    `norm_type`, and `sparse` are refused.
 
     >>> embedding([1, 0], [[0.0, 1.0], [2.0, 3.0]])
     Array([[2., 3.],
            [0., 1.]], dtype=float64)
     """
-    indices, rows, count = _rows("embedding", input, weight)
+    _check_table_options("embedding", max_norm, sparse)
+    indices, rows, count = _rows("embedding", input, weight, scale_grad_by_freq)
     padding = padding_row("embedding", padding_idx, count)
     return rows if padding is None else xp.where((indices == padding)[..., None], stop_gradient(rows), rows)
 
@@ -65,8 +95,11 @@ def embedding_bag(
     input: ArrayLike,
     weight: ArrayLike,
     offsets: ArrayLike = None,
-    *,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
     mode: str = "mean",
+    sparse: bool = False,
     per_sample_weights: ArrayLike = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
@@ -74,10 +107,12 @@ def embedding_bag(
     """The "sum", "mean" or "max" of the rows of `weight` in each bag of indices, and zeros for an empty one.
 
     The bags are the rows of `input`, or the runs of it that begin at `offsets`. `padding_idx` is left out.
+    The other options are as in `embedding`.
     """
     name = "embedding_bag"
     operands.check_choice(name, "mode", mode, ("sum", "mean", "max"))
-    indices, rows, count = _rows(name, input, weight)
+    _check_table_options(name, max_norm, sparse)
+    indices, rows, count = _rows(name, input, weight, scale_grad_by_freq)
     dtype, (rows, shares) = operands.floats(name, rows, per_sample_weights)
     bags, size = _bags(indices, offsets, include_last_offset)
     if shares is not None:

@@ -105,7 +105,9 @@ def smooth_l1_loss(
     refuse("smooth_l1_loss", beta < 0, f"beta must not be negative, not {beta}.")
     x, target = paired("smooth_l1_loss", input, target=target)
     error = x - target
-    losses = xp.where(xp.abs(error) < beta, 0.5 * xp.square(error) / beta, xp.abs(error) - 0.5 * beta)
+    # Nothing is within a beta of 0, so it need not be divided by.
+    rounded = 0.5 * xp.square(error) / (beta + (beta == 0))
+    losses = xp.where(xp.abs(error) < beta, rounded, xp.abs(error) - 0.5 * beta)
     return reduced("smooth_l1_loss", losses, reduction)
 
 
@@ -199,7 +201,8 @@ def poisson_nll_loss(
     x, target = paired("poisson_nll_loss", input, target=target)
     losses = xp.exp(x) - target * x if log_input else x - target * xp.log(x + eps)
     if full:
-        stirling = target * xp.log(target) - target + 0.5 * xp.log(2 * math.pi * target)
+        count = xp.where(target > 1, target, 1)
+        stirling = count * xp.log(count) - count + 0.5 * xp.log(2 * math.pi * count)
         losses = losses + xp.where(target > 1, stirling, 0)
     return reduced("poisson_nll_loss", losses, reduction)
 

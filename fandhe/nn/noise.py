@@ -21,8 +21,13 @@ def _kept(operation: str, shape: Shape, p: float, training: bool, key: ArrayLike
     return random.uniform(operands.needed_key(operation, key), shape, xp.float32) >= p
 
 
+def _share(p: float) -> float:
+    """The share that stays, to divide by. If nothing does, any finite scale will do."""
+    return 1 - p + (p == 1)
+
+
 def _rescaled(x: Array, kept: Array | None, p: float) -> Array:
-    return x if kept is None else xp.where(kept, x * xp.astype(xp.divide(1, 1 - p), x.dtype), 0)
+    return x if kept is None else xp.where(kept, x * xp.astype(xp.divide(1, _share(p)), x.dtype), 0)
 
 
 @on_floats
@@ -45,5 +50,5 @@ def alpha_dropout(input: Array, p: float = 0.5, training: bool = False, *, key: 
     if kept is None:
         return input
     floor = -SELU_ALPHA * SELU_SCALE
-    scale = xp.astype(1 / xp.sqrt((1 - p) * (1 + p * floor**2)), input.dtype)
+    scale = xp.astype(1 / xp.sqrt(_share(p) * (1 + p * floor**2)), input.dtype)
     return xp.where(p == 1, 0, scale * (xp.where(kept, input, floor) - p * floor))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, cast
 
 import fandhe.numpy as xp
@@ -21,6 +21,7 @@ from fandhe.primitives.indexing import check_range_p
 
 P = ParamSpec("P")
 Sizes = int | Sequence[int]
+check_choice = operands.check_choice
 
 
 def floats(
@@ -86,11 +87,6 @@ def refuse(operation: str, wrong: ArrayLike, advice: str) -> None:
 def check_probability(operation: str, name: str, p: ArrayLike) -> None:
     shown = "" if isinstance(p, Array) else f", not {p}"
     refuse(operation, (p < 0) | (p > 1) | (p != p), f"{name} must be from 0 to 1{shown}.")
-
-
-def check_choice(operation: str, name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise ArgumentError(f"{operation}: {name} must be one of {list(choices)}, not {value!r}.")
 
 
 def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside: Array) -> None:

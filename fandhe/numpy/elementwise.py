@@ -167,9 +167,11 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     top, bottom = map(Array, promoted("floor_divide", x1, x2))
     if not dtypes.is_inexact(top.dtype):
         return apply(a.floor_divide, top, bottom)
-    # The primitive is kept from an infinite numerator, whose NaN `debug_nans` would report.
+    # The primitive is kept from infinite operands, whose NaN `debug_nans` would report.
     infinite, quotient = isinf(top) | isinf(bottom), apply(a.stop_gradient, divide(top, bottom))
-    return where(infinite, quotient, apply(a.floor_divide, where(infinite, 0, top), bottom))
+    return where(
+        infinite, quotient, apply(a.floor_divide, where(infinite, 0, top), where(infinite, 1, bottom))
+    )
 
 
 def _expm1_of_complex(z: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -210,14 +210,14 @@ def check_device(operation: str, device: object) -> None:
         raise ArgumentError(f'{operation}: there is no device {device!r}. The only device is "cpu".')
 
 
-def check_choice(operation: str, option: str, given: object, choices: Sequence[object]) -> None:
+def check_choice(operation: str, option: str, given: object, choices: Collection[object]) -> None:
     if given not in choices:
         raise ArgumentError(
             f"{operation}: {option} must be one of {', '.join(map(repr, choices))}, not {given!r}."
         )
 
 
-def check_supported(operation: str, option: str, given: object, choices: Sequence[object]) -> None:
+def check_supported(operation: str, option: str, given: object, choices: Collection[object]) -> None:
     """`check_choice` where NumPy has further choices."""
     if given not in choices:
         raise UnsupportedError(

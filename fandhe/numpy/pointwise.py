@@ -91,12 +91,12 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C."""
     a, b = map(Array, promoted("fmod", x1, x2))
+    if a.dtype.kind == "i":
+        # The most negative integer has no opposite, so `b` cannot be negated as below.
+        rest = a % b
+        return ew.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
     # `remainder` is the same, and exact, when the signs agree.
-    return (
-        ew.remainder(a, ew.where((ew.signbit(a) == ew.signbit(b)), b, b * -1))
-        if a.dtype.kind in "ifV"
-        else a % b
-    )
+    return a % ew.where(ew.signbit(a) == ew.signbit(b), b, -b) if a.dtype.kind in "fV" else a % b
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:

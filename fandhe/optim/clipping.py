@@ -20,7 +20,8 @@ def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
     wide = [widened(g) for g in leaves]
     # The squares of gradients that have exploded overflow float32.
     norm = xp.sqrt(sum(xp.sum(squared(xp.astype(g, dtypes.accumulator(g.dtype), copy=False))) for g in wide))
-    factor = xp.where(norm <= max_norm, 1.0, max_norm / norm)
+    within = norm <= max_norm
+    factor = xp.where(within, 1.0, max_norm / xp.where(within, 1.0, norm))
     return structure.unflatten(
         xp.astype(g * scalar(factor, g), leaf.dtype if dtypes.is_half(leaf.dtype) else g.dtype, copy=False)
         for g, leaf in zip(wide, leaves, strict=True)

@@ -196,7 +196,7 @@ def adagrad(
 
     def direction(g: Array, slots: Slots) -> Array:
         slots["sum_of_squares"] = total = slots["sum_of_squares"] + squared(g)
-        return xp.where(total == 0, 0, g / xp.sqrt(total + scalar(eps, g)))
+        return xp.where(total == 0, 0, g / xp.sqrt(xp.where(total == 0, 1, total) + scalar(eps, g)))
 
     starts = {"sum_of_squares": initial_accumulator_value}
     return _optimizer("adagrad", learning_rate, starts, lambda _: direction)

@@ -9,8 +9,8 @@ import scipy.special
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe import nn, random
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe import nn, optim, random
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from fandhe.primitives import convolution
 
 ones = np.ones
@@ -220,3 +220,39 @@ IMAGE = ones((1, 4, 5, 5))
 def test_bad_input(name, args, options, error, message):
     with pytest.raises(error, match=f"^{name}: .*{message}"):
         getattr(nn, name)(*args, **options)
+
+
+def test_embeddings_scale_gradients_by_frequency():
+    table, indices = normal(4, 2), np.array([[0, 2, 2], [2, 3, 3]])
+    table[0, 0] = np.inf
+    np.testing.assert_array_equal(nn.embedding(indices, table, scale_grad_by_freq=True), table[indices])
+    for f in (
+        lambda w: nn.embedding(indices, w, 3, None, 2.0, True),
+        lambda w: nn.embedding_bag(indices, w, None, None, 2.0, True, "sum", False, None, False, 3),
+    ):
+        np.testing.assert_allclose(
+            fd.grad(lambda w, f=f: f(w).sum())(table), [[1, 1], [0, 0], [1, 1], [0, 0]]
+        )
+
+
+@pytest.mark.parametrize("f", [nn.embedding, nn.embedding_bag])
+@pytest.mark.parametrize("option", ["max_norm", "sparse"])
+def test_embeddings_refuse_what_a_pure_function_cannot_do(f, option):
+    with pytest.raises(UnsupportedError, match=option):
+        f([[0]], ones((2, 2)), **{option: 1})
+
+
+@pytest.mark.parametrize(
+    ("call", "want"),
+    [
+        (lambda: nn.dropout(np.zeros(1), 1.0, key=KEY), 0),
+        (lambda: nn.alpha_dropout(ones(1), 1.0, True, key=KEY), 0),
+        (lambda: nn.poisson_nll_loss(np.zeros(1), np.zeros(1), full=True), 1),
+        (lambda: nn.smooth_l1_loss(ones(2), np.array([1.0, 4.0]), beta=0.0), 1.5),
+        (lambda: optim.clip_grad_norm(np.zeros(1), 0.0), 0),
+        (lambda: (opt := optim.adagrad(1.0, 0.0, 0.0)).update(0.0, opt.init(0.0))[0], 0),
+    ],
+)
+def test_debug_nans_raises_no_false_alarm(call, want):
+    with fd.debug_nans():
+        assert call().item() == want

@@ -240,3 +240,41 @@ X = normal(2, 2, 4)
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeated(nn.Layer):
+    part: nn.Layer
+    run: object
+
+    def forward(self, scope, x):
+        return self.run(scope, x)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda scope, x: fd.scan(lambda c, _: (scope.call("part", c), None), x, length=2)[0],
+        lambda scope, x: fd.fori_loop(0, 2, lambda _, c: scope.call("part", c), x),
+        lambda scope, x: fd.while_loop(lambda c: c.sum() < 0, lambda c: scope.call("part", c), x),
+        lambda scope, x: fd.vmap(lambda row: scope.call("part", row))(x),
+    ],
+)
+def test_a_key_is_not_reused_by_a_loop(run):
+    model, x = Repeated(nn.Sequential(nn.Dropout()), run), np.ones((2, 3))
+    params = model.init(KEY)
+    with pytest.raises(UnsupportedError, match=r"Repeated\.forward: a key drawn inside"):
+        fd.make_tape(lambda x: model.apply_train(params, x, key=KEY))(x)
+    np.testing.assert_array_equal(model.apply(params, x), x)
+
+
+def test_a_loop_over_split_keys_draws_afresh():
+    part = nn.Dropout()
+
+    def run(scope, x):
+        keys = random.split(scope.next_key(), 2)
+        return fd.scan(lambda c, key: (c, part.apply_train(scope.params["part"], c, key=key)[0]), x, keys)[1]
+
+    model = Repeated(part, run)
+    first, second = model.apply_train(model.init(KEY), np.ones(64), key=KEY)[0]
+    assert xp.any(first != second)

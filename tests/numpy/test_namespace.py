@@ -283,3 +283,22 @@ def test_errors_start_with_the_operation(text, error, message):
     for run in (lambda f: f(xp.asarray(X)), lambda f: fd.make_tape(f)(X)):
         with pytest.raises(error, match=message):
             run(as_function(text, xp))
+
+
+def test_fmod_by_the_most_negative_integer():
+    x = np.array([-128, -7, -1, 3, 127], np.int8)
+    np.testing.assert_array_equal(xp.fmod(x[:, None], x), np.fmod(x[:, None], x), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "want"),
+    [
+        (lambda: xp.modf(np.inf)[0], 0),
+        (lambda: xp.floor_divide(np.inf, 0.0), np.inf),
+        (lambda: xp.linalg.cond(np.zeros((2, 2))), np.inf),
+        (lambda: xp.linalg.cond(np.ones((2, 2)), 1), np.inf),
+    ],
+)
+def test_no_nan_is_made_only_to_be_hidden(call, want):
+    with fd.debug_nans():
+        assert call().item() == want

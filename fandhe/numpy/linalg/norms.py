@@ -11,9 +11,12 @@ from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import elementwise, reductions
 from fandhe.numpy.linalg.factorisations import singular_values
 from fandhe.numpy.linalg.operands import check_matrices, floating, matrices, result
+from fandhe.numpy.linalg.systems import slogdet
 from fandhe.numpy.linalg.vectors import norm_along
 from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
 from fandhe.primitives import layout
+from fandhe.primitives.arithmetic import stop_gradient
+from fandhe.primitives.elementwise import where
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.systems import solve
 from fandhe.primitives.reduction import keep_axes, total
@@ -81,10 +84,14 @@ def cond(x: ArrayLike, /, p: Order | None = None) -> Array:
         raise ShapeError(f"cond: {describe(value)} is empty, so it has no condition number.")
     if p in (None, 2, -2):
         s = Array(singular_values(value))
-        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
+        ratio = elementwise.where(s[..., 0] == 0, 1, top) / bottom
     else:
         check_matrices("cond", value, square=True)
-        both = (value, solve(value, m.identity(value)))
+        flat = slogdet(Array(stop_gradient(value))).sign == 0
+        regular = where(m.per_matrix(flat._value), m.identity(value), value)
+        both = (regular, solve(regular, m.identity(value)))
         ratio = elementwise.multiply(*(Array(_matrix_norm("cond", each, p)) for each in both))
+        ratio = elementwise.where(flat, math.inf, ratio)
     singular = elementwise.isnan(ratio) & ~reductions.any(elementwise.isnan(Array(value)), (-2, -1))
     return result(elementwise.where(singular, math.inf, ratio)._value, dtypes.real_dtype(dtype))
