@@ -8,7 +8,8 @@ from __future__ import annotations
 from fandhe.compiler import ir
 
 
-def _coalesce(steps: list[ir.Step], carries: list[ir.Buffer]) -> None:
+def _coalesce(steps: list[ir.Step]) -> None:
+    carries = [step.carry for step in steps if isinstance(step, ir.Copy) and step.carry is not None]
     last_read = {buffer: i for i, step in enumerate(steps) for buffer in step.reads()}
     # A block may run many times, so it may only give up what it has made itself.
     owned = set(carries)
@@ -25,14 +26,12 @@ def _coalesce(steps: list[ir.Step], carries: list[ir.Buffer]) -> None:
                 source.home = target
         owned.update(step.writes())
         for block in step.blocks:
-            _coalesce(
-                block, step.carries if isinstance(step, (ir.For, ir.While)) and block is step.body else []
-            )
+            _coalesce(block)
         if not isinstance(step, ir.Copy) or (step.source.root is not step.target.root and step.target.size):
             kept.append(step)
     steps[:] = kept
 
 
 def coalesce(program: ir.Program) -> ir.Program:
-    _coalesce(program.steps, [])
+    _coalesce(program.steps)
     return program

@@ -75,9 +75,7 @@ def constant_reader(value: Value, store: Callable[[Value], Buffer]) -> Reader:
     def read(index: Index) -> Expr:
         index = broadcast_index(index, table.shape)
         if all(i.op == "affine" and not i.args for i in index):
-            number = table[tuple(i.data[1] for i in index)]
-            is_blank = table.dtype.kind == "f" and not any(number.tobytes())
-            return expressions.blank(table.dtype) if is_blank else literal(number, table.dtype)
+            return literal(table[tuple(i.data[1] for i in index)], table.dtype)
         if pattern:
             return pattern(index)
         assert buffer is not None

@@ -10,10 +10,14 @@ from fandhe.compiler.elements import Place
 from fandhe.compiler.indices import fixed
 from fandhe.compiler.ir import Buffer
 from fandhe.core.dtypes import INT64
-from fandhe.core.tape import Equation, Var
+from fandhe.core.tape import Equation, Tape, Var
+from fandhe.primitives.layout import reshape_p
 
 if TYPE_CHECKING:
     from fandhe.compiler.lower import Block
+
+# An array this small is written whole, from registers, so nothing is gained by changing it in place.
+_FEW_ELEMENTS = 16
 
 
 def _start_carries(block: Block, starts: Sequence[Var], results: Sequence[Var]) -> list[Buffer]:
@@ -21,7 +25,7 @@ def _start_carries(block: Block, starts: Sequence[Var], results: Sequence[Var]) 
 
 
 def _hand_on(body: Block, carries: list[Buffer]) -> None:
-    """Ends a step of a loop. All the new carries are set aside before any old one is overwritten."""
+    """Ends a step or a branch. All the new carries are set aside before any old one is overwritten."""
     sources = [body.whole(var) for var in body.outputs[: len(carries)]]
     staged = [Buffer(carry.size, carry.dtype) for carry in carries]
     body.steps += [ir.Copy(new, old, carry=c) for new, old, c in zip(staged, sources, carries, strict=True)]
@@ -69,15 +73,50 @@ def _while(block: Block, equation: Equation) -> None:
     block.steps.append(ir.While(test.steps, flag, carries, body.steps))
 
 
+def _edited_operand(equation: Equation, result: int) -> int | None:
+    """The position of the operand that this result is, but for some changed elements, if there is one."""
+    name, params = equation.primitive.name, equation.params
+    if name == "while" or (name == "scan" and result < params["num_carry"]):
+        return int(params["num_consts"] + result)
+    if name not in ("cond", "call"):
+        return 0 if equation.primitive.updates or equation.primitive is reshape_p else None
+    found = {_edited_input(tape, result) for tape in params.get("branches") or [params["tape"]]}
+    position = found.pop()
+    return None if found or position is None else position + (name == "cond")
+
+
+def _edited_input(tape: Tape, result: int) -> int | None:
+    var = tape.outputs[result]
+    for equation in reversed(tape.equations):
+        if var in equation.outputs:
+            position = _edited_operand(equation, equation.outputs.index(var))
+            if position is None:
+                return None
+            var = equation.inputs[position]
+    return tape.inputs.index(var) if var in tape.inputs else None
+
+
 def _cond(block: Block, equation: Equation) -> None:
-    selector, operands = block.whole(equation.inputs[0]), list(map(block.place, equation.inputs[1:]))
-    wanted = [i for i, var in enumerate(equation.outputs) if var in block.used]
-    results = [block.define(equation.outputs[i]) for i in wanted]
+    """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
+    inputs, outputs = equation.inputs, equation.outputs
+    wanted = [i for i, var in enumerate(outputs) if var in block.used]
+    sources = {_edited_operand(equation, i): i for i in wanted if outputs[i].size > _FEW_ELEMENTS}
+    edited = {position: i for position, i in sources.items() if position is not None}
+    others = [i for i in wanted if i not in edited.values()]
+    selector = block.whole(inputs[0])
+    places = {p: block.place(inputs[p]) for p in range(1, len(inputs)) if p not in edited}
+    carries = _start_carries(block, [inputs[p] for p in edited], [outputs[i] for i in edited.values()])
+    places.update(zip(edited, _at_start(carries), strict=True))
+    results = [block.define(outputs[i]) for i in others]
     branches: list[list[ir.Step]] = []
     for tape in equation.params["branches"]:
-        branch = block.nested(tape.pruned([tape.outputs[i] for i in wanted]), operands)
-        copies = list(map(ir.Copy, results, map(branch.whole, branch.outputs)))
-        branches.append([*branch.steps, *copies])
+        needed = tape.pruned([tape.outputs[i] for i in (*edited.values(), *others)])
+        branch = block.nested(needed, [places[p] for p in sorted(places)])
+        values = list(map(branch.whole, branch.outputs[len(carries) :]))
+        # Naming each result as a carry keeps it from sharing memory with one of the true carries.
+        branch.steps += [ir.Copy(new, old, carry=new) for new, old in zip(results, values, strict=True)]
+        _hand_on(branch, carries)
+        branches.append(branch.steps)
     block.steps.append(ir.Switch(selector, branches))
 
 

@@ -22,7 +22,7 @@ def _fits(gemm: ir.Gemm, nest: ir.Nest) -> bool:
         return False
     same_shape = nest.extents[-1] == gemm.shape[-1] and nest.size == math.prod(gemm.shape)
     return same_shape and all(
-        load.args[0] is _own_element(nest) for load in nest.loads if load.data is gemm.c
+        load.args[0] is _own_element(nest) for load in nest.loads if load.data.root is gemm.c.root
     )
 
 
@@ -38,7 +38,7 @@ def _use_built_in(gemm: ir.Gemm, nest: ir.Nest) -> bool:
     bias = value.args[1] if value.args[0].data is gemm.c else value.args[0]
     column = indices.axis(len(nest.extents) - 1, nest.extents[-1])
     offset = indices.combine([(bias.args[0], 1), (column, -1)])
-    if offset.axes or bias.data is gemm.c:
+    if offset.axes or bias.data.root is gemm.c.root:
         return False
     gemm.bias, gemm.relu = ir.Strided(bias.data, offset, (1,)), rectified
     return True

@@ -13,6 +13,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
+from fandhe.core.primitive import QUIET
 from fandhe.primitives.arithmetic import subtract
 from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, negative
 
@@ -91,25 +92,26 @@ def convert(x: Expr, dtype: DType) -> Expr:
 
 
 def blank(dtype: DType) -> Expr:
-    """A zero of a sparse constant. Unlike a literal, its sign does not count, so adding it does nothing."""
+    """A zero from the chain rule. Unlike a literal, its sign does not count, so adding it does nothing."""
     return make("literal", dtype, (), bytes(dtype.itemsize), (0, 0))
 
 
 def _fold(primitive: Elementwise, x: Expr, y: Expr) -> Expr | None:
     """What is left of a product or sum with an element of a sparse constant."""
+    if x.op == y.op == "literal" and primitive in (add, subtract, multiply, negative):
+        number = QUIET.copy().run(primitive.reference, *(x.number, y.number)[: len(primitive.partials)])
+        return blank(x.dtype) if (x.bounds or y.bounds) and number == 0 else literal(number, x.dtype)
     for first, second in ((x, y), (y, x)):
         if first.op != "literal":
             continue
-        if first.bounds:
-            is_finite = second.op == "literal" and np.isfinite(second.number)
-            if primitive in (chain, negative) or (primitive is multiply and is_finite):
-                return first
-            if primitive is add or (primitive is subtract and first is y):
-                return second
-            if primitive is subtract:
-                return apply(negative, y)
-        elif primitive is chain and first.number and np.isfinite(first.number):
+        if primitive is chain and np.isfinite(first.number):
+            if first.number == 0:
+                return blank(x.dtype)
             return second if first.number == 1 else apply(multiply, x, y)
+        if first.bounds and (primitive is add or (primitive is subtract and first is y)):
+            return second
+        if first.bounds and primitive is subtract:
+            return apply(negative, y)
     return None
 
 

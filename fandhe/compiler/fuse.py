@@ -5,6 +5,7 @@ from __future__ import annotations
 from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr
 from fandhe.compiler.ordering import group_nests
+from fandhe.compiler.unrolling import bulk
 
 # A C compiler's time grows faster than the size of a loop's body.
 _LARGEST_BODY = 1500
@@ -30,9 +31,7 @@ class _Group:
         self.written.update(buffer.root for buffer in nest.writes())
 
     def _added_bulk(self, nest: ir.Nest) -> int:
-        """How much code the nest would add. An elementary function is inlined, and is long."""
-        costs = (expr.cost for expr in nest.expressions if expr not in self.computed)
-        return sum(min(cost, 1) if cost < 16 else 60 for cost in costs)
+        return sum(bulk(expr.cost) for expr in nest.expressions if expr not in self.computed)
 
     def accepts(self, nest: ir.Nest) -> bool:
         if nest.extents != self.extents or self.bulk + self._added_bulk(nest) > _LARGEST_BODY:

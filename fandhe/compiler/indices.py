@@ -11,6 +11,8 @@ from fandhe.core.spec import Shape
 
 Index = tuple[Expr, ...]
 
+_WIDEST = 1 << 30
+
 
 def fixed(position: int) -> Expr:
     return literal(position, INT64)
@@ -97,6 +99,10 @@ def ravel(index: Sequence[Expr], shape: Shape) -> Expr:
 
 def unravel(flat: Expr, shape: Shape) -> Index:
     """Remainders are written as differences of quotients, so that `ravel` cancels them again."""
+    low, high = bounds(flat)
+    if high - low > max(math.prod(shape), _WIDEST):
+        # Each reshape multiplies the terms that did not cancel, and in the end they would overflow.
+        flat = clamp(flat, math.prod(shape))
     index, outer = [], fixed(0)
     for size, stride in zip(shape, strides(shape), strict=True):
         quotient = outer if size == 1 else divide(flat, stride)

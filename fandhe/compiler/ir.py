@@ -193,7 +193,7 @@ class Gemm(Step):
 class Copy(Step):
     """A whole buffer. Unless `required`, the two may be given one memory instead.
 
-    `carry` is set where the copy is on its way to becoming that carry of the enclosing loop.
+    `carry` is set where the copy is on its way to becoming that carry of the enclosing loop or switch.
     """
 
     target: Buffer

@@ -24,13 +24,15 @@ from fandhe.primitives.elementwise import Elementwise, add
 class Block:
     """Lowers one simplified tape, whose inputs lie at `places`, to `steps`."""
 
-    def __init__(self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value]) -> None:
+    def __init__(
+        self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value], *, nested: bool = False
+    ) -> None:
         self.outputs, self.tables = tape.outputs, tables
         self.steps: list[ir.Step] = []
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
         self.used = {*tape.outputs, *(var for equation in tape.equations for var in equation.inputs)}
-        self.unrolled = Unrolling(tape)
+        self.unrolled = Unrolling(tape, nested=nested)
         kinds = [kind_of(equation, self.unrolled) for equation in tape.equations]
         stored = choose_stored(tape, kinds)
         for equation, kind in zip(tape.equations, kinds, strict=True):
@@ -46,7 +48,7 @@ class Block:
                     self.place(equation.outputs[0])
 
     def nested(self, tape: Tape, places: Sequence[Place]) -> Block:
-        return Block(simplify(tape), places, self.tables)
+        return Block(simplify(tape), places, self.tables, nested=True)
 
     def define(self, var: Var, buffer: Buffer | None = None) -> Buffer:
         buffer = buffer or Buffer(var.size, var.dtype)
@@ -126,7 +128,8 @@ class Block:
         (x,), (out,), axes = equation.inputs, equation.outputs, equation.params["axes"]
         order = tuple(range(out.ndim))
         short = sum(axis not in axes for axis in self.unrolled(x.shape))
-        if 0 in axes and 0 < short < out.ndim:
+        rows = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
+        if rows in axes and 0 < short < out.ndim:
             # Every row adds to the whole result, so its long axis goes last, where vectors can run along it.
             order = order[-short:] + order[:-short]
             turned = Var(Spec(tuple(out.shape[axis] for axis in order), out.dtype))

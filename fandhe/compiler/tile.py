@@ -19,6 +19,8 @@ _MOST_TASKS = 64
 # Each task has its own copy of a reduction across rows, which pays only if it has this many rows to add.
 _ROWS_PER_PARTIAL = 8
 _LARGEST_KERNEL = 1600
+# A deep stack of like layers then repeats its kernels, and each is compiled once.
+_MOST_NESTS = 12
 # Tiles and tasks start at multiples of this where they can, so that vectors are full.
 _VECTOR = 16
 
@@ -43,7 +45,7 @@ class _Group:
         first = self.nests[0]
         if nest.patch or first.patch or not nest.extents or nest.extents[:1] != first.extents[:1]:
             return False
-        if nest.cost + sum(each.cost for each in self.nests) > _LARGEST_KERNEL:
+        if len(self.nests) == _MOST_NESTS or sum(n.cost for n in (nest, *self.nests)) > _LARGEST_KERNEL:
             return False
         return all(
             self.rows[buffer.root] is not None and self.rows[buffer.root] == indices.row_length(index)

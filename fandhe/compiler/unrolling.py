@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 import numpy as np
 
 from fandhe.core.ownership import compact
 from fandhe.core.spec import Shape
 from fandhe.core.tape import Tape
+from fandhe.primitives.elementwise import Elementwise
 
 # Trailing axes up to this long are unrolled, as long as that makes at most so many copies of a loop's body.
 SHORT = 4
@@ -18,12 +20,26 @@ _MOST_COPIES = 16
 _SPARSE = 16
 _MOST_SPARSE_COPIES = 64
 _ROWS = 64
+# The most code that the copies for one shape may come to. Compiling this much takes about 0.3 s. More is
+# allowed in the body of a loop, which runs many times, and along a sparse axis.
+_MOST_CODE = 3000
+_MOST_HOT_CODE = 24_000
+
+
+def bulk(cost: int) -> int:
+    """How much code an operation of this cost makes. An elementary function is inlined, and is long."""
+    return min(cost, 1) if cost < 16 else 60
 
 
 class Unrolling:
     """Call it with a shape for the axes to unroll. It goes by shape alone, so that like nests can fuse."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, *, nested: bool = False) -> None:
+        self._room = _MOST_HOT_CODE if nested else _MOST_CODE
+        self._code: Counter[Shape] = Counter()
+        for equation in tape.equations:
+            if isinstance(equation.primitive, Elementwise):
+                self._code[equation.outputs[0].shape] += bulk(equation.primitive.cost)
         self._sparse: set[int] = set()
         for constant in tape.constants.values():
             table = compact(np.asarray(constant))
@@ -35,14 +51,15 @@ class Unrolling:
                 self._sparse.update(size for size in table.shape if SHORT < size <= _SPARSE)
 
     def __call__(self, shape: Shape) -> range:
-        start, copies, most = len(shape), 1, _MOST_COPIES
+        code = self._code[shape] + 1
+        start, copies, most = len(shape), 1, min(_MOST_COPIES, self._room // code)
         while start:
             size = shape[start - 1]
             if size in self._sparse and math.prod(shape[: start - 1]) >= _ROWS:
-                most = _MOST_SPARSE_COPIES
+                most = min(_MOST_SPARSE_COPIES, _MOST_HOT_CODE // code)
             elif size > SHORT:
                 break
-            if copies * size > most:
+            if copies * size > max(most, 1):
                 break
             start, copies = start - 1, copies * size
         return range(start, len(shape))

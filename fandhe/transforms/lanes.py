@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
-from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
+from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction, transcendental
 from fandhe.primitives.elementwise import Elementwise, where
 from fandhe.transforms import derived, surgery
 
@@ -31,6 +31,8 @@ _TOTAL = (
 def _delicate(equation: Equation) -> Sequence[Var]:
     if equation.primitive in (indexing.gather_p, indexing.scatter_p):
         return equation.inputs[1 + equation.primitive.updates :]
+    if equation.primitive is transcendental.power and equation.outputs[0].dtype.kind == "i":
+        return equation.inputs[1:]  # A negative exponent raises.
     return () if isinstance(equation.primitive, _TOTAL) else equation.inputs
 
 

@@ -113,6 +113,17 @@ FD_SCALAR uint64_t fd_floor_mod_u64(uint64_t x, uint64_t y) { return y ? x % y :
 #define floor_divide(x, y) FD_ANY_REAL(floor_divide, x, y)
 #define floor_mod(x, y) FD_ANY_REAL(floor_mod, x, y)
 
+/* For a reduction clause. clang starts its own `max` and `min` from a finite number, not from infinity. */
+#if defined(__clang__)
+#pragma omp declare reduction(fd_real_max : float, double : omp_out = omp_in > omp_out ? omp_in : omp_out) \
+    initializer(omp_priv = -__builtin_inff())
+#pragma omp declare reduction(fd_real_min : float, double : omp_out = omp_in < omp_out ? omp_in : omp_out) \
+    initializer(omp_priv = __builtin_inff())
+#else
+#define fd_real_max max
+#define fd_real_min min
+#endif
+
 #define magnitude(x) ((x) < 0 ? -(uint64_t)(x) : (uint64_t)(x))
 
 #define FD_SHIFT_FITS(x, y) ((uint64_t)(y) < 8 * sizeof(x))

@@ -198,6 +198,93 @@ def dense(p, x):
     return xp.tanh((x / max(x.shape[-1], 1)) @ y + p.filled(p.values[0], (11,)))
 
 
+def whole_numbers(p, x):
+    """Integer and boolean work. It starts from constants, since rounding would make a computed one jump."""
+    dtype = p.pick.choice([xp.int8, xp.uint8, xp.int16, xp.int32, xp.uint32, xp.int64, xp.uint64])
+    drawn = np.random.default_rng(p.pick.getrandbits(32)).integers(-300, 300, x.shape).astype(dtype)
+    n = xp.where(x < 9, drawn, 0)
+    functions = [lambda n: n * n + 77, lambda n: -n, lambda n: n // (n % 5), lambda n: n << 3, xp.abs]
+    functions += [lambda n: n >> (n % 9), lambda n: ~n ^ 21, lambda n: xp.clip(n, 3, 90), xp.sign]
+    functions += [lambda n: n * ((n > 9) ^ (n % 2 == 0)), lambda n: n + xp.any(n == 7) + xp.all(n != 8)]
+    if x.ndim and x.size:
+        axis = p.axis(x)
+        functions += [
+            lambda n: n + xp.sum(n, axis=axis, keepdims=True, dtype=dtype),
+            lambda n: n - xp.max(n, axis=axis, keepdims=True),
+            lambda n: n * xp.prod(n | 1, axis=axis, keepdims=True, dtype=dtype),
+            lambda n: xp.cumulative_sum(n, axis=axis, dtype=dtype),
+            lambda n: n + xp.astype(xp.argmin(n, axis=axis, keepdims=True), dtype),
+            lambda n: n * xp.any(n > 100, axis=axis, keepdims=True),
+            lambda n: xp.take_along_axis(n, xp.astype(n % 101, xp.int64) % x.shape[axis], axis=axis),
+        ]
+    for _ in range(3):
+        n = p.pick.choice(functions)(n)
+    return x * xp.astype(n % 13, x.dtype) / 12
+
+
+def half(p, x):
+    """Half precision, on values that are exactly the same either way."""
+    drawn = np.random.default_rng(p.pick.getrandbits(32)).uniform(-1, 1, x.shape).astype(np.float16)
+    h = xp.where(x < 9, drawn, 0)
+    functions = [lambda h: h * h - h, lambda h: xp.flip(h) / (2 + h), lambda h: h.at[p.window(h)].add(0.3)]
+    return x * xp.astype(p.pick.choice(functions)(h), x.dtype)
+
+
+def sparse(p, x):
+    """A constant that is mostly zeros, as the basis of a Jacobian is."""
+    if not x.ndim or x.shape[-1] > 16:
+        return x
+    table = np.eye(x.shape[-1], k=p.pick.choice([0, 0, 1]), dtype=x.dtype) * p.pick.choice([1, -0.5])
+    if x.ndim > 3 or p.pick.random() < 0.3:
+        return x @ table
+    return p.pick.choice([xp.add, xp.subtract, xp.multiply])(table, x[..., None]) * 0.7
+
+
+def pool(p, x):
+    """A reduction over the middle of an array with a short last axis, and perhaps a batch of one."""
+    if not 1 < x.ndim < 4 or not x.size:
+        return x
+    y = xp.exp(-(xp.stack([x, 0.5 * x, -x], axis=-1) ** 2))[(None,) * (x.ndim < 3)]
+    return xp.mean(y, axis=p.pick.choice([(0, 2), (1,), (0, 1), (2,)]))
+
+
+def recur(p, x):
+    """Products inside a scan: with the carry, with the rows, and with neither."""
+    width, rows, reverse = p.pick.choice([3, 9, 20]), p.pick.choice([1, 2, 9]), p.pick.random() < 0.5
+    w, u = (p.filled(p.pick.choice(p.values), (width, width)) / width for _ in range(2))
+
+    def step(h, item):
+        new = xp.tanh(h @ w + xp.sin(item) @ (u @ w).T + w[0])
+        return new, (h @ u)[::-1]
+
+    last, ys = fd.scan(step, p.filled(x, (rows, width)), p.filled(x, (4, rows, width)), reverse=reverse)
+    return ys + last
+
+
+def edit(p, x):
+    """Branches in a loop that change parts of some arrays, swap them, and also return their old elements."""
+    if not x.ndim or not x.size:
+        return x
+    changes = [
+        lambda i, a, b: (a, b, a),
+        lambda i, a, b: (a.at[i].set(xp.sin(a[i - 1])), b, a),
+        lambda i, a, b: (a.at[i].multiply(0.5), b.at[i].set(a[i]), b[::-1]),
+        lambda i, a, b: (a, b.at[-i].set(0.2), a.at[i].set(b[0])),
+        lambda i, a, b: (fd.fori_loop(0, 2, lambda _, a: 0.5 * a[::-1], a), b, a.at[i].set(0.1)),
+        lambda i, a, b: (b, a.at[i].set(b[i]), 0.5 * b),
+    ]
+    branches, order = p.pick.choices(changes, k=3), p.pick.sample(range(3), 3)
+    order = order if p.pick.random() < 0.5 else range(3)
+
+    def step(i, state):
+        new = fd.switch(i % 3, branches, i % len(x), *state[:2])
+        new = (*new[:2], (new[2] + state[2]) / 2)
+        return tuple(new[k] for k in order)
+
+    a, b, c = fd.fori_loop(0, 4, step, (xp.cos(x), x, x))
+    return (a + 2 * b - c) / 3
+
+
 def scan(p, x):
     first, second, xs, reverse = p.body(), p.body(), p.pick.choice(p.values), p.pick.random() < 0.5
     xs = xs[:5] if xs.ndim else xp.stack([xs, -xs])
@@ -244,8 +331,8 @@ def compiling():
 
 
 PLAIN = [unary, unary, binary, binary, select, reduce, reduce, softmax, transpose, reshape, outer]
-PLAIN += [cut, join, gather, assign, running_sum, matmul, dense]
-NESTED = [scan, fill, loop, branch, transform, transform]
+PLAIN += [cut, join, gather, assign, running_sum, matmul, dense, whole_numbers, half, sparse, pool]
+NESTED = [scan, recur, fill, edit, loop, branch, transform, transform]
 
 
 def values_and_gradients(seed, length, depth):
@@ -257,3 +344,29 @@ def values_and_gradients(seed, length, depth):
         return sum(xp.sum(xp.sin(value + 0.3)) for value in shown), shown
 
     return fd.value_and_grad(loss, argnums=(0, 1, 2), has_aux=True)
+
+
+def mapped(function, count):
+    """`function` over a batch of `count` scaled copies of its first argument."""
+
+    def run(x, *rest):
+        scales = xp.linspace(0.5, 1, count, dtype=x.dtype)
+        return fd.vmap(lambda scale: function(scale * x, *rest))(scales)
+
+    return run
+
+
+def jacobians(seed, length, depth):
+    """A function that returns a batch of a program's Jacobians in a few numbers that scale its arguments."""
+
+    def run(*arguments):
+        def result(v):
+            scaled = [x * xp.cos(v[i] - v[-1 - i]) for i, x in enumerate(arguments)]
+            program = Program(seed, [*scaled, v], depth)
+            return program.filled(program.run(length)[-1], (3,))
+
+        shape = (67, 3 + seed % 10)
+        points = np.random.default_rng(seed).uniform(-1, 1, shape) * xp.all(arguments[0] < 9)
+        return fd.vmap(fd.jacfwd(result))(xp.astype(points, arguments[0].dtype))
+
+    return run

@@ -137,6 +137,77 @@ def test_a_loop_updates_its_carry_in_place_and_does_not_grow_with_its_length():
     assert_compiles_right(function, normal(100))
 
 
+@pytest.mark.parametrize("differentiate", [False, True])
+@pytest.mark.parametrize("kind", ["cond", "while_loop"])
+def test_branches_and_bounded_loops_fill_an_array_in_place(kind, differentiate):
+    def step(i, y):
+        return y.at[i].set(xp.sin(y[i - 1]) + y[i])
+
+    def total(x, n):
+        if kind == "cond":
+            return xp.sum(fd.fori_loop(1, 30, lambda i, y: fd.cond(y[i] > 0, step, lambda i, y: y, i, y), x))
+        return xp.sum(fd.fori_loop(1, n, step, x, max_steps=30))
+
+    function, args = fd.grad(total) if differentiate else total, (normal(1000), np.int64(20))
+    inner = [step for block in program_of(function, *args).all_blocks()[1:] for step in block]
+    assert all(step.target.size < 1000 for step in inner if isinstance(step, ir.Copy))
+    assert all(nest.size < 1000 for step in inner if isinstance(step, ir.Kernel) for nest in step.nests)
+    assert_compiles_right(function, *args)
+
+
+@pytest.mark.parametrize("taken", [0, 1, 2])
+def test_a_branch_may_return_an_array_as_it_was_beside_its_edit(taken):
+    branches = [
+        lambda y: (y.at[0].set(y[1]), y),
+        lambda y: (y, y.at[2].add(1.0)),
+        lambda y: (fd.fori_loop(0, 3, lambda i, z: z[::-1] + 1, y), y.at[3].set(0.0)),
+    ]
+    assert_compiles_right(lambda k, x: fd.switch(k, branches, xp.exp(x)), np.int64(taken), normal(40))
+
+
+def test_an_epilogue_sees_that_a_product_was_passed_through_a_branch():
+    def function(p, a):
+        product = a @ a
+        first = xp.sin(product)
+        same, other = fd.cond(p, lambda y: (y, 1.0), lambda y: (y, 2.0), product)
+        return first, same[::-1] * 2, other
+
+    assert_compiles_right(function, np.True_, normal(200, 200))
+
+
+def test_a_threaded_reduction_over_a_batch_of_one():
+    assert_compiles_right(lambda x: xp.sum(xp.exp(x), axis=(0, 2)), normal(1, 4000, 7, 3))
+
+
+def test_repeated_shuffles_do_not_overflow_their_index():
+    def function(x):
+        for _ in range(20):
+            x = xp.reshape(x.T, x.shape)
+        return x
+
+    assert_compiles_right(function, normal(6, 35))
+
+
+@pytest.mark.parametrize("rows", [3, 100])
+def test_a_deep_stack_of_small_layers_is_not_written_out_for_each_element(rows):
+    def loss(w, x):
+        for _ in range(60):
+            x = xp.tanh(x @ w)
+        return xp.sum(x)
+
+    source = fd.jit(fd.grad(loss)).lower(normal(3, 3), normal(rows, 3)).source
+    assert source.count("= tanh(") <= 60
+
+
+def test_zeros_of_a_small_constant_keep_the_sign_of_zero():
+    table = np.array([0.0, 1.0, 0.0])
+
+    def function(x):
+        return [xp.atan2(y, -1.0) for y in (table - x, table + -x, -xp.where(x == 0, table, 1))]
+
+    assert_compiles_right(function, np.zeros(3))
+
+
 def test_carries_may_swap_while_one_is_updated():
     def function(a, b):
         return fd.fori_loop(0, 5, lambda i, s: (s[1].at[i].add(1.0), s[0], s[0] + s[2]), (a, b, a))

@@ -162,3 +162,8 @@ def test_bad_input():
         fd.switch(0, [])
     with pytest.raises(DTypeError, match="expected a function"):
         fd.cond(True, 1.0, 2.0)
+
+
+def test_a_negative_integer_power_in_an_idle_lane_does_not_raise():
+    function = fd.vmap(lambda x, n: fd.cond(n >= 0, lambda: x**n, lambda: x))
+    np.testing.assert_array_equal(function(np.array([2, 3, 4]), np.array([-1, 1, 2])), [2, 3, 16])

@@ -147,14 +147,15 @@ class _NestWriter:
         self.levels[-2].append(f"{declared} {total} = {dialect.identity(store.combine, dtype)};")
         if dtype.kind == "b":
             clause = "|" if clause in ("+", "max") else "&"
-        self.clauses.setdefault(clause, {})[total] = None
+        is_real_extremum = clause in ("max", "min") and dtype.kind == "f"
+        self.clauses.setdefault(f"fd_real_{clause}" if is_real_extremum else clause, {})[total] = None
         if clause in ("max", "min"):
             self.levels[-1].append(
                 f"{total} = {value} {'>' if clause == 'max' else '<'} {total} ? {value} : {total};"
             )
         else:
             self.levels[-1].append(f"{total} {clause}= {value};")
-        if clause in ("max", "min") and dtype.kind == "f":
+        if is_real_extremum:
             # Vector maxima drop NaN, so it is looked for apart.
             self.levels[-2].append(f"int {total}_nan = 0;")
             self.levels[-1].append(f"{total}_nan |= {value} != {value};")

@@ -154,6 +154,14 @@ def test_lowered_source_compiles_on_its_own_without_warnings(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("compiler", [name for name in ("gcc", "clang") if shutil.which(name)])
+def test_extremes_of_infinite_rows_are_infinite(compiler, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    function = fd.jit(lambda x: (xp.max(x, 1), xp.min(-xp.astype(x, xp.float64), 1), xp.argmax(x, 1)))
+    got = function(np.full((2, 100), -np.inf, np.float32))
+    assert [y.tolist() for y in got] == [[-np.inf] * 2, [np.inf] * 2, [0, 0]]
+
+
 def test_source_is_the_same_in_every_process():
     script = (
         "import fandhe as fd, numpy as np, hashlib; from tests.compiler.test_structure import train_step;"
