@@ -124,6 +124,14 @@ FD_SCALAR uint64_t fd_floor_mod_u64(uint64_t x, uint64_t y) { return y ? x % y :
 #define fd_real_min min
 #endif
 
+/* Before a loop that must stay scalar. Having unrolled a short running sum, clang 14 vectorises the loop
+ * around it, and moves loads ahead of the stores that they depend on. */
+#if defined(__clang__)
+#define FD_NO_VECTORS _Pragma("clang loop vectorize(disable)")
+#else
+#define FD_NO_VECTORS
+#endif
+
 #define magnitude(x) ((x) < 0 ? -(uint64_t)(x) : (uint64_t)(x))
 
 #define FD_SHIFT_FITS(x, y) ((uint64_t)(y) < 8 * sizeof(x))

@@ -18,6 +18,8 @@ from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add, multiply
 
 _CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
+_FEW_STEPS = 8
+_LONG_BODY = 300
 
 
 def indent(lines: Iterable[str]) -> list[str]:
@@ -167,17 +169,25 @@ class _NestWriter:
         else:
             self.after.append(f"{place} = {dialect.call(store.combine, dtype, place, total)};")
 
+    @cached_property
+    def _takes_vectors(self) -> bool:
+        """A long body is slow to vectorise, and in a loop of a few steps it would gain little."""
+        steps = math.prod(n for position, n in enumerate(self.nest.extents) if self.masks[-1] >> position & 1)
+        return not self.nest.ordered & self.masks[-1] and (steps >= _FEW_STEPS or self.nest.cost < _LONG_BODY)
+
     def lines(self, headers: list[str]) -> list[str]:
         body = self.levels[-1]
         for depth in reversed(range(len(headers))):
             loop = [f"{headers[depth]} {{", *indent(body), "}"]
-            if depth == len(headers) - 1:
+            is_innermost = depth == len(headers) - 1
+            if not self._takes_vectors:
+                loop = ["FD_NO_VECTORS", *loop]
+            elif is_innermost:
                 clauses = "".join(
                     f" reduction({op}: {', '.join(names)})" for op, names in self.clauses.items()
                 )
-                pragma = [] if self.nest.ordered & self.masks[-1] else [f"#pragma omp simd{clauses}"]
-                loop = [*pragma, *loop, *self.after]
-            body = [*self.levels[depth], *loop]
+                loop = [f"#pragma omp simd{clauses}", *loop]
+            body = [*self.levels[depth], *loop, *(self.after if is_innermost else ())]
         return body
 
 

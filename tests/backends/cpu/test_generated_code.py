@@ -154,9 +154,19 @@ def test_lowered_source_compiles_on_its_own_without_warnings(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("compiler", [name for name in ("gcc", "clang") if shutil.which(name)])
-def test_extremes_of_infinite_rows_are_infinite(compiler, monkeypatch):
-    monkeypatch.setenv("CC", compiler)
+@pytest.fixture(params=[name for name in ("gcc", "clang") if shutil.which(name)])
+def each_compiler(request, monkeypatch):
+    monkeypatch.setenv("CC", request.param)
+
+
+def test_running_sums_along_short_rows(each_compiler):
+    xs = [np.arange(65 * n, dtype=dtype).reshape(65, n) for n in (4, 6, 7, 8) for dtype in (float, np.int32)]
+    sums = fd.jit(lambda xs: [xp.cumulative_sum(x, axis=1, dtype=x.dtype) for x in xs])(xs)
+    for got, x in zip(sums, xs, strict=True):
+        np.testing.assert_array_equal(got, np.cumsum(x, 1))
+
+
+def test_extremes_of_infinite_rows_are_infinite(each_compiler):
     function = fd.jit(lambda x: (xp.max(x, 1), xp.min(-xp.astype(x, xp.float64), 1), xp.argmax(x, 1)))
     got = function(np.full((2, 100), -np.inf, np.float32))
     assert [y.tolist() for y in got] == [[-np.inf] * 2, [np.inf] * 2, [0, 0]]
