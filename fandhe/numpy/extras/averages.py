@@ -70,16 +70,27 @@ def _without_nan(x: Array) -> Array:
     return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
 
 
-def nansum(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def nansum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
     """The sum along `axis` of the elements that are not NaN."""
-    return reductions.sum(_without_nan(as_array("nansum", a)), axis, dtype, keepdims=keepdims)
+    numbers = _without_nan(as_array("nansum", a))
+    return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanmean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def nanmean(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
+) -> Array:
     """The mean along `axis` of the elements that are not NaN, or NaN if there are none."""
     x = as_array("nanmean", a)
-    total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims)
-    mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims)
+    total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
+    mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
     return Array(
         convert(mean._value, inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype))
     )

@@ -10,7 +10,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy.operands import from_sequence, normalize_axis, owned, value_of
+from fandhe.numpy.operands import check_choice, from_sequence, normalize_axis, owned, value_of
 from fandhe.primitives import indexing, layout
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -39,7 +39,7 @@ def _widths(pad_width: Any, x: Value) -> list[list[int]]:
     return _pairs("pad_width", widths, x).tolist() if x.ndim else []
 
 
-def _margin(x: Value, axis: int, mode: str, places: range) -> list[Value]:
+def _margin(x: Value, axis: int, mode: str, places: range, odd: bool) -> list[Value]:
     """Slices of `x` that fill `places`, which lie outside it. Slices fuse better than a gather."""
     size = x.shape[axis]
     if not size:
@@ -51,10 +51,17 @@ def _margin(x: Value, axis: int, mode: str, places: range) -> list[Value]:
     parts = []
     for lap in range(places.start // run, (places.stop - 1) // run + 1):
         source = range(size)[:: -1 if lap % 2 and mode != "wrap" else 1][:run]
-        parts.append(
-            indexing.cut(x, axis, source[max(places.start - lap * run, 0) : places.stop - lap * run])
-        )
+        part = indexing.cut(x, axis, source[max(places.start - lap * run, 0) : places.stop - lap * run])
+        parts.append(_turned(part, x, axis, lap) if odd else part)
     return parts
+
+
+def _turned(part: Value, x: Value, axis: int, lap: int) -> Value:
+    """`part` after `lap` reflections through the end points of `x`. Each two of them add up to a shift."""
+    first, last = (Array(indexing.cut(x, axis, range(i, i + 1))) for i in (0, x.shape[axis] - 1))
+    near, far = (last, first) if lap > 0 else (first, last)
+    out = 2 * near - Array(part) if lap % 2 else Array(part)
+    return (out + abs(lap) // 2 * 2 * (near - far) if abs(lap) > 1 else out)._value
 
 
 def _repeated(fill: Value, x: Value, axis: int, count: int) -> Value:
@@ -62,11 +69,17 @@ def _repeated(fill: Value, x: Value, axis: int, count: int) -> Value:
 
 
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = None
+    array: ArrayLike,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: ArrayLike = None,
+    reflect_type: str = "even",
 ) -> Array:
     """`array` with `pad_width` elements added before and after it on each axis.
 
     `mode` is "constant" (with `constant_values`, by default 0), "edge", "reflect", "symmetric" or "wrap".
+    With `reflect_type="odd"`, the two that mirror also turn the values upside down about the edge's.
 
     >>> pad([1, 2, 3], (2, 1), mode="reflect")
     Array([3, 2, 1, 2, 3, 2], dtype=int64)
@@ -76,6 +89,9 @@ def pad(
         raise UnsupportedError(f"pad: there is no mode {mode!r}. Use one of {', '.join(_MODES)}.")
     if constant_values is not None and mode != "constant":
         raise ArgumentError(f'pad: constant_values needs mode="constant", not {mode!r}.')
+    check_choice("pad", "reflect_type", reflect_type, ("even", "odd"))
+    if (odd := reflect_type == "odd") and mode not in ("reflect", "symmetric"):
+        raise ArgumentError(f'pad: reflect_type needs mode="reflect" or "symmetric", not {mode!r}.')
     fills = from_sequence("pad", 0 if constant_values is None else constant_values, x.dtype)
     if fills.shape:
         fills = _pairs("constant_values", fills, x)
@@ -86,7 +102,7 @@ def pad(
                 fill = indexing.slice_p(fills, window=(axis, side)) if fills.shape else fills
                 sides[side] = [_repeated(fill, x, axis, len(places))]
             elif places:
-                sides[side] = _margin(x, axis, mode, places)
+                sides[side] = _margin(x, axis, mode, places, odd)
         if before or after:
             x = layout.concat([*sides[0], x, *sides[1]], axis)
     return owned(x)

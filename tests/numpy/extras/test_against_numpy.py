@@ -37,6 +37,7 @@ TRANSFORMED = {
         np.pad(A, ((1, 2), (0, 1)), constant_values=((s, 1), (2, 3))), np.pad(u, 2), np.pad(T, {-1: (1, 0)})
         np.pad(u, (7, 8), "reflect"), np.pad(u, (7, 1), "wrap"), np.pad(u, (2, 7), "symmetric")
         np.pad(A, (1, 2), "edge"), np.pad(A, [[1], [2]], "reflect")
+        np.pad(A, 1, "reflect", reflect_type="odd")
     """,
     "products": """
         np.dot(u, u), np.dot(s, A), np.dot(T, u), np.dot(u, T), np.dot(T, B), np.dot(A, T)
@@ -77,6 +78,9 @@ VALUES_ONLY = f"""
     [np.pad(v[:n], (i, 8 - i), "wrap") for n in (1, 2, 4) for i in range(9)]
     [np.pad(v[:n], (i, 8 - i), "symmetric") for n in (1, 2, 4) for i in range(9)]
     [np.pad(v[:n], (i, 8 - i), "edge") for n in (1, 2, 4) for i in range(9)]
+    [np.pad(v[:n], (9, 7), m, reflect_type="odd") for n in (1, 2, 4) for m in ("reflect", "symmetric")]
+    np.nansum(A + [0, np.nan, 0], 1, initial=2, where=A > 0)
+    np.nanmean(v + [0, np.nan, 0, 0, 0], where=v < max(v))
     np.pad([1, 2], 1, constant_values=2.7), np.pad([True], 1), np.pad(s, 1), np.pad(np.zeros((0, 2)), 1)
     np.interp([-9, 0, 1, 2, 3, np.nan, np.inf], [0, 1, 1, 3], [0.1, 5, 7, 0.3])
     np.interp([0, 1, 2], [1], [4], -1)
