@@ -9,7 +9,7 @@ cd "$scratch"
 export PATH=$scratch/venv/bin:$PATH FANDHE_CACHE_DIR=$scratch/cache PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
 
 git clone --quiet "$repository" source
-pip install build mypy
+pip install build mypy scikit-learn
 python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 cp source/examples/demo.py source/tests/install/signatures.py .
 rm -rf source
@@ -20,10 +20,7 @@ echo "$wheel: $(wc -c <"$wheel") bytes"
 for origin in "$scratch"/dist/*.tar.gz "git+file://$repository" "$scratch/$wheel"; do
     echo "from $origin"
     pip uninstall --yes fandhe 2>/dev/null
-    case $origin in
-        git+*) pip install "fandhe[demo] @ $origin" ;;
-        *) pip install "${origin}[demo]" ;;
-    esac
+    pip install "$origin"
     python -W error::RuntimeWarning demo.py >demo.log 2>&1 || { cat demo.log; exit 1; }
     grep -E "held-out accuracy: (9[6-9]|100)" demo.log
 done

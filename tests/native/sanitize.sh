@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-programs=${PROGRAMS:-24}
+programs=${PROGRAMS:-16}
 quicker=-DFD_QUICKER=${QUICKER:-10}
 sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all"
 

@@ -11,15 +11,8 @@ import numpy as np
 from fandhe.backends.cpu import executable, library
 from fandhe.compiler import memory
 from tests.backends.cpu.test_generated_code import test_integers_wrap_and_never_trap
-from tests.compiler.programs import LARGE_SIZES, SMALL_SIZES
-from tests.compiler.test_random_programs import check
+from tests.compiler.test_random_programs import KINDS, check
 
-KINDS = [
-    (np.float64, SMALL_SIZES, 0),
-    (np.float32, SMALL_SIZES, 0),
-    (np.float64, LARGE_SIZES, 0),
-    (np.float64, SMALL_SIZES, 2),
-]
 ASAN = ctypes.CDLL(None)
 
 
@@ -55,8 +48,8 @@ if __name__ == "__main__":
     library._LIBRARY, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     guard_temporaries()
     for seed in range(first, first + count):
-        dtype, sizes, depth = KINDS[seed % len(KINDS)]
-        print(f"program {seed}", flush=True)
-        check(seed, 4 if depth else 8, dtype, sizes, depth)
+        kind = list(KINDS)[seed % len(KINDS)]
+        print(f"{kind} program {seed}", flush=True)
+        check(kind, seed, min(8, KINDS[kind][-2] * 2 // 3))
     for dtype in (np.int32, np.int64):
         test_integers_wrap_and_never_trap(dtype)
