@@ -17,13 +17,15 @@ wheel=$(echo dist/*.whl)
 echo "$wheel: $(wc -c <"$wheel") bytes"
 [ "$(wc -c <"$wheel")" -lt 5000000 ]
 
-for origin in "$scratch"/dist/*.tar.gz "git+file://$repository" "$scratch/$wheel"; do
-    echo "from $origin"
+run_demo_from() {
+    echo "from $1"
     pip uninstall --yes fandhe 2>/dev/null
-    pip install "$origin"
+    pip install "$1"
     python -W error::RuntimeWarning demo.py >demo.log 2>&1 || { cat demo.log; exit 1; }
     grep -E "held-out accuracy: (9[6-9]|100)" demo.log
-done
+}
+
+run_demo_from "$wheel"
 
 echo "with no compiler"
 CC=no-such-compiler python demo.py >demo.log 2>&1
@@ -40,3 +42,6 @@ from fandhe.backends.cpu import library
 x = xp.ones((300, 300))
 assert library.variants() == ['plain'] and np.allclose(xp.tanh(x @ x / 300), np.tanh(1))"
 fi
+
+run_demo_from "git+file://$repository"
+run_demo_from dist/*.tar.gz
