@@ -15,20 +15,12 @@ from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.linalg.matrices import (
     Stacked,
     as_row,
-    real_part,
 )
-from fandhe.primitives.reduction import total
 
 
 def spoil(z: Value, unusable: Value) -> Value:
     """`z` with NaN in the columns that a rule must not use. A tangent passes, and so meets the NaN."""
     return z + as_row(where(unusable, constant(np.nan, z), constant(0, z)))
-
-
-def nan_of_columns(dz: Value) -> Value:
-    """NaN for each column that holds one, and otherwise zero. It is linear, as a tangent must be."""
-    sums = real_part(total(dz, (dz.ndim - 2,)))
-    return sums - sums
 
 
 class Counted(Stacked):

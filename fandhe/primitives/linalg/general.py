@@ -11,7 +11,7 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives.elementwise import chain, conj, constant, convert, where
-from fandhe.primitives.linalg.decomposition import Decomposition, nan_of_columns, spoil
+from fandhe.primitives.linalg.decomposition import Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
     as_column,
     as_row,
@@ -25,7 +25,7 @@ from fandhe.primitives.linalg.matrices import (
     plus,
     product,
 )
-from fandhe.primitives.linalg.problems import exact_ties, gaps_and_ties, rounding
+from fandhe.primitives.linalg.problems import gaps_and_ties, rounding
 from fandhe.primitives.linalg.systems import solve
 from fandhe.primitives.reduction import total
 
@@ -83,14 +83,7 @@ class Eigen(Decomposition):
         dw = total(masked(diagonal_mask(w), moved), (w.ndim - 1,))
         if not params["vectors"]:
             return [dw]
-        dv = _across(v, product(v, _over_gaps(moved, w, ties)))
-        # As for `eigh`, `dw` shares the NaN of a tied column, where a zero of `f(w)` cannot beat it.
-        return [
-            dw + masked(total(exact_ties(w), (w.ndim,)), convert(nan_of_columns(dv), w.dtype)),
-            dv,
-            None,
-            None,
-        ]
+        return [dw, _across(v, product(v, _over_gaps(moved, w, ties))), None, None]
 
     def saves(self, needs: Flags) -> Flags:
         return True, False

@@ -17,7 +17,7 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import chain, convert
-from fandhe.primitives.linalg.decomposition import Counted, Decomposition, nan_of_columns, spoil
+from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
     Stacked,
     as_column,
@@ -193,13 +193,7 @@ class Spectrum(Decomposition):
             dw = problem.slopes(usable, moved)
         if not params["vectors"]:
             return [dw]
-        dz = resolvent_p(a, w, z, moved, problem=self.name, order=0, span=False)
-        if params["order"] == 1:
-            # In `z f(w) dagger(z)`, an `f` of zero at a tie would beat the NaN in `dz` and lose the coupling.
-            # So `dw` takes the NaN too, where no zero of `f` reaches it.
-            tied = total(exact_ties(w), (w.ndim,)) | problem.repeated_outside(a, w)
-            dw = dw + masked(tied, nan_of_columns(dz))
-        return [dw, dz, None]
+        return [dw, resolvent_p(a, w, z, moved, problem=self.name, order=0, span=False), None]
 
     def vjp(
         self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Value, **_: Any

@@ -149,12 +149,12 @@ SPECTRAL = {
         lambda a: la.slogdet(hermitian_part(a)).logabsdet,
     ),
     "at its minimum": (
-        lambda a: xp.sum((la.eigvalsh(hermitian_part(a)) - 1) ** 2),
+        lambda a: xp.sum((la.eigh(hermitian_part(a)).eigenvalues - 1) ** 2),
         lambda a: squared_size(hermitian_part(a) - np.eye(4)),
     ),
     "product": (lambda a: xp.prod(la.svdvals(a)), lambda a: abs(la.det(a))),
     "strain": (
-        lambda a: xp.sum((la.svdvals(a[:, :3]) ** 2 - 1) ** 2),
+        lambda a: xp.sum((la.svd(a[:, :3]).S ** 2 - 1) ** 2),
         lambda a: squared_size(dagger(a[:, :3]) @ a[:, :3] - np.eye(3)),
     ),
 }
@@ -320,10 +320,8 @@ def general_logarithm(a):
 
 
 @pytest.mark.parametrize("f", [logarithm, stretch, general_logarithm])
-def test_a_function_that_vanishes_at_a_tie_is_loud(f):
-    swap = np.eye(3)[[1, 0, 2]]
+def test_a_function_that_vanishes_at_a_tie_is_loud_in_reverse(f):
     for a in (np.eye(3), np.diag([1.0, 1, 7])):
-        assert np.isnan(fd.jvp(f, (a,), (swap,))[1]).any()
         assert np.isnan(fd.grad(lambda a: xp.sum(f(a) * draw(3, 3)))(a)).any()
 
 
@@ -336,8 +334,12 @@ def test_a_series_chosen_by_where_stands_in_at_a_tie():
 
 
 def test_a_function_that_vanishes_at_a_tie_is_loud_compiled():
-    both = fd.jit(lambda a: (fd.jacfwd(logarithm)(a), fd.jacrev(logarithm)(a)))(np.eye(2))
-    assert all(np.isnan(jacobian).any() for jacobian in both)
+    assert np.isnan(fd.jit(fd.jacrev(logarithm))(np.eye(2))).any()
+
+
+def test_strict_debugging_finds_a_function_that_vanishes_at_a_tie_in_forward_mode():
+    with pytest.raises(fd.errors.NaNError), fd.debug_nans(strict=True):
+        fd.jvp(logarithm, (np.eye(2),), (np.eye(2)[::-1],))
 
 
 @pytest.mark.parametrize("values", [lambda a: la.eigh(a).eigenvalues, lambda a: la.svd(a).S])
@@ -348,11 +350,11 @@ def test_unread_vectors_do_no_harm_to_gradients_and_hessians_at_ties(values):
     assert_close(fd.jvp(fd.grad(energy), (0.0,), (1.0,)), (2, 18))
 
 
-def test_a_function_that_vanishes_at_a_singular_value_of_zero_is_right_or_loud():
+def test_a_function_that_vanishes_at_a_singular_value_of_zero_is_right_or_loud_in_reverse():
     for a in (np.diag([2.0, 0]), np.diag([2.0, 0, 0]), np.diag([2.0, 0, 0])[:, :2]):
         weights = np.arange(1.0, a.size + 1).reshape(a.shape)
-        for got in (fd.jvp(rebuilt, (a,), (weights,))[1], fd.vjp(rebuilt, a)[1](weights)[0]):
-            assert np.allclose(got, weights) or (a.size > 4 and np.isnan(got).any())
+        (got,) = fd.vjp(rebuilt, a)[1](weights)
+        assert np.allclose(got, weights) or (a.size > 4 and np.isnan(got).any())
 
 
 def test_a_tie_does_no_harm_to_another_value_times_its_vector():
