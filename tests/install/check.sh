@@ -36,7 +36,8 @@ mypy --strict signatures.py
 
 if [ "$(uname -m)" = x86_64 ] && command -v qemu-x86_64 >/dev/null; then
     echo "on a processor without AVX, the oldest that NumPy supports"
-    qemu-x86_64 -cpu Nehalem venv/bin/python -c "
+    # A choice of BLAS kernels in the environment would be for the real processor.
+    OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu Nehalem venv/bin/python -c "
 import numpy as np, fandhe.numpy as xp
 from fandhe.backends.cpu import library
 x = xp.ones((300, 300))
