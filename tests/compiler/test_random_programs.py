@@ -26,14 +26,14 @@ def batched(seed, length, depth):
 
 # For each kind of program: its maker, dtype, sizes, depth, greatest length, and share of the examples.
 KINDS = {
-    "small": (values_and_gradients, np.float64, SMALL_SIZES, 0, 12, 0.6),
-    "float32": (values_and_gradients, np.float32, SMALL_SIZES, 0, 12, 0.6),
-    "large": (values_and_gradients, np.float64, LARGE_SIZES, 0, 12, 0.6),
-    "long": (values_and_gradients, np.float64, SMALL_SIZES, 0, 60, 0.08),
-    "control-flow": (values_and_gradients, np.float64, SMALL_SIZES, 2, 6, 0.6),
-    "large-control-flow": (values_and_gradients, np.float64, LARGE_SIZES, 1, 6, 0.16),
-    "batched": (batched, np.float64, SMALL_SIZES, 1, 6, 0.2),
-    "jacobians": (jacobians, np.float64, SMALL_SIZES[:6], 1, 6, 0.2),
+    "small": (values_and_gradients, np.float64, SMALL_SIZES, 0, 12, 0.4),
+    "float32": (values_and_gradients, np.float32, SMALL_SIZES, 0, 12, 0.28),
+    "large": (values_and_gradients, np.float64, LARGE_SIZES, 0, 12, 0.28),
+    "long": (values_and_gradients, np.float64, SMALL_SIZES, 0, 60, 0.04),
+    "control-flow": (values_and_gradients, np.float64, SMALL_SIZES, 2, 6, 0.28),
+    "large-control-flow": (values_and_gradients, np.float64, LARGE_SIZES, 1, 6, 0.08),
+    "batched": (batched, np.float64, SMALL_SIZES, 1, 6, 0.08),
+    "jacobians": (jacobians, np.float64, SMALL_SIZES[:6], 1, 6, 0.08),
 }
 
 

@@ -125,7 +125,8 @@ def test_program_does_not_grow_with_the_trip_count():
         f = fd.grad(lambda x: fd.scan(lambda c, _: (xp.sin(c), None), x, length=length)[0])
         return fd.jit(f).lower(1.0).source.count("\n")
 
-    assert lines(1000) == lines(100_000)
+    # A loop this long also looks for interrupts, which takes a few lines.
+    assert lines(1000) <= lines(10**6) == lines(10**8)
 
 
 def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):
