@@ -46,6 +46,8 @@ def _build(tape: Tape) -> Runner:
         if compiler is not None:
             return Executable(tape, compiler).__call__
         _warn_of_no_compiler()
+    except TimeoutError:
+        raise  # An OSError too, but the caller's own, from an alarm.
     except OSError as error:
         warnings.warn(
             f"jit: code cannot be built or loaded here ({error.strerror or error}), so this function will "

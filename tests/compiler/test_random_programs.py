@@ -16,7 +16,7 @@ from tests.compiler.programs import (
 )
 
 # A longer search: FANDHE_TEST_PROGRAMS=1000 pytest tests/compiler/test_random_programs.py
-EXAMPLES = int(os.environ.get("FANDHE_TEST_PROGRAMS", "25"))
+EXAMPLES = int(os.environ.get("FANDHE_TEST_PROGRAMS", "50"))
 TOLERANCES = {np.float64: 1e-10, np.float32: 2e-4}
 
 
