@@ -1,0 +1,73 @@
+"""What the shared layer needs of a GPU: memory, a compiler, and one queue that runs work in order."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from fandhe.backends.gpu.dialect import Dialect, Product
+from fandhe.core.dtypes import DType
+from fandhe.core.foreign import NDArray
+
+# A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
+Memory = Any
+
+
+class Address(NamedTuple):
+    memory: Memory
+    offset: int = 0  # in bytes
+
+
+class Device(abc.ABC):
+    """One GPU. Every method but `check_dtype` is called within `active()`. No copy or launch is empty."""
+
+    name: str
+    dialect: Dialect
+
+    @abc.abstractmethod
+    def active(self) -> AbstractContextManager[object]:
+        """Gives this thread the device to itself. It nests. By its end, all queued work is on its way."""
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory of any size, even 0, with any contents. Raises MemoryError."""
+
+    @abc.abstractmethod
+    def upload(self, target: Address, source: NDArray) -> None:
+        """Queues a copy of contiguous bytes. `source` may change as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, target: NDArray, source: Address) -> None:
+        """Waits for queued work, and fills contiguous bytes."""
+
+    @abc.abstractmethod
+    def copy(self, target: Address, source: Address, nbytes: int) -> None:
+        """Queues a copy."""
+
+    @abc.abstractmethod
+    def compile(self, source: str, names: Sequence[str]) -> list[Any]:
+        """The kernels of these names, for `launch`. Each keeps its own code loaded."""
+
+    @abc.abstractmethod
+    def launch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
+        """Queues a kernel on `blocks` blocks of `THREADS` threads."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Waits for queued work."""
+
+    def gemm(self, product: Product, a: Address, b: Address, c: Address) -> None:
+        """Queues `c = a @ b`. Needed only if the dialect has no `product`. The offsets are already added."""
+        raise NotImplementedError
+
+    def repeat(self, work: Callable[[], None], memories: Sequence[Memory], notes: dict[Any, Any]) -> None:
+        """Does `work`, which only queues kernels, products and copies, and always the same for `memories`.
+
+        A device that can record work and replay it keeps its recordings in `notes`.
+        """
+        work()
+
+    def check_dtype(self, operation: str, dtype: DType) -> None:  # noqa: B027  (most devices take them all)
+        """Raises unless users may keep arrays of `dtype` here."""

@@ -1,0 +1,14 @@
+/* Runs a GPU kernel on the CPU: blocks one after another, and a block's threads as coroutines.
+ *
+ * A block's shared array is a `static` one. This file includes nothing, so that kernels compile quickly.
+ */
+#pragma once
+
+extern "C" {
+extern unsigned emulator_block, emulator_thread;
+/* Calls `kernel(context)` for each thread. Returns null, or says how the threads fell out of step. */
+const char *emulator_run(unsigned blocks, unsigned threads, void (*kernel)(void *), void *context);
+void emulator_barrier();
+/* The `bits` that lane `own ^ mask` of this warp passes. */
+unsigned long long emulator_shuffle_xor(unsigned long long bits, unsigned mask);
+}
