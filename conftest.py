@@ -10,3 +10,14 @@ def private_compile_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("FANDHE_CACHE_DIR", os.environ.get("FANDHE_CACHE_DIR", folder))
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help='also run tests/gpu, on a real "cuda", "cuda:1" or "metal"')
+
+
+def pytest_ignore_collect(collection_path, config):
+    """tests/gpu needs NVIDIA's wheels and a C++ compiler, so it runs only when it is asked for."""
+    if collection_path == config.rootpath / "tests" / "gpu" and not config.getoption("device"):
+        return True
+    return None

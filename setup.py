@@ -51,6 +51,10 @@ class BuildWithHeaders(build_py):
         super().run()
         if self.editable_mode:
             return
+        for backend in ("gpu", "cuda", "metal"):
+            self.copy_tree(
+                str(NATIVE.parent / backend), str(Path(self.build_lib, PACKAGE.parent, backend, "include"))
+            )
         include = Path(self.build_lib, PACKAGE, "include")
         self.mkpath(str(include))
         for header in NATIVE.glob("*.h"):

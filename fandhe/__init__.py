@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from fandhe import backends as _backends  # noqa: F401  (gives the primitives their native kernels)
 from fandhe import numpy, tree
+from fandhe.backends.devices import devices
 from fandhe.core import errors
 from fandhe.core.array import Array
+from fandhe.numpy.placement import device_put
 
 if _TYPE_CHECKING:
     from fandhe import nn, optim, random
@@ -36,6 +38,8 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_nans",
+    "device_put",
+    "devices",
     "errors",
     "eval_shape",
     "fori_loop",

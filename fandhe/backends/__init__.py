@@ -8,16 +8,20 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from fandhe.backends import cpu as cpu
+from fandhe.core.devices import CPU
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 
 if TYPE_CHECKING:
-    from fandhe.backends.cpu.executable import Lowered
+    from fandhe.backends.cpu.executable import Lowered as _ForCpu
+    from fandhe.backends.gpu.source import Lowered as _ForGpu
+
+    Lowered: TypeAlias = _ForCpu | _ForGpu
 
 Runner = Callable[[Sequence[Value]], list[Value]]
 
@@ -56,7 +60,12 @@ def executable(tape: Tape) -> Runner:
     return found
 
 
-def lowered(tape: Tape) -> Lowered:
-    from fandhe.backends.cpu.executable import Lowered
+def lowered(tape: Tape, device: str) -> Lowered:
+    if device == CPU:
+        from fandhe.backends.cpu.executable import Lowered
 
-    return Lowered(tape)
+        return Lowered(tape)
+    from fandhe.backends.devices import backend
+    from fandhe.backends.gpu import source
+
+    return source.Lowered(tape, backend(device).dialect())

@@ -20,12 +20,17 @@ from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, add
 
+# What simplifies the tapes inside loops and branches.
+Prepare = Callable[[Tape], Tape]
+
 
 class Block:
     """Lowers one simplified tape, whose inputs lie at `places`, to `steps`."""
 
-    def __init__(self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value]) -> None:
-        self.outputs, self.tables = tape.outputs, tables
+    def __init__(
+        self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value], prepare: Prepare
+    ) -> None:
+        self.outputs, self.tables, self.prepare = tape.outputs, tables, prepare
         self.steps: list[ir.Step] = []
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
@@ -46,7 +51,7 @@ class Block:
                     self.place(equation.outputs[0])
 
     def nested(self, tape: Tape, places: Sequence[Place]) -> Block:
-        return Block(simplify(tape), places, self.tables)
+        return Block(self.prepare(tape), places, self.tables, self.prepare)
 
     def define(self, var: Var, buffer: Buffer | None = None) -> Buffer:
         buffer = buffer or Buffer(var.size, var.dtype)
@@ -218,10 +223,10 @@ _LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
 }
 
 
-def lower(tape: Tape) -> ir.Program:
+def lower(tape: Tape, prepare: Prepare = simplify) -> ir.Program:
     inputs = [Buffer(var.size, var.dtype, "input") for var in tape.inputs]
     outputs = [Buffer(var.size, var.dtype, "output") for var in tape.outputs]
-    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {})
+    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {}, prepare)
     copies = [ir.Copy(target, block.whole(var)) for target, var in zip(outputs, tape.outputs, strict=True)]
     steps = [*block.steps, *copies]
     read = {buffer for step in steps for buffer in step.reads()}

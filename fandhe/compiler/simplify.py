@@ -65,8 +65,8 @@ class Simplifier(TapeTrace):
         return result
 
 
-def simplify(tape: Tape) -> Tape:
-    with Simplifier() as trace:
+def simplify(tape: Tape, rewriter: type[Simplifier] = Simplifier) -> Tape:
+    with rewriter() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]
     return absorb_views(result.pruned(result.outputs))

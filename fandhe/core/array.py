@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
+from fandhe.core.devices import CPU, Resident, device_of, is_traced
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import AliasingError, DTypeError, NonScalarError
+from fandhe.core.errors import AliasingError, ArgumentError, DTypeError, NonScalarError
 from fandhe.core.ownership import overwrite
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import Tracer, concrete
@@ -63,7 +64,7 @@ class Array:
 
     @property
     def device(self) -> str:
-        return "cpu"
+        return device_of(self._value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -107,6 +108,8 @@ class Array:
         return int(self._item("Use as an index or a size"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False and type(self._value) is Resident:
+            raise ArgumentError(f"asarray: NumPy cannot share memory on {self.device}. Pass copy=None.")
         value = np.asarray(concrete(self._value, "Conversion to a NumPy array"))
         result = np.array(value, dtype=dtype, copy=copy)
         if result is value:
@@ -121,13 +124,14 @@ class Array:
 
     def __repr__(self) -> str:
         value = self._value
-        if isinstance(value, Tracer):
+        if is_traced(value):
             return f"Array({value!r})"
-        elements = np.array2string(np.asarray(value), separator=", ", prefix="Array(")
-        return f"Array({elements}, dtype={self.dtype})"
+        elements = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
+        place = "" if self.device == CPU else f", device={self.device!r}"
+        return f"Array({elements}, dtype={self.dtype}{place})"
 
     def __str__(self) -> str:
-        return repr(self) if isinstance(self._value, Tracer) else str(self._value)
+        return repr(self) if is_traced(self._value) else str(concrete(self._value, "str()"))
 
     def __format__(self, spec: str) -> str:
         if not spec:
@@ -197,7 +201,9 @@ class Shared(Array):
     def _edit(self, edit: Callable[[Value], Value]) -> None:
         value = edit(self._value)
         if isinstance(value, Tracer) or not self._buffer.flags.writeable:
-            reason = "cannot hold a traced value" if isinstance(value, Tracer) else "is read-only"
+            reason = (
+                "cannot hold a traced value, or one on a GPU" if isinstance(value, Tracer) else "is read-only"
+            )
             raise AliasingError(
                 f"assignment: this array shares another library's buffer, which {reason}. "
                 "Write to a copy: xp.asarray(x, copy=True)."

@@ -52,7 +52,11 @@ class UnsupportedError(FandheError, NotImplementedError, TypeError):
 
 
 class CompileError(FandheError, RuntimeError):
-    """The C compiler refused generated code."""
+    """A compiler refused generated code."""
+
+
+class DeviceError(FandheError, RuntimeError):
+    """A device is missing or has failed, or arrays are on two devices."""
 
 
 class StepLimitError(FandheError, RuntimeError):

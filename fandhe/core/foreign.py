@@ -17,13 +17,22 @@ from fandhe.core.trace import concrete
 
 NDArray = np.ndarray[Any, Any]
 
-# From dlpack.h: the CPU's device type, two type codes, and by the name of a capsule, the offset of its code.
-DLPACK_CPU = 1
+# From dlpack.h: device types, type codes, the offset of the tensor in each capsule, and of two fields.
+DLPACK_CPU, DLPACK_CUDA, DLPACK_METAL = 1, 2, 8
 _UINT, _BFLOAT = 1, 4
-_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+DEVICE_OFFSET, _CODE_OFFSET = 8, 20
 
 # The buffers that other libraries may write to, by id.
 _lent: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
+
+
+def tensor_address(capsule: Any) -> int:
+    """Where the `DLTensor` in a capsule is."""
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name) + _TENSOR_OFFSETS[name])
 
 
 class _Relabelled:
@@ -37,11 +46,7 @@ class _Relabelled:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source.__dlpack__(**options)
-        name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
-        ctypes.c_uint8.from_address(tensor + _CODE_OFFSETS[name]).value = self.code
+        ctypes.c_uint8.from_address(tensor_address(capsule) + _CODE_OFFSET).value = self.code
         return capsule
 
 
@@ -75,7 +80,7 @@ def _imported(operation: str, x: Any) -> NDArray:
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(
             f"{operation}: this {type(x).__name__} cannot be read in place ({error}). "
-            "Pass a dense array that is on the CPU."
+            "Pass a dense array that is on the CPU, or take one from a GPU with xp.from_dlpack."
         ) from error
 
 

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.backends.devices import full_name
 from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
+from fandhe.core.devices import CPU, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import operands, subscripts, views
-from fandhe.numpy.operands import as_shape, check_device, value_of
+from fandhe.numpy import operands, placement, subscripts, views
+from fandhe.numpy.operands import as_shape, value_of
+from fandhe.numpy.placement import beside, placed
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
 
@@ -54,7 +57,11 @@ def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: b
     >>> asarray([[1, 2], [3, 4]], dtype=float).shape
     (2, 2)
     """
-    check_device("asarray", device)
+    if device is not None:
+        found = asarray(obj, dtype, copy=copy)
+        if copy is False and found.device != full_name("asarray", device):
+            raise ArgumentError(f"asarray: a move to {device} needs a copy, but copy=False. Pass copy=None.")
+        return placed("asarray", found, device)
     dtype = _dtype("asarray", dtype)
     if isinstance(obj, Array):
         if not copy and type(obj) is not WeakScalar and (dtype is None or dtype == obj.dtype):
@@ -85,12 +92,15 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     >>> source
     array([5., 0.])
     """
-    check_device("from_dlpack", device)
     if not hasattr(type(x), "__dlpack__"):
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method. Use xp.asarray.")
     if isinstance(x, Array):
-        return asarray(x, copy=copy)
+        return asarray(x, device=device, copy=copy)
+    if (taken := placement.from_cuda(x, copy)) is not None:
+        return placed("from_dlpack", taken, device)
     buffer = foreign.buffer_of("from_dlpack", x)
+    if device not in (None, CPU):
+        return asarray(buffer, device=device, copy=copy)
     return asarray(buffer, copy=not foreign.is_plain(buffer) if copy is None else copy)
 
 
@@ -107,30 +117,28 @@ def copy(x: ArrayLike, /) -> Array:
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """`x` converted to `dtype`."""
-    check_device("astype", device)
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
     if not copy and source.dtype == dtype:
-        return source
-    return operands.owned(operands.converted("astype", source._value, dtype))
+        return placed("astype", source, device)
+    return placed("astype", operands.owned(operands.converted("astype", source._value, dtype)), device)
 
 
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of `shape` filled with `fill_value`, which may be traced."""
-    check_device("full", device)
     fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
-    return new_array(layout.broadcast(fill, as_shape("full", shape)))
+    return new_array(layout.broadcast(placed("full", Array(fill), device)._value, as_shape("full", shape)))
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of zeros, float64 by default."""
-    check_device("zeros", device)
-    return new_array(np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64)))
+    zero = np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64))
+    return placed("zeros", new_array(zero), device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of ones, float64 by default."""
-    check_device("ones", device)
-    return new_array(np.ones(as_shape("ones", shape), _dtype("ones", dtype, dtypes.FLOAT64)))
+    one = np.ones(as_shape("ones", shape), _dtype("ones", dtype, dtypes.FLOAT64))
+    return placed("ones", new_array(one), device)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -148,42 +156,42 @@ def full_like(
 ) -> Array:
     """`full` with the shape and dtype of `x`."""
     shape, dtype = _like("full_like", x, dtype, shape)
-    return full(shape, Array(subscripts.assigned_value("full_like", fill_value, dtype)), device=device)
+    fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
+    return full(shape, fill, device=device if is_traced(fill._value) else beside(x, device))
 
 
 def zeros_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`zeros` with the shape and dtype of `x`."""
-    return zeros(*_like("zeros_like", x, dtype, shape), device=device)
+    return zeros(*_like("zeros_like", x, dtype, shape), device=beside(x, device))
 
 
 def ones_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`ones` with the shape and dtype of `x`."""
-    return ones(*_like("ones_like", x, dtype, shape), device=device)
+    return ones(*_like("ones_like", x, dtype, shape), device=beside(x, device))
 
 
 def empty_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`empty` with the shape and dtype of `x`."""
-    return empty(*_like("empty_like", x, dtype, shape), device=device)
+    return empty(*_like("empty_like", x, dtype, shape), device=beside(x, device))
 
 
 def arange(
     start: ArrayLike, /, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
     """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced."""
-    check_device("arange", device)
     bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
     if bounds[2] == 0:
         raise ArgumentError("arange: the step must not be 0.")
-    return Array(foreign.buffer_of("arange", np.arange(*bounds, dtype=_dtype("arange", dtype))))
+    values = foreign.buffer_of("arange", np.arange(*bounds, dtype=_dtype("arange", dtype)))
+    return placed("arange", Array(values), device)
 
 
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
     """A matrix with ones on diagonal `k` and zeros elsewhere."""
-    check_device("eye", device)
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    return Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64)))
+    return placed("eye", Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64))), device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from fandhe.backends.devices import devices
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.numpy.datatypes import isdtype
-from fandhe.numpy.operands import check_device
+from fandhe.numpy.placement import check_device
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -25,7 +26,7 @@ class Info:
 
     def devices(self) -> tuple[str, ...]:
         """The devices that work."""
-        return ("cpu",)
+        return tuple(devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtypes that Python numbers and positions get."""

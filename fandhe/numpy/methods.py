@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.backends.devices import full_name
 from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
+from fandhe.core.devices import Resident
 from fandhe.core.errors import ArgumentError
 from fandhe.core.ownership import snapshot
 from fandhe.numpy import (
     creation,
     inspection,
     manipulation,
+    placement,
     products,
     reductions,
     sorting,
@@ -24,7 +27,7 @@ from fandhe.numpy import (
 )
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import Translation, namespace
-from fandhe.numpy.operands import check_choice, check_device, check_supported, is_weak, normalize_axis
+from fandhe.numpy.operands import check_choice, check_supported, is_weak, normalize_axis
 from fandhe.numpy.ufuncs import Binary, Unary, named
 from fandhe.primitives.elementwise import convert
 
@@ -119,9 +122,8 @@ def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
 
 def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
     """`x` on `device`."""
-    check_device("to_device", device)
     check_choice("to_device", "stream", stream, (None,))
-    return x
+    return placement.placed("to_device", x, full_name("to_device", device))
 
 
 def _dlpack(
@@ -133,6 +135,8 @@ def _dlpack(
     dl_device: Any = None,
     copy: bool | None = None,
 ) -> Any:
+    if type(x._value) is Resident:
+        return placement.export(x._value, stream, max_version, dl_device, copy)
     buffer = np.array(x) if copy else foreign.lend(x)
     if copy is None and min(buffer.strides, default=0) < 0:
         # PyTorch aborts on a negative stride.
@@ -216,7 +220,7 @@ def _members() -> dict[str, Any]:
         "__rdivmod__": lambda x, other: (other // x, other % x),
         "__array_namespace__": _namespace,
         "__dlpack__": _dlpack,
-        "__dlpack_device__": lambda x: (foreign.DLPACK_CPU, 0),
+        "__dlpack_device__": lambda x: placement.dlpack_device(x.device),
         # Above a DataFrame's, so that pandas' operators leave the work to ours.
         "__pandas_priority__": 5000,
         "T": property(manipulation.permute_dims),
@@ -228,6 +232,7 @@ def _members() -> dict[str, Any]:
         "itemsize": property(lambda x: x.dtype.itemsize),
         "nbytes": property(lambda x: x.size * x.dtype.itemsize),
         "to_device": _to_device,
+        "block_until_ready": placement.block_until_ready,
         "reshape": _reshape,
         "transpose": _transpose,
         "flatten": _flatten,

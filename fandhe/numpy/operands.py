@@ -202,11 +202,6 @@ def as_shape(operation: str, shape: Any) -> Shape:
     return found
 
 
-def check_device(operation: str, device: object) -> None:
-    if device is not None and device != "cpu":
-        raise ArgumentError(f'{operation}: there is no device {device!r}. The only device is "cpu".')
-
-
 def check_choice(operation: str, option: str, given: object, choices: Sequence[object]) -> None:
     if given not in choices:
         raise ArgumentError(

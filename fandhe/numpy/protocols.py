@@ -15,6 +15,7 @@ import numpy as np
 
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import Resident
 from fandhe.core.errors import TracerBoolError, UnsupportedError
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, datatypes, elementwise, manipulation, views
@@ -80,6 +81,9 @@ def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: di
     """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
     leaves, structure = pytree.flatten((args, kwargs))
     for leaf in leaves:
+        if isinstance(leaf, Array) and type(leaf._value) is Resident:
+            advice = f"NumPy's own cannot see a value on {leaf.device}. Pass np.asarray(x)."
+            raise UnsupportedError(f"{error} {advice}") from None
         if isinstance(leaf, Array) and isinstance(leaf._value, Tracer):
             transform = leaf._value.trace.transform
             raise UnsupportedError(f"{error} NumPy's own cannot see a value traced by {transform}.") from None

@@ -11,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, elementwise, manipulation, operands, selection
-from fandhe.numpy.operands import as_array, as_shape, check_device
+from fandhe.numpy.operands import as_array, as_shape
 from fandhe.numpy.subscripts import positions_of
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
@@ -60,7 +60,6 @@ def linspace(
     >>> linspace(0, 1, 3)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
-    check_device("linspace", device)
     (num,) = as_shape("linspace", num)
     first, last, dtype = _ends("linspace", start, stop, dtype)
     count, intervals = _steps(num, first, last), num - 1 if endpoint else num
@@ -70,7 +69,7 @@ def linspace(
     )
     if dtypes.as_dtype("linspace", dtype).kind in "iu":
         points = elementwise.floor(points)
-    points = creation.astype(manipulation.moveaxis(points, 0, axis), dtype)
+    points = creation.astype(manipulation.moveaxis(points, 0, axis), dtype, device=device)
     return (points, step if intervals > 0 else step * np.nan) if retstep else points
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, Lens, View, view
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
@@ -61,8 +62,8 @@ def _entry(item: Any) -> Any:
         return value if value.size else np.zeros(value.shape, bool)
     if value.dtype.kind not in "iu" and (value.size or not isinstance(item, (list, tuple))):
         raise IndexError(f"indexing: an index must be of integers or booleans, not {describe(value)}.")
-    if not value.shape and not isinstance(value, Tracer):
-        return int(value)
+    if not value.shape and not is_traced(value):
+        return int(concrete(value, "indexing"))
     if value.dtype == dtypes.UINT64:
         # Converted as they are, the largest would count from the end.
         largest = np.array(2**63 - 1, value.dtype)
@@ -287,7 +288,7 @@ def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Valu
     if part.dtype != dtype:
         drops_imaginary = part.dtype.kind == "c" and dtype.kind not in "bc"
         rounds = dtypes.is_inexact(part.dtype) and not dtypes.is_inexact(dtype)
-        if drops_imaginary or (rounds and isinstance(part._value, Tracer)):
+        if drops_imaginary or (rounds and is_traced(part._value)):
             lost = "imaginary part" if drops_imaginary else "fraction and its derivative"
             raise DTypeError(
                 f"{operation}: {describe(part)} would lose its {lost} in an array of {dtype}. Make the array "

@@ -9,8 +9,9 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import Resident
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
+from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, elementwise, manipulation, ranges, selection
@@ -50,6 +51,11 @@ def store(operation: str, target: Any, result: Array) -> Any:
     if isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value
         target._edit(lambda _: value)
+    elif type(result._value) is Resident:
+        raise DeviceError(
+            f"{operation}: a NumPy array cannot be updated in place with a value on {result.device}. "
+            "Write total = total + x, or total += np.asarray(x)."
+        )
     elif isinstance(result._value, Tracer):
         raise TracerConversionError(
             f"{operation}: a NumPy array cannot be updated in place with a traced value. "

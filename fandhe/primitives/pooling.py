@@ -30,6 +30,17 @@ def flat_taps(per_axis: Sequence[Value], shape: Shape) -> Value:
     return flat.reshape(*flat.shape[:rank], math.prod(flat.shape[rank:]))
 
 
+def pool_taps(
+    shape: Shape, *, size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
+) -> Value:
+    """`flat_taps` for a maximum. A tap outside repeats the nearest one inside, which changes nothing."""
+    per_axis = []
+    for length, *window in zip(shape, size, kernel, stride, padding, dilation, strict=True):
+        taps, gap = window_taps(*window), window[-1]
+        per_axis.append(np.clip(taps, taps % gap, length - 1 - (length - 1 - taps) % gap))
+    return flat_taps(per_axis, shape)
+
+
 def _planes(x: Value) -> Value:
     return layout.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
 
@@ -56,15 +67,8 @@ class MaxPool(Primitive):
 
     multiple = True
 
-    def evaluate(
-        self, x: Value, *, size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
-    ) -> list[Value]:
-        per_axis = []
-        for length, *window in zip(x.shape[1:], size, kernel, stride, padding, dilation, strict=True):
-            taps, gap = window_taps(*window), window[-1]
-            # A tap that is outside repeats the nearest one inside, which changes neither result.
-            per_axis.append(np.clip(taps, taps % gap, length - 1 - (length - 1 - taps) % gap))
-        flat = flat_taps(per_axis, x.shape[1:])
+    def evaluate(self, x: Value, *, size: Shape, **geometry: Shape) -> list[Value]:
+        flat = pool_taps(x.shape[1:], size=size, **geometry)
         planes = _planes(x)
         best = planes.take(flat, axis=1).argmax(-1)
         places = flat.ravel().take(best + np.arange(0, flat.size, flat.shape[-1]).reshape(size))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar, fresh
+from fandhe.core.devices import OPENED
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.pytree import Structure, Tree
@@ -18,6 +19,7 @@ from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
+from fandhe.transforms.placing import common_gpu, settled
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -94,8 +96,9 @@ def outermost(operation: str, function: Callable[P, R], default: Any = None) -> 
 
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         (own_args, own_kwargs), library = adopt_tree(operation, (args, kwargs), default)
+        gpu = common_gpu(operation, pytree.flatten((args, kwargs))[0]) if OPENED else None
         result: R = export(lambda: function(*own_args, **own_kwargs), library)
-        return result
+        return result if gpu is None else settled(operation, result, gpu)
 
     return wrapper
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, NonScalarError, ShapeError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape
-from fandhe.core.trace import Tracer
+from fandhe.core.trace import concrete
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import constant, convert
@@ -67,8 +68,8 @@ def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat]) -
 
 def _choose(operation: str, index: Value, branches: dict[str, Callable[..., Any]], operands: Tree) -> Tree:
     arguments = Flat.of(operation, "operand", operands)
-    if not isinstance(index, Tracer):
-        taken = list(branches.values())[int(index)]
+    if not is_traced(index):
+        taken = list(branches.values())[int(concrete(index, operation))]
         out = Flat.of(operation, "result", taken(*arguments.rebuild(arguments.values)))
         return out.rebuild(out.values)
     traced = [trace_tree(partial(_apply, branch), arguments) for branch in branches.values()]

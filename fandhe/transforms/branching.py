@@ -8,11 +8,12 @@ from itertools import compress
 from typing import Any
 
 from fandhe.core import dtypes
+from fandhe.core.devices import is_traced
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
-from fandhe.core.trace import Params, Tracer
+from fandhe.core.trace import Params, concrete
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.transforms import derived, lanes, surgery
@@ -25,8 +26,8 @@ Branch = Callable[..., Sequence[Value]]
 
 def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value]) -> list[Value]:
     """`branches[index](*args)` for functions of flat values. The index is a boolean or an int64 in range."""
-    if not isinstance(index, Tracer):
-        return list(branches[int(index)](*args))
+    if not is_traced(index):
+        return list(branches[int(concrete(index, "cond"))](*args))
     tapes, captured = surgery.share_captured([record("cond", branch, args) for branch in branches])
     return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
 

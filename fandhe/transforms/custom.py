@@ -10,6 +10,7 @@ from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
 from fandhe.core import pytree
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, EscapedTracerError, TreeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Primitive
@@ -30,7 +31,7 @@ def _is_known(value: Value) -> bool:
     """Whether Python can see the elements, as it can under derivative transforms alone."""
     while isinstance(value, DerivativeTracer):
         value = value.primal
-    return not isinstance(value, Tracer)
+    return not is_traced(value)
 
 
 def _zeros(flat: Flat) -> Tree:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import NaNError
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Spec, Value, spec_of
@@ -82,7 +83,7 @@ probe_p = Probe("probe")
 
 
 def _probed(x: Value, place: str, result: bool) -> Value:
-    watch = isinstance(x, Tracer) and dtypes.is_inexact(x.dtype)
+    watch = is_traced(x) and dtypes.is_inexact(x.dtype)
     return probe_p(x, place=place, result=result) if watch else x
 
 

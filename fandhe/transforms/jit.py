@@ -11,21 +11,23 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 import numpy as np
 
 from fandhe.backends import executable, lowered
+from fandhe.backends.devices import full_name
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
+from fandhe.core.devices import CPU, device_of, is_traced
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.watching import WATCHERS, watcher
-from fandhe.numpy.operands import check_device
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
+from fandhe.transforms.placing import common_gpu
 from fandhe.transforms.tracing import stand_in, trace_tree
 
 if TYPE_CHECKING:
-    from fandhe.backends.cpu.executable import Lowered
+    from fandhe.backends import Lowered
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -164,6 +166,7 @@ class Compiled(Generic[P, R]):
         tape, captured, out = found
         result: Any
         if has_tracer or captured or open_traces():
+            common_gpu("jit", leaves)
             result = out.rebuild(
                 call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
             )
@@ -177,16 +180,21 @@ class Compiled(Generic[P, R]):
 
     def _remember(self, signature: Any, traced: _Traced) -> _Traced:
         # Values that it captured from an enclosing transform are good for this call only.
-        if not traced.captured:
+        if not any(map(is_traced, traced.captured)):
             for old in list(self._traces)[: 1 - _SIGNATURES]:
                 self._traces.pop(old, None)
             self._traces[signature] = traced
         return traced
 
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
-        """The function at these arguments, not yet compiled: its `tape`, loop `program` and C `source`."""
-        check_device("lower", device)
-        return lowered(self._trace_call(args, kwargs)[0].tape)
+        """The function at these arguments, not yet compiled: its `tape`, loop `program` and `source`.
+
+        `device` need not be present. By default it is the one that a call would run on.
+        """
+        (tape, captured, _), arguments = self._trace_call(args, kwargs)
+        if device is None:
+            device = next((name for name in map(device_of, captured + arguments.values) if name != CPU), CPU)
+        return lowered(tape, full_name("lower", device))
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape, record
-from fandhe.core.trace import Tracer
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import indexing, layout
 from fandhe.transforms import boundary
@@ -139,7 +139,7 @@ def _while(
         "the condition."
     )
     values, steps = carry.start(), 0
-    while not recording() and not isinstance(going := truth(operation, cond_fun(rebuild(values))), Tracer):
+    while not recording() and not is_traced(going := truth(operation, cond_fun(rebuild(values)))):
         if not going:
             return rebuild(values)
         if steps == limit:
@@ -227,7 +227,7 @@ def fori_loop(
         def step(state: Any) -> tuple[Any, Tree]:
             return state[0] + 1, body_fun(*state)
 
-        if isinstance(first._value, Tracer) or isinstance(end._value, Tracer):
+        if is_traced(first._value) or is_traced(end._value):
             if unroll not in (None, False) and (unroll is True or unroll != 1):
                 raise ArgumentError("fori_loop: unroll needs bounds that are known, and these are traced.")
             return _while(carry, lambda state: state[0] < end, step, max_steps)[1]

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from fandhe.core.errors import CompileError
+from fandhe.core.devices import CPU, device_of
+from fandhe.core.errors import CompileError, UnsupportedError
 from fandhe.core.trace import concrete
 from fandhe.transforms import boundary
 from fandhe.transforms.jit import Compiled, jit
@@ -70,6 +71,10 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
         if compiler is None:
             raise CompileError("profile: there is no C compiler. Install gcc or clang, or set CC.")
         (tape, captured, out), arguments = compiled._trace_call(args, kwargs)
+        for name in set(map(device_of, (*captured, *arguments.values))) - {CPU}:
+            raise UnsupportedError(
+                f"profile: only the CPU's kernels can be timed, and an array is on {name}."
+            )
         values = [concrete(value, "profile") for value in (*captured, *arguments.values)]
         timed = Executable(tape, compiler, timing=True)
         results, deadline = timed(values), time.perf_counter() + _SECONDS

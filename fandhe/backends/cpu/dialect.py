@@ -63,16 +63,20 @@ def literal(number: Any, dtype: DType) -> str:
     return f"(-{text})" if math.copysign(1, number) < 0 else text
 
 
-def identity(combine: Elementwise, dtype: DType) -> str:
+def identity_value(combine: Elementwise, dtype: DType) -> Any:
     """Where a reduction starts."""
     if combine not in (arithmetic.maximum, arithmetic.minimum):
         ufunc: Any = combine.reference
-        return literal(ufunc.identity, dtype)
+        return ufunc.identity
     if dtype.kind in "iu":
         ends: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
     else:
         ends = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
-    return literal(ends[combine is arithmetic.minimum], dtype)
+    return ends[combine is arithmetic.minimum]
+
+
+def identity(combine: Elementwise, dtype: DType) -> str:
+    return literal(identity_value(combine, dtype), dtype)
 
 
 def call(primitive: Elementwise, dtype: DType, *args: str) -> str:

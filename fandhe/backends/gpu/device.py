@@ -25,6 +25,8 @@ class Device(abc.ABC):
 
     name: str
     dialect: Dialect
+    # Whether `repeat` is quicker for memories that it has met before.
+    replays: bool = False
 
     @abc.abstractmethod
     def active(self) -> AbstractContextManager[object]:

@@ -10,13 +10,13 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value
-from fandhe.numpy.operands import Axes, as_array, as_integers, check_device, normalize_axis, owned
+from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axis, owned
+from fandhe.numpy.placement import placed
 from fandhe.numpy.repetition import roll
 from fandhe.primitives.elementwise import convert
 
 
 def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
-    check_device(operation, device)
     (n,) = as_integers(operation, [n])
     if n < 1:
         raise ArgumentError(f"{operation}: n must be at least 1, not {n}.")
@@ -24,7 +24,8 @@ def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) 
     if dtypes.kind(dtype) != "f":
         raise DTypeError(f"{operation}: dtype must be real floating-point, not {dtype}.")
     cycles: Value = np.arange(n // 2 + 1) if operation == "rfftfreq" else (np.arange(n) + n // 2) % n - n // 2
-    return Array(convert((Array(cycles) * (1 / (n * as_array(operation, d))))._value, dtype))
+    spaced = Array(cycles) * (1 / (n * as_array(operation, d)))
+    return placed(operation, Array(convert(spaced._value, dtype)), device)
 
 
 def fftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:

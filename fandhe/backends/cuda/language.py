@@ -1,0 +1,35 @@
+"""CUDA C++."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
+from fandhe.backends.gpu.headers import header
+from fandhe.backends.gpu.statements import block
+
+
+class Cuda(Dialect):
+    prelude = "\n".join([header("cuda", "prelude.h"), header("gpu", "scalar.h"), header("cuda", "double.h")])
+    atomic = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "uint32", "uint64")))
+    half_products = True
+
+    def kernel(self, name: str, body: Body) -> str:
+        # A written buffer is not restricted, since other threads' writes must be seen after a barrier.
+        parameters = [
+            f"{self.storage_type(dtype)} *b{i}"
+            if written
+            else f"const {self.storage_type(dtype)} *__restrict__ b{i}"
+            for i, (dtype, written) in enumerate(body.buffers)
+        ]
+        parameters += [f"int64_t n{i}" for i in range(body.numbers)]
+        lines = [
+            *(
+                f"__shared__ {self.storage_type(dtype)} s{i}[{n}];"
+                for i, (dtype, n) in enumerate(body.shared)
+            ),
+            "const uint32_t fd_block = blockIdx.x, fd_thread = threadIdx.x;",
+            *body.lines,
+        ]
+        head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({", ".join(parameters)})'
+        return "\n".join([*block(head, lines), ""])

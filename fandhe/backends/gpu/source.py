@@ -1,0 +1,105 @@
+"""A tape as a program for a GPU, and the source of that program's kernels."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from fandhe.backends.gpu import kernels
+from fandhe.backends.gpu.calls import inline_calls
+from fandhe.backends.gpu.dialect import Body, Dialect, Product
+from fandhe.backends.gpu.products import describe, pack_operands
+from fandhe.backends.gpu.rewrites import prepare
+from fandhe.backends.gpu.schedule import Grid, schedule
+from fandhe.backends.gpu.statements import KernelFrame, block
+from fandhe.compiler import ir
+from fandhe.compiler.coalesce import coalesce
+from fandhe.compiler.epilogues import fuse_epilogues
+from fandhe.compiler.fuse import fuse
+from fandhe.compiler.memory import plan_memory
+from fandhe.compiler.pipeline import compile_tape
+from fandhe.core.dtypes import INT64
+from fandhe.core.tape import Tape
+
+_SET = Body(((INT64, True),), 1, (), ("if (fd_thread == 0) b0[0] = n0;",))
+_CHECK = Body(
+    ((INT64, True), (INT64, False), (INT64, False)),
+    3,
+    (),
+    tuple(
+        block(
+            "if (fd_thread == 0 && b0[0] < 0 && (b1[0] < n1 || b2[0] >= n2))",
+            ["b0[0] = n0, b0[1] = b1[0], b0[2] = b2[0];"],
+        )
+    ),
+)
+
+
+class Launch(NamedTuple):
+    kernel: int
+    blocks: int
+    buffers: list[ir.Buffer]
+    numbers: list[int]
+
+
+class Lowered:
+    """A function at one signature: its `tape`, its `program` of loops, and the `source` of its kernels."""
+
+    def __init__(self, tape: Tape, dialect: Dialect) -> None:
+        plan = Plan(tape, dialect, generic=False)
+        self.tape, self.program, self.source = tape, plan.program, plan.source
+
+
+class Plan:
+    """With `generic`, sizes are arguments of the kernels, so that other sizes give the same source."""
+
+    def __init__(self, tape: Tape, dialect: Dialect, *, generic: bool) -> None:
+        self._dialect, self._generic = dialect, generic
+        deal = partial(schedule, atomic=dialect.atomic, generic=generic)
+        self.program = compile_tape(
+            tape,
+            partial(prepare, half_products=dialect.half_products),
+            (inline_calls, pack_operands, coalesce, fuse, fuse_epilogues, deal, plan_memory),
+        )
+        self._bodies: dict[Body, int] = {}
+        # What each step queues: a product by the device's library, and then a kernel.
+        self.products: dict[ir.Step, Product] = {}
+        self.launches: dict[ir.Step, Launch] = {}
+        # Kernels run on past a failed check, safely. The first leaves its number and extremes in the report.
+        self.checks: list[ir.Check] = []
+        self.report = ir.Buffer(3, INT64)
+        for step in self.program.all_steps():
+            self._render(step)
+        counts = self.checks or any(isinstance(step, ir.For) for step in self.program.all_steps())
+        # The kernel that sets an int64.
+        self.setter = self._number(_SET) if counts else -1
+        self.names = [f"kernel{number}" for number in self._bodies.values()]
+        self.source = "\n".join([dialect.prelude, *map(dialect.kernel, self.names, self._bodies)])
+
+    def _number(self, body: Body) -> int:
+        return self._bodies.setdefault(body, len(self._bodies))
+
+    def _add(self, step: ir.Step, frame: KernelFrame, lines: list[str], blocks: int) -> None:
+        number = self._number(frame.body(lines))
+        self.launches[step] = Launch(number, blocks, list(frame.buffers), frame.numbers)
+
+    def _render(self, step: ir.Step) -> None:
+        frame = KernelFrame(self._dialect, self._generic)
+        if isinstance(step, Grid):
+            self._add(step, frame, kernels.grid_lines(frame, step), step.tasks)
+        elif isinstance(step, ir.Gemm):
+            self._gemm(step, frame)
+        elif isinstance(step, ir.Check):
+            numbers = [len(self.checks), int(step.params["low"]), int(step.params["high"])]
+            self.launches[step] = Launch(self._number(_CHECK), 1, [self.report, *step.reads()], numbers)
+            self.checks.append(step)
+
+    def _gemm(self, gemm: ir.Gemm, frame: KernelFrame) -> None:
+        product = describe(gemm)
+        operands = frame.name(gemm.a.buffer), frame.name(gemm.b.buffer)
+        finish = kernels.finish_lines(frame, gemm, product)
+        fused = self._dialect.product(product, frame, *operands, finish)
+        if fused is None:
+            self.products[gemm] = product
+        if fused or gemm.zero_wins or gemm.bias or gemm.epilogue:
+            self._add(gemm, frame, *(fused or kernels.after_library(frame, gemm, finish)))

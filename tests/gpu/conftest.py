@@ -1,0 +1,41 @@
+"""Tests that take `device` run on each emulated back end, or with `--device`, on that real one."""
+
+import contextlib
+import importlib
+
+import pytest
+
+import fandhe as fd
+from fandhe.backends.devices import full_name
+from fandhe.core.devices import OPENED
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        real = metafunc.config.getoption("device")
+        names = [real] if real else ["cuda", "metal"]
+        ids = [name if real else f"emulated_{name}" for name in names]
+        metafunc.parametrize("device", names, ids=ids, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def emulate():
+    """Call it with "cuda" or "metal" to have that back end's stand-ins for the rest of the session."""
+    with contextlib.ExitStack() as stack:
+        installed = set()
+
+        def install(backend):
+            if backend not in installed:
+                stack.enter_context(importlib.import_module(f"tests.gpu.{backend}.standin").installed())
+                installed.add(backend)
+
+        yield install
+        OPENED.clear()
+
+
+@pytest.fixture
+def device(request, emulate):
+    if not request.config.getoption("device"):
+        emulate(request.param)
+    fd.device_put((), request.param)
+    return full_name("--device", request.param)

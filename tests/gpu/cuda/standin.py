@@ -1,0 +1,75 @@
+"""Puts the stand-ins in place of NVIDIA's driver and cuBLAS. NVRTC is the real one.
+
+Each source is compiled by NVRTC for sm_80 and sm_90, and by the C++ compiler for the emulator.
+"""
+
+import contextlib
+import ctypes
+import functools
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from fandhe.backends.cuda import compiler, libraries
+from tests.gpu import emulator
+
+HERE = Path(__file__).parent
+ARCHITECTURES = ("sm_80", "sm_90")
+
+
+def headers():
+    """The folder of NVIDIA's headers, from its wheels."""
+    folder = Path(libraries.locate(libraries.NVRTC)).parent.parent / "include"
+    assert (folder / "cuda.h").is_file(), "NVIDIA's wheels are missing: pip install -e '.[cuda,test-gpu]'"
+    return folder
+
+
+@functools.cache
+def _path():
+    return str(
+        emulator.build((HERE / "driver.cpp").read_text(), "-O1", f"-I{HERE}", f"-I{headers()}", "-ldl")
+    )
+
+
+@functools.cache
+def controls():
+    library = ctypes.CDLL(_path())
+    library.standin_count.restype = ctypes.c_longlong
+    library.standin_register.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+    library.standin_leave_room.argtypes = [ctypes.c_size_t]
+    library.standin_pin.argtypes = [ctypes.c_size_t, ctypes.c_int]
+    return library
+
+
+def count(kind):
+    """How many "launches", "replays", "modules" and so on there have been, or how many bytes "uploaded"."""
+    return controls().standin_count(kind.encode())
+
+
+def _emulated(source):
+    described = "".join(f"DESCRIBE({name})\n" for name in re.findall(r"__global__ void \S+ (\w+)\(", source))
+    return emulator.build(f'#include "language.h"\n{source}\n{described}', f"-I{HERE}")
+
+
+def _cubin(real, source, architecture):
+    with ThreadPoolExecutor(1) as pool:
+        library = pool.submit(_emulated, source)
+        image = {each: real(source, each) for each in ARCHITECTURES}[architecture]
+    controls().standin_register(image, len(image), bytes(library.result()))
+    return image
+
+
+@contextlib.contextmanager
+def installed():
+    locate, path = libraries.locate, _path()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(libraries, "locate", lambda name: locate(name) if name == libraries.NVRTC else path)
+        patch.setattr(compiler, "cubin", functools.partial(_cubin, compiler.cubin))
+        # A real GPU that was found earlier must not be used, nor the stand-in later.
+        for name in ("driver", "cublas"):
+            getattr(libraries, name).cache_clear()
+        yield
+        for name in ("driver", "cublas"):
+            getattr(libraries, name).cache_clear()

@@ -1,0 +1,92 @@
+"""Random programs, training steps and the benchmarks' workloads, against the CPU."""
+
+import os
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from fandhe import nn, optim, random
+from tests.compiler.programs import SMALL_SIZES, draw_arguments, values_and_gradients
+from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
+
+# A longer search: FANDHE_TEST_PROGRAMS=200 pytest tests/gpu/test_programs.py
+COUNT = int(os.environ.get("FANDHE_TEST_PROGRAMS", "6"))
+
+
+@pytest.mark.parametrize("start", range(0, COUNT, 6))
+@pytest.mark.parametrize(
+    ("sizes", "length", "depth"),
+    [(SMALL_SIZES, 10, 0), ([2, 9, 37, 150], 8, 0), (SMALL_SIZES, 4, 2)],
+    ids=["small", "large", "control-flow"],
+)
+def test_random_programs(device, start, sizes, length, depth):
+    seeds = range(start, start + 6)
+    check_compiled(
+        device,
+        lambda inputs: [
+            values_and_gradients(s, length, depth)(*x) for s, x in zip(seeds, inputs, strict=True)
+        ],
+        [draw_arguments(seed, np.float32, sizes) for seed in seeds],
+    )
+
+
+def attend(x):
+    heads = xp.permute_dims(xp.reshape(x, (4, 10, 3, 2, 8)), (2, 0, 3, 1, 4))
+    mixed = nn.scaled_dot_product_attention(*heads, is_causal=True)
+    return xp.reshape(xp.permute_dims(mixed, (0, 2, 1, 3)), (4, 160))
+
+
+MODELS = {
+    "mlp": (lambda: nn.Sequential(nn.Linear(30, 40), nn.relu, nn.Linear(40, 10)), normal(24, 30)),
+    "cnn": (
+        lambda: nn.Sequential(
+            nn.Conv2d(3, 6, 3, padding=1),
+            nn.relu,
+            lambda x: nn.max_pool2d(x, 2),
+            nn.Conv2d(6, 8, 3, stride=2, groups=2),
+            lambda x: xp.reshape(nn.avg_pool2d(x, 2), (4, 8)),
+            nn.Linear(8, 10),
+        ),
+        normal(4, 3, 12, 12),
+    ),
+    "attention": (
+        lambda: nn.Sequential(
+            nn.Embedding(11, 16), nn.LayerNorm(16), nn.Linear(16, 48), attend, nn.gelu, nn.Linear(160, 10)
+        ),
+        np.arange(40).reshape(4, 10) ** 2 % 11,
+    ),
+}
+
+
+def training(name, optimizer):
+    """A step, the parameters to start from, and a batch."""
+    model, x = MODELS[name][0](), MODELS[name][1]
+
+    def step(params, state, x, y):
+        loss, grads = fd.value_and_grad(lambda p: nn.cross_entropy(model.apply(p, x), y))(params)
+        updates, state = optimizer.update(optim.clip_grad_norm(grads, 1.0), state, params)
+        return optim.apply_updates(params, updates), state, loss
+
+    return step, model.init(random.key(0)), (x, np.arange(len(x)) % 10)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_moving_the_parameters_is_the_only_change(device, name):
+    # With the default eps, Adam would blow up the rounding in gradients that are zero, such as a key's bias.
+    optimizer = optim.adamw(1e-2, eps=1e-4)
+    step, start, batch = training(name, optimizer)
+
+    def train(step, params):
+        state, losses = optimizer.init(params), []
+        for _ in range(4):
+            params, state, loss = step(params, state, *batch)
+            losses.append(loss)
+        return losses, params, state
+
+    got = train(fd.jit(step), fd.device_put(start, device))
+    assert {x.device for x in fd.tree.leaves(got)} == {device}
+    assert_close(got, train(step, start))
+    assert got[0][-1] < got[0][0]
+    assert not host_calls(device, step, start, optimizer.init(start), *batch)

@@ -1,0 +1,50 @@
+"""The table of primitives, many rows to a program, since each program takes a while to compile."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+from tests.gpu.comparing import check_compiled, host_calls, single
+from tests.primitives.table import all_rows
+
+ROWS = all_rows()
+GROUPS = [ROWS[start : start + 24] for start in range(0, len(ROWS), 24)]
+each_group = pytest.mark.parametrize("rows", GROUPS, ids=lambda rows: f"from_{rows[0].id}")
+
+
+def with_gradient(row, args):
+    moving = [i for i, x in enumerate(args) if x.dtype.kind in "fc"]
+
+    def smooth(*xs):
+        given = dict(zip(moving, xs, strict=True))
+        outs = fd.tree.leaves(row.function(*(given.get(i, x) for i, x in enumerate(args))))
+        return [y for y in outs if y.dtype.kind in "fc"]
+
+    ys, pullback = fd.vjp(smooth, *(args[i] for i in moving))
+    return row.function(*args), pullback(ys) if moving and ys else None
+
+
+@each_group
+def test_values_and_gradients_in_single_precision(device, rows):
+    operands = [list(map(single, row.draw())) for row in rows]
+    check_compiled(device, lambda operands: list(map(with_gradient, rows, operands)), operands)
+
+
+@each_group
+def test_values_in_double_precision(device, rows):
+    operands = [row.draw() for row in rows]
+    if device == "metal":
+        with pytest.raises(TypeError, match="float64"):
+            fd.device_put([operands, np.ones(2)], device)
+        return
+    check_compiled(device, lambda xs: [row.function(*x) for row, x in zip(rows, xs, strict=True)], operands)
+
+
+def test_what_goes_through_the_host(device):
+    """docs/devices.md lists these."""
+    found = set()
+    for row in ROWS:
+        operands = list(map(single, row.draw()))
+        if not any(x.dtype.kind == "c" for x in operands):
+            found |= host_calls(device, row.function, *operands)
+    assert found == {"argsort"}
