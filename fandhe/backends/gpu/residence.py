@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,15 @@ class Gpu(Residence):
         self.device = device
 
     def put(self, operation: str, value: Value) -> Value:
-        self.device.check_dtype(operation, value.dtype)
+        self._check_dtypes(operation, [value])
         with self.device.active():
             return Resident(self, store(self.device, value), value)
+
+    def _check_dtypes(self, operation: str, values: Iterable[Value]) -> None:
+        """Scalars pass, since Python's floats are float64."""
+        for value in values:
+            if value.shape and type(value) is not Resident:
+                self.device.check_dtype(operation, value.dtype)
 
     def fetch(self, value: Resident) -> NDArray:
         with self.device.active():
@@ -93,11 +99,16 @@ class Gpu(Residence):
 
     def _run(self, operation: str, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
         self._check_devices(operation, args)
+        self._check_dtypes(operation, args)
         device = self.device
+        for x in args:
+            if type(x) is not Resident and x.shape:
+                device.check_dtype(operation, x.dtype)
         with device.active():
             code = tape.derived.get(self)
             if code is None:
-                for var in (*tape.inputs, *tape.outputs):
+                # Op by op, a result may be a step inside one of our own functions, which work in float64.
+                for var in () if generic else tape.outputs:
                     if var.shape:
                         device.check_dtype(operation, var.dtype)
                 with watching(None):

@@ -1,0 +1,39 @@
+"""Apple's GPUs, through Metal. Nothing of Apple's is loaded until the device is asked for."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from fandhe.core.errors import DeviceError
+
+if TYPE_CHECKING:
+    from fandhe.backends.gpu.device import Device
+    from fandhe.backends.gpu.dialect import Dialect
+
+
+@functools.cache
+def dialect() -> Dialect:
+    from fandhe.backends.metal.language import Language
+
+    return Language()
+
+
+def count() -> int:
+    from fandhe.backends.metal.objc import find_gpu
+
+    try:
+        runtime, gpu = find_gpu()
+    except DeviceError:
+        return 0
+    runtime.send(gpu, "release")
+    return 1
+
+
+def open_device(index: int) -> Device:
+    from fandhe.backends.metal.objc import find_gpu
+
+    runtime, gpu = find_gpu()
+    from fandhe.backends.metal.device import MetalDevice
+
+    return MetalDevice(runtime, gpu, dialect())

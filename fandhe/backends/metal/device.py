@@ -1,0 +1,165 @@
+"""An Apple GPU, as the shared layer uses it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.backends.gpu.device import Address, Device
+from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
+from fandhe.backends.metal.buffers import Buffer, Buffers, Lease
+from fandhe.backends.metal.commands import Commands
+from fandhe.backends.metal.objc import CONSTANTS, Runtime
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import CompileError, DeviceError, DTypeError
+from fandhe.core.foreign import NDArray
+
+# The most that setBytes:length:atIndex: takes.
+_INLINE_BYTES = 4096
+# macOS stops a command buffer that keeps the GPU for seconds, as that of a long scan might.
+_MOST_LAUNCHES = 1 << 14
+_READ_WRITE = CONSTANTS["MTLResourceUsageRead"] | CONSTANTS["MTLResourceUsageWrite"]
+_COPY = (f"const int64_t i = int64_t(fd_block) * {THREADS} + fd_thread;", "if (i < n0) b0[i] = b1[i];")
+
+
+class Pipeline:
+    def __init__(self, handle: Any, unused: deque[Any]) -> None:
+        self.handle = handle
+        weakref.finalize(self, unused.append, handle)
+
+
+class MetalDevice(Device):
+    """All that is queued within one outermost `active()` goes in one command buffer, unless it is awaited."""
+
+    name = "metal"
+
+    def __init__(self, runtime: Runtime, gpu: Any, dialect: Dialect) -> None:
+        self.dialect, self._runtime, self._gpu = dialect, runtime, gpu
+        with runtime.pool():
+            self._commands = Commands(runtime, gpu)
+            self._buffers = Buffers(runtime, gpu, self._commands)
+        self._lock, self._entered, self._process = threading.RLock(), False, os.getpid()
+        self._unused_pipelines: deque[Any] = deque()
+        self._copiers: dict[int, Pipeline] = {}
+        self._launches = 0
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise DeviceError('metal: a forked process cannot use the GPU. Use the "spawn" start method.')
+        with self._lock:
+            if self._entered:
+                yield
+                return
+            with self._runtime.pool():
+                try:
+                    self._entered = True
+                    yield
+                finally:
+                    self._entered, self._launches = False, 0
+                    self._commands.commit()
+
+    def check_dtype(self, operation: str, dtype: DType) -> None:
+        if dtype in (np.float64, np.complex128):
+            narrow = "float32" if dtype == np.float64 else "complex64"
+            raise DTypeError(
+                f"{operation}: Metal has no {dtype}. Convert the array with xp.astype(x, xp.{narrow})."
+            )
+
+    def allocate(self, nbytes: int) -> Lease:
+        return self._buffers.take(nbytes)
+
+    def upload(self, target: Address, source: NDArray) -> None:
+        buffer = target.memory.buffer
+        if self._commands.has_finished(buffer.used):
+            self._runtime.ffi.memmove(buffer.contents + target.offset, source, source.nbytes)
+        else:
+            self.copy(target, Address(self._staged(source, source.nbytes)), source.nbytes)
+
+    def _staged(self, source: Any, nbytes: int) -> Lease:
+        lease = self._buffers.take(nbytes, idle=True)
+        self._runtime.ffi.memmove(lease.buffer.contents, source, nbytes)
+        return lease
+
+    def download(self, target: NDArray, source: Address) -> None:
+        buffer = source.memory.buffer
+        self._commands.wait_for(buffer.used)
+        self._runtime.ffi.memmove(target, buffer.contents + source.offset, target.nbytes)
+
+    def synchronize(self) -> None:
+        self._commands.wait_for(self._commands.current)
+
+    def copy(self, target: Address, source: Address, nbytes: int) -> None:
+        """By a kernel, since a blit would need an encoder of its own."""
+        width = 1 if (target.offset | source.offset | nbytes) % 4 else 4
+        if width not in self._copiers:
+            word = np.dtype(f"u{width}")
+            kernel = self.dialect.kernel("copy_words", Body(((word, True), (word, False)), 1, (), _COPY))
+            (self._copiers[width],) = self.compile(f"#include <metal_stdlib>\n{kernel}", ["copy_words"])
+        count = nbytes // width
+        self.launch(self._copiers[width], -(-count // THREADS), [target, source], [count])
+
+    def compile(self, source: str, names: Sequence[str]) -> list[Pipeline]:
+        runtime = self._runtime
+        while self._unused_pipelines:
+            runtime.send(self._unused_pipelines.popleft(), "release")
+        with runtime.pool(), runtime.releasing(runtime.new("MTLCompileOptions")) as options:
+            runtime.send(options, "setFastMathEnabled:", False)
+            runtime.send(options, "setLanguageVersion:", CONSTANTS["MTLLanguageVersion3_0"])
+            library = self._build("newLibraryWithSource:options:error:", runtime.string(source), options)
+            with runtime.releasing(library):
+                return [self._pipeline(library, name) for name in names]
+
+    def _build(self, selector: str, *arguments: Any) -> Any:
+        """A result may come with an error object too, which then holds only warnings."""
+        error = self._runtime.ffi.new("id *")
+        built = self._runtime.send(self._gpu, selector, *arguments, error)
+        if not built:
+            raise CompileError(f"jit: Metal refused generated code:\n{self._runtime.reason(error[0])}")
+        return built
+
+    def _pipeline(self, library: Any, name: str) -> Pipeline:
+        runtime = self._runtime
+        function = runtime.send(library, "newFunctionWithName:", runtime.string(name))
+        if not function:
+            raise CompileError(f"jit: Metal found no kernel {name} in generated code.")
+        with runtime.releasing(function):
+            handle = self._build("newComputePipelineStateWithFunction:error:", function)
+        pipeline = Pipeline(handle, self._unused_pipelines)
+        if runtime.send(handle, "maxTotalThreadsPerThreadgroup") < THREADS:
+            raise CompileError(f"jit: {name} needs too many registers to run {THREADS} threads on this GPU.")
+        return pipeline
+
+    def launch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
+        send = self._runtime.send
+        addresses = [lease.buffer.address + offset for lease, offset in buffers]
+        arguments = struct.pack(f"{len(addresses)}Q{len(numbers)}q", *addresses, *numbers)
+        # Taking a buffer can commit, so it comes before the encoder is fetched.
+        spilled = self._staged(arguments, len(arguments)) if len(arguments) > _INLINE_BYTES else None
+        encoder = self._commands.encoder()
+        for lease, _ in buffers:
+            self._declare(encoder, lease.buffer)
+        send(encoder, "setComputePipelineState:", kernel.handle)
+        if spilled is None:
+            send(encoder, "setBytes:length:atIndex:", arguments, len(arguments), 0)
+        else:
+            self._declare(encoder, spilled.buffer)
+            send(encoder, "setBuffer:offset:atIndex:", spilled.buffer.handle, 0, 0)
+        send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (blocks, 1, 1), (THREADS, 1, 1))
+        self._launches += 1
+        if self._launches % _MOST_LAUNCHES == 0:
+            self._commands.commit()
+
+    def _declare(self, encoder: Any, buffer: Buffer) -> None:
+        """Metal cannot see which buffers the addresses lead to. It must map them, and order their users."""
+        if buffer.used != self._commands.current:
+            buffer.used = self._commands.current
+            self._runtime.send(encoder, "useResource:usage:", buffer.handle, _READ_WRITE)

@@ -1,0 +1,63 @@
+"""Kernels for matrix products, with the epilogue fused: see `Dialect.product`."""
+
+from __future__ import annotations
+
+from fandhe.backends.gpu.dialect import THREADS, Frame, Matrix, Product
+from fandhe.backends.gpu.statements import block
+from fandhe.core.dtypes import FLOAT32
+
+TILE = 64  # FD_TILE in gemm.h
+
+
+def _sizes(product: Product, frame: Frame) -> str:
+    m, n, depth = map(frame.number, (product.m, product.n, product.k))
+    return f"const int64_t m = {m}, n = {n}, depth = {depth};"
+
+
+def _index(frame: Frame, matrix: Matrix, row: str, column: str) -> str:
+    offset, *strides = map(frame.number, matrix)
+    return " + ".join([offset, *map("{} * {}".format, ("batch", row, column), strides)])
+
+
+def tiled(product: Product, frame: Frame, a: str, b: str, finish: list[str]) -> tuple[list[str], int]:
+    down, across = -(-product.m // TILE), -(-product.n // TILE)
+    tile = frame.shared(FLOAT32, TILE * TILE)
+
+    def part(name: str, matrix: Matrix, corner: tuple[str, str], size: str) -> str:
+        strides = f"{frame.number(matrix.row)}, {frame.number(matrix.column)}"
+        return f"fd_matrix{{{name} + {_index(frame, matrix, *corner)}, {size}, {strides}}}"
+
+    each = [
+        f"const int64_t row = top + place / {TILE}, column = left + place % {TILE};",
+        "if (row >= m || column >= n) continue;",
+        "const int64_t element = (batch * m + row) * n + column;",
+        f"float product = {tile}[place];",
+        *finish,
+    ]
+    lines = [
+        _sizes(product, frame),
+        f"const uint32_t down = {frame.number(down)}, across = {frame.number(across)};",
+        "const int64_t batch = fd_block / across / down;",
+        f"const int64_t top = int64_t(fd_block / across % down) * {TILE};",
+        f"const int64_t left = int64_t(fd_block % across) * {TILE};",
+        f"const fd_matrix a = {part(a, product.a, ('top', '0'), 'm - top, depth')};",
+        f"const fd_matrix b = {part(b, product.b, ('0', 'left'), 'depth, n - left')};",
+        f"fd_multiply_tile({tile}, a, b, fd_thread);",
+        *block(f"for (uint32_t place = fd_thread; place < {TILE * TILE}; place += {THREADS})", each),
+    ]
+    return lines, product.batches * down * across
+
+
+def compensated(product: Product, frame: Frame, a: str, b: str, finish: list[str]) -> tuple[list[str], int]:
+    """For float64, which average pooling sums in: a thread for each element."""
+    term = f"{a}[{_index(frame, product.a, 'row', 'k')}] * {b}[{_index(frame, product.b, 'k', 'column')}]"
+    lines = [
+        _sizes(product, frame),
+        f"const int64_t element = int64_t(fd_block) * {THREADS} + fd_thread;",
+        "const int64_t batch = element / n / m, row = element / n % m, column = element % n;",
+        f"if (batch >= {frame.number(product.batches)}) return;",
+        "fd_wide product = 0.0f;",
+        f"for (int64_t k = 0; k < depth; k++) product = product + {term};",
+        *finish,
+    ]
+    return lines, -(-product.batches * product.m * product.n // THREADS)
