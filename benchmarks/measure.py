@@ -2,6 +2,7 @@
 
     python measure.py                                     # everything, compiled
     python measure.py mlp_train --libraries fandhe torch  # one workload, op by op
+    python measure.py mlp_train gpt_train --device cuda   # every library on the GPU
 
 The first library is the subject. A row gives each library's median time per call in its
 quickest round (first call in brackets), then the fastest other library's time over the
@@ -37,7 +38,7 @@ def leaves(tree: Any) -> list[np.ndarray]:
         tree = [tree[key] for key in sorted(tree)]
     if isinstance(tree, (list, tuple)):
         return [leaf for branch in tree for leaf in leaves(branch)]
-    return [np.asarray(tree)]
+    return [np.asarray(tree.cpu() if hasattr(tree, "cpu") else tree)]
 
 
 def peak_bytes() -> int:
@@ -47,8 +48,8 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def time_here(module: str, workload: str, library: str, seconds: float) -> dict[str, Any]:
-    lib = LIBRARIES[library]()
+def time_here(module: str, workload: str, library: str, seconds: float, device: str) -> dict[str, Any]:
+    lib = LIBRARIES[library](device)
     imported = peak_bytes()
     function, arguments = importlib.import_module(module).WORKLOADS[workload](lib)
     function, arguments = lib.jit(function), lib.tree_map(lib.put, arguments)
@@ -71,7 +72,9 @@ def time_here(module: str, workload: str, library: str, seconds: float) -> dict[
     return figures | {"result": leaves(function(*arguments))}
 
 
-def time_apart(module: str, workload: str, library: str, seconds: float, limit: float) -> dict[str, Any]:
+def time_apart(
+    module: str, workload: str, library: str, seconds: float, limit: float, device: str = "cpu"
+) -> dict[str, Any]:
     """Run in a fresh process with empty compile caches. A failure comes back under "error"."""
     with tempfile.TemporaryDirectory() as scratch:
         env = {key: value for key, value in os.environ.items() if key not in BLAS_THROTTLES}
@@ -80,7 +83,7 @@ def time_apart(module: str, workload: str, library: str, seconds: float, limit: 
         command = [sys.executable, __file__, workload, "--libraries", library, "--module", module]
 
         def run(window: float) -> dict[str, Any]:
-            options = ["--seconds", str(window), "--report", str(report)]
+            options = ["--seconds", str(window), "--report", str(report), "--device", device]
             try:
                 done = subprocess.run(
                     command + options, env=env, capture_output=True, text=True, timeout=limit
@@ -118,7 +121,10 @@ def best(runs: list[dict[str, Any]]) -> dict[str, Any]:
 def compare(workload: str, args: argparse.Namespace, figures: dict[str, Any]) -> float:
     """Print one row and return the subject's speed-up: 0 if it failed, disagreed or had no peer."""
     rounds = [
-        {name: time_apart(args.module, workload, name, args.seconds, args.limit) for name in args.libraries}
+        {
+            name: time_apart(args.module, workload, name, args.seconds, args.limit, args.device)
+            for name in args.libraries
+        }
         for _ in range(args.rounds)
     ]
     runs = {name: best([each[name] for each in rounds]) for name in args.libraries}
@@ -146,6 +152,7 @@ def main() -> None:
     parser.add_argument(
         "--libraries", nargs="+", choices=LIBRARIES, default=["fandhe.jit", "jax.jit", "torch"]
     )
+    parser.add_argument("--device", choices=["cpu", "cuda", "metal"], default="cpu")
     parser.add_argument("--module", default="workloads", help="the module that holds WORKLOADS")
     parser.add_argument("--seconds", type=float, default=1.0, help="timing window for each library")
     parser.add_argument("--rounds", type=int, default=2, help="times the libraries take turns")
@@ -154,7 +161,7 @@ def main() -> None:
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.report:
-        run = time_here(args.module, args.workloads[0], args.libraries[0], args.seconds)
+        run = time_here(args.module, args.workloads[0], args.libraries[0], args.seconds, args.device)
         args.report.write_bytes(pickle.dumps(run))
         return
     names = args.workloads or importlib.import_module(args.module).WORKLOADS
