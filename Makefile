@@ -4,13 +4,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch])
 
-.PHONY: demo test test-peers test-models conformance lint bench clean
+.PHONY: demo test test-gpu test-peers test-models conformance lint bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+# Runs the CUDA and Metal back ends on an emulator. It takes Linux and a C++ compiler.
+test-gpu: $(VENV)/has-test $(VENV)/has-test-gpu $(VENV)/apple
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/gpu
+
+# Only for the copy of Apple's metal-cpp headers in it.
+$(VENV)/apple: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+		--platform macosx_14_0_arm64 --target $@ mlx-metal
 
 test-peers: $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/python -m pytest -q -n auto tests/peers

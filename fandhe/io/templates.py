@@ -13,6 +13,7 @@ from fandhe.core.errors import DTypeError, ShapeError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.io.outline import PLAIN, Opaque, Path, dotted, is_leaf, one_level, subscripts
+from fandhe.numpy.placement import placed
 
 
 def _kind(node: Tree) -> str:
@@ -42,7 +43,9 @@ def _leaf(found: Any, like: Any, place: str) -> Any:
     if (have.shape, have.dtype) != (want.shape, want.dtype):
         error = ShapeError if have.shape != want.shape else DTypeError
         raise error(f"load: {place} is {describe(have)} in the file, but {describe(want)} in like=.")
-    return found
+    return (
+        placed("load", found, like.device) if isinstance(like, Array) and isinstance(found, Array) else found
+    )
 
 
 def conform(found: Tree, like: Tree, path: Path = ()) -> Tree:

@@ -14,6 +14,7 @@ from fandhe.nn.batches import Batches, check_batch_size, count_examples
 from fandhe.nn.layer import Layer
 from fandhe.nn.operands import size
 from fandhe.transforms.jit import jit
+from fandhe.transforms.placing import copied_in
 from fandhe.transforms.reverse import value_and_grad
 
 __all__ = ["FitResult", "evaluate", "fit"]
@@ -36,7 +37,7 @@ class FitResult(NamedTuple):
 
 
 class _Tally:
-    """Means over examples. The sums live in an array, so that no step waits for the device."""
+    """Means over examples. The sums live in arrays, so that no step waits for the device."""
 
     def __init__(self, operation: str, loss: Measure | None, metrics: Mapping[str, Measure] | None) -> None:
         self.operation = operation
@@ -44,18 +45,19 @@ class _Tally:
         if not self.measures or (loss is not None and "loss" in (metrics or {})):
             raise ArgumentError(f'{operation}: give a loss or metrics, and call no metric "loss".')
 
-    def start(self) -> Array:
-        return xp.zeros(1 + len(self.measures))
+    def start(self) -> list[Array]:
+        return [xp.zeros(()) for _ in range(1 + len(self.measures))]
 
     def figures(self, out: Any, targets: Tree) -> dict[str, Array]:
         return {name: xp.mean(measure(out, targets)) for name, measure in self.measures.items()}
 
-    def add(self, sums: Array, figures: dict[str, Array], batch: Tree) -> Array:
+    def add(self, sums: list[Array], figures: dict[str, Array], batch: Tree) -> list[Array]:
         row = [xp.astype(figures[name], xp.float64) for name in self.measures]
-        return sums + count_examples(self.operation, batch) * xp.stack([1.0, *row])
+        count = count_examples(self.operation, batch)
+        return [sums[0] + count, *(total + count * mean for total, mean in zip(sums[1:], row, strict=True))]
 
-    def means(self, sums: Array) -> dict[str, float]:
-        count, *totals = sums.tolist()
+    def means(self, sums: list[Array]) -> dict[str, float]:
+        count, *totals = map(float, sums)
         if not count:
             raise ArgumentError(f"{self.operation}: the data gave no batches.")
         return {name: total / count for name, total in zip(self.measures, totals, strict=True)}
@@ -63,13 +65,13 @@ class _Tally:
 
 def _evaluator(model: Layer, tally: _Tally, batches: Batches) -> Callable[[Tree, Tree], dict[str, float]]:
     @jit
-    def step(params: Tree, stats: Tree, sums: Array, x: Tree, y: Tree) -> Array:
+    def step(params: Tree, stats: Tree, sums: list[Array], x: Tree, y: Tree) -> list[Array]:
         return tally.add(sums, tally.figures(model.apply(params, x, stats=stats), y), (x, y))
 
     def run(params: Tree, stats: Tree) -> dict[str, float]:
         sums = tally.start()
         for x, y in batches.epoch():
-            sums = step(params, stats, sums, x, y)
+            sums = step(params, copied_in(stats), sums, *copied_in((x, y)))
         return tally.means(sums)
 
     return run
@@ -125,7 +127,7 @@ def fit(
     )
 
     @jit
-    def step(carry: tuple[Tree, Tree, Tree, Array, Array], x: Tree, y: Tree) -> Any:
+    def step(carry: tuple[Tree, Tree, Tree, Array, list[Array]], x: Tree, y: Tree) -> Any:
         params, stats, opt_state, key, sums = carry
         key, noise = random.split(key)
 
@@ -147,9 +149,9 @@ def fit(
         for epoch in range(epochs):
             bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
             key, order = random.split(key)
-            carry = params, stats, opt_state, key, tally.start()
+            carry = params, copied_in(stats), opt_state, key, tally.start()
             for x, y in batches.epoch(order if shuffle else None):
-                carry = step(carry, x, y)
+                carry = step(carry, *copied_in((x, y)))
                 if bar.update():
                     latest = {name: values[-1] for name, values in history.items()}
                     bar.set_postfix(latest | tally.means(carry[-1]), refresh=False)

@@ -16,40 +16,46 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.core.trace import Tracer, open_traces
 
+# These take whole models. An array left on the CPU is most likely a parameter, to be copied at every call.
+_STRICT = ("jit", "grad", "value_and_grad")
+
+
+def _is_cpu_data(leaf: Any) -> bool:
+    value = leaf._value if isinstance(leaf, Array) else None
+    return type(value) is np.ndarray and dtypes.is_inexact(value.dtype) and compact(value).size > 1
+
 
 def common_gpu(operation: str, leaves: Iterable[Any]) -> Residence | None:
-    """The GPU of the outermost transform's arguments, if any. Floating-point `Array`s must all be on it.
-
-    One that was left on the CPU is most likely a parameter, which would be copied in at every call.
-    """
+    """The GPU of the outermost transform's arguments, if any is on one."""
     if not OPENED or open_traces():
         return None
-    values = [leaf._value for leaf in leaves if isinstance(leaf, Array)]
-    found = next((value.trace for value in values if type(value) is Resident), None)
-    for value in values if found else ():
-        if type(value) is Resident:
-            place = None if value.trace is found else value.trace.name
-        else:
-            is_data = type(value) is np.ndarray and dtypes.is_inexact(value.dtype) and compact(value).size > 1
-            place = "cpu" if is_data else None
-        if found and place:
+    arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    gpu = next((x._value.trace for x in arrays if type(x._value) is Resident), None)
+    if gpu is None:
+        return None
+    for x in arrays:
+        if (
+            x._value.trace is not gpu
+            if type(x._value) is Resident
+            else operation in _STRICT and _is_cpu_data(x)
+        ):
             raise DeviceError(
-                f"{operation}: one argument is on {found.name}, and a {describe(value)} is on {place}. "
-                f'Move it with fd.device_put(x, "{found.name}"). A batch may be passed as a NumPy array.'
+                f"{operation}: one argument is on {gpu.name}, and a {describe(x)} is on {x.device}. "
+                f'Move it with fd.device_put(x, "{gpu.name}"). A batch may be passed as a NumPy array.'
             )
-    return found
+    return gpu
+
+
+def copied_in(tree: Tree) -> Tree:
+    """`tree` with NumPy arrays in place of those that `common_gpu` would refuse."""
+    return pytree.map_leaves(lambda x: np.asarray(x) if _is_cpu_data(x) else x, tree) if OPENED else tree
 
 
 def settled(operation: str, tree: Tree, gpu: Residence) -> Tree:
     """The results, with those that came out constant, such as the gradient of a sum, on the GPU too."""
 
     def settle(leaf: Any) -> Any:
-        if not isinstance(leaf, Array) or isinstance(leaf._value, Tracer):
-            return leaf
-        return (
-            fresh(leaf, gpu.put(operation, leaf._value))
-            if leaf.shape or leaf.dtype != dtypes.FLOAT64
-            else leaf
-        )
+        is_constant = isinstance(leaf, Array) and not isinstance(leaf._value, Tracer)
+        return fresh(leaf, gpu.put(operation, leaf._value)) if is_constant else leaf
 
     return pytree.map_leaves(settle, tree)

@@ -34,6 +34,14 @@ def emulate():
 
 
 @pytest.fixture
+def emulated_cuda(request, emulate):
+    """For tests of what only the stand-in can show."""
+    if request.config.getoption("device"):
+        pytest.skip("the stand-in cannot share a process with real hardware")
+    emulate("cuda")
+
+
+@pytest.fixture
 def device(request, emulate):
     if not request.config.getoption("device"):
         emulate(request.param)

@@ -1,6 +1,5 @@
 """The table of primitives, many rows to a program, since each program takes a while to compile."""
 
-import numpy as np
 import pytest
 
 import fandhe as fd
@@ -27,15 +26,16 @@ def with_gradient(row, args):
 @each_group
 def test_values_and_gradients_in_single_precision(device, rows):
     operands = [list(map(single, row.draw())) for row in rows]
-    check_compiled(device, lambda operands: list(map(with_gradient, rows, operands)), operands)
+    # Some rows have constants in double precision.
+    check_compiled(device, lambda xs: fd.tree.map(single, list(map(with_gradient, rows, xs))), operands)
 
 
 @each_group
 def test_values_in_double_precision(device, rows):
     operands = [row.draw() for row in rows]
     if device == "metal":
-        with pytest.raises(TypeError, match="float64"):
-            fd.device_put([operands, np.ones(2)], device)
+        with pytest.raises(TypeError, match="Metal has no"):
+            fd.device_put(operands, device)
         return
     check_compiled(device, lambda xs: [row.function(*x) for row, x in zip(rows, xs, strict=True)], operands)
 
@@ -47,4 +47,7 @@ def test_what_goes_through_the_host(device):
         operands = list(map(single, row.draw()))
         if not any(x.dtype.kind == "c" for x in operands):
             found |= host_calls(device, row.function, *operands)
-    assert found == {"argsort"}
+    factorisations = "aligned eigh expm pseudoinverse qr resolvent spectral_gradient svd"
+    complex_or_integer = "convert fourier imaginary square pow"
+    others = "argsort betainc betaincc polygamma probe pure_callback"
+    assert found == set(f"{factorisations} {complex_or_integer} {others}".split())

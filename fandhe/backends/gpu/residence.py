@@ -101,16 +101,11 @@ class Gpu(Residence):
         self._check_devices(operation, args)
         self._check_dtypes(operation, args)
         device = self.device
-        for x in args:
-            if type(x) is not Resident and x.shape:
-                device.check_dtype(operation, x.dtype)
         with device.active():
             code = tape.derived.get(self)
             if code is None:
                 # Op by op, a result may be a step inside one of our own functions, which work in float64.
-                for var in () if generic else tape.outputs:
-                    if var.shape:
-                        device.check_dtype(operation, var.dtype)
+                self._check_dtypes(operation, () if generic else tape.outputs)
                 with watching(None):
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
             results = code([x.memory if type(x) is Resident else store(device, x) for x in args])

@@ -12,7 +12,7 @@ from fandhe.backends.gpu import windows
 from fandhe.compiler.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Value
+from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.primitives import convolution, indexing, layout, pooling, reduction
@@ -85,6 +85,10 @@ def _narrow_products(tape: Tape) -> Tape:
     for equation in tape.equations:
         if equation.primitive is convert_p and equation.outputs[0].dtype == dtypes.FLOAT32:
             sources[equation.outputs[0]] = equation.inputs[0]
+        elif equation.primitive in (layout.reshape_p, layout.transpose_p) and equation.inputs[0] in sources:
+            source, (out,) = sources[equation.inputs[0]], equation.outputs
+            sources[out] = Var(Spec(out.shape, source.dtype))
+            equations.append(Equation(equation.primitive, (source,), (sources[out],), equation.params))
         elif equation.primitive is matmul_p:
             a, b = (sources.get(var, var) for var in equation.inputs)
             if a.dtype == b.dtype and dtypes.is_half(a.dtype):

@@ -22,7 +22,7 @@ ARCHITECTURES = ("sm_80", "sm_90")
 def headers():
     """The folder of NVIDIA's headers, from its wheels."""
     folder = Path(libraries.locate(libraries.NVRTC)).parent.parent / "include"
-    assert (folder / "cuda.h").is_file(), "NVIDIA's wheels are missing: pip install -e '.[cuda,test-gpu]'"
+    assert (folder / "cuda.h").is_file(), "NVIDIA's wheels are missing: pip install -e '.[test-gpu]'"
     return folder
 
 

@@ -47,7 +47,7 @@ def conv_weight(x, y):
 
 
 def weight_gradient(x, y):
-    return fd.vjp(lambda w: nn.conv2d(x, w, **GEOMETRY), fd.numpy.zeros(W))[1](y)[0]
+    return fd.vjp(lambda w: nn.conv2d(x, w, **GEOMETRY), fd.numpy.zeros(W, x.dtype))[1](y)[0]
 
 
 def max_pool(x):

@@ -1,0 +1,178 @@
+"""What the host code asks of the driver."""
+
+import ctypes
+import gc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from fandhe import optim
+from fandhe.backends.cuda.device import CudaDevice
+from fandhe.backends.cuda.libraries import driver
+from fandhe.backends.devices import gpu
+from fandhe.backends.gpu.device import Address
+from fandhe.backends.gpu.residence import Gpu
+from fandhe.core import foreign
+from fandhe.core.errors import DeviceError
+from tests.gpu.comparing import assert_close, normal
+from tests.gpu.cuda.standin import controls, count
+from tests.gpu.test_programs import training
+
+pytestmark = pytest.mark.usefixtures("emulated_cuda")
+
+
+def counted(work, *kinds):
+    before = list(map(count, kinds))
+    work()
+    return [count(kind) - old for kind, old in zip(kinds, before, strict=True)]
+
+
+def test_a_training_loop_settles_into_replaying_graphs():
+    optimizer = optim.adamw(1e-2, eps=1e-4)
+    step, start, batch = training("mlp", optimizer)
+
+    def losses(step, params):
+        state = optimizer.init(params)
+        while True:
+            params, state, loss = step(params, state, *batch)
+            yield loss
+
+    run, want = losses(fd.jit(step), fd.device_put(start, "cuda")), losses(step, start)
+    kept = [next(run) for _ in range(8)]
+    made = counted(lambda: kept.extend(next(run) for _ in range(4)), "replays", "launches", "products")
+    assert made == [4, 0, 0]
+    assert_close(kept, [next(want) for _ in kept])
+
+
+def test_launches_do_not_wait_and_memory_is_reused():
+    x = fd.device_put(normal(50, 50), "cuda")
+
+    def work():
+        for _ in range(10):
+            xp.exp(x * x)
+
+    work()
+    assert counted(work, "launches", "waits", "allocations") == [20, 0, 0]
+
+
+def test_out_of_memory_empties_the_cache_first():
+    fd.device_put(np.ones(1 << 22, np.uint8), "cuda")
+    controls().standin_leave_room(1 << 20)
+    try:
+        kept = fd.device_put(np.ones(3 << 20, np.uint8), "cuda")
+        with pytest.raises(MemoryError, match="cuda:0 has no room for another 268,435,456 bytes"):
+            fd.device_put(np.empty(1 << 28, np.uint8), "cuda")
+        assert np.asarray(kept).all()
+    finally:
+        controls().standin_leave_room(1 << 30)
+
+
+def test_a_pinned_batch_may_be_overwritten_at_once():
+    batch = np.ones(5, np.float32)
+    controls().standin_pin(batch.ctypes.data, True)
+    x = fd.device_put(batch, "cuda")
+    controls().standin_pin(batch.ctypes.data, False)
+    batch[:] = 0
+    assert x.tolist() == [1] * 5
+
+
+def test_code_is_unloaded_only_after_it_has_run():
+    device = gpu("test", "cuda:0").device
+    with device.active():
+        memory, result = device.allocate(8), np.zeros(1, np.int64)
+        source = 'extern "C" __global__ void __launch_bounds__(256) f(long long *b) { *b = 7; }'
+        device.launch(device.compile(source, ["f"])[0], 1, [Address(memory)], [])
+        gc.collect()
+        assert counted(lambda: device.download(result, Address(memory)), "unloads")[0] >= 1
+    assert result == 7
+
+
+def test_precision_of_products(monkeypatch):
+    a, kinds = normal(20, 20), ("products", "tf32 products", "half products")
+    single, half = fd.device_put((a, a.astype(ml_dtypes.bfloat16)), "cuda")
+    assert counted(lambda: single @ single, *kinds) == [1, 0, 0]
+    assert counted(lambda: fd.jit(fd.grad(lambda x: xp.sum(xp.sin(x @ x))))(half), *kinds) == [0, 0, 3]
+    monkeypatch.setenv("FANDHE_CUDA_TF32", "1")
+    loose = fd.Array(Gpu(CudaDevice(0)).put("test", a))
+    assert counted(lambda: loose @ loose, *kinds) == [0, 1, 0]
+    monkeypatch.setenv("FANDHE_CUDA_TF32", "yes")
+    with pytest.raises(ValueError, match="must be 0 or 1"):
+        CudaDevice(0)
+
+
+def test_two_gpus():
+    first, second = (fd.device_put(normal(5), name) for name in ("cuda:0", "cuda:1"))
+    for call in (xp.add, xp.vdot, fd.jit(xp.add), fd.vmap(xp.add), lambda a, b: fd.jit(lambda a: a + b)(a)):
+        with pytest.raises(DeviceError, match=r"is on cuda:[01], and a float32\[.*\] is on cuda:[01]"):
+            call(first, second)
+    assert (second + first.to_device("cuda:1")).device == "cuda:1"
+    with pytest.raises(DeviceError, match=r"cuda:2 cannot be used. The driver sees 2 GPUs"):
+        fd.device_put(first, "cuda:2")
+
+
+class Peer:
+    """Another library's array on the GPU: it passes on the capsules of one of ours."""
+
+    def __init__(self, x):
+        self.__dlpack_device__, self.x, self.dtype, self.streams = x.__dlpack_device__, x, x.dtype, []
+
+    def __dlpack__(self, *, stream=None, **options):
+        self.streams.append(stream)
+        return self.x.__dlpack__(stream=stream, **options)
+
+
+def test_dlpack_export_is_in_stream_order():
+    x = fd.device_put(np.arange(3, dtype=np.float32), "cuda:1") * 2
+    assert x.__dlpack_device__() == (2, 1)
+    for copy in (None, False):
+        capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
+        tensor = foreign.tensor_address(capsule)
+        data = ctypes.c_size_t.from_address(tensor).value
+        assert list((ctypes.c_int32 * 3).from_address(tensor + 8)) == [2, 1, 1]
+        # The stand-in's memory can be read from here, and its work runs only when something waits for it.
+        assert list((ctypes.c_float * 3).from_address(data)) == [0, 2, 4]
+        is_read_only = ctypes.c_uint64.from_address(tensor - 8).value & 1
+        assert (data == x._value.memory.pointer) == is_read_only == (copy is False)
+    with pytest.raises(ValueError, match="stream must be"):
+        x.__dlpack__(stream=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.bool_, ml_dtypes.bfloat16])
+def test_dlpack_import(dtype):
+    want = np.arange(6).reshape(2, 3).astype(dtype)
+    peer = Peer(fd.device_put(want, "cuda"))
+    got = xp.from_dlpack(peer)
+    assert (got.device, got.dtype, got.tolist()) == ("cuda:0", want.dtype, want.tolist())
+    assert peer.streams[0] > 2
+    with pytest.raises(BufferError, match="always copied"):
+        xp.from_dlpack(peer, copy=False)
+
+
+def test_the_stand_in_is_strict():
+    device, cu, host = gpu("test", "cuda:0").device, driver(), np.zeros(1024, np.uint8)
+    with pytest.raises(DeviceError, match="cuMemAlloc_v2 failed with code 201"):
+        cu.get("cuMemAlloc_v2", "CUdeviceptr", 8)
+    with device.active():
+        source = """extern "C" __global__ void __launch_bounds__(256) f(char *b, long long n) {
+            if (n < 0 && threadIdx.x) __syncthreads();
+            b[n < 0 ? 0 : n] = 0;
+        }"""
+        (kernel,), good = device.compile(source, ["f"]), device.allocate(512)
+        freed = cu.get("cuMemAlloc_v2", "CUdeviceptr", 8)
+        cu.cuMemFree_v2(freed)
+        for pointer, blocks, number, complaint in [
+            (host.ctypes.data, 1, 0, "on_device"),
+            (freed, 1, 0, "on_device"),
+            (good.pointer, 2**31, 0, "blocks <"),
+            (good.pointer, 1, 512, "guards_intact"),
+            (device._pool.allocate(5000).pointer, 1, -1, "others never reach"),
+        ]:
+            with pytest.raises(DeviceError, match=complaint):
+                device.launch(kernel, blocks, [Address(good, pointer - good.pointer)], [number])
+                device.synchronize()
+        ctypes.c_int8.from_address(good.pointer + 512).value = -1
+        with pytest.raises(DeviceError, match="on_device"):
+            device.upload(Address(good), host)
