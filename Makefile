@@ -19,7 +19,7 @@ test-gpu: $(VENV)/has-test $(VENV)/has-test-gpu $(VENV)/apple
 # Only for the copy of Apple's metal-cpp headers in it.
 $(VENV)/apple: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-		--platform macosx_14_0_arm64 --target $@ mlx-metal
+		--platform macosx_14_0_arm64 --target $@ "mlx-metal~=0.32.4"
 
 test-peers: $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/python -m pytest -q -n auto tests/peers
