@@ -24,6 +24,8 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
 from fandhe.transforms.placing import common_gpu
+from fandhe.transforms.forward import recording
+from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_tree
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ R = TypeVar("R")
 
 # How many signatures one function keeps compiled. The oldest goes first.
 _SIGNATURES = 256
+_LEAVES = frozenset({Array, np.ndarray, float, int})
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -41,6 +44,12 @@ class _Traced(NamedTuple):
     tape: Tape
     captured: list[Value]
     out: Flat
+
+
+@functools.cache
+def _only_leaves(count: int) -> pytree.Structure:
+    """The structure of a call with `count` arrays. Finding that out takes longer than a small kernel does."""
+    return pytree.flatten_ordered(((0,) * count, {}))[1]
 
 
 def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
@@ -96,6 +105,7 @@ class Compiled(Generic[P, R]):
         self._fun: Callable[..., Any] = fun
         self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
         self._traces: dict[Any, _Traced] = {}
+        self._recompilations = Recompilations(fun)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -138,9 +148,11 @@ class Compiled(Generic[P, R]):
             traced, static = self._split(args, kwargs)
             leaves, structure = pytree.flatten_ordered(traced)
             key = [structure, _static_key(tuple(static.items()))]
-        else:
+        elif kwargs or not _LEAVES.issuperset(map(type, args)):
             leaves, structure = pytree.flatten_ordered((args, kwargs))
             key = [structure]
+        else:
+            leaves, structure, key = list(args), _only_leaves(len(args)), []
         values: list[Value] = []
         has_array = has_tracer = False
         for leaf in leaves:
@@ -162,7 +174,7 @@ class Compiled(Generic[P, R]):
             library = boundary.library_for(leaves)
             return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
         signature = tuple(key)
-        found = self._traces.get(signature) or self._remember(signature, self._trace_call(args, kwargs)[0])
+        found = self._traces.get(signature) or self._remember(signature, args, kwargs)
         tape, captured, out = found
         result: Any
         if has_tracer or captured or open_traces():
@@ -178,12 +190,16 @@ class Compiled(Generic[P, R]):
             )
         return result  # type: ignore[no-any-return]
 
-    def _remember(self, signature: Any, traced: _Traced) -> _Traced:
+    def _remember(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
+        traced, arguments = self._trace_call(args, kwargs)
         # Values that it captured from an enclosing transform are good for this call only.
         if not any(map(is_traced, traced.captured)):
             for old in list(self._traces)[: 1 - _SIGNATURES]:
                 self._traces.pop(old, None)
+            is_new = signature not in self._traces  # Threads may have traced it together.
             self._traces[signature] = traced
+            if is_new and not recording():
+                self._recompilations.note(arguments, self._split(args, kwargs)[1])
         return traced
 
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
@@ -199,6 +215,7 @@ class Compiled(Generic[P, R]):
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""
         self._traces.clear()
+        self._recompilations = Recompilations(self._fun)
 
 
 def jit(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import itertools
 import os
@@ -10,7 +11,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +66,9 @@ class Compiler:
             self._run([*flags, *link], parts[0])
             return
         objects = [f"{target}.{i}.o" for i in range(len(parts))]
+        # Importing this takes a fifth of a first call that finds its code in the cache.
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(len(parts)) as pool:
             list(pool.map(self._run, ([*flags, "-c", "-o", name] for name in objects), parts))
         self._run([*objects, *link], "")
@@ -74,6 +77,9 @@ class Compiler:
         command = [*self.command, *options]
         done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
         if done.returncode:
+            for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                if os.strerror(code) in done.stderr:
+                    raise OSError(code, os.strerror(code))
             raise CompileError(
                 f"jit: {shlex.join(self.command)} failed with status {done.returncode}. Set CC to a working "
                 f"gcc or clang. It said:\n{done.stderr[-2000:]}"
