@@ -10,6 +10,7 @@ from fandhe.core.array import Array, ArrayLike, WeakScalar, new_array
 from fandhe.core.devices import CPU, OPENED, Resident, device_of
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
+from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import open_traces
 
@@ -63,6 +64,11 @@ def beside(x: ArrayLike, device: object) -> object:
     if device is not None or not OPENED or not isinstance(x, Array) or x.device == CPU:
         return device
     return None if any(isinstance(trace, TapeTrace) for trace in open_traces()) else x.device
+
+
+def found_in(x: ArrayLike, result: Value) -> Array:
+    """Positions or counts that NumPy worked out from the elements of `x`, on its device."""
+    return placed("indexing", Array(result), beside(x, None))
 
 
 def dlpack_device(name: str) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import reductions, sorting
 from fandhe.numpy.operands import promoted, value_of, working_dtype
+from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
 
@@ -38,7 +39,8 @@ def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
     _, first, inverse, counts = np.unique_all(convert(known, working_dtype(known.dtype)))
     values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
-    return UniqueAllResult(*map(Array, (values, first, inverse.reshape(value.shape), counts)))
+    found = (found_in(x, each) for each in (first, inverse.reshape(value.shape), counts))
+    return UniqueAllResult(Array(values), *found)
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:

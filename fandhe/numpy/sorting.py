@@ -20,6 +20,7 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
+from fandhe.numpy.placement import found_in
 from fandhe.numpy.subscripts import known_mask, positions_of
 from fandhe.primitives import indexing, ordering
 from fandhe.primitives.elementwise import convert
@@ -100,12 +101,12 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
 
 def flatnonzero(x: ArrayLike, /) -> Array:
     """The positions of the nonzero elements in the flattened array."""
-    return Array(np.flatnonzero(known_mask("flatnonzero", x)))
+    return found_in(x, np.flatnonzero(known_mask("flatnonzero", x)))
 
 
 def argwhere(x: ArrayLike, /) -> Array:
     """The positions of the nonzero elements, one in each row."""
-    return Array(np.argwhere(known_mask("argwhere", x)))
+    return found_in(x, np.argwhere(known_mask("argwhere", x)))
 
 
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

@@ -26,6 +26,7 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
+from fandhe.numpy.placement import found_in
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
@@ -364,4 +365,4 @@ def positions_of(operation: str, x: ArrayLike) -> tuple[Array, ...]:
     array = as_array(operation, x)
     if not array.shape:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
-    return tuple(map(Array, np.nonzero(known_mask(operation, array))))
+    return tuple(found_in(array, each) for each in np.nonzero(known_mask(operation, array)))

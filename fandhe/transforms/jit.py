@@ -23,8 +23,8 @@ from fandhe.core.watching import WATCHERS, watcher
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
-from fandhe.transforms.placing import common_gpu
 from fandhe.transforms.forward import recording
+from fandhe.transforms.placing import common_gpu
 from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_tree
 

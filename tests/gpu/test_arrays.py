@@ -80,7 +80,18 @@ def test_op_by_op(device):
         count = 0
         while row[count] > count:
             count += 1
-        return [x, row, x[x > 1], np.sin(x), xp.sort(x[0]), x[:count], xp.linalg.det(x[:, :6]), x + normal(7)]
+        found = xp.nonzero(x > 1), xp.unique_all(x[0] > 1)
+        return [
+            *fd.tree.leaves(found),
+            x,
+            row,
+            x[x > 1],
+            np.sin(x),
+            xp.sort(x[0]),
+            x[:count],
+            xp.linalg.det(x[:, :6]),
+            x + normal(7),
+        ]
 
     got = work(fd.device_put(normal(6, 7), device))
     assert {y.device for y in got} == {device}

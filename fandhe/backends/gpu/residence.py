@@ -21,6 +21,7 @@ from fandhe.core.trace import Params
 from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.pooling import max_pool_p
 
 
 def _one_operation(
@@ -40,6 +41,15 @@ def _one_operation(
 
 
 _remembered = functools.lru_cache(maxsize=4096, typed=True)(_one_operation)
+
+
+def _recurs(primitive: Primitive, params: Params) -> bool:
+    """Control flow and callbacks bring new parameters at each call, which a cache would keep alive."""
+    try:
+        hash(tuple(params.values()))
+    except TypeError:
+        return False
+    return not primitive.multiple or primitive is max_pool_p
 
 
 class Gpu(Residence):
@@ -80,12 +90,7 @@ class Gpu(Residence):
             return Resident(self, result.memory, Spec(shape, result.dtype))
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
-        try:
-            hash(tuple(params.values()))
-        except TypeError:
-            tape = _one_operation(*signature, **params)
-        else:
-            tape = _remembered(*signature, **params)
+        tape = (_remembered if _recurs(primitive, params) else _one_operation)(*signature, **params)
         results = self._run(primitive.name, tape, stored, generic=True)
         return results if primitive.multiple else results[0]
 

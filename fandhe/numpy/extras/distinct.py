@@ -15,6 +15,7 @@ from fandhe.numpy.operands import (
     as_array,
     working_dtype,
 )
+from fandhe.numpy.placement import found_in
 from fandhe.primitives.elementwise import convert
 
 
@@ -25,7 +26,7 @@ def _known(operation: str, value: Value) -> Value:
 
 def _results(value: Value, axis: int, first: Value, *optional: tuple[bool, Value]) -> Any:
     values = selection.take(Array(value), Array(first), axis=axis)
-    extra = [Array(part) for wanted, part in optional if wanted]
+    extra = [found_in(values, part) for wanted, part in optional if wanted]
     return (values, *extra) if extra else values
 
 
