@@ -60,7 +60,8 @@ def test_a_training_step_is_one_command_buffer_and_leaks_nothing(mac, monkeypatc
         before = mac.gpu.counts["commits"]
         params, state, loss = step(params, state, *batch)
         float(loss)
-        seen.append((mac.gpu.counts["commits"] - before, Counter(map(type, mac.objects.values()))))
+        made = Counter(type(each) for handle, each in mac.objects.items() if handle > mac.gpu.handle)
+        seen.append((mac.gpu.counts["commits"] - before, made))
     assert seen[-1][0] == 1 and seen[-1] == seen[-2] == seen[-3]
     alive = {kind.__name__ for kind in seen[-1][1]}
     assert not alive & {"NSString", "NSArray", "MTLLibrary", "MTLFunction", "MTLCompileOptions"}

@@ -20,7 +20,9 @@ TEMPLATES = {"Referencing": "Object", "_Class*": "NS::Object*", "_Object*": "NS:
 
 
 @pytest.fixture(scope="module")
-def headers():
+def headers(pytestconfig):
+    if pytestconfig.getoption("device") and not FOLDER.is_dir():
+        pytest.skip("a run on hardware does not need Apple's headers")
     assert FOLDER.is_dir(), f"{FOLDER} is missing: run make test-gpu"
     paths = [*FOLDER.glob("Foundation/*.hpp"), *FOLDER.glob("Metal/*.hpp")]
     return "\n".join(path.read_text(encoding="utf-8") for path in paths)
@@ -78,7 +80,7 @@ def test_functions_and_structs(headers):
     assert ours == [(ffi.typeof(in_c(kind, headers)), name) for kind, name in theirs]
 
 
-def test_the_stand_in_enforces_the_published_rule_of_ownership():
+def test_the_stand_in_enforces_the_published_rule_of_ownership(headers):
     rule = re.search(r"You own any object returned by methods .*", (FOLDER / "README.md").read_text())[0]
     assert re.findall(r"`([a-z]\w+)`", rule.partition(". The")[0]) == list(objects.OWNING)
 
