@@ -87,7 +87,7 @@ def workload_sources():
         from libraries import fandhe
         from workloads import WORKLOADS
 
-    made = (workload(fandhe(compiled=True)) for workload in WORKLOADS.values())
+    made = (workload(fandhe(compiled=True, device="cpu")) for workload in WORKLOADS.values())
     return [fd.jit(function).lower(*args, device="cuda").source for function, args in made]
 
 
