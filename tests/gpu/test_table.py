@@ -49,5 +49,5 @@ def test_what_goes_through_the_host(device):
             found |= host_calls(device, row.function, *operands)
     factorisations = "aligned eigh expm pseudoinverse qr resolvent spectral_gradient svd"
     complex_or_integer = "convert fourier imaginary square pow"
-    others = "argsort betainc betaincc polygamma probe pure_callback"
+    others = "all_gather argsort betainc betaincc polygamma probe pure_callback"
     assert found == set(f"{factorisations} {complex_or_integer} {others}".split())
