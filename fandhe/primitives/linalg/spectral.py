@@ -33,7 +33,7 @@ from fandhe.primitives.linalg.matrices import (
     product,
     real_part,
 )
-from fandhe.primitives.linalg.problems import PROBLEMS, gaps_and_ties
+from fandhe.primitives.linalg.problems import PROBLEMS, exact_ties, gaps_and_ties
 from fandhe.primitives.reduction import total
 
 
@@ -154,6 +154,13 @@ def _is_lopsided(w: Value, dw: Value, g: Value, dg: Value) -> Value:
     return total(gaps_and_ties(w)[1] & (jumps > noise), (w.ndim,))
 
 
+def _weighed_unequally(w: Value, g: Value) -> Value:
+    """Which values have a gradient `g` that differs from that of an exactly equal one."""
+    g = arithmetic.stop_gradient(g)
+    noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * per_matrix(total(arithmetic.absolute(g), (g.ndim - 1,)))
+    return total(exact_ties(w) & (arithmetic.absolute(as_row(g) - as_column(g)) > noise), (w.ndim,))
+
+
 class Spectrum(Decomposition):
     """`eigh` or the SVD, by its name."""
 
@@ -196,7 +203,11 @@ class Spectrum(Decomposition):
             return [spectral_gradient_p(a, *out, dw, problem=self.name)]
         usable = spoil(z, unusable)
         turning = resolvent_p(a, w, z, dz, problem=self.name, order=0, span=dw is None)
-        return [problem.outer(a, plus(turning, None if dw is None else problem.weighted(usable, dw)), usable)]
+        if dw is None:
+            return [problem.outer(a, turning, usable)]
+        # In `z f(w) dagger(z)`, an `f` of zero at a tie leaves nothing in `dz`. Unequal weights give it away.
+        suspect = spoil(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
+        return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
 
 
 resolvent_p = Resolvent("resolvent")

@@ -297,3 +297,70 @@ def test_eig_at_a_tie():
     for function in (top, product):
         fd.gradcheck(function, (0.0,), order=1)
         assert all(map(math.isnan, every_mode(function, 2)(0.0).values()))
+
+
+def logarithm(a):
+    w, v = la.eigh(a)
+    return (v * xp.log(w)) @ v.T
+
+
+def stretch(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * (s - 1)) @ vh
+
+
+def rebuilt(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * s) @ vh
+
+
+def general_logarithm(a):
+    w, v = la.eig(a)
+    return xp.real((v * xp.log(w)) @ la.inv(v))
+
+
+@pytest.mark.parametrize("f", [logarithm, stretch, general_logarithm])
+def test_a_function_that_vanishes_at_a_tie_is_loud_in_reverse(f):
+    for a in (np.eye(3), np.diag([1.0, 1, 7])):
+        assert np.isnan(fd.grad(lambda a: xp.sum(f(a) * draw(3, 3)))(a)).any()
+
+
+def test_a_series_chosen_by_where_stands_in_at_a_tie():
+    def guarded(a):
+        return xp.where(xp.all(a == np.eye(2)), a - np.eye(2), logarithm(a))
+
+    for jacobian in (fd.jacfwd, fd.jacrev):
+        assert_close(jacobian(guarded)(np.eye(2)), np.eye(4).reshape(2, 2, 2, 2))
+
+
+def test_a_function_that_vanishes_at_a_tie_is_loud_compiled():
+    assert np.isnan(fd.jit(fd.jacrev(logarithm))(np.eye(2))).any()
+
+
+def test_strict_debugging_finds_a_function_that_vanishes_at_a_tie_in_forward_mode():
+    with pytest.raises(fd.errors.NaNError), fd.debug_nans(strict=True):
+        fd.jvp(logarithm, (np.eye(2),), (np.eye(2)[::-1],))
+
+
+@pytest.mark.parametrize("values", [lambda a: la.eigh(a).eigenvalues, lambda a: la.svd(a).S])
+def test_unread_vectors_do_no_harm_to_gradients_and_hessians_at_ties(values):
+    def energy(t):
+        return xp.sum(values(np.eye(2) + t * np.array([[1, 2], [2, 0]])) ** 2)
+
+    assert_close(fd.jvp(fd.grad(energy), (0.0,), (1.0,)), (2, 18))
+
+
+def test_a_function_that_vanishes_at_a_singular_value_of_zero_is_right_or_loud_in_reverse():
+    for a in (np.diag([2.0, 0]), np.diag([2.0, 0, 0]), np.diag([2.0, 0, 0])[:, :2]):
+        weights = np.arange(1.0, a.size + 1).reshape(a.shape)
+        (got,) = fd.vjp(rebuilt, a)[1](weights)
+        assert np.allclose(got, weights) or (a.size > 4 and np.isnan(got).any())
+
+
+def test_a_tie_does_no_harm_to_another_value_times_its_vector():
+    def top(t):
+        w, v = la.eigh(tied(t) + t * np.eye(3)[[1, 0, 2]])
+        return w[-1] * corners(v[:, -1])
+
+    for mode, slope in every_mode(top, 1)(0.0).items():
+        assert float(slope) == pytest.approx(1.4), mode
