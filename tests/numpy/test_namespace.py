@@ -266,7 +266,7 @@ def test_options_default_to_what_they_do_in_numpy():
         ("np.zeros(-1)", errors.ShapeError, "zeros: .* negative"),
         ("np.zeros(2.0)", errors.DTypeError, "zeros: sizes must be integers"),
         ("np.zeros(2, str)", errors.DTypeError, "zeros: dtype <U0 is not supported"),
-        ("np.zeros(2, device='cuda')", errors.ArgumentError, "zeros: there is no device 'cuda'"),
+        ("np.zeros(2, device='tpu')", errors.ArgumentError, "zeros: there is no device 'tpu'"),
         ("np.arange(0, 1, 0)", errors.ArgumentError, "arange: the step"),
         ("np.finfo(int)", errors.ArgumentError, "finfo: .* xp.iinfo"),
         ("np.isdtype(x.dtype, 'float')", errors.ArgumentError, "isdtype: kind must be one of"),
@@ -275,7 +275,7 @@ def test_options_default_to_what_they_do_in_numpy():
         ("x.astype(int).__iadd__(x)", errors.DTypeError, r"add: .* cannot be stored in int64\[3,4\]"),
         ("x[0].__iadd__(x)", errors.ShapeError, "add: .* does not fit"),
         ("x.sum(dim=0)", errors.UnsupportedError, "sum: fandhe does not support dim=0"),
-        ("x.to_device('cuda')", errors.ArgumentError, "to_device: there is no device"),
+        ("x.to_device('tpu')", errors.ArgumentError, "to_device: there is no device"),
         ("bool(x)", errors.NonScalarError, "needs one element"),
     ],
 )
