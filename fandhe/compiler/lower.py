@@ -20,14 +20,23 @@ from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, add
 
+# What simplifies the tapes inside loops and branches.
+Prepare = Callable[[Tape], Tape]
+
 
 class Block:
     """Lowers one simplified tape, whose inputs lie at `places`, to `steps`."""
 
     def __init__(
-        self, tape: Tape, places: Sequence[Place], tables: dict[Buffer, Value], *, nested: bool = False
+        self,
+        tape: Tape,
+        places: Sequence[Place],
+        tables: dict[Buffer, Value],
+        prepare: Prepare,
+        *,
+        nested: bool = False,
     ) -> None:
-        self.outputs, self.tables = tape.outputs, tables
+        self.outputs, self.tables, self.prepare = tape.outputs, tables, prepare
         self.steps: list[ir.Step] = []
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
@@ -48,7 +57,7 @@ class Block:
                     self.place(equation.outputs[0])
 
     def nested(self, tape: Tape, places: Sequence[Place]) -> Block:
-        return Block(simplify(tape), places, self.tables, nested=True)
+        return Block(self.prepare(tape), places, self.tables, self.prepare, nested=True)
 
     def define(self, var: Var, buffer: Buffer | None = None) -> Buffer:
         buffer = buffer or Buffer(var.size, var.dtype)
@@ -221,10 +230,10 @@ _LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
 }
 
 
-def lower(tape: Tape) -> ir.Program:
+def lower(tape: Tape, prepare: Prepare = simplify) -> ir.Program:
     inputs = [Buffer(var.size, var.dtype, "input") for var in tape.inputs]
     outputs = [Buffer(var.size, var.dtype, "output") for var in tape.outputs]
-    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {})
+    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {}, prepare)
     copies = [ir.Copy(target, block.whole(var)) for target, var in zip(outputs, tape.outputs, strict=True)]
     steps = [*block.steps, *copies]
     read = {buffer for step in steps for buffer in step.reads()}

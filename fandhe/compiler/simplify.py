@@ -77,8 +77,8 @@ def _check_sizes(tape: Tape) -> None:
             raise ShapeError(f"{equation.primitive}: {excess[0]} is too big: its size overflows 64 bits.")
 
 
-def simplify(tape: Tape) -> Tape:
-    with Simplifier() as trace:
+def simplify(tape: Tape, rewriter: type[Simplifier] = Simplifier) -> Tape:
+    with rewriter() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]
     result = result.pruned(result.outputs)
