@@ -10,7 +10,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, Lens, View, view
-from fandhe.core.devices import is_traced
+from fandhe.core.devices import device_of, is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
@@ -337,9 +337,14 @@ def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> C
 
         return lambda value: scatter_into(value, selection, new, scatter)
     new = layout.reshape(new, indexing.window_shape(selection.window))
-    if _is_whole(selection.window, target.shape):
-        return lambda value: add_p(value, new) if add else snapshot(new)
-    return lambda value: indexing.update_p(value, new, window=selection.window, add=add)
+
+    def write(value: Value) -> Value:
+        # Taking the new value as it is would also take its device.
+        if _is_whole(selection.window, target.shape) and device_of(new) == device_of(value):
+            return add_p(value, new) if add else snapshot(new)
+        return indexing.update_p(value, new, window=selection.window, add=add)
+
+    return write
 
 
 def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:

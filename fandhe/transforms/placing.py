@@ -7,22 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes, pytree
+from fandhe.backends.mixing import is_cpu_data
+from fandhe.core import pytree
 from fandhe.core.array import Array, fresh
 from fandhe.core.devices import OPENED, Residence, Resident
 from fandhe.core.errors import DeviceError
-from fandhe.core.ownership import compact
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.core.trace import Tracer, open_traces
 
 # These take whole models. An array left on the CPU is most likely a parameter, to be copied at every call.
 _STRICT = ("jit", "grad", "value_and_grad")
-
-
-def _is_cpu_data(leaf: Any) -> bool:
-    value = leaf._value if isinstance(leaf, Array) else None
-    return type(value) is np.ndarray and dtypes.is_inexact(value.dtype) and compact(value).size > 1
 
 
 def common_gpu(operation: str, leaves: Iterable[Any]) -> Residence | None:
@@ -37,7 +32,7 @@ def common_gpu(operation: str, leaves: Iterable[Any]) -> Residence | None:
         if (
             x._value.trace is not gpu
             if type(x._value) is Resident
-            else operation in _STRICT and _is_cpu_data(x)
+            else operation in _STRICT and is_cpu_data(x)
         ):
             raise DeviceError(
                 f"{operation}: one argument is on {gpu.name}, and a {describe(x)} is on {x.device}. "
@@ -48,7 +43,7 @@ def common_gpu(operation: str, leaves: Iterable[Any]) -> Residence | None:
 
 def copied_in(tree: Tree) -> Tree:
     """`tree` with NumPy arrays in place of those that `common_gpu` would refuse."""
-    return pytree.map_leaves(lambda x: np.asarray(x) if _is_cpu_data(x) else x, tree) if OPENED else tree
+    return pytree.map_leaves(lambda x: np.asarray(x) if is_cpu_data(x) else x, tree) if OPENED else tree
 
 
 def settled(operation: str, tree: Tree, gpu: Residence) -> Tree:

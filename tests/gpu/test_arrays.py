@@ -1,6 +1,7 @@
 """Arrays on a device, as a user meets them."""
 
 import copy
+import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,8 @@ def test_a_new_size_compiles_nothing(device, calls):
         return xp.sum(xp.exp(a) @ b, axis=1), xp.max(a.T, axis=1)
 
     work(*fd.device_put((normal(20, 30), normal(30, 40)), device))
+    # Metal copies with a kernel, which it compiles once, for all sizes, when it first needs it.
+    fd.jit(lambda x: x)(fd.device_put(normal(3), device))
     calls["compile"].clear()
     for m, k, n in [(7, 9, 11), (33, 5, 700)]:
         args = normal(m, k) / 4, normal(k, n) / 4
@@ -194,8 +197,12 @@ def test_debug_nans(x):
 
 def test_refusals(device, x):
     left_behind, host = xp.asarray(normal(6, 7)), normal(6, 7)
-    for call in (fd.jit(xp.add), fd.grad(xp.vdot)):
-        with pytest.raises(DeviceError, match=rf"on {device}, and a float32\[6,7\] is on cpu"):
+    mixers = [operator.add, lambda x, y: y * x, np.hypot, lambda x, y: x @ y.T, lambda *xs: xp.stack(xs)]
+    mixers += [nn.mse_loss, fd.grad(lambda x, y: xp.sum(x * y)), lambda x, y: x.copy().__setitem__(..., y)]
+    with pytest.raises(DeviceError, match="is on cpu"):
+        fd.grad(lambda x: xp.sum(x * left_behind))(x)
+    for call in (fd.jit(xp.add), *mixers):
+        with pytest.raises(DeviceError, match=rf"on {device}, and a float32\[[67],[67]\] is on cpu"):
             call(x, left_behind)
     with pytest.raises(DeviceError, match="cannot be updated in place"):
         host += x
@@ -212,3 +219,10 @@ def test_refusals(device, x):
     for share in (lambda: np.asarray(x, copy=False), lambda: xp.asarray(host, device=device, copy=False)):
         with pytest.raises(ValueError, match="copy=None"):
             share()
+
+
+def test_filling_an_array_leaves_it_on_its_device(device, x):
+    for fill in (2.0, normal(6, 7)):
+        x[...] = fill
+        assert x.device == device
+        assert_close(x, np.broadcast_to(np.float32(fill), (6, 7)))

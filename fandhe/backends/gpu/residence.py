@@ -10,6 +10,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device
 from fandhe.backends.gpu.executable import Executable, read, store
+from fandhe.backends.mixing import check_not_mixed
 from fandhe.core.devices import Residence, Resident
 from fandhe.core.errors import DeviceError
 from fandhe.core.foreign import NDArray
@@ -82,6 +83,8 @@ class Gpu(Residence):
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
             return Resident(self, args[0].memory, primitive.infer(*args, **params))
         self._check_devices(primitive.name, args)
+        if any(type(x) is np.ndarray and x.size > 1 for x in args):
+            check_not_mixed(primitive.name, self.name)
         shape = primitive.infer(*args).shape if isinstance(primitive, Elementwise) else ()
         if len(shape) > 1 and all(not x.shape or (type(x) is Resident and x.shape == shape) for x in args):
             # One loop serves every rank.
