@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,18 +13,25 @@ from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import add
+from fandhe.primitives.elementwise import Elementwise, add
 from fandhe.primitives.indexing import slice_p
 
 if TYPE_CHECKING:
     from fandhe.compiler.simplify import Simplifier
 
-# The most memory that one value may take by being kept for every step.
+# The most memory that one value may take by being kept for every step. Hoisted ones together get twice that.
 _STACK_BYTES = 1 << 25
+# The cost of an elementary function, such as exp.
+_COSTLY = 16
 
 
 def _can_stack(var: Shaped, length: int) -> bool:
     return length * var.size * var.dtype.itemsize <= _STACK_BYTES
+
+
+def _is_costly(equation: Equation) -> bool:
+    primitive = equation.primitive
+    return primitive is matmul_p or (isinstance(primitive, Elementwise) and primitive.cost >= _COSTLY)
 
 
 def _split_joined(body: Tape, first: int, count: int) -> Tape:
@@ -109,8 +117,10 @@ def _hoist(
             elif _can_stack(out, length):
                 ahead.add(out)
                 candidates.append(equation)
-    # Over all the steps at once, a product is large enough for the threads. Other work gains little.
-    wanted = {equation.outputs[0] for equation in candidates if equation.primitive is matmul_p}
+    # Over all the steps at once, costly work is enough for the threads. Cheap work would gain nothing.
+    costly = [equation.outputs[0] for equation in candidates if _is_costly(equation)]
+    totals = itertools.accumulate(length * var.size * var.dtype.itemsize for var in costly)
+    wanted = {var for var, total in zip(costly, totals, strict=True) if total <= 2 * _STACK_BYTES}
     for equation in reversed(candidates):
         if equation.outputs[0] in wanted:
             wanted.update(equation.inputs)
