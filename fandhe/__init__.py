@@ -1,5 +1,6 @@
 """Composable function transforms over the Array API, compiled to C."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
@@ -73,6 +74,9 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+# So that `from fandhe.errors import ShapeError` works.
+_sys.modules["fandhe.errors"] = errors
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
 _PACKAGES = ("distributed", "nn", "optim", "random")

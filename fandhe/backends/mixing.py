@@ -37,7 +37,7 @@ def _users_arguments() -> list[Any]:
     if _module(frame).startswith(_EXEMPT):
         return []
     names, starred, _, values = inspect.getargvalues(frame)
-    given = [values.get(name) for name in (*names, starred) if name]
+    given: list[Any] = [values.get(name) for name in (*names, starred) if name]
     return [item for each in given for item in (each if type(each) in (list, tuple) else (each,))]
 
 

@@ -23,7 +23,8 @@ ENTRY = f"int fd_run({_PARAMETERS})"
 
 
 class Status(enum.IntEnum):
-    DONE = 0
+    """What `fd_run` returns, other than 0."""
+
     CHECK_FAILED = 1
     HOST_FAILED = 2
     OUT_OF_MEMORY = 3
