@@ -126,7 +126,9 @@ def test_program_does_not_grow_with_the_trip_count():
         return fd.jit(f).lower(1.0).source.count("\n")
 
     # A loop this long also looks for interrupts, which takes a few lines.
-    assert lines(1000) <= lines(10**6) == lines(10**8)
+    assert lines(1000) <= lines(2**19) == lines(2**21)
+    # These have no room to compute the cosines ahead of the loop, so they have one kernel fewer.
+    assert lines(2**21) > lines(10**8) == lines(10**10)
 
 
 def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):
