@@ -95,7 +95,10 @@ def export(x: Resident, stream: Any, max_version: Any, dl_device: Any, copy: boo
 
 def from_cuda(x: Any, copy: bool | None) -> Array | None:
     """A copy of another library's array, if that is on an NVIDIA GPU."""
-    kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else dlpack_device(CPU)
+    try:
+        kind, index = x.__dlpack_device__()
+    except (AttributeError, ValueError):
+        return None  # It has no such method, or a device that DLPack lacks. The CPU's path says which.
     if kind != foreign.DLPACK_CUDA:
         return None
     if copy is False:
