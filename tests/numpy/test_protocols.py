@@ -117,16 +117,14 @@ def test_what_we_lack_is_named_if_traced_and_otherwise_left_to_numpy(message):
 
 def test_numpy_gives_real_eigenvalues_a_real_dtype():
     def largest(a):
-        return np.linalg.eigvals(a).max()
+        return np.real(np.linalg.eigvals(a)).max()
 
     a, rotation = np.array([[2.0, 1], [0.5, 3]]), np.array([[0.0, 1], [-1, 0]])
     for matrix in (a, rotation, a + 0j):
         assert [x.dtype for x in np.linalg.eig(xp.asarray(matrix))] == [
             x.dtype for x in np.linalg.eig(matrix)
         ]
-    assert_same(
-        fd.grad(lambda a: np.real(np.linalg.eigvals(a)).max())(a), central_differences(largest, a), 1e-8
-    )
+    assert_same(fd.grad(largest)(a), central_differences(largest, a), 1e-8)
     assert fd.eval_shape(np.linalg.eigvals, a).dtype == np.complex128
 
 
