@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from fandhe import distributed, nn, optim, random
     from fandhe.io import load, save
     from fandhe.transforms.batching import vmap
-    from fandhe.transforms.branches import cond, switch
     from fandhe.transforms.callbacks import pure_callback
     from fandhe.transforms.checking import gradcheck
     from fandhe.transforms.checkpointing import checkpoint
+    from fandhe.transforms.control.branches import cond, switch
+    from fandhe.transforms.control.loops import fori_loop, scan, while_loop
     from fandhe.transforms.custom import custom_jvp, custom_vjp
     from fandhe.transforms.debugging import debug_nans
     from fandhe.transforms.forward import jvp, linearize
     from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
     from fandhe.transforms.jit import jit
-    from fandhe.transforms.loops import fori_loop, scan, while_loop
     from fandhe.transforms.products import hvp, jvp_create_graph
     from fandhe.transforms.profiling import profile
     from fandhe.transforms.reverse import grad, value_and_grad, vjp
@@ -82,7 +82,7 @@ _sys.modules["fandhe.errors"] = errors
 _PACKAGES = ("distributed", "nn", "optim", "random")
 _LATER = {
     "transforms.batching": ("vmap",),
-    "transforms.branches": ("cond", "switch"),
+    "transforms.control.branches": ("cond", "switch"),
     "transforms.callbacks": ("pure_callback",),
     "transforms.checking": ("gradcheck",),
     "transforms.checkpointing": ("checkpoint",),
@@ -91,7 +91,7 @@ _LATER = {
     "transforms.forward": ("jvp", "linearize"),
     "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
     "transforms.jit": ("jit",),
-    "transforms.loops": ("fori_loop", "scan", "while_loop"),
+    "transforms.control.loops": ("fori_loop", "scan", "while_loop"),
     "transforms.products": ("hvp", "jvp_create_graph"),
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "value_and_grad", "vjp"),

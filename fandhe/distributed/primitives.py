@@ -13,9 +13,9 @@ from fandhe.distributed.world import world
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import constant, where
 from fandhe.transforms.call import call_p
+from fandhe.transforms.control.scan_primitive import scan_p
+from fandhe.transforms.control.while_primitive import while_p
 from fandhe.transforms.forward import recording
-from fandhe.transforms.looping import while_p
-from fandhe.transforms.scanning import scan_p
 
 
 class _Alike(Collective):

@@ -12,7 +12,7 @@ from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.nn.losses import reduced
-from fandhe.transforms.loops import scan
+from fandhe.transforms.control.loops import scan
 
 __all__ = ["ctc_loss"]
 

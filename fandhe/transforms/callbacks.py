@@ -20,8 +20,8 @@ from fandhe.primitives import indexing, layout
 from fandhe.transforms import boundary, derived
 from fandhe.transforms.batching import with_batch_axis
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.carry import holds_weak
-from fandhe.transforms.scanning import Values, scan_values
+from fandhe.transforms.control.carry import holds_weak
+from fandhe.transforms.control.scan_primitive import Values, scan_values
 
 _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 

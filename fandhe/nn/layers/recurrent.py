@@ -14,7 +14,7 @@ from fandhe.nn.cells import Cell, State
 from fandhe.nn.dense import linear
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes, uniform
 from fandhe.nn.layers.basic import dropped
-from fandhe.transforms.loops import scan
+from fandhe.transforms.control.loops import scan
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

@@ -19,7 +19,7 @@ from fandhe.core.watching import watcher
 from fandhe.primitives import layout
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import with_batch_axis
-from fandhe.transforms.halves import halves, narrowed
+from fandhe.transforms.control.halves import halves, narrowed
 from fandhe.transforms.reverse import Selective
 from fandhe.transforms.surgery import groups
 

@@ -19,7 +19,7 @@ from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import constant, convert
 from fandhe.transforms import boundary, surgery
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.branching import switch_values
+from fandhe.transforms.control.switch_primitive import switch_values
 from fandhe.transforms.tracing import trace_tree
 
 

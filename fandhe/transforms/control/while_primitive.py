@@ -14,10 +14,11 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
-from fandhe.transforms import derived, lanes, surgery
-from fandhe.transforms.branching import Branch, switch_values
+from fandhe.transforms import derived, surgery
+from fandhe.transforms.control import lanes
+from fandhe.transforms.control.scan_primitive import Values, scan_values, widened, without_invariants
+from fandhe.transforms.control.switch_primitive import Branch, switch_values
 from fandhe.transforms.reverse import ReverseTrace
-from fandhe.transforms.scanning import Values, scan_values, widened, without_invariants
 from fandhe.transforms.surgery import groups
 
 # A function of the constants and the carry.

@@ -16,10 +16,11 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
-from fandhe.transforms import derived, lanes, surgery
-from fandhe.transforms.halves import halves, narrowed
+from fandhe.transforms import derived, surgery
+from fandhe.transforms.control import lanes
+from fandhe.transforms.control.halves import halves, narrowed
+from fandhe.transforms.control.scan_primitive import widened
 from fandhe.transforms.reverse import Selective
-from fandhe.transforms.scanning import widened
 
 Branch = Callable[..., Sequence[Value]]
 

@@ -18,11 +18,11 @@ from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import indexing, layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.branches import scalar, truth
-from fandhe.transforms.carry import Carry
+from fandhe.transforms.control.branches import scalar, truth
+from fandhe.transforms.control.carry import Carry
+from fandhe.transforms.control.scan_primitive import Values, row_of, scan_tape, scan_values
+from fandhe.transforms.control.while_primitive import while_values
 from fandhe.transforms.forward import recording
-from fandhe.transforms.looping import while_values
-from fandhe.transforms.scanning import Values, row_of, scan_tape, scan_values
 from fandhe.transforms.surgery import groups
 
 
