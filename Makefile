@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
 .PHONY: demo test test-gpu test-peers test-models test-install sanitize conformance lint docs bench clean
 
@@ -58,7 +58,7 @@ bench: $(VENV)/has-peers
 	$(BIN)/python benchmarks/measure.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py
+	rm -rf $(VENV) build dist *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fandhe needs Python 3.11 or later: make PYTHON=...")'

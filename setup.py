@@ -1,10 +1,14 @@
-"""Builds native/cpu into one plain shared library. The metadata is in pyproject.toml."""
+"""Builds native/cpu into a plain shared library, and native/python into an extension module.
+
+The metadata is in pyproject.toml.
+"""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cffi
+import numpy
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
@@ -18,12 +22,23 @@ FLAGS = [
     *("-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-wrapv"),
 ]
 
+LIBRARY = Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.glob("*.c"))))
+DISPATCH = Extension(
+    "fandhe.core.dispatch",
+    sorted(map(str, Path("native/python").glob("*.c"))),
+    depends=["native/python/dispatch.h", *map(str, NATIVE.glob("*.h"))],
+    # As system headers, NumPy's are not held to our warnings.
+    extra_compile_args=[*FLAGS, "-isystem", numpy.get_include()],
+)
+
 
 class BuildLibrary(build_ext):
     """Compiles kernels.c for every instruction set and element type, and the other files once."""
 
     def get_ext_filename(self, fullname: str) -> str:
-        return os.path.join(*fullname.split(".")) + ".so"
+        if fullname.endswith("libfandhe"):
+            return os.path.join(*fullname.split(".")) + ".so"
+        return super().get_ext_filename(fullname)
 
     def run(self) -> None:
         super().run()
@@ -31,10 +46,14 @@ class BuildLibrary(build_ext):
         declarations = cffi.FFI()
         declarations.cdef((NATIVE / "abi.h").read_text())
         declarations.set_source("fandhe.backends.cpu._abi", None)
-        library = Path(self.get_ext_fullpath(self.extensions[0].name))
+        library = Path(self.get_ext_fullpath(LIBRARY.name))
         declarations.emit_python_code(str(library.with_name("_abi.py")))
 
     def build_extension(self, ext: Extension) -> None:
+        if ext.name != LIBRARY.name:
+            super().build_extension(ext)
+            return
+
         def compile_unit(source: str, folder: str, defines: list[str]) -> str:
             output = os.path.join(self.build_temp, folder)
             return str(self.compiler.compile([source], output, extra_postargs=FLAGS + defines)[0])
@@ -73,6 +92,6 @@ class BuildWithHeaders(build_py):
 
 
 setup(
-    ext_modules=[Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.glob("*.c"))))],
+    ext_modules=[LIBRARY, DISPATCH],
     cmdclass={"build_ext": BuildLibrary, "build_py": BuildWithHeaders},
 )

@@ -77,9 +77,9 @@ def compact(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 def snapshot(value: Value) -> Value:
     """A value that will not change, whatever happens to a buffer that it borrows."""
-    if isinstance(value, Tracer):
-        return value.with_parts(snapshot)
-    if not is_borrowed(value):
+    if type(value) is not np.ndarray:
+        return value.with_parts(snapshot) if isinstance(value, Tracer) else value
+    if value.flags.writeable:
         return value
     copy = compact(value).copy(order="K")
     return copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy import ndarray
 
+from fandhe.core import dispatch
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.trace import Params, Tracer
+from fandhe.core.trace import Params
 
 Flags = tuple[bool, ...]
 Pullback = Callable[[Any], Sequence[Any]]
@@ -21,11 +20,11 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 # Compiled code makes infinities and NaNs silently, and so does op-by-op code. Running in a copy of
 # this context does what `np.errstate` does, at a tenth of the cost.
-QUIET = contextvars.Context()
+QUIET = dispatch.QUIET
 QUIET.run(np.seterr, all="ignore")
 
 
-class Primitive:
+class Primitive(dispatch.Dispatcher):
     """Subclass this once for each operation. Calling an instance applies it to values.
 
     Operands are values with exact dtypes (promotion is `fandhe.numpy`'s job), and parameters are
@@ -50,25 +49,6 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
-
-    def __call__(self, *args: Value, **params: Any) -> Any:
-        top = None
-        for arg in args:
-            if (
-                type(arg) is not ndarray
-                and isinstance(arg, Tracer)
-                and (top is None or arg.trace.level > top.level)
-            ):
-                top = arg.trace
-        if top is not None:
-            return top.handle(self, args, params)
-        try:
-            return QUIET.copy().run(self.kernel, *args, **params)
-        except (ValueError, TypeError) as error:
-            failure = error
-        # Shapes are checked only once NumPy has objected, so that the usual case pays nothing.
-        self.infer(*args, **params)
-        raise failure
 
     def evaluate(self, *args: Any, **params: Any) -> Any:
         """The NumPy reference. It may return a view of an operand, and must not write to one."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import optree
 
+from fandhe.core.array import Array, View, WeakScalar
 from fandhe.core.errors import DTypeError, ShapeError, TreeError
 from fandhe.core.spec import describe
 
@@ -22,8 +24,26 @@ _keep_order = optree.dict_insertion_ordered(True, namespace=ORDERED)
 _keep_order.__enter__()
 
 
+# Most trees are one array, or a tuple of arrays. Taking those apart in optree costs several small kernels.
+LEAVES = frozenset({Array, View, WeakScalar, np.ndarray, np.float64, float, int})
+_LEAF = optree.treespec_leaf()
+_ROWS = [optree.treespec_tuple([_LEAF] * count) for count in range(16)]
+
+
 def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    if is_leaf is None:
+        if type(tree) in LEAVES:
+            return [tree], _LEAF
+        if type(tree) is tuple and len(tree) < len(_ROWS) and LEAVES.issuperset(map(type, tree)):
+            return list(tree), _ROWS[len(tree)]
     return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+
+
+def unflatten(structure: Structure, leaves: list[Any]) -> Tree:
+    if structure is _LEAF and len(leaves) == 1:
+        return leaves[0]
+    is_row = len(leaves) < len(_ROWS) and structure is _ROWS[len(leaves)]
+    return tuple(leaves) if is_row else structure.unflatten(leaves)
 
 
 def flatten_ordered(tree: Tree) -> tuple[list[Any], Structure]:
@@ -32,7 +52,7 @@ def flatten_ordered(tree: Tree) -> tuple[list[Any], Structure]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     leaves, structure = flatten(tree)
-    return structure.unflatten(map(function, leaves))
+    return unflatten(structure, list(map(function, leaves)))
 
 
 def register(

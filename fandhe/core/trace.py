@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -65,6 +66,7 @@ class Trace:
         self.handle = _refusal(self.transform)
 
 
+@functools.lru_cache(maxsize=64)
 def _refusal(transform: str) -> Callable[..., NoReturn]:
     def refuse(primitive: Primitive, *_: object) -> NoReturn:
         raise _escaped(primitive.name, transform)

@@ -1,4 +1,4 @@
-"""Lets a debugger see every call of a primitive, at no cost while there is none."""
+"""Lets a debugger see every call of a primitive."""
 
 from __future__ import annotations
 
@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fandhe.core.dispatch import WATCHERS, unwatched
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.trace import Params
 
+__all__ = ["WATCHERS", "unwatched", "watcher", "watching"]
+
 Watcher = Callable[[Primitive, tuple[Value, ...], Params], Any]
-
-# By thread. Code that runs a kernel without calling its primitive must step aside while there are any.
-WATCHERS: dict[int, Watcher] = {}
-
-unwatched = Primitive.__call__
-_lock = threading.Lock()
 
 
 def watcher() -> Watcher | None:
@@ -25,18 +22,11 @@ def watcher() -> Watcher | None:
     return WATCHERS.get(threading.get_ident()) if WATCHERS else None
 
 
-def _watched(primitive: Primitive, *args: Value, **params: Any) -> Any:
-    found = watcher()
-    return unwatched(primitive, *args, **params) if found is None else found(primitive, args, params)
-
-
 def _install(new: Watcher | None) -> None:
-    with _lock:
-        if new is None:
-            WATCHERS.pop(threading.get_ident(), None)
-        else:
-            WATCHERS[threading.get_ident()] = new
-        Primitive.__call__ = _watched if WATCHERS else unwatched  # type: ignore[method-assign,assignment]
+    if new is None:
+        WATCHERS.pop(threading.get_ident(), None)
+    else:
+        WATCHERS[threading.get_ident()] = new
 
 
 @contextmanager

@@ -6,16 +6,13 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from numpy import ndarray
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
-from fandhe.core.primitive import QUIET
+from fandhe.core.foreign import borrow
 from fandhe.core.spec import Value
-from fandhe.core.trace import Tracer
-from fandhe.core.watching import WATCHERS
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
@@ -69,11 +66,11 @@ def _is_integer(x: ArrayLike) -> bool:
 
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
-    if all(type(x) is Array and x._value.dtype is xs[0]._value.dtype for x in xs) and xs[0].dtype in _direct(
-        primitive
-    ):
-        return Array(primitive(*[x._value for x in xs]))
     operands = [as_operand(primitive.name, x) for x in xs]
+    values = [x._value for x in operands if type(x) in _STRONG]
+    found = {value.dtype for value in values}
+    if len(values) == len(xs) and len(found) == 1 and found <= _direct(primitive):
+        return Array(primitive(*values))
     dtype = _operand_dtype(primitive, common_dtype(*operands))
     if primitive.predicate and len(operands) == 2 and dtype.kind != "b" and all(map(_is_integer, operands)):
         return Array(_compare_integers(primitive, dtype, operands))
@@ -101,8 +98,6 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:
-            if isinstance(value, Tracer) and not WATCHERS:
-                return Array(value.trace.handle(primitive, (value,), {}))
             return Array(primitive(value))
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
             return of_complex(x)
@@ -113,8 +108,9 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
 
 
 def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False) -> Binary:
-    """`general`, which must come to `primitive` on floats of one dtype, with a quick way there."""
-    floats = frozenset(dtype for dtype in _direct(primitive) if dtype.kind == "f")
+    """`general`, which must come to `primitive` on operands of one dtype, with a quick way there."""
+    direct = _direct(primitive)
+    floats = frozenset(dtype for dtype in direct if dtype.kind == "f")
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         if type(x1) is Array or type(x1) is View:
@@ -124,23 +120,12 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
                 b = x2._value
             elif (type(x2) is float or type(x2) is int) and dtype in floats:
                 b = np.array(x2, dtype)
+            elif type(x2) is np.ndarray and x2.dtype is dtype:
+                b = borrow(primitive.name, x2)
             else:
                 return general(x1, x2)
-            if b.dtype is dtype and dtype in floats:
-                if reflected:
-                    a, b = b, a
-                if WATCHERS:
-                    pass
-                elif type(a) is type(b) is ndarray:
-                    try:
-                        return Array(QUIET.copy().run(primitive.kernel, a, b))
-                    except ValueError:
-                        pass  # The primitive says what is wrong.
-                elif isinstance(a, Tracer) and (type(b) is ndarray or getattr(b, "trace", None) is a.trace):
-                    return Array(a.trace.handle(primitive, (a, b), {}))
-                elif type(a) is ndarray and isinstance(b, Tracer):
-                    return Array(b.trace.handle(primitive, (a, b), {}))
-                return Array(primitive(a, b))
+            if b.dtype is dtype and dtype in direct:
+                return Array(primitive(b, a) if reflected else primitive(a, b))
         return general(x1, x2)
 
     return function

@@ -32,9 +32,8 @@ class Abs(Elementwise):
     def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
         return convert(scale(tangents[0], conj(unit(args[0]))), out.dtype)
 
-    def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
-        _, _, (x,), _ = links[0]
-        return [scale(convert(cotangent, x.dtype), unit(x))]
+    def scale_back(self, slope: Any, cotangent: Value) -> Value:
+        return scale(convert(cotangent, slope.dtype), slope)
 
 
 def unit(x: Value) -> Value:

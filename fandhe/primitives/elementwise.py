@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from fandhe.core import dtypes
+from fandhe.core import dispatch, dtypes
+from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.dtypes import DType
-from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import QUIET, Flags, Linear, Primitive, Pullback
+from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Spec, Value
-from fandhe.core.trace import Params
-from fandhe.core.watching import WATCHERS
 from fandhe.primitives import layout
 
 # A partial derivative: a constant, None for zero, or a function. The function's parameters name what it
@@ -24,7 +20,6 @@ from fandhe.primitives import layout
 Partial = float | Callable[..., Value] | None
 
 _NAMES = ("out", "x", "y", "z")
-_PLAIN = frozenset({ndarray, np.float32, np.float64})
 
 
 def _reads(partial: Partial) -> tuple[int, ...]:
@@ -60,9 +55,11 @@ class Elementwise(Primitive):
         self.partials = partials
         self.differentiable = any(partial is not None for partial in partials)
         self._reads = tuple(map(_reads, partials))
-        self._plan = functools.cache(self._needed_partials)
         groups = {kinds: c} if isinstance(c, str) else c or {}
         self.c = {kind: text for group, text in groups.items() for kind in group if kind != "c"}
+        if isinstance(reference, np.ufunc):
+            # Where C can do it, NumPy's loop has no error to raise.
+            self.kernel = UfuncKernel(reference, "".join(self.c))
 
     def evaluate(self, *args: Value) -> Value:
         return self.reference(*args)
@@ -83,52 +80,14 @@ class Elementwise(Primitive):
                 total = term if total is None else add(total, term)
         return None if total is None else layout.broadcast(total, out.shape)
 
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Value, Pullback]:
-        # Every small operation of a program that is not compiled passes here, so calls are few.
-        out = None
-        if len(args) < 3 and type(args[0]) in _PLAIN and type(args[-1]) in _PLAIN and not WATCHERS:
-            try:  # noqa: SIM105
-                out = QUIET.copy().run(self.kernel, *args)
-            except ValueError:
-                pass  # The ordinary call says what is wrong.
-        if out is None:
-            out = self(*args)
-        links: list[Any] = []
-        for operand, partial, reads in self._plan(needs):
-            saved = []
-            for i in reads:
-                value = args[i - 1] if i else out
-                saved.append(value if type(value) is ndarray and value.flags.writeable else keep(value))
-            links.append((operand, partial, saved, args[operand].shape))
-        return out, MethodType(self._pullback, links)
+    pull = dispatch.pull_partials
+    sum_to = staticmethod(layout.sum_to)
 
-    def _needed_partials(self, needs: Flags) -> list[tuple[int, Partial, tuple[int, ...]]]:
-        rows = enumerate(zip(self.partials, self._reads, strict=True))
-        return [(operand, *row) for operand, row in rows if needs[operand] and row[0] is not None]
-
-    def _pullback(self, links: list[Any], cotangent: Value) -> list[Value]:
-        terms: list[Value] = [None] * len(self.partials)
-        for operand, partial, saved, shape in links:
-            if type(partial) is int and partial == 1:
-                term = cotangent
-            elif not callable(partial):
-                term = scale(cotangent, partial)
-            else:
-                slope, dtype = partial(*saved), cotangent.dtype
-                if (
-                    type(slope) in _PLAIN
-                    and type(cotangent) in _PLAIN
-                    and slope.dtype is dtype
-                    and dtype.kind == "f"
-                    and not WATCHERS
-                ):
-                    term = _chain(cotangent, slope)  # The backward pass is already quiet.
-                else:
-                    term = scale(cotangent, conj(slope) if dtype.kind == "c" else slope)
-            terms[operand] = term if term.shape == shape else layout.sum_to(term, shape)
-        return terms
+    def scale_back(self, slope: Any, cotangent: Value) -> Value:
+        """The adjoint of scaling a tangent by `slope`."""
+        if type(slope) is ndarray and slope.dtype.kind == "f":
+            return chain(cotangent, slope)
+        return scale(cotangent, conj(slope))
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
         pairs = list(zip(args, batched, strict=True))

@@ -23,7 +23,7 @@ def reduced_shape(shape: Shape, axes: Shape) -> Shape:
 
 def keep_axes(out: Value, shape: Shape, axes: Shape) -> Value:
     """A reduction of an array of `shape`, with the reduced axes put back at size 1."""
-    return layout.reshape(out, tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
+    return layout.reshape(out, tuple([1 if axis in axes else size for axis, size in enumerate(shape)]))
 
 
 def _check_not_empty(name: str, x: Spec, axes: Shape) -> None:
@@ -74,9 +74,9 @@ class Sum(Linear):
 
     def adjoint(self, cotangent: Value, x: Spec, *, axes: Shape, dtype: DType) -> Value:
         cotangent = convert(cotangent, x.dtype)
-        return layout.broadcast(
-            keep_axes(cotangent, x.shape, axes) if cotangent.shape else cotangent, x.shape
-        )
+        if cotangent.shape:
+            cotangent = keep_axes(cotangent, x.shape, axes)
+        return layout.broadcast(cotangent, x.shape)
 
     def expand(self, x: Value, *, axes: Shape, dtype: DType) -> Any:
         wide = dtypes.accumulator(dtype)

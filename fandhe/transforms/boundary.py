@@ -38,17 +38,19 @@ def has_buffer(leaf: object) -> bool:
 
 def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
     """The library to give results in: that of all the arrays, if this is the outermost transform."""
-    if open_traces():
-        return None
     libraries, scalars = set(), False
     for leaf in leaves:
         if isinstance(leaf, Array):
             if type(leaf) is not WeakScalar:
                 return None
+        elif type(leaf) is np.ndarray:
+            libraries.add(np)
         elif isinstance(leaf, np.generic):
             scalars = True
         elif foreign.is_foreign(leaf):
             libraries.add(foreign.library_of(leaf))
+    if open_traces():
+        return None
     if not libraries:
         return np if scalars else default
     return libraries.pop() if len(libraries) == 1 else None
@@ -58,6 +60,8 @@ def adopt(operation: str, leaf: Any) -> Any:
     """A new handle on an array, so that writes to it stay inside the transform. Other leaves pass."""
     if isinstance(leaf, Array):
         return fresh(leaf, leaf._value)
+    if type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED:
+        return Array(foreign.borrow(operation, leaf))
     if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
         is_numeric = dtypes.is_supported(leaf.dtype)
         return Array(foreign.borrow(operation, leaf)) if is_numeric and leaf.shape else leaf
@@ -77,19 +81,18 @@ def export(compute: Callable[[], Tree], library: Any) -> Tree:
     """The result of `compute`, in `library`. A buffer is copied only if something else refers to it."""
     leaves, structure = pytree.flatten(compute())
     if library is None:
-        return structure.unflatten(
-            [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
+        return pytree.unflatten(
+            structure, [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
         )
-    leaves = [fresh(leaf, leaf._value) if isinstance(leaf, Array) else leaf for leaf in leaves]
-    return structure.unflatten(
-        _release(leaf, library) if isinstance(leaf, Array) else leaf for leaf in leaves
-    )
+    leaves = [fresh(x, x._value) if isinstance(x, Array) else x for x in leaves]
+    return pytree.unflatten(structure, [_release(x, library) if isinstance(x, Array) else x for x in leaves])
 
 
 def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, Any]:
     """`adopt` for each leaf, and the library to give results in."""
     leaves, structure = pytree.flatten(tree)
-    return structure.unflatten([adopt(operation, leaf) for leaf in leaves]), library_for(leaves, default)
+    own = pytree.unflatten(structure, [adopt(operation, leaf) for leaf in leaves])
+    return own, library_for(leaves, default)
 
 
 def outermost(operation: str, function: Callable[P, R], default: Any = None) -> Callable[P, R]:
@@ -99,9 +102,10 @@ def outermost(operation: str, function: Callable[P, R], default: Any = None) -> 
     """
 
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        (own_args, own_kwargs), library = adopt_tree(operation, (args, kwargs), default)
+        own, library = adopt_tree(operation, (args, kwargs) if kwargs else args, default)
+        own_args, own_kwargs = own if kwargs else (own, kwargs)
         gpu = common_gpu(operation, pytree.flatten((args, kwargs))[0]) if OPENED else None
-        result: R = export(lambda: function(*own_args, **own_kwargs), library)
+        result: R = export(functools.partial(function, *own_args, **own_kwargs), library)
         return result if gpu is None else settled(operation, result, gpu)
 
     return wrapper
@@ -140,15 +144,17 @@ class Flat:
     """A pytree of numbers and arrays, taken apart."""
 
     def __init__(self, operation: str, name: str, leaves: Sequence[Any], structure: Structure) -> None:
-        handles = [
-            leaf
-            if type(leaf) is Array and type(leaf._value) is np.ndarray
-            else as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
-            for i, leaf in enumerate(leaves)
-        ]
         self.operation, self.name, self.structure = operation, name, structure
-        self.values: list[Value] = [handle._value for handle in handles]
-        self.kinds: list[type[Array]] = [WeakScalar if type(x) is WeakScalar else Array for x in handles]
+        self.values: list[Value] = []
+        self.kinds: list[type[Array]] = []
+        for i, leaf in enumerate(leaves):
+            if not isinstance(leaf, Array):
+                leaf = as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
+            value = leaf._value
+            if type(value) is not np.ndarray:
+                check_live(operation, value)
+            self.values.append(value)
+            self.kinds.append(WeakScalar if type(leaf) is WeakScalar else Array)
 
     @classmethod
     def of(cls, operation: str, name: str, tree: Tree) -> Flat:
@@ -157,10 +163,10 @@ class Flat:
     def rebuild(self, values: Iterable[Value]) -> Tree:
         """The same tree around other values. A weak leaf stays weak while it is a scalar."""
         if WeakScalar not in self.kinds:
-            return self.structure.unflatten(map(Array, values))
+            return pytree.unflatten(self.structure, list(map(Array, values)))
         pairs = zip(self.kinds, values, strict=True)
-        return self.structure.unflatten(
-            [Array(value) if value.shape else kind(value) for kind, value in pairs]
+        return pytree.unflatten(
+            self.structure, [Array(value) if value.shape else kind(value) for kind, value in pairs]
         )
 
     def check_inexact(self, fix: str) -> None:
@@ -192,9 +198,7 @@ class Flat:
         return values
 
 
-def split_aux(operation: str, result: Any, has_aux: bool) -> tuple[Tree, Tree]:
-    if not has_aux:
-        return result, None
+def _split_aux(operation: str, result: Any) -> tuple[Tree, Tree]:
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise DTypeError(
             f"{operation}: with has_aux=True the function must return a pair (result, aux), "
@@ -288,11 +292,13 @@ class Call:
 
     def __call__(self, *values: Value) -> list[Value]:
         operation = self.arguments.operation
-        result, self.aux = split_aux(operation, self.function(self.arguments.rebuild(values)), self.has_aux)
-        # A view has to be read while its trace is still open.
-        self.aux = map_arrays(lambda value: value, self.aux) if self.has_aux else None
-        for leaf in pytree.flatten(self.aux)[0] if self.has_aux else ():
-            check_live(operation, leaf._value if isinstance(leaf, Array) else None)
+        result, self.aux = self.function(self.arguments.rebuild(values)), None
+        if self.has_aux:
+            result, aux = _split_aux(operation, result)
+            # A view has to be read while its trace is still open.
+            self.aux = map_arrays(lambda value: value, aux)
+            for leaf in pytree.flatten(self.aux)[0]:
+                check_live(operation, leaf._value if isinstance(leaf, Array) else None)
         self.out = Flat.of(operation, "result", result)
         results, self.out.values = self.out.values, list(map(spec_of, self.out.values))
         return results

@@ -137,7 +137,7 @@ class _Debugger:
 
 # What runs under these is part of a rule or a tape, which has its checks already. A rule may also make a NaN
 # that a zero then beats.
-_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, reverse.Backward._sweep.__code__)
+_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, reverse.Backward.__call__.__code__)
 
 
 def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:

@@ -6,17 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numpy import ndarray
-
-from fandhe.core import dtypes, pytree
+from fandhe.core import dispatch, dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, NonScalarError
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback
+from fandhe.core.primitive import QUIET, Flags, Pullback
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe, spec_of
-from fandhe.core.trace import DerivativeTracer, Params, Trace
-from fandhe.core.watching import WATCHERS
+from fandhe.core.trace import DerivativeTracer, Trace
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import add, conj, constant
 from fandhe.primitives.indexing import Patch
@@ -24,8 +21,10 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.forward import TO_FLOAT
 
-# A pullback, the slots of its operands (None for a constant), and the slot or slots of its result.
-Node = tuple[Pullback, list[int | None], int | range]
+# None stands for a constant.
+Slots = tuple[int | None, ...]
+# A pullback, the slots of its operands, and the slot or slots of its result.
+Node = tuple[Pullback, Slots, int | range]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +50,9 @@ class ReverseTracer(DerivativeTracer):
 class ReverseTrace(Trace):
     """Each traced value has a numbered slot, where the backward pass gathers its cotangent."""
 
+    tracer = ReverseTracer
+    process = dispatch.record
+
     def __init__(self, transform: str) -> None:
         super().__init__(transform)
         self.nodes: list[Node] = []
@@ -67,32 +69,12 @@ class ReverseTrace(Trace):
     def slot(self, value: Value) -> int | None:
         return value.slot if type(value) is ReverseTracer and value.trace is self else None
 
-    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        primals: list[Value] = []
-        parents: list[int | None] = []
-        flags = []
-        for arg in args:
-            if type(arg) is ReverseTracer and arg.trace is self:
-                primals.append(arg.primal)
-                parents.append(arg.slot)
-                flags.append(True)
-            else:
-                primals.append(arg)
-                parents.append(None)
-                flags.append(False)
-        if not primitive.differentiable:
-            return primitive(*primals, **params)
-        out, pullback = primitive.pull(primals, tuple(flags), params, self.keep)
-        if primitive.multiple:
-            self.nodes.append((pullback, parents, range(self.slots, self.slots + len(out))))
-            results = list(map(self.wrap, out))
-            if isinstance(pullback, (Selective, Backward)):
-                return [pair[flag] for *pair, flag in zip(out, results, pullback.affected, strict=True)]
-            return results
-        slot = self.slots
-        self.slots = slot + 1
-        self.nodes.append((pullback, parents, slot))
-        return ReverseTracer(self, out, slot) if out.dtype.kind in "fcV" else out
+    def record_several(self, outs: Sequence[Value], pullback: Pullback, parents: Slots) -> list[Value]:
+        self.nodes.append((pullback, parents, range(self.slots, self.slots + len(outs))))
+        results = list(map(self.wrap, outs))
+        if isinstance(pullback, (Selective, Backward)):
+            return [pair[flag] for *pair, flag in zip(outs, results, pullback.affected, strict=True)]
+        return results
 
     def run(
         self, function: Callable[..., Sequence[Value]], primals: Sequence[Value], needs: Flags | None = None
@@ -101,9 +83,9 @@ class ReverseTrace(Trace):
         wanted = (True,) * len(primals) if needs is None else needs
         with self:
             inputs = [self.wrap(x) if need else x for x, need in zip(primals, wanted, strict=True)]
-            sources = list(map(self.slot, inputs))
+            sources = tuple(map(self.slot, inputs))
             outs = function(*inputs)
-        backward = Backward(self.nodes, self.slots, sources, list(map(self.slot, outs)))
+        backward = Backward(self.nodes, self.slots, sources, tuple(map(self.slot, outs)))
         self.nodes, self.keep = [], Snapshots()
         return list(map(self.primal, outs)), backward
 
@@ -111,7 +93,7 @@ class ReverseTrace(Trace):
 class Backward:
     """A function from the cotangents of the results to those of the primals. None is zero in both."""
 
-    def __init__(self, nodes: list[Node], slots: int, sources: list[int | None], sinks: list[int | None]):
+    def __init__(self, nodes: list[Node], slots: int, sources: Slots, sinks: Slots) -> None:
         self.nodes, self.slots, self.sources, self.sinks = nodes, slots, sources, sinks
 
     @property
@@ -120,45 +102,21 @@ class Backward:
 
     def __call__(self, cotangents: Sequence[Any], *, last: bool = False) -> list[Any]:
         """With `last`, each saved value is freed as soon as it has been used."""
-        return QUIET.copy().run(self._sweep, self.nodes if last else self.nodes.copy(), cotangents)
-
-    def _sweep(self, nodes: list[Node], cotangents: Sequence[Any]) -> list[Any]:
         sums: list[Any] = [None] * self.slots
-        accumulate(sums, self.sinks, list(cotangents))
-        while nodes:
-            pullback, parents, slots = nodes.pop()
-            if isinstance(slots, int):
-                cotangent, sums[slots] = sums[slots], None
-                if cotangent is None:
-                    continue
-            else:
-                cotangent = sums[slots.start : slots.stop]
-                sums[slots.start : slots.stop] = [None] * len(slots)
-                if all(each is None for each in cotangent):
-                    continue
-            terms = pullback(cotangent)
-            # A patch can work in place only once nothing here refers to the cotangent.
-            del cotangent
-            accumulate(sums, parents, terms)
+        # The pass starts at one more node, which hands the cotangents to the results.
+        sums.append(cotangents)
+        nodes = self.nodes if last else self.nodes.copy()
+        nodes.append((list, self.sinks, self.slots))
+        QUIET.copy().run(dispatch.sweep, nodes, sums, accumulate)
         return [None if slot is None else sums[slot] for slot in self.sources]
 
 
-def accumulate(sums: list[Any], slots: list[int | None], terms: Sequence[Any]) -> None:
-    for i, slot in enumerate(slots):
-        if slot is None or (term := terms[i]) is None:
-            continue
-        if type(term) is Patch:
-            if term.base is None:
-                term.base, sums[slot] = layout.or_zeros(sums[slot], term.spec), None
-            term = overwrite(term, "base", term.edit)
-        total = sums[slot]
-        if total is None:
-            sums[slot] = term
-        else:
-            sums[slot] = (
-                total + term if type(total) is type(term) is ndarray and not WATCHERS else add(total, term)
-            )
-        del total
+def accumulate(sums: list[Any], slot: int, term: Any) -> None:
+    if type(term) is Patch:
+        if term.base is None:
+            term.base, sums[slot] = layout.or_zeros(sums[slot], term.spec), None
+        term = overwrite(term, "base", term.edit)
+    sums[slot] = term if sums[slot] is None else add(sums[slot], term)
 
 
 class Linearization:

@@ -97,12 +97,6 @@ enum { FD_EXP, FD_LOG, FD_TANH, FD_SIN, FD_COS, FD_LOG1P, FD_EXPM1, FD_ERF };
 void fd_map_f32(int function, const float *x, float *y, int64_t count);
 void fd_map_f64(int function, const double *x, double *y, int64_t count);
 
-/* The same kernels on NumPy arrays, each given as the address just past its object header. The
- * caller has checked dtypes and shapes. `bias` may be 0. */
-int fd_array_matmul(int itemsize, int64_t a, int64_t b, int64_t c, int64_t bias, int activation,
-                    int zero_wins);
-void fd_array_map(int itemsize, int function, int64_t x, int64_t y, int64_t count);
-
-/* Copies the rows x[indices] to `part`, or with `scatter` adds `part` to them. Both are contiguous. The
- * indices are int64 matrices of one shape. Nonzero means that it stopped at one out of range. */
-int fd_array_index(int itemsize, int scatter, int64_t x, int64_t part, int count, const int64_t *indices);
+/* For the extension module. kernels.h has its fields. */
+typedef struct fd_library fd_library;
+const fd_library *fd_get_library(void);

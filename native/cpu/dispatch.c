@@ -37,29 +37,34 @@ void fd_set_variant(int index) {
     if (fd_variant_name(index)) atomic_store(&chosen, index);
 }
 
-const fd_kernels *fd_kernels_for(int itemsize) {
+static const fd_kernels *kernels_for(int itemsize) {
     const variant *v = &variants[fd_get_variant()];
     return itemsize == sizeof(float) ? v->f32 : v->f64;
 }
 
 void fd_map_f32(int function, const float *x, float *y, int64_t count) {
-    fd_kernels_for(sizeof *x)->map(function, x, y, count);
+    kernels_for(sizeof *x)->map(function, x, y, count);
 }
 
 void fd_map_f64(int function, const double *x, double *y, int64_t count) {
-    fd_kernels_for(sizeof *x)->map(function, x, y, count);
+    kernels_for(sizeof *x)->map(function, x, y, count);
 }
 
-static int gemm_f32(const fd_gemm *problem) { return fd_kernels_for(sizeof(float))->gemm(problem); }
-static int gemm_f64(const fd_gemm *problem) { return fd_kernels_for(sizeof(double))->gemm(problem); }
-static int conv_f32(const fd_conv *problem) { return fd_kernels_for(sizeof(float))->conv(problem); }
-static int conv_f64(const fd_conv *problem) { return fd_kernels_for(sizeof(double))->conv(problem); }
-static int max_pool_f32(const fd_max_pool *p) { return fd_kernels_for(sizeof(float))->max_pool(p); }
-static int max_pool_f64(const fd_max_pool *p) { return fd_kernels_for(sizeof(double))->max_pool(p); }
+static int gemm_f32(const fd_gemm *problem) { return kernels_for(sizeof(float))->gemm(problem); }
+static int gemm_f64(const fd_gemm *problem) { return kernels_for(sizeof(double))->gemm(problem); }
+static int conv_f32(const fd_conv *problem) { return kernels_for(sizeof(float))->conv(problem); }
+static int conv_f64(const fd_conv *problem) { return kernels_for(sizeof(double))->conv(problem); }
+static int max_pool_f32(const fd_max_pool *p) { return kernels_for(sizeof(float))->max_pool(p); }
+static int max_pool_f64(const fd_max_pool *p) { return kernels_for(sizeof(double))->max_pool(p); }
 
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
         fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
     };
     return &runtime;
+}
+
+const fd_library *fd_get_library(void) {
+    static const fd_library library = {fd_parallel, kernels_for};
+    return &library;
 }

@@ -29,5 +29,9 @@ typedef struct {
 extern const fd_kernels fd_avx512_f32, fd_avx512_f64, fd_avx2_f32, fd_avx2_f64;
 extern const fd_kernels fd_neon_f32, fd_neon_f64, fd_plain_f32, fd_plain_f64;
 
-/* The kernels of the chosen variant for elements of 4 or 8 bytes. */
-const fd_kernels *fd_kernels_for(int itemsize);
+/* What native/python reaches the library through, so that it needs no linking. */
+struct fd_library {
+    void (*parallel)(fd_task run, void *context, int64_t count);
+    /* The kernels of the chosen variant for elements of 4 or 8 bytes. */
+    const fd_kernels *(*kernels_for)(int itemsize);
+};

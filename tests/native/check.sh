@@ -19,7 +19,7 @@ for variant in avx512 avx2 neon plain; do
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_BITS=$bits -DFD_KERNELS=$name
     done
 done
-for name in arrays dispatch pool scratch; do
+for name in dispatch pool scratch; do
     compile -c "$native/$name.c" -o "$build/$name.o"
 done
 [ -z "${LIBRARY:-}" ] || compile -shared "$build"/*.o -lm -o "$LIBRARY"

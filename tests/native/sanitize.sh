@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# native/cpu and generated code under ASan and UBSan, with gcc and with clang, and the NEON kernels under
+# native/cpu, native/python and generated code under ASan and UBSan, with gcc and with clang, and the NEON kernels under
 # qemu-user. For Debian or Ubuntu on x86-64; it installs the tools that are missing.
 # Takes PYTHON, and for a longer search PROGRAMS (for each compiler) and QUICKER=1.
 set -euo pipefail
@@ -25,13 +25,23 @@ install_tools() {
 
 # Arguments: a name, the compiler, its ASan runtime, and the first seed.
 sanitized() {
-    local library=$scratch/$1.so
+    # A tree of links to the sources, with both libraries built anew in it.
+    local tree=$scratch/$1 python
+    python=$(command -v "${PYTHON:-python3}" | xargs realpath --no-symlinks)
+    mkdir "$tree" && cp -rs "$PWD"/{fandhe,native,tests,conftest.py,pyproject.toml} "$tree"
+    find "$tree" -name '*.so' -delete
     export LD_LIBRARY_PATH=${3%/*}
     # Optimising the unrolled kernels with checks in them takes clang minutes for each.
-    CC=$2 CFLAGS="$sanitizers -O0 -fPIC $quicker" LIBRARY=$library tests/native/check.sh
+    CC=$2 CFLAGS="$sanitizers -O0 -fPIC $quicker" LIBRARY=$tree/fandhe/backends/cpu/libfandhe.so tests/native/check.sh
+    $2 $sanitizers -std=gnu11 -O1 -Wall -Wextra -Werror -fopenmp-simd -shared -fPIC native/python/*.c \
+        -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+        -isystem "$("$python" -c 'import numpy; print(numpy.get_include())')" -o "$tree/fandhe/core/dispatch.so"
+    cd "$tree"
     # Python never frees much of its memory. The compiler is kept clear of the preloaded runtime.
-    CC="env -u LD_PRELOAD $2 $sanitizers" LD_PRELOAD=$3 ASAN_OPTIONS=detect_leaks=0 FANDHE_CACHE_DIR=$scratch/cache \
-        "${PYTHON:-python3}" -m tests.native.sanitized_programs "$library" "$4" "$programs"
+    export CC="env -u LD_PRELOAD $2 $sanitizers" ASAN_OPTIONS=detect_leaks=0 FANDHE_CACHE_DIR=$scratch/cache
+    LD_PRELOAD=$3 "$python" -m tests.native.sanitized_programs "$4" "$programs"
+    # With malloc in place of Python's allocator, ASan sees the use of an object that was freed.
+    LD_PRELOAD=$3 PYTHONMALLOC=malloc "$python" -m pytest -q -p no:cacheprovider tests/core/test_dispatch.py
 }
 
 with_gcc() { sanitized gcc gcc "$(gcc -print-file-name=libasan.so)" 0; }

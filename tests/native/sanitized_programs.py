@@ -1,6 +1,6 @@
 """Runs random programs with a sanitized native library and generated code. sanitize.sh starts it.
 
-Arguments: the library, the first seed, and how many seeds.
+Arguments: the first seed, and how many seeds.
 """
 
 import ctypes
@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from fandhe.backends.cpu import executable, library
+from fandhe.backends.cpu import executable
 from fandhe.compiler import memory
 from tests.backends.cpu.test_generated_code import test_integers_wrap_and_never_trap
 from tests.compiler.test_random_programs import KINDS, check
@@ -45,7 +45,7 @@ def guard_temporaries():
 
 
 if __name__ == "__main__":
-    library._LIBRARY, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    first, count = int(sys.argv[1]), int(sys.argv[2])
     guard_temporaries()
     for seed in range(first, first + count):
         kind = list(KINDS)[seed % len(KINDS)]

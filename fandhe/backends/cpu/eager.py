@@ -8,15 +8,17 @@ import numpy as np
 
 from fandhe.backends.cpu import kernels
 from fandhe.backends.cpu.windows import native_kernel
+from fandhe.core import dispatch
+from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.core.ownership import writeable
-from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
+from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
-from fandhe.primitives.elementwise import where
+from fandhe.primitives.elementwise import Elementwise, chain, where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.pooling import max_pool_p
 
@@ -36,25 +38,21 @@ _MAP_SIZES = {
 _GATHER_SIZE = 1 << 12
 _TAKE_SIZE = 1 << 19
 _SCATTER_SIZE = 1 << 9
-_MASK_SIZE = 1 << 10
 
 
 def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:
     if a.dtype in _NATIVE:
-        return kernels.matmul(a, b, zero_wins=zero_wins)
+        return dispatch.matmul(a, b, zero_wins, None, False)
     return matmul_p.evaluate(a, b, zero_wins=zero_wins)
 
 
-def _map(primitive: Primitive, size: int) -> Callable[[Value], Value]:
-    name, reference = primitive.name, primitive.kernel
-    return lambda x: kernels.vector_map(name, x) if x.size >= size and x.dtype in _NATIVE else reference(x)
+def _map(primitive: Elementwise, size: int) -> Callable[[Value], Value]:
+    name, reference = primitive.name, primitive.reference
 
+    def large(x: Value) -> Value:
+        return kernels.vector_map(name, x) if x.size >= size and x.dtype in _NATIVE else reference(x)
 
-def _where(mask: Value, x: Value, y: Value) -> Value:
-    """A mask against zero, as in many gradients, is a product of integers. NumPy's `where` would branch."""
-    if mask.size < _MASK_SIZE or y.shape or x.dtype not in _NATIVE or any(y.tobytes()):
-        return np.where(mask, x, y)
-    return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return UfuncKernel(reference, "f", large, size) if isinstance(reference, np.ufunc) else large
 
 
 def _gather(x: Value, *indices: Value) -> Value:
@@ -79,10 +77,11 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
 
 
 matmul_p.kernel = _matmul
-where.kernel = _where
 gather_p.kernel = _gather
 scatter_p.kernel = _scatter
 for _windowed in (conv_p, conv_input_p, conv_weight_p, max_pool_p):
     _windowed.kernel = native_kernel(_windowed)
+for _primitive, _ufunc in (chain, dispatch.chain), (where, dispatch.where), (relu, dispatch.relu):
+    _primitive.kernel = UfuncKernel(_ufunc, "f", _primitive.reference)
 for _primitive, _size in _MAP_SIZES.items():
     _primitive.kernel = _map(_primitive, _size)
