@@ -26,9 +26,9 @@ LIBRARY = Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.glob
 DISPATCH = Extension(
     "fandhe.core.dispatch",
     sorted(map(str, Path("native/python").glob("*.c"))),
-    depends=["native/python/dispatch.h", *map(str, NATIVE.glob("*.h"))],
+    depends=sorted(map(str, NATIVE.parent.glob("*/*.h"))),
     # As system headers, NumPy's are not held to our warnings.
-    extra_compile_args=[*FLAGS, "-isystem", numpy.get_include()],
+    extra_compile_args=[*FLAGS, "-O3", "-isystem", numpy.get_include()],
 )
 
 

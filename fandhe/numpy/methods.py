@@ -48,30 +48,16 @@ _ARITHMETIC = (
 )
 # Methods that are NumPy's function of the same name, with the array as its first argument.
 _FUNCTIONS = (
-    *(
-        "all",
-        "any",
-        "argmax",
-        "argmin",
-        "max",
-        "mean",
-        "min",
-        "prod",
-        "std",
-        "sum",
-        "var",
-        "cumprod",
-        "cumsum",
-    ),
-    *("argsort", "nonzero", "searchsorted", "take", "put", "ravel", "repeat", "squeeze", "swapaxes"),
-    *("clip", "round", "diagonal", "dot", "trace"),
+    *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
+    *("cumprod", "cumsum", "argsort", "nonzero", "searchsorted", "take", "put", "ravel", "repeat"),
+    *("squeeze", "swapaxes", "clip", "round", "diagonal", "dot", "trace"),
 )
 
 
 def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
     """Operators on Python scalars give Python scalars, so their traced stand-ins stay weak."""
     if function in _ARITHMETIC:
-        xs = tuple(_bool_as_int(x) for x in xs)
+        xs = tuple(map(_bool_as_int, xs))
     if function is ew.pow and type(xs[1]) is int and xs[1] < 0:
         xs = (xs[0], float(xs[1]))
     return WeakScalar(function(*xs)._value)

@@ -64,13 +64,28 @@ def _is_integer(x: ArrayLike) -> bool:
     return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
+def _shared_dtype(operands: list[ArrayLike]) -> DType | None:
+    """The one dtype of the arrays among `operands`, if the numbers among them plainly take it too."""
+    found, has_scalars = None, False
+    for x in operands:
+        if type(x) is float or type(x) is int:
+            has_scalars = True
+            continue
+        if not isinstance(x, Array):
+            return None
+        dtype: DType = x._value.dtype
+        if (found is not None and dtype is not found) or (type(x) is WeakScalar and dtype != dtypes.FLOAT64):
+            return None
+        found = dtype
+    return None if found is None or (has_scalars and found.kind != "f") else found
+
+
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     operands = [as_operand(primitive.name, x) for x in xs]
-    values = [x._value for x in operands if type(x) in _STRONG]
-    found = {value.dtype for value in values}
-    if len(values) == len(xs) and len(found) == 1 and found <= _direct(primitive):
-        return Array(primitive(*values))
+    dtype = _shared_dtype(operands)
+    if dtype is not None and dtype in _direct(primitive):
+        return Array(primitive(*[x._value if isinstance(x, Array) else np.array(x, dtype) for x in operands]))
     dtype = _operand_dtype(primitive, common_dtype(*operands))
     if primitive.predicate and len(operands) == 2 and dtype.kind != "b" and all(map(_is_integer, operands)):
         return Array(_compare_integers(primitive, dtype, operands))

@@ -13,7 +13,8 @@ PyObject *fd_use_library(PyObject *Py_UNUSED(module), PyObject *finder) {
 const fd_library *fd_find_library(void) {
     static const fd_library *library;
     if (library) return library;
-    if (!library_finder) return PyErr_Format(PyExc_ImportError, "fandhe.backends has not been imported."), NULL;
+    if (!library_finder)
+        return PyErr_Format(PyExc_ImportError, "fandhe.backends has not been imported."), NULL;
     PyObject *address = PyObject_CallNoArgs(library_finder);
     if (!address) return NULL;
     library = PyLong_AsVoidPtr(address);
@@ -52,22 +53,25 @@ PyObject *fd_array_matmul(PyObject *Py_UNUSED(module), PyObject *const *given, P
     PyArrayObject *bias = given[3] == Py_None ? NULL : (PyArrayObject *)given[3];
     const int row = PyArray_NDIM(a) - 2, col = row + 1, type = PyArray_TYPE(a);
     if (!is_real(a) || !is_real(b) || PyArray_TYPE(b) != type)
-        return refuse("matmul: expected two aligned float32 or float64 arrays, got %S and %S.", fd_name.dtype, a, b);
+        return refuse("matmul: expected two aligned float32 or float64 arrays, got %S and %S.", fd_name.dtype,
+                      a, b);
     if (row < 0 || PyArray_NDIM(b) != col + 1)
-        return refuse("matmul: expected equal ranks of at least 2, got shapes %S and %S.", fd_name.shape, a, b);
+        return refuse("matmul: expected equal ranks of at least 2, got shapes %S and %S.", fd_name.shape, a,
+                      b);
     if (PyArray_DIM(a, col) != PyArray_DIM(b, row))
         return refuse("matmul: the inner sizes of shapes %S and %S differ.", fd_name.shape, a, b);
     if (bias && (PyArray_TYPE(bias) != type || !PyArray_ISCARRAY_RO(bias) || PyArray_NDIM(bias) != 1 ||
                  PyArray_DIM(bias, 0) != PyArray_DIM(b, col)))
-        return refuse("matmul: the bias, of shape %S, must be like a row of shape %S, in dtype too.", fd_name.shape,
-                      bias, b);
+        return refuse("matmul: the bias, of shape %S, must be like a row of shape %S, in dtype too.",
+                      fd_name.shape, bias, b);
 
     npy_intp shape[MAX_RANK];
     int64_t batch_shape[MAX_RANK], a_batch[MAX_RANK], b_batch[MAX_RANK];
     for (int axis = 0; axis < row; axis++) {
         const npy_intp p = PyArray_DIM(a, axis), q = PyArray_DIM(b, axis);
         if (p != q && p != 1 && q != 1)
-            return refuse("matmul: the batch axes of shapes %S and %S do not broadcast.", fd_name.shape, a, b);
+            return refuse("matmul: the batch axes of shapes %S and %S do not broadcast.", fd_name.shape, a,
+                          b);
         batch_shape[axis] = shape[axis] = p == 1 ? q : p;
         a_batch[axis] = stride(a, axis), b_batch[axis] = stride(b, axis);
     }
@@ -76,13 +80,23 @@ PyObject *fd_array_matmul(PyObject *Py_UNUSED(module), PyObject *const *given, P
     PyObject *out = kernels ? PyArray_SimpleNew(col + 1, shape, type) : NULL;
     if (!out) return NULL;
     const fd_gemm problem = {
-        .m = shape[row], .n = shape[col], .k = PyArray_DIM(a, col),
-        .a = PyArray_DATA(a), .a_row = stride(a, row), .a_col = stride(a, col),
-        .b = PyArray_DATA(b), .b_row = stride(b, row), .b_col = stride(b, col),
+        .m = shape[row],
+        .n = shape[col],
+        .k = PyArray_DIM(a, col),
+        .a = PyArray_DATA(a),
+        .a_row = stride(a, row),
+        .a_col = stride(a, col),
+        .b = PyArray_DATA(b),
+        .b_row = stride(b, row),
+        .b_col = stride(b, col),
         .c = PyArray_DATA((PyArrayObject *)out),
-        .batch_rank = row, .batch_shape = batch_shape, .a_batch = a_batch, .b_batch = b_batch,
+        .batch_rank = row,
+        .batch_shape = batch_shape,
+        .a_batch = a_batch,
+        .b_batch = b_batch,
         .bias = bias ? PyArray_DATA(bias) : NULL,
-        .activation = given[4] == Py_True ? FD_RELU : FD_IDENTITY, .zero_wins = given[2] == Py_True,
+        .activation = given[4] == Py_True ? FD_RELU : FD_IDENTITY,
+        .zero_wins = given[2] == Py_True,
     };
     int failed;
     Py_BEGIN_ALLOW_THREADS
@@ -97,7 +111,8 @@ PyObject *fd_array_map(PyObject *Py_UNUSED(module), PyObject *args) {
     int function;
     if (!PyArg_ParseTuple(args, "iO!:vector_map", &function, &PyArray_Type, &x)) return NULL;
     if (!is_real(x) || !PyArray_IS_C_CONTIGUOUS(x))
-        return PyErr_Format(PyExc_ValueError, "vector_map: expected a float32 or float64 array, got %S.", PyArray_DESCR(x));
+        return PyErr_Format(PyExc_ValueError, "vector_map: expected a float32 or float64 array, got %S.",
+                            PyArray_DESCR(x));
     const fd_kernels *kernels = kernels_for(x);
     PyObject *out = kernels ? PyArray_SimpleNew(PyArray_NDIM(x), PyArray_DIMS(x), PyArray_TYPE(x)) : NULL;
     if (!out) return NULL;
@@ -119,31 +134,40 @@ PyObject *fd_array_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name;
     PyArrayObject *x, *part;
     PyObject *matrices;
-    if (!PyArg_ParseTuple(args, "sO!O!O!:move_rows", &name, &PyArray_Type, &x, &PyArray_Type, &part, &PyTuple_Type, &matrices))
+    if (!PyArg_ParseTuple(args, "sO!O!O!:move_rows", &name, &PyArray_Type, &x, &PyArray_Type, &part,
+                          &PyTuple_Type, &matrices))
         return NULL;
     if (!is_real(x) || !PyArray_IS_C_CONTIGUOUS(x))
-        return PyErr_Format(PyExc_ValueError, "%s: expected a C-ordered float32 or float64 array, got %S.", name, PyArray_DESCR(x));
+        return PyErr_Format(PyExc_ValueError, "%s: expected a C-ordered float32 or float64 array, got %S.",
+                            name, PyArray_DESCR(x));
     const Py_ssize_t count = PyTuple_GET_SIZE(matrices);
     int fits = count > 0 && count <= PyArray_NDIM(x);
     for (int axis = 0; fits && axis < count; axis++)
         fits = is_index_matrix(PyTuple_GET_ITEM(matrices, axis), PyTuple_GET_ITEM(matrices, 0));
-    if (!fits) return PyErr_Format(PyExc_ValueError, "%s: expected 1 to %d int64 indices.", name, PyArray_NDIM(x));
+    if (!fits)
+        return PyErr_Format(PyExc_ValueError, "%s: expected 1 to %d int64 indices.", name, PyArray_NDIM(x));
 
     fd_index indices[MAX_RANK];
     fd_indexing problem = {
-        .scatter = strcmp(name, "gather") != 0, .count = (int)count, .indices = indices,
-        .width = 1, .x = PyArray_DATA(x), .part = PyArray_DATA(part),
+        .scatter = strcmp(name, "gather") != 0,
+        .count = (int)count,
+        .indices = indices,
+        .width = 1,
+        .x = PyArray_DATA(x),
+        .part = PyArray_DATA(part),
     };
     for (int axis = 0; axis < count; axis++) {
         PyArrayObject *index = (PyArrayObject *)PyTuple_GET_ITEM(matrices, axis);
-        indices[axis] = (fd_index){PyArray_DATA(index), stride(index, 0), stride(index, 1), PyArray_DIM(x, axis)};
+        indices[axis] =
+            (fd_index){PyArray_DATA(index), stride(index, 0), stride(index, 1), PyArray_DIM(x, axis)};
         problem.rows = PyArray_DIM(index, 0), problem.cols = PyArray_DIM(index, 1);
     }
     for (int axis = (int)count; axis < PyArray_NDIM(x); axis++) problem.width *= PyArray_DIM(x, axis);
     if (PyArray_TYPE(part) != PyArray_TYPE(x) || !PyArray_ISCARRAY_RO(part) ||
         PyArray_SIZE(part) != problem.rows * problem.cols * problem.width ||
         !PyArray_ISWRITEABLE(problem.scatter ? x : part))
-        return PyErr_Format(PyExc_ValueError, "%s: expected a writeable target, and a part of its dtype that fits.", name);
+        return PyErr_Format(PyExc_ValueError,
+                            "%s: expected a writeable target, and a part of its dtype that fits.", name);
 
     const fd_kernels *kernels = kernels_for(x);
     if (!kernels) return NULL;
@@ -151,5 +175,6 @@ PyObject *fd_array_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     failed = kernels->index(&problem);
     Py_END_ALLOW_THREADS
-    return failed ? PyErr_Format(PyExc_IndexError, "%s: an index is out of bounds.", name) : Py_NewRef(Py_None);
+    return failed ? PyErr_Format(PyExc_IndexError, "%s: an index is out of bounds.", name)
+                  : Py_NewRef(Py_None);
 }

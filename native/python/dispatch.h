@@ -3,6 +3,7 @@
  * It holds no rule and no mathematics of a primitive. fandhe/core/dispatch.pyi describes what it exports.
  */
 
+#pragma once
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -21,10 +22,10 @@
 
 #include "../cpu/kernels.h"
 
-#define FD_NAMES(X)                                                                                          \
-    X(differentiable) X(dtype) X(handle) X(infer) X(keep) X(kernel) X(level) X(multiple) X(nodes)            \
-    X(partials) X(primal) X(pull) X(_reads) X(record_several) X(scale_back) X(shape) X(slot) X(slots)         \
-    X(sum_to) X(trace) X(tracer)
+#define FD_NAMES(X) \
+    X(_reads) X(differentiable) X(dtype) X(handle) X(infer) X(keep) X(kernel) X(level) X(multiple) X(nodes) \
+    X(partials) X(primal) X(pull) X(record_several) X(scale_back) X(shape) X(slot) X(slots) X(sum_to) \
+    X(trace) X(tracer)
 
 /* The attributes that are looked up, as interned strings. */
 typedef struct {

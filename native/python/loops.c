@@ -41,7 +41,8 @@ static int add_operand(Work *work, PyObject *operand) {
     if (Py_IS_TYPE(operand, &PyBoolArrType_Type))
         return work->starts[i] = (char *)&PyArrayScalar_VAL(operand, Bool), NPY_BOOL;
     PyArrayObject *array = (PyArrayObject *)operand;
-    if (!PyArray_CheckExact(operand) || !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) > MOST_AXES) return -1;
+    if (!PyArray_CheckExact(operand) || !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) > MOST_AXES)
+        return -1;
     const int rank = PyArray_NDIM(array);
     while (work->rank < rank) work->shape[work->rank++] = 1;
     for (int axis = 0; axis < rank; axis++) {
@@ -154,7 +155,9 @@ int fd_run_loop(PyObject *self, PyObject *args, PyObject **out) {
 static PyObject *call(PyObject *self, PyObject *args, PyObject *params) {
     PyObject *out = NULL;
     const int plain = !params || !PyDict_GET_SIZE(params);
-    return plain && fd_run_loop(self, args, &out) ? out : PyObject_Call(((UfuncKernel *)self)->otherwise, args, params);
+    return plain && fd_run_loop(self, args, &out)
+               ? out
+               : PyObject_Call(((UfuncKernel *)self)->otherwise, args, params);
 }
 
 /* A loop is taken if its operands are all of one type of `kinds`, but for a leading mask. */
@@ -163,7 +166,10 @@ static void choose_loops(UfuncKernel *kernel, const char *kinds) {
     for (int loop = ufunc->ntypes - 1; loop >= 0; loop--) {
         const char *types = ufunc->types + loop * ufunc->nargs;
         const int last = types[ufunc->nin - 1];
-        const char kind = last == NPY_BOOL ? 'b' : last >= NPY_FLOAT ? 'f' : PyTypeNum_ISSIGNED(last) ? 'i' : 'u';
+        const char kind = last == NPY_BOOL           ? 'b'
+                          : last >= NPY_FLOAT        ? 'f'
+                          : PyTypeNum_ISSIGNED(last) ? 'i'
+                                                     : 'u';
         int fits = last <= NPY_DOUBLE && strchr(kinds, kind) && ufunc->functions && ufunc->functions[loop];
         for (int i = 0; i < ufunc->nin; i++) fits &= types[i] == last || (i == 0 && types[i] == NPY_BOOL);
         if (fits) kernel->loops[last] = (short)(loop + 1);
@@ -176,11 +182,12 @@ static PyObject *make(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *otherwise = NULL;
     const char *kinds;
     Py_ssize_t limit = PY_SSIZE_T_MAX;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!s|On:UfuncKernel", names, &PyUFunc_Type, &ufunc, &kinds,
-                                     &otherwise, &limit))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!s|On:UfuncKernel", names, &PyUFunc_Type, &ufunc,
+                                     &kinds, &otherwise, &limit))
         return NULL;
     if (ufunc->core_enabled || ufunc->nout != 1 || ufunc->nin < 1 || ufunc->nin > MOST_OPERANDS)
-        return PyErr_Format(PyExc_ValueError, "UfuncKernel: %s is not elementwise with one result and 1 to %d operands.",
+        return PyErr_Format(PyExc_ValueError,
+                            "UfuncKernel: %s is not elementwise with one result and 1 to %d operands.",
                             ufunc->name, MOST_OPERANDS);
     UfuncKernel *kernel = (UfuncKernel *)type->tp_alloc(type, 0);
     if (!kernel) return NULL;

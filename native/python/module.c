@@ -45,8 +45,7 @@ static int make_method(PyObject *module, const char *name) {
 
 PyMODINIT_FUNC PyInit_dispatch(void) {
     if (PyArray_ImportNumPyAPI() < 0 || PyUFunc_ImportUFuncAPI() < 0 || find_tracer_type() < 0) return NULL;
-#define INTERN(name)                                                                                         \
-    if (!(fd_name.name = PyUnicode_InternFromString(#name))) return NULL;
+#define INTERN(name) if (!(fd_name.name = PyUnicode_InternFromString(#name))) return NULL;
     FD_NAMES(INTERN)
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;

@@ -17,7 +17,8 @@ typedef struct {
 
 /* `keep` would return these as they are. */
 static int needs_no_snapshot(PyObject *value) {
-    return PyArray_CheckExact(value) ? PyArray_ISWRITEABLE((PyArrayObject *)value) : PyArray_IsScalar(value, Generic);
+    return PyArray_CheckExact(value) ? PyArray_ISWRITEABLE((PyArrayObject *)value)
+                                     : PyArray_IsScalar(value, Generic);
 }
 
 /* `reads` numbers the result 0, and the operands from 1. */
@@ -39,7 +40,8 @@ static int fill(Links *self, PyObject *out, PyObject *args, PyObject *needs, PyO
     PyObject *reads = partials ? PyObject_GetAttr(self->primitive, fd_name._reads) : NULL;
     int failed = !reads;
     for (Py_ssize_t i = 0; !failed && i < self->count; i++) {
-        PyObject *partial = PyTuple_GetItem(partials, i), *places = partial ? PyTuple_GetItem(reads, i) : NULL;
+        PyObject *partial = PyTuple_GetItem(partials, i),
+                 *places = partial ? PyTuple_GetItem(reads, i) : NULL;
         if ((failed = !places) || partial == Py_None || PyTuple_GET_ITEM(needs, i) != Py_True) continue;
         self->links[i].partial = Py_NewRef(partial);
         failed = !(self->links[i].saved = save(places, out, args, keep)) ||
@@ -52,9 +54,12 @@ static int fill(Links *self, PyObject *out, PyObject *args, PyObject *needs, PyO
 
 PyObject *fd_pull_partials(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
     if (count != 5 || !PyTuple_Check(given[1]) || !PyTuple_Check(given[2]) ||
-        PyTuple_GET_SIZE(given[1]) != PyTuple_GET_SIZE(given[2]) || PyTuple_GET_SIZE(given[1]) > MOST_OPERANDS)
-        return PyErr_Format(PyExc_TypeError, "pull: expected tuples of up to %d operands and flags.", MOST_OPERANDS);
-    PyObject *primitive = given[0], *args = given[1], *out = PyObject_Call(primitive, args, NULL), *pair = NULL;
+        PyTuple_GET_SIZE(given[1]) != PyTuple_GET_SIZE(given[2]) ||
+        PyTuple_GET_SIZE(given[1]) > MOST_OPERANDS)
+        return PyErr_Format(PyExc_TypeError, "pull: expected tuples of up to %d operands and flags.",
+                            MOST_OPERANDS);
+    PyObject *primitive = given[0], *args = given[1], *out = PyObject_Call(primitive, args, NULL),
+             *pair = NULL;
     Links *links = out ? (Links *)fd_links_type.tp_alloc(&fd_links_type, 0) : NULL;
     if (links) {
         links->primitive = Py_NewRef(primitive);
@@ -75,7 +80,8 @@ static int has_shape(PyObject *term, PyObject *shape) {
 
 /* `primitive.name(first, second)`. It consumes the reference to `first`, which may be NULL. */
 static PyObject *ask(PyObject *primitive, PyObject *name, PyObject *first, PyObject *second) {
-    PyObject *result = first ? PyObject_VectorcallMethod(name, (PyObject *[]){primitive, first, second}, 3, NULL) : NULL;
+    PyObject *result =
+        first ? PyObject_VectorcallMethod(name, (PyObject *[]){primitive, first, second}, 3, NULL) : NULL;
     Py_XDECREF(first);
     return result;
 }
@@ -86,7 +92,8 @@ static PyObject *term_for(const Links *self, Py_ssize_t i, PyObject *cotangent) 
     if (PyLong_Check(partial) && PyLong_AsLong(partial) == 1) {
         term = Py_NewRef(cotangent);
     } else {
-        PyObject *slope = PyCallable_Check(partial) ? PyObject_Call(partial, self->links[i].saved, NULL) : Py_NewRef(partial);
+        PyObject *slope = PyCallable_Check(partial) ? PyObject_Call(partial, self->links[i].saved, NULL)
+                                                    : Py_NewRef(partial);
         term = ask(self->primitive, fd_name.scale_back, slope, cotangent);
     }
     const int fits = term ? has_shape(term, self->links[i].shape) : -1;

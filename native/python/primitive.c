@@ -12,7 +12,8 @@ static int find_innermost(PyObject *args, PyObject **top) {
         PyObject *trace = PyObject_GetAttr(arg, fd_name.trace);
         if (trace && *top && trace != *top) {
             const Py_ssize_t level = fd_integer(trace, fd_name.level);
-            if (!PyErr_Occurred() && level < fd_integer(*top, fd_name.level)) Py_SETREF(trace, Py_NewRef(*top));
+            if (!PyErr_Occurred() && level < fd_integer(*top, fd_name.level))
+                Py_SETREF(trace, Py_NewRef(*top));
         }
         Py_XSETREF(*top, trace);
         if (PyErr_Occurred()) {
@@ -26,7 +27,8 @@ static int find_innermost(PyObject *args, PyObject **top) {
 /* `handler(primitive, args, params)`. It consumes the reference to `handler`, which may be NULL. */
 static PyObject *hand_to(PyObject *handler, PyObject *primitive, PyObject *args, PyObject *params) {
     if (!handler) return NULL;
-    /* A handler may keep the dict, and the caller of `primitive(*args, **params)` may go on to change its own. */
+    /* A handler may keep the dict, and the caller of `primitive(*args, **params)` may go on to change its
+     * own. */
     PyObject *call[] = {NULL, primitive, args, params ? PyDict_Copy(params) : PyDict_New()}, *out = NULL;
     if (call[3]) out = PyObject_Vectorcall(handler, call + 1, 3 | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
     Py_XDECREF(call[3]);

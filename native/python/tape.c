@@ -49,7 +49,8 @@ static PyObject *wrap(PyObject *trace, PyTypeObject *type, PyObject *out, PyObje
     return tracer;
 }
 
-static PyObject *record_one(PyObject *trace, PyObject *type, PyObject *out, PyObject *pullback, PyObject *parents) {
+static PyObject *record_one(PyObject *trace, PyObject *type, PyObject *out, PyObject *pullback,
+                            PyObject *parents) {
     /* Nothing between reading the count and raising it lets another thread run. */
     const Py_ssize_t number = fd_integer(trace, fd_name.slots);
     if (number < 0 || give(trace, fd_name.slots, PyLong_FromSsize_t(number + 1))) return NULL;
@@ -76,14 +77,16 @@ PyObject *fd_record(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssiz
     const int differentiable = fd_flag(primitive, fd_name.differentiable);
     if (differentiable == 0) result = PyObject_Call(primitive, primals, params);
     if (differentiable <= 0 || !(keep = PyObject_GetAttr(trace, fd_name.keep))) goto done;
-    pulled = PyObject_VectorcallMethod(fd_name.pull, (PyObject *[]){primitive, primals, needs, params, keep}, 5, NULL);
+    pulled = PyObject_VectorcallMethod(fd_name.pull, (PyObject *[]){primitive, primals, needs, params, keep},
+                                       5, NULL);
     PyObject *out, *pullback;
     if (!pulled || !PyArg_UnpackTuple(pulled, "pull", 2, 2, &out, &pullback)) goto done;
 
     const int multiple = fd_flag(primitive, fd_name.multiple);
     if (multiple == 0) result = record_one(trace, type, out, pullback, parents);
     if (multiple > 0)
-        result = PyObject_VectorcallMethod(fd_name.record_several, (PyObject *[]){trace, out, pullback, parents}, 4, NULL);
+        result = PyObject_VectorcallMethod(fd_name.record_several,
+                                           (PyObject *[]){trace, out, pullback, parents}, 4, NULL);
 done:
     Py_XDECREF(primals);
     Py_XDECREF(parents);
@@ -130,7 +133,8 @@ static int distribute(PyObject *sums, PyObject *parents, PyObject *terms, PyObje
             if (*place == Py_None && (PyArray_CheckExact(term) || PyArray_IsScalar(term, Generic))) {
                 Py_SETREF(*place, Py_NewRef(term));
             } else {
-                PyObject *nothing = PyObject_Vectorcall(accumulate, (PyObject *[]){sums, slot, term}, 3, NULL);
+                PyObject *nothing =
+                    PyObject_Vectorcall(accumulate, (PyObject *[]){sums, slot, term}, 3, NULL);
                 failed = !nothing;
                 Py_XDECREF(nothing);
             }
@@ -164,7 +168,8 @@ PyObject *fd_sweep(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize
     PyObject *nodes = given[0];
     while ((count = PyList_GET_SIZE(nodes))) {
         PyObject *node = Py_NewRef(PyList_GET_ITEM(nodes, count - 1));
-        const int failed = PyList_SetSlice(nodes, count - 1, count, NULL) || run_node(node, given[1], given[2]);
+        const int failed =
+            PyList_SetSlice(nodes, count - 1, count, NULL) || run_node(node, given[1], given[2]);
         Py_DECREF(node);
         if (failed || PyErr_CheckSignals()) return NULL;
     }

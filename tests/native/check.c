@@ -204,7 +204,7 @@ static void check_indexing(int size) {
     char *x = random_array(size, count), *expected = memcpy(malloc(count * size), x, count * size);
     char *part = random_array(size, rows * cols * width);
     const fd_indexing p = {(int)below(2), 2, indices, rows, cols, width, x, part};
-    require(!fd_kernels_for(size)->index(&p), "indices in range");
+    require(!fd_get_library()->kernels_for(size)->index(&p), "indices in range");
     for (int64_t i = 0; i < rows * cols * width; i++) {
         const int64_t position = i / width, first = indices[0].data[steps[0] ? position : position / cols];
         const int64_t at = (first * indices[1].size + indices[1].data[position]) * width + i % width;

@@ -33,7 +33,7 @@ sanitized() {
     export LD_LIBRARY_PATH=${3%/*}
     # Optimising the unrolled kernels with checks in them takes clang minutes for each.
     CC=$2 CFLAGS="$sanitizers -O0 -fPIC $quicker" LIBRARY=$tree/fandhe/backends/cpu/libfandhe.so tests/native/check.sh
-    $2 $sanitizers -std=gnu11 -O1 -Wall -Wextra -Werror -fopenmp-simd -shared -fPIC native/python/*.c \
+    $2 $sanitizers -std=gnu11 -O1 -Wall -Wextra -Werror -shared -fPIC native/python/*.c \
         -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
         -isystem "$("$python" -c 'import numpy; print(numpy.get_include())')" -o "$tree/fandhe/core/dispatch.so"
     cd "$tree"
