@@ -22,14 +22,13 @@ from fandhe.numpy.creation import *
 from fandhe.numpy.cumulative import *
 from fandhe.numpy.datatypes import *
 from fandhe.numpy.elementwise import *
+from fandhe.numpy.elementwise_extras import *
+from fandhe.numpy.joining import *
 from fandhe.numpy.manipulation import *
-from fandhe.numpy.pointwise import *
 from fandhe.numpy.products import *
 from fandhe.numpy.ranges import *
 from fandhe.numpy.reductions import *
-from fandhe.numpy.repetition import *
 from fandhe.numpy.selection import *
-from fandhe.numpy.sets import *
 from fandhe.numpy.sorting import *
 from fandhe.numpy.updates import *
 
@@ -37,8 +36,24 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy import fft as fft
     from fandhe.numpy import linalg as linalg
     from fandhe.numpy import special as special
-    from fandhe.numpy.assembly import *
-    from fandhe.numpy.extras import *
+    from fandhe.numpy.calculus import *
+    from fandhe.numpy.comparison import *
+    from fandhe.numpy.convolution import *
+    from fandhe.numpy.diagonals import *
+    from fandhe.numpy.distances import *
+    from fandhe.numpy.einstein import *
+    from fandhe.numpy.histograms import *
+    from fandhe.numpy.interpolation import *
+    from fandhe.numpy.nan_reductions import *
+    from fandhe.numpy.padding import *
+    from fandhe.numpy.polynomials import *
+    from fandhe.numpy.products_extras import *
+    from fandhe.numpy.quantiles import *
+    from fandhe.numpy.repetition import *
+    from fandhe.numpy.scattering import *
+    from fandhe.numpy.searching import *
+    from fandhe.numpy.sets import *
+    from fandhe.numpy.splitting import *
     from fandhe.numpy.statistics import *
 
 newaxis = None
@@ -49,9 +64,14 @@ __array_namespace_info__ = _inspection.Info
 _methods.install()
 _protocols.install(globals())
 
-# These load on first use, which keeps `import fandhe` quick.
+# What `Array` and the protocols do not need loads on first use, which keeps `import fandhe` quick.
 _EXTENSIONS = ("fft", "linalg", "special")
-_LATER = ("extras", "assembly", "statistics")
+# A name is looked for in this order. The last two bring all of `linalg` with them.
+_LATER = (
+    *("repetition", "searching", "sets", "splitting", "diagonals", "comparison", "calculus", "padding"),
+    *("statistics", "nan_reductions", "quantiles", "histograms", "scattering", "polynomials"),
+    *("interpolation", "convolution", "einstein", "products_extras", "distances"),
+)
 # These are NumPy's own, because they do not compute with arrays of ours.
 _FORWARDED = (
     *("bool_", "int_", "intp", "single", "double", "dtype", "issubdtype", "generic", "number", "integer"),
@@ -60,14 +80,14 @@ _FORWARDED = (
 )
 
 
-def _load_the_rest() -> None:
-    for part in _LATER:
-        module = _import_module(f"{__name__}.{part}")
-        globals().update({name: getattr(module, name) for name in module.__all__})
+def _load(part: str) -> None:
+    module = _import_module(f"{__name__}.{part}")
+    globals().update({name: getattr(module, name) for name in module.__all__})
 
 
 def __dir__() -> list[str]:
-    _load_the_rest()
+    for part in _LATER:
+        _load(part)
     own = (name for name, value in globals().items() if not isinstance(value, _types.ModuleType))
     return sorted({*(name for name in own if name[0] != "_" or name[1] == "_"), *_EXTENSIONS, "bfloat16"})
 
@@ -82,7 +102,8 @@ def __getattr__(name: str) -> _typing.Any:
     if name.isidentifier() and name[0] != "_":
         if _importlib_util.find_spec(f"{__name__}.{name}"):
             return _import_module(f"{__name__}.{name}")
-        _load_the_rest()
-        if name in globals():
-            return globals()[name]
+        for part in _LATER:
+            _load(part)
+            if name in globals():
+                return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,22 +1,34 @@
-"""Running sums and products, and differences."""
+"""Running sums, products and extrema."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
-from fandhe.core.primitive import Primitive
-from fandhe.core.spec import describe
-from fandhe.numpy import manipulation
-from fandhe.numpy.operands import along_axis, as_array, normalize_axis, total_dtype, value_of, working_dtype
-from fandhe.primitives import layout
-from fandhe.primitives.elementwise import convert
-from fandhe.primitives.indexing import cut
+from fandhe.core.dtypes import FLOAT64
+from fandhe.core.errors import ShapeError
+from fandhe.core.primitive import QUIET, Primitive
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import Tracer
+from fandhe.numpy.formulas import floating
+from fandhe.numpy.operands import (
+    along_axis,
+    normalize_axis,
+    ordered,
+    owned,
+    total_dtype,
+    value_of,
+    working_dtype,
+)
+from fandhe.numpy.sorting import Picked
+from fandhe.primitives import arithmetic, indexing, layout, ordering, transcendental
+from fandhe.primitives.elementwise import Elementwise, constant, convert, where
 from fandhe.primitives.recurrence import cumprod_p
 from fandhe.primitives.reduction import cumsum_p
 
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "logcumsumexp"]
 
 
 def _running(
@@ -62,22 +74,50 @@ def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Arra
     return _running("cumprod", cumprod_p, x, axis, dtype, False)
 
 
-def diff(
-    x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
-) -> Array:
-    """Differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` on."""
-    array = as_array("diff", x)
-    axis = normalize_axis("diff", axis, array.ndim)
-    if n < 0:
-        raise ArgumentError(f"diff: the order n must not be negative, but is {n}.")
-    if n and (prepend is not None or append is not None):
-        edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
-        parts = [as_array("diff", part) for part in (prepend, array, append) if part is not None]
-        array = manipulation.concat(
-            [p if p.ndim else manipulation.broadcast_to(p, edge) for p in parts], axis
-        )
-    for _ in range(n):
-        positions = range(array.shape[axis])
-        later, earlier = (Array(cut(array._value, axis, part)) for part in (positions[1:], positions[:-1]))
-        array = later != earlier if array.dtype.kind == "b" else later - earlier
-    return array
+def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:
+    """Running results of an associative `combine`, by merging neighbours: linear work in log(n) steps."""
+    count = x.shape[axis]
+    if count <= 1:
+        return x
+    if not isinstance(x, Tracer) and isinstance(combine.reference, np.ufunc):
+        return QUIET.copy().run(combine.reference.accumulate, x, axis)
+    odd, even = range(1, count, 2), range(2, count, 2)
+    pairs = combine(indexing.cut(x, axis, range(0, count - 1, 2)), indexing.cut(x, axis, odd))
+    pairs = _accumulate(combine, pairs, axis)
+    rest = combine(indexing.cut(pairs, axis, range(len(even))), indexing.cut(x, axis, even))
+    for places, part in ((odd, pairs), (even, rest)):
+        if places:
+            window = tuple(places if i == axis else range(size) for i, size in enumerate(x.shape))
+            x = indexing.update_p(x, part, window=window, add=False)
+    return x
+
+
+def _running_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:
+    value = value_of(operation, x)
+    axis = normalize_axis(operation, axis, value.ndim)
+    keys = arithmetic.stop_gradient(ordered(operation, value))
+    record = (keys == _accumulate(combine, keys, axis)) | (keys != keys)
+    steps = layout.iota(value.shape, axis)
+    places = _accumulate(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
+    return Picked(Array(ordering.along(value, places, axis)), Array(places))
+
+
+def cummax(x: ArrayLike, axis: int = -1) -> Picked:
+    """The largest element so far along `axis`, and its position. A tie, and its gradient, go to the last.
+
+    >>> cummax([1, 3, 2]).values
+    Array([1, 3, 3], dtype=int64)
+    """
+    return _running_extremum("cummax", arithmetic.maximum, x, axis)
+
+
+def cummin(x: ArrayLike, axis: int = -1) -> Picked:
+    """The smallest element so far along `axis`, and its position. A tie, and its gradient, go to the last."""
+    return _running_extremum("cummin", arithmetic.minimum, x, axis)
+
+
+def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
+    """`log(cumsum(exp(x)))` along `axis`, without overflow or underflow."""
+    (value,), dtype = floating("logcumsumexp", x)
+    axis = normalize_axis("logcumsumexp", axis, value.ndim)
+    return owned(convert(_accumulate(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype))

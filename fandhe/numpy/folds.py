@@ -9,7 +9,7 @@ import numpy as np
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import AxisError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation, cumulative, manipulation, pointwise, reductions
+from fandhe.numpy import creation, cumulative, elementwise_extras, joining, manipulation, reductions
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import namespace, refusal
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
@@ -31,7 +31,7 @@ _REORDERABLE = (
     *_REDUCTIONS,
     *_LOGICAL,
     *(ew.bitwise_and, ew.bitwise_or, ew.bitwise_xor, ew.hypot, ew.logaddexp),
-    *(pointwise.fmax, pointwise.fmin, pointwise.logaddexp2),
+    *(elementwise_extras.fmax, elementwise_extras.fmin, elementwise_extras.logaddexp2),
 )
 
 
@@ -90,7 +90,7 @@ class Folds:
         rest = x.shape[len(axes) :]
         rows = manipulation.reshape(x, (int(np.prod(x.shape[: len(axes)])), *rest))
         if (start := neutral if initial is None else initial) is not None:
-            rows = manipulation.concat([creation.full((1, *rest), start, x.dtype), rows])
+            rows = joining.concat([creation.full((1, *rest), start, x.dtype), rows])
         if not len(rows):
             raise ShapeError(f"{name}: {describe(x)} has no elements to reduce. Give initial=.")
         if function is ew.logaddexp:
@@ -99,7 +99,7 @@ class Folds:
         if function not in _REORDERABLE:
             return creation.copy(self.accumulate(rows, dtype=x.dtype)[-1])
         while (half := len(rows) // 2) > 0:
-            rows = manipulation.concat([function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+            rows = joining.concat([function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
         return Array(creation.copy(rows[0])._value)
 
     def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:

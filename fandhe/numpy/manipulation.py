@@ -1,15 +1,14 @@
-"""Changing shapes, and joining and splitting arrays. Those that return views in NumPy do so here."""
+"""Changing shapes and the order of axes. Those that return views in NumPy do so here."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, view
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
-from fandhe.core.spec import Shape, Value, describe, spec_of
+from fandhe.core.spec import Shape, describe, spec_of
 from fandhe.numpy import views
 from fandhe.numpy.operands import (
     Axes,
@@ -17,33 +16,32 @@ from fandhe.numpy.operands import (
     as_integers,
     as_shape,
     check_supported,
-    converted,
     normalize_axes,
     normalize_axis,
     owned,
-    promoted,
-    value_of,
 )
 from fandhe.primitives import layout
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
-    "concat",
-    "concatenate",
     "expand_dims",
     "flip",
+    "fliplr",
+    "flipud",
     "matrix_transpose",
     "moveaxis",
     "permute_dims",
     "ravel",
     "reshape",
+    "rot90",
     "squeeze",
-    "stack",
     "swapaxes",
     "transpose",
-    "unstack",
 ]
 
 
@@ -139,12 +137,62 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
     )
 
 
+def at_least(operation: str, x: ArrayLike, rank: int) -> Array:
+    """A view of `x` with `rank` axes or more, up to three. The first two new ones go in front."""
+    array = as_array(operation, x)
+    if array.ndim >= rank:
+        return array
+    shape = (1,) * (min(rank, 2) - array.ndim) + array.shape
+    return view(array, views.Reshaped((*shape, 1) if rank == 3 else shape))
+
+
+def _each_at_least(rank: int, arrays: Iterable[ArrayLike]) -> Any:
+    found = tuple(at_least(f"atleast_{rank}d", x, rank) for x in arrays)
+    return found[0] if len(found) == 1 else found
+
+
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """Each argument with at least one axis: an array if there is one argument, or else a tuple."""
+    return _each_at_least(1, arys)
+
+
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """Each argument with at least two axes: an array if there is one argument, or else a tuple."""
+    return _each_at_least(2, arys)
+
+
+def atleast_3d(*arrays: ArrayLike) -> Any:
+    """Each array with three axes or more: a vector becomes `[1, n, 1]`, and a matrix `[m, n, 1]`."""
+    return _each_at_least(3, arrays)
+
+
 def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     """`x` reversed along `axis`: by default, along all."""
     array = as_array("flip", x)
     axes = normalize_axes("flip", axis, array.ndim)
     window = tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape))
     return view(array, views.Sliced(window))
+
+
+def flipud(x: ArrayLike, /) -> Array:
+    """`x` with its rows reversed."""
+    return flip(x, 0)
+
+
+def fliplr(x: ArrayLike, /) -> Array:
+    """`x` with its columns reversed."""
+    return flip(x, 1)
+
+
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """A view of `m` turned `k` quarters, from the first of `axes` towards the second."""
+    array = as_array("rot90", m)
+    plane = normalize_axes("rot90", axes, array.ndim)
+    if len(plane) != 2:
+        raise AxisError(f"rot90: axes must be a pair, not {axes}.")
+    turns = as_integers("rot90", k)[0] % 4
+    flipped = flip(array, ((), plane[1], plane, plane[0])[turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
 def broadcast_to(x: ArrayLike, /, shape: Any) -> Array:
@@ -164,42 +212,3 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     found = [as_array("broadcast_arrays", x) for x in arrays]
     shape = layout.broadcast_shapes("broadcast_arrays", *(x.shape for x in found))
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in found)
-
-
-def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Value]:
-    listed = list(arrays)
-    if not listed:
-        raise ArgumentError(f"{operation}: there must be at least one array.")
-    if dtype is None:
-        return promoted(operation, *listed)
-    dtype = dtypes.as_dtype(operation, dtype)
-    return [converted(operation, value_of(operation, x), dtype) for x in listed]
-
-
-def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    """The arrays joined along `axis`, or flattened and joined if it is None."""
-    parts = _parts("concat", arrays, dtype)
-    if axis is None:
-        parts = [layout.reshape(part, (part.size,)) for part in parts]
-    return Array(layout.concat(parts, normalize_axis("concat", axis or 0, parts[0].ndim)))
-
-
-concatenate = concat
-
-
-def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Array:
-    """Arrays of one shape, joined along a new axis."""
-    parts = _parts("stack", arrays, dtype)
-    for part in parts:
-        if part.shape != parts[0].shape:
-            raise ShapeError(
-                f"stack: {describe(parts[0])} and {describe(part)} differ in shape. "
-                "Use xp.concat to join along an existing axis."
-            )
-    return Array(layout.stack(parts, normalize_axis("stack", axis, parts[0].ndim + 1)))
-
-
-def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """The slices of `x` along `axis`."""
-    array = as_array("unstack", x)
-    return tuple(moveaxis(array, normalize_axis("unstack", axis, array.ndim), 0))

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
-from fandhe.numpy import reductions, sorting
-from fandhe.numpy.operands import promoted, value_of, working_dtype
+from fandhe.numpy import reductions, selection, sorting
+from fandhe.numpy.operands import along_axis, as_array, promoted, value_of, working_dtype
 from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "isin",
+    "unique",
+    "unique_all",
+    "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
 
 
 class UniqueAllResult(NamedTuple):
@@ -34,10 +43,14 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
+def _known(operation: str, value: Value) -> Value:
+    known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
+    return convert(known, working_dtype(known.dtype))
+
+
 def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     value = value_of(operation, x)
-    known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
-    _, first, inverse, counts = np.unique_all(convert(known, working_dtype(known.dtype)))
+    _, first, inverse, counts = np.unique_all(_known(operation, value))
     values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
     found = (found_in(x, each) for each in (first, inverse.reshape(value.shape), counts))
     return UniqueAllResult(Array(values), *found)
@@ -70,6 +83,59 @@ def unique_values(x: ArrayLike, /) -> Array:
     Array([1, 3], dtype=int64)
     """
     return _unique("unique_values", x).values
+
+
+def _results(value: Value, axis: int, first: Value, *optional: tuple[bool, Value]) -> Any:
+    values = selection.take(Array(value), Array(first), axis=axis)
+    extra = [found_in(values, part) for wanted, part in optional if wanted]
+    return (values, *extra) if extra else values
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements, or slices along `axis`, always sorted. Each has the derivative of its first.
+
+    The flags add their first positions, the indices that rebuild `ar`, and their counts, in a tuple.
+    """
+    array = as_array("unique", ar)
+    value, along = along_axis("unique", array, axis)
+    _, first, inverse, counts = np.unique(
+        _known("unique", value), True, True, True, None if axis is None else along, equal_nan=equal_nan
+    )
+    inverse = inverse.reshape(array.shape if axis is None else -1)
+    return _results(
+        value, along, first, (return_index, first), (return_inverse, inverse), (return_counts, counts)
+    )
+
+
+def unique_consecutive(
+    x: ArrayLike, return_inverse: bool = False, return_counts: bool = False, axis: int | None = None
+) -> Any:
+    """The first of each run of equal elements, or slices along `axis`.
+
+    The flags add the number of each element's run, and the length of each run, in a tuple.
+
+    >>> unique_consecutive([1, 1, 2, 1])
+    Array([1, 2, 1], dtype=int64)
+    """
+    array = as_array("unique_consecutive", x)
+    value, along = along_axis("unique_consecutive", array, axis)
+    slices = np.moveaxis(_known("unique_consecutive", value), along, 0)
+    starts = np.ones(len(slices), bool)
+    starts[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
+    first = np.flatnonzero(starts)
+    inverse = (np.cumsum(starts) - 1).reshape(array.shape if axis is None else -1)
+    return _results(
+        value, along, first, (return_inverse, inverse), (return_counts, np.diff(first, append=len(slices)))
+    )
 
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:

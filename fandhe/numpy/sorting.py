@@ -1,33 +1,34 @@
-"""Sorting and searching. NaN sorts after every number."""
+"""Sorting, and the elements of a given rank. NaN sorts after every number."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ShapeError
+from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy import reductions, selection
 from fandhe.numpy.operands import (
-    Axes,
     along_axis,
+    as_array,
+    as_integers,
     check_choice,
+    normalize_axis,
     ordered,
-    promoted,
-    value_of,
     working_dtype,
 )
-from fandhe.numpy.placement import found_in
-from fandhe.numpy.subscripts import known_mask, positions_of
 from fandhe.primitives import indexing, ordering
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["argsort", "argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted", "sort"]
+__all__ = ["argsort", "kthvalue", "sort", "topk"]
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
+class Picked(NamedTuple):
+    values: Array
+    indices: Array
 
 
 def _order(value: Value, axis: int, descending: bool) -> Value:
@@ -80,36 +81,32 @@ def sort(
     return Array(ordering.along(value, _order(value, axis, descending), axis))
 
 
-def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
-    """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`."""
-    check_choice("searchsorted", "side", side, ("left", "right"))
-    table, wanted = (ordered("searchsorted", value) for value in promoted("searchsorted", x1, x2))
-    if table.ndim != 1:
-        raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
-    if sorter is not None:
-        order = value_of("searchsorted", sorter)
-        if order.shape != table.shape:
-            raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
-        table = selection.take(Array(table), Array(order))._value
-    return Array(ordering.search(table, wanted, right=side == "right"))
+def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
+    """`x`, the positions of its first `k` elements in order, and the axis."""
+    array, (k,) = as_array(operation, x), as_integers(operation, k)
+    axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
+    if not least <= k <= array.shape[axis]:
+        raise ArgumentError(
+            f"{operation}: k={k} must be from {least} to the size of axis {axis} of {describe(array)}."
+        )
+    order = argsort(Array(ordered(operation, array._value)), axis, descending=descending)
+    return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis
 
 
-def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
-    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched."""
-    return positions_of("nonzero", x)
+def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
+    """The `k` largest elements along `axis`, or smallest, and their positions. They always come sorted.
+
+    NaN counts as the largest, and of equal elements the earlier comes first.
+
+    >>> topk([1, 5, 3], 2).indices
+    Array([1, 2], dtype=int64)
+    """
+    array, places, axis = _ranked("topk", x, k, axis, largest)
+    return Picked(Array(ordering.along(array._value, places._value, axis)), places)
 
 
-def flatnonzero(x: ArrayLike, /) -> Array:
-    """The positions of the nonzero elements in the flattened array."""
-    return found_in(x, np.flatnonzero(known_mask("flatnonzero", x)))
-
-
-def argwhere(x: ArrayLike, /) -> Array:
-    """The positions of the nonzero elements, one in each row."""
-    return found_in(x, np.argwhere(known_mask("argwhere", x)))
-
-
-def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The number of nonzero elements along `axis`."""
-    hits = convert(value_of("count_nonzero", x), dtypes.BOOL)
-    return reductions.sum(Array(hits), axis, keepdims=keepdims)
+def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Picked:
+    """The `k`th smallest element along `axis`, counting from 1, and its position."""
+    array, places, axis = _ranked("kthvalue", x, k, axis, False)
+    found = ordering.along(array._value, places._value, axis), places._value
+    return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))

@@ -1,31 +1,71 @@
-"""NumPy's everyday statistics, composed from the reductions."""
+"""Weighted means, ranges, covariances and correlations. `reductions` has `mean`, `var` and `std`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.dtypes import FLOAT64
+from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation, cumulative, extras, manipulation, reductions
+from fandhe.numpy import creation, diagonals, joining, manipulation, products, reductions
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.operands import Axes, as_array, as_operand, check_choice, inexact_dtype, normalize_axes
+from fandhe.numpy.operands import (
+    Axes,
+    as_array,
+    inexact_dtype,
+    normalize_axes,
+    ordered,
+    value_of,
+    working_dtype,
+)
+from fandhe.primitives.checks import require
+from fandhe.primitives.elementwise import convert
 
-__all__ = [
-    "array_equal",
-    "corrcoef",
-    "correlate",
-    "gradient",
-    "nanmax",
-    "nanmin",
-    "nanstd",
-    "nanvar",
-    "percentile",
-    "ptp",
-]
+__all__ = ["average", "corrcoef", "cov", "ptp"]
+
+
+def _laid_along(weights: Array, x: Array, axis: Axes) -> Array:
+    """Weights for each element of `x`, from those or from ones for the axes `axis`, in that order."""
+    if weights.shape == x.shape:
+        return weights
+    axes = normalize_axes("average", axis, x.ndim)
+    if axis is None or weights.shape != tuple(x.shape[i] for i in axes):
+        raise ShapeError(
+            f"average: the weights {describe(weights)} must have the shape of {describe(x)}, or of the axes "
+            "given in axis=."
+        )
+    padded = manipulation.expand_dims(weights, range(len(axes), x.ndim))
+    return manipulation.moveaxis(padded, range(len(axes)), axes)
+
+
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    """The weighted mean along `axis`, and with `returned` also the sum of the weights.
+
+    >>> average([1, 4], weights=[2, 1])
+    Array(2., dtype=float64)
+    """
+    x = as_array("average", a)
+    total: ArrayLike = math.prod(x.shape[i] for i in normalize_axes("average", axis, x.ndim))
+    if weights is None:
+        out = reductions.mean(x, axis, keepdims=keepdims)
+    else:
+        shares = _laid_along(as_array("average", weights), x, axis)
+        dtype = dtypes.promote(inexact_dtype(x.dtype), shares.dtype)
+        shares = creation.astype(shares, working_dtype(dtype), copy=False)
+        total = reductions.sum(shares, axis, keepdims=keepdims)
+        require("average", (total != 0)._value, "the weights sum to zero.", ZeroDivisionError)
+        out = Array(convert((reductions.sum(x * shares, axis, keepdims=keepdims) / total)._value, dtype))
+    return (out, creation.full(out.shape, total, out.dtype)) if returned else out
 
 
 def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -33,114 +73,63 @@ def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reductions.max(x, axis, keepdims=keepdims) - reductions.min(x, axis, keepdims=keepdims)
 
 
-def _extremum_of_numbers(
-    reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, keepdims: bool
+def _variables(x: ArrayLike, rowvar: bool) -> Array:
+    array = as_array("cov", x)
+    if array.ndim > 2:
+        raise ShapeError(f"cov: {describe(array)} has more than two axes. Use fd.vmap for a batch.")
+    if array.ndim < 2:
+        return manipulation.reshape(array, (1, array.size))
+    return array if rowvar else manipulation.permute_dims(array)
+
+
+def _observation_weights(name: str, given: ArrayLike, data: Array) -> Array:
+    weights = Array(convert(ordered("cov", value_of("cov", given)), dtypes.real_dtype(data.dtype)))
+    if weights.shape != data.shape[1:]:
+        raise ShapeError(
+            f"cov: {name}, {describe(weights)}, must be a vector of {data.shape[1]}, one per observation."
+        )
+    require("cov", (~(weights < 0))._value, f"{name} must not be negative.")
+    if name == "fweights":
+        require("cov", (weights == ew.round(weights))._value, "fweights must be whole numbers. Use aweights.")
+    return weights
+
+
+def cov(
+    m: ArrayLike,
+    y: ArrayLike = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike = None,
+    aweights: ArrayLike = None,
+    *,
+    dtype: Any = None,
 ) -> Array:
-    if not dtypes.is_inexact(x.dtype):
-        return reduce(x, axis, keepdims=keepdims)
-    missing = ew.isnan(x)
-    best = reduce(ew.where(missing, worst, x), axis, keepdims=keepdims)
-    return ew.where(reductions.all(missing, axis, keepdims=keepdims), math.nan, best)
-
-
-def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`max` of the elements that are not NaN, or NaN if there are none."""
-    return _extremum_of_numbers(reductions.max, -math.inf, as_array("nanmax", x), axis, keepdims)
-
-
-def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`min` of the elements that are not NaN, or NaN if there are none."""
-    return _extremum_of_numbers(reductions.min, math.inf, as_array("nanmin", x), axis, keepdims)
-
-
-def nanvar(
-    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
-) -> Array:
-    """`var` of the elements that are not NaN."""
-    return reductions.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))
-
-
-def nanstd(
-    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
-) -> Array:
-    """`std` of the elements that are not NaN."""
-    return reductions.std(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))
-
-
-def percentile(
-    x: ArrayLike, /, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
-) -> Array:
-    """`quantile` with `q` from 0 to 100."""
-    return extras.quantile(x, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)
+    """The covariances of the rows of `m` and `y`, or without `rowvar` the columns: float64 by default."""
+    data = joining.concat([_variables(x, rowvar) for x in ((m,) if y is None else (m, y))])
+    dtype = dtypes.promote(data.dtype, FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
+    data = creation.astype(data, working_dtype(inexact_dtype(dtype)), copy=False)
+    lost = int(not bias) if ddof is None else ddof
+    frequency, reliability = (
+        creation.ones(data.shape[1], dtypes.real_dtype(data.dtype))
+        if given is None
+        else _observation_weights(name, given, data)
+        for name, given in (("fweights", fweights), ("aweights", aweights))
+    )
+    weights = frequency * reliability
+    total = reductions.sum(weights)
+    centred = data - reductions.sum(data * weights, 1, keepdims=True) / total
+    freedom = ew.clip(total - lost * reductions.sum(weights * reliability) / total, 0)
+    out = products.matmul(centred, ew.conj(centred * weights).mT) / freedom
+    return Array(convert(manipulation.squeeze(out)._value, dtype))
 
 
 def corrcoef(x: ArrayLike, /, y: ArrayLike = None, rowvar: bool = True) -> Array:
     """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns."""
-    covariance = extras.cov(x, y, rowvar=rowvar)
+    covariance = cov(x, y, rowvar=rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = ew.sqrt(ew.real(extras.diagonal(covariance)))
+    spread = ew.sqrt(ew.real(diagonals.diagonal(covariance)))
     found = covariance / spread[:, None] / spread
     # Rounding can overshoot. The slope is 0 at either bound, so clipping there loses nothing.
     return found if found.dtype.kind == "c" else ew.clip(found, -1, 1)
-
-
-def correlate(x1: ArrayLike, x2: ArrayLike, /, mode: str = "valid") -> Array:
-    """The cross-correlation of two vectors: `c[k] = sum(x1[n + k] * conj(x2[n]))`."""
-    a, v = as_array("correlate", x1), ew.conj(x2)
-    if a.size >= v.size:
-        return extras.convolve(a, manipulation.flip(v), mode)
-    return creation.copy(manipulation.flip(extras.convolve(v, manipulation.flip(a), mode)))
-
-
-def array_equal(x1: ArrayLike, x2: ArrayLike, /, equal_nan: bool = False) -> Array:
-    """Whether the arrays have one shape and equal elements."""
-    a, b = as_array("array_equal", x1), as_array("array_equal", x2)
-    if a.shape != b.shape:
-        return creation.asarray(False)
-    return reductions.all((a == b) | (ew.isnan(a) & ew.isnan(b)) if equal_nan else a == b)
-
-
-def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
-    """`gradient` along the last axis, from divided differences."""
-    count = f.shape[-1]
-    if count <= edge_order or spacing.shape not in ((), (count,)):
-        raise ShapeError(
-            f"gradient: an axis needs more than {edge_order} points, and a spacing or their coordinates. "
-            f"This one has {count}, and {describe(spacing)}."
-        )
-    steps = cumulative.diff(spacing) if spacing.ndim else manipulation.broadcast_to(spacing, count - 1)
-    steps = creation.astype(steps, dtypes.real_dtype(f.dtype))
-    first = cumulative.diff(f) / steps
-    before, after = steps[:-1], steps[1:]
-    inner = (first[..., :-1] * after + first[..., 1:] * before) / (before + after)
-    start, end = first[..., :1], first[..., -1:]
-    if edge_order == 2:
-        start, end = 2 * start - inner[..., :1], 2 * end - inner[..., -1:]
-    return manipulation.concat([start, inner, end], -1)
-
-
-def gradient(f: ArrayLike, /, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
-    """Finite differences of samples along `axis`: an array for one axis, and a tuple for several.
-
-    `varargs` are the spacings or the coordinates: one spacing for all axes, or one entry for each.
-
-    >>> gradient([0.0, 1.0, 4.0], 0.5)
-    Array([2., 4., 6.], dtype=float64)
-    """
-    check_choice("gradient", "edge_order", edge_order, (1, 2))
-    array = as_array("gradient", f)
-    array = creation.astype(array, inexact_dtype(array.dtype))
-    axes = normalize_axes("gradient", axis, array.ndim)
-    spacings = [as_array("gradient", each) for each in varargs or (1.0,)]
-    if len(spacings) == 1 and not spacings[0].ndim:
-        spacings *= len(axes)
-    if len(spacings) != len(axes):
-        raise ArgumentError(f"gradient: there are {len(spacings)} spacings for {len(axes)} axes.")
-    found = tuple(
-        creation.copy(
-            manipulation.moveaxis(_slopes(manipulation.moveaxis(array, i, -1), spacing, edge_order), -1, i)
-        )
-        for i, spacing in zip(axes, spacings, strict=True)
-    )
-    return found[0] if len(found) == 1 else found

@@ -120,7 +120,7 @@ class At:
         if not may_repeat(index):
             hit = At(creation.zeros(x.shape, bool), index).set(True)
             return elementwise.where(hit, combine(x, At(creation.ones_like(x), index).set(values)), x)
-        from fandhe.numpy.extras import scatter  # loads on first use
+        from fandhe.numpy.scattering import scatter  # loads on first use
 
         places = creation.arange(x.size).reshape(x.shape)[index]
         new = Array(fit(assigned_value("assignment", values, x.dtype), places.shape))

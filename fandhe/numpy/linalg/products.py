@@ -10,7 +10,7 @@ from typing import Any
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy.extras import diagonals
+from fandhe.numpy import diagonals
 from fandhe.numpy.linalg.operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.operands import as_array, owned

@@ -12,7 +12,7 @@ from fandhe.core.dtypes import FLOAT64, INT64
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import creation, ranges, reductions, sorting
+from fandhe.numpy import creation, ranges, reductions, searching
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import (
     as_array,
@@ -27,12 +27,11 @@ from fandhe.numpy.operands import (
     promoted,
     value_of,
 )
-from fandhe.primitives import (
-    indexing,
-    layout,
-)
+from fandhe.primitives import indexing, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
+
+__all__ = ["bincount", "digitize", "histogram"]
 
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
 
@@ -84,7 +83,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     points, edges = (Array(ordered("digitize", each)) for each in promoted("digitize", x, edges))
     rising, falling = (~reductions.any(steps) for steps in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     require("digitize", (rising | falling)._value, "the bins must be sorted, in either direction.")
-    below = sorting.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
+    below = searching.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
     return ew.where(rising, below, edges.size - below)
 
 
@@ -133,7 +132,7 @@ def histogram(
     data = Array(ordered("histogram", value_of("histogram", a)))
     edges = _edges(data, bins, range, weights)
     # What lies outside goes to a spare bin at either end.
-    places = ew.where(data == edges[-1], edges.size - 1, sorting.searchsorted(edges, data, "right"))
+    places = ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
     counts = Array(_tally("histogram", places._value, weights, edges.size + 1))[1:-1]
     if density:
         return counts / (edges[1:] - edges[:-1]) / reductions.sum(counts), edges

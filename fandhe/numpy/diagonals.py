@@ -10,15 +10,10 @@ from fandhe.core.array import Array, ArrayLike, view
 from fandhe.core.errors import AliasingError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import manipulation, reductions, views
-from fandhe.numpy.operands import (
-    as_array,
-    as_integers,
-    normalize_axes,
-)
-from fandhe.primitives import (
-    indexing,
-    layout,
-)
+from fandhe.numpy.operands import as_array, as_integers, normalize_axes
+from fandhe.primitives import indexing, layout
+
+__all__ = ["diag", "diagonal", "trace"]
 
 
 class _Diagonal(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fandhe.numpy as xp
-from tests.numpy.extras.checks import assert_batches, assert_compiles, assert_differentiates, assert_same
+from tests.numpy.checks import assert_batches, assert_compiles, assert_differentiates, assert_same
 
 # The names that stand for random operands. Those from `z` on are complex.
 SHAPES = {"s": (), "u": (3,), "v": (5,), "w": (5,), "A": (3, 3), "B": (3, 5), "C": (5, 3), "T": (2, 3, 3)}

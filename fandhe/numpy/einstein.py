@@ -14,24 +14,19 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value
 from fandhe.numpy import creation, manipulation, products
-from fandhe.numpy.extras.diagonals import diagonal_view
-from fandhe.numpy.operands import (
-    as_array,
-    as_operand,
-    check_choice,
-    common_dtype,
-    owned,
-    working_dtype,
-)
-from fandhe.primitives import (
-    layout,
-    reduction,
-)
+from fandhe.numpy.diagonals import diagonal_view
+from fandhe.numpy.operands import as_array, as_operand, check_choice, common_dtype, owned, working_dtype
+from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import convert, multiply
 
+__all__ = ["einsum"]
+
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+
 # The axes under an ellipsis take labels from here up, counting from the last.
 _SPARE = 0x100
+
 
 Term = tuple[str, Value]
 

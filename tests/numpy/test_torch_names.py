@@ -9,7 +9,7 @@ import scipy.spatial
 
 import fandhe as fd
 import fandhe.numpy as xp
-from tests.numpy.extras.checks import assert_batches, assert_compiles, assert_differentiates, assert_same
+from tests.numpy.checks import assert_batches, assert_compiles, assert_differentiates, assert_same
 
 PLACES = np.array([[0, 0, 2, 0, -1], [1, 1, 1, 3, 3]])
 REDUCTIONS = {"sum": np.sum, "prod": np.prod, "mean": np.mean, "max": np.max, "min": np.min}

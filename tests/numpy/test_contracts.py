@@ -6,7 +6,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import errors
-from tests.numpy.extras.checks import assert_same
+from tests.numpy.checks import assert_same
 
 V, M = np.arange(3.0), np.arange(6.0).reshape(2, 3)
 

@@ -13,6 +13,8 @@ from fandhe.core.trace import concrete
 from fandhe.numpy.operands import check_choice, from_sequence, normalize_axis, owned, value_of
 from fandhe.primitives import indexing, layout
 
+__all__ = ["pad"]
+
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 

@@ -1,25 +1,18 @@
-"""NumPy's products of arrays, and distances."""
+"""NumPy's products of arrays beyond the standard's, which are in `products`."""
 
 from __future__ import annotations
 
 import operator
 
-from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import manipulation, products
 from fandhe.numpy.linalg import vectors
-from fandhe.numpy.operands import (
-    as_array,
-    inexact_dtype,
-    promoted,
-    working_dtype,
-)
-from fandhe.primitives import (
-    layout,
-)
-from fandhe.primitives.elementwise import convert
+from fandhe.numpy.operands import as_array
+from fandhe.primitives import layout
+
+__all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
 
 
 def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
@@ -78,23 +71,3 @@ def cross(
         axisa = axisb = axisc = axis
     out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
     return Array(manipulation.moveaxis(out, -1, axisc)._value)
-
-
-def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
-    """The `p`-norm of the difference of each row of `x1` and each row of `x2`. Leading axes broadcast.
-
-    Near points keep their digits, and a distance of 0 has slope 0.
-
-    >>> cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]])
-    Array([[5., 1.]], dtype=float64)
-    """
-    a, b = promoted("cdist", x1, x2)
-    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
-        raise ShapeError(f"cdist: {describe(a)} and {describe(b)} must be matrices with rows of one length.")
-    if not p >= 0:
-        raise ArgumentError(f"cdist: p must be 0 or more, not {p}.")
-    layout.broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
-    dtype = inexact_dtype(a.dtype)
-    left, right = (Array(convert(x, working_dtype(dtype))) for x in (a, b))
-    out = vectors.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
-    return Array(convert(out._value, dtypes.real_dtype(dtype)))

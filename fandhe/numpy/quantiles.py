@@ -1,15 +1,14 @@
-"""Order statistics. Each takes its derivative from the elements that it was read from."""
+"""Medians and quantiles. Each takes its derivative from the elements that it was read from."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, INT64, DType
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ShapeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import creation, manipulation, reductions, sorting
@@ -17,26 +16,21 @@ from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import (
     Axes,
     as_array,
-    as_integers,
     as_operand,
     check_choice,
     common_dtype,
     inexact_dtype,
     normalize_axes,
-    normalize_axis,
     ordered,
     owned,
     value_of,
     working_dtype,
 )
-from fandhe.primitives import (
-    arithmetic,
-    indexing,
-    layout,
-    ordering,
-)
+from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert, where
+
+__all__ = ["median", "percentile", "quantile"]
 
 # The plotting positions (alpha, beta) of Hyndman and Fan (1996), "Sample quantiles in statistical packages".
 _CONTINUOUS = {
@@ -60,16 +54,13 @@ _PICKING: dict[str, Callable[[Array, int], Array]] = {
     "inverted_cdf": lambda q, n: ew.ceil(q * n) - 1,
     "closest_observation": lambda q, n: ew.round(q * n) - 1,
 }
+
+
 _BLENDING: dict[str, Callable[[Array, int], Array]] = {
     "linear": lambda q, n: q * (n - 1),
     "midpoint": lambda q, n: _halfway(q * (n - 1)),
     "averaged_inverted_cdf": lambda q, n: _halfway(q * n) - 0.5,
 }
-
-
-class Picked(NamedTuple):
-    values: Array
-    indices: Array
 
 
 def _sorted_lines(operation: str, a: ArrayLike, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
@@ -143,32 +134,8 @@ def _blend(low: Value, high: Value, share: Value) -> Value:
     return where(arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - share) + chain(high, share))
 
 
-def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
-    """`x`, the positions of its first `k` elements in order, and the axis."""
-    array, (k,) = as_array(operation, x), as_integers(operation, k)
-    axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
-    if not least <= k <= array.shape[axis]:
-        raise ArgumentError(
-            f"{operation}: k={k} must be from {least} to the size of axis {axis} of {describe(array)}."
-        )
-    order = sorting.argsort(Array(ordered(operation, array._value)), axis, descending=descending)
-    return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis
-
-
-def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
-    """The `k` largest elements along `axis`, or smallest, and their positions. They always come sorted.
-
-    NaN counts as the largest, and of equal elements the earlier comes first.
-
-    >>> topk([1, 5, 3], 2).indices
-    Array([1, 2], dtype=int64)
-    """
-    array, places, axis = _ranked("topk", x, k, axis, largest)
-    return Picked(Array(ordering.along(array._value, places._value, axis)), places)
-
-
-def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Picked:
-    """The `k`th smallest element along `axis`, counting from 1, and its position."""
-    array, places, axis = _ranked("kthvalue", x, k, axis, False)
-    found = ordering.along(array._value, places._value, axis), places._value
-    return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))
+def percentile(
+    x: ArrayLike, /, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """`quantile` with `q` from 0 to 100."""
+    return quantile(x, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)

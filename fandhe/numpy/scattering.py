@@ -1,4 +1,4 @@
-"""Writing by position along an axis."""
+"""`scatter`: writing by position along an axis."""
 
 from __future__ import annotations
 
@@ -11,22 +11,15 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import creation, manipulation, selection, sorting
+from fandhe.numpy import creation, joining, selection, sorting
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.operands import (
-    as_array,
-    check_choice,
-    normalize_axis,
-    ordered,
-    owned,
-    working_dtype,
-)
+from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
 from fandhe.numpy.subscripts import assigned_value, fit
-from fandhe.primitives import (
-    layout,
-)
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.scatter_extremum import scatter_extremum_p
+
+__all__ = ["scatter"]
 
 
 def _neutral(reduce: str, dtype: DType) -> ArrayLike:
@@ -45,7 +38,7 @@ def _multiplied(x: Array, factors: Array, places: Array) -> Array:
         merged = ew.where(
             places[reach:] == places[:-reach], factors[reach:] * factors[:-reach], factors[reach:]
         )
-        factors, reach = manipulation.concat([factors[:reach], merged]), 2 * reach
+        factors, reach = joining.concat([factors[:reach], merged]), 2 * reach
     # The last write to a place holds all its factors.
     out: Array = x.at[places].set(x[places] * factors)
     return out

@@ -1,0 +1,39 @@
+"""Comparing whole arrays, and comparing to a tolerance."""
+
+from __future__ import annotations
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.numpy import creation, reductions
+from fandhe.numpy import elementwise as ew
+from fandhe.numpy.formulas import floating
+from fandhe.numpy.operands import (
+    as_array,
+)
+
+__all__ = ["allclose", "array_equal", "isclose"]
+
+
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
+    x, y = map(Array, floating("isclose", a, b, real=False)[0])
+    finite = ew.isfinite(y)
+    target = ew.where(finite, y, 0)
+    close: Array = ((ew.abs(x - target) <= ew.abs(target) * rtol + atol) & finite) | (x == y)
+    return close | (ew.isnan(x) & ew.isnan(y)) if equal_nan else close
+
+
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `isclose` holds everywhere, as a 0-d array."""
+    return reductions.all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(x1: ArrayLike, x2: ArrayLike, /, equal_nan: bool = False) -> Array:
+    """Whether the arrays have one shape and equal elements."""
+    a, b = as_array("array_equal", x1), as_array("array_equal", x2)
+    if a.shape != b.shape:
+        return creation.asarray(False)
+    return reductions.all((a == b) | (ew.isnan(a) & ew.isnan(b)) if equal_nan else a == b)

@@ -1,0 +1,84 @@
+"""Reductions that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.numpy import elementwise as ew
+from fandhe.numpy import reductions
+from fandhe.numpy.operands import (
+    Axes,
+    as_array,
+    inexact_dtype,
+)
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
+
+
+def _without_nan(x: Array) -> Array:
+    return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
+
+
+def nansum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """The sum along `axis` of the elements that are not NaN."""
+    numbers = _without_nan(as_array("nansum", a))
+    return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+def nanmean(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
+) -> Array:
+    """The mean along `axis` of the elements that are not NaN, or NaN if there are none."""
+    x = as_array("nanmean", a)
+    total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
+    mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
+    return Array(
+        convert(mean._value, inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype))
+    )
+
+
+def _extremum_of_numbers(
+    reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, keepdims: bool
+) -> Array:
+    if not dtypes.is_inexact(x.dtype):
+        return reduce(x, axis, keepdims=keepdims)
+    missing = ew.isnan(x)
+    best = reduce(ew.where(missing, worst, x), axis, keepdims=keepdims)
+    return ew.where(reductions.all(missing, axis, keepdims=keepdims), math.nan, best)
+
+
+def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`max` of the elements that are not NaN, or NaN if there are none."""
+    return _extremum_of_numbers(reductions.max, -math.inf, as_array("nanmax", x), axis, keepdims)
+
+
+def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`min` of the elements that are not NaN, or NaN if there are none."""
+    return _extremum_of_numbers(reductions.min, math.inf, as_array("nanmin", x), axis, keepdims)
+
+
+def nanvar(
+    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    """`var` of the elements that are not NaN."""
+    return reductions.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))
+
+
+def nanstd(
+    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    """`std` of the elements that are not NaN."""
+    return reductions.std(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))

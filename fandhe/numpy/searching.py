@@ -1,0 +1,53 @@
+"""Finding positions: in a sorted vector, or of the nonzero elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy import reductions, selection
+from fandhe.numpy.operands import Axes, check_choice, ordered, promoted, value_of
+from fandhe.numpy.placement import found_in
+from fandhe.numpy.subscripts import known_mask, positions_of
+from fandhe.primitives import ordering
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
+
+
+def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`."""
+    check_choice("searchsorted", "side", side, ("left", "right"))
+    table, wanted = (ordered("searchsorted", value) for value in promoted("searchsorted", x1, x2))
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
+    if sorter is not None:
+        order = value_of("searchsorted", sorter)
+        if order.shape != table.shape:
+            raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
+        table = selection.take(Array(table), Array(order))._value
+    return Array(ordering.search(table, wanted, right=side == "right"))
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched."""
+    return positions_of("nonzero", x)
+
+
+def flatnonzero(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements in the flattened array."""
+    return found_in(x, np.flatnonzero(known_mask("flatnonzero", x)))
+
+
+def argwhere(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements, one in each row."""
+    return found_in(x, np.argwhere(known_mask("argwhere", x)))
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The number of nonzero elements along `axis`."""
+    hits = convert(value_of("count_nonzero", x), dtypes.BOOL)
+    return reductions.sum(Array(hits), axis, keepdims=keepdims)
