@@ -11,10 +11,8 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import optree
-
 from fandhe.core import pytree
-from fandhe.core.errors import TreeError
+from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import IsLeaf, Structure, Tree
 
 __all__ = [
@@ -63,12 +61,12 @@ def structure(tree: Tree, is_leaf: IsLeaf = None) -> Structure:
     return flatten(tree, is_leaf)[1]
 
 
-def _branches(treedef: Structure, tree: Tree) -> list[Any]:
+def _branches(operation: str, treedef: Structure, tree: Tree) -> list[Any]:
     try:
         return treedef.flatten_up_to(tree)
     except ValueError:
         raise TreeError(
-            f"tree.map: the trees must have one structure, not {pytree.show(treedef)} and "
+            f"{operation}: the trees must have one structure, not {pytree.show(treedef)} and "
             f"{pytree.show(structure(tree))}."
         ) from None
 
@@ -80,7 +78,9 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     {'w': 11, 'b': [22, 33]}
     """
     found, treedef = flatten(tree, is_leaf)
-    return treedef.unflatten(builtins.map(f, found, *[_branches(treedef, other) for other in rest]))
+    return treedef.unflatten(
+        builtins.map(f, found, *[_branches("tree.map", treedef, other) for other in rest])
+    )
 
 
 def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
@@ -105,7 +105,10 @@ def reduce(
 ) -> Any:
     """`functools.reduce` over the leaves."""
     start = () if initializer is _MISSING else (initializer,)
-    return functools.reduce(function, leaves(tree, is_leaf), *start)
+    found = leaves(tree, is_leaf)
+    if not found and not start:
+        raise DTypeError("tree.reduce: the tree has no leaves. Give an initializer.")
+    return functools.reduce(function, found, *start)
 
 
 def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
@@ -115,9 +118,15 @@ def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
 
 def transpose(outer_treedef: Structure, inner_treedef: Structure | None, pytree_to_transpose: Tree) -> Tree:
     """A tree of trees turned inside out. With no inner structure, that of the first branch is taken."""
+    branches = _branches("tree.transpose", outer_treedef, pytree_to_transpose)
     if inner_treedef is None:
-        inner_treedef = structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
-    return optree.tree_transpose(outer_treedef, inner_treedef, pytree_to_transpose)
+        if not branches:
+            raise TreeError("tree.transpose: there is no branch to take the inner structure from. Pass one.")
+        inner_treedef = structure(branches[0])
+    rows = [_branches("tree.transpose", inner_treedef, branch) for branch in branches]
+    return inner_treedef.unflatten(
+        outer_treedef.unflatten(row[i] for row in rows) for i in range(inner_treedef.num_leaves)
+    )
 
 
 def register_node(
@@ -138,7 +147,13 @@ def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> C
     Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
     hashable and become part of the structure.
     """
+    if not dataclasses.is_dataclass(nodetype):
+        raise DTypeError(f"tree.register_dataclass: {nodetype!r} is not a dataclass. Use tree.register_node.")
     fields = [field for field in dataclasses.fields(nodetype) if field.init]
+    names = [field.name for field in fields]
+    meta_fields = [meta_fields] if isinstance(meta_fields, str) else list(meta_fields)
+    if not set(meta_fields) <= set(names):
+        raise ArgumentError(f"tree.register_dataclass: meta_fields {meta_fields} must be among {names}.")
     static = [field.name for field in fields if field.name in meta_fields or field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in static]
     register_node(

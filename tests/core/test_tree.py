@@ -1,4 +1,5 @@
 from collections import namedtuple
+from dataclasses import dataclass
 
 import pytest
 
@@ -40,3 +41,22 @@ def test_mismatches_show_both_structures():
         tree.map(max, {"a": 1}, {"b": 1})
     with pytest.raises(errors.TreeError, match="4 leaves, not 1"):
         tree.unflatten(tree.structure(TREE), [1])
+
+
+def test_transpose_refuses_branches_that_differ():
+    outer = tree.structure([0, 0])
+    for branches in ([{"a": 1}, {"b": 2}], [{"a": 1}]):
+        with pytest.raises(errors.TreeError, match=r"tree\.transpose: the trees must have one structure"):
+            tree.transpose(outer, None, branches)
+
+
+def test_meta_fields_are_whole_names_of_fields():
+    @dataclass
+    class Sample:
+        a: float
+        name: str
+
+    with pytest.raises(errors.ArgumentError, match="must be among"):
+        tree.register_dataclass(Sample, meta_fields=["title"])
+    tree.register_dataclass(Sample, meta_fields="name")
+    assert tree.leaves(Sample(1.0, "first")) == [1.0]
