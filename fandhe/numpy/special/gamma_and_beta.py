@@ -53,15 +53,16 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     return evaluate("polygamma", formula, x)
 
 
-def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
-    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
-    return evaluate("betaln", beta.betaln, a, b)
-
-
 def _in_double(primitive: Elementwise, *xs: ArrayLike) -> Array:
     return evaluate(
         primitive.name, lambda *values: primitive(*(convert(v, dtypes.FLOAT64) for v in values)), *xs
     )
+
+
+def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
+    # Near its zeros the three logarithms cancel, which would leave float32 with few digits.
+    return _in_double(beta.betaln, a, b)
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
