@@ -9,6 +9,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, manipulation, reductions
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -24,6 +25,7 @@ from fandhe.primitives.indexing import cut
 __all__ = ["diff", "gradient", "trapezoid"]
 
 
+@composed
 def diff(
     x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Array:
@@ -43,6 +45,13 @@ def diff(
     return array
 
 
+def steps_between(points: Array, axis: int = -1) -> Array:
+    """`diff` of coordinates. Integers are subtracted in int64, where small or unsigned ones do not wrap."""
+    return diff(
+        points if dtypes.is_inexact(points.dtype) else creation.astype(points, dtypes.INT64), axis=axis
+    )
+
+
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     """`gradient` along the last axis, from divided differences."""
     count = f.shape[-1]
@@ -51,17 +60,21 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
             f"gradient: an axis needs more than {edge_order} points, and a spacing or their coordinates. "
             f"This one has {count}, and {describe(spacing)}."
         )
-    steps = diff(spacing) if spacing.ndim else manipulation.broadcast_to(spacing, count - 1)
-    steps = creation.astype(steps, dtypes.real_dtype(f.dtype))
+    steps = creation.astype(steps_between(spacing) if spacing.ndim else spacing, dtypes.real_dtype(f.dtype))
     first = diff(f) / steps
-    before, after = steps[:-1], steps[1:]
-    inner = (first[..., :-1] * after + first[..., 1:] * before) / (before + after)
+    if spacing.ndim:
+        before, after = steps[:-1], steps[1:]
+        inner = (first[..., :-1] * after + first[..., 1:] * before) / (before + after)
+    else:
+        # The middle sample has no weight here, so a NaN or a spike in it must not show.
+        inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
     start, end = first[..., :1], first[..., -1:]
     if edge_order == 2:
         start, end = 2 * start - inner[..., :1], 2 * end - inner[..., -1:]
     return joining.concat([start, inner, end], -1)
 
 
+@composed
 def gradient(f: ArrayLike, /, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
     """Finite differences of samples along `axis`: an array for one axis, and a tuple for several.
 
@@ -88,6 +101,7 @@ def gradient(f: ArrayLike, /, *varargs: ArrayLike, axis: Axes = None, edge_order
     return found[0] if len(found) == 1 else found
 
 
+@composed
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along `axis` by the trapezoidal rule, of samples at the points `x`, or `dx` apart."""
     heights = as_array("trapezoid", y)
@@ -101,7 +115,9 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
             raise ShapeError(
                 f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
             )
-        dx = points[later] - points[earlier]
+        dx = creation.astype(
+            steps_between(points, axis), inexact_dtype(common_dtype(heights, points)), copy=False
+        )
     if not dtypes.is_inexact(heights.dtype):
         heights = creation.astype(heights, inexact_dtype(common_dtype(heights, as_operand("trapezoid", dx))))
     return reductions.sum((heights[later] / 2 + heights[earlier] / 2) * dx, axis)

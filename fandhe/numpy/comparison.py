@@ -5,6 +5,7 @@ from __future__ import annotations
 from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import creation, reductions
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import composed
 from fandhe.numpy.formulas import floating
 from fandhe.numpy.operands import (
     as_array,
@@ -13,6 +14,7 @@ from fandhe.numpy.operands import (
 __all__ = ["allclose", "array_equal", "isclose"]
 
 
+@composed
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:
@@ -24,6 +26,7 @@ def isclose(
     return close | (ew.isnan(x) & ew.isnan(y)) if equal_nan else close
 
 
+@composed
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:

@@ -7,6 +7,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import creation, manipulation
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     as_array,
     check_choice,
@@ -61,6 +62,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     return Array(convert(indexing.cut(out, 0, range(start, start + count)), dtype))
 
 
+@composed
 def correlate(x1: ArrayLike, x2: ArrayLike, /, mode: str = "valid") -> Array:
     """The cross-correlation of two vectors: `c[k] = sum(x1[n + k] * conj(x2[n]))`."""
     a, v = as_array("correlate", x1), ew.conj(x2)

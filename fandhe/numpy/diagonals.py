@@ -48,7 +48,9 @@ def diagonal_view(operation: str, x: Array, offset: int, axes: Shape, *, writeab
             f"{operation}: {describe(x)} has fewer than two axes. xp.diag makes a matrix of a vector."
         )
     moved = manipulation.moveaxis(x, normalize_axes(operation, axes, x.ndim), (0, 1))
-    return manipulation.moveaxis(view(moved, _Diagonal(as_integers(operation, offset)[0], writeable)), 0, -1)
+    return manipulation.moveaxis(
+        view(moved, _Diagonal(as_integers(operation, [offset])[0], writeable)), 0, -1
+    )
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -68,7 +70,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     Array([[1, 0],
            [0, 2]], dtype=int64)
     """
-    array, (k,) = as_array("diag", v), as_integers("diag", k)
+    array, (k,) = as_array("diag", v), as_integers("diag", [k])
     if array.ndim == 2:
         return diagonal(array, k)
     if array.ndim != 1:

@@ -12,6 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy import views
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     as_array,
     as_operand,
@@ -162,6 +163,7 @@ bitwise_right_shift = right_shift = binary(a.right_shift, "`x1 >> x2`.")
 abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
 
 
+@composed
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
     top, bottom = map(Array, promoted("floor_divide", x1, x2))
@@ -190,11 +192,13 @@ expm1 = unary(t.expm1, "`exp(x) - 1`, accurate near 0.", _expm1_of_complex)
 tanh = unary(t.tanh, "The hyperbolic tangent.", _tanh_of_complex)
 
 
+@composed
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 > x2`."""
     return less(x2, x1)
 
 
+@composed
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >= x2`."""
     return less_equal(x2, x1)
@@ -213,6 +217,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 power = pow
 
 
+@composed
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`."""
     return divide(1, x)
@@ -308,16 +313,19 @@ def _truth(operation: str, x: ArrayLike) -> Array:
     return Array(e.convert(value_of(operation, x), dtypes.BOOL))
 
 
+@composed
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether both are nonzero."""
     return _truth("logical_and", x1) & _truth("logical_and", x2)
 
 
+@composed
 def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether either is nonzero."""
     return _truth("logical_or", x1) | _truth("logical_or", x2)
 
 
+@composed
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether exactly one is nonzero."""
     return _truth("logical_xor", x1) ^ _truth("logical_xor", x2)

@@ -10,7 +10,8 @@ from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Value
 from fandhe.numpy import creation, datatypes
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.formulas import evaluate
+from fandhe.numpy.composing import composed
+from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import as_array, inexact_dtype, ordered, owned, promoted, value_of
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import apply
@@ -68,6 +69,7 @@ def rad2deg(x: ArrayLike, /) -> Array:
 radians, degrees, fix = deg2rad, rad2deg, ew.trunc
 
 
+@composed
 def angle(z: ArrayLike, /, deg: bool = False) -> Array:
     """The argument of a complex number, in radians or with `deg` in degrees."""
     found = ew.atan2(ew.imag(z), ew.real(z))
@@ -84,24 +86,28 @@ def rint(x: ArrayLike, /) -> Array:
     return ew.round(_floating("rint", x))
 
 
+@composed
 def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2` in double precision."""
     base = as_array("float_power", x1)
     return ew.pow(creation.astype(base, dtypes.promote(base.dtype, dtypes.FLOAT64)), x2)
 
 
+@composed
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`maximum` that gives NaN only if both are NaN."""
     a, b = map(Array, promoted("fmax", x1, x2))
     return ew.where(ew.isnan(b), a, ew.where(ew.isnan(a), b, ew.maximum(a, b)))
 
 
+@composed
 def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`minimum` that gives NaN only if both are NaN."""
     a, b = map(Array, promoted("fmin", x1, x2))
     return ew.where(ew.isnan(b), a, ew.where(ew.isnan(a), b, ew.minimum(a, b)))
 
 
+@composed
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C."""
     a, b = map(Array, promoted("fmod", x1, x2))
@@ -113,28 +119,33 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return a % ew.where(ew.signbit(a) == ew.signbit(b), b, -b) if a.dtype.kind in "fV" else a % b
 
 
+@composed
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """The floor of the quotient and the remainder, with Python's results for infinities."""
     return apply(arithmetic.floor_divide, x1, x2), ew.remainder(x1, x2)
 
 
+@composed
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`."""
     array = _floating("modf", x)
     finite = ew.where(ew.isinf(array), 0, array)
-    return finite - ew.trunc(finite), ew.trunc(array)
+    whole = ew.trunc(finite)
+    # `copysign` would give a zero its sign too, but not the slope of 1.
+    return ew.where(ew.signbit(array), -(whole - finite), finite - whole), ew.trunc(array)
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
-    a, b = (_floating("heaviside", Array(value)) for value in promoted("heaviside", x1, x2))
-    return ew.where(a == 0, b, ew.maximum(ew.sign(a), 0))
+    values, dtype = floating("heaviside", x1, x2)
+    a, b = map(Array, values)
+    return creation.astype(ew.where(a == 0, b, ew.maximum(ew.sign(a), 0)), dtype, copy=False)
 
 
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
-    a, b = (Array(value) * math.log(2) for value in promoted("logaddexp2", x1, x2))
-    return ew.logaddexp(a, b) / math.log(2)
+    unit = math.log(2)
+    return evaluate("logaddexp2", lambda a, b: transcendental.logaddexp(a * unit, b * unit) / unit, x1, x2)
 
 
 def isposinf(x: ArrayLike, /) -> Array:
@@ -147,11 +158,13 @@ def isneginf(x: ArrayLike, /) -> Array:
     return Array(ordered("isneginf", as_array("isneginf", x)._value)) == -math.inf
 
 
+@composed
 def isreal(x: ArrayLike, /) -> Array:
     """Whether the imaginary part of each element is zero."""
     return ew.imag(x) == 0
 
 
+@composed
 def iscomplex(x: ArrayLike, /) -> Array:
     """Whether the imaginary part of each element is not zero."""
     return ew.imag(x) != 0

@@ -9,15 +9,17 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
-from fandhe.numpy.operands import inexact_dtype, promoted, working_dtype
+from fandhe.numpy.operands import as_operand, cast, common_dtype, inexact_dtype, working_dtype
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
 
 def floating(operation: str, *xs: ArrayLike, real: bool = True) -> tuple[list[Value], DType]:
     """The operands in the dtype to compute in, and the dtype of the result."""
-    values = promoted(operation, *xs)
-    dtype = inexact_dtype(values[0].dtype)
+    operands = [as_operand(operation, x) for x in xs]
+    dtype = inexact_dtype(common_dtype(*operands))
+    # Straight to floating point, so that a Python integer need not fit the dtype of an integer array.
+    values = [cast(operation, x, dtype) for x in operands]
     if real and dtype.kind == "c":
         raise DTypeError(f"{operation}: needs real operands, not {dtype}. Take xp.real or xp.abs first.")
     layout.broadcast_shapes(operation, *(value.shape for value in values))

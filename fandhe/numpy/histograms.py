@@ -12,8 +12,9 @@ from fandhe.core.dtypes import FLOAT64, INT64
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import creation, ranges, reductions, searching
+from fandhe.numpy import calculus, creation, ranges, reductions, searching
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import promoted_by_value
 from fandhe.numpy.operands import (
     as_array,
     as_integers,
@@ -24,7 +25,6 @@ from fandhe.numpy.operands import (
     inexact_dtype,
     ordered,
     owned,
-    promoted,
     value_of,
 )
 from fandhe.primitives import indexing, layout
@@ -65,10 +65,10 @@ def bincount(
         raise ShapeError(f"bincount: {describe(value)} is not a vector. Use xp.ravel or fd.vmap.")
     if value.size and value.dtype.kind not in "biu":
         raise DTypeError(f"bincount: needs integers, not {describe(value)}. Use xp.histogram.")
-    value, (least,) = convert(value, INT64), as_shape("bincount", minlength)
+    value, (least,) = convert(value, INT64), as_shape("bincount", [minlength])
     if length is None:
         length = int(concrete(value, "bincount without length=").max(initial=-1)) + 1
-    count = max(as_shape("bincount", length)[0], least)
+    count = max(as_shape("bincount", [length])[0], least)
     message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
     places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
     out = _tally("bincount", places, weights, count)
@@ -80,7 +80,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     edges = as_array("digitize", bins)
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
-    points, edges = (Array(ordered("digitize", each)) for each in promoted("digitize", x, edges))
+    points, edges = (Array(ordered("digitize", each)) for each in promoted_by_value("digitize", x, edges))
     rising, falling = (~reductions.any(steps) for steps in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     require("digitize", (rising | falling)._value, "the bins must be sorted, in either direction.")
     below = searching.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
@@ -88,7 +88,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
 
 
 def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
-    (count,) = as_integers("histogram", bins)
+    (count,) = as_integers("histogram", [bins])
     if count < 1:
         raise ArgumentError(f"histogram: the number of bins must be positive, not {count}.")
     if limits is None:
@@ -135,6 +135,6 @@ def histogram(
     places = ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
     counts = Array(_tally("histogram", places._value, weights, edges.size + 1))[1:-1]
     if density:
-        return counts / (edges[1:] - edges[:-1]) / reductions.sum(counts), edges
+        return counts / calculus.steps_between(edges) / reductions.sum(counts), edges
     dtype = INT64 if weights is None else value_of("histogram", weights).dtype
     return Array(convert(counts._value, dtype if dtypes.is_inexact(dtype) else INT64)), edges

@@ -10,6 +10,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import creation, manipulation, ranges
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     as_array,
     converted,
@@ -67,32 +68,33 @@ def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -
     return Array(layout.stack(parts, normalize_axis("stack", axis, parts[0].ndim + 1)))
 
 
-def _joined(parts: list[Array], axis: int, dtype: Any) -> Array:
-    return concat(parts if dtype is None else [creation.astype(x, dtype) for x in parts], axis)
-
-
+@composed
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """The arrays joined along their second axis, or if they are vectors, end to end."""
     parts = [manipulation.at_least("hstack", x, 1) for x in tup]
-    return _joined(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype)
+    return concat(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype)
 
 
+@composed
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
     """The arrays joined along their first axis. A vector counts as a row."""
-    return _joined([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype)
+    return concat([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype=dtype)
 
 
+@composed
 def dstack(arrays: Iterable[ArrayLike], /) -> Array:
     """The arrays joined along the third axis, after `atleast_3d`."""
     return concat((manipulation.at_least("dstack", x, 3) for x in arrays), 2)
 
 
+@composed
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
     """The arrays joined along their second axis. A vector counts as a column."""
     parts = [manipulation.at_least("column_stack", x, 1) for x in tup]
     return concat([x if x.ndim > 1 else x[:, None] for x in parts], 1)
 
 
+@composed
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """`values` joined to the end of `arr` along `axis`, or with both flattened."""
     return concat([as_array("append", arr), as_array("append", values)], axis)
@@ -107,10 +109,12 @@ def _depth(blocks: Any) -> int:
     return depths.pop() + 1
 
 
+@composed
 def block(arrays: Any, /) -> Array:
     """An array from nested lists of blocks. The innermost lists join along the last axis.
 
-    >>> block([[creation.ones((1, 2)), 5]])
+    >>> import fandhe.numpy as xp
+    >>> block([[xp.ones((1, 2)), 5]])
     Array([[1., 1., 5.]], dtype=float64)
     """
 

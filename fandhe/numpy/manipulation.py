@@ -10,6 +10,7 @@ from fandhe.core.array import Array, ArrayLike, view
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
 from fandhe.core.spec import Shape, describe, spec_of
 from fandhe.numpy import views
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -174,11 +175,13 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
     return view(array, views.Sliced(window))
 
 
+@composed
 def flipud(x: ArrayLike, /) -> Array:
     """`x` with its rows reversed."""
     return flip(x, 0)
 
 
+@composed
 def fliplr(x: ArrayLike, /) -> Array:
     """`x` with its columns reversed."""
     return flip(x, 1)
@@ -190,7 +193,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     plane = normalize_axes("rot90", axes, array.ndim)
     if len(plane) != 2:
         raise AxisError(f"rot90: axes must be a pair, not {axes}.")
-    turns = as_integers("rot90", k)[0] % 4
+    turns = as_integers("rot90", [k])[0] % 4
     flipped = flip(array, ((), plane[1], plane, plane[0])[turns])
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 

@@ -10,6 +10,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy import reductions
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -24,6 +25,7 @@ def _without_nan(x: Array) -> Array:
     return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
 
 
+@composed
 def nansum(
     a: ArrayLike,
     axis: Axes = None,
@@ -38,6 +40,7 @@ def nansum(
     return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
+@composed
 def nanmean(
     a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
@@ -60,25 +63,39 @@ def _extremum_of_numbers(
     return ew.where(reductions.all(missing, axis, keepdims=keepdims), math.nan, best)
 
 
+@composed
 def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`max` of the elements that are not NaN, or NaN if there are none."""
     return _extremum_of_numbers(reductions.max, -math.inf, as_array("nanmax", x), axis, keepdims)
 
 
+@composed
 def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`min` of the elements that are not NaN, or NaN if there are none."""
     return _extremum_of_numbers(reductions.min, math.inf, as_array("nanmin", x), axis, keepdims)
 
 
+def _spread_of_numbers(
+    spread: Callable[..., Array], x: ArrayLike, axis: Axes, dtype: Any, ddof: float, keepdims: bool
+) -> Array:
+    present = ~ew.isnan(x)
+    found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    if not dtypes.is_inexact(as_array(spread.__name__, x).dtype):
+        return found
+    return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
+
+
+@composed
 def nanvar(
     x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    """`var` of the elements that are not NaN."""
-    return reductions.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))
+    """`var` of the elements that are not NaN, or NaN if there are at most `ddof`."""
+    return _spread_of_numbers(reductions.var, x, axis, dtype, ddof, keepdims)
 
 
+@composed
 def nanstd(
     x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    """`std` of the elements that are not NaN."""
-    return reductions.std(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=~ew.isnan(x))
+    """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
+    return _spread_of_numbers(reductions.std, x, axis, dtype, ddof, keepdims)

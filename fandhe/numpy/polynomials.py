@@ -7,10 +7,10 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, cumulative, manipulation
+from fandhe.numpy.composing import promoted_by_value
 from fandhe.numpy.operands import (
     as_array,
     as_shape,
-    promoted,
     working_dtype,
 )
 from fandhe.primitives import layout
@@ -25,7 +25,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     >>> polyval([1, 0, -1], 3)
     Array(8, dtype=int64)
     """
-    coefficients, at = promoted("polyval", p, x)
+    coefficients, at = promoted_by_value("polyval", p, x)
     if not coefficients.shape:
         raise ShapeError(f"polyval: the coefficients {describe(coefficients)} need an axis. Pass a list.")
     shape = layout.broadcast_shapes("polyval", coefficients.shape[1:], at.shape)
@@ -42,7 +42,7 @@ def vander(x: ArrayLike, /, N: int | None = None, increasing: bool = False) -> A
     array = as_array("vander", x)
     if array.ndim != 1:
         raise ShapeError(f"vander: {describe(array)} is not a vector.")
-    (count,) = as_shape("vander", array.size if N is None else N)
+    (count,) = as_shape("vander", [array.size if N is None else N])
     factors = manipulation.broadcast_to(array[:, None], (array.size, max(count - 1, 0)))
     dtype = dtypes.promote(array.dtype, dtypes.INT64)
     powers = cumulative.cumulative_prod(factors, axis=1, dtype=dtype, include_initial=count > 0)

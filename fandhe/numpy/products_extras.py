@@ -8,6 +8,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import manipulation, products
+from fandhe.numpy.composing import composed
 from fandhe.numpy.linalg import vectors
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
@@ -48,6 +49,7 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     return products.vecdot(manipulation.ravel(left), manipulation.ravel(right))
 
 
+@composed
 def outer(a: ArrayLike, b: ArrayLike) -> Array:
     """The matrix of the products of each element of `a` with each of `b`."""
     return manipulation.reshape(a, (-1, 1)) * manipulation.ravel(b)
@@ -63,6 +65,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return Array(layout.reshape(product._value, tuple(map(operator.mul, blocks, within))))
 
 
+@composed
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

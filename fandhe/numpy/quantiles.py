@@ -13,6 +13,7 @@ from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import creation, manipulation, reductions, sorting
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -134,8 +135,11 @@ def _blend(low: Value, high: Value, share: Value) -> Value:
     return where(arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - share) + chain(high, share))
 
 
+@composed
 def percentile(
     x: ArrayLike, /, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
     """`quantile` with `q` from 0 to 100."""
+    given = Array(ordered("percentile", value_of("percentile", q)))
+    require("percentile", ((given >= 0) & (given <= 100))._value, "q must be from 0 to 100.")
     return quantile(x, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)

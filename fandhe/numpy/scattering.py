@@ -13,6 +13,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, selection, sorting
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
 from fandhe.numpy.subscripts import assigned_value, fit
 from fandhe.primitives import layout
@@ -60,6 +61,7 @@ def _reduced(x: Array, updates: Array, places: Array, reduce: str, include_self:
     return total / creation.astype(count, x.dtype) if dtypes.is_inexact(x.dtype) else total // count
 
 
+@composed
 def scatter(
     x: ArrayLike,
     indices: ArrayLike,

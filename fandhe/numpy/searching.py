@@ -9,7 +9,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import reductions, selection
-from fandhe.numpy.operands import Axes, check_choice, ordered, promoted, value_of
+from fandhe.numpy.composing import composed, promoted_by_value
+from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
 from fandhe.numpy.placement import found_in
 from fandhe.numpy.subscripts import known_mask, positions_of
 from fandhe.primitives import ordering
@@ -21,7 +22,7 @@ __all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
     """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`."""
     check_choice("searchsorted", "side", side, ("left", "right"))
-    table, wanted = (ordered("searchsorted", value) for value in promoted("searchsorted", x1, x2))
+    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", x1, x2))
     if table.ndim != 1:
         raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
     if sorter is not None:
@@ -47,6 +48,7 @@ def argwhere(x: ArrayLike, /) -> Array:
     return found_in(x, np.argwhere(known_mask("argwhere", x)))
 
 
+@composed
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The number of nonzero elements along `axis`."""
     hits = convert(value_of("count_nonzero", x), dtypes.BOOL)

@@ -13,6 +13,7 @@ from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import elementwise
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
 from fandhe.primitives import layout
@@ -61,6 +62,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
 
 
+@composed
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
     """For each element, the choice of the first condition that holds, or `default`."""
     if len(condlist) != len(choicelist) or not len(condlist):
@@ -79,12 +81,17 @@ def delete(x: ArrayLike, obj: Any, /, axis: int | None = None) -> Array:
     return take(Array(value), positions_of("delete", kept)[0], axis)
 
 
+@composed
 def insert(x: ArrayLike, obj: Any, values: ArrayLike, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, with `values` put in before the positions `obj` along `axis`."""
+    """`x`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`."""
     value, axis = along_axis("insert", x, axis)
     new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
     listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
-    places = concrete(as_positions("insert", listed)._value, "insert")
+    if (given := as_array("insert", listed)).dtype.kind == "b" and given.ndim == 1:
+        listed = positions_of("insert", given)[0]
+    places = concrete(convert(as_positions("insert", listed)._value, dtypes.INT64), "insert")
+    if places.ndim > 1:
+        raise ShapeError(f"insert: the positions {describe(places)} must be one number or a vector.")
     new = layout.reshape(new, (1,) * (value.ndim - new.ndim) + new.shape)
     if not places.shape:
         new = layout.move_axis(new, 0, axis)

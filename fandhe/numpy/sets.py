@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import INT64
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import reductions, selection, sorting
-from fandhe.numpy.operands import along_axis, as_array, promoted, value_of, working_dtype
+from fandhe.numpy.composing import promoted_by_value
+from fandhe.numpy.operands import along_axis, as_array, as_operand, value_of, working_dtype
 from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
@@ -24,6 +26,10 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
+
+
+# Up to this many elements, comparing with each is quicker than sorting them and bisecting.
+_SHORT_TABLE = 32
 
 
 class UniqueAllResult(NamedTuple):
@@ -138,19 +144,25 @@ def unique_consecutive(
     )
 
 
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` is among those of `x2`, or with `invert` is not."""
-    wanted, table = (
-        arithmetic.stop_gradient(convert(value, working_dtype(value.dtype)))
-        for value in promoted("isin", x1, x2)
-    )
+def _among(wanted: Value, table: Value) -> Array:
+    wanted, table = (arithmetic.stop_gradient(convert(x, working_dtype(x.dtype))) for x in (wanted, table))
     table = layout.reshape(table, (table.size,))
     if not isinstance(wanted, Tracer) and not isinstance(table, Tracer):
-        found = Array(np.isin(wanted, table))
-    elif table.size <= 32 or table.dtype.kind == "c":
-        found = reductions.any(Array(wanted)[..., None] == Array(table), -1)
+        return Array(np.isin(wanted, table))
+    if table.size <= _SHORT_TABLE or table.dtype.kind == "c":
+        return reductions.any(Array(wanted)[..., None] == Array(table), -1)
+    table = sorting.sort(Array(table))._value
+    places = ordering.search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
+    return Array(indexing.gather_p(table, places) == wanted)
+
+
+def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` is among those of `x2`, or with `invert` is not."""
+    operands = [as_operand("isin", x) for x in (x1, x2)]
+    if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
+        # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.
+        wanted, table = (convert(x._value, INT64) for x in operands)
+        found = _among(wanted, table) & (Array(wanted) >= 0)
     else:
-        table = sorting.sort(Array(table))._value
-        places = ordering.search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
-        found = Array(indexing.gather_p(table, places) == wanted)
+        found = _among(*promoted_by_value("isin", *operands))
     return ~found if invert else found

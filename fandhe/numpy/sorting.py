@@ -83,7 +83,7 @@ def sort(
 
 def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
     """`x`, the positions of its first `k` elements in order, and the axis."""
-    array, (k,) = as_array(operation, x), as_integers(operation, k)
+    array, (k,) = as_array(operation, x), as_integers(operation, [k])
     axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
     if not least <= k <= array.shape[axis]:
         raise ArgumentError(

@@ -12,6 +12,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, manipulation
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     as_array,
     as_integers,
@@ -52,15 +53,20 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
     return _pieces("array_split", ary, indices_or_sections, axis)
 
 
+@composed
 def hsplit(x: ArrayLike, /, indices_or_sections: Any) -> Any:
     """`split` into groups of columns."""
     array = as_array("hsplit", x)
-    return split(array, indices_or_sections, min(array.ndim - 1, 1))
+    return split(array, indices_or_sections, int(array.ndim > 1))
 
 
+@composed
 def vsplit(x: ArrayLike, /, indices_or_sections: Any) -> Any:
     """`split` into groups of rows."""
-    return split(x, indices_or_sections, 0)
+    array = as_array("vsplit", x)
+    if array.ndim < 2:
+        raise ShapeError(f"vsplit: {describe(array)} has no rows. Use xp.split for a vector.")
+    return split(array, indices_or_sections, 0)
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:

@@ -12,6 +12,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, diagonals, joining, manipulation, products, reductions
 from fandhe.numpy import elementwise as ew
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -68,6 +69,7 @@ def average(
     return (out, creation.full(out.shape, total, out.dtype)) if returned else out
 
 
+@composed
 def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The largest element less the smallest, along `axis`."""
     return reductions.max(x, axis, keepdims=keepdims) - reductions.min(x, axis, keepdims=keepdims)
@@ -94,6 +96,7 @@ def _observation_weights(name: str, given: ArrayLike, data: Array) -> Array:
     return weights
 
 
+@composed
 def cov(
     m: ArrayLike,
     y: ArrayLike = None,
@@ -124,6 +127,7 @@ def cov(
     return Array(convert(manipulation.squeeze(out)._value, dtype))
 
 
+@composed
 def corrcoef(x: ArrayLike, /, y: ArrayLike = None, rowvar: bool = True) -> Array:
     """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns."""
     covariance = cov(x, y, rowvar=rowvar)

@@ -15,6 +15,7 @@ from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConver
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, elementwise, manipulation, ranges, selection
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
 from fandhe.numpy.ufuncs import Binary
@@ -171,6 +172,7 @@ def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
     assign("put", a, ranges.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
 
 
+@composed
 def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Sets `a` to `values`, repeated up to its size, where `mask` holds."""
     target = as_array("putmask", a)
@@ -196,6 +198,7 @@ def fill_diagonal(a: Any, val: ArrayLike) -> None:
     )
 
 
+@composed
 def copyto(dst: Any, src: ArrayLike, *, where: ArrayLike = True) -> None:
     """Sets `dst` to `src` where `where` holds."""
     target, source = as_array("copyto", dst), as_operand("copyto", src)

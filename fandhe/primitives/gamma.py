@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fandhe.core.spec import Value
-from fandhe.primitives.arithmetic import absolute, rint
+from fandhe.primitives.arithmetic import absolute, maximum, rint
 from fandhe.primitives.elementwise import Elementwise, constant, where
 from fandhe.primitives.formulas import Formula, horner, on_host, piecewise
 from fandhe.primitives.transcendental import exp, log, log1p, power, sin
@@ -122,7 +122,8 @@ def _digamma(x: Value) -> Value:
 def _positive_polygamma(n: Value, x: Value) -> Value:
     """The magnitude, `n! zeta(n + 1, x)`. The factorial goes inside the powers, where it cannot overflow."""
     root = exp(gammaln(n + 1) / (n + 1))
-    total = power(root / (x + LARGE), n) * root * _zeta_tail(n + 1, x + LARGE)
+    # At a high order the series diverges. It is negligible there, but could overflow with the wrong sign.
+    total = maximum(power(root / (x + LARGE), n) * root * _zeta_tail(n + 1, x + LARGE), constant(0, x))
     for k in reversed(range(LARGE)):
         total = total + power(root / (x + k), n + 1)
     return total

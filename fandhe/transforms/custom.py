@@ -144,7 +144,10 @@ class _Custom:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         operation = self._primitive.name
         if self._signature and (kwargs or len(args) != len(self._signature.parameters)):
-            bound = self._signature.bind(*args, **kwargs)
+            try:
+                bound = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self._name}(): {error}") from None
             bound.apply_defaults()
             passed = {name: arg for name, arg in bound.kwargs.items() if name in kwargs}
             args, kwargs = bound.args, passed

@@ -29,6 +29,7 @@ def _framing(
     operation: str, n_fft: int, hop: int | None, width: int | None, window: ArrayLike, dtype: DType
 ) -> tuple[int, Array]:
     """The hop, and the window centred in `n_fft` samples."""
+    (n_fft,) = as_integers(operation, [n_fft])
     given = (n_fft, n_fft // 4 if hop is None else hop, n_fft if width is None else width)
     n_fft, hop, width = as_integers(operation, given)
     if hop < 1 or not 0 < width <= n_fft:

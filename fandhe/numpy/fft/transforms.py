@@ -62,6 +62,11 @@ def _one_axis(kind: Kind, a: ArrayLike, n: int | None, axis: int, norm: str | No
 def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, norm: str | None) -> Array:
     """`kind` along the last of `axes`, and complex transforms along the others."""
     x = value_of(operation, a)
+    for option, given in (("s", s), ("axes", axes)):
+        if given is not None and not isinstance(given, Sequence) and not getattr(given, "shape", None):
+            raise DTypeError(
+                f"{operation}: {option} must be a list with an entry for each axis, not {given!r}."
+            )
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(s), 0)
     named = [normalize_axis(operation, axis, x.ndim) for axis in axes]

@@ -12,6 +12,7 @@ from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.numpy import elementwise, reductions
+from fandhe.numpy.composing import composed
 from fandhe.numpy.linalg.factorisations import svd, thin_svd
 from fandhe.numpy.linalg.operands import check_matrices, floating, matrices, result, right_hand_side
 from fandhe.numpy.operands import as_array, promoted, value_of
@@ -95,6 +96,7 @@ def pinv(
     return result(_pseudoinverse("pinv", value, rtol if rcond is None else rcond)[0], dtype)
 
 
+@composed
 def lstsq(a: ArrayLike, b: ArrayLike, /, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     """`(x, residuals, rank, singular values)`, where `x` is the shortest that minimises `norm(a @ x - b)`.
 

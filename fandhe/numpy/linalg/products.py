@@ -11,6 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import diagonals
+from fandhe.numpy.composing import composed
 from fandhe.numpy.linalg.operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.operands import as_array, owned
@@ -61,6 +62,7 @@ def matrix_power(a: ArrayLike, n: int, /) -> Array:
     return owned(power._value)
 
 
+@composed
 def multi_dot(arrays: Sequence[ArrayLike], /) -> Array:
     """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors."""
     factors = [as_array("multi_dot", x) for x in arrays]
