@@ -33,5 +33,6 @@ def _coalesce(steps: list[ir.Step]) -> None:
 
 
 def coalesce(program: ir.Program) -> ir.Program:
+    """The program, changed in place, with only the copies that it needs."""
     _coalesce(program.steps)
     return program

@@ -12,7 +12,7 @@ from fandhe.compiler.indices import Index, broadcast_index
 from fandhe.compiler.ir import Buffer
 from fandhe.core import dtypes
 from fandhe.core.ownership import compact
-from fandhe.core.spec import Value
+from fandhe.core.spec import Shape, Value
 from fandhe.primitives.arithmetic import equal
 from fandhe.primitives.elementwise import where
 
@@ -28,8 +28,8 @@ def uniform_element(value: Value) -> Value | None:
     if value.size > 1:
         if first.tobytes() != np.array(value.flat[-1]).tobytes():
             return None
-        bytes_ = np.ascontiguousarray(value).reshape(-1, 1).view(np.uint8)
-        if (bytes_ != bytes_[0]).any():
+        patterns = np.ascontiguousarray(value).reshape(-1, 1).view(np.uint8)
+        if (patterns != patterns[0]).any():
             return None
     return first
 
@@ -63,22 +63,22 @@ def _diagonal(table: Value) -> Reader | None:
     )
 
 
+def _stored(buffer: Buffer, shape: Shape) -> Reader:
+    return lambda index: expressions.load(buffer, indices.ravel(index, shape))
+
+
 def constant_reader(value: Value, store: Callable[[Value], Buffer]) -> Reader:
     """The expression for an element of a constant. `store` puts a table in a buffer."""
     scalar = uniform_element(value)
     if scalar is not None:
         return lambda index: literal(scalar, value.dtype)
     table = compact(value)
-    pattern = _count(table) or _diagonal(table)
-    buffer = None if pattern else store(table)
+    varying = _count(table) or _diagonal(table) or _stored(store(table), table.shape)
 
     def read(index: Index) -> Expr:
         index = broadcast_index(index, table.shape)
         if all(i.op == "affine" and not i.args for i in index):
             return literal(table[tuple(i.data[1] for i in index)], table.dtype)
-        if pattern:
-            return pattern(index)
-        assert buffer is not None
-        return expressions.load(buffer, indices.ravel(index, table.shape))
+        return varying(index)
 
     return read

@@ -72,7 +72,7 @@ def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.St
     placed: dict[int, ir.Step] = {}
     hazards = Hazards()
     for end, step in enumerate(steps):
-        place: int | None = end
+        place: int | None = None
         for buffer in step.reads() if isinstance(step, ir.Nest) else ():
             position = hazards.written.get(buffer.root, -1)
             gemm = placed.get(position)
@@ -89,6 +89,7 @@ def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.St
 
 
 def fuse_epilogues(program: ir.Program) -> ir.Program:
+    """The program, changed in place, with each nest that fits a product attached to it."""
     readers = Counter(
         root
         for step in program.all_steps()

@@ -51,6 +51,7 @@ class _Group:
 
 
 def fuse(program: ir.Program) -> ir.Program:
+    """The program, changed in place, with nests merged and only the stores kept that are read later."""
     for block in program.all_blocks():
         block[:] = group_nests(block, _Group, _Group.merged)
     read = {buffer.root for step in program.steps for buffer in step.reads()}

@@ -8,6 +8,7 @@ from typing import Any
 from fandhe.compiler import expressions, indices, ir
 from fandhe.compiler.control import CONTROL
 from fandhe.compiler.elements import Elements, Place, combiner, window_index
+from fandhe.compiler.equations import count_uses
 from fandhe.compiler.indices import Index, fixed, ravel
 from fandhe.compiler.ir import Buffer, Store
 from fandhe.compiler.nests import build_nest
@@ -40,7 +41,7 @@ class Block:
         self.steps: list[ir.Step] = []
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
-        self.used = {*tape.outputs, *(var for equation in tape.equations for var in equation.inputs)}
+        self.used = count_uses(tape)
         self.unrolled = Unrolling(tape, nested=nested)
         kinds = [kind_of(equation, self.unrolled) for equation in tape.equations]
         stored = choose_stored(tape, kinds)
@@ -210,8 +211,8 @@ class Block:
                     [(element.args[0], 1), *zip(index, (-s for s in strides), strict=True)]
                 )
                 return ir.Strided(element.data, offset, strides)
-        steps_ = zip(var.shape, indices.strides(var.shape), strict=True)
-        return ir.Strided(*self.place(var), tuple(0 if size == 1 else step for size, step in steps_))
+        contiguous = zip(var.shape, indices.strides(var.shape), strict=True)
+        return ir.Strided(*self.place(var), tuple(0 if size == 1 else step for size, step in contiguous))
 
     def matmul(self, equation: Equation) -> None:
         (a, b), (out,) = equation.inputs, equation.outputs
@@ -231,6 +232,7 @@ _LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
 
 
 def lower(tape: Tape, prepare: Prepare = simplify) -> ir.Program:
+    """The program for a simplified tape. It ends by copying each result to its output."""
     inputs = [Buffer(var.size, var.dtype, "input") for var in tape.inputs]
     outputs = [Buffer(var.size, var.dtype, "output") for var in tape.outputs]
     block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {}, prepare)

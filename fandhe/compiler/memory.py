@@ -79,6 +79,7 @@ class _Arena:
 
 
 def plan_memory(program: ir.Program) -> ir.Program:
+    """The program, with its `offsets` and `arena_bytes` filled in."""
     spans = _Lifetimes(program).spans
     events = [(moment, ends, i) for i, span in enumerate(spans.values()) for ends, moment in enumerate(span)]
     buffers, arena = list(spans), _Arena()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fandhe.compiler.equations import count_uses, emit
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Shaped, Spec, Value
+from fandhe.core.spec import Shaped, Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
@@ -42,10 +42,6 @@ def _split_joined(body: Tape, first: int, count: int) -> Tape:
     }
     equations: list[Equation] = []
 
-    def emit(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
-        equations.append(Equation(primitive, inputs, (Var(primitive.infer(*inputs, **params)),), params))
-        return equations[-1].outputs[0]
-
     for equation in body.equations:
         join = joins.get(equation.inputs[0]) if equation.primitive is matmul_p else None
         if join is None or len(join.inputs) != 2 or rows.isdisjoint(join.inputs):
@@ -53,11 +49,12 @@ def _split_joined(body: Tape, first: int, count: int) -> Tape:
         elif (w := equation.inputs[1]) in consts and w.ndim == 2:
             middle, (depth, width) = join.inputs[0].shape[1], w.shape
             parts = [
-                emit(slice_p, w, window=(band, range(width)))
+                emit(equations, slice_p, w, window=(band, range(width)))
                 for band in (range(middle), range(middle, depth))
             ]
             terms = tuple(
-                emit(matmul_p, *pair, **equation.params) for pair in zip(join.inputs, parts, strict=True)
+                emit(equations, matmul_p, *pair, **equation.params)
+                for pair in zip(join.inputs, parts, strict=True)
             )
             equations.append(Equation(add, terms, equation.outputs, {}))
         else:
@@ -71,7 +68,7 @@ def _defer_sums(body: Tape, first: int, count: int, length: int) -> tuple[Tape, 
     The new body leaves it alone and returns the two factors, with the axis to sum over first. The list has
     the carry's number and the product's parameters.
     """
-    uses = Counter([*body.outputs, *(var for equation in body.equations for var in equation.inputs)])
+    uses = count_uses(body)
     made = {equation.outputs[0]: equation for equation in body.equations if len(equation.outputs) == 1}
     equations, outputs, deferred = list(body.equations), list(body.outputs), []
     for i, (old, new) in enumerate(zip(body.inputs[first : first + count], body.outputs, strict=False)):
@@ -84,10 +81,8 @@ def _defer_sums(body: Tape, first: int, count: int, length: int) -> tuple[Tape, 
             continue
         a, b = product.inputs
         if uses[old] == uses[new] == uses[term] == 1 and _can_stack(a, length) and _can_stack(b, length):
-            rows = Var(Spec(a.shape[::-1], a.dtype))
-            equations.append(Equation(layout.transpose_p, (a,), (rows,), {"axes": (1, 0)}))
             outputs[i] = old
-            outputs += rows, b
+            outputs += emit(equations, layout.transpose_p, a, axes=(1, 0)), b
             deferred.append((i, product.params))
     return Tape(body.inputs, body.constants, equations, outputs), deferred
 
@@ -131,7 +126,7 @@ def _hoist(
             stacks[equation.outputs[0]] = equation.primitive.batch(batched, *operands, **equation.params)
     left = [e for e in body.equations if not any(var in fixed or var in stacks for var in e.outputs)]
     rest = Tape([], body.constants, left, []).pruned(body.outputs)
-    used = {*rest.outputs, *(var for equation in rest.equations for var in equation.inputs)}
+    used = count_uses(rest)
     fixed, stacks = ({var: value for var, value in each.items() if var in used} for each in (fixed, stacks))
     rest.inputs = [*fixed, *carry, *stacks]
     return rest, list(fixed.values()), list(stacks.values())

@@ -8,6 +8,9 @@ from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr, walk
 from fandhe.compiler.indices import terms
 
+# None is `i` or `v`, which name loop variables and scalars.
+_PREFIXES = {"input": "in", "constant": "const", "output": "out", "temporary": "t"}
+
 
 def affine_text(
     index: Expr, names: dict[Expr, str], factor: Callable[[Expr, int], object] = lambda _, k: k
@@ -25,7 +28,7 @@ class _Printer:
         self.names: dict[ir.Buffer, str] = {}
 
     def buffer(self, buffer: ir.Buffer) -> str:
-        return self.names.setdefault(buffer.root, f"{buffer.root.role[0]}{len(self.names)}")
+        return self.names.setdefault(buffer.root, f"{_PREFIXES[buffer.root.role]}{len(self.names)}")
 
     def buffers(self, buffers: Iterable[ir.Buffer]) -> str:
         return ", ".join(dict.fromkeys(map(self.buffer, buffers)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
+from fandhe.compiler.equations import count_uses, emit
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.primitives.contraction import matmul_p
@@ -19,18 +18,19 @@ def _factor_views(view: Equation, a: Var, b: Var) -> list[tuple[Var, Params]]:
 
 
 def absorb_views(tape: Tape) -> Tape:
-    """Only where the view is the product's one reader, so that nothing is computed twice."""
-    uses = Counter([*tape.outputs, *(var for equation in tape.equations for var in equation.inputs)])
+    """The tape with each view moved that is its product's one reader, so that nothing is computed twice."""
+    uses = count_uses(tape)
     products: dict[Var, Equation] = {}
-    equations, replaced = [], set()
+    equations: list[Equation] = []
+    replaced = set()
     for equation in tape.equations:
         is_view = equation.primitive in (slice_p, transpose_p) and equation.outputs[0].ndim == 2
         product = products.get(equation.inputs[0]) if is_view else None
         if product is not None:
-            for factor, params in _factor_views(equation, *product.inputs):
-                viewed = Var(equation.primitive.infer(factor, **params))
-                equations.append(Equation(equation.primitive, (factor,), (viewed,), params))
-            factors = tuple(each.outputs[0] for each in equations[-2:])
+            factors = tuple(
+                emit(equations, equation.primitive, factor, **params)
+                for factor, params in _factor_views(equation, *product.inputs)
+            )
             equation = Equation(matmul_p, factors, equation.outputs, product.params)
             replaced.add(product)
         if (

@@ -78,6 +78,7 @@ def _check_sizes(tape: Tape) -> None:
 
 
 def simplify(tape: Tape, rewriter: type[Simplifier] = Simplifier) -> Tape:
+    """A new tape with the same results and effects. A back end may add rewrites by a subclass."""
     with rewriter() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]

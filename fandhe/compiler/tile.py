@@ -129,6 +129,7 @@ def _roots(step: ir.Step) -> set[ir.Buffer]:
 
 
 def tile(program: ir.Program) -> ir.Program:
+    """The program, changed in place, with every nest in a `Kernel`."""
     users = Counter(root for step in program.all_steps() for root in _roots(step) if not step.blocks)
     for block in program.all_blocks():
         block[:] = group_nests(block, _Group, lambda group: _kernels(group, users))
