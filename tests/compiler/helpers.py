@@ -2,6 +2,7 @@ import numpy as np
 
 import fandhe as fd
 from fandhe.compiler import ir
+from fandhe.compiler.simplify import simplify
 
 
 def normal(*shape, dtype=np.float64, seed=0):
@@ -26,3 +27,16 @@ def assert_compiles_right(function, *args, rtol=1e-11):
     for got, want in zip(fd.tree.leaves(fd.jit(function)(*args)), map(np.asarray, wanted), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol * np.abs(want).max(initial=0))
+
+
+def simplified(function, *args, by=simplify):
+    """The tape after a pass, which must not have changed its results."""
+    tape = fd.make_tape(function)(*args)
+    result = by(tape)
+    for got, want in zip(result(*args), tape(*args), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-13)
+    return result
+
+
+def names(tape):
+    return [equation.primitive.name for equation in tape.equations]

@@ -4,19 +4,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.compiler.simplify import simplify
-from tests.compiler.helpers import assert_compiles_right, normal
-
-
-def simplified(function, *args):
-    tape = fd.make_tape(function)(*args)
-    result = simplify(tape)
-    for got, want in zip(result(*args), tape(*args), strict=True):
-        np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-13)
-    return result
-
-
-def names(tape):
-    return [equation.primitive.name for equation in tape.equations]
+from tests.compiler.helpers import names, normal, simplified
 
 
 def test_dead_code_goes_and_repeats_merge():
@@ -60,30 +48,3 @@ def test_small_powers_are_products_and_right_at_special_values(dtype):
     with np.errstate(all="ignore"):
         for got, n in zip(function(x), exponents, strict=True):
             np.testing.assert_allclose(got, np.power(x, np.full_like(x, n)), rtol=8 * np.finfo(dtype).eps)
-
-
-def recurrent_loss(w, table, bias, xs):
-    def step(h, x):
-        return xp.tanh(h @ w.T + x @ table + xp.exp(bias)), None
-
-    return xp.sum(fd.scan(step, xp.zeros((6, 12)), xs)[0])
-
-
-def test_work_leaves_the_body_of_a_scan():
-    args = normal(12, 12) / 4, normal(9, 12) / 3, normal(12) - 2, normal(7, 6, 9)
-    gradient = fd.grad(recurrent_loss, (0, 1, 2))
-    bodies = [names(e.params["body"]) for e in simplified(gradient, *args).equations if "body" in e.params]
-    # What is left is the product with the carry, and its adjoint.
-    assert [body.count("matmul") for body in bodies] == [1, 1]
-    assert not any("exp" in body for body in bodies)
-    assert_compiles_right(gradient, *args)
-
-
-def test_the_rows_share_of_a_joined_product_leaves_the_loop():
-    def function(w, xs):
-        return fd.scan(lambda h, x: (xp.tanh(xp.concat([x, h], axis=1) @ w), h), xp.ones((6, 12)), xs)[1]
-
-    args = normal(21, 12) / 4, normal(7, 6, 9)
-    (body,) = [e.params["body"] for e in simplified(function, *args).equations if "body" in e.params]
-    assert [e.inputs[1].shape for e in body.equations if e.primitive.name == "matmul"] == [(12, 12)]
-    assert_compiles_right(fd.grad(lambda *args: xp.sum(function(*args) ** 2), (0, 1)), *args)

@@ -1,4 +1,4 @@
-"""What the passes after `simplify` make of typical programs. Speed rests on these shapes."""
+"""What the passes together make of typical programs. Speed rests on these shapes."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,10 @@
+import pytest
+
+from fandhe.compiler.expressions import forget_expressions
+
+
+@pytest.fixture(autouse=True)
+def fresh_expressions():
+    """Expressions built by hand would otherwise stay interned, and shift the numbers in later sources."""
+    yield
+    forget_expressions()
