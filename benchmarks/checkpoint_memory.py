@@ -36,7 +36,8 @@ def gradient(checkpointed):
     return fd.grad(loss)
 
 
-def op_by_op_bytes(function, *args):
+def peak_bytes(function, *args):
+    """The most memory that Python and NumPy hold at once during a call, beyond what they held before."""
     tracemalloc.start()
     try:
         function(*args)
@@ -52,7 +53,7 @@ def compiled_bytes(function, *args):
 def main():
     args = problem()
     print(f"{'':10}{'plain':>12}{'checkpoint':>12}{'ratio':>8}")
-    for name, measure in (("op by op", op_by_op_bytes), ("compiled", compiled_bytes)):
+    for name, measure in (("op by op", peak_bytes), ("compiled", compiled_bytes)):
         whole, segmented = (measure(gradient(flag), *args) / 2**20 for flag in (False, True))
         print(f"{name:10}{whole:8.1f} MiB{segmented:8.1f} MiB{whole / segmented:8.1f}")
 

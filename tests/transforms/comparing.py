@@ -1,7 +1,5 @@
 """What the tests of the transforms share."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -31,15 +29,6 @@ def forward(f):
 def second_derivatives(f, x):
     """By all four nestings of the two modes."""
     return tuple(outer(inner(f))(x) for outer in (forward, fd.grad) for inner in (forward, fd.grad))
-
-
-def peak_bytes(function, *args):
-    tracemalloc.start()
-    try:
-        function(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def equations(tape, name):

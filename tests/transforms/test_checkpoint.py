@@ -30,7 +30,7 @@ def test_it_changes_no_derivative(run):
     assert_close(run(lambda *args: everything(fd.checkpoint, *args))(*args), everything(lambda f: f, *args))
 
 
-@pytest.mark.parametrize("measure", [checkpoint_memory.op_by_op_bytes, checkpoint_memory.compiled_bytes])
+@pytest.mark.parametrize("measure", [checkpoint_memory.peak_bytes, checkpoint_memory.compiled_bytes])
 def test_64_layers_in_8_segments_take_a_third_of_the_memory(measure):
     args = checkpoint_memory.problem(batch=2048, width=16)
     whole, segmented = (measure(checkpoint_memory.gradient(flag), *args) for flag in (False, True))

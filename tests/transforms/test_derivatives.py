@@ -9,6 +9,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from benchmarks.checkpoint_memory import peak_bytes
 from fandhe.core.errors import (
     ArgumentError,
     DTypeError,
@@ -17,7 +18,7 @@ from fandhe.core.errors import (
     TreeError,
     UnsupportedError,
 )
-from tests.transforms.comparing import assert_close, forward, normal, peak_bytes
+from tests.transforms.comparing import assert_close, forward, normal
 
 Point = namedtuple("Point", "x y")
 

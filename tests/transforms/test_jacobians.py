@@ -3,8 +3,9 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from benchmarks.checkpoint_memory import peak_bytes
 from fandhe.core.errors import ArgumentError, DTypeError
-from tests.transforms.comparing import assert_close, both_ways, normal, peak_bytes
+from tests.transforms.comparing import assert_close, both_ways, normal
 
 JACOBIANS = [fd.jacfwd, fd.jacrev, fd.jacobian]
 

@@ -3,6 +3,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from benchmarks.checkpoint_memory import peak_bytes
 from fandhe.core.errors import (
     ArgumentError,
     DTypeError,
@@ -19,7 +20,6 @@ from tests.transforms.comparing import (
     equations,
     forward,
     normal,
-    peak_bytes,
     second_derivatives,
 )
 
