@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import json
 import os
 import stat
 from collections.abc import Iterator
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, FileFormatError
 from fandhe.core.foreign import NDArray
@@ -101,7 +101,7 @@ def _read(path: str) -> tuple[dict[str, NDArray], str | None]:
                     raise FileFormatError(f"load: {name!r} in {path} is {kind}, a dtype that fandhe lacks.")
             if "BF16" in kinds.values():
                 # This teaches NumPy the name.
-                importlib.import_module("ml_dtypes")
+                dtypes.ml_dtypes()
             return {name: file.get_tensor(name) for name in kinds}, (file.metadata() or {}).get(_METADATA_KEY)
     except safetensors.SafetensorError as error:
         raise FileFormatError(f"load: {path} {_diagnosis(start)}. ({error})") from None

@@ -7,9 +7,7 @@ from fandhe.numpy import creation, reductions
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.composing import composed
 from fandhe.numpy.formulas import floating
-from fandhe.numpy.operands import (
-    as_array,
-)
+from fandhe.numpy.operands import as_array
 
 __all__ = ["allclose", "array_equal", "isclose"]
 

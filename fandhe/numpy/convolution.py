@@ -8,12 +8,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.numpy import creation, manipulation
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.composing import composed
-from fandhe.numpy.operands import (
-    as_array,
-    check_choice,
-    promoted,
-    working_dtype,
-)
+from fandhe.numpy.operands import as_array, check_choice, promoted, working_dtype
 from fandhe.primitives import convolution, indexing, layout
 from fandhe.primitives.elementwise import convert
 
@@ -53,11 +48,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     out, step = layout.full((n + m - 1,), 0, signal.dtype), max(_BLOCK // n, 16)
     for start in range(0, m, step):
         part = _full_convolution(signal, indexing.cut(kernel, 0, range(m)[start : start + step]))
-        out = (
-            part
-            if m <= step
-            else indexing.update_p(out, part, window=(range(start, start + part.size),), add=True)
-        )
+        out = part if m <= step else indexing.paste(out, 0, range(start, start + part.size), part, add=True)
     start, count = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[mode]
     return Array(convert(indexing.cut(out, 0, range(start, start + count)), dtype))
 

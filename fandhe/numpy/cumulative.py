@@ -85,11 +85,7 @@ def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:
     pairs = combine(indexing.cut(x, axis, range(0, count - 1, 2)), indexing.cut(x, axis, odd))
     pairs = _accumulate(combine, pairs, axis)
     rest = combine(indexing.cut(pairs, axis, range(len(even))), indexing.cut(x, axis, even))
-    for places, part in ((odd, pairs), (even, rest)):
-        if places:
-            window = tuple(places if i == axis else range(size) for i, size in enumerate(x.shape))
-            x = indexing.update_p(x, part, window=window, add=False)
-    return x
+    return indexing.paste(indexing.paste(x, axis, odd, pairs), axis, even, rest)
 
 
 def _running_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:

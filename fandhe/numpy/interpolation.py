@@ -9,11 +9,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, manipulation, sorting
 from fandhe.numpy import elementwise as ew
-from fandhe.numpy.operands import (
-    as_array,
-    ordered,
-    value_of,
-)
+from fandhe.numpy.operands import as_array, ordered, value_of
 from fandhe.primitives import indexing, ordering
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert

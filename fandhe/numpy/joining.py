@@ -11,13 +11,7 @@ from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import creation, manipulation, ranges
 from fandhe.numpy.composing import composed
-from fandhe.numpy.operands import (
-    as_array,
-    converted,
-    normalize_axis,
-    promoted,
-    value_of,
-)
+from fandhe.numpy.operands import as_array, converted, normalize_axis, promoted, value_of
 from fandhe.primitives import layout
 
 __all__ = [

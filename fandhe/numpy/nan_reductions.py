@@ -11,11 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy import reductions
 from fandhe.numpy.composing import composed
-from fandhe.numpy.operands import (
-    Axes,
-    as_array,
-    inexact_dtype,
-)
+from fandhe.numpy.operands import Axes, as_array, inexact_dtype
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]

@@ -8,11 +8,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, cumulative, manipulation
 from fandhe.numpy.composing import promoted_by_value
-from fandhe.numpy.operands import (
-    as_array,
-    as_shape,
-    working_dtype,
-)
+from fandhe.numpy.operands import as_array, as_shape, working_dtype
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 

@@ -13,11 +13,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, manipulation
 from fandhe.numpy.composing import composed
-from fandhe.numpy.operands import (
-    as_array,
-    as_integers,
-    normalize_axis,
-)
+from fandhe.numpy.operands import as_array, as_integers, normalize_axis
 
 __all__ = ["apply_along_axis", "array_split", "hsplit", "split", "unstack", "vsplit"]
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NoReturn
 
 import numpy as np
 
-from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradient
 from fandhe.primitives.elementwise import chain, constant, where
-from fandhe.primitives.formulas import Formula, on_host, piecewise
+from fandhe.primitives.formulas import Formula, no_slope, on_host, piecewise
 from fandhe.primitives.gamma import (
     HALF_LOG_TAU,
     LARGE,
@@ -140,12 +138,7 @@ def _density(a: Value, b: Value, x: Value) -> Value:
     return where((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1), out, constant(math.nan, x))
 
 
-def _no_slope() -> NoReturn:
-    raise UnsupportedError(
-        "betainc and betaincc are differentiable in x only. Pass a and b through fd.stop_gradient."
-    )
-
-
+_no_slope = no_slope("betainc, betaincc", "a and b")
 betaln = Formula("betaln", _betaln, lambda x, y: _betaln_slope(x, y), lambda x, y: _betaln_slope(y, x))
 betainc = on_host(
     "betainc",

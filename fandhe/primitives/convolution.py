@@ -74,8 +74,8 @@ class Convolution(Primitive):
         out = np.zeros(self.infer(a, b, size=size, groups=groups).shape, a.dtype)
         if not (a.size and b.size and out.size):
             return out
-        x, w, y = map({self.takes[0]: a, self.takes[1]: b, self.gives: out}.get, "xwy")
-        assert x is not None and w is not None and y is not None
+        arrays = {self.takes[0]: a, self.takes[1]: b, self.gives: out}
+        x, w, y = (arrays[role] for role in "xwy")
         taps = list(_taps(x.shape[2:], w.shape[2:], y.shape[2:], **geometry))
         depth, positions = math.prod(w.shape[1:]), math.prod(y.shape[2:])
         filters = w.reshape(groups, -1, depth)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.primitives import layout
@@ -52,6 +53,17 @@ class Formula(Elementwise):
 def on_host(name: str, formula: Callable[..., Value], *partials: Partial) -> Elementwise:
     """A row whose formula needs NumPy values, to iterate or to skip costly cases. Compiled code calls it."""
     return Elementwise(name, lambda *args: in_blocks(formula, *args), None, *partials, kinds="f")
+
+
+def no_slope(operations: str, parameters: str) -> Partial:
+    """The partial in a parameter that `operations` cannot be differentiated in."""
+
+    def refuse() -> NoReturn:
+        raise UnsupportedError(
+            f"{operations}: differentiable in x only. Pass {parameters} through fd.stop_gradient."
+        )
+
+    return refuse
 
 
 def piecewise(

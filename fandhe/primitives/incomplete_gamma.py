@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NoReturn
 
 import numpy as np
 
-from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.formulas import on_host
+from fandhe.primitives.formulas import no_slope, on_host
 from fandhe.primitives.gamma import HALF_LOG_TAU, gammaln, gammaln_past_two, stirling_error
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
@@ -76,13 +74,7 @@ def _density(a: Value, x: Value) -> Value:
     return where((a >= 0) & (x >= 0), out, constant(math.nan, x))
 
 
-def _no_slope() -> NoReturn:
-    raise UnsupportedError(
-        "gammainc, gammaincc, chdtr and chdtrc are differentiable in x only. "
-        "Pass the first argument through fd.stop_gradient."
-    )
-
-
+_no_slope = no_slope("gammainc, gammaincc, chdtr, chdtrc", "the first argument")
 gammainc = on_host("gammainc", lambda a, x: _incomplete(a, x, False), _no_slope, lambda x, y: _density(x, y))
 gammaincc = on_host(
     "gammaincc", lambda a, x: _incomplete(a, x, True), _no_slope, lambda x, y: -_density(x, y)

@@ -213,11 +213,20 @@ scatter_p = Scatter("scatter")
 check_range_p = CheckRange("check_range")
 
 
+def _band(x: Value, axis: int, positions: int | range) -> Window:
+    return tuple(positions if i == axis else range(size) for i, size in enumerate(x.shape))
+
+
 def cut(x: Value, axis: int, positions: int | range) -> Value:
     """A slice along one axis."""
     if positions == range(x.shape[axis]):
         return x
-    return slice_p(x, window=tuple(positions if i == axis else range(n) for i, n in enumerate(x.shape)))
+    return slice_p(x, window=_band(x, axis, positions))
+
+
+def paste(x: Value, axis: int, positions: range, part: Value, *, add: bool = False) -> Value:
+    """`x` with `part` set, or added, where `cut` would read."""
+    return update_p(x, part, window=_band(x, axis, positions), add=add) if positions else x
 
 
 def check_index(index: Value, size: int, axis: int) -> Value:

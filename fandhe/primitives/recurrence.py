@@ -10,7 +10,7 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import add, conj, scale
-from fandhe.primitives.indexing import cut, update_p
+from fandhe.primitives.indexing import cut, paste
 
 
 def _recur(factors: Value, terms: Value, axis: int) -> Value:
@@ -23,13 +23,9 @@ def _recur(factors: Value, terms: Value, axis: int) -> Value:
     def step(before: Value, places: range) -> Value:
         return add(scale(before, cut(factors, axis, places)), cut(terms, axis, places))
 
-    def placed(whole: Value, places: range, part: Value) -> Value:
-        window = tuple(places if i == axis else range(n) for i, n in enumerate(whole.shape))
-        return update_p(whole, part, window=window, add=False) if places else whole
-
     merged = scale(cut(factors, axis, first), cut(factors, axis, second))
     odd = _recur(merged, step(cut(terms, axis, first), second), axis)
-    return placed(placed(terms, second, odd), later, step(cut(odd, axis, range(len(later))), later))
+    return paste(paste(terms, axis, second, odd), axis, later, step(cut(odd, axis, range(len(later))), later))
 
 
 def _delayed(x: Value, axis: int) -> Value:

@@ -21,7 +21,8 @@ from fandhe.transforms import boundary, derived
 from fandhe.transforms.batching import with_batch_axis
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.carry import holds_weak
-from fandhe.transforms.control.scan_primitive import Values, scan_values
+from fandhe.transforms.control.scan_primitive import scan_values
+from fandhe.transforms.surgery import Values
 
 _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 

@@ -11,8 +11,8 @@ from fandhe.core.errors import EscapedTracerError, UnsupportedError
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.transforms import surgery
-from fandhe.transforms.control.scan_primitive import Values
 from fandhe.transforms.rules import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
+from fandhe.transforms.surgery import Values
 
 # A rule usually calls its own function, so rules inside rules cannot all be traced ahead. One that closes
 # over traced values has to be, while they are alive, and this many are: enough for fourth derivatives.

@@ -18,9 +18,10 @@ from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.batching import BatchTrace, with_batch_axis
 from fandhe.transforms.boundary import Call, Flat, P
-from fandhe.transforms.control.scan_primitive import Values, scan_values
+from fandhe.transforms.control.scan_primitive import scan_values
 from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
 from fandhe.transforms.reverse import Linearization
+from fandhe.transforms.surgery import Values
 
 Argnums = int | Sequence[int]
 Function = Callable[[Any], Any]

@@ -21,9 +21,9 @@ from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import add
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import BatchTrace, with_batch_axis
-from fandhe.transforms.control.scan_primitive import Values
 from fandhe.transforms.forward import ForwardTrace
 from fandhe.transforms.reverse import ReverseTrace
+from fandhe.transforms.surgery import Values
 from fandhe.transforms.transposing import transpose
 
 

@@ -14,6 +14,7 @@ from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 
 T = TypeVar("T")
+Values = Sequence[Value]
 
 
 def groups(items: Iterable[T], *counts: int) -> list[tuple[T, ...]]:

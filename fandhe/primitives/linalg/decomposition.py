@@ -12,10 +12,7 @@ from fandhe.core.primitive import QUIET, Flags, Pullback
 from fandhe.core.spec import Value
 from fandhe.core.trace import Params
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.linalg.matrices import (
-    Stacked,
-    as_row,
-)
+from fandhe.primitives.linalg.matrices import Stacked, as_row
 
 
 def spoil(z: Value, unusable: Value) -> Value:

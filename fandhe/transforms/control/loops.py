@@ -20,10 +20,10 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.branches import scalar, truth
 from fandhe.transforms.control.carry import Carry
-from fandhe.transforms.control.scan_primitive import Values, row_of, scan_tape, scan_values
+from fandhe.transforms.control.scan_primitive import row_of, scan_tape, scan_values
 from fandhe.transforms.control.while_primitive import while_values
 from fandhe.transforms.forward import recording
-from fandhe.transforms.surgery import groups
+from fandhe.transforms.surgery import Values, groups
 
 
 def _length(xs: Flat, length: int | None) -> int:

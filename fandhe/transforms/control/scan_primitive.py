@@ -21,9 +21,8 @@ from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import with_batch_axis
 from fandhe.transforms.control.halves import halves, narrowed
 from fandhe.transforms.reverse import Selective
-from fandhe.transforms.surgery import groups
+from fandhe.transforms.surgery import Values, groups
 
-Values = Sequence[Value]
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]
 

@@ -16,10 +16,10 @@ from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.control import lanes
-from fandhe.transforms.control.scan_primitive import Values, scan_values, widened, without_invariants
+from fandhe.transforms.control.scan_primitive import scan_values, widened, without_invariants
 from fandhe.transforms.control.switch_primitive import Branch, switch_values
 from fandhe.transforms.reverse import ReverseTrace
-from fandhe.transforms.surgery import groups
+from fandhe.transforms.surgery import Values, groups
 
 # A function of the constants and the carry.
 Part = Callable[[Values, Values], Iterable[Value]]
