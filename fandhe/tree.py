@@ -37,12 +37,20 @@ _MISSING: Any = object()
 
 
 def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
-    """The leaves of `tree`, and its structure."""
+    """The leaves of `tree`, and its structure.
+
+    >>> flatten({"w": 1, "b": [2, None]})[0]
+    [2, 1]
+    """
     return pytree.flatten(tree, is_leaf)
 
 
 def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
-    """The tree with this structure and these leaves."""
+    """The tree with this structure and these leaves.
+
+    >>> unflatten(structure({"w": 0, "b": 0}), [1, 2])
+    {'w': 2, 'b': 1}
+    """
     listed = list(leaves)
     if len(listed) != treedef.num_leaves:
         raise TreeError(
@@ -52,7 +60,11 @@ def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
 
 
 def leaves(tree: Tree, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves of `tree`."""
+    """The leaves of `tree`.
+
+    >>> leaves({"w": 1, "b": (2, 3)}, is_leaf=lambda node: isinstance(node, tuple))
+    [(2, 3), 1]
+    """
     return flatten(tree, is_leaf)[0]
 
 
@@ -90,12 +102,20 @@ def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Pa
 
 
 def leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
-    """`leaves`, each after its path."""
+    """`leaves`, each after its path.
+
+    >>> leaves_with_path({"layer": [1, 2]})
+    [(('layer', 0), 1), (('layer', 1), 2)]
+    """
     return flatten_with_path(tree, is_leaf)[0]
 
 
 def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
-    """`map`, with the path of each leaf as the first argument of `f`."""
+    """`map`, with the path of each leaf as the first argument of `f`.
+
+    >>> map_with_path(lambda path, x: 0 if path == ("b",) else x, {"w": 1, "b": 2})
+    {'w': 1, 'b': 0}
+    """
     paths = iter(structure(tree, is_leaf).paths())
     return map(lambda *parts: f(next(paths), *parts), tree, *rest, is_leaf=is_leaf)
 
@@ -103,7 +123,11 @@ def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLea
 def reduce(
     function: Callable[[Any, Any], Any], tree: Tree, initializer: Any = _MISSING, is_leaf: IsLeaf = None
 ) -> Any:
-    """`functools.reduce` over the leaves."""
+    """`functools.reduce` over the leaves.
+
+    >>> reduce(lambda a, b: a + b, {"w": 1, "b": [2, 3]})
+    6
+    """
     start = () if initializer is _MISSING else (initializer,)
     found = leaves(tree, is_leaf)
     if not found and not start:
@@ -117,7 +141,11 @@ def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
 
 
 def transpose(outer_treedef: Structure, inner_treedef: Structure | None, pytree_to_transpose: Tree) -> Tree:
-    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken."""
+    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken.
+
+    >>> transpose(structure([0, 0]), None, [{"w": 1}, {"w": 2}])
+    {'w': [1, 2]}
+    """
     branches = _branches("tree.transpose", outer_treedef, pytree_to_transpose)
     if inner_treedef is None:
         if not branches:
@@ -146,6 +174,14 @@ def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> C
 
     Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
     hashable and become part of the structure.
+
+    >>> @register_dataclass
+    ... @dataclasses.dataclass
+    ... class Layer:
+    ...     weight: float
+    ...     name: str = dataclasses.field(metadata={"static": True})
+    >>> leaves(Layer(2.0, "first"))
+    [2.0]
     """
     if not dataclasses.is_dataclass(nodetype):
         raise DTypeError(f"tree.register_dataclass: {nodetype!r} is not a dataclass. Use tree.register_node.")

@@ -30,7 +30,11 @@ def rank() -> int:
 
 
 def size() -> int:
-    """The number of processes in the job."""
+    """The number of processes in the job.
+
+    >>> rank(), size()  # with no launcher
+    (0, 1)
+    """
     return _world().size
 
 

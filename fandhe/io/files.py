@@ -65,6 +65,12 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """Writes a pytree of arrays, numbers and strings to a safetensors file.
 
     If this fails or is killed, a file that was at `path` stays whole.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.safetensors", {"epoch": 3})
+    ...     load(f"{folder}/run.safetensors")
+    {'epoch': 3}
     """
     import safetensors.numpy
 

@@ -29,7 +29,11 @@ __all__ = ["diff", "gradient", "trapezoid"]
 def diff(
     x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Array:
-    """Differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` on."""
+    """Differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` on.
+
+    >>> diff([1, 4, 9], prepend=0)
+    Array([1, 3, 5], dtype=int64)
+    """
     array = as_array("diff", x)
     axis = normalize_axis("diff", axis, array.ndim)
     if n < 0:
@@ -103,7 +107,11 @@ def gradient(f: ArrayLike, /, *varargs: ArrayLike, axis: Axes = None, edge_order
 
 @composed
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
-    """The integral along `axis` by the trapezoidal rule, of samples at the points `x`, or `dx` apart."""
+    """The integral along `axis` by the trapezoidal rule, of samples at the points `x`, or `dx` apart.
+
+    >>> trapezoid([0, 2, 2], dx=0.5)
+    Array(1.5, dtype=float64)
+    """
     heights = as_array("trapezoid", y)
     axis = normalize_axis("trapezoid", axis, heights.ndim) - heights.ndim
     later, earlier = ((..., part, *[slice(None)] * (-1 - axis)) for part in (slice(1, None), slice(-1)))

@@ -16,7 +16,11 @@ __all__ = ["allclose", "array_equal", "isclose"]
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
+
+    >>> isclose([1.0, 1e-9], [1.1, 0.0])
+    Array([False,  True], dtype=bool)
+    """
     x, y = map(Array, floating("isclose", a, b, real=False)[0])
     finite = ew.isfinite(y)
     target = ew.where(finite, y, 0)
@@ -28,12 +32,20 @@ def isclose(
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:
-    """Whether `isclose` holds everywhere, as a 0-d array."""
+    """Whether `isclose` holds everywhere, as a 0-d array.
+
+    >>> allclose([1.0, 2.0], [1.0, 2.000001])
+    Array(True, dtype=bool)
+    """
     return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
 def array_equal(x1: ArrayLike, x2: ArrayLike, /, equal_nan: bool = False) -> Array:
-    """Whether the arrays have one shape and equal elements."""
+    """Whether the arrays have one shape and equal elements.
+
+    >>> array_equal([1, 2], [[1, 2]])
+    Array(False, dtype=bool)
+    """
     a, b = as_array("array_equal", x1), as_array("array_equal", x2)
     if a.shape != b.shape:
         return creation.asarray(False)

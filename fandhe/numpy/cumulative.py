@@ -49,7 +49,11 @@ def _running(
 def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    """Running sums along `axis`, starting from a 0 with `include_initial`."""
+    """Running sums along `axis`, starting from a 0 with `include_initial`.
+
+    >>> cumulative_sum([1, 2, 3], include_initial=True)
+    Array([0, 1, 3, 6], dtype=int64)
+    """
     return _running("cumulative_sum", cumsum_p, x, axis, dtype, include_initial)
 
 
@@ -65,12 +69,20 @@ def cumulative_prod(
 
 
 def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Array:
-    """Running sums along `axis`, or of the flattened array."""
+    """Running sums along `axis`, or of the flattened array.
+
+    >>> cumsum([[1, 2], [3, 4]])
+    Array([ 1,  3,  6, 10], dtype=int64)
+    """
     return _running("cumsum", cumsum_p, x, axis, dtype, False)
 
 
 def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Array:
-    """Running products along `axis`, or of the flattened array."""
+    """Running products along `axis`, or of the flattened array.
+
+    >>> cumprod([1, 2, 3])
+    Array([1, 2, 6], dtype=int64)
+    """
     return _running("cumprod", cumprod_p, x, axis, dtype, False)
 
 
@@ -108,12 +120,20 @@ def cummax(x: ArrayLike, axis: int = -1) -> Picked:
 
 
 def cummin(x: ArrayLike, axis: int = -1) -> Picked:
-    """The smallest element so far along `axis`, and its position. A tie, and its gradient, go to the last."""
+    """The smallest element so far along `axis`, and its position. A tie, and its gradient, go to the last.
+
+    >>> cummin([3, 1, 2]).indices
+    Array([0, 1, 1], dtype=int64)
+    """
     return _running_extremum("cummin", arithmetic.minimum, x, axis)
 
 
 def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
-    """`log(cumsum(exp(x)))` along `axis`, without overflow or underflow."""
+    """`log(cumsum(exp(x)))` along `axis`, without overflow or underflow.
+
+    >>> logcumsumexp([1000.0, 1000.0]) - 1000
+    Array([0.        , 0.69314718], dtype=float64)
+    """
     (value,), dtype = floating("logcumsumexp", x)
     axis = normalize_axis("logcumsumexp", axis, value.ndim)
     return owned(convert(_accumulate(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype))

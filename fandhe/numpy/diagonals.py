@@ -54,12 +54,20 @@ def diagonal_view(operation: str, x: Array, offset: int, axes: Shape, *, writeab
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A read-only view of the diagonal `offset` above the main one, as the last axis."""
+    """A read-only view of the diagonal `offset` above the main one, as the last axis.
+
+    >>> diagonal([[1, 2, 3], [4, 5, 6]], 1)
+    Array([2, 6], dtype=int64)
+    """
     return diagonal_view("diagonal", as_array("diagonal", a), offset, (axis1, axis2))
 
 
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    """The sum along `diagonal`."""
+    """The sum along `diagonal`.
+
+    >>> trace([[1, 2], [3, 4]])
+    Array(5, dtype=int64)
+    """
     return reductions.sum(diagonal_view("trace", as_array("trace", a), offset, (axis1, axis2)), -1, dtype)
 
 

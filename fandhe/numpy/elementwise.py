@@ -253,7 +253,11 @@ def trunc(x: ArrayLike, /) -> Array:
 
 
 def round(x: ArrayLike, /, decimals: int = 0) -> Array:
-    """`x` rounded to `decimals` places, with ties to even."""
+    """`x` rounded to `decimals` places, with ties to even.
+
+    >>> round([0.5, 1.5, 2.5])
+    Array([0., 2., 2.], dtype=float64)
+    """
     array = as_array("round", x)
     if decimals == 0 or (decimals > 0 and not dtypes.is_inexact(array.dtype)):
         return _rounded(a.rint, array)
@@ -362,7 +366,11 @@ def clip(
     a_min: ArrayLike = None,
     a_max: ArrayLike = None,
 ) -> Array:
-    """`x` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal."""
+    """`x` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal.
+
+    >>> clip([-2, 0, 5], -1, 1)
+    Array([-1,  0,  1], dtype=int64)
+    """
     if a_min is not None or a_max is not None:
         if (min is not None and a_min is not None) or (max is not None and a_max is not None):
             raise ArgumentError(

@@ -71,7 +71,11 @@ radians, degrees, fix = deg2rad, rad2deg, ew.trunc
 
 @composed
 def angle(z: ArrayLike, /, deg: bool = False) -> Array:
-    """The argument of a complex number, in radians or with `deg` in degrees."""
+    """The argument of a complex number, in radians or with `deg` in degrees.
+
+    >>> angle(1j, deg=True)
+    Array(90., dtype=float64)
+    """
     found = ew.atan2(ew.imag(z), ew.real(z))
     return rad2deg(found) if deg else found
 
@@ -95,7 +99,11 @@ def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @composed
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`maximum` that gives NaN only if both are NaN."""
+    """`maximum` that gives NaN only if both are NaN.
+
+    >>> fmax([1.0, math.nan], 0.0)
+    Array([1., 0.], dtype=float64)
+    """
     a, b = map(Array, promoted("fmax", x1, x2))
     return ew.where(ew.isnan(b), a, ew.where(ew.isnan(a), b, ew.maximum(a, b)))
 
@@ -109,7 +117,11 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @composed
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The remainder with the sign of `x1`, as in C."""
+    """The remainder with the sign of `x1`, as in C.
+
+    >>> fmod([-7, 7], 2)
+    Array([-1,  1], dtype=int64)
+    """
     a, b = map(Array, promoted("fmod", x1, x2))
     if a.dtype.kind == "i":
         # The most negative integer has no opposite, so `b` cannot be negated as below.
@@ -121,13 +133,21 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @composed
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
-    """The floor of the quotient and the remainder, with Python's results for infinities."""
+    """The floor of the quotient and the remainder, with Python's results for infinities.
+
+    >>> divmod(-7, 2)
+    (Array(-4, dtype=int64), Array(1, dtype=int64))
+    """
     return apply(arithmetic.floor_divide, x1, x2), ew.remainder(x1, x2)
 
 
 @composed
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:
-    """The fractional and the whole part, each with the sign of `x`."""
+    """The fractional and the whole part, each with the sign of `x`.
+
+    >>> modf(-2.5)
+    (Array(-0.5, dtype=float64), Array(-2., dtype=float64))
+    """
     array = _floating("modf", x)
     finite = ew.where(ew.isinf(array), 0, array)
     whole = ew.trunc(finite)
@@ -136,7 +156,11 @@ def modf(x: ArrayLike, /) -> tuple[Array, Array]:
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
+    """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive.
+
+    >>> heaviside([-1.0, 0.0, 2.0], 0.5)
+    Array([0. , 0.5, 1. ], dtype=float64)
+    """
     values, dtype = floating("heaviside", x1, x2)
     a, b = map(Array, values)
     return creation.astype(ew.where(a == 0, b, ew.maximum(ew.sign(a), 0)), dtype, copy=False)
@@ -193,14 +217,22 @@ def _sinc(x: Value) -> Value:
 
 
 def sinc(x: ArrayLike) -> Array:
-    """`sin(pi * x) / (pi * x)`, smooth at 0."""
+    """`sin(pi * x) / (pi * x)`, smooth at 0.
+
+    >>> sinc([0.0, 0.5])
+    Array([1.        , 0.63661977], dtype=float64)
+    """
     return evaluate("sinc", _sinc, x, real=False)
 
 
 def nan_to_num(
     x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
 ) -> Array:
-    """`x` with NaN and the infinities replaced: by default, by 0 and the largest finite numbers."""
+    """`x` with NaN and the infinities replaced: by default, by 0 and the largest finite numbers.
+
+    >>> nan_to_num([math.nan, math.inf], posinf=9.0)
+    Array([0., 9.], dtype=float64)
+    """
     if not copy and not isinstance(x, (Array, float, int, complex, list, tuple)):
         raise AliasingError(
             "nan_to_num: copy=False cannot write to another library's array. Assign the result."

@@ -76,7 +76,11 @@ def bincount(
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
-    """The bin of each element, between edges that rise or fall. `right` says which edge a bin includes."""
+    """The bin of each element, between edges that rise or fall. `right` says which edge a bin includes.
+
+    >>> digitize([0.5, 1.0, 7.0], [0, 1, 2])
+    Array([1, 2, 3], dtype=int64)
+    """
     edges = as_array("digitize", bins)
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
@@ -128,6 +132,9 @@ def histogram(
     """The counts, weights or density in each bin, and the edges. Only the last bin holds its right edge.
 
     `bins` is a number of equal bins over `range`, the edges, or the name of one of NumPy's estimators.
+
+    >>> histogram([0, 1, 1, 2], bins=2)
+    (Array([1, 3], dtype=int64), Array([0., 1., 2.], dtype=float64))
     """
     data = Array(ordered("histogram", value_of("histogram", a)))
     edges = _edges(data, bins, range, weights)

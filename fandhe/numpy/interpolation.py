@@ -52,6 +52,9 @@ def interp(
     """The piecewise linear function through the points `(xp, fp)` at `x`, in double precision.
 
     `xp` must not decrease, unless there is a `period`. At a knot the slope is that of the segment after it.
+
+    >>> interp([0.5, 9.0], [0, 1], [10, 20])
+    Array([15., 20.], dtype=float64)
     """
     at, knots = (Array(convert(ordered("interp", value_of("interp", each)), FLOAT64)) for each in (x, xp))
     heights = as_array("interp", fp)

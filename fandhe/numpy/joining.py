@@ -40,7 +40,11 @@ def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Valu
 
 
 def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    """The arrays joined along `axis`, or flattened and joined if it is None."""
+    """The arrays joined along `axis`, or flattened and joined if it is None.
+
+    >>> concat([[1, 2], [3]])
+    Array([1, 2, 3], dtype=int64)
+    """
     parts = _parts("concat", arrays, dtype)
     if axis is None:
         parts = [layout.reshape(part, (part.size,)) for part in parts]
@@ -51,7 +55,12 @@ concatenate = concat
 
 
 def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Array:
-    """Arrays of one shape, joined along a new axis."""
+    """Arrays of one shape, joined along a new axis.
+
+    >>> stack([[1, 2], [3, 4]], axis=1)
+    Array([[1, 3],
+           [2, 4]], dtype=int64)
+    """
     parts = _parts("stack", arrays, dtype)
     for part in parts:
         if part.shape != parts[0].shape:
@@ -64,33 +73,55 @@ def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -
 
 @composed
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
-    """The arrays joined along their second axis, or if they are vectors, end to end."""
+    """The arrays joined along their second axis, or if they are vectors, end to end.
+
+    >>> hstack([[1, 2], 3])
+    Array([1, 2, 3], dtype=int64)
+    """
     parts = [manipulation.at_least("hstack", x, 1) for x in tup]
     return concat(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype)
 
 
 @composed
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
-    """The arrays joined along their first axis. A vector counts as a row."""
+    """The arrays joined along their first axis. A vector counts as a row.
+
+    >>> vstack([[1, 2], [3, 4]])
+    Array([[1, 2],
+           [3, 4]], dtype=int64)
+    """
     return concat([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype=dtype)
 
 
 @composed
 def dstack(arrays: Iterable[ArrayLike], /) -> Array:
-    """The arrays joined along the third axis, after `atleast_3d`."""
+    """The arrays joined along the third axis, after `atleast_3d`.
+
+    >>> dstack([[1, 2], [3, 4]]).shape
+    (1, 2, 2)
+    """
     return concat((manipulation.at_least("dstack", x, 3) for x in arrays), 2)
 
 
 @composed
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
-    """The arrays joined along their second axis. A vector counts as a column."""
+    """The arrays joined along their second axis. A vector counts as a column.
+
+    >>> column_stack([[1, 2], [3, 4]])
+    Array([[1, 3],
+           [2, 4]], dtype=int64)
+    """
     parts = [manipulation.at_least("column_stack", x, 1) for x in tup]
     return concat([x if x.ndim > 1 else x[:, None] for x in parts], 1)
 
 
 @composed
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
-    """`values` joined to the end of `arr` along `axis`, or with both flattened."""
+    """`values` joined to the end of `arr` along `axis`, or with both flattened.
+
+    >>> append([[1, 2]], 3)
+    Array([1, 2, 3], dtype=int64)
+    """
     return concat([as_array("append", arr), as_array("append", values)], axis)
 
 

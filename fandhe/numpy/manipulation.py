@@ -72,7 +72,11 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
 
 
 def ravel(x: ArrayLike, /, order: str = "C") -> Array:
-    """The elements of `x` along one axis."""
+    """The elements of `x` along one axis.
+
+    >>> ravel([[1, 2], [3, 4]], order="F")
+    Array([1, 3, 2, 4], dtype=int64)
+    """
     check_supported("ravel", "order", order, ("C", "F"))
     array = as_array("ravel", x) if order == "C" else permute_dims(x)
     return reshape(array, -1, copy=None if views.is_contiguous(array) else True)
@@ -108,7 +112,11 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
 
 
 def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
-    """`x` with the axes `source` moved to `destination`, and the others in their order."""
+    """`x` with the axes `source` moved to `destination`, and the others in their order.
+
+    >>> moveaxis([[[1, 2, 3]] * 2], -1, 0).shape
+    (3, 1, 2)
+    """
     array = as_array("moveaxis", x)
     old, new = (normalize_axes("moveaxis", axes, array.ndim) for axes in (source, destination))
     if len(old) != len(new):
@@ -120,7 +128,11 @@ def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
 
 
 def expand_dims(x: ArrayLike, /, axis: Axes = 0) -> Array:
-    """`x` with new axes of size 1, at the positions `axis` of the result."""
+    """`x` with new axes of size 1, at the positions `axis` of the result.
+
+    >>> expand_dims([1, 2], (0, 2)).shape
+    (1, 2, 1)
+    """
     array = as_array("expand_dims", x)
     rank = array.ndim + len(as_integers("expand_dims", axis))
     new, sizes = normalize_axes("expand_dims", axis, rank), iter(array.shape)
@@ -128,7 +140,11 @@ def expand_dims(x: ArrayLike, /, axis: Axes = 0) -> Array:
 
 
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
-    """`x` without the axes `axis`, which must have size 1: by default, all such."""
+    """`x` without the axes `axis`, which must have size 1: by default, all such.
+
+    >>> squeeze([[[1], [2]]]).shape
+    (2,)
+    """
     array = as_array("squeeze", x)
     named = normalize_axes("squeeze", axis, array.ndim)
     if axis is not None and any(array.shape[i] != 1 for i in named):
@@ -158,7 +174,11 @@ def atleast_1d(*arys: ArrayLike) -> Any:
 
 
 def atleast_2d(*arys: ArrayLike) -> Any:
-    """Each argument with at least two axes: an array if there is one argument, or else a tuple."""
+    """Each argument with at least two axes: an array if there is one argument, or else a tuple.
+
+    >>> atleast_2d([1, 2]).shape
+    (1, 2)
+    """
     return _each_at_least(2, arys)
 
 
@@ -168,7 +188,11 @@ def atleast_3d(*arrays: ArrayLike) -> Any:
 
 
 def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
-    """`x` reversed along `axis`: by default, along all."""
+    """`x` reversed along `axis`: by default, along all.
+
+    >>> flip([1, 2, 3])
+    Array([3, 2, 1], dtype=int64)
+    """
     array = as_array("flip", x)
     axes = normalize_axes("flip", axis, array.ndim)
     window = tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape))
@@ -188,7 +212,12 @@ def fliplr(x: ArrayLike, /) -> Array:
 
 
 def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
-    """A view of `m` turned `k` quarters, from the first of `axes` towards the second."""
+    """A view of `m` turned `k` quarters, from the first of `axes` towards the second.
+
+    >>> rot90([[1, 2], [3, 4]])
+    Array([[2, 4],
+           [1, 3]], dtype=int64)
+    """
     array = as_array("rot90", m)
     plane = normalize_axes("rot90", axes, array.ndim)
     if len(plane) != 2:
@@ -199,14 +228,22 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 
 
 def broadcast_to(x: ArrayLike, /, shape: Any) -> Array:
-    """A read-only view of `x`, repeated to fill `shape`."""
+    """A read-only view of `x`, repeated to fill `shape`.
+
+    >>> broadcast_to(7, (3,))
+    Array([7, 7, 7], dtype=int64)
+    """
     array, sizes = as_array("broadcast_to", x), as_shape("broadcast_to", shape)
     layout.broadcast_p.infer(spec_of(array), shape=sizes)
     return view(array, views.Broadcast(sizes))
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
-    """The shape that arrays of these shapes broadcast to."""
+    """The shape that arrays of these shapes broadcast to.
+
+    >>> broadcast_shapes((2, 1), (3,))
+    (2, 3)
+    """
     return layout.broadcast_shapes("broadcast_shapes", *(as_shape("broadcast_shapes", s) for s in shapes))
 
 

@@ -31,7 +31,11 @@ def nansum(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> Array:
-    """The sum along `axis` of the elements that are not NaN."""
+    """The sum along `axis` of the elements that are not NaN.
+
+    >>> nansum([1.0, math.nan, 3.0])
+    Array(4., dtype=float64)
+    """
     numbers = _without_nan(as_array("nansum", a))
     return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
@@ -40,7 +44,11 @@ def nansum(
 def nanmean(
     a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
-    """The mean along `axis` of the elements that are not NaN, or NaN if there are none."""
+    """The mean along `axis` of the elements that are not NaN, or NaN if there are none.
+
+    >>> nanmean([1.0, math.nan, 3.0])
+    Array(2., dtype=float64)
+    """
     x = as_array("nanmean", a)
     total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
     mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
@@ -61,7 +69,11 @@ def _extremum_of_numbers(
 
 @composed
 def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """`max` of the elements that are not NaN, or NaN if there are none."""
+    """`max` of the elements that are not NaN, or NaN if there are none.
+
+    >>> nanmax([1.0, math.nan, 3.0])
+    Array(3., dtype=float64)
+    """
     return _extremum_of_numbers(reductions.max, -math.inf, as_array("nanmax", x), axis, keepdims)
 
 
@@ -85,7 +97,11 @@ def _spread_of_numbers(
 def nanvar(
     x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    """`var` of the elements that are not NaN, or NaN if there are at most `ddof`."""
+    """`var` of the elements that are not NaN, or NaN if there are at most `ddof`.
+
+    >>> nanvar([1.0, math.nan, 3.0], ddof=1)
+    Array(2., dtype=float64)
+    """
     return _spread_of_numbers(reductions.var, x, axis, dtype, ddof, keepdims)
 
 

@@ -34,7 +34,12 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
 
 
 def vander(x: ArrayLike, /, N: int | None = None, increasing: bool = False) -> Array:
-    """The matrix whose columns are the first `N` powers of the vector `x`: by default, highest first."""
+    """The matrix whose columns are the first `N` powers of the vector `x`: by default, highest first.
+
+    >>> vander([2, 3], 3)
+    Array([[4, 2, 1],
+           [9, 3, 1]], dtype=int64)
+    """
     array = as_array("vander", x)
     if array.ndim != 1:
         raise ShapeError(f"vander: {describe(array)} is not a vector.")

@@ -86,7 +86,11 @@ def _or_nan(out: Array, lines: Array, dtype: DType) -> Array:
 
 
 def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The middle element along `axis`, or the mean of the middle two. It is NaN if any element is."""
+    """The middle element along `axis`, or the mean of the middle two. It is NaN if any element is.
+
+    >>> median([1, 9, 2, 3])
+    Array(2.5, dtype=float64)
+    """
     array = as_array("median", a)
     lines, _ = _sorted_lines("median", array, axis, keepdims)
     middle = reductions.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
@@ -139,7 +143,11 @@ def _blend(low: Value, high: Value, share: Value) -> Value:
 def percentile(
     x: ArrayLike, /, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
-    """`quantile` with `q` from 0 to 100."""
+    """`quantile` with `q` from 0 to 100.
+
+    >>> percentile([1, 2, 4], 75)
+    Array(3., dtype=float64)
+    """
     given = Array(ordered("percentile", value_of("percentile", q)))
     require("percentile", ((given >= 0) & (given <= 100))._value, "q must be from 0 to 100.")
     return quantile(x, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)

@@ -58,7 +58,11 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
 
 
 def tile(x: ArrayLike, repetitions: Any, /) -> Array:
-    """Copies of `x` laid side by side, `repetitions` along each axis."""
+    """Copies of `x` laid side by side, `repetitions` along each axis.
+
+    >>> tile([1, 2], 2)
+    Array([1, 2, 1, 2], dtype=int64)
+    """
     value, counts = value_of("tile", x), as_shape("tile", repetitions)
     rank = max(value.ndim, len(counts))
     pairs = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in (counts, value.shape)), strict=True))
@@ -68,7 +72,11 @@ def tile(x: ArrayLike, repetitions: Any, /) -> Array:
 
 
 def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Array:
-    """`x` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end."""
+    """`x` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end.
+
+    >>> roll([1, 2, 3], 1)
+    Array([3, 1, 2], dtype=int64)
+    """
     value = value_of("roll", x)
     shape, shifts = value.shape, as_integers("roll", shift)
     axes = (0,) if axis is None else as_integers("roll", axis)
@@ -87,7 +95,12 @@ def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Array:
 
 
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
-    """Coordinate arrays from coordinate vectors. With "xy" the first two axes are exchanged, as in a plot."""
+    """Coordinate arrays from coordinate vectors. With "xy" the first two axes are exchanged, as in a plot.
+
+    >>> meshgrid([1, 2, 3], [4, 5])[0]
+    Array([[1, 2, 3],
+           [1, 2, 3]], dtype=int64)
+    """
     check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(arrays)))
     if indexing == "xy":

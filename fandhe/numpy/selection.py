@@ -35,6 +35,9 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: 
     """The elements at `indices` along `axis`, or in the flattened array.
 
     An index out of range is an error, unless `mode` is "wrap" or "clip".
+
+    >>> take([5, 6, 7], [-1, 3], mode="wrap")
+    Array([7, 5], dtype=int64)
     """
     check_choice("take", "mode", mode, ("raise", "wrap", "clip"))
     value, axis = along_axis("take", x, axis)
@@ -57,14 +60,23 @@ def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tupl
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Array:
-    """For each line along `axis`, the elements at that line's `indices`."""
+    """For each line along `axis`, the elements at that line's `indices`.
+
+    >>> take_along_axis([[5, 6], [7, 8]], [[1], [0]])
+    Array([[6],
+           [7]], dtype=int64)
+    """
     value, axis = along_axis("take_along_axis", x, axis)
     return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
 
 
 @composed
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
-    """For each element, the choice of the first condition that holds, or `default`."""
+    """For each element, the choice of the first condition that holds, or `default`.
+
+    >>> select([[True, False, False], [True, True, False]], [1, 2], default=9)
+    Array([1, 2, 9], dtype=int64)
+    """
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ShapeError(f"select: there are {len(condlist)} conditions for {len(choicelist)} choices.")
     *choices, result = map(Array, promoted("select", *choicelist, default))
@@ -74,7 +86,11 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
 
 
 def delete(x: ArrayLike, obj: Any, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, without the positions, slice or mask `obj` along `axis`."""
+    """`x`, or its flattening, without the positions, slice or mask `obj` along `axis`.
+
+    >>> delete([5, 6, 7], 1)
+    Array([5, 7], dtype=int64)
+    """
     value, axis = along_axis("delete", x, axis)
     kept = Array(np.ones(value.shape[axis], bool))
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
@@ -83,7 +99,11 @@ def delete(x: ArrayLike, obj: Any, /, axis: int | None = None) -> Array:
 
 @composed
 def insert(x: ArrayLike, obj: Any, values: ArrayLike, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`."""
+    """`x`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`.
+
+    >>> insert([5, 6], 1, [0, 0])
+    Array([5, 0, 0, 6], dtype=int64)
+    """
     value, axis = along_axis("insert", x, axis)
     new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
     listed = list(range(size)[obj]) if isinstance(obj, slice) else obj

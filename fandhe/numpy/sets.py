@@ -66,18 +66,29 @@ def unique_all(x: ArrayLike, /) -> UniqueAllResult:
     """The distinct values, sorted; the first position of each; how to rebuild `x`; and the counts.
 
     Each NaN is distinct. A value takes its derivative from its first position.
+
+    >>> unique_all([3, 1, 3]).indices
+    Array([1, 0], dtype=int64)
     """
     return _unique("unique_all", x)
 
 
 def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
-    """The distinct values, sorted, and how often each occurs."""
+    """The distinct values, sorted, and how often each occurs.
+
+    >>> unique_counts([3, 1, 3]).counts
+    Array([1, 2], dtype=int64)
+    """
     found = _unique("unique_counts", x)
     return UniqueCountsResult(found.values, found.counts)
 
 
 def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
-    """The distinct values, sorted, and the indices into them that rebuild `x`."""
+    """The distinct values, sorted, and the indices into them that rebuild `x`.
+
+    >>> unique_inverse([3, 1, 3]).inverse_indices
+    Array([1, 0, 1], dtype=int64)
+    """
     found = _unique("unique_inverse", x)
     return UniqueInverseResult(found.values, found.inverse_indices)
 
@@ -110,6 +121,9 @@ def unique(
     """The distinct elements, or slices along `axis`, always sorted. Each has the derivative of its first.
 
     The flags add their first positions, the indices that rebuild `ar`, and their counts, in a tuple.
+
+    >>> unique([3, 1, 3], return_counts=True)
+    (Array([1, 3], dtype=int64), Array([1, 2], dtype=int64))
     """
     array = as_array("unique", ar)
     value, along = along_axis("unique", array, axis)
@@ -157,7 +171,11 @@ def _among(wanted: Value, table: Value) -> Array:
 
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` is among those of `x2`, or with `invert` is not."""
+    """Whether each element of `x1` is among those of `x2`, or with `invert` is not.
+
+    >>> isin([1, 2, 3], [3, 1])
+    Array([ True, False,  True], dtype=bool)
+    """
     operands = [as_operand("isin", x) for x in (x1, x2)]
     if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
         # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.

@@ -55,7 +55,11 @@ def argsort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> Array:
-    """The positions that sort `x` along `axis`, or flattened. Every `kind` of sort is stable."""
+    """The positions that sort `x` along `axis`, or flattened. Every `kind` of sort is stable.
+
+    >>> argsort([20, 30, 10])
+    Array([2, 0, 1], dtype=int64)
+    """
     check_choice("argsort", "kind", kind, _KINDS)
     return Array(_order(*along_axis("argsort", x, axis), descending))
 
@@ -106,7 +110,11 @@ def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: boo
 
 
 def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Picked:
-    """The `k`th smallest element along `axis`, counting from 1, and its position."""
+    """The `k`th smallest element along `axis`, counting from 1, and its position.
+
+    >>> kthvalue([20, 30, 10], 2).values
+    Array(20, dtype=int64)
+    """
     array, places, axis = _ranked("kthvalue", x, k, axis, False)
     found = ordering.along(array._value, places._value, axis), places._value
     return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))

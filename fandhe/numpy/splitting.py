@@ -36,7 +36,11 @@ def _pieces(operation: str, x: ArrayLike, sections: Any, axis: int) -> list[Arra
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """Views of `ary` along `axis`: a number of equal pieces, or the pieces between the given positions."""
+    """Views of `ary` along `axis`: a number of equal pieces, or the pieces between the given positions.
+
+    >>> [piece.tolist() for piece in split([1, 2, 3, 4], [1, 3])]
+    [[1], [2, 3], [4]]
+    """
     return _pieces("split", ary, indices_or_sections, axis)
 
 
@@ -66,7 +70,11 @@ def vsplit(x: ArrayLike, /, indices_or_sections: Any) -> Any:
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """The slices of `x` along `axis`."""
+    """The slices of `x` along `axis`.
+
+    >>> unstack([[1, 2], [3, 4]], axis=1)
+    (Array([1, 3], dtype=int64), Array([2, 4], dtype=int64))
+    """
     array = as_array("unstack", x)
     return tuple(manipulation.moveaxis(array, normalize_axis("unstack", axis, array.ndim), 0))
 
@@ -74,7 +82,11 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 def apply_along_axis(
     func1d: Callable[..., ArrayLike], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
-    """`func1d` of each line of `arr` along `axis`, in a Python loop. `fd.vmap` is much faster."""
+    """`func1d` of each line of `arr` along `axis`, in a Python loop. `fd.vmap` is much faster.
+
+    >>> apply_along_axis(lambda line: line[0] - line[1], 0, [[5, 7], [1, 2]])
+    Array([4, 5], dtype=int64)
+    """
     array = as_array("apply_along_axis", arr)
     axis = normalize_axis("apply_along_axis", axis, array.ndim)
     lines = manipulation.moveaxis(array, axis, -1)

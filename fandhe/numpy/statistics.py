@@ -71,7 +71,11 @@ def average(
 
 @composed
 def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The largest element less the smallest, along `axis`."""
+    """The largest element less the smallest, along `axis`.
+
+    >>> ptp([3, 9, 4])
+    Array(6, dtype=int64)
+    """
     return reductions.max(x, axis, keepdims=keepdims) - reductions.min(x, axis, keepdims=keepdims)
 
 
@@ -108,7 +112,12 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    """The covariances of the rows of `m` and `y`, or without `rowvar` the columns: float64 by default."""
+    """The covariances of the rows of `m` and `y`, or without `rowvar` the columns: float64 by default.
+
+    >>> cov([1, 2, 3], [6, 4, 2])
+    Array([[ 1., -2.],
+           [-2.,  4.]], dtype=float64)
+    """
     data = joining.concat([_variables(x, rowvar) for x in ((m,) if y is None else (m, y))])
     dtype = dtypes.promote(data.dtype, FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
     data = creation.astype(data, working_dtype(inexact_dtype(dtype)), copy=False)
@@ -129,7 +138,12 @@ def cov(
 
 @composed
 def corrcoef(x: ArrayLike, /, y: ArrayLike = None, rowvar: bool = True) -> Array:
-    """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns."""
+    """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns.
+
+    >>> corrcoef([1, 2, 3], [6, 4, 2])
+    Array([[ 1., -1.],
+           [-1.,  1.]], dtype=float64)
+    """
     covariance = cov(x, y, rowvar=rowvar)
     if not covariance.ndim:
         return covariance / covariance

@@ -166,7 +166,14 @@ def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Arr
 
 
 def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
-    """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed."""
+    """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> put(x, [0, -1], [5, 6])
+    >>> x
+    Array([5., 0., 6.], dtype=float64)
+    """
     target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
     flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
     assign("put", a, ranges.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
@@ -174,21 +181,43 @@ def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
 
 @composed
 def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
-    """Sets `a` to `values`, repeated up to its size, where `mask` holds."""
+    """Sets `a` to `values`, repeated up to its size, where `mask` holds.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> putmask(x, [True, False, True], [5, 6, 7])
+    >>> x
+    Array([5., 0., 7.], dtype=float64)
+    """
     target = as_array("putmask", a)
     new = manipulation.reshape(_cycled("putmask", values, target, target.size), target.shape)
     store("putmask", a, elementwise.where(manipulation.reshape(mask, target.shape), new, target))
 
 
 def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
-    """Sets the elements of `arr` that `take_along_axis` would take."""
+    """Sets the elements of `arr` that `take_along_axis` would take.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros((1, 3))
+    >>> put_along_axis(x, [[2]], 7, axis=1)
+    >>> x
+    Array([[0., 0., 7.]], dtype=float64)
+    """
     target = as_array("put_along_axis", arr)
     axis = normalize_axis("put_along_axis", axis, target.ndim)
     assign("put_along_axis", arr, selection.lines_index("put_along_axis", target, indices, axis), values)
 
 
 def fill_diagonal(a: Any, val: ArrayLike) -> None:
-    """Sets the main diagonal of `a`, going round `val` as often as needed."""
+    """Sets the main diagonal of `a`, going round `val` as often as needed.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros((2, 2))
+    >>> fill_diagonal(x, [1, 2])
+    >>> x
+    Array([[1., 0.],
+           [0., 2.]], dtype=float64)
+    """
     target = as_array("fill_diagonal", a)
     if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
         raise ShapeError(f"fill_diagonal: {describe(target)} must be a matrix, or have axes of one size.")
@@ -200,7 +229,14 @@ def fill_diagonal(a: Any, val: ArrayLike) -> None:
 
 @composed
 def copyto(dst: Any, src: ArrayLike, *, where: ArrayLike = True) -> None:
-    """Sets `dst` to `src` where `where` holds."""
+    """Sets `dst` to `src` where `where` holds.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> copyto(x, 7, where=[True, False, True])
+    >>> x
+    Array([7., 0., 7.], dtype=float64)
+    """
     target, source = as_array("copyto", dst), as_operand("copyto", src)
     if is_weak(source):
         source = Array(assigned_value("copyto", source, common_dtype(target, source)))

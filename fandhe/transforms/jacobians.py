@@ -220,7 +220,11 @@ def jacrev(
     *,
     chunk_size: int | None = None,
 ) -> Callable[P, Any]:
-    """`jacfwd` by reverse mode: best for few outputs. `chunk_size` counts rows."""
+    """`jacfwd` by reverse mode: best for few outputs. `chunk_size` counts rows.
+
+    >>> jacrev(lambda x: x[0] * x[1])(np.array([2.0, 3.0]))
+    array([3., 2.])
+    """
     return _transform(_reverse, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
 
 
@@ -233,7 +237,11 @@ def jacobian(
     *,
     chunk_size: int | None = None,
 ) -> Callable[P, Any]:
-    """`jacfwd` if `fun` has more outputs than inputs, which takes one more call to find, or else `jacrev`."""
+    """`jacfwd` if `fun` has more outputs than inputs, which takes one more call to find, or else `jacrev`.
+
+    >>> jacobian(lambda t: t * np.array([1.0, 2.0]))(np.array(3.0))
+    array([1., 2.])
+    """
     return _transform(
         _cheaper, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
     )

@@ -38,7 +38,11 @@ def fftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = N
 
 
 def rfftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
-    """The frequency of each term of the `rfft` of `n` samples that are `d` apart."""
+    """The frequency of each term of the `rfft` of `n` samples that are `d` apart.
+
+    >>> rfftfreq(4, d=0.25)
+    Array([0., 1., 2.], dtype=float64)
+    """
     return _frequencies("rfftfreq", n, d, dtype, device)
 
 
@@ -51,7 +55,11 @@ def _shifted(operation: str, x: ArrayLike, axes: Axes, direction: int) -> Array:
 
 
 def fftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
-    """`x` with the zero frequency moved to the middle of `axes`: by default, of all."""
+    """`x` with the zero frequency moved to the middle of `axes`: by default, of all.
+
+    >>> fftshift([0, 1, -2, -1])
+    Array([-2, -1,  0,  1], dtype=int64)
+    """
     return _shifted("fftshift", x, axes, 1)
 
 

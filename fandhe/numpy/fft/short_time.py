@@ -106,6 +106,9 @@ def istft(
     """The signal whose `stft` with the same options is nearest to `x`, cut or padded to `length`.
 
     It is real unless `return_complex` is set. The windows must together cover every sample.
+
+    >>> istft(stft(np.ones(64), 16), 16).shape
+    (64,)
     """
     spectra = as_array("istft", x)
     hop, taper = _framing("istft", n_fft, hop_length, win_length, window, spectra.dtype)

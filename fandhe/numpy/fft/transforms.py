@@ -97,17 +97,29 @@ def fft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None 
 
 
 def ifft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The inverse of `fft`."""
+    """The inverse of `fft`.
+
+    >>> ifft([3.0, -1.0])
+    Array([1.+0.j, 2.+0.j], dtype=complex128)
+    """
     return _one_axis("ifft", a, n, axis, norm)
 
 
 def rfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The first `n // 2 + 1` terms of the `fft` of a real signal. The others are their conjugates."""
+    """The first `n // 2 + 1` terms of the `fft` of a real signal. The others are their conjugates.
+
+    >>> rfft([1.0, 2.0, 3.0, 4.0])
+    Array([10.+0.j, -2.+2.j, -2.+0.j], dtype=complex128)
+    """
     return _one_axis("rfft", a, n, axis, norm)
 
 
 def irfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The real signal of length `n` whose `rfft` is `a`. By default the length is even."""
+    """The real signal of length `n` whose `rfft` is `a`. By default the length is even.
+
+    >>> irfft([3.0, -1.0])
+    Array([1., 2.], dtype=float64)
+    """
     return _one_axis("irfft", a, n, axis, norm)
 
 
@@ -124,7 +136,12 @@ def ihfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | Non
 
 
 def fftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
-    """`fft` along each of `axes` (by default all), with the lengths `s`."""
+    """`fft` along each of `axes` (by default all), with the lengths `s`.
+
+    >>> fftn([[1.0, 2.0], [3.0, 4.0]]).real
+    Array([[10., -2.],
+           [-4.,  0.]], dtype=float64)
+    """
     return _many_axes("fftn", "fft", a, s, axes, norm)
 
 

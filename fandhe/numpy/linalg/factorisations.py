@@ -67,6 +67,9 @@ def qr(a: ArrayLike, /, mode: str = "reduced") -> Any:
 
     With `mode="complete"` `Q` is square, and with `mode="r"` the result is `R` alone. The derivatives need
     the first `min(M, N)` columns of `a` to be independent.
+
+    >>> abs(qr([[3.0], [4.0]]).R)
+    Array([[5.]], dtype=float64)
     """
     if mode == "raw":
         raise UnsupportedError('qr: fandhe has no mode "raw". Use "reduced" or "complete".')
@@ -133,6 +136,9 @@ def eig(a: ArrayLike, /) -> EigResult:
     """The eigenvalues of a square matrix in no set order, and its unit eigenvectors as columns.
 
     Both are always complex. The largest element of each eigenvector is real.
+
+    >>> eig([[2.0, 1.0], [0.0, 3.0]]).eigenvalues
+    Array([2.+0.j, 3.+0.j], dtype=complex128)
     """
     w, v, *_ = eig_p(matrices("eig", a, square=True)[0], vectors=True, order=0)
     if v.size:
@@ -193,6 +199,10 @@ def svd(a: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True, he
 
 
 def svdvals(x: ArrayLike, /) -> Array:
-    """The singular values, in descending order."""
+    """The singular values, in descending order.
+
+    >>> svdvals([[0.0, 2.0], [3.0, 0.0]])
+    Array([3., 2.], dtype=float64)
+    """
     value, dtype = matrices("svdvals", x)
     return result(singular_values(value), dtype)

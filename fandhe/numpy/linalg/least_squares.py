@@ -45,6 +45,9 @@ def matrix_rank(
     """The number of singular values above `tol`, or above `rtol` times the largest.
 
     By default `rtol` is `max(M, N)` times the machine epsilon.
+
+    >>> matrix_rank([[1, 2], [2, 4]])
+    Array(1, dtype=int64)
     """
     if tol is not None and rtol is not None:
         raise ArgumentError("matrix_rank: tol and rtol are both set. Give one of them.")

@@ -47,6 +47,9 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
     `ord` may be "nuc" for the sum of the singular values, 2 for the largest, 1 for the largest sum of a
     column's magnitudes, or `inf` for that of a row's. A negative `ord` takes the smallest instead.
+
+    >>> matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1)
+    Array(6., dtype=float64)
     """
     value, dtype = matrices("matrix_norm", x)
     out = _matrix_norm("matrix_norm", value, ord)
@@ -78,7 +81,11 @@ def norm(x: ArrayLike, /, ord: Order | None = None, axis: Axes = None, keepdims:
 
 
 def cond(x: ArrayLike, /, p: Order | None = None) -> Array:
-    """The condition number in the matrix norm of order `p`: by default 2. It is `inf` if `x` is singular."""
+    """The condition number in the matrix norm of order `p`: by default 2. It is `inf` if `x` is singular.
+
+    >>> cond([[4.0, 0.0], [0.0, 0.5]])
+    Array(8., dtype=float64)
+    """
     value, dtype = matrices("cond", x)
     if 0 in value.shape[-2:]:
         raise ShapeError(f"cond: {describe(value)} is empty, so it has no condition number.")

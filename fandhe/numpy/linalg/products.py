@@ -64,7 +64,11 @@ def matrix_power(a: ArrayLike, n: int, /) -> Array:
 
 @composed
 def multi_dot(arrays: Sequence[ArrayLike], /) -> Array:
-    """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors."""
+    """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
+
+    >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])
+    Array(4, dtype=int64)
+    """
     factors = [as_array("multi_dot", x) for x in arrays]
     if len(factors) < 2:
         raise ArgumentError(f"multi_dot: there must be at least two arrays, not {len(factors)}.")

@@ -55,6 +55,9 @@ def solve_triangular(
 
     `trans` of 1 or "T" solves with the transpose, and 2 or "C" with the conjugate transpose.
     `unit_diagonal` takes the diagonal to be ones.
+
+    >>> solve_triangular([[2.0, 0.0], [1.0, 1.0]], [2.0, 4.0], lower=True)
+    Array([1., 3.], dtype=float64)
     """
     check_choice("solve_triangular", "trans", trans, (0, 1, 2, "N", "T", "C"))
     matrix, sides = promoted("solve_triangular", a, b)
@@ -72,7 +75,11 @@ def inverse(operation: str, a: ArrayLike) -> Array:
 
 
 def inv(a: ArrayLike, /) -> Array:
-    """The inverse. It raises `LinAlgError` if `a` is singular."""
+    """The inverse. It raises `LinAlgError` if `a` is singular.
+
+    >>> inv([[2.0, 0.0], [0.0, 4.0]]).diagonal()
+    Array([0.5 , 0.25], dtype=float64)
+    """
     return inverse("inv", a)
 
 
@@ -112,6 +119,10 @@ def det(a: ArrayLike, /) -> Array:
 
 
 def slogdet(a: ArrayLike, /) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its magnitude: 0 and `-inf` if `a` is singular."""
+    """The sign of the determinant and the logarithm of its magnitude: 0 and `-inf` if `a` is singular.
+
+    >>> slogdet([[0.0, 1.0], [1.0, 0.0]]).sign
+    Array(-1., dtype=float64)
+    """
     value, dtype = matrices("slogdet", a, square=True)
     return SlogdetResult(*(result(each, dtype) for each in slogdet_p(value)))

@@ -86,7 +86,11 @@ def logsumexp(
 
 
 def softmax(x: ArrayLike, axis: Axes = None) -> Array:
-    """`exp(x)`, scaled to sum to 1 along `axis`: by default, over all elements."""
+    """`exp(x)`, scaled to sum to 1 along `axis`: by default, over all elements.
+
+    >>> softmax([1000.0, 1000.0])
+    Array([0.5, 0.5], dtype=float64)
+    """
     (value,), dtype = floating("softmax", x, real=False)
     array, axes = Array(value), normalize_axes("softmax", axis, value.ndim)
     terms = ew.exp(array - _peak(array, axes))
@@ -94,7 +98,11 @@ def softmax(x: ArrayLike, axis: Axes = None) -> Array:
 
 
 def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
-    """The logarithm of `softmax`, accurate where that underflows or rounds to 1."""
+    """The logarithm of `softmax`, accurate where that underflows or rounds to 1.
+
+    >>> log_softmax([0.0, -1000.0])
+    Array([    0., -1000.], dtype=float64)
+    """
     (value,), dtype = floating("log_softmax", x, real=False)
     array, axes = Array(value), normalize_axes("log_softmax", axis, value.ndim)
     shifted = _shifted(array, _peak(array, axes))
@@ -102,7 +110,11 @@ def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
 
 
 def expit(x: ArrayLike, /) -> Array:
-    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+    """The logistic sigmoid, `1 / (1 + exp(-x))`.
+
+    >>> expit([-1000.0, 0.0])
+    Array([0. , 0.5], dtype=float64)
+    """
     return evaluate("expit", transcendental.sigmoid, x)
 
 
@@ -114,12 +126,20 @@ def _logit(p: Value) -> Value:
 
 
 def logit(x: ArrayLike, /) -> Array:
-    """`log(x / (1 - x))`, the inverse of `expit`."""
+    """`log(x / (1 - x))`, the inverse of `expit`.
+
+    >>> logit(0.5)
+    Array(0., dtype=float64)
+    """
     return evaluate("logit", _logit, x)
 
 
 def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x * log(y)`, and 0 where `x` is 0 unless `y` is NaN."""
+    """`x * log(y)`, and 0 where `x` is 0 unless `y` is NaN.
+
+    >>> xlogy([0.0, 2.0], [0.0, math.e])
+    Array([0., 2.], dtype=float64)
+    """
     return evaluate("xlogy", special.xlogy, x, y, real=False)
 
 

@@ -25,12 +25,20 @@ def gamma(z: ArrayLike, /) -> Array:
 
 
 def gammaln(x: ArrayLike, /) -> Array:
-    """`log(abs(gamma(x)))`."""
+    """`log(abs(gamma(x)))`.
+
+    >>> gammaln(3.0)
+    Array(0.69314718, dtype=float64)
+    """
     return evaluate("gammaln", table.gammaln, x)
 
 
 def digamma(z: ArrayLike, /) -> Array:
-    """The derivative of `gammaln`, for real `z`."""
+    """The derivative of `gammaln`, for real `z`.
+
+    >>> digamma(1.0)
+    Array(-0.57721566, dtype=float64)
+    """
     return evaluate("digamma", table.digamma, z)
 
 
@@ -60,13 +68,21 @@ def _in_double(primitive: Elementwise, *xs: ArrayLike) -> Array:
 
 
 def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
-    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
+    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other.
+
+    >>> betaln(1.0, math.e)
+    Array(-1., dtype=float64)
+    """
     # Near its zeros the three logarithms cancel, which would leave float32 with few digits.
     return _in_double(beta.betaln, a, b)
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
-    """The regularised incomplete beta function. It is differentiable in `x` only."""
+    """The regularised incomplete beta function. It is differentiable in `x` only.
+
+    >>> betainc(2.0, 1.0, 0.5)
+    Array(0.25, dtype=float64)
+    """
     return _in_double(beta.betainc, a, b, x)
 
 
@@ -76,7 +92,11 @@ def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
 
 
 def gammainc(a: ArrayLike, x: ArrayLike, /) -> Array:
-    """The regularised lower incomplete gamma function. It is differentiable in `x` only."""
+    """The regularised lower incomplete gamma function. It is differentiable in `x` only.
+
+    >>> gammainc(1.0, 1.0)
+    Array(0.63212056, dtype=float64)
+    """
     return _in_double(incomplete_gamma.gammainc, a, x)
 
 
@@ -97,5 +117,9 @@ def chdtr(v: ArrayLike, x: ArrayLike, /) -> Array:
 
 
 def chdtrc(v: ArrayLike, x: ArrayLike, /) -> Array:
-    """`1 - chdtr(v, x)`, accurate where it is small. It is differentiable in `x` only."""
+    """`1 - chdtr(v, x)`, accurate where it is small. It is differentiable in `x` only.
+
+    >>> chdtrc(2, 2.0)
+    Array(0.36787944, dtype=float64)
+    """
     return _chi_square("chdtrc", incomplete_gamma.gammaincc, v, x)

@@ -14,7 +14,11 @@ from fandhe.primitives.transcendental import log, log1p
 
 
 def erf(x: ArrayLike, /) -> Array:
-    """The error function of a real `x`."""
+    """The error function of a real `x`.
+
+    >>> erf(1.0)
+    Array(0.84270079, dtype=float64)
+    """
     return evaluate("erf", special.erf, x)
 
 
@@ -24,12 +28,20 @@ def erfc(x: ArrayLike, /) -> Array:
 
 
 def erfinv(y: ArrayLike, /) -> Array:
-    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond.
+
+    >>> erfinv([0.5, 1.0])
+    Array([0.47693628,        inf], dtype=float64)
+    """
     return evaluate("erfinv", special.erfinv, y)
 
 
 def ndtr(x: ArrayLike, /) -> Array:
-    """The standard normal distribution function."""
+    """The standard normal distribution function.
+
+    >>> ndtr(0.0)
+    Array(0.5, dtype=float64)
+    """
     return evaluate("ndtr", special.ndtr, x)
 
 
@@ -56,5 +68,9 @@ def _log_ndtr(x: Value) -> Value:
 
 
 def log_ndtr(x: ArrayLike, /) -> Array:
-    """The logarithm of `ndtr`, accurate in both tails."""
+    """The logarithm of `ndtr`, accurate in both tails.
+
+    >>> log_ndtr(-100.0)
+    Array(-5005.52420869, dtype=float64)
+    """
     return evaluate("log_ndtr", _log_ndtr, x)
