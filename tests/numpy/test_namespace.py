@@ -1,6 +1,8 @@
 """Calls written for NumPy give NumPy's results: through its protocols, through `xp`, and under transforms."""
 
+import importlib
 import inspect
+import pkgutil
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core import errors
+from tests.hard_use.processes import run_python
 from tests.numpy.support import assert_same, central_differences, replayed
 
 X = np.array([[0.3, -1.2, 2.6, 0.9], [1.7, 0.4, -0.8, 2.2], [-2.3, 1.1, 0.6, -0.1]])
@@ -179,6 +182,24 @@ def test_the_namespace_lists_what_loads_on_first_use():
     assert {"einsum", "gradient", "linalg", "bfloat16", "sin", "pi"} <= set(xp.__all__) <= set(dir(xp))
     assert not {"creation", "operands"} & set(dir(xp))
     assert not hasattr(xp, "no_such_name")
+
+
+def test_every_module_s_public_names_are_in_the_namespace():
+    for found in pkgutil.iter_modules(xp.__path__):
+        module = importlib.import_module(f"fandhe.numpy.{found.name}")
+        for name in () if found.ispkg else getattr(module, "__all__", ()):
+            assert getattr(xp, name) is getattr(module, name)
+
+
+def test_a_name_loads_no_more_than_it_needs():
+    run_python("""
+def loaded(*names):
+    return [f"fandhe.{name}" in sys.modules for name in names]
+
+assert not any(loaded("numpy.repetition", "numpy.linalg", "transforms", "compiler"))
+xp.tile
+assert loaded("numpy.repetition", "numpy.einstein", "numpy.linalg") == [True, False, False]
+""")
 
 
 def test_questions():
