@@ -11,10 +11,8 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import optree
-
 from fandhe.core import pytree
-from fandhe.core.errors import TreeError
+from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import IsLeaf, Structure, Tree
 
 __all__ = [
@@ -39,12 +37,20 @@ _MISSING: Any = object()
 
 
 def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
-    """The leaves of `tree`, and its structure."""
+    """The leaves of `tree`, and its structure.
+
+    >>> flatten({"w": 1, "b": [2, None]})[0]
+    [2, 1]
+    """
     return pytree.flatten(tree, is_leaf)
 
 
 def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
-    """The tree with this structure and these leaves."""
+    """The tree with this structure and these leaves.
+
+    >>> unflatten(structure({"w": 0, "b": 0}), [1, 2])
+    {'w': 2, 'b': 1}
+    """
     listed = list(leaves)
     if len(listed) != treedef.num_leaves:
         raise TreeError(
@@ -54,7 +60,11 @@ def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
 
 
 def leaves(tree: Tree, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves of `tree`."""
+    """The leaves of `tree`.
+
+    >>> leaves({"w": 1, "b": (2, 3)}, is_leaf=lambda node: isinstance(node, tuple))
+    [(2, 3), 1]
+    """
     return flatten(tree, is_leaf)[0]
 
 
@@ -63,12 +73,12 @@ def structure(tree: Tree, is_leaf: IsLeaf = None) -> Structure:
     return flatten(tree, is_leaf)[1]
 
 
-def _branches(treedef: Structure, tree: Tree) -> list[Any]:
+def _branches(operation: str, treedef: Structure, tree: Tree) -> list[Any]:
     try:
         return treedef.flatten_up_to(tree)
     except ValueError:
         raise TreeError(
-            f"tree.map: the trees must have one structure, not {pytree.show(treedef)} and "
+            f"{operation}: the trees must have one structure, not {pytree.show(treedef)} and "
             f"{pytree.show(structure(tree))}."
         ) from None
 
@@ -80,7 +90,9 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     {'w': 11, 'b': [22, 33]}
     """
     found, treedef = flatten(tree, is_leaf)
-    return treedef.unflatten(builtins.map(f, found, *[_branches(treedef, other) for other in rest]))
+    return treedef.unflatten(
+        builtins.map(f, found, *[_branches("tree.map", treedef, other) for other in rest])
+    )
 
 
 def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
@@ -90,12 +102,20 @@ def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Pa
 
 
 def leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
-    """`leaves`, each after its path."""
+    """`leaves`, each after its path.
+
+    >>> leaves_with_path({"layer": [1, 2]})
+    [(('layer', 0), 1), (('layer', 1), 2)]
+    """
     return flatten_with_path(tree, is_leaf)[0]
 
 
 def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
-    """`map`, with the path of each leaf as the first argument of `f`."""
+    """`map`, with the path of each leaf as the first argument of `f`.
+
+    >>> map_with_path(lambda path, x: 0 if path == ("b",) else x, {"w": 1, "b": 2})
+    {'w': 1, 'b': 0}
+    """
     paths = iter(structure(tree, is_leaf).paths())
     return map(lambda *parts: f(next(paths), *parts), tree, *rest, is_leaf=is_leaf)
 
@@ -103,9 +123,16 @@ def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLea
 def reduce(
     function: Callable[[Any, Any], Any], tree: Tree, initializer: Any = _MISSING, is_leaf: IsLeaf = None
 ) -> Any:
-    """`functools.reduce` over the leaves."""
+    """`functools.reduce` over the leaves.
+
+    >>> reduce(lambda a, b: a + b, {"w": 1, "b": [2, 3]})
+    6
+    """
     start = () if initializer is _MISSING else (initializer,)
-    return functools.reduce(function, leaves(tree, is_leaf), *start)
+    found = leaves(tree, is_leaf)
+    if not found and not start:
+        raise DTypeError("tree.reduce: the tree has no leaves. Give an initializer.")
+    return functools.reduce(function, found, *start)
 
 
 def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
@@ -114,10 +141,20 @@ def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
 
 
 def transpose(outer_treedef: Structure, inner_treedef: Structure | None, pytree_to_transpose: Tree) -> Tree:
-    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken."""
+    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken.
+
+    >>> transpose(structure([0, 0]), None, [{"w": 1}, {"w": 2}])
+    {'w': [1, 2]}
+    """
+    branches = _branches("tree.transpose", outer_treedef, pytree_to_transpose)
     if inner_treedef is None:
-        inner_treedef = structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
-    return optree.tree_transpose(outer_treedef, inner_treedef, pytree_to_transpose)
+        if not branches:
+            raise TreeError("tree.transpose: there is no branch to take the inner structure from. Pass one.")
+        inner_treedef = structure(branches[0])
+    rows = [_branches("tree.transpose", inner_treedef, branch) for branch in branches]
+    return inner_treedef.unflatten(
+        outer_treedef.unflatten(row[i] for row in rows) for i in range(inner_treedef.num_leaves)
+    )
 
 
 def register_node(
@@ -137,8 +174,22 @@ def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> C
 
     Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
     hashable and become part of the structure.
+
+    >>> @register_dataclass
+    ... @dataclasses.dataclass
+    ... class Layer:
+    ...     weight: float
+    ...     name: str = dataclasses.field(metadata={"static": True})
+    >>> leaves(Layer(2.0, "first"))
+    [2.0]
     """
+    if not dataclasses.is_dataclass(nodetype):
+        raise DTypeError(f"tree.register_dataclass: {nodetype!r} is not a dataclass. Use tree.register_node.")
     fields = [field for field in dataclasses.fields(nodetype) if field.init]
+    names = [field.name for field in fields]
+    meta_fields = [meta_fields] if isinstance(meta_fields, str) else list(meta_fields)
+    if not set(meta_fields) <= set(names):
+        raise ArgumentError(f"tree.register_dataclass: meta_fields {meta_fields} must be among {names}.")
     static = [field.name for field in fields if field.name in meta_fields or field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in static]
     register_node(

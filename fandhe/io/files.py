@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import json
 import os
 import stat
 from collections.abc import Iterator
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, FileFormatError
 from fandhe.core.foreign import NDArray
@@ -65,6 +65,12 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """Writes a pytree of arrays, numbers and strings to a safetensors file.
 
     If this fails or is killed, a file that was at `path` stays whole.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.safetensors", {"epoch": 3})
+    ...     load(f"{folder}/run.safetensors")
+    {'epoch': 3}
     """
     import safetensors.numpy
 
@@ -101,7 +107,7 @@ def _read(path: str) -> tuple[dict[str, NDArray], str | None]:
                     raise FileFormatError(f"load: {name!r} in {path} is {kind}, a dtype that fandhe lacks.")
             if "BF16" in kinds.values():
                 # This teaches NumPy the name.
-                importlib.import_module("ml_dtypes")
+                dtypes.ml_dtypes()
             return {name: file.get_tensor(name) for name in kinds}, (file.metadata() or {}).get(_METADATA_KEY)
     except safetensors.SafetensorError as error:
         raise FileFormatError(f"load: {path} {_diagnosis(start)}. ({error})") from None

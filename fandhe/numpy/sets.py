@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import INT64
+from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
-from fandhe.numpy import reductions, sorting
-from fandhe.numpy.operands import promoted, value_of, working_dtype
+from fandhe.numpy import reductions, selection, sorting
+from fandhe.numpy.composing import promoted_by_value
+from fandhe.numpy.operands import along_axis, as_array, as_operand, value_of, working_dtype
 from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "isin",
+    "unique",
+    "unique_all",
+    "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+
+# Up to this many elements, comparing with each is quicker than sorting them and bisecting.
+_SHORT_TABLE = 32
 
 
 class UniqueAllResult(NamedTuple):
@@ -34,10 +49,14 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
+def _known(operation: str, value: Value) -> Value:
+    known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
+    return convert(known, working_dtype(known.dtype))
+
+
 def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     value = value_of(operation, x)
-    known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
-    _, first, inverse, counts = np.unique_all(convert(known, working_dtype(known.dtype)))
+    _, first, inverse, counts = np.unique_all(_known(operation, value))
     values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
     found = (found_in(x, each) for each in (first, inverse.reshape(value.shape), counts))
     return UniqueAllResult(Array(values), *found)
@@ -47,18 +66,29 @@ def unique_all(x: ArrayLike, /) -> UniqueAllResult:
     """The distinct values, sorted; the first position of each; how to rebuild `x`; and the counts.
 
     Each NaN is distinct. A value takes its derivative from its first position.
+
+    >>> unique_all([3, 1, 3]).indices
+    Array([1, 0], dtype=int64)
     """
     return _unique("unique_all", x)
 
 
 def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
-    """The distinct values, sorted, and how often each occurs."""
+    """The distinct values, sorted, and how often each occurs.
+
+    >>> unique_counts([3, 1, 3]).counts
+    Array([1, 2], dtype=int64)
+    """
     found = _unique("unique_counts", x)
     return UniqueCountsResult(found.values, found.counts)
 
 
 def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
-    """The distinct values, sorted, and the indices into them that rebuild `x`."""
+    """The distinct values, sorted, and the indices into them that rebuild `x`.
+
+    >>> unique_inverse([3, 1, 3]).inverse_indices
+    Array([1, 0, 1], dtype=int64)
+    """
     found = _unique("unique_inverse", x)
     return UniqueInverseResult(found.values, found.inverse_indices)
 
@@ -72,19 +102,85 @@ def unique_values(x: ArrayLike, /) -> Array:
     return _unique("unique_values", x).values
 
 
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` is among those of `x2`, or with `invert` is not."""
-    wanted, table = (
-        arithmetic.stop_gradient(convert(value, working_dtype(value.dtype)))
-        for value in promoted("isin", x1, x2)
+def _results(value: Value, axis: int, first: Value, *optional: tuple[bool, Value]) -> Any:
+    values = selection.take(Array(value), Array(first), axis=axis)
+    extra = [found_in(values, part) for wanted, part in optional if wanted]
+    return (values, *extra) if extra else values
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements, or slices along `axis`, always sorted. Each has the derivative of its first.
+
+    The flags add their first positions, the indices that rebuild `ar`, and their counts, in a tuple.
+
+    >>> unique([3, 1, 3], return_counts=True)
+    (Array([1, 3], dtype=int64), Array([1, 2], dtype=int64))
+    """
+    array = as_array("unique", ar)
+    value, along = along_axis("unique", array, axis)
+    _, first, inverse, counts = np.unique(
+        _known("unique", value), True, True, True, None if axis is None else along, equal_nan=equal_nan
     )
+    inverse = inverse.reshape(array.shape if axis is None else -1)
+    return _results(
+        value, along, first, (return_index, first), (return_inverse, inverse), (return_counts, counts)
+    )
+
+
+def unique_consecutive(
+    x: ArrayLike, return_inverse: bool = False, return_counts: bool = False, axis: int | None = None
+) -> Any:
+    """The first of each run of equal elements, or slices along `axis`.
+
+    The flags add the number of each element's run, and the length of each run, in a tuple.
+
+    >>> unique_consecutive([1, 1, 2, 1])
+    Array([1, 2, 1], dtype=int64)
+    """
+    array = as_array("unique_consecutive", x)
+    value, along = along_axis("unique_consecutive", array, axis)
+    slices = np.moveaxis(_known("unique_consecutive", value), along, 0)
+    starts = np.ones(len(slices), bool)
+    starts[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
+    first = np.flatnonzero(starts)
+    inverse = (np.cumsum(starts) - 1).reshape(array.shape if axis is None else -1)
+    return _results(
+        value, along, first, (return_inverse, inverse), (return_counts, np.diff(first, append=len(slices)))
+    )
+
+
+def _among(wanted: Value, table: Value) -> Array:
+    wanted, table = (arithmetic.stop_gradient(convert(x, working_dtype(x.dtype))) for x in (wanted, table))
     table = layout.reshape(table, (table.size,))
     if not isinstance(wanted, Tracer) and not isinstance(table, Tracer):
-        found = Array(np.isin(wanted, table))
-    elif table.size <= 32 or table.dtype.kind == "c":
-        found = reductions.any(Array(wanted)[..., None] == Array(table), -1)
+        return Array(np.isin(wanted, table))
+    if table.size <= _SHORT_TABLE or table.dtype.kind == "c":
+        return reductions.any(Array(wanted)[..., None] == Array(table), -1)
+    table = sorting.sort(Array(table))._value
+    places = ordering.search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
+    return Array(indexing.gather_p(table, places) == wanted)
+
+
+def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` is among those of `x2`, or with `invert` is not.
+
+    >>> isin([1, 2, 3], [3, 1])
+    Array([ True, False,  True], dtype=bool)
+    """
+    operands = [as_operand("isin", x) for x in (x1, x2)]
+    if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
+        # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.
+        wanted, table = (convert(x._value, INT64) for x in operands)
+        found = _among(wanted, table) & (Array(wanted) >= 0)
     else:
-        table = sorting.sort(Array(table))._value
-        places = ordering.search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
-        found = Array(indexing.gather_p(table, places) == wanted)
+        found = _among(*promoted_by_value("isin", *operands))
     return ~found if invert else found

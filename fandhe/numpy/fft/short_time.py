@@ -10,9 +10,9 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import manipulation, reductions
-from fandhe.numpy.extras.padding import pad
 from fandhe.numpy.fft.transforms import fft, ifft, irfft, rfft
 from fandhe.numpy.operands import as_array, as_integers, check_choice, inexact_dtype, working_dtype
+from fandhe.numpy.padding import pad
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 
@@ -29,6 +29,7 @@ def _framing(
     operation: str, n_fft: int, hop: int | None, width: int | None, window: ArrayLike, dtype: DType
 ) -> tuple[int, Array]:
     """The hop, and the window centred in `n_fft` samples."""
+    (n_fft,) = as_integers(operation, [n_fft])
     given = (n_fft, n_fft // 4 if hop is None else hop, n_fft if width is None else width)
     n_fft, hop, width = as_integers(operation, given)
     if hop < 1 or not 0 < width <= n_fft:
@@ -105,6 +106,9 @@ def istft(
     """The signal whose `stft` with the same options is nearest to `x`, cut or padded to `length`.
 
     It is real unless `return_complex` is set. The windows must together cover every sample.
+
+    >>> istft(stft(np.ones(64), 16), 16).shape
+    (64,)
     """
     spectra = as_array("istft", x)
     hop, taper = _framing("istft", n_fft, hop_length, win_length, window, spectra.dtype)

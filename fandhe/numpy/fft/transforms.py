@@ -62,6 +62,11 @@ def _one_axis(kind: Kind, a: ArrayLike, n: int | None, axis: int, norm: str | No
 def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, norm: str | None) -> Array:
     """`kind` along the last of `axes`, and complex transforms along the others."""
     x = value_of(operation, a)
+    for option, given in (("s", s), ("axes", axes)):
+        if given is not None and not isinstance(given, Sequence) and not getattr(given, "shape", None):
+            raise DTypeError(
+                f"{operation}: {option} must be a list with an entry for each axis, not {given!r}."
+            )
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(s), 0)
     named = [normalize_axis(operation, axis, x.ndim) for axis in axes]
@@ -92,17 +97,29 @@ def fft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None 
 
 
 def ifft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The inverse of `fft`."""
+    """The inverse of `fft`.
+
+    >>> ifft([3.0, -1.0])
+    Array([1.+0.j, 2.+0.j], dtype=complex128)
+    """
     return _one_axis("ifft", a, n, axis, norm)
 
 
 def rfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The first `n // 2 + 1` terms of the `fft` of a real signal. The others are their conjugates."""
+    """The first `n // 2 + 1` terms of the `fft` of a real signal. The others are their conjugates.
+
+    >>> rfft([1.0, 2.0, 3.0, 4.0])
+    Array([10.+0.j, -2.+2.j, -2.+0.j], dtype=complex128)
+    """
     return _one_axis("rfft", a, n, axis, norm)
 
 
 def irfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
-    """The real signal of length `n` whose `rfft` is `a`. By default the length is even."""
+    """The real signal of length `n` whose `rfft` is `a`. By default the length is even.
+
+    >>> irfft([3.0, -1.0])
+    Array([1., 2.], dtype=float64)
+    """
     return _one_axis("irfft", a, n, axis, norm)
 
 
@@ -119,7 +136,12 @@ def ihfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | Non
 
 
 def fftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
-    """`fft` along each of `axes` (by default all), with the lengths `s`."""
+    """`fft` along each of `axes` (by default all), with the lengths `s`.
+
+    >>> fftn([[1.0, 2.0], [3.0, 4.0]]).real
+    Array([[10., -2.],
+           [-4.,  0.]], dtype=float64)
+    """
     return _many_axes("fftn", "fft", a, s, axes, norm)
 
 

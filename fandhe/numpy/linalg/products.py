@@ -10,7 +10,8 @@ from typing import Any
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy.extras import diagonals
+from fandhe.numpy import diagonals
+from fandhe.numpy.composing import composed
 from fandhe.numpy.linalg.operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.operands import as_array, owned
@@ -61,8 +62,13 @@ def matrix_power(a: ArrayLike, n: int, /) -> Array:
     return owned(power._value)
 
 
+@composed
 def multi_dot(arrays: Sequence[ArrayLike], /) -> Array:
-    """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors."""
+    """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
+
+    >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])
+    Array(4, dtype=int64)
+    """
     factors = [as_array("multi_dot", x) for x in arrays]
     if len(factors) < 2:
         raise ArgumentError(f"multi_dot: there must be at least two arrays, not {len(factors)}.")

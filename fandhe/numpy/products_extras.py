@@ -1,25 +1,19 @@
-"""NumPy's products of arrays, and distances."""
+"""NumPy's products of arrays beyond the standard's, which are in `products`."""
 
 from __future__ import annotations
 
 import operator
 
-from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import manipulation, products
+from fandhe.numpy.composing import composed
 from fandhe.numpy.linalg import vectors
-from fandhe.numpy.operands import (
-    as_array,
-    inexact_dtype,
-    promoted,
-    working_dtype,
-)
-from fandhe.primitives import (
-    layout,
-)
-from fandhe.primitives.elementwise import convert
+from fandhe.numpy.operands import as_array
+from fandhe.primitives import layout
+
+__all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
 
 
 def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
@@ -38,30 +32,53 @@ def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
 
 
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
-    """Sums of products over the last axis of `a` and the last but one of `b`, or its only one."""
+    """Sums of products over the last axis of `a` and the last but one of `b`, or its only one.
+
+    >>> dot([[1, 2], [3, 4]], [1, 1])
+    Array([3, 7], dtype=int64)
+    """
     return _contracted("dot", a, b, -2)
 
 
 def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
-    """Sums of products over the last axes, with no conjugation."""
+    """Sums of products over the last axes, with no conjugation.
+
+    >>> inner([[1, 2], [3, 4]], [[1, 0]])
+    Array([[1],
+           [3]], dtype=int64)
+    """
     return _contracted("inner", a, b, -1)
 
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
-    """The sum of `conj(a) * b`, with both flattened."""
+    """The sum of `conj(a) * b`, with both flattened.
+
+    >>> vdot([1j, 1], [1j, 1])
+    Array(2.+0.j, dtype=complex128)
+    """
     left, right = as_array("vdot", a), as_array("vdot", b)
     if left.size != right.size:
         raise ShapeError(f"vdot: {describe(left)} and {describe(right)} must have as many elements.")
     return products.vecdot(manipulation.ravel(left), manipulation.ravel(right))
 
 
+@composed
 def outer(a: ArrayLike, b: ArrayLike) -> Array:
-    """The matrix of the products of each element of `a` with each of `b`."""
+    """The matrix of the products of each element of `a` with each of `b`.
+
+    >>> outer([1, 2], [1, 10])
+    Array([[ 1, 10],
+           [ 2, 20]], dtype=int64)
+    """
     return manipulation.reshape(a, (-1, 1)) * manipulation.ravel(b)
 
 
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
-    """The Kronecker product: blocks that are `b` times each element of `a`."""
+    """The Kronecker product: blocks that are `b` times each element of `a`.
+
+    >>> kron([1, 10], [1, 2])
+    Array([ 1,  2, 10, 20], dtype=int64)
+    """
     left, right = as_array("kron", a), as_array("kron", b)
     rank = max(left.ndim, right.ndim)
     blocks, within = ((1,) * (rank - x.ndim) + x.shape for x in (left, right))
@@ -70,31 +87,16 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return Array(layout.reshape(product._value, tuple(map(operator.mul, blocks, within))))
 
 
+@composed
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
-    """Cross products of 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three."""
+    """Cross products of 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three.
+
+    >>> cross([1, 0, 0], [0, 1, 0])
+    Array([0, 0, 1], dtype=int64)
+    """
     if axis is not None:
         axisa = axisb = axisc = axis
     out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
     return Array(manipulation.moveaxis(out, -1, axisc)._value)
-
-
-def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
-    """The `p`-norm of the difference of each row of `x1` and each row of `x2`. Leading axes broadcast.
-
-    Near points keep their digits, and a distance of 0 has slope 0.
-
-    >>> cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]])
-    Array([[5., 1.]], dtype=float64)
-    """
-    a, b = promoted("cdist", x1, x2)
-    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
-        raise ShapeError(f"cdist: {describe(a)} and {describe(b)} must be matrices with rows of one length.")
-    if not p >= 0:
-        raise ArgumentError(f"cdist: p must be 0 or more, not {p}.")
-    layout.broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
-    dtype = inexact_dtype(a.dtype)
-    left, right = (Array(convert(x, working_dtype(dtype))) for x in (a, b))
-    out = vectors.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
-    return Array(convert(out._value, dtypes.real_dtype(dtype)))

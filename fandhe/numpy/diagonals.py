@@ -10,15 +10,10 @@ from fandhe.core.array import Array, ArrayLike, view
 from fandhe.core.errors import AliasingError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import manipulation, reductions, views
-from fandhe.numpy.operands import (
-    as_array,
-    as_integers,
-    normalize_axes,
-)
-from fandhe.primitives import (
-    indexing,
-    layout,
-)
+from fandhe.numpy.operands import as_array, as_integers, normalize_axes
+from fandhe.primitives import indexing, layout
+
+__all__ = ["diag", "diagonal", "trace"]
 
 
 class _Diagonal(NamedTuple):
@@ -53,16 +48,26 @@ def diagonal_view(operation: str, x: Array, offset: int, axes: Shape, *, writeab
             f"{operation}: {describe(x)} has fewer than two axes. xp.diag makes a matrix of a vector."
         )
     moved = manipulation.moveaxis(x, normalize_axes(operation, axes, x.ndim), (0, 1))
-    return manipulation.moveaxis(view(moved, _Diagonal(as_integers(operation, offset)[0], writeable)), 0, -1)
+    return manipulation.moveaxis(
+        view(moved, _Diagonal(as_integers(operation, [offset])[0], writeable)), 0, -1
+    )
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A read-only view of the diagonal `offset` above the main one, as the last axis."""
+    """A read-only view of the diagonal `offset` above the main one, as the last axis.
+
+    >>> diagonal([[1, 2, 3], [4, 5, 6]], 1)
+    Array([2, 6], dtype=int64)
+    """
     return diagonal_view("diagonal", as_array("diagonal", a), offset, (axis1, axis2))
 
 
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    """The sum along `diagonal`."""
+    """The sum along `diagonal`.
+
+    >>> trace([[1, 2], [3, 4]])
+    Array(5, dtype=int64)
+    """
     return reductions.sum(diagonal_view("trace", as_array("trace", a), offset, (axis1, axis2)), -1, dtype)
 
 
@@ -73,7 +78,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     Array([[1, 0],
            [0, 2]], dtype=int64)
     """
-    array, (k,) = as_array("diag", v), as_integers("diag", k)
+    array, (k,) = as_array("diag", v), as_integers("diag", [k])
     if array.ndim == 2:
         return diagonal(array, k)
     if array.ndim != 1:

@@ -1,0 +1,76 @@
+"""Finding positions: in a sorted vector, or of the nonzero elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy import reductions, selection
+from fandhe.numpy.composing import composed, promoted_by_value
+from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
+from fandhe.numpy.placement import found_in
+from fandhe.numpy.subscripts import known_mask, positions_of
+from fandhe.primitives import ordering
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
+
+
+def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`.
+
+    >>> searchsorted([1, 2, 2, 3], 2, side="right")
+    Array(3, dtype=int64)
+    """
+    check_choice("searchsorted", "side", side, ("left", "right"))
+    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", x1, x2))
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
+    if sorter is not None:
+        order = value_of("searchsorted", sorter)
+        if order.shape != table.shape:
+            raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
+        table = selection.take(Array(table), Array(order))._value
+    return Array(ordering.search(table, wanted, right=side == "right"))
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched.
+
+    >>> nonzero([0, 7, 7])
+    (Array([1, 2], dtype=int64),)
+    """
+    return positions_of("nonzero", x)
+
+
+def flatnonzero(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements in the flattened array.
+
+    >>> flatnonzero([[0, 7], [7, 0]])
+    Array([1, 2], dtype=int64)
+    """
+    return found_in(x, np.flatnonzero(known_mask("flatnonzero", x)))
+
+
+def argwhere(x: ArrayLike, /) -> Array:
+    """The positions of the nonzero elements, one in each row.
+
+    >>> argwhere([[0, 7], [7, 0]])
+    Array([[0, 1],
+           [1, 0]], dtype=int64)
+    """
+    return found_in(x, np.argwhere(known_mask("argwhere", x)))
+
+
+@composed
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The number of nonzero elements along `axis`.
+
+    >>> count_nonzero([[0, 7], [7, 7]], axis=1)
+    Array([1, 2], dtype=int64)
+    """
+    hits = convert(value_of("count_nonzero", x), dtypes.BOOL)
+    return reductions.sum(Array(hits), axis, keepdims=keepdims)
