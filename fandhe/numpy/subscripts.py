@@ -31,6 +31,8 @@ from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
 
+_PLAIN_BOUNDS = {int, type(None)}
+
 
 @dataclass(slots=True)
 class Selection:
@@ -77,8 +79,9 @@ def _is_mask(entry: Any) -> bool:
 
 
 def _items(index: Any) -> tuple[Any, ...]:
-    items = index if isinstance(index, tuple) else (index,)
-    return tuple([int(item) if isinstance(item, np.integer) else item for item in items])
+    if not isinstance(index, tuple):
+        return (int(index) if isinstance(index, np.integer) else index,)
+    return tuple([int(item) if isinstance(item, np.integer) else item for item in index])
 
 
 def _entries(index: Any) -> list[Any]:
@@ -221,17 +224,34 @@ def read(value: Value, selection: Selection) -> Value:
     return layout.reshape(value, selection.shape)
 
 
+def _plain_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | None:
+    """The window of the commonest views: a part of the array, by Python's integers and slices of them."""
+    if len(items) > len(shape):
+        return None
+    whole = tuple(map(range, shape))
+    window: list[int | range] = list(whole)
+    for axis, item in enumerate(items):
+        if type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
+            window[axis] = whole[axis][item]
+        elif type(item) is int and -shape[axis] <= item < shape[axis]:
+            window[axis] = item % shape[axis]
+        else:
+            return None
+    return tuple(window) if range in map(type, window) and tuple(window) != whole else None
+
+
 def getitem(x: Array, index: Any) -> Array:
     if type(index) is int and type(x) is not View and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
         return Array(indexing.slice_p(x._value, window=(index,)))
-    if element := views.element_of_root(x, _items(index)):
+    items = _items(index)
+    if element := views.element_of_root(x, items):
         return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
-    if type(index) is int and len(shape) > 1 and -shape[0] <= index < shape[0]:
-        return view(x, views.Sliced((index % shape[0], *map(range, shape[1:]))))
+    if window := _plain_window(shape, items):
+        return View(x, views.Sliced(window))
     selection = select(shape, _entries(index))
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
-    if not selection.aliases or any(type(item) in (np.ndarray, View) for item in _items(index)):
+    if not selection.aliases or any(type(item) in (np.ndarray, View) for item in items):
         return owned(read(x._value, selection))
     lenses = _lenses(selection, shape)
     if selection.indices:

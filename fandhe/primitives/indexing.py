@@ -33,11 +33,11 @@ class Patch:
 
 
 def window_shape(window: Window) -> Shape:
-    return tuple(len(entry) for entry in window if type(entry) is range)
+    return tuple([len(entry) for entry in window if type(entry) is range])
 
 
 def _numpy_index(window: Window) -> tuple[Any, ...]:
-    return tuple(_as_slice(entry) if type(entry) is range else entry for entry in window)
+    return tuple([_as_slice(entry) if type(entry) is range else entry for entry in window])
 
 
 def _as_slice(positions: range) -> slice:

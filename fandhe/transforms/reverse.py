@@ -172,9 +172,10 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 def check_scalar(operation: str, result: Tree, holomorphic: bool = False) -> None:
     if not isinstance(result, Array) or result.shape:
         found = describe(result) if isinstance(result, Array) else pytree.show(pytree.flatten(result)[1])
+        extras = "" if operation == "hvp" else " To return (scalar, extras), pass has_aux=True."
         raise NonScalarError(
-            f"{operation}: the function must return a scalar, not {found}. Reduce it with xp.sum, use "
-            "fd.jacobian or fd.vjp, or return (scalar, extras) with has_aux=True."
+            f"{operation}: the function must return a scalar, not {found}. Reduce it with xp.sum, or use "
+            f"fd.jacobian or fd.vjp.{extras}"
         )
     if dtypes.kind(result.dtype) != "f" and not holomorphic:
         raise DTypeError(
