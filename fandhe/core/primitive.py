@@ -50,6 +50,10 @@ class Primitive(dispatch.Dispatcher):
     def __repr__(self) -> str:
         return self.name
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Primitive:
+        """Primitives are told apart by identity, so a copy of a tape holds the same ones."""
+        return self
+
     def evaluate(self, *args: Any, **params: Any) -> Any:
         """The NumPy reference. It may return a view of an operand, and must not write to one."""
         raise NotImplementedError

@@ -18,6 +18,7 @@ typedef struct {
     PyUFuncObject *ufunc;
     PyObject *otherwise;
     Py_ssize_t limit;
+    int is_power;
     /* The place of a loop in the ufunc's table, plus one, by the type number of its last operand. */
     short loops[NPY_DOUBLE + 1];
 } UfuncKernel;
@@ -84,6 +85,16 @@ static int has_dense_rows(const Work *work, PyObject *args) {
     return work->shape[0] >= LONG_ROW;
 }
 
+/* Whether an operand with axes would reach the loop as a scalar does, with a step of 0. */
+static int passes_for_scalar(const Work *work, PyObject *args) {
+    for (int i = 0; i < work->count; i++) {
+        PyObject *operand = PyTuple_GET_ITEM(args, i);
+        if (!work->strides[0][i] && PyArray_CheckExact(operand) && PyArray_NDIM((PyArrayObject *)operand))
+            return 1;
+    }
+    return 0;
+}
+
 /* Computes the elements [task * TASK, (task + 1) * TASK) of the result. */
 static void run_task(void *context, int64_t task) {
     const Work *work = context;
@@ -137,6 +148,9 @@ int fd_run_loop(PyObject *self, PyObject *args, PyObject **out) {
     if (!work.size || work.size >= kernel->limit) return 0;
     merge_axes(&work);
     if (work.size > FEW && !has_dense_rows(&work, args)) return 0;
+    /* These loops give other results for a scalar: a power of 0.5 becomes a square root, which is NaN at
+     * -inf, and booleans are compared as bytes, though any byte but 0 is true. */
+    if ((kernel->is_power || last == NPY_BOOL) && passes_for_scalar(&work, args)) return 0;
 
     PyArrayObject *result = (PyArrayObject *)PyArray_SimpleNew(rank, shape, signature[ufunc->nin]);
     if (!result) return -1;
@@ -194,6 +208,7 @@ static PyObject *make(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     kernel->ufunc = (PyUFuncObject *)Py_NewRef(ufunc);
     kernel->otherwise = Py_NewRef(otherwise ? otherwise : (PyObject *)ufunc);
     kernel->limit = limit;
+    kernel->is_power = ufunc->name && !strcmp(ufunc->name, "power");
     choose_loops(kernel, kinds);
     return (PyObject *)kernel;
 }

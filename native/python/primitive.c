@@ -12,7 +12,7 @@ static int find_innermost(PyObject *args, PyObject **top) {
         PyObject *trace = PyObject_GetAttr(arg, fd_name.trace);
         if (trace && *top && trace != *top) {
             const Py_ssize_t level = fd_integer(trace, fd_name.level);
-            if (!PyErr_Occurred() && level < fd_integer(*top, fd_name.level))
+            if (!PyErr_Occurred() && level <= fd_integer(*top, fd_name.level))
                 Py_SETREF(trace, Py_NewRef(*top));
         }
         Py_XSETREF(*top, trace);

@@ -1,5 +1,6 @@
 """The extension module: its loops against NumPy's own calls, and what it does with references and errors."""
 
+import copy
 import gc
 import sys
 import weakref
@@ -89,6 +90,26 @@ def test_our_ufuncs_agree_with_their_references(primitive, dtype):
             np.testing.assert_array_equal(primitive(*args), primitive.reference(*args), strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_of_exponents_is_not_taken_for_a_scalar(dtype):
+    x, halves = np.array([[-np.inf, 4.0], [-np.inf, 9.0]], dtype), np.full(2, 0.5, dtype)
+    expected = [[np.inf, 2.0], [np.inf, 3.0]]
+    np.testing.assert_array_equal(xp.pow(x, halves[:, None]), expected)
+    np.testing.assert_array_equal(fd.vmap(xp.pow)(x, halves), expected)
+
+
+def test_any_byte_but_zero_is_true_against_a_column_of_booleans():
+    mask, column = np.ones((2, 100), bool), np.full((2, 1), 255, np.uint8).view(bool)
+    assert xp.all(xp.equal(mask, column)) and xp.all(xp.less_equal(mask, column))
+    assert not xp.any(xp.bitwise_xor(column, mask)) and not xp.any(xp.less(column, mask))
+
+
+def test_a_deep_copy_of_a_tape_holds_the_same_primitives():
+    tape = fd.make_tape(lambda x: xp.sum(xp.sin(x) * x))(np.ones(3))
+    assert str(copy.deepcopy(tape)) == str(tape)
+    assert copy.deepcopy(add) is add
+
+
 @pytest.mark.parametrize(
     "args",
     [
@@ -138,6 +159,12 @@ def test_the_innermost_trace_gets_the_call_and_parameters_of_its_own():
         params = {"shape": (1,)}
         kept = reshape_p(outer.value(), **params)[2]
     assert kept == params and kept is not params
+
+
+def test_of_two_traces_at_one_level_the_first_gets_the_call():
+    with Noting("one device") as first, Noting("another") as second:
+        first.level = second.level = -1
+        assert add(first.value(), second.value())[0] is first
 
 
 def test_a_watcher_sees_every_call_but_its_own():
