@@ -8,8 +8,10 @@ import re
 import threading
 from types import ModuleType
 
-from fandhe.core.devices import CPU, OPENED, Residence, device_of, is_traced
+from fandhe.core.admission import check_dtypes
+from fandhe.core.devices import CPU, OPENED, Bound, Located, Residence, device_of, is_traced, recorder
 from fandhe.core.errors import ArgumentError, DeviceError, UnsupportedError
+from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import check_live, concrete
 
@@ -52,6 +54,12 @@ def devices() -> list[str]:
     return list(itertools.chain([CPU], cuda, ["metal"] * backend("metal").count()))
 
 
+def being_traced_for(name: str) -> Located | None:
+    """The trace that is recording a function for the GPU `name`, which need not be present."""
+    trace = recorder()
+    return trace if name != CPU and trace is not None and trace.location == name else None
+
+
 def move(operation: str, value: Value, device: object) -> Value:
     """`value` on a device: itself if it is there already."""
     name = full_name(operation, device)
@@ -64,4 +72,8 @@ def move(operation: str, value: Value, device: object) -> Value:
             f"moved to {name}. Move the arguments before the call, or the results after it."
         )
     elements = concrete(value, operation)
-    return elements if name == CPU else gpu(operation, name).put(operation, elements)
+    if name == CPU:
+        return elements
+    check_dtypes(operation, name, [elements])
+    trace = being_traced_for(name)
+    return gpu(operation, name).put(elements) if trace is None else Bound(trace, snapshot(elements))

@@ -9,11 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fandhe.core import admission
 from fandhe.core.array import start_epoch
+from fandhe.core.devices import CPU, GPUS, Bound, Located, device_of
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shaped, Value, describe
-from fandhe.core.trace import Params, Trace, Tracer, check_live, open_traces, unknown_value
+from fandhe.core.trace import Params, Tracer, check_live, open_traces, unknown_value
 
 
 class Var(Shaped):
@@ -54,6 +56,12 @@ class Tape:
 
     def replay(self, args: Sequence[Value], apply: Callable[..., Sequence[Value]]) -> list[Value]:
         """Runs `apply(equation, *operands)` for each equation, and frees values at their last use."""
+        if not GPUS:
+            return self._replay(args, apply)
+        with admission.our_steps():
+            return self._replay(args, apply)
+
+    def _replay(self, args: Sequence[Value], apply: Callable[..., Sequence[Value]]) -> list[Value]:
         values = self.constants | dict(zip(self.inputs, args, strict=True))
         for equation, dead in zip(self.equations, self._dead, strict=True):
             step = _Step(apply, equation, [values[var] for var in equation.inputs])
@@ -144,7 +152,7 @@ class TapeTracer(Tracer):
         raise unknown_value(self, conversion, "they are not known until the function runs", fix)
 
 
-class TapeTrace(Trace):
+class TapeTrace(Located):
     """Records primitives without running them. Those on constants alone run at once.
 
     With `capture`, primitives on the values of enclosing traces are recorded too, so that work inside a
@@ -180,7 +188,9 @@ class TapeTrace(Trace):
         if type(value) is TapeTracer and value.trace is self:
             return value.var
         check_live(self.transform, value)
-        value = self._keep(value)
+        if self.location == CPU:
+            self.location = device_of(value)  # A function follows the arrays that it closes over.
+        value = self._keep(value.elements if type(value) is Bound else value)
         if isinstance(value, Tracer) or value.size > 1:
             key: Any = id(value)
         else:
@@ -193,10 +203,28 @@ class TapeTrace(Trace):
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         specs = primitive.infer(*args, **params)
+        if GPUS and (known := self._on_constants(primitive, args, params)) is not None:
+            return known
         outputs = tuple(map(Var, specs)) if primitive.multiple else (Var(specs),)
         self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params))
         results = [TapeTracer(self, var) for var in outputs]
-        return results if primitive.multiple else results[0]
+        if primitive.multiple:
+            return results
+        if self.location != CPU:
+            admission.check_step(self.location, primitive, args, specs)
+        return results[0]
+
+    def _on_constants(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        """The result if the only tracers are constants that are bound for a GPU, and otherwise None."""
+        elements = [x.elements if type(x) is Bound else x for x in args]
+        if Bound not in map(type, args) or any(isinstance(x, Tracer) for x in elements):
+            return None
+        self.location = next(device_of(x) for x in args if type(x) is Bound)
+        out = primitive(*elements, **params)
+        if primitive.multiple:
+            return [Bound(self, self._keep(each)) for each in out]
+        admission.check_step(self.location, primitive, args, out)
+        return Bound(self, self._keep(out))
 
     def finish(self, outputs: Iterable[Value]) -> tuple[Tape, list[Value]]:
         """The tape, and the values of enclosing traces that it uses. It takes those as its first inputs."""

@@ -123,7 +123,7 @@ def rrelu(
     operands.refuse("rrelu", lower > upper, f"lower {lower} must not be above upper {upper}.")
     if not training:
         return leaky_relu(input, (lower + upper) / 2)
-    draws = random.uniform(operands.needed_key("rrelu", key), input.shape, xp.float32)
+    draws = random.uniform(operands.key_beside("rrelu", key, input), input.shape, xp.float32)
     return leaky_relu(input, lower + (upper - lower) * xp.astype(draws, input.dtype))
 
 

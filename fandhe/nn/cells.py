@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.nn import operands
@@ -63,6 +64,7 @@ def _run(name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *w
     return tuple(operands.result(each, dtype) for each in new)
 
 
+@one_operation
 def rnn_cell(
     input: ArrayLike,
     hx: ArrayLike,
@@ -83,6 +85,7 @@ def state_pair(operation: str, hx: object) -> Sequence[ArrayLike]:
     return hx
 
 
+@one_operation
 def lstm_cell(
     input: ArrayLike,
     hx: Sequence[ArrayLike],
@@ -95,6 +98,7 @@ def lstm_cell(
     return _run("lstm_cell", LSTM_CELL, input, state_pair("lstm_cell", hx), w_ih, w_hh, b_ih, b_hh)
 
 
+@one_operation
 def gru_cell(
     input: ArrayLike,
     hx: ArrayLike,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fandhe.numpy as xp
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
@@ -57,6 +58,7 @@ class _Labels:
         return xp.where(self.counted, losses, 0)
 
 
+@one_operation
 def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -71,6 +73,7 @@ def nll_loss(
     return reduced("nll_loss", labels.keep(labels.weigh(-labels.pick(x))), reduction, labels.weights)
 
 
+@one_operation
 def cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -117,6 +120,7 @@ def cross_entropy(
     return reduced(name, labels.keep(losses), reduction, labels.weights)
 
 
+@one_operation
 def multi_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -136,6 +140,7 @@ def multi_margin_loss(
     return reduced(name, labels.weigh(xp.mean(shortfalls**p, -1)), reduction)
 
 
+@one_operation
 def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
     """The hinge loss between each label's score and each other class's, summed, over the number of classes.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
@@ -10,6 +11,7 @@ from fandhe.nn.operands import check_broadcasts, floats, result
 __all__ = ["linear"]
 
 
+@one_operation
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's."""
     dtype, (x, weight, bias) = floats("linear", x, weight, bias, required=2, allow_complex=True)

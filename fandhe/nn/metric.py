@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fandhe.numpy as xp
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
@@ -29,6 +30,7 @@ def _is_similar(operation: str, target: Array) -> Array:
     return target == 1
 
 
+@one_operation
 def hinge_embedding_loss(
     input: ArrayLike, target: ArrayLike, margin: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
@@ -38,6 +40,7 @@ def hinge_embedding_loss(
     return reduced(name, xp.where(_is_similar(name, target), x, xp.clip(margin - x, 0)), reduction)
 
 
+@one_operation
 def cosine_embedding_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Array:
@@ -52,6 +55,7 @@ def cosine_embedding_loss(
     )
 
 
+@one_operation
 def margin_ranking_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Array:
@@ -62,6 +66,7 @@ def margin_ranking_loss(
     return reduced(name, xp.clip(margin - target * lead, 0), reduction)
 
 
+@one_operation
 def triplet_margin_loss(
     anchor: ArrayLike,
     positive: ArrayLike,

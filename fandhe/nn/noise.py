@@ -13,12 +13,12 @@ from fandhe.nn.operands import on_floats
 __all__ = ["alpha_dropout", "dropout", "dropout2d"]
 
 
-def _kept(operation: str, shape: Shape, p: float, training: bool, key: ArrayLike) -> Array | None:
+def _kept(operation: str, x: Array, shape: Shape, p: float, training: bool, key: ArrayLike) -> Array | None:
     """Which elements stay, or None if all do for certain."""
     operands.check_probability(operation, "p", p)
     if not training or (isinstance(p, (int, float)) and p == 0):
         return None
-    return random.uniform(operands.needed_key(operation, key), shape, xp.float32) >= p
+    return random.uniform(operands.key_beside(operation, key, x), shape, xp.float32) >= p
 
 
 def _share(p: float) -> float:
@@ -33,20 +33,20 @@ def _rescaled(x: Array, kept: Array | None, p: float) -> Array:
 @on_floats
 def dropout(input: Array, p: float = 0.5, training: bool = True, *, key: ArrayLike = None) -> Array:
     """`input` with each element zeroed with probability `p`, and the rest divided by `1 - p`."""
-    return _rescaled(input, _kept("dropout", input.shape, p, training, key), p)
+    return _rescaled(input, _kept("dropout", input, input.shape, p, training, key), p)
 
 
 @on_floats
 def dropout2d(input: Array, p: float = 0.5, training: bool = True, *, key: ArrayLike = None) -> Array:
     """`dropout` of whole channels of `[batch, channels, height, width]` or `[channels, height, width]`."""
     operands.check_rank("dropout2d", input, 3, 4, "[batch, channels, height, width], or one example of that")
-    return _rescaled(input, _kept("dropout2d", (*input.shape[:-2], 1, 1), p, training, key), p)
+    return _rescaled(input, _kept("dropout2d", input, (*input.shape[:-2], 1, 1), p, training, key), p)
 
 
 @on_floats
 def alpha_dropout(input: Array, p: float = 0.5, training: bool = False, *, key: ArrayLike = None) -> Array:
     """The dropout for `selu`, which keeps a mean of 0 and a variance of 1."""
-    kept = _kept("alpha_dropout", input.shape, p, training, key)
+    kept = _kept("alpha_dropout", input, input.shape, p, training, key)
     if kept is None:
         return input
     floor = -SELU_ALPHA * SELU_SCALE

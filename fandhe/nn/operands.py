@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, cast
 import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import CPU, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, describe
@@ -132,12 +133,16 @@ def along(x: Array, axis: int, rank: int) -> Array:
     return xp.reshape(x, (x.size, *(1,) * (rank - 1 - axis)))
 
 
-def needed_key(operation: str, key: ArrayLike) -> ArrayLike:
+def key_beside(operation: str, key: ArrayLike, x: Array) -> ArrayLike:
+    """The key that training needs, where `x` is, so that its samples are drawn there."""
     if key is None:
         raise ArgumentError(
             f"{operation}: training draws random numbers. Pass key=random.key(...), or training=False."
         )
-    return key
+    if x.device == CPU:
+        return key
+    given = operands.as_array(operation, key)
+    return given if is_traced(given._value) or given.device != CPU else given.to_device(x.device)
 
 
 def gated(x: ArrayLike, gate: ArrayLike) -> Array:

@@ -13,6 +13,7 @@ from fandhe.core.pytree import Tree
 from fandhe.nn.batches import Batches, check_batch_size, count_examples
 from fandhe.nn.layer import Layer
 from fandhe.nn.operands import size
+from fandhe.optim.updates import doubled
 from fandhe.transforms.jit import jit
 from fandhe.transforms.placing import copied_in
 from fandhe.transforms.reverse import value_and_grad
@@ -52,7 +53,7 @@ class _Tally:
         return {name: xp.mean(measure(out, targets)) for name, measure in self.measures.items()}
 
     def add(self, sums: list[Array], figures: dict[str, Array], batch: Tree) -> list[Array]:
-        row = [xp.astype(figures[name], xp.float64) for name in self.measures]
+        row = [doubled(figures[name]) for name in self.measures]
         count = count_examples(self.operation, batch)
         return [sums[0] + count, *(total + count * mean for total, mean in zip(sums[1:], row, strict=True))]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.devices import full_name
-from fandhe.core import dtypes, foreign
+from fandhe.core import admission, dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
-from fandhe.core.devices import CPU, is_traced
+from fandhe.core.devices import CPU, GPUS, device_of, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, describe
@@ -126,7 +126,10 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of `shape` filled with `fill_value`, which may be traced."""
     fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
-    return new_array(layout.broadcast(placed("full", Array(fill), device)._value, as_shape("full", shape)))
+    fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
+    if GPUS and shape:
+        admission.check_dtype("full", device_of(fill), fill.dtype)
+    return new_array(layout.broadcast(fill, shape))
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:

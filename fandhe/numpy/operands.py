@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes, foreign
+from fandhe.core import admission, dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, WeakScalar
+from fandhe.core.devices import GPUS, device_of
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
@@ -68,15 +69,33 @@ def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
         shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
         raise ShapeError(f"{operation}: the items of a list must have one shape, not {shapes}.")
     common = dtypes.promote(*{part.dtype for part in parts})
-    return layout.stack([convert(part, common) for part in parts], 0)
+    return layout.stack([_promote(operation, part, common) for part in parts], 0)
 
 
-def converted(operation: str, value: Value, dtype: DType) -> Value:
-    """`value` in a dtype that the user asked for."""
+def _promote(operation: str, value: Value, dtype: DType) -> Value:
+    """`convert`, for an operand. Python's floats are float64, so on Metal single numbers may become so."""
+    if not GPUS or value.dtype == dtype:
+        return convert(value, dtype)
+    if value.shape:
+        admission.check_dtype(operation, device_of(value), dtype)
+    result = convert(value, dtype)
+    if type(result) is np.ndarray and not admission.is_left_behind(value):
+        result.flags.writeable = False  # A GPU would have copied it in, and still does.
+    return result
+
+
+def _check_conversion(operation: str, value: Value, dtype: DType) -> None:
+    if GPUS and value.dtype != dtype:
+        admission.check_dtype(operation, device_of(value), dtype)
     if value.dtype.kind == "c" and dtype.kind not in "bc":
         raise DTypeError(
             f"{operation}: {describe(value)} would lose its imaginary part in {dtype}. Use xp.real."
         )
+
+
+def converted(operation: str, value: Value, dtype: DType) -> Value:
+    """`value` in a dtype that the user asked for."""
+    _check_conversion(operation, value, dtype)
     return convert(value, dtype)
 
 
@@ -115,7 +134,7 @@ def cast(operation: str, x: ArrayLike, dtype: DType) -> Value:
         message = f"{operation}: Python integer {{}} out of bounds for {dtype}"
         high = min(limits.max + 1, 2**63 - 1)
         value = indexing.check_range_p(value, low=limits.min, high=high, error=OverflowError, message=message)
-    return convert(value, dtype)
+    return value if value.dtype is dtype else _promote(operation, value, dtype)
 
 
 def promoted(operation: str, *xs: ArrayLike) -> list[Value]:
@@ -142,7 +161,7 @@ def total_dtype(operation: str, value: Value, dtype: Any) -> DType:
     found: DType = value.dtype
     if dtype is not None:
         asked = dtypes.as_dtype(operation, dtype)
-        converted(operation, np.zeros((), found), asked)
+        _check_conversion(operation, value, asked)
         return asked
     return {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(found.kind, found)
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from fandhe.backends.devices import full_name, gpu, move
+from fandhe.backends.devices import being_traced_for, full_name, gpu, move
 from fandhe.core import foreign, pytree
 from fandhe.core.array import Array, ArrayLike, WeakScalar, new_array
 from fandhe.core.devices import CPU, OPENED, Resident, device_of
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value
-from fandhe.core.tape import TapeTrace
-from fandhe.core.trace import open_traces
 
 
 def check_device(operation: str, device: object) -> None:
     """Raises unless `device` is None, or one that works here."""
-    if device is not None and (name := full_name(operation, device)) != CPU:
+    if device is not None and (name := full_name(operation, device)) != CPU and not being_traced_for(name):
         gpu(operation, name)
 
 
@@ -60,10 +58,8 @@ def block_until_ready(x: Array, /) -> Array:
 
 
 def beside(x: ArrayLike, device: object) -> object:
-    """`device`, or by default the GPU that `x` is on. While a function is compiled, constants need none."""
-    if device is not None or not OPENED or not isinstance(x, Array) or x.device == CPU:
-        return device
-    return None if any(isinstance(trace, TapeTrace) for trace in open_traces()) else x.device
+    """`device`, or by default the GPU that `x` is on."""
+    return x.device if device is None and isinstance(x, Array) and x.device != CPU else device
 
 
 def found_in(x: ArrayLike, result: Value) -> Array:
@@ -79,13 +75,13 @@ def dlpack_device(name: str) -> tuple[int, int]:
 
 def export(x: Resident, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """`__dlpack__` on a GPU."""
-    own = dlpack_device(x.trace.name)
+    own = dlpack_device(x.trace.location)
     wanted = own if dl_device is None else tuple(dl_device)
     if wanted == dlpack_device(CPU) and copy is not False:
         return foreign.producer(x.trace.fetch(x)).__dlpack__(stream=stream, max_version=max_version)
     if wanted != own or own[0] != foreign.DLPACK_CUDA:
         raise BufferError(
-            f"__dlpack__: an array on {x.trace.name} cannot be given to DLPack's device {wanted} like this. "
+            f"__dlpack__: an array on {x.trace.location} cannot go to DLPack's device {wanted} like this. "
             'Move it with x.to_device("cpu").'
         )
     from fandhe.backends.cuda import dlpack

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
@@ -41,6 +42,7 @@ def _steps(num: int, first: Array, last: Array) -> Any:
     return np.arange(num).reshape(num, *(1,) * max(first.ndim, last.ndim))
 
 
+@one_operation
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -73,6 +75,7 @@ def linspace(
     return (points, step if intervals > 0 else step * np.nan) if retstep else points
 
 
+@one_operation
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -88,6 +91,7 @@ def logspace(
     return creation.astype(base ** linspace(first, last, num, endpoint), dtype)
 
 
+@one_operation
 def geomspace(
     start: ArrayLike, stop: ArrayLike, /, num: int = 50, endpoint: bool = True, dtype: Any = None
 ) -> Array:

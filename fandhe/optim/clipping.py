@@ -6,7 +6,15 @@ import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import ArrayLike
 from fandhe.core.pytree import Tree
-from fandhe.optim.updates import GradientTransformation, arrays, check_options, scalar, squared, widened
+from fandhe.optim.updates import (
+    GradientTransformation,
+    arrays,
+    check_options,
+    doubled,
+    scalar,
+    squared,
+    widened,
+)
 
 
 def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
@@ -19,7 +27,7 @@ def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
     leaves, structure = arrays("clip_grad_norm", grads)
     wide = [widened(g) for g in leaves]
     # The squares of gradients that have exploded overflow float32.
-    norm = xp.sqrt(sum(xp.sum(squared(xp.astype(g, dtypes.accumulator(g.dtype), copy=False))) for g in wide))
+    norm = xp.sqrt(sum(xp.sum(squared(doubled(g))) for g in wide))
     within = norm <= max_norm
     factor = xp.where(within, 1.0, max_norm / xp.where(within, 1.0, norm))
     return structure.unflatten(

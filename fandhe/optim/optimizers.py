@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import fandhe.numpy as xp
-from fandhe.core import dtypes, pytree
+from fandhe.core import pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, TreeError
 from fandhe.core.pytree import Tree
@@ -18,6 +18,7 @@ from fandhe.optim.updates import (
     GradientTransformation,
     arrays,
     check_options,
+    doubled,
     matched,
     scalar,
     squared,
@@ -102,7 +103,7 @@ def _average(old: Array, new: Array, decay: ArrayLike) -> Array:
 
 def _debias(decay: ArrayLike, step: Array) -> Array:
     """What undoes the pull of a running average towards its start at zero."""
-    return 1 / (1 - xp.asarray(decay, dtypes.FLOAT64) ** step)
+    return 1 / (1 - doubled(decay) ** step)
 
 
 def _with_momentum(step: Array, slots: Slots, momentum: ArrayLike, nesterov: bool) -> Array:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
-from fandhe.optim.updates import check_options
+from fandhe.optim.updates import check_options, doubled
 
 Schedule: TypeAlias = Callable[[ArrayLike], Array]
 
@@ -36,7 +36,7 @@ def exponential_decay(
     check_options("exponential_decay", decay_rate=decay_rate, transition_begin=transition_begin)
 
     def schedule(count: ArrayLike) -> Array:
-        periods = xp.maximum(xp.asarray(count, xp.float64) - transition_begin, 0) / transition_steps
+        periods = xp.maximum(doubled(count) - transition_begin, 0) / transition_steps
         value = init_value * decay_rate ** (xp.floor(periods) if staircase else periods)
         if end_value is None:
             return value
@@ -46,7 +46,7 @@ def exponential_decay(
 
 
 def _cosine(count: ArrayLike, steps: int, start: float, end: float, exponent: float) -> Array:
-    progress = xp.clip(xp.asarray(count, xp.float64), 0, steps) / steps
+    progress = xp.clip(doubled(count), 0, steps) / steps
     return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
 
 
@@ -74,7 +74,7 @@ def warmup_cosine_decay_schedule(
     _check_steps("warmup_cosine_decay_schedule", "decay_steps", decay_steps, warmup_steps)
 
     def schedule(count: ArrayLike) -> Array:
-        step = xp.asarray(count, xp.float64)
+        step = doubled(count)
         rising = init_value + (peak_value - init_value) * step / warmup_steps
         falling = _cosine(step - warmup_steps, decay_steps - warmup_steps, peak_value, end_value, exponent)
         return xp.where(step < warmup_steps, rising, falling)
@@ -90,7 +90,7 @@ def piecewise_constant_schedule(
     check_options("piecewise_constant_schedule", **{f"the scale at {step}": by for step, by in changes})
 
     def schedule(count: ArrayLike) -> Array:
-        value = xp.full_like(count, init_value, xp.float64)
+        value = xp.full(xp.shape(count), init_value, xp.float64)
         for boundary, scale in changes:
             value = xp.where(xp.less(count, boundary), value, value * scale)
         return value

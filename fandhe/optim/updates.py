@@ -10,7 +10,8 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import Structure, Tree
-from fandhe.numpy.operands import as_array, inexact_dtype, working_dtype
+from fandhe.numpy.operands import as_array, inexact_dtype, value_of, working_dtype
+from fandhe.primitives.elementwise import convert
 
 
 class Update(Protocol):
@@ -44,6 +45,12 @@ def matched(
 def widened(x: Array) -> Array:
     """`x` in the dtype that an optimiser computes in. Half precision would round small steps away."""
     return xp.astype(x, working_dtype(inexact_dtype(x.dtype)), copy=False)
+
+
+def doubled(x: ArrayLike) -> Array:
+    """`x` in double precision, for a step of our own: unlike `xp.astype`, Metal takes this."""
+    value = value_of("optim", x)
+    return Array(convert(value, dtypes.accumulator(inexact_dtype(value.dtype))))
 
 
 def squared(x: Array) -> Array:

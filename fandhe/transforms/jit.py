@@ -14,7 +14,7 @@ from fandhe.backends import executable, lowered
 from fandhe.backends.devices import full_name
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
-from fandhe.core.devices import CPU, device_of, is_traced
+from fandhe.core.devices import CPU, GPUS, common_device, is_traced
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
@@ -24,9 +24,9 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.call import call_p
 from fandhe.transforms.forward import recording
-from fandhe.transforms.placing import common_gpu
+from fandhe.transforms.placing import device_for
 from fandhe.transforms.recompiling import Recompilations
-from fandhe.transforms.tracing import stand_in, trace_tree
+from fandhe.transforms.tracing import stand_in, trace_for
 
 if TYPE_CHECKING:
     from fandhe.backends import Lowered
@@ -56,6 +56,11 @@ def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
     return boundary.as_handle(
         "jit", "value", leaf, lambda: f" of {boundary.argument_name(structure, position)}"
     )
+
+
+def _operands(leaves: Sequence[Any], values: Sequence[Value]) -> list[Value]:
+    """The values of the arguments, with NumPy arrays borrowed, which is how a GPU tells them from ours."""
+    return [foreign.borrow("jit", x) if x is leaf else x for leaf, x in zip(leaves, values, strict=True)]
 
 
 def _static_key(value: Any) -> Any:
@@ -130,7 +135,9 @@ class Compiled(Generic[P, R]):
         traced = tuple(None if i in static else arg for i, arg in enumerate(args))
         return (traced, {name: None if name in static else arg for name, arg in kwargs.items()}), static
 
-    def _trace_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Traced, Flat]:
+    def _trace_call(
+        self, args: Sequence[Any], kwargs: dict[str, Any], device: str | None = None
+    ) -> tuple[_Traced, Flat]:
         """A new trace at these arguments, and those of them that are not static."""
         traced, static = self._split(args, kwargs)
         leaves, structure = pytree.flatten_ordered(traced)
@@ -141,7 +148,7 @@ class Compiled(Generic[P, R]):
             merged = [static.get(i, arg) for i, arg in enumerate(given[0])]
             return self._fun(*merged, **{name: static.get(name, arg) for name, arg in given[1].items()})
 
-        return _Traced(*trace_tree(apply, arguments)), arguments
+        return _Traced(*trace_for(device, apply, arguments)), arguments
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._places or self._names:
@@ -168,6 +175,9 @@ class Compiled(Generic[P, R]):
                 has_tracer = True
             values.append(value)
             key += value.shape, value.dtype
+        if GPUS and (has_tracer or open_traces()):
+            device = device_for("jit", _operands(leaves, values))
+            key += [device] * (device != CPU)
         if WATCHERS and watcher():
             # The watcher's checks go on the tape, so it is neither taken from the cache nor put there.
             (tape, captured, out), given = self._trace_call(args, kwargs)
@@ -178,7 +188,8 @@ class Compiled(Generic[P, R]):
         tape, captured, out = found
         result: Any
         if has_tracer or captured or open_traces():
-            common_gpu("jit", leaves)
+            if GPUS and captured:
+                device_for("jit", [*captured, *_operands(leaves, values)])
             result = out.rebuild(
                 call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
             )
@@ -207,10 +218,9 @@ class Compiled(Generic[P, R]):
 
         `device` need not be present. By default it is the one that a call would run on.
         """
-        (tape, captured, _), arguments = self._trace_call(args, kwargs)
-        if device is None:
-            device = next((name for name in map(device_of, captured + arguments.values) if name != CPU), CPU)
-        return lowered(tape, full_name("lower", device))
+        name = None if device is None else full_name("lower", device)
+        (tape, captured, _), arguments = self._trace_call(args, kwargs, name)
+        return lowered(tape, name or common_device(captured + arguments.values))
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""

@@ -1,56 +1,66 @@
-"""The device that a transform's call runs on."""
+"""The device that a transform's call runs on: that of its arguments, or of the tape that it is part of."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fandhe.backends.mixing import is_cpu_data
-from fandhe.core import pytree
+from fandhe.backends.devices import move
+from fandhe.core import admission, pytree
 from fandhe.core.array import Array, fresh
-from fandhe.core.devices import OPENED, Residence, Resident
-from fandhe.core.errors import DeviceError
+from fandhe.core.devices import CPU, GPUS, common_device, recorder, running_on
 from fandhe.core.pytree import Tree
-from fandhe.core.spec import describe
-from fandhe.core.trace import Tracer, open_traces
-
-# These take whole models. An array left on the CPU is most likely a parameter, to be copied at every call.
-_STRICT = ("jit", "grad", "value_and_grad")
+from fandhe.core.spec import Value
+from fandhe.core.trace import Tracer
 
 
-def common_gpu(operation: str, leaves: Iterable[Any]) -> Residence | None:
-    """The GPU of the outermost transform's arguments, if any is on one."""
-    if not OPENED or open_traces():
-        return None
-    arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
-    gpu = next((x._value.trace for x in arrays if type(x._value) is Resident), None)
-    if gpu is None:
-        return None
-    for x in arrays:
-        if (
-            x._value.trace is not gpu
-            if type(x._value) is Resident
-            else operation in _STRICT and is_cpu_data(x)
-        ):
-            raise DeviceError(
-                f"{operation}: one argument is on {gpu.name}, and a {describe(x)} is on {x.device}. "
-                f'Move it with fd.device_put(x, "{gpu.name}"). A batch may be passed as a NumPy array.'
-            )
-    return gpu
+def device_for(operation: str, arguments: Sequence[Value]) -> str:
+    """Raises if the arguments may not all go there."""
+    device = common_device(arguments)
+    if device == CPU and (enclosing := recorder()) is not None:
+        return enclosing.location
+    if device != CPU:
+        admission.check_together(operation, device, arguments)
+        admission.check_dtypes(operation, device, arguments)
+    return device
+
+
+def _values(tree: Tree) -> list[Value]:
+    return [leaf._value for leaf in pytree.flatten(tree)[0] if isinstance(leaf, Array)]
+
+
+def _brought(operation: str, tree: Tree, device: str, *, scalars: bool) -> Tree:
+    def bring(leaf: Any) -> Any:
+        stays = not isinstance(leaf, Array) or isinstance(leaf._value, Tracer) or not (scalars or leaf.shape)
+        return leaf if stays else fresh(leaf, move(operation, leaf._value, device))
+
+    return pytree.map_leaves(bring, tree)
+
+
+def together(operation: str, arguments: Tree) -> Tree:
+    """A tree of `Array`s, with all but single numbers copied to the GPU that any is on."""
+    values = _values(arguments)
+    if common_device(values) == CPU:
+        return arguments
+    return _brought(operation, arguments, device_for(operation, values), scalars=False)
+
+
+def run_beside(operation: str, arguments: Tree, compute: Callable[[], Tree]) -> Tree:
+    """The results of a transform, with those that came out constant, like a sum's gradient, on its GPU."""
+    values = _values(arguments)
+    with running_on(device_for(operation, values)):
+        results = compute()
+    device = common_device([*values, *_values(results)])
+    admission.check_dtypes(operation, device, _values(results))
+    return results if device == CPU else _brought(operation, results, device, scalars=True)
 
 
 def copied_in(tree: Tree) -> Tree:
-    """`tree` with NumPy arrays in place of those that `common_gpu` would refuse."""
-    return pytree.map_leaves(lambda x: np.asarray(x) if is_cpu_data(x) else x, tree) if OPENED else tree
+    """`tree` with NumPy arrays in place of those that a GPU would refuse as left behind."""
 
+    def as_batch(leaf: Any) -> Any:
+        return np.asarray(leaf) if isinstance(leaf, Array) and admission.is_left_behind(leaf._value) else leaf
 
-def settled(operation: str, tree: Tree, gpu: Residence) -> Tree:
-    """The results, with those that came out constant, such as the gradient of a sum, on the GPU too."""
-
-    def settle(leaf: Any) -> Any:
-        is_constant = isinstance(leaf, Array) and not isinstance(leaf._value, Tracer)
-        return fresh(leaf, gpu.put(operation, leaf._value)) if is_constant else leaf
-
-    return pytree.map_leaves(settle, tree)
+    return pytree.map_leaves(as_batch, tree) if GPUS else tree

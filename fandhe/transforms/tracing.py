@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fandhe.core import dtypes, pytree
+from fandhe.core import admission, dtypes, pytree
 from fandhe.core.array import Array
+from fandhe.core.devices import CPU, GPUS, common_device, running_on
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
@@ -15,6 +16,7 @@ from fandhe.numpy.operands import as_shape
 from fandhe.primitives import arithmetic
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.placing import device_for
 
 
 class ShapeDtypeStruct(Spec):
@@ -40,12 +42,32 @@ def trace_tree(function: Callable[[Any], Any], arguments: Flat) -> tuple[Tape, l
     return *record(arguments.operation, call, arguments.values), call.out
 
 
+def trace_for(
+    device: str | None, function: Callable[[Any], Any], arguments: Flat
+) -> tuple[Tape, list[Value], Flat]:
+    """`trace_tree` for a whole call on `device`: by default, that of its arguments or of what it captures."""
+    if device is None and not GPUS:
+        return trace_tree(function, arguments)
+    operation = arguments.operation
+    target = device or device_for(operation, arguments.values)
+    admission.check_dtypes(operation, target, arguments.values)
+    with running_on(target):
+        tape, captured, out = trace_tree(function, arguments)
+    found = common_device(captured) if device is None and target == CPU else target
+    variables = (var for equation in tape.equations for var in (*equation.inputs, *equation.outputs))
+    if found != target and any(var.shape and admission.lacks(found, var.dtype) for var in variables):
+        # Only now is the device known, and only another trace can tell whose float64 that is.
+        return trace_for(found, function, arguments)
+    admission.check_dtypes(operation, found, tape.outputs)
+    return tape, captured, out
+
+
 def _trace_call(
     operation: str, fun: Callable[..., Any], static: int | Sequence[int], args: Sequence[Any], kwargs: Any
 ) -> tuple[Tape, list[Value], Flat]:
     boundary.check_callable(operation, fun)
     apply, traced = boundary.without_static(operation, fun, static, args, kwargs)
-    return trace_tree(apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
+    return trace_for(None, apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
 
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Tree:

@@ -47,3 +47,23 @@ def test_device_put_copies():
 @pytest.mark.parametrize(("device", "word"), [("cuda:3", "__global__"), ("metal", "metal_stdlib")])
 def test_source_for_a_device_that_is_not_here(device, word):
     assert word in fd.jit(xp.tanh).lower(np.ones(9, np.float32), device=device).source
+
+
+@pytest.mark.parametrize("device", ["cuda:3", "metal"])
+def test_a_function_is_traced_for_a_device_that_is_not_here(device):
+    seen = []
+
+    def f(x):
+        y = x + xp.ones(9, x.dtype, device=x.device)
+        seen.extend([x.device, y.device])
+        return xp.sum(y)
+
+    fd.jit(fd.grad(f)).lower(np.ones(9, np.float32), device=device)
+    assert seen == [device, device]
+
+
+def test_lowering_for_metal_refuses_float64():
+    lower = fd.jit(lambda x: x.astype(xp.float64).sum().astype(x.dtype)).lower
+    assert "double" in lower(np.ones(9, np.float32), device="cuda").source
+    with pytest.raises(fd.errors.DTypeError, match="astype: Metal has no float64"):
+        lower(np.ones(9, np.float32), device="metal")

@@ -1,7 +1,6 @@
 """Arrays on a device, as a user meets them."""
 
 import copy
-import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -196,14 +195,7 @@ def test_debug_nans(x):
 
 
 def test_refusals(device, x):
-    left_behind, host = xp.asarray(normal(6, 7)), normal(6, 7)
-    mixers = [operator.add, lambda x, y: y * x, np.hypot, lambda x, y: x @ y.T, lambda *xs: xp.stack(xs)]
-    mixers += [nn.mse_loss, fd.grad(lambda x, y: xp.sum(x * y)), lambda x, y: x.copy().__setitem__(..., y)]
-    with pytest.raises(DeviceError, match="is on cpu"):
-        fd.grad(lambda x: xp.sum(x * left_behind))(x)
-    for call in (fd.jit(xp.add), *mixers):
-        with pytest.raises(DeviceError, match=rf"on {device}, and a float32\[[67],[67]\] is on cpu"):
-            call(x, left_behind)
+    host = normal(6, 7)
     with pytest.raises(DeviceError, match="cannot be updated in place"):
         host += x
     with pytest.raises(IndexError, match="index 6 is out of bounds"):

@@ -3,6 +3,7 @@
 import pytest
 
 import fandhe as fd
+from fandhe.core.admission import our_steps
 from tests.gpu.comparing import check_compiled, host_calls, single
 from tests.primitives.table import all_rows
 
@@ -11,7 +12,9 @@ GROUPS = [ROWS[start : start + 24] for start in range(0, len(ROWS), 24)]
 each_group = pytest.mark.parametrize("rows", GROUPS, ids=lambda rows: f"from_{rows[0].id}")
 
 
+@our_steps()
 def with_gradient(row, args):
+    """Some rows have constants in double precision, which Metal takes only in steps of our own."""
     moving = [i for i, x in enumerate(args) if x.dtype.kind in "fc"]
 
     def smooth(*xs):
@@ -26,7 +29,6 @@ def with_gradient(row, args):
 @each_group
 def test_values_and_gradients_in_single_precision(device, rows):
     operands = [list(map(single, row.draw())) for row in rows]
-    # Some rows have constants in double precision.
     check_compiled(device, lambda xs: fd.tree.map(single, list(map(with_gradient, rows, xs))), operands)
 
 
@@ -46,7 +48,9 @@ def test_what_goes_through_the_host(device):
     for row in ROWS:
         operands = list(map(single, row.draw()))
         if not any(x.dtype.kind == "c" for x in operands):
-            found |= host_calls(device, row.function, *operands)
+            found |= host_calls(
+                device, our_steps()(lambda *xs, row=row: fd.tree.map(single, row.function(*xs))), *operands
+            )
     factorisations = "aligned eigh expm pseudoinverse qr resolvent spectral_gradient svd"
     complex_or_integer = "convert fourier imaginary square pow"
     others = "all_gather argsort betainc betaincc gamma gammainc gammaincc polygamma probe pure_callback"

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from fandhe.backends.gpu.dialect import Dialect, Product
-from fandhe.core.dtypes import DType
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
@@ -21,7 +20,7 @@ class Address(NamedTuple):
 
 
 class Device(abc.ABC):
-    """One GPU. Every method but `check_dtype` is called within `active()`. No copy or launch is empty."""
+    """One GPU. Its methods are called within `active()`. No copy or launch is empty."""
 
     name: str
     dialect: Dialect
@@ -70,6 +69,3 @@ class Device(abc.ABC):
         A device that can record work and replay it keeps its recordings in `notes`.
         """
         work()
-
-    def check_dtype(self, operation: str, dtype: DType) -> None:  # noqa: B027  (most devices take them all)
-        """Raises unless users may keep arrays of `dtype` here."""

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.backends.mixing import check_not_mixed
+from fandhe.core import admission
 from fandhe.core.devices import Residence, Resident
-from fandhe.core.errors import DeviceError
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Spec, Value, describe, spec_of
+from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.elementwise import Elementwise, convert_p
 from fandhe.primitives.pooling import max_pool_p
 
 
@@ -53,21 +52,21 @@ def _recurs(primitive: Primitive, params: Params) -> bool:
     return not primitive.multiple or primitive is max_pool_p
 
 
+def _flattened(args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
+    """The operands of an elementwise primitive as vectors, if none is broadcast: one loop for every rank."""
+    if any(x.shape not in ((), shape) for x in args):
+        return args
+    return tuple(layout.reshape(x, (x.size,)) if x.shape else x for x in args)
+
+
 class Gpu(Residence):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
         self.device = device
 
-    def put(self, operation: str, value: Value) -> Value:
-        self._check_dtypes(operation, [value])
+    def put(self, value: Value) -> Value:
         with self.device.active():
             return Resident(self, store(self.device, value), value)
-
-    def _check_dtypes(self, operation: str, values: Iterable[Value]) -> None:
-        """Scalars pass, since Python's floats are float64."""
-        for value in values:
-            if value.shape and type(value) is not Resident:
-                self.device.check_dtype(operation, value.dtype)
 
     def fetch(self, value: Resident) -> NDArray:
         with self.device.active():
@@ -78,43 +77,35 @@ class Gpu(Residence):
             self.device.synchronize()
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        if primitive.multiple and primitive is not max_pool_p:
+            # A transform has checked its arguments, and the rest are constants of its tapes.
+            admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
+        else:
+            admission.check_together(primitive.name, self.location, args)
         if primitive.name == "call":
-            return self._run("jit", params["tape"], args, generic=False)
+            return self._run(params["tape"], args, generic=False)
+        if primitive.multiple:
+            return self._apply(primitive, args, params)
+        spec = primitive.infer(*args, **params)
+        admission.check_step(self.location, primitive, args, spec)
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
-            return Resident(self, args[0].memory, primitive.infer(*args, **params))
-        self._check_devices(primitive.name, args)
-        if any(type(x) is np.ndarray and x.size > 1 for x in args):
-            check_not_mixed(primitive.name, self.name)
-        shape = primitive.infer(*args).shape if isinstance(primitive, Elementwise) else ()
-        if len(shape) > 1 and all(not x.shape or (type(x) is Resident and x.shape == shape) for x in args):
-            # One loop serves every rank.
-            flat = (Resident(self, x.memory, Spec((x.size,), x.dtype)) if x.shape else x for x in args)
-            result = self.process(primitive, tuple(flat), params)
-            return Resident(self, result.memory, Spec(shape, result.dtype))
+            return Resident(self, args[0].memory, spec)
+        if isinstance(primitive, Elementwise) or primitive is convert_p:
+            args = _flattened(args, spec.shape)
+        return Resident(self, self._apply(primitive, args, params)[0].memory, spec)
+
+    def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
         tape = (_remembered if _recurs(primitive, params) else _one_operation)(*signature, **params)
-        results = self._run(primitive.name, tape, stored, generic=True)
-        return results if primitive.multiple else results[0]
+        return self._run(tape, stored, generic=True)
 
-    def _check_devices(self, operation: str, args: Sequence[Value]) -> None:
-        for x in args:
-            if type(x) is Resident and x.trace is not self:
-                raise DeviceError(
-                    f"{operation}: one operand is on {self.name}, and a {describe(x)} is on {x.trace.name}. "
-                    f'Move one with x.to_device("{self.name}").'
-                )
-
-    def _run(self, operation: str, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
-        self._check_devices(operation, args)
-        self._check_dtypes(operation, args)
+    def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
         device = self.device
         with device.active():
             code = tape.derived.get(self)
             if code is None:
-                # Op by op, a result may be a step inside one of our own functions, which work in float64.
-                self._check_dtypes(operation, () if generic else tape.outputs)
-                with watching(None):
+                with watching(None), admission.our_steps():
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
             results = code([x.memory if type(x) is Resident else store(device, x) for x in args])
         return [Resident(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]

@@ -18,8 +18,7 @@ from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
 from fandhe.backends.metal.buffers import Buffer, Buffers, Lease
 from fandhe.backends.metal.commands import Commands
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
-from fandhe.core.dtypes import DType
-from fandhe.core.errors import CompileError, DeviceError, DTypeError
+from fandhe.core.errors import CompileError, DeviceError
 from fandhe.core.foreign import NDArray
 
 # The most that setBytes:length:atIndex: takes.
@@ -66,13 +65,6 @@ class MetalDevice(Device):
                 finally:
                     self._entered, self._launches = False, 0
                     self._commands.commit()
-
-    def check_dtype(self, operation: str, dtype: DType) -> None:
-        if dtype in (np.float64, np.complex128):
-            narrow = "float32" if dtype == np.float64 else "complex64"
-            raise DTypeError(
-                f"{operation}: Metal has no {dtype}. Convert the array with xp.astype(x, xp.{narrow})."
-            )
 
     def allocate(self, nbytes: int) -> Lease:
         return self._buffers.take(nbytes)

@@ -81,8 +81,9 @@ class BatchNorm(_Norm):
         return self._affine(self.affine, bias=True)
 
     def init_stats(self) -> Tree:
-        size = self.num_features
-        return {"running_mean": xp.zeros(size, xp.float32), "running_var": xp.ones(size, xp.float32)}
+        # As broadcasts of one number, they follow the parameters to any device.
+        starts = {"running_mean": 0, "running_var": 1}
+        return {name: xp.full(self.num_features, start, xp.float32) for name, start in starts.items()}
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         y, mean, variance = batch_norm(

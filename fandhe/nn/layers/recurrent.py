@@ -81,7 +81,7 @@ class _Recurrent(Layer):
         time = x.ndim - 2 if self.batch_first else 0
         y = xp.swapaxes(x, 0, time)
         shape = (self.num_layers * len(self._directions()), *y.shape[1:-1], self.hidden_size)
-        starts = [xp.zeros(shape, x.dtype) if each is None else each for each in rest[:count]]
+        starts = [xp.zeros_like(x, shape=shape) if each is None else each for each in rest[:count]]
         for each in starts:
             operands.check_shape(name, "the state", each, shape, x)
 

@@ -96,7 +96,7 @@ def test_precision_of_products(monkeypatch):
     assert counted(lambda: single @ single, *kinds) == [1, 0, 0]
     assert counted(lambda: fd.jit(fd.grad(lambda x: xp.sum(xp.sin(x @ x))))(half), *kinds) == [0, 0, 3]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "1")
-    loose = fd.Array(Gpu(CudaDevice(0)).put("test", a))
+    loose = fd.Array(Gpu(CudaDevice(0)).put(a))
     assert counted(lambda: loose @ loose, *kinds) == [0, 1, 0]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):

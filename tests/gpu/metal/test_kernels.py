@@ -175,7 +175,7 @@ def test_address_spaces():
 
     def everything(models, operands):
         trained = [step(*args) for (step, _, _), args in zip(steps, models, strict=True)]
-        return trained, list(map(with_gradient, rows, operands))
+        return trained, fd.tree.map(single, list(map(with_gradient, rows, operands)))
 
     models = [(params, optimizer.init(params), *batch) for _, params, batch in steps]
     source = (
