@@ -72,13 +72,17 @@ class Residence(Located):
 
 
 class Resident(Tracer):
-    """Contiguous elements in a GPU's `memory`, which is never written again."""
+    """Contiguous elements in a GPU's `memory`, which is never written again.
 
-    __slots__ = ("memory",)
+    One that is `narrow` widened to float32 gets memory only when its trace needs it. Until then that is None.
+    """
+
+    __slots__ = ("memory", "narrow")
     trace: Residence
 
-    def __init__(self, trace: Residence, memory: Any, like: Shaped) -> None:
+    def __init__(self, trace: Residence, memory: Any, like: Shaped, narrow: Resident | None = None) -> None:
         self.trace, self.memory, self.shape, self.dtype = trace, memory, like.shape, like.dtype
+        self.narrow = narrow
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         return self.trace.fetch(self)

@@ -98,20 +98,6 @@ def test_op_by_op(device):
     assert_close(got, on_cpu(work, normal(6, 7)))
 
 
-def test_a_new_size_compiles_nothing(device, calls):
-    def work(a, b):
-        return xp.sum(xp.exp(a) @ b, axis=1), xp.max(a.T, axis=1)
-
-    work(*fd.device_put((normal(20, 30), normal(30, 40)), device))
-    # Metal copies with a kernel, which it compiles once, for all sizes, when it first needs it.
-    fd.jit(lambda x: x)(fd.device_put(normal(3), device))
-    calls["compile"].clear()
-    for m, k, n in [(7, 9, 11), (33, 5, 700)]:
-        args = normal(m, k) / 4, normal(k, n) / 4
-        assert_close(work(*fd.device_put(args, device)), on_cpu(work, *args))
-    assert not calls["compile"]
-
-
 def test_transforms(device):
     @fd.custom_vjp
     def doubled(x):

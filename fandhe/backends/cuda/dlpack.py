@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,7 +48,8 @@ def export(x: Resident, *, stream: Any, max_version: Any, share: bool) -> Any:
         raise ArgumentError(f"__dlpack__: stream must be None, -1 or a CUDA stream's number, not {stream!r}.")
     device = _device(x.trace)
     with device.active():
-        memory = x.memory if share else _copied(device, x.memory.pointer, x.size * x.dtype.itemsize)
+        own = cast(Gpu, x.trace).memory_of(x)
+        memory = own if share else _copied(device, own.pointer, x.size * x.dtype.itemsize)
         if stream != _NO_STREAM:
             device.hold_back(stream or _LEGACY_STREAM)
     # The consumer's work may still be queued when it lets go.

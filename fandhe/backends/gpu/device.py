@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from fandhe.backends.gpu.dialect import Dialect, Product
+from fandhe.backends.gpu.dialect import Body, Dialect, Product
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
@@ -26,6 +27,11 @@ class Device(abc.ABC):
     dialect: Dialect
     # Whether `repeat` is quicker for memories that it has met before.
     replays: bool = False
+
+    @functools.cached_property
+    def generic_kernels(self) -> dict[Body, Any]:
+        """Those that have been compiled for single primitives."""
+        return {}
 
     @abc.abstractmethod
     def active(self) -> AbstractContextManager[object]:

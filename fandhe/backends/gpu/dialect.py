@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fandhe.backends.cpu import dialect as c
@@ -91,6 +92,11 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def kernel(self, name: str, body: Body) -> str:
         """The whole kernel. It declares what `Body` names, and the unsigned `fd_block` and `fd_thread`."""
+
+    def source(self, bodies: Sequence[Body]) -> tuple[str, list[str]]:
+        """A whole source, and the names of its kernels."""
+        names = [f"kernel{number}" for number in range(len(bodies))]
+        return "\n".join([self.prelude, *map(self.kernel, names, bodies)]), names
 
     def product(
         self, product: Product, frame: Frame, a: str, b: str, finish: list[str]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
+from fandhe.backends.gpu.dialect import Body
 from fandhe.backends.gpu.source import Plan
 from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
@@ -41,8 +42,16 @@ def read(device: Device, source: Address, spec: Shaped) -> NDArray:
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernels(device: Device, source: str, names: tuple[str, ...]) -> list[Any]:
-    return device.compile(source, names) if names else []
+def _kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
+    return device.compile(*device.dialect.source(bodies)) if bodies else []
+
+
+def _generic_kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
+    """Primitives have many kernels in common, and there are only so many, so each is kept by itself."""
+    loaded = device.generic_kernels
+    if missing := [body for body in bodies if body not in loaded]:
+        loaded.update(zip(missing, device.compile(*device.dialect.source(missing)), strict=True))
+    return [loaded[body] for body in bodies]
 
 
 def _length(steps: list[ir.Step]) -> float:
@@ -58,7 +67,7 @@ class Executable:
     def __init__(self, tape: Tape, device: Device, *, generic: bool) -> None:
         self.device = device
         self.plan = plan = Plan(tape, device.dialect, generic=generic)
-        self.kernels = _kernels(device, plan.source, tuple(plan.names))
+        self.kernels = (_generic_kernels if generic else _kernels)(device, tuple(plan.bodies))
         program = plan.program
         self._constants = [store(device, value) for value in program.constants.values()]
         self._made = [*program.outputs, *[plan.report] * bool(plan.checks)]

@@ -40,7 +40,9 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
     dialect = frame.dialect
     inner = [loop for loop in range(len(nest.extents)) if loop not in outer]
     totals = {store: f"total{i}" for i, store in enumerate(nest.reductions)}
+    frame.variables = {}
     lines = frame.unravel("row", kind, outer, nest.extents)
+    last = Statements(frame)
     for store, total in totals.items():
         assert store.combine is not None
         start = dialect.literal(identity_value(store.combine, store.buffer.dtype), store.buffer.dtype)
@@ -52,7 +54,6 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
         body = block(f"for ({kind} step = part * lanes + lane; step < {length}; step += parts * lanes)", body)
     lines += block("if (active)" if inner else "if (active && lane == 0)", body)
     if totals:
-        last = Statements(frame)
         for store, total in totals.items():
             index = f"part * {frame.number(store.buffer.size, kind)} + {last.index(store.index)}"
             place = frame.element(grid.partials.get(store.buffer, store.buffer), index, write=True)

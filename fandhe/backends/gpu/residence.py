@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.device import Address, Device
+from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.core import admission
+from fandhe.core import admission, dtypes
 from fandhe.core.devices import Residence, Resident
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
@@ -20,6 +20,7 @@ from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
+from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p
 from fandhe.primitives.pooling import max_pool_p
 
@@ -27,11 +28,13 @@ from fandhe.primitives.pooling import max_pool_p
 def _one_operation(
     primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any
 ) -> Tape:
-    """A tape that broadcasts its inputs to `specs`, and applies a primitive."""
+    """A tape that widens or broadcasts its inputs to `specs`, and applies a primitive."""
     inputs, equations, operands = list(map(Var, stored)), [], []
     for var, spec in zip(inputs, specs, strict=True):
-        operands.append(var if var.shape == spec.shape else Var(spec))
-        if operands[-1] is not var:
+        operands.append(var if spec_of(var) == spec else Var(spec))
+        if var.dtype != spec.dtype:
+            equations.append(Equation(convert_p, (var,), (operands[-1],), {"dtype": spec.dtype}))
+        elif var.shape != spec.shape:
             equations.append(Equation(layout.broadcast_p, (var,), (operands[-1],), {"shape": spec.shape}))
     results = primitive.infer(*specs, **params)
     outputs = list(map(Var, results if primitive.multiple else [results]))
@@ -52,17 +55,29 @@ def _recurs(primitive: Primitive, params: Params) -> bool:
     return not primitive.multiple or primitive is max_pool_p
 
 
-def _flattened(args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
+def _flattened(gpu: Gpu, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
     """The operands of an elementwise primitive as vectors, if none is broadcast: one loop for every rank."""
-    if any(x.shape not in ((), shape) for x in args):
+    if any(x.shape and (type(x) is not Resident or x.shape != shape) for x in args):
         return args
-    return tuple(layout.reshape(x, (x.size,)) if x.shape else x for x in args)
+    return tuple(Resident(gpu, gpu.memory_of(x), Spec((x.size,), x.dtype)) if x.shape else x for x in args)
+
+
+def _half_operands(*operands: Value) -> list[Value]:
+    """What both operands of a product were widened from, if that has one dtype. Otherwise nothing."""
+    a, b = (x.narrow if type(x) is Resident else None for x in operands)
+    return [a, b] if a is not None and b is not None and a.dtype == b.dtype else []
 
 
 class Gpu(Residence):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
-        self.device = device
+        self.device, self.half_products = device, device.dialect.half_products
+
+    def memory_of(self, x: Resident) -> Memory:
+        if x.memory is None:
+            flat = _flattened(self, (x.narrow,), x.shape)
+            x.memory = self._apply(convert_p, flat, {"dtype": x.dtype})[0].memory
+        return x.memory
 
     def put(self, value: Value) -> Value:
         with self.device.active():
@@ -70,35 +85,48 @@ class Gpu(Residence):
 
     def fetch(self, value: Resident) -> NDArray:
         with self.device.active():
-            return read(self.device, Address(value.memory), value)
+            return read(self.device, Address(self.memory_of(value)), value)
 
     def wait(self) -> None:
         with self.device.active():
             self.device.synchronize()
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        if primitive.multiple and primitive is not max_pool_p:
-            # A transform has checked its arguments, and the rest are constants of its tapes.
-            admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
-        else:
-            admission.check_together(primitive.name, self.location, args)
-        if primitive.name == "call":
-            return self._run(params["tape"], args, generic=False)
         if primitive.multiple:
+            # A transform has checked its arguments, and the other operands are constants of its tapes.
+            admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
+            if primitive.name == "call":
+                return self._run(params["tape"], args, generic=False)
             return self._apply(primitive, args, params)
-        spec = primitive.infer(*args, **params)
+        admission.check_together(primitive.name, self.location, args)
+        spec, first = primitive.infer(*args, **params), args[0]
         admission.check_step(self.location, primitive, args, spec)
+        if self.half_products and (narrow := self._narrow_result(primitive, first, params)) is not None:
+            return Resident(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
-            return Resident(self, args[0].memory, spec)
+            return Resident(self, self.memory_of(first), spec)
         if isinstance(primitive, Elementwise) or primitive is convert_p:
-            args = _flattened(args, spec.shape)
+            args = _flattened(self, args, spec.shape)
         return Resident(self, self._apply(primitive, args, params)[0].memory, spec)
+
+    def _narrow_result(self, primitive: Primitive, x: Value, params: Params) -> Resident | None:
+        """The half-precision value that the result is widened from. A product may need no more than that."""
+        if primitive is convert_p and dtypes.is_half(x.dtype) and params["dtype"] == dtypes.FLOAT32:
+            narrow: Resident = x
+        elif primitive in (layout.reshape_p, layout.transpose_p) and x.narrow is not None:
+            narrow = self.process(primitive, (x.narrow,), params)
+        else:
+            return None
+        return narrow
 
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
+        if primitive is matmul_p:
+            stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
-        tape = (_remembered if _recurs(primitive, params) else _one_operation)(*signature, **params)
-        return self._run(tape, stored, generic=True)
+        generic = _recurs(primitive, params)
+        tape = (_remembered if generic else _one_operation)(*signature, **params)
+        return self._run(tape, stored, generic=generic)
 
     def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
         device = self.device
@@ -107,5 +135,5 @@ class Gpu(Residence):
             if code is None:
                 with watching(None), admission.our_steps():
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
-            results = code([x.memory if type(x) is Resident else store(device, x) for x in args])
+            results = code([self.memory_of(x) if type(x) is Resident else store(device, x) for x in args])
         return [Resident(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]

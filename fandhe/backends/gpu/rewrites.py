@@ -78,6 +78,15 @@ class _Rewriter(Simplifier):
         return super().process(primitive, args, params) if result is NotImplemented else result
 
 
+class _GenericRewriter(_Rewriter):
+    """Keeps a small product from becoming loops, which would be new kernels."""
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        if primitive is matmul_p and all(x.size and x.dtype in (np.float32, np.float64) for x in args):
+            return self.record(primitive, *args, **params)
+        return super().process(primitive, args, params)
+
+
 def _narrow_products(tape: Tape) -> Tape:
     """Gives a product the half-precision values that its operands were widened from."""
     sources: dict[Var, Var] = {}
@@ -97,6 +106,6 @@ def _narrow_products(tape: Tape) -> Tape:
     return Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs)
 
 
-def prepare(tape: Tape, *, half_products: bool) -> Tape:
-    tape = simplify(tape, _Rewriter)
+def prepare(tape: Tape, *, half_products: bool, generic: bool) -> Tape:
+    tape = simplify(tape, _GenericRewriter if generic else _Rewriter)
     return _narrow_products(tape) if half_products else tape

@@ -12,6 +12,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 from fandhe.backends.gpu.dialect import THREADS, WARP
 from fandhe.compiler import indices, ir
@@ -118,7 +119,7 @@ def _by_rows(nests: list[ir.Nest]) -> Grid | None:
     return _grid(nests, outer, _lanes(length))
 
 
-def _reduction(nest: ir.Nest) -> list[ir.Step]:
+def _reduction(nest: ir.Nest, generic: bool) -> list[ir.Step]:
     kept = _loops(nest, nest.reductions[0].index.axes)
     rows = math.prod(nest.extents[loop] for loop in kept)
     length = nest.size // rows
@@ -127,7 +128,8 @@ def _reduction(nest: ir.Nest) -> list[ir.Step]:
     if length >= _LONG * grid.lanes:
         grid.parts = max(1, min(_MOST_PARTS, _BUSY // (rows * grid.lanes), length // (_SHORT * grid.lanes)))
     steps: list[ir.Step] = [grid]
-    for buffer, combine in {s.buffer: s.combine for s in nest.reductions if grid.parts > 1}.items():
+    two_passes = generic or grid.parts > 1
+    for buffer, combine in {s.buffer: s.combine for s in nest.reductions if two_passes}.items():
         partials = grid.partials[buffer] = ir.Buffer(grid.parts * buffer.size, buffer.dtype)
         element = indices.axis(0, buffer.size)
         position = indices.combine([(indices.axis(1, grid.parts), buffer.size), (element, 1)])
@@ -138,9 +140,9 @@ def _reduction(nest: ir.Nest) -> list[ir.Step]:
     return steps
 
 
-def _alone(nest: ir.Nest, atomic: frozenset[DType]) -> list[ir.Step]:
+def _alone(nest: ir.Nest, atomic: frozenset[DType], generic: bool) -> list[ir.Step]:
     if nest.reductions:
-        return _reduction(nest)
+        return _reduction(nest, generic)
     commutes = all(
         store.combine in (add, arithmetic.maximum, arithmetic.minimum) and store.buffer.dtype in atomic
         for store in nest.stores
@@ -177,18 +179,18 @@ def _localise(grid: Grid, users: Counter[ir.Buffer]) -> None:
 
 
 class _Group:
-    def __init__(self, nest: ir.Nest) -> None:
-        self.nests = [nest]
+    def __init__(self, nest: ir.Nest, *, closed: bool) -> None:
+        self.nests, self._closed = [nest], closed
 
     def accepts(self, nest: ir.Nest) -> bool:
-        return _by_rows([*self.nests, nest]) is not None
+        return not self._closed and _by_rows([*self.nests, nest]) is not None
 
     def add(self, nest: ir.Nest) -> None:
         self.nests.append(nest)
 
 
 def schedule(program: ir.Program, *, atomic: frozenset[DType], generic: bool) -> ir.Program:
-    """A `generic` program keeps no values in shared memory, whose size would be part of its source."""
+    """In a `generic` program sizes choose no kernel: nests never share one, and sums take two passes."""
     for block in program.all_blocks():
         block[:] = [
             each for step in block for each in (_separated(step) if isinstance(step, ir.Nest) else [step])
@@ -199,11 +201,10 @@ def schedule(program: ir.Program, *, atomic: frozenset[DType], generic: bool) ->
     def kernels(group: _Group) -> list[ir.Step]:
         grid = _by_rows(group.nests) if len(group.nests) > 1 else None
         if grid is None:
-            return _alone(group.nests[0], atomic)
-        if not generic:
-            _localise(grid, users)
+            return _alone(group.nests[0], atomic, generic)
+        _localise(grid, users)
         return [grid]
 
     for block in program.all_blocks():
-        block[:] = group_nests(block, _Group, kernels)
+        block[:] = group_nests(block, partial(_Group, closed=generic), kernels)
     return program

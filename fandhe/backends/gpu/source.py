@@ -47,21 +47,25 @@ class Lowered:
 
     def __init__(self, tape: Tape, dialect: Dialect) -> None:
         plan = Plan(tape, dialect, generic=False)
-        self.tape, self.program, self.source = tape, plan.program, plan.source
+        self.tape, self.program = tape, plan.program
+        self.source = dialect.source(list(plan.bodies))[0]
 
 
 class Plan:
-    """With `generic`, sizes are arguments of the kernels, so that other sizes give the same source."""
+    """A `generic` one is for a single primitive. Its sizes are arguments, so others give the same kernels."""
 
     def __init__(self, tape: Tape, dialect: Dialect, *, generic: bool) -> None:
         self._dialect, self._generic = dialect, generic
         deal = partial(schedule, atomic=dialect.atomic, generic=generic)
+        fusion = () if generic else (fuse, fuse_epilogues)
         self.program = compile_tape(
             tape,
-            partial(prepare, half_products=dialect.half_products),
-            (inline_calls, pack_operands, coalesce, fuse, fuse_epilogues, deal, plan_memory),
+            partial(prepare, half_products=dialect.half_products, generic=generic),
+            (inline_calls, pack_operands, coalesce, *fusion, deal, plan_memory),
+            unroll=not generic,
         )
-        self._bodies: dict[Body, int] = {}
+        # The kernels, with their numbers.
+        self.bodies: dict[Body, int] = {}
         # What each step queues: a product by the device's library, and then a kernel.
         self.products: dict[ir.Step, Product] = {}
         self.launches: dict[ir.Step, Launch] = {}
@@ -73,11 +77,9 @@ class Plan:
         counts = self.checks or any(isinstance(step, ir.For) for step in self.program.all_steps())
         # The kernel that sets an int64.
         self.setter = self._number(_SET) if counts else -1
-        self.names = [f"kernel{number}" for number in self._bodies.values()]
-        self.source = "\n".join([dialect.prelude, *map(dialect.kernel, self.names, self._bodies)])
 
     def _number(self, body: Body) -> int:
-        return self._bodies.setdefault(body, len(self._bodies))
+        return self.bodies.setdefault(body, len(self.bodies))
 
     def _add(self, step: ir.Step, frame: KernelFrame, lines: list[str], blocks: int) -> None:
         number = self._number(frame.body(lines))

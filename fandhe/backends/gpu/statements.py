@@ -34,6 +34,8 @@ class KernelFrame(Frame):
         self.buffers: dict[ir.Buffer, str] = {}
         self._written: set[ir.Buffer] = set()
         self._local: dict[ir.Buffer, tuple[str, int]] = {}
+        # The variable of each loop that has been declared, in the nest at hand.
+        self.variables: dict[int, str] = {}
 
     def localise(self, buffer: ir.Buffer, length: int) -> None:
         self._local[buffer.root] = self.shared(buffer.dtype, length), length
@@ -55,7 +57,8 @@ class KernelFrame(Frame):
         for loop in reversed(loops):
             extent = self.number(extents[loop], kind) if loop != loops[0] else None
             position = f"{flat} % {extent}" if extent else flat
-            lines.append(f"const {integer_type(extents[loop])} i{loop} = {position};")
+            name = self.variables[loop] = f"i{len(self.variables) if self.generic else loop}"
+            lines.append(f"const {integer_type(extents[loop])} {name} = {position};")
             flat += f" / {extent}"
         return lines
 
@@ -65,10 +68,11 @@ class KernelFrame(Frame):
 
 
 class Statements:
-    """Computes each expression once, in one scope, where the loops' variables are `i0`, `i1`, ..."""
+    """Computes each expression once, in one scope, where the frame's `variables` are declared."""
 
     def __init__(self, frame: KernelFrame) -> None:
         self.frame, self.dialect = frame, frame.dialect
+        self._variables = dict(frame.variables)
         self.lines: list[str] = []
         self._names: dict[Expr, str] = {}
         self._seen: set[Expr] = set()
@@ -76,30 +80,43 @@ class Statements:
     def index(self, root: Expr) -> str:
         """A name for `root`. An int64 that is known to be small has a narrower type."""
         for expr in walk([root], self._seen):
+            if self._is_strided(expr):
+                continue
             if expr.op == "axis":
-                self._names[expr] = f"i{expr.data}"
-            elif expr.op == "literal":
-                self._names[expr] = self.dialect.literal(expr.number, expr.dtype)
+                self._names[expr] = self._variables[expr.data]
             elif not expr.args:
-                number = expr.data[1]
-                generic = self.frame.generic and number
-                self._names[expr] = (
-                    self.frame.argument(number) if generic else self.dialect.literal(number, expr.dtype)
-                )
+                number = expr.number if expr.op == "literal" else expr.data[1]
+                self._names[expr] = self.dialect.literal(number, expr.dtype)
             else:
                 kind = _index_type(expr) if expr.bounds else self.dialect.variable_type(expr.dtype)
-                text, name = self._text(expr, kind), f"v{len(self.lines)}"
-                self.lines.append(f"const {kind} {name} = {text};")
-                self._names[expr] = name
-        return self._names[root]
+                self._names[expr] = self._declare(kind, self._text(expr, kind))
+        return self._strided(root) if self._is_strided(root) else self._names[root]
+
+    def _declare(self, kind: str, text: str) -> str:
+        self.lines.append(f"const {kind} v{len(self.lines)} = {text};")
+        return f"v{len(self.lines) - 1}"
+
+    def _is_strided(self, expr: Expr) -> bool:
+        return self.frame.generic and expr.op in ("axis", "affine")
+
+    def _strided(self, index: Expr) -> str:
+        """At each use, with a stride for every loop and an offset, whichever are 0 or 1 at these sizes."""
+        (coefficients, constant), kind = indices.terms(index), _index_type(index)
+        strides = {atom.data: k for atom, k in coefficients.items() if atom.op == "axis"}
+        terms = [(strides.get(loop, 0), name) for loop, name in self._variables.items()]
+        terms += [(k, self._names[atom]) for atom, k in coefficients.items() if atom.op != "axis"]
+        parts = [f"{self.frame.number(k, kind)} * {name}" for k, name in terms]
+        return self._declare(kind, " + ".join([*parts, self.frame.number(constant, kind)]))
 
     def value(self, expr: Expr) -> str:
         """A name for `expr`, in the type of its dtype."""
         name = self.index(expr)
-        return f"(int64_t){name}" if expr.bounds and (expr.args or expr.op == "axis") else name
+        is_narrow = expr.bounds and (expr.args or expr.op == "axis" or self._is_strided(expr))
+        return f"(int64_t){name}" if is_narrow else name
 
     def _text(self, expr: Expr, kind: str) -> str:
-        first, number = self._names[expr.args[0]], self.frame.number
+        number = self.frame.number
+        first = self.index(expr.args[0]) if expr.op in ("load", "divide", "clamp") else ""
         match expr.op:
             case "load":
                 return self.frame.element(expr.data, first)

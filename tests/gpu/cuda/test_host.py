@@ -9,7 +9,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe import optim
+from fandhe import nn, optim
 from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
 from fandhe.backends.devices import gpu
@@ -95,12 +95,30 @@ def test_precision_of_products(monkeypatch):
     single, half = fd.device_put((a, a.astype(ml_dtypes.bfloat16)), "cuda")
     assert counted(lambda: single @ single, *kinds) == [1, 0, 0]
     assert counted(lambda: fd.jit(fd.grad(lambda x: xp.sum(xp.sin(x @ x))))(half), *kinds) == [0, 0, 3]
+    assert counted(lambda: fd.grad(lambda x: xp.sum(xp.sin(x @ x)))(half), *kinds) == [0, 0, 3]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "1")
     loose = fd.Array(Gpu(CudaDevice(0)).put(a))
     assert counted(lambda: loose @ loose, *kinds) == [0, 1, 0]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):
         CudaDevice(0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_reaches_the_library_op_by_op(dtype):
+    a, b = (np.round(2 * normal(*shape)).astype(dtype) for shape in [(2, 5, 6), (6, 7)])
+    x, w = fd.device_put((a, b), "cuda")
+    want = (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype)
+    for product in (xp.matmul, nn.linear, lambda x, w: xp.einsum("bij,kj", x, w.T)):
+        assert counted(lambda f=product: assert_close(f(x, w), want), "products", "half products") == [0, 1]
+    # The one kernel rounds the result. No operand is widened.
+    assert counted(lambda: x @ w, "launches") == [1]
+    wide = xp.astype(w, xp.float32)
+    mixed = counted(
+        lambda: assert_close(a.astype("f4") @ wide, want.astype("f4")), "products", "half products"
+    )
+    assert mixed == [1, 0]
+    assert_close(xp.from_dlpack(Peer(xp.astype(x, xp.float32).mT)), a.astype(np.float32).mT)
 
 
 def test_two_gpus():
