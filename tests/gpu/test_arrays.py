@@ -105,11 +105,20 @@ def test_transforms(device):
 
     doubled.defvjp(lambda x: (x * x, x), lambda x, g: (g * x,))
 
+    @fd.custom_jvp
+    def branching(x):
+        return x * x if x[0] > -9 else x
+
+    branching.defjvp(lambda xs, ts: (branching(*xs), 3 * ts[0]))
+
     def work(x):
         return [
             fd.grad(lambda x: xp.sum(x * x) if x[0] > -9 else 0.0)(x),
             fd.grad(lambda x: xp.sum(doubled(x)))(x),
             fd.grad(xp.sum)(x),
+            doubled(x),
+            fd.value_and_grad(lambda x: xp.sum(branching(x)))(x),
+            branching(x),
             fd.grad(fd.jit(lambda x: xp.sum(xp.sin(x))))(x),
             fd.jvp(lambda x: x * x, (x,), (x,)),
             fd.vmap(lambda x: x * x)(x),

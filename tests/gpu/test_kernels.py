@@ -8,7 +8,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, random
 from fandhe.backends.gpu.schedule import Grid
-from fandhe.compiler import ir
+from fandhe.compiler import indices, ir
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal, on_cpu
 
 
@@ -36,6 +36,20 @@ def test_reductions_along_every_set_of_axes(device):
         (True, True, True),
     }
     check_compiled(device, reduce, *args)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [xp.sin, nn.softmax, lambda x: x + x[0], lambda x: xp.sum(x, axis=0), lambda x: xp.max(x, axis=1)],
+)
+def test_neighbouring_threads_touch_neighbouring_elements(device, function):
+    steps = set()
+    for grid in grids(device, function, normal(100, 300)):
+        for nest, outer in zip(grid.nests, grid.outer, strict=True):
+            # The threads of a row share its loops. A row that has one thread is beside the next row's.
+            loops = [loop for loop in range(len(nest.extents)) if (loop in outer) == (grid.lanes == 1)]
+            steps |= {indices.step_along(index, loops[-1]) for _, index in nest.accesses() if loops}
+    assert {1} <= steps <= {0, 1}
 
 
 def test_sums_are_compensated_and_extrema_keep_nan(device):
@@ -125,6 +139,7 @@ def test_random_bits_are_the_same_as_on_the_cpu(device):
     def draw(key):
         return random.split(key, 3), random.randint(key, (300,), 0, 1000), random.bernoulli(key, 0.3, (7, 50))
 
+    assert not host_calls(device, draw, random.key(7))
     check_compiled(device, draw, random.key(7))
 
 

@@ -1,6 +1,8 @@
-"""Random programs, training steps and the benchmarks' workloads, against the CPU."""
+"""Random programs, training steps and a benchmark, against the CPU."""
 
 import os
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
+from fandhe.backends.devices import gpu
 from tests.compiler.programs import SMALL_SIZES, draw_arguments, values_and_gradients
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
 
@@ -90,3 +93,22 @@ def test_moving_the_parameters_is_the_only_change(device, name):
     assert_close(got, train(step, start))
     assert got[0][-1] < got[0][0]
     assert not host_calls(device, step, start, optimizer.init(start), *batch)
+
+
+@pytest.mark.parametrize("library", ["fandhe.jit", "fandhe"])
+def test_the_benchmarks_take_a_device(device, library, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import measure
+    import workloads
+
+    monkeypatch.setitem(
+        workloads.WORKLOADS, "small", partial(workloads.mlp_train, sizes=(20, 30, 10), batch=8)
+    )
+    residence, waits = gpu("test", device), []
+    monkeypatch.setattr(residence, "wait", partial(lambda wait: waits.append(wait()), residence.wait))
+    results = []
+    for place in (device, "cpu"):
+        monkeypatch.setattr(workloads, "rng", np.random.default_rng(0))
+        results.append(measure.time_here("workloads", "small", library, 1e-6, place)["result"])
+    assert_close(*results)
+    assert waits

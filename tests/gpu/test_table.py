@@ -4,7 +4,7 @@ import pytest
 
 import fandhe as fd
 from fandhe.core.admission import our_steps
-from tests.gpu.comparing import check_compiled, host_calls, single
+from tests.gpu.comparing import assert_close, check_compiled, host_calls, single
 from tests.primitives.table import all_rows
 
 ROWS = all_rows()
@@ -30,6 +30,17 @@ def with_gradient(row, args):
 def test_values_and_gradients_in_single_precision(device, rows):
     operands = [list(map(single, row.draw())) for row in rows]
     check_compiled(device, lambda xs: fd.tree.map(single, list(map(with_gradient, rows, xs))), operands)
+
+
+@each_group
+def test_values_op_by_op(device, rows):
+    """These kernels are not those of a compiled function: their sizes are arguments."""
+    for row in rows:
+        args = list(map(single, row.draw()))
+        with our_steps():
+            assert_close(
+                *(fd.tree.map(single, row.function(*fd.device_put(args, to))) for to in (device, "cpu"))
+            )
 
 
 @each_group

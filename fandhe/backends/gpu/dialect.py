@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fandhe.backends.cpu import dialect as c
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
+from fandhe.core.spec import Shape
 from fandhe.primitives.elementwise import Elementwise
 
 # Every kernel runs on a line of blocks of this many threads, in warps of 32.
@@ -107,6 +108,10 @@ class Dialect(abc.ABC):
         which that may change and will store, and its flat position in the int64 `element`.
         """
         return None
+
+    def depth_parts(self, shape: Shape, depth: int) -> int:
+        """Into how many products to split the sum of one whose result has `shape`, to keep the GPU busy."""
+        return 1
 
     def storage_type(self, dtype: DType) -> str:
         return f"fd_{dtype.name}" if dtype.kind == "c" else c.storage_type(dtype)

@@ -24,6 +24,9 @@ from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p
 from fandhe.primitives.pooling import max_pool_p
 
+# These matter only to derivatives. Op by op they run the function that they hold, which may be any Python.
+_WRAPPERS = ("custom_jvp", "custom_vjp", "checkpoint", "barrier")
+
 
 def _one_operation(
     primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any
@@ -97,6 +100,8 @@ class Gpu(Residence):
             admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
             if primitive.name == "call":
                 return self._run(params["tape"], args, generic=False)
+            if primitive.name in _WRAPPERS:
+                return primitive.evaluate(*args, **params)
             return self._apply(primitive, args, params)
         admission.check_together(primitive.name, self.location, args)
         spec, first = primitive.infer(*args, **params), args[0]

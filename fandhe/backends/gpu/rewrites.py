@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from fandhe.backends.gpu import windows
+from fandhe.backends.gpu.dialect import Dialect
 from fandhe.compiler.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
@@ -16,7 +18,7 @@ from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.primitives import convolution, indexing, layout, pooling, reduction
-from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.contraction import matmul_p, product_shape
 from fandhe.primitives.elementwise import add, constant, convert, convert_p, where
 from fandhe.primitives.scatter_extremum import scatter_extremum_p
 
@@ -70,21 +72,41 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
 }
 
 
+def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
+    """The sum of a batch of products, each over one part of the depth."""
+    axis, depth = a.ndim - 1, a.shape[-1]
+    each = depth // parts
+
+    def factors(steps: range) -> tuple[Value, Value]:
+        return indexing.cut(a, axis, steps), indexing.cut(b, axis - 1, steps)
+
+    left, right = factors(range(parts * each))
+    left = layout.move_axis(layout.reshape(left, (*a.shape[:-1], parts, each)), axis, axis - 1)
+    right = layout.reshape(right, (*b.shape[:-2], parts, each, b.shape[-1]))
+    total = reduction.total(matmul_p(left, right, zero_wins=zero_wins), (axis - 1,))
+    rest = range(parts * each, depth)
+    return add(total, matmul_p(*factors(rest), zero_wins=zero_wins)) if rest else total
+
+
 class _Rewriter(Simplifier):
+    def __init__(self, dialect: Dialect, generic: bool) -> None:
+        super().__init__()
+        self._dialect, self._generic = dialect, generic
+
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        rule = _RULES.get(primitive)
+        rule = self._product if primitive is matmul_p else _RULES.get(primitive)
         applies = rule and 0 not in params.get("size", ()) and all(x.size for x in args)
         result = rule(*args, **params) if rule and applies else NotImplemented
         return super().process(primitive, args, params) if result is NotImplemented else result
 
-
-class _GenericRewriter(_Rewriter):
-    """Keeps a small product from becoming loops, which would be new kernels."""
-
-    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        if primitive is matmul_p and all(x.size and x.dtype in (np.float32, np.float64) for x in args):
-            return self.record(primitive, *args, **params)
-        return super().process(primitive, args, params)
+    def _product(self, a: Value, b: Value, *, zero_wins: bool) -> Any:
+        if a.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+            return NotImplemented
+        if self._generic:
+            # As loops, a small one would need new kernels.
+            return self.record(matmul_p, a, b, zero_wins=zero_wins)
+        parts = self._dialect.depth_parts(product_shape(a, b), a.shape[-1])
+        return _split_product(a, b, parts, zero_wins) if parts > 1 else NotImplemented
 
 
 def _narrow_products(tape: Tape) -> Tape:
@@ -106,6 +128,6 @@ def _narrow_products(tape: Tape) -> Tape:
     return Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs)
 
 
-def prepare(tape: Tape, *, half_products: bool, generic: bool) -> Tape:
-    tape = simplify(tape, _GenericRewriter if generic else _Rewriter)
-    return _narrow_products(tape) if half_products else tape
+def prepare(tape: Tape, *, dialect: Dialect, generic: bool) -> Tape:
+    tape = simplify(tape, cast("type[Simplifier]", partial(_Rewriter, dialect, generic)))
+    return _narrow_products(tape) if dialect.half_products else tape

@@ -60,7 +60,7 @@ class Plan:
         fusion = () if generic else (fuse, fuse_epilogues)
         self.program = compile_tape(
             tape,
-            partial(prepare, half_products=dialect.half_products, generic=generic),
+            partial(prepare, dialect=dialect, generic=generic),
             (inline_calls, pack_operands, coalesce, *fusion, deal, plan_memory),
             unroll=not generic,
         )

@@ -13,6 +13,7 @@ from fandhe.backends.gpu.statements import block
 from fandhe.backends.metal import products
 from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.spec import Shape
 from fandhe.primitives.elementwise import Elementwise
 
 _HEADERS = ("metal/prelude.h", "metal/math.h", "metal/wide.h", "gpu/scalar.h", "metal/gemm.h")
@@ -64,6 +65,9 @@ class Language(Dialect):
     ) -> tuple[list[str], int]:
         write = products.tiled if product.dtype == FLOAT32 else products.compensated
         return write(product, frame, a, b, finish)
+
+    def depth_parts(self, shape: Shape, depth: int) -> int:
+        return products.depth_parts(shape, depth)
 
     def storage_type(self, dtype: DType) -> str:
         return "uint64_t" if dtype == FLOAT64 else super().storage_type(dtype)

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import math
+
 from fandhe.backends.gpu.dialect import THREADS, Frame, Matrix, Product
 from fandhe.backends.gpu.statements import block
 from fandhe.core.dtypes import FLOAT32
+from fandhe.core.spec import Shape
 
 TILE = 64  # FD_TILE in gemm.h
+# About how many tiles keep a GPU busy, and the least depth that is worth a tile of its own.
+_BUSY, _SHALLOWEST = 128, 256
+
+
+def depth_parts(shape: Shape, depth: int) -> int:
+    """Fewer than four parts would not pay for the pass that adds them up."""
+    tiles = math.prod(shape[:-2]) * -(-shape[-2] // TILE) * -(-shape[-1] // TILE)
+    parts = min(_BUSY // tiles, depth // _SHALLOWEST)
+    return parts if parts >= 4 else 1
 
 
 def _sizes(product: Product, frame: Frame) -> str:

@@ -10,15 +10,18 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim
+from fandhe.backends.cuda import compiler, libraries
 from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
 from fandhe.backends.devices import gpu
+from fandhe.backends.gpu import executable
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.residence import Gpu
 from fandhe.core import foreign
 from fandhe.core.errors import DeviceError
 from tests.gpu.comparing import assert_close, normal
 from tests.gpu.cuda.standin import controls, count
+from tests.gpu.cuda.test_toolchain import functions
 from tests.gpu.test_programs import training
 
 pytestmark = pytest.mark.usefixtures("emulated_cuda")
@@ -119,6 +122,68 @@ def test_half_precision_reaches_the_library_op_by_op(dtype):
     )
     assert mixed == [1, 0]
     assert_close(xp.from_dlpack(Peer(xp.astype(x, xp.float32).mT)), a.astype(np.float32).mT)
+
+
+def test_convolution_and_its_gradients_are_products_of_the_library():
+    x, w = fd.device_put((normal(2, 3, 9, 9), normal(8, 3, 3, 3)), "cuda")
+    both = fd.grad(lambda x, w: xp.sum(xp.sin(nn.conv2d(x, w))), (0, 1))
+    assert counted(lambda: both(x, w), "products") == counted(lambda: fd.jit(both)(x, w), "products") == [3]
+
+
+class Failing:
+    """A library in which one function fails. One that ends something still ends it, for the tests after."""
+
+    def __init__(self, raw, name):
+        self._raw, self._name = raw, name
+
+    def __getattr__(self, name):
+        found = getattr(self._raw, name)
+
+        def fail(*args):
+            if name in ("cuCtxPopCurrent_v2", "cuStreamEndCapture"):
+                found(*args)
+            return 999
+
+        return fail if name == self._name else found
+
+
+def use_everything():
+    libraries.usable_devices()
+    compiler.build("__global__ void f() {}", "sm_80")
+    with pytest.raises(fd.errors.CompileError):
+        compiler.build("nonsense", "sm_80")
+    own = Gpu(CudaDevice(0))
+    x, step = fd.Array(own.put(normal(20, 20))), fd.jit(lambda x: xp.tanh(x @ x) @ x)
+    for _ in range(4):
+        step(x)
+    x.__dlpack__()
+    del step
+    executable._kernels.cache_clear()
+    with own.device.active():
+        own.device._pool._release()
+    np.asarray(x)
+
+
+@pytest.mark.parametrize(
+    ("header", "loader"), [("driver.h", "driver"), ("compiler.h", "nvrtc"), ("blas.h", "cublas")]
+)
+def test_every_return_code_is_checked(monkeypatch, header, loader):
+    libraries.usable_devices()
+    load = getattr(libraries, loader)
+    # These only give the text of an error.
+    for name in [name for name in functions(header) if not name.endswith("String")]:
+        with monkeypatch.context() as patch:
+            patch.setattr(load(), "raw", Failing(load().raw, name))
+            for known in functions(header):
+                patch.delitem(vars(load()), known, raising=False)
+            patch.setattr(libraries, "_load", lambda *_: load().raw)
+            with pytest.raises(
+                (DeviceError, fd.errors.CompileError), match=f"{name} failed with code 999|NVRTC could not"
+            ):
+                load.__wrapped__()
+                use_everything()
+            for known in functions(header):
+                vars(load()).pop(known, None)
 
 
 def test_two_gpus():

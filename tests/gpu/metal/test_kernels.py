@@ -128,6 +128,20 @@ def test_products_of_every_layout_and_edge():
     check_compiled("metal", lambda operands: [products(*each) for each in operands], operands)
 
 
+def test_a_long_sum_with_a_small_result_is_split_among_threadgroups():
+    def products(x, g, w):
+        spoilt = fd.grad(lambda w: xp.sum((xp.where(x > 0.3, np.inf, x) @ w)[xp.argmin(xp.max(x, axis=1))]))
+        pair = xp.reshape(x[:4096], (2, 2048, 20))
+        return x.T @ g, xp.tanh(x[:4096].T @ g[:4096] + w), pair.mT @ pair, g[:, 0] @ x, spoilt(w)
+
+    x, g, w = normal(4200, 20) / 8, normal(4200, 70) / 8, normal(20, 70)
+    steps = fd.jit(lambda x, g: x.T @ g).lower(x[:4096], g[:4096], device="metal").program.steps
+    assert (steps[0].shape, steps[0].depth) == ((16, 20, 70), 256)
+    assert {steps[0].a.buffer.role, steps[0].b.buffer.role} == {"input"}
+    assert (x > 0.3).any()
+    check_compiled("metal", products, x, g, w)
+
+
 def test_the_epilogue_is_in_the_kernel_of_the_product():
     step = fd.jit(lambda w, x, g: w - 0.1 * xp.tanh(x.T @ g))
     source = step.lower(normal(70, 80), normal(90, 70), normal(90, 80), device="metal").source
