@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import re
 import threading
 from types import ModuleType
+from typing import Any
 
-from fandhe.core.admission import check_dtypes
-from fandhe.core.devices import CPU, OPENED, Bound, Located, Residence, device_of, is_traced, recorder
+from fandhe.core.admission import check_dtypes, check_step, check_together
+from fandhe.core.devices import (
+    CPU,
+    OPENED,
+    Bound,
+    Located,
+    Residence,
+    Resident,
+    device_of,
+    is_traced,
+    recorder,
+)
 from fandhe.core.errors import ArgumentError, DeviceError, UnsupportedError
 from fandhe.core.ownership import snapshot
+from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value, describe
-from fandhe.core.trace import check_live, concrete
+from fandhe.core.trace import Params, Tracer, check_live, concrete
 
 _opening = threading.Lock()
 
@@ -54,10 +67,31 @@ def devices() -> list[str]:
     return list(itertools.chain([CPU], cuda, ["metal"] * backend("metal").count()))
 
 
-def being_traced_for(name: str) -> Located | None:
-    """The trace that is recording a function for the GPU `name`, which need not be present."""
-    trace = recorder()
-    return trace if name != CPU and trace is not None and trace.location == name else None
+def is_traced_for(name: str) -> bool:
+    """Whether a function is being recorded for the GPU `name`, which need not be present."""
+    return name != CPU and (trace := recorder()) is not None and trace.location == name
+
+
+class _Constants(Located):
+    """The trace of the values that are `Bound` for one GPU. It is below all others but the GPU's own."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.location, self.level, self.handle = name, -1, self.process
+
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        check_together(primitive.name, self.location, args)
+        if not is_traced_for(self.location) or Resident in map(type, args):
+            put = gpu(primitive.name, self.location).put
+            return primitive(*(put(x.elements) if type(x) is Bound else x for x in args), **params)
+        out = primitive(*(x.elements if type(x) is Bound else x for x in args), **params)
+        if primitive.multiple:
+            return [each if isinstance(each, Tracer) else Bound(self, snapshot(each)) for each in out]
+        check_step(self.location, primitive, args, out)
+        return Bound(self, snapshot(out))
+
+
+_constants = functools.cache(_Constants)
 
 
 def move(operation: str, value: Value, device: object) -> Value:
@@ -75,5 +109,8 @@ def move(operation: str, value: Value, device: object) -> Value:
     if name == CPU:
         return elements
     check_dtypes(operation, name, [elements])
-    trace = being_traced_for(name)
-    return gpu(operation, name).put(elements) if trace is None else Bound(trace, snapshot(elements))
+    return (
+        Bound(_constants(name), snapshot(elements))
+        if is_traced_for(name)
+        else gpu(operation, name).put(elements)
+    )

@@ -55,7 +55,7 @@ class Residence(Located):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.location, self.level, self.handle = name, -1, self.process
+        self.location, self.level, self.handle = name, -2, self.process
         GPUS.add(name)
 
     def put(self, value: Value) -> Value:
@@ -92,7 +92,7 @@ class Resident(Tracer):
 
 
 class Bound(Tracer):
-    """A constant that was asked for on the GPU that a tape is for. It goes there with the tape."""
+    """A constant that was asked for on a GPU while a function was traced for it. It goes with the tape."""
 
     __slots__ = ("elements",)
 

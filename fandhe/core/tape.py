@@ -203,8 +203,6 @@ class TapeTrace(Located):
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         specs = primitive.infer(*args, **params)
-        if GPUS and (known := self._on_constants(primitive, args, params)) is not None:
-            return known
         outputs = tuple(map(Var, specs)) if primitive.multiple else (Var(specs),)
         self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params))
         results = [TapeTracer(self, var) for var in outputs]
@@ -213,18 +211,6 @@ class TapeTrace(Located):
         if self.location != CPU:
             admission.check_step(self.location, primitive, args, specs)
         return results[0]
-
-    def _on_constants(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        """The result if the only tracers are constants that are bound for a GPU, and otherwise None."""
-        elements = [x.elements if type(x) is Bound else x for x in args]
-        if Bound not in map(type, args) or any(isinstance(x, Tracer) for x in elements):
-            return None
-        self.location = next(device_of(x) for x in args if type(x) is Bound)
-        out = primitive(*elements, **params)
-        if primitive.multiple:
-            return [Bound(self, self._keep(each)) for each in out]
-        admission.check_step(self.location, primitive, args, out)
-        return Bound(self, self._keep(out))
 
     def finish(self, outputs: Iterable[Value]) -> tuple[Tape, list[Value]]:
         """The tape, and the values of enclosing traces that it uses. It takes those as its first inputs."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fandhe.backends.devices import being_traced_for, full_name, gpu, move
+from fandhe.backends.devices import full_name, gpu, is_traced_for, move
 from fandhe.core import foreign, pytree
 from fandhe.core.array import Array, ArrayLike, WeakScalar, new_array
 from fandhe.core.devices import CPU, OPENED, Resident, device_of
@@ -15,7 +15,7 @@ from fandhe.core.spec import Value
 
 def check_device(operation: str, device: object) -> None:
     """Raises unless `device` is None, or one that works here."""
-    if device is not None and (name := full_name(operation, device)) != CPU and not being_traced_for(name):
+    if device is not None and (name := full_name(operation, device)) != CPU and not is_traced_for(name):
         gpu(operation, name)
 
 

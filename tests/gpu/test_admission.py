@@ -30,6 +30,7 @@ TRANSFORMS = {
     "jacfwd": fd.jacfwd,
     "vmap": fd.vmap,
     "checkpoint": fd.checkpoint,
+    "grad of checkpoint": lambda f: fd.grad(lambda *xs: xp.sum(fd.checkpoint(f)(*xs))),
     "scan": in_scan,
     "cond": in_cond,
     "jit of grad": lambda f: fd.jit(fd.grad(lambda *xs: xp.sum(f(*xs)))),
@@ -118,6 +119,15 @@ def test_arrays_are_made_on_the_device_of_a_traced_one(device, x, transform):
     got = transform(portable)(x)
     assert got.device == device
     assert_close(got, on_cpu(transform(portable), normal(6, 7)))
+
+
+def test_a_constant_that_was_made_while_tracing_can_be_kept(device, x):
+    kept = []
+    fd.jit(lambda x: kept.append(xp.arange(7, dtype=x.dtype, device=x.device) + 1) or x)(x)
+    got = [kept[0], -kept[0], fd.jit(xp.negative)(kept[0]), (kept[0] * x)[0]]
+    assert {y.device for y in got} == {device}
+    steps = np.arange(1, 8, dtype="f4")
+    assert_close(got, [steps, -steps, -steps, steps * normal(6, 7)[0]])
 
 
 def test_jit_traces_once_for_each_device(device, x):

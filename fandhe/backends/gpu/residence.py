@@ -10,6 +10,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
+from fandhe.backends.gpu.rewrites import CONVOLUTIONS
 from fandhe.core import admission, dtypes
 from fandhe.core.devices import Residence, Resident
 from fandhe.core.foreign import NDArray
@@ -126,7 +127,7 @@ class Gpu(Residence):
 
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
-        if primitive is matmul_p:
+        if primitive is matmul_p or primitive in CONVOLUTIONS:
             stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
         generic = _recurs(primitive, params)

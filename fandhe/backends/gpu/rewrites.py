@@ -62,6 +62,7 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
     return where(layout.reshape(last < 0, places + (1,) * len(rest)), x, written)
 
 
+CONVOLUTIONS = (convolution.conv_p, convolution.conv_input_p, convolution.conv_weight_p)
 _RULES: dict[Primitive, Callable[..., Any]] = {
     convolution.conv_p: windows.conv,
     convolution.conv_input_p: windows.conv_input,
@@ -96,8 +97,17 @@ class _Rewriter(Simplifier):
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         rule = self._product if primitive is matmul_p else _RULES.get(primitive)
         applies = rule and 0 not in params.get("size", ()) and all(x.size for x in args)
-        result = rule(*args, **params) if rule and applies else NotImplemented
+        operands = self._unwidened(args) if primitive in CONVOLUTIONS else args
+        result = rule(*operands, **params) if rule and applies else NotImplemented
+        if result is not NotImplemented and primitive in CONVOLUTIONS:
+            return convert(result, args[0].dtype)
         return super().process(primitive, args, params) if result is NotImplemented else result
+
+    def _unwidened(self, args: tuple[Value, ...]) -> tuple[Value, ...]:
+        """The half-precision values of one dtype that all the operands were widened from, or the operands."""
+        a, b = (made[0][0] if (made := self.made_by(x, convert_p)) else x for x in args)
+        is_half = a.dtype == b.dtype and dtypes.is_half(a.dtype) and args[0].dtype == dtypes.FLOAT32
+        return (a, b) if is_half else args
 
     def _product(self, a: Value, b: Value, *, zero_wins: bool) -> Any:
         if a.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.core import dtypes
 from fandhe.core.spec import Shape, Value
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.elementwise import constant, convert, where
 from fandhe.primitives.indexing import gather_p
 from fandhe.primitives.pooling import pick, pool_taps, window_taps
 
@@ -40,6 +41,12 @@ def _unfold(
     return _read(x, [window_taps(*window).T for window in windows])
 
 
+def _product(a: Value, b: Value, zero_wins: bool) -> Value:
+    """Half precision is widened only here, where a library that takes it as it is can still have it."""
+    dtype = dtypes.FLOAT32 if dtypes.is_half(a.dtype) else a.dtype
+    return matmul_p(convert(a, dtype), convert(b, dtype), zero_wins=zero_wins)
+
+
 def _filters(w: Value, groups: int) -> Value:
     return layout.reshape(w, (1, groups, w.shape[0] // groups, math.prod(w.shape[1:])))
 
@@ -48,7 +55,7 @@ def conv(x: Value, w: Value, *, size: Shape, groups: int, zero_wins: bool, **geo
     filters = _filters(w, groups)
     columns = _unfold(x, w.shape[2:], size, **geometry)
     columns = layout.reshape(columns, (x.shape[0], groups, filters.shape[-1], math.prod(size)))
-    return layout.reshape(matmul_p(filters, columns, zero_wins=zero_wins), (x.shape[0], w.shape[0], *size))
+    return layout.reshape(_product(filters, columns, zero_wins), (x.shape[0], w.shape[0], *size))
 
 
 def conv_weight(x: Value, y: Value, *, size: Shape, groups: int, zero_wins: bool, **geometry: Shape) -> Value:
@@ -56,7 +63,7 @@ def conv_weight(x: Value, y: Value, *, size: Shape, groups: int, zero_wins: bool
     columns = layout.move_axis(_unfold(x, size, y.shape[2:], **geometry), 0, 1 + len(size))
     columns = layout.reshape(columns, (groups, channels * math.prod(size), depth))
     rows = layout.reshape(layout.move_axis(y, 0, 1), (groups, y.shape[1] // groups, depth))
-    product = matmul_p(rows, layout.matrix_transpose(columns), zero_wins=zero_wins)
+    product = _product(rows, layout.matrix_transpose(columns), zero_wins)
     return layout.reshape(product, (y.shape[1], channels, *size))
 
 
@@ -70,7 +77,7 @@ def conv_input(w: Value, y: Value, *, size: Shape, groups: int, zero_wins: bool,
     """Each element gathers its own terms, so nothing is scattered, and the order of the sum is fixed."""
     filters, kernel = _filters(w, groups), w.shape[2:]
     rows = layout.reshape(y, (y.shape[0], *filters.shape[1:3], math.prod(y.shape[2:])))
-    columns = matmul_p(layout.matrix_transpose(filters), rows, zero_wins=zero_wins)
+    columns = _product(layout.matrix_transpose(filters), rows, zero_wins)
     columns = layout.reshape(columns, (y.shape[0], groups * w.shape[1], *kernel, *y.shape[2:]))
     tables = map(_sources, size, kernel, geometry["stride"], geometry["padding"], geometry["dilation"])
     return reduction.total(_read(columns, list(tables)), tuple(range(2, w.ndim)))

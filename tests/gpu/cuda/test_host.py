@@ -128,6 +128,13 @@ def test_convolution_and_its_gradients_are_products_of_the_library():
     x, w = fd.device_put((normal(2, 3, 9, 9), normal(8, 3, 3, 3)), "cuda")
     both = fd.grad(lambda x, w: xp.sum(xp.sin(nn.conv2d(x, w))), (0, 1))
     assert counted(lambda: both(x, w), "products") == counted(lambda: fd.jit(both)(x, w), "products") == [3]
+    half = [np.round(np.asarray(each)).astype(np.float16) for each in (x, w)]
+    exact = fd.grad(lambda x, w: xp.sum(xp.abs(nn.conv2d(x, w, padding=1))), (0, 1))
+    for run in (exact, fd.jit(exact)):
+        found = counted(
+            lambda f=run: assert_close(f(*fd.device_put(half, "cuda")), exact(*half)), "half products"
+        )
+        assert found == [3]
 
 
 class Failing:
