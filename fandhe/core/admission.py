@@ -14,13 +14,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fandhe.core import dtypes
+from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array
-from fandhe.core.devices import CPU, GPUS, common_device, device_of, recorder
+from fandhe.core.devices import CPU, GPUS, OPENED, common_device, device_of, recorder
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DeviceError, DTypeError
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import QUIET, Primitive
+from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.trace import Tracer
 
@@ -82,7 +83,7 @@ def check_dtype(operation: str, device: str, dtype: DType) -> None:
         )
 
 
-def check_dtypes(operation: str, device: str, arrays: Iterable[Shaped]) -> None:
+def check_dtypes(operation: str, device: str, arrays: Iterable[Value]) -> None:
     """Single numbers pass, since Python's floats are float64."""
     for x in arrays:
         if x.shape and not _in_rule.get():
@@ -99,12 +100,26 @@ def check_step(device: str, primitive: Primitive, args: Sequence[Value], result:
         check_dtypes(primitive.name, device, [result, *args])
 
 
-def _arrays(items: Iterable[Any]) -> Iterator[Value]:
-    for item in items:
-        if isinstance(item, (list, tuple)):
-            yield from _arrays(item)
-        elif isinstance(item, Array):
-            yield item._value
+def values_in(tree: Tree) -> list[Value]:
+    """The values of the leaves that are `Array`s."""
+    return [leaf._value for leaf in pytree.flatten(tree)[0] if isinstance(leaf, Array)]
+
+
+def _check_arguments(operation: str, device: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    operands = values_in((args, kwargs))
+    check_together(operation, device, operands)
+    check_dtypes(
+        operation, device, [*operands, *(x for x in (*args, *kwargs.values()) if type(x) is np.ndarray)]
+    )
+    if kwargs.get("dtype") is not None:
+        check_dtype(operation, device, dtypes.as_dtype(operation, kwargs["dtype"]))
+
+
+def _settled(device: str, leaf: Any) -> Any:
+    """A result that came out constant goes to the GPU too, unless a tape is going to take it there."""
+    if not isinstance(leaf, Array) or isinstance(leaf._value, Tracer) or device not in OPENED or recorder():
+        return leaf
+    return Array(OPENED[device].put(leaf._value))
 
 
 def one_operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -114,16 +129,14 @@ def one_operation(function: Callable[P, R]) -> Callable[P, R]:
     def whole(*args: P.args, **kwargs: P.kwargs) -> R:
         if not GPUS or _ours.get():
             return function(*args, **kwargs)
-        operands = list(_arrays([*args, *kwargs.values()]))
-        if (device := common_device(operands)) != CPU:
-            check_together(function.__name__, device, operands)
-            given = (x for x in (*args, *kwargs.values()) if type(x) is np.ndarray)
-            check_dtypes(function.__name__, device, [*operands, *given])  # type: ignore[list-item]
-            if kwargs.get("dtype") is not None:
-                check_dtype(function.__name__, device, dtypes.as_dtype(function.__name__, kwargs["dtype"]))
+        device = common_device(values_in((args, kwargs)))
+        if device != CPU:
+            _check_arguments(function.__name__, device, args, kwargs)
         with our_steps():
             result = function(*args, **kwargs)
-        for value in _arrays([result]):
+        if device != CPU:
+            result = pytree.map_leaves(functools.partial(_settled, device), result)
+        for value in values_in(result):
             check_dtypes(function.__name__, device_of(value), [value])
         return result
 

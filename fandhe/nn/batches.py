@@ -10,10 +10,12 @@ from typing import Any
 from fandhe import random
 from fandhe.core import pytree
 from fandhe.core.array import ArrayLike
+from fandhe.core.devices import CPU
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.pytree import Tree
 from fandhe.nn.operands import size
 from fandhe.numpy.operands import as_array
+from fandhe.numpy.placement import device_put
 
 _DEFAULT_SIZE = 32
 
@@ -75,6 +77,7 @@ class Batches:
         """One pass. With a key, arrays are shuffled."""
         if not self._edges:
             return map(self._pair, self._data if isinstance(self._data, Iterable) else self._data())
-        order = None if key is None else random.permutation(key, self._edges[-1])
+        # An order on a GPU would have all of the data copied there for each batch.
+        order = None if key is None else random.permutation(device_put(key, CPU), self._edges[-1])
         spans = itertools.starmap(slice, itertools.pairwise(self._edges))
         return (self._cut(span if order is None else order[span]) for span in spans)

@@ -27,10 +27,6 @@ def device_for(operation: str, arguments: Sequence[Value]) -> str:
     return device
 
 
-def _values(tree: Tree) -> list[Value]:
-    return [leaf._value for leaf in pytree.flatten(tree)[0] if isinstance(leaf, Array)]
-
-
 def _brought(operation: str, tree: Tree, device: str, *, scalars: bool) -> Tree:
     def bring(leaf: Any) -> Any:
         stays = not isinstance(leaf, Array) or isinstance(leaf._value, Tracer) or not (scalars or leaf.shape)
@@ -41,7 +37,7 @@ def _brought(operation: str, tree: Tree, device: str, *, scalars: bool) -> Tree:
 
 def together(operation: str, arguments: Tree) -> Tree:
     """A tree of `Array`s, with all but single numbers copied to the GPU that any is on."""
-    values = _values(arguments)
+    values = admission.values_in(arguments)
     if common_device(values) == CPU:
         return arguments
     return _brought(operation, arguments, device_for(operation, values), scalars=False)
@@ -49,11 +45,11 @@ def together(operation: str, arguments: Tree) -> Tree:
 
 def run_beside(operation: str, arguments: Tree, compute: Callable[[], Tree]) -> Tree:
     """The results of a transform, with those that came out constant, like a sum's gradient, on its GPU."""
-    values = _values(arguments)
+    values = admission.values_in(arguments)
     with running_on(device_for(operation, values)):
         results = compute()
-    device = common_device([*values, *_values(results)])
-    admission.check_dtypes(operation, device, _values(results))
+    device = common_device([*values, *admission.values_in(results)])
+    admission.check_dtypes(operation, device, admission.values_in(results))
     return results if device == CPU else _brought(operation, results, device, scalars=True)
 
 

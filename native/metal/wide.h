@@ -219,3 +219,16 @@ FD_FUNCTION fd_wide fd_sine(fd_wide x, int quarters) {
 }
 FD_FUNCTION fd_wide sin(fd_wide x) { return fd_sine(x, 0); }
 FD_FUNCTION fd_wide cos(fd_wide x) { return fd_sine(x, 1); }
+
+/* For the tails of truncated_normal. Near 0 it is 1 less the series for erf, and further out Laplace's
+ * continued fraction (Abramowitz and Stegun, 7.1.6 and 7.1.14). */
+FD_FUNCTION fd_wide erfc(fd_wide x) {
+    fd_wide size = fabs(x) > 30.0f ? fd_wide(30.0f) : fabs(x), square = size * size, sum = 1.0f;
+    fd_wide bell = exp(-square) / sqrt(FD_HALF_PI * 2.0f);
+    if (size < 1.5f) {
+        for (int i = 30; i > 0; i--) sum = sum * square / (float(i) + 0.5f) + 1.0f;
+        return 1.0f - 2.0f * x * bell * sum;
+    }
+    for (int i = 80; i > 0; i--) sum = size + 0.5f * float(i) / sum;
+    return sign_bit(x) ? 2.0f - bell / sum : bell / sum;
+}

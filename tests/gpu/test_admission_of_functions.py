@@ -14,6 +14,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import optim, random
 from fandhe.backends.gpu.residence import Gpu
+from fandhe.core.admission import is_left_behind
 from fandhe.core.devices import OPENED, Residence, Resident
 from fandhe.core.errors import DTypeError
 from tests.gpu.comparing import assert_close, normal, on_cpu, single
@@ -129,7 +130,7 @@ np.zeros_like(x, float), np.full_like(x, 1, float), np.linalg.norm(x), np.linalg
 np.fft.fft(x), np.fft.fft(x > 0), np.fft.irfft(x), xp.fft.stft(x[0], 4), np.round(x, 2), np.argmax(x, 0) * 0.5
 xp.special.logsumexp(x, 1, x * x), xp.special.softmax(x), xp.special.erf(x), xp.special.erf(x > 0)
 xp.special.gammaln(x), xp.special.digamma(x), xp.special.polygamma(1, x), xp.special.betaln(x * x, x * x)
-xp.special.gammainc(x * x, x * x), xp.special.xlogy(x, x * x), xp.fft.istft(xp.fft.stft(x[0], 4), 4)
+xp.special.gammainc(2, x * x), xp.special.xlogy(x, x * x), xp.fft.istft(xp.fft.stft(x[0], 4), 4)
 xp.special.log_ndtr(x)
 """
 
@@ -178,13 +179,21 @@ def test_an_expression_is_refused_just_if_it_shows_an_array_of_float64(text, ope
         return eval(code, names | namespace.CONSTANTS | operands)
 
     want = run(fd.device_put(operands, "cpu"))
-    # Edges that are given as a list come back as they are, on the CPU.
-    leaves = fd.tree.leaves(shown)[: -1 if text.startswith("np.histogram(v, [") else None]
-    arrays = [x for x in leaves if isinstance(x, fd.Array)]
+    arrays = [x for x in fd.tree.leaves(shown) if isinstance(x, fd.Array)]
     if re.search("dtype=(float|complex)", text) or any(
         x.shape and x.dtype in (np.float64, np.complex128) for x in arrays
     ):
         with pytest.raises(DTypeError, match="Metal has no"):
             run(fd.device_put(operands, "metal"))
     else:
-        assert_close(run(fd.device_put(operands, "metal")), want)
+        got = run(fd.device_put(operands, "metal"))
+        assert_close(got, want)
+        for y in fd.tree.leaves(got):
+            assert not isinstance(y, fd.Array) or y.device == "metal" or len(np.unique(np.asarray(y))) <= 1
+            assert not isinstance(y, fd.Array) or not is_left_behind(y._value)
+        names = [name for name, x in operands.items() if x.dtype.kind == "f"]
+        both = with_gradient(lambda *xs: run(operands | dict(zip(names, xs, strict=True))))
+        args = [operands[name] for name in names]
+        assert_close(both(*fd.device_put(args, "metal")), on_cpu(both, *args))
+        if not any(text in line for line in namespace.DATA_DEPENDENT):
+            fd.jit(run).lower(operands, device="metal")

@@ -178,6 +178,14 @@ def test_fit_and_files(device, tmp_path):
     assert {y.device for y in fd.tree.leaves(fd.load(tmp_path / "params", like=params))} == {device}
 
 
+@pytest.mark.parametrize("make", [np.asarray, xp.asarray])
+def test_fit_copies_in_only_batches(device, calls, make):
+    model, data = nn.Linear(7, 3), (make(normal(40, 7)), make(np.arange(40) % 3))
+    params = fd.device_put(model.init(fd.random.key(0)), device)
+    nn.fit(model, params, data, loss=nn.cross_entropy, optimizer=optim.sgd(0.1), batch_size=4, epochs=2)
+    assert max(source.nbytes for _, source in calls["upload"]) == 4 * 7 * 4
+
+
 def test_threads(x):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: np.asarray(x * i), range(24)))

@@ -95,6 +95,15 @@ def test_moving_the_parameters_is_the_only_change(device, name):
     assert not host_calls(device, step, start, optimizer.init(start), *batch)
 
 
+def test_a_training_step_op_by_op(device):
+    optimizer = optim.adamw(optim.cosine_decay_schedule(1e-2, 10), eps=1e-4)
+    step, start, batch = training("attention", optimizer)
+    params = fd.device_put(start, device)
+    got = step(params, optimizer.init(params), *batch)
+    assert {x.device for x in fd.tree.leaves(got[::2])} == {device}
+    assert_close(got, step(start, optimizer.init(start), *batch))
+
+
 @pytest.mark.parametrize("library", ["fandhe.jit", "fandhe"])
 def test_the_benchmarks_take_a_device(device, library, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")

@@ -20,7 +20,7 @@ _HEADERS = ("metal/prelude.h", "metal/math.h", "metal/wide.h", "gpu/scalar.h", "
 # What wide.h defines, and the templates of scalar.h that need no more than that.
 _WIDE_FUNCTIONS = {
     *("ceil", "copysign", "cos", "exp", "expm1", "fabs", "floor", "log", "log1p", "pow", "rint", "sign_bit"),
-    *("log2", "log10", "sin", "sqrt", "trunc", "chain", "clip", "logaddexp", "sech2", "sigmoid"),
+    *("log2", "log10", "sin", "sqrt", "trunc", "chain", "clip", "logaddexp", "sech2", "sigmoid", "erfc"),
 }
 
 

@@ -93,6 +93,13 @@ def test_compensated_arithmetic_has_the_range_of_float64_and_48_of_its_bits():
             assert same.all(), (name, x[~same][:3], y[~same][:3], result[~same][:3], want[~same][:3])
 
 
+def test_compensated_erfc():
+    x = np.concatenate([SPECIAL, np.arange(-6 * 64, 27 * 64) / 64, [1e-20, 1e200]])
+    (got,), want = in_wide(lambda x: [xp.special.erfc(x)], x), special.erfc(x)
+    # The square in its exponent is rounded to 48 bits, and near 0 the result is a difference.
+    np.testing.assert_allclose(got, want, rtol=2.0**-37, atol=1e-300)
+
+
 def test_conversions_to_and_from_float64():
     whole = np.array([0, 1, -1, 2**24 + 1, -(2**31), 2**47 - 1, -(2**62), 2**63 - 2**20, -(2**63)])
     real = np.array([0.9, -0.9, 2**24 + 1.5, -(2**40) - 0.5, 3 - 2.0**-40, 2.0**62, 1e-300])
@@ -169,6 +176,7 @@ def test_the_library_may_use_float64_inside():
 
     def inside(key, count, x):
         drawn = random.bernoulli(key, 0.3, (50,)), random.categorical(key, x), nn.dropout(x, key=key)
+        drawn += tuple(random.truncated_normal(key, *ends, (50,), x.dtype) for ends in [(-2, 2), (9, np.inf)])
         return drawn, rate(count), decay(count), nn.avg_pool1d(x[None], 3, 2), optim.clip_grad_norm(x, 1.0)
 
     args = random.key(1), np.int32(37), normal(5, 9)
