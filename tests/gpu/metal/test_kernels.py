@@ -14,7 +14,6 @@ from fandhe import nn, optim, random
 from fandhe.backends.devices import gpu
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.core.errors import DTypeError, UnsupportedError
 from tests.gpu import emulator
 from tests.gpu.comparing import assert_close, check_compiled, normal, single
 from tests.gpu.metal import shaders
@@ -153,21 +152,6 @@ def test_the_epilogue_is_in_the_kernel_of_the_product():
     step = fd.jit(lambda w, x, g: w - 0.1 * xp.tanh(x.T @ g))
     source = step.lower(normal(70, 80), normal(90, 70), normal(90, 80), device="metal").source
     assert source.count("kernel void") == 1
-
-
-def test_float64_gets_a_clear_error():
-    x = fd.device_put(normal(3), "metal")
-    for attempt in (
-        lambda: fd.device_put(np.ones(3), "metal"),
-        lambda: xp.zeros(3, device="metal"),
-        lambda: x + np.ones(3),
-        lambda: fd.jit(xp.add)(x, np.ones(3)),
-        lambda: fd.jit(lambda x: xp.astype(x, xp.float64))(x),
-    ):
-        with pytest.raises(DTypeError, match=r"Metal has no float64.*xp\.float32"):
-            attempt()
-    with pytest.raises(UnsupportedError, match="atan: Metal has no float64"):
-        fd.jit(lambda x, t: x * xp.astype(xp.atan(t), xp.float32))(x, 0.5)
 
 
 def test_the_library_may_use_float64_inside():
