@@ -36,13 +36,14 @@ class Block:
         prepare: Prepare,
         *,
         nested: bool = False,
+        unroll: bool = True,
     ) -> None:
         self.outputs, self.tables, self.prepare = tape.outputs, tables, prepare
         self.steps: list[ir.Step] = []
         self.element = Elements(tape.constants, tables)
         self.element.places.update(zip(tape.inputs, places, strict=True))
         self.used = count_uses(tape)
-        self.unrolled = Unrolling(tape, nested=nested)
+        self.unrolled = Unrolling(tape, nested=nested, enabled=unroll)
         kinds = [kind_of(equation, self.unrolled) for equation in tape.equations]
         stored = choose_stored(tape, kinds)
         for equation, kind in zip(tape.equations, kinds, strict=True):
@@ -231,11 +232,11 @@ _LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
 }
 
 
-def lower(tape: Tape, prepare: Prepare = simplify) -> ir.Program:
+def lower(tape: Tape, prepare: Prepare = simplify, *, unroll: bool = True) -> ir.Program:
     """The program for a simplified tape. It ends by copying each result to its output."""
     inputs = [Buffer(var.size, var.dtype, "input") for var in tape.inputs]
     outputs = [Buffer(var.size, var.dtype, "output") for var in tape.outputs]
-    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {}, prepare)
+    block = Block(tape, [Place(buffer, fixed(0)) for buffer in inputs], {}, prepare, unroll=unroll)
     copies = [ir.Copy(target, block.whole(var)) for target, var in zip(outputs, tape.outputs, strict=True)]
     steps = [*block.steps, *copies]
     read = {buffer for step in steps for buffer in step.reads()}

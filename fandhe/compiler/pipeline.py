@@ -19,12 +19,16 @@ _FOR_CPU = (coalesce, fuse, fuse_epilogues, tile, plan_memory)
 
 
 def compile_tape(
-    tape: Tape, prepare: Prepare = simplify, passes: Sequence[Callable[[Program], Program]] = _FOR_CPU
+    tape: Tape,
+    prepare: Prepare = simplify,
+    passes: Sequence[Callable[[Program], Program]] = _FOR_CPU,
+    *,
+    unroll: bool = True,
 ) -> Program:
     """The program that computes a tape, ready for a back end to render."""
     simplified = prepare(tape)
     try:
-        program = lower(simplified, prepare)
+        program = lower(simplified, prepare, unroll=unroll)
         for improve in passes:
             program = improve(program)
         for step in program.all_steps():

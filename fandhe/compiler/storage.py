@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from typing import Literal
 
-from fandhe.compiler.unrolling import SHORT, Unrolling
+from fandhe.compiler.unrolling import Unrolling
 from fandhe.core import dtypes
 from fandhe.core.spec import Shape
 from fandhe.core.tape import Equation, Tape, Var
@@ -59,7 +59,7 @@ def kind_of(equation: Equation, unrolled: Unrolling) -> Kind:
     if isinstance(primitive, Elementwise):
         return "formula" if equation.inputs[-1].dtype.kind in primitive.c else "opaque"
     if isinstance(primitive, (reduction.Reduction, reduction.Sum)):
-        return "formula" if equation.inputs[0].size <= SHORT * out.size else "loops"
+        return "formula" if equation.inputs[0].size <= unrolled.short * out.size else "loops"
     return "loops" if primitive in (reduction.cumsum_p, contraction.matmul_p) else "opaque"
 
 

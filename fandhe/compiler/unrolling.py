@@ -34,7 +34,8 @@ def bulk(cost: int) -> int:
 class Unrolling:
     """Call it with a shape for the axes to unroll. It goes by shape alone, so that like nests can fuse."""
 
-    def __init__(self, tape: Tape, *, nested: bool = False) -> None:
+    def __init__(self, tape: Tape, *, nested: bool = False, enabled: bool = True) -> None:
+        self.short = SHORT if enabled else 1
         self._room = _MOST_HOT_CODE if nested else _MOST_CODE
         self._code: Counter[Shape] = Counter()
         for equation in tape.equations:
@@ -57,7 +58,7 @@ class Unrolling:
             size = shape[start - 1]
             if size in self._sparse and math.prod(shape[: start - 1]) >= _ROWS:
                 most = min(_MOST_SPARSE_COPIES, _MOST_HOT_CODE // code)
-            elif size > SHORT:
+            elif size > self.short:
                 break
             if copies * size > max(most, 1):
                 break

@@ -14,6 +14,7 @@ from math import pi as pi
 import numpy as _numpy
 
 from fandhe.core import dtypes as _dtypes
+from fandhe.core.admission import one_operation as _one_operation
 from fandhe.core.array import Array as _Array
 from fandhe.numpy import inspection as _inspection
 from fandhe.numpy import methods as _methods
@@ -82,7 +83,11 @@ _FORWARDED = (
 
 def _load(part: str) -> None:
     module = _import_module(f"{__name__}.{part}")
-    globals().update({name: getattr(module, name) for name in module.__all__})
+    for name in set(module.__all__) - globals().keys():
+        if isinstance(value := getattr(module, name), _types.FunctionType):
+            # In its own module too, where pickle looks for it.
+            setattr(module, name, _one_operation(value))
+        globals()[name] = getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fandhe.backends.devices import devices
 from fandhe.core import dtypes
+from fandhe.core.admission import lacks
 from fandhe.core.dtypes import DType
 from fandhe.numpy.datatypes import isdtype
 from fandhe.numpy.placement import check_device
@@ -45,5 +46,5 @@ class Info:
         return {
             dtype.name: dtype
             for dtype in standard
-            if not dtypes.is_half(dtype) and (kind is None or isdtype(dtype, kind))
+            if not (dtypes.is_half(dtype) or lacks(device, dtype)) and (kind is None or isdtype(dtype, kind))
         }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fandhe.core import dtypes
+from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
@@ -143,6 +144,7 @@ def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
     return inexact_dtype(value.dtype) if dtype is None else total_dtype(operation, value, dtype)
 
 
+@one_operation
 def mean(
     x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
@@ -179,7 +181,7 @@ def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
         return _result(convert(out._value, dtype), value, axes, keepdims)
 
     named(function, operation, doc)
-    return function
+    return one_operation(function)
 
 
 var = _spread(

@@ -11,7 +11,7 @@ import numpy as np
 
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar, fresh
-from fandhe.core.devices import OPENED
+from fandhe.core.devices import GPUS
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.pytree import Structure, Tree
@@ -19,7 +19,7 @@ from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
-from fandhe.transforms.placing import common_gpu, settled
+from fandhe.transforms.placing import run_beside, together
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,7 +92,7 @@ def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, A
     """`adopt` for each leaf, and the library to give results in."""
     leaves, structure = pytree.flatten(tree)
     own = pytree.unflatten(structure, [adopt(operation, leaf) for leaf in leaves])
-    return own, library_for(leaves, default)
+    return together(operation, own) if GPUS else own, library_for(leaves, default)
 
 
 def outermost(operation: str, function: Callable[P, R], default: Any = None) -> Callable[P, R]:
@@ -104,9 +104,11 @@ def outermost(operation: str, function: Callable[P, R], default: Any = None) -> 
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         own, library = adopt_tree(operation, (args, kwargs) if kwargs else args, default)
         own_args, own_kwargs = own if kwargs else (own, kwargs)
-        gpu = common_gpu(operation, pytree.flatten((args, kwargs))[0]) if OPENED else None
-        result: R = export(functools.partial(function, *own_args, **own_kwargs), library)
-        return result if gpu is None else settled(operation, result, gpu)
+        call = functools.partial(function, *own_args, **own_kwargs)
+        result: R = (
+            run_beside(operation, own, lambda: export(call, library)) if GPUS else export(call, library)
+        )
+        return result
 
     return wrapper
 

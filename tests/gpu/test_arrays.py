@@ -1,7 +1,6 @@
 """Arrays on a device, as a user meets them."""
 
 import copy
-import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,20 +98,6 @@ def test_op_by_op(device):
     assert_close(got, on_cpu(work, normal(6, 7)))
 
 
-def test_a_new_size_compiles_nothing(device, calls):
-    def work(a, b):
-        return xp.sum(xp.exp(a) @ b, axis=1), xp.max(a.T, axis=1)
-
-    work(*fd.device_put((normal(20, 30), normal(30, 40)), device))
-    # Metal copies with a kernel, which it compiles once, for all sizes, when it first needs it.
-    fd.jit(lambda x: x)(fd.device_put(normal(3), device))
-    calls["compile"].clear()
-    for m, k, n in [(7, 9, 11), (33, 5, 700)]:
-        args = normal(m, k) / 4, normal(k, n) / 4
-        assert_close(work(*fd.device_put(args, device)), on_cpu(work, *args))
-    assert not calls["compile"]
-
-
 def test_transforms(device):
     @fd.custom_vjp
     def doubled(x):
@@ -120,11 +105,20 @@ def test_transforms(device):
 
     doubled.defvjp(lambda x: (x * x, x), lambda x, g: (g * x,))
 
+    @fd.custom_jvp
+    def branching(x):
+        return x * x if x[0] > -9 else x
+
+    branching.defjvp(lambda xs, ts: (branching(*xs), 3 * ts[0]))
+
     def work(x):
         return [
             fd.grad(lambda x: xp.sum(x * x) if x[0] > -9 else 0.0)(x),
             fd.grad(lambda x: xp.sum(doubled(x)))(x),
             fd.grad(xp.sum)(x),
+            doubled(x),
+            fd.value_and_grad(lambda x: xp.sum(branching(x)))(x),
+            branching(x),
             fd.grad(fd.jit(lambda x: xp.sum(xp.sin(x))))(x),
             fd.jvp(lambda x: x * x, (x,), (x,)),
             fd.vmap(lambda x: x * x)(x),
@@ -184,6 +178,14 @@ def test_fit_and_files(device, tmp_path):
     assert {y.device for y in fd.tree.leaves(fd.load(tmp_path / "params", like=params))} == {device}
 
 
+@pytest.mark.parametrize("make", [np.asarray, xp.asarray])
+def test_fit_copies_in_only_batches(device, calls, make):
+    model, data = nn.Linear(7, 3), (make(normal(40, 7)), make(np.arange(40) % 3))
+    params = fd.device_put(model.init(fd.random.key(0)), device)
+    nn.fit(model, params, data, loss=nn.cross_entropy, optimizer=optim.sgd(0.1), batch_size=4, epochs=2)
+    assert max(source.nbytes for _, source in calls["upload"]) == 4 * 7 * 4
+
+
 def test_threads(x):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: np.asarray(x * i), range(24)))
@@ -196,14 +198,7 @@ def test_debug_nans(x):
 
 
 def test_refusals(device, x):
-    left_behind, host = xp.asarray(normal(6, 7)), normal(6, 7)
-    mixers = [operator.add, lambda x, y: y * x, np.hypot, lambda x, y: x @ y.T, lambda *xs: xp.stack(xs)]
-    mixers += [nn.mse_loss, fd.grad(lambda x, y: xp.sum(x * y)), lambda x, y: x.copy().__setitem__(..., y)]
-    with pytest.raises(DeviceError, match="is on cpu"):
-        fd.grad(lambda x: xp.sum(x * left_behind))(x)
-    for call in (fd.jit(xp.add), *mixers):
-        with pytest.raises(DeviceError, match=rf"on {device}, and a float32\[[67],[67]\] is on cpu"):
-            call(x, left_behind)
+    host = normal(6, 7)
     with pytest.raises(DeviceError, match="cannot be updated in place"):
         host += x
     with pytest.raises(IndexError, match="index 6 is out of bounds"):

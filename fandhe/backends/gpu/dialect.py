@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fandhe.backends.cpu import dialect as c
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
+from fandhe.core.spec import Shape
 from fandhe.primitives.elementwise import Elementwise
 
 # Every kernel runs on a line of blocks of this many threads, in warps of 32.
@@ -92,6 +94,11 @@ class Dialect(abc.ABC):
     def kernel(self, name: str, body: Body) -> str:
         """The whole kernel. It declares what `Body` names, and the unsigned `fd_block` and `fd_thread`."""
 
+    def source(self, bodies: Sequence[Body]) -> tuple[str, list[str]]:
+        """A whole source, and the names of its kernels."""
+        names = [f"kernel{number}" for number in range(len(bodies))]
+        return "\n".join([self.prelude, *map(self.kernel, names, bodies)]), names
+
     def product(
         self, product: Product, frame: Frame, a: str, b: str, finish: list[str]
     ) -> tuple[list[str], int] | None:
@@ -101,6 +108,10 @@ class Dialect(abc.ABC):
         which that may change and will store, and its flat position in the int64 `element`.
         """
         return None
+
+    def depth_parts(self, shape: Shape, depth: int) -> int:
+        """Into how many products to split the sum of one whose result has `shape`, to keep the GPU busy."""
+        return 1
 
     def storage_type(self, dtype: DType) -> str:
         return f"fd_{dtype.name}" if dtype.kind == "c" else c.storage_type(dtype)

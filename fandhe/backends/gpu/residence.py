@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.device import Address, Device
+from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.backends.mixing import check_not_mixed
+from fandhe.backends.gpu.rewrites import CONVOLUTIONS
+from fandhe.core import admission, dtypes
 from fandhe.core.devices import Residence, Resident
-from fandhe.core.errors import DeviceError
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Spec, Value, describe, spec_of
+from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.elementwise import Elementwise, convert_p
 from fandhe.primitives.pooling import max_pool_p
+
+# These matter only to derivatives. Op by op they run the function that they hold, which may be any Python.
+_WRAPPERS = ("custom_jvp", "custom_vjp", "checkpoint", "barrier")
 
 
 def _one_operation(
     primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any
 ) -> Tape:
-    """A tape that broadcasts its inputs to `specs`, and applies a primitive."""
+    """A tape that widens or broadcasts its inputs to `specs`, and applies a primitive."""
     inputs, equations, operands = list(map(Var, stored)), [], []
     for var, spec in zip(inputs, specs, strict=True):
-        operands.append(var if var.shape == spec.shape else Var(spec))
-        if operands[-1] is not var:
+        operands.append(var if spec_of(var) == spec else Var(spec))
+        if var.dtype != spec.dtype:
+            equations.append(Equation(convert_p, (var,), (operands[-1],), {"dtype": spec.dtype}))
+        elif var.shape != spec.shape:
             equations.append(Equation(layout.broadcast_p, (var,), (operands[-1],), {"shape": spec.shape}))
     results = primitive.infer(*specs, **params)
     outputs = list(map(Var, results if primitive.multiple else [results]))
@@ -53,68 +59,87 @@ def _recurs(primitive: Primitive, params: Params) -> bool:
     return not primitive.multiple or primitive is max_pool_p
 
 
+def _flattened(gpu: Gpu, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
+    """The operands of an elementwise primitive as vectors, if none is broadcast: one loop for every rank."""
+    if any(x.shape and (type(x) is not Resident or x.shape != shape) for x in args):
+        return args
+    return tuple(Resident(gpu, gpu.memory_of(x), Spec((x.size,), x.dtype)) if x.shape else x for x in args)
+
+
+def _half_operands(*operands: Value) -> list[Value]:
+    """What both operands of a product were widened from, if that has one dtype. Otherwise nothing."""
+    a, b = (x.narrow if type(x) is Resident else None for x in operands)
+    return [a, b] if a is not None and b is not None and a.dtype == b.dtype else []
+
+
 class Gpu(Residence):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
-        self.device = device
+        self.device, self.half_products = device, device.dialect.half_products
 
-    def put(self, operation: str, value: Value) -> Value:
-        self._check_dtypes(operation, [value])
+    def memory_of(self, x: Resident) -> Memory:
+        if x.memory is None:
+            flat = _flattened(self, (x.narrow,), x.shape)
+            x.memory = self._apply(convert_p, flat, {"dtype": x.dtype})[0].memory
+        return x.memory
+
+    def put(self, value: Value) -> Value:
         with self.device.active():
             return Resident(self, store(self.device, value), value)
 
-    def _check_dtypes(self, operation: str, values: Iterable[Value]) -> None:
-        """Scalars pass, since Python's floats are float64."""
-        for value in values:
-            if value.shape and type(value) is not Resident:
-                self.device.check_dtype(operation, value.dtype)
-
     def fetch(self, value: Resident) -> NDArray:
         with self.device.active():
-            return read(self.device, Address(value.memory), value)
+            return read(self.device, Address(self.memory_of(value)), value)
 
     def wait(self) -> None:
         with self.device.active():
             self.device.synchronize()
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        if primitive.name == "call":
-            return self._run("jit", params["tape"], args, generic=False)
+        if primitive.multiple:
+            # A transform has checked its arguments, and the other operands are constants of its tapes.
+            admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
+            if primitive.name == "call":
+                return self._run(params["tape"], args, generic=False)
+            if primitive.name in _WRAPPERS:
+                return primitive.evaluate(*args, **params)
+            return self._apply(primitive, args, params)
+        admission.check_together(primitive.name, self.location, args)
+        spec, first = primitive.infer(*args, **params), args[0]
+        admission.check_step(self.location, primitive, args, spec)
+        if self.half_products and (narrow := self._narrow_result(primitive, first, params)) is not None:
+            return Resident(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
-            return Resident(self, args[0].memory, primitive.infer(*args, **params))
-        self._check_devices(primitive.name, args)
-        if any(type(x) is np.ndarray and x.size > 1 for x in args):
-            check_not_mixed(primitive.name, self.name)
-        shape = primitive.infer(*args).shape if isinstance(primitive, Elementwise) else ()
-        if len(shape) > 1 and all(not x.shape or (type(x) is Resident and x.shape == shape) for x in args):
-            # One loop serves every rank.
-            flat = (Resident(self, x.memory, Spec((x.size,), x.dtype)) if x.shape else x for x in args)
-            result = self.process(primitive, tuple(flat), params)
-            return Resident(self, result.memory, Spec(shape, result.dtype))
+            return Resident(self, self.memory_of(first), spec)
+        if isinstance(primitive, Elementwise) or primitive is convert_p:
+            args = _flattened(self, args, spec.shape)
+        return Resident(self, self._apply(primitive, args, params)[0].memory, spec)
+
+    def _narrow_result(self, primitive: Primitive, x: Value, params: Params) -> Resident | None:
+        """The half-precision value that the result is widened from. A product may need no more than that."""
+        if primitive is convert_p and dtypes.is_half(x.dtype) and params["dtype"] == dtypes.FLOAT32:
+            narrow: Resident = x
+        elif primitive in (layout.reshape_p, layout.transpose_p) and x.narrow is not None:
+            narrow = self.process(primitive, (x.narrow,), params)
+        else:
+            return None
+        return narrow
+
+    def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
+        if primitive is matmul_p or primitive in CONVOLUTIONS:
+            stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
-        tape = (_remembered if _recurs(primitive, params) else _one_operation)(*signature, **params)
-        results = self._run(primitive.name, tape, stored, generic=True)
-        return results if primitive.multiple else results[0]
+        generic = _recurs(primitive, params)
+        tape = (_remembered if generic else _one_operation)(*signature, **params)
+        return self._run(tape, stored, generic=generic)
 
-    def _check_devices(self, operation: str, args: Sequence[Value]) -> None:
-        for x in args:
-            if type(x) is Resident and x.trace is not self:
-                raise DeviceError(
-                    f"{operation}: one operand is on {self.name}, and a {describe(x)} is on {x.trace.name}. "
-                    f'Move one with x.to_device("{self.name}").'
-                )
-
-    def _run(self, operation: str, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
-        self._check_devices(operation, args)
-        self._check_dtypes(operation, args)
+    def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
         device = self.device
         with device.active():
             code = tape.derived.get(self)
             if code is None:
-                # Op by op, a result may be a step inside one of our own functions, which work in float64.
-                self._check_dtypes(operation, () if generic else tape.outputs)
-                with watching(None):
+                with watching(None), admission.our_steps():
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
-            results = code([x.memory if type(x) is Resident else store(device, x) for x in args])
+            results = code([self.memory_of(x) if type(x) is Resident else store(device, x) for x in args])
         return [Resident(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]

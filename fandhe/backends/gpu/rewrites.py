@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from fandhe.backends.gpu import windows
+from fandhe.backends.gpu.dialect import Dialect
 from fandhe.compiler.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
@@ -16,7 +18,7 @@ from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
 from fandhe.primitives import convolution, indexing, layout, pooling, reduction
-from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.contraction import matmul_p, product_shape
 from fandhe.primitives.elementwise import add, constant, convert, convert_p, where
 from fandhe.primitives.scatter_extremum import scatter_extremum_p
 
@@ -60,6 +62,7 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
     return where(layout.reshape(last < 0, places + (1,) * len(rest)), x, written)
 
 
+CONVOLUTIONS = (convolution.conv_p, convolution.conv_input_p, convolution.conv_weight_p)
 _RULES: dict[Primitive, Callable[..., Any]] = {
     convolution.conv_p: windows.conv,
     convolution.conv_input_p: windows.conv_input,
@@ -70,12 +73,50 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
 }
 
 
+def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
+    """The sum of a batch of products, each over one part of the depth."""
+    axis, depth = a.ndim - 1, a.shape[-1]
+    each = depth // parts
+
+    def factors(steps: range) -> tuple[Value, Value]:
+        return indexing.cut(a, axis, steps), indexing.cut(b, axis - 1, steps)
+
+    left, right = factors(range(parts * each))
+    left = layout.move_axis(layout.reshape(left, (*a.shape[:-1], parts, each)), axis, axis - 1)
+    right = layout.reshape(right, (*b.shape[:-2], parts, each, b.shape[-1]))
+    total = reduction.total(matmul_p(left, right, zero_wins=zero_wins), (axis - 1,))
+    rest = range(parts * each, depth)
+    return add(total, matmul_p(*factors(rest), zero_wins=zero_wins)) if rest else total
+
+
 class _Rewriter(Simplifier):
+    def __init__(self, dialect: Dialect, generic: bool) -> None:
+        super().__init__()
+        self._dialect, self._generic = dialect, generic
+
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        rule = _RULES.get(primitive)
+        rule = self._product if primitive is matmul_p else _RULES.get(primitive)
         applies = rule and 0 not in params.get("size", ()) and all(x.size for x in args)
-        result = rule(*args, **params) if rule and applies else NotImplemented
+        operands = self._unwidened(args) if primitive in CONVOLUTIONS else args
+        result = rule(*operands, **params) if rule and applies else NotImplemented
+        if result is not NotImplemented and primitive in CONVOLUTIONS:
+            return convert(result, args[0].dtype)
         return super().process(primitive, args, params) if result is NotImplemented else result
+
+    def _unwidened(self, args: tuple[Value, ...]) -> tuple[Value, ...]:
+        """The half-precision values of one dtype that all the operands were widened from, or the operands."""
+        a, b = (made[0][0] if (made := self.made_by(x, convert_p)) else x for x in args)
+        is_half = a.dtype == b.dtype and dtypes.is_half(a.dtype) and args[0].dtype == dtypes.FLOAT32
+        return (a, b) if is_half else args
+
+    def _product(self, a: Value, b: Value, *, zero_wins: bool) -> Any:
+        if a.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+            return NotImplemented
+        if self._generic:
+            # As loops, a small one would need new kernels.
+            return self.record(matmul_p, a, b, zero_wins=zero_wins)
+        parts = self._dialect.depth_parts(product_shape(a, b), a.shape[-1])
+        return _split_product(a, b, parts, zero_wins) if parts > 1 else NotImplemented
 
 
 def _narrow_products(tape: Tape) -> Tape:
@@ -97,6 +138,6 @@ def _narrow_products(tape: Tape) -> Tape:
     return Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs)
 
 
-def prepare(tape: Tape, *, half_products: bool) -> Tape:
-    tape = simplify(tape, _Rewriter)
-    return _narrow_products(tape) if half_products else tape
+def prepare(tape: Tape, *, dialect: Dialect, generic: bool) -> Tape:
+    tape = simplify(tape, cast("type[Simplifier]", partial(_Rewriter, dialect, generic)))
+    return _narrow_products(tape) if dialect.half_products else tape

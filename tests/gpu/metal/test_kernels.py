@@ -14,7 +14,6 @@ from fandhe import nn, optim, random
 from fandhe.backends.devices import gpu
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.core.errors import DTypeError, UnsupportedError
 from tests.gpu import emulator
 from tests.gpu.comparing import assert_close, check_compiled, normal, single
 from tests.gpu.metal import shaders
@@ -93,6 +92,13 @@ def test_compensated_arithmetic_has_the_range_of_float64_and_48_of_its_bits():
             assert same.all(), (name, x[~same][:3], y[~same][:3], result[~same][:3], want[~same][:3])
 
 
+def test_compensated_erfc():
+    x = np.concatenate([SPECIAL, np.arange(-6 * 64, 27 * 64) / 64, [1e-20, 1e200]])
+    (got,), want = in_wide(lambda x: [xp.special.erfc(x)], x), special.erfc(x)
+    # The square in its exponent is rounded to 48 bits, and near 0 the result is a difference.
+    np.testing.assert_allclose(got, want, rtol=2.0**-37, atol=1e-300)
+
+
 def test_conversions_to_and_from_float64():
     whole = np.array([0, 1, -1, 2**24 + 1, -(2**31), 2**47 - 1, -(2**62), 2**63 - 2**20, -(2**63)])
     real = np.array([0.9, -0.9, 2**24 + 1.5, -(2**40) - 0.5, 3 - 2.0**-40, 2.0**62, 1e-300])
@@ -128,25 +134,24 @@ def test_products_of_every_layout_and_edge():
     check_compiled("metal", lambda operands: [products(*each) for each in operands], operands)
 
 
+def test_a_long_sum_with_a_small_result_is_split_among_threadgroups():
+    def products(x, g, w):
+        spoilt = fd.grad(lambda w: xp.sum((xp.where(x > 0.3, np.inf, x) @ w)[xp.argmin(xp.max(x, axis=1))]))
+        pair = xp.reshape(x[:4096], (2, 2048, 20))
+        return x.T @ g, xp.tanh(x[:4096].T @ g[:4096] + w), pair.mT @ pair, g[:, 0] @ x, spoilt(w)
+
+    x, g, w = normal(4200, 20) / 8, normal(4200, 70) / 8, normal(20, 70)
+    steps = fd.jit(lambda x, g: x.T @ g).lower(x[:4096], g[:4096], device="metal").program.steps
+    assert (steps[0].shape, steps[0].depth) == ((16, 20, 70), 256)
+    assert {steps[0].a.buffer.role, steps[0].b.buffer.role} == {"input"}
+    assert (x > 0.3).any()
+    check_compiled("metal", products, x, g, w)
+
+
 def test_the_epilogue_is_in_the_kernel_of_the_product():
     step = fd.jit(lambda w, x, g: w - 0.1 * xp.tanh(x.T @ g))
     source = step.lower(normal(70, 80), normal(90, 70), normal(90, 80), device="metal").source
     assert source.count("kernel void") == 1
-
-
-def test_float64_gets_a_clear_error():
-    x = fd.device_put(normal(3), "metal")
-    for attempt in (
-        lambda: fd.device_put(np.ones(3), "metal"),
-        lambda: xp.zeros(3, device="metal"),
-        lambda: x + np.ones(3),
-        lambda: fd.jit(xp.add)(x, np.ones(3)),
-        lambda: fd.jit(lambda x: xp.astype(x, xp.float64))(x),
-    ):
-        with pytest.raises(DTypeError, match=r"Metal has no float64.*xp\.float32"):
-            attempt()
-    with pytest.raises(UnsupportedError, match="atan: Metal has no float64"):
-        fd.jit(lambda x, t: x * xp.astype(xp.atan(t), xp.float32))(x, 0.5)
 
 
 def test_the_library_may_use_float64_inside():
@@ -155,6 +160,7 @@ def test_the_library_may_use_float64_inside():
 
     def inside(key, count, x):
         drawn = random.bernoulli(key, 0.3, (50,)), random.categorical(key, x), nn.dropout(x, key=key)
+        drawn += tuple(random.truncated_normal(key, *ends, (50,), x.dtype) for ends in [(-2, 2), (9, np.inf)])
         return drawn, rate(count), decay(count), nn.avg_pool1d(x[None], 3, 2), optim.clip_grad_norm(x, 1.0)
 
     args = random.key(1), np.int32(37), normal(5, 9)
@@ -175,7 +181,7 @@ def test_address_spaces():
 
     def everything(models, operands):
         trained = [step(*args) for (step, _, _), args in zip(steps, models, strict=True)]
-        return trained, list(map(with_gradient, rows, operands))
+        return trained, fd.tree.map(single, list(map(with_gradient, rows, operands)))
 
     models = [(params, optimizer.init(params), *batch) for _, params, batch in steps]
     source = (
