@@ -224,7 +224,8 @@ static int gemm(const fd_gemm *problem) {
 
     plan.method = choose_method(p);
     choose_slices(&plan);
-    plan.slab = choose_slab(plan.method == OUTER_TRANSPOSED ? p->m : p->n, plan.slice_depth);
+    plan.slab = plan.method == OUTER_TRANSPOSED ? choose_slab(transposed(p->b), p->m, plan.slice_depth)
+                                                : choose_slab(p->a, p->n, plan.slice_depth);
     const int threads = fd_threads_for(estimate_cycles(&plan));
     choose_tasks(&plan, threads);
     atomic_init(&plan.out_of_memory, false);

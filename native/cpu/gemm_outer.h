@@ -11,9 +11,11 @@
 enum {
     MAX_DEPTH = (VECTOR_BYTES == 64 ? 4096 : 2048) / sizeof(real),
     SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? 512 << 10 : 192 << 10) / sizeof(real),
-    BAND_ROWS = 48, /* rows of A packed at once: whole tiles, whole vectors, and not a power of two */
+    BAND_ROWS = 48, /* rows of A packed at once: whole tiles, and whole cache lines */
+    /* From one packed tile of A to the next. The extra lines keep them in different sets of the cache. */
+    PACKED_TILE = (MAX_DEPTH + 4) * NARROW_TILE_ROWS,
 };
-_Static_assert((SLAB_ELEMENTS + BAND_ROWS * MAX_DEPTH) * sizeof(real) <= FD_SCRATCH_BYTES,
+_Static_assert((SLAB_ELEMENTS + BAND_ROWS / TILE_ROWS * PACKED_TILE) * sizeof(real) <= FD_SCRATCH_BYTES,
                "scratch is too small");
 
 /* A slab is `depth` rows by `cols` columns of B. Only the depth affects rounding. */
@@ -21,17 +23,33 @@ typedef struct {
     int64_t depth, cols;
 } slab_shape;
 
-static slab_shape choose_slab(int64_t n, int64_t k) {
-    const int64_t depth = k <= MAX_DEPTH ? k : even_part(k, MAX_DEPTH);
-    if (n <= TILE_COLS) return (slab_shape){depth, TILE_COLS};
-    return (slab_shape){depth, min(SLAB_ELEMENTS / max(depth, 1), 2048) / TILE_COLS * TILE_COLS};
-}
-
 /* A transposed A gives a tile one cache line for each term, and the next tiles need the same lines.
  * They are lost if there are many, or if the stride maps them to a few sets. */
 INLINE bool crowds_cache(matrix a, int64_t depth) {
     const int64_t bytes = a.col * (int64_t)sizeof(real);
     return a.row == 1 && bytes >= 256 && (depth > 128 || bytes % 512 == 0);
+}
+
+/* An A that is packed is packed again for each slab, so where the cache is small its slabs are wider. */
+static slab_shape choose_slab(matrix a, int64_t n, int64_t k) {
+    const int64_t most = VECTOR_BYTES < 64 && crowds_cache(a, k) ? MAX_DEPTH / 2 : MAX_DEPTH;
+    const int64_t depth = k <= most ? k : even_part(k, most);
+    if (n <= TILE_COLS) return (slab_shape){depth, TILE_COLS};
+    return (slab_shape){depth, min(SLAB_ELEMENTS / max(depth, 1), 2048) / TILE_COLS * TILE_COLS};
+}
+
+/* Copies rows of a transposed A, so that each tile's terms are consecutive and NARROW_TILE_ROWS apart. */
+static void pack_band(real *to, matrix a, int64_t rows, int64_t depth, int64_t tile_rows) {
+    const int64_t line = 64 / sizeof(real);
+    for (int64_t k = 0; k < depth; k++, to += NARROW_TILE_ROWS, a.data += a.col) {
+        for (int64_t i = 0; i < rows + line - 1; i += line) prefetch(a.data, ROWS_AHEAD * a.col + i);
+        real *term = to;
+        int64_t i = 0;
+        for (; i + NARROW_TILE_ROWS <= rows; i += tile_rows, term += PACKED_TILE)
+            memcpy(term, a.data + i, NARROW_TILE_ROWS * sizeof(real));
+        for (; i < rows; i += tile_rows, term += PACKED_TILE)
+            UNROLL for (int r = 0; r < NARROW_TILE_ROWS - 1; r++) if (i + r < rows) term[r] = a.data[i + r];
+    }
 }
 
 /* Adds the terms [start, start + depth) to a block no wider than a slab. */
@@ -48,14 +66,11 @@ INLINE void multiply_slab(const block *p, int64_t start, int64_t depth, real *sc
     int64_t reported = 0;
     for (int64_t band_start = 0; band_start < p->m; band_start += BAND_ROWS) {
         const int64_t band_end = min(band_start + BAND_ROWS, p->m);
-        matrix band = from(a, band_start, 0);
-        if (pack_a) {
-            pack(packed_band, BAND_ROWS, transposed(band), depth, band_end - band_start);
-            band = (matrix){packed_band, 1, BAND_ROWS};
-        }
-        for (int64_t i = band_start; i < band_end; i += tile_rows) {
+        if (pack_a) pack_band(packed_band, from(a, band_start, 0), band_end - band_start, depth, tile_rows);
+        const real *packed = packed_band;
+        for (int64_t i = band_start; i < band_end; i += tile_rows, packed += PACKED_TILE) {
             const int64_t rows = min(tile_rows, band_end - i);
-            t.a = from(band, i - band_start, 0);
+            t.a = pack_a ? (matrix){packed, 1, NARROW_TILE_ROWS} : from(a, i, 0);
             for (int64_t j = 0; j < p->n; j += TILE_COLS) {
                 const int cols = (int)min(TILE_COLS, p->n - j), vectors = (cols + LANES - 1) / LANES;
                 real *const panel = panels + j * depth;

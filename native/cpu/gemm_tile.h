@@ -56,6 +56,8 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     if (t->b_copy) {
         real *copy = t->b_copy;
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row, copy += vectors * LANES) {
+            /* The next panel's part of this row. One line of each is too little for a hardware prefetcher. */
+            if (TILE_COLS * sizeof(real) <= 64) prefetch(b, 2 * TILE_COLS - 1);
             EACH_VECTOR y[j] = load_column(b, j, vectors, last_lanes);
             EACH_VECTOR store(copy + j * LANES, y[j]);
             add_outer_product(sums, a, a_row, y, rows, vectors);
