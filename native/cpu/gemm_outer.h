@@ -7,10 +7,10 @@
 #include "gemm_pack.h"
 #include "gemm_tile.h"
 
-/* Processors with AVX-512 have about 1 MB of second-level cache; others may have 256 KB. */
+/* Processors with AVX-512 have about 1 MB of second-level cache; others may have half that. */
 enum {
     MAX_DEPTH = (VECTOR_BYTES == 64 ? 4096 : 2048) / sizeof(real),
-    SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? 512 << 10 : 192 << 10) / sizeof(real),
+    SLAB_ELEMENTS = (VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10) / sizeof(real),
     BAND_ROWS = 48, /* rows of A packed at once: whole tiles, and whole cache lines */
     /* From one packed tile of A to the next. The extra lines keep them in different sets of the cache. */
     PACKED_TILE = (MAX_DEPTH + 4) * NARROW_TILE_ROWS,

@@ -45,6 +45,16 @@ INLINE void add_outer_product(vec sums[][TILE_VECTORS], const real *a, int64_t a
     }
 }
 
+/* The loop over a packed B of full width, for when one stride of A is a constant too. */
+INLINE void add_packed_terms(vec sums[][TILE_VECTORS], matrix a, const real *b, int64_t depth, int rows) {
+    const int vectors = TILE_VECTORS;
+    _Pragma("GCC unroll 4") for (; depth > 0; depth--, a.data += a.col, b += TILE_COLS) {
+        vec y[TILE_VECTORS];
+        EACH_VECTOR y[j] = load(b + j * LANES);
+        add_outer_product(sums, a.data, a.row, y, rows, vectors);
+    }
+}
+
 /* Returns true if it was asked to check and may have met a NaN. C then holds the plain sums. */
 INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     const real *a = t->a.data, *b = t->b;
@@ -52,6 +62,9 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     const int last_lanes = t->last_lanes;
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS], y[TILE_VECTORS];
     EACH_SUM sums[i][j] = (vec){0};
+    /* With 16 registers a step is so short that its pointers and its count are an eighth of it. That shows
+     * when two threads share a core. */
+    const bool unrolls = REGISTERS == 16 && rows >= 4 && vectors == TILE_VECTORS && b_row == TILE_COLS;
 
     if (t->b_copy) {
         real *copy = t->b_copy;
@@ -67,6 +80,10 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
             EACH_VECTOR y[j] = load(b + at->b + j * LANES);
             add_outer_product(sums, a + at->a, a_row, y, rows, vectors);
         }
+    } else if (unrolls && a_col == 1) {
+        add_packed_terms(sums, (matrix){a, a_row, 1}, b, t->depth, rows);
+    } else if (unrolls && a_row == 1) {
+        add_packed_terms(sums, (matrix){a, 1, a_col}, b, t->depth, rows);
     } else {
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row) {
             EACH_VECTOR y[j] = load(b + j * LANES);
