@@ -55,6 +55,9 @@ def vector_map(function: int, x: NDArray, /) -> NDArray: ...
 def move_rows(name: str, x: NDArray, part: NDArray, indices: tuple[NDArray, ...], /) -> None:
     """Copies `x[indices]` to `part` if `name` is "gather", or else adds `part` there."""
 
+def reduce(operation: int, x: Value, axes: tuple[int, ...], /) -> Value | None:
+    """The sum (0), maximum (1) or minimum (2) over `axes`, taken in float64. None leaves it to NumPy."""
+
 def pull_partials(
     primitive: Any, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
 ) -> tuple[Value, Pullback]:

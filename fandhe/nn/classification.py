@@ -5,6 +5,7 @@ from __future__ import annotations
 import fandhe.numpy as xp
 from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
@@ -12,7 +13,10 @@ from fandhe.nn.activations import relu
 from fandhe.nn.losses import reduced
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
-from fandhe.transforms.tracing import stop_gradient
+from fandhe.primitives.arithmetic import equal, stop_gradient
+from fandhe.primitives.elementwise import constant, convert, where
+from fandhe.primitives.reduction import keep_axes, max_p, total
+from fandhe.primitives.transcendental import exp, log
 
 __all__ = ["cross_entropy", "multi_margin_loss", "multilabel_margin_loss", "nll_loss"]
 
@@ -41,21 +45,26 @@ class _Labels:
                 f"must have shape {shape}, not {labels.shape}. For classes along the last axis, reshape the "
                 "scores to [-1, classes] and the labels to [-1]."
             )
-        self.counted = labels != ignore_index if ignore_index is not None else xp.ones(shape, xp.bool)
-        labels = operands.below(operation, "label", xp.where(self.counted, labels, 0), x.shape[axis])
+        # This and `cross_entropy` work on values, since promotion would cost more than the arithmetic.
+        numbers = labels._value
+        self.counted = layout.full(shape, True, BOOL)
+        if ignore_index is not None:
+            self.counted = (labels != ignore_index)._value
+            numbers = where(self.counted, numbers, constant(0, numbers))
+        labels = operands.below(operation, "label", Array(numbers), x.shape[axis])
         # Unlike a gather, a comparison fuses with the row's other loops, and so does its gradient.
-        self.chosen = xp.expand_dims(labels, axis) == Array(layout.iota(x.shape, axis))
+        self.chosen = equal(keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
         self.scale = None if weight is None else weight[labels]
-        self.weights = xp.astype(self.counted, x.dtype) if weight is None else self.keep(self.scale)
+        self.weights = Array(convert(self.counted, x.dtype)) if self.scale is None else self.keep(self.scale)
 
     def pick(self, x: Array) -> Array:
-        return xp.sum(xp.where(self.chosen, x, 0), axis=self.axis)
+        return Array(total(where(self.chosen, x._value, constant(0, x)), (self.axis,)))
 
     def weigh(self, losses: Array) -> Array:
         return losses if self.scale is None else losses * self.scale
 
-    def keep(self, losses: ArrayLike) -> Array:
-        return xp.where(self.counted, losses, 0)
+    def keep(self, losses: Array) -> Array:
+        return Array(where(self.counted, losses._value, constant(0, losses)))
 
 
 @one_operation
@@ -96,8 +105,9 @@ def cross_entropy(
     soft = target.dtype.kind not in "biu"
     _, (x, weight, probabilities) = operands.floats(name, input, weight, target if soft else None)
     axis = _class_axis(name, x, weight)
-    shifted = x - xp.max(stop_gradient(x), axis=axis, keepdims=True)
-    normaliser = xp.log(xp.sum(xp.exp(shifted), axis=axis))
+    peaks = max_p(stop_gradient(x._value), axes=(axis,))
+    shifted = x - Array(keep_axes(peaks, x.shape, (axis,)))
+    normaliser = Array(log(total(exp(shifted._value), (axis,))))
 
     def surprises() -> Array:
         each: Array = xp.expand_dims(normaliser, axis) - shifted
@@ -136,7 +146,7 @@ def multi_margin_loss(
     _, (x, weight) = operands.floats(name, input, weight)
     operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
     labels = _Labels(name, x, target, weight, None)
-    shortfalls = xp.where(labels.chosen, 0, relu(margin - labels.pick(x)[..., None] + x))
+    shortfalls = xp.where(Array(labels.chosen), 0, relu(margin - labels.pick(x)[..., None] + x))
     return reduced(name, labels.weigh(xp.mean(shortfalls**p, -1)), reduction)
 
 

@@ -113,9 +113,26 @@ def as_array(operation: str, x: ArrayLike) -> Array:
     return x if isinstance(x, Array) and type(x) is not WeakScalar else Array(value_of(operation, x))
 
 
+def shared_dtype(operands: Sequence[ArrayLike]) -> DType | None:
+    """The one dtype of the arrays among `operands`, if the numbers among them plainly take it too."""
+    found, has_scalars = None, False
+    for x in operands:
+        if type(x) is float or type(x) is int:
+            has_scalars = True
+            continue
+        if not isinstance(x, Array):
+            return None
+        dtype: DType = x._value.dtype
+        if (found is not None and dtype is not found) or (type(x) is WeakScalar and dtype != dtypes.FLOAT64):
+            return None
+        found = dtype
+    return None if found is None or (has_scalars and found.kind != "f") else found
+
+
 def common_dtype(*operands: ArrayLike) -> DType:
     """The promoted dtype of results of `as_operand`."""
-    return dtypes.promote(*map(_promotion_type, operands))
+    dtype = shared_dtype(operands)
+    return dtypes.promote(*map(_promotion_type, operands)) if dtype is None else dtype
 
 
 def _promotion_type(x: ArrayLike) -> DType | type:
@@ -193,6 +210,8 @@ def normalize_axes(operation: str, axes: Axes, rank: int) -> Shape:
     """Non-negative axes in the order given. None means all."""
     if axes is None:
         return tuple(range(rank))
+    if type(axes) is int:
+        return (normalize_axis(operation, axes, rank),)
     listed: Any = axes if isinstance(axes, Sequence) or getattr(axes, "shape", None) else (axes,)
     found = tuple(normalize_axis(operation, axis, rank) for axis in listed)
     if len(set(found)) < len(found):
@@ -210,6 +229,8 @@ def along_axis(operation: str, x: ArrayLike, axis: int | None) -> tuple[Value, i
 
 def as_integers(operation: str, sizes: Any) -> Shape:
     """One integer or several, as a tuple."""
+    if type(sizes) is int:
+        return (sizes,)
     listed = sizes if isinstance(sizes, Sequence) or getattr(sizes, "shape", None) else (sizes,)
     for size in listed:
         if not hasattr(type(size), "__index__"):

@@ -13,7 +13,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.foreign import borrow
 from fandhe.core.spec import Value
-from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, working_dtype
+from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
 
@@ -21,6 +21,7 @@ Unary = Callable[[ArrayLike], Array]
 Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
+_INT64_RANGE = range(-(2**63), 2**63)
 _STRONG = frozenset({Array, View})
 # The functions that are one primitive and nothing more.
 PRIMITIVE_OF: dict[Binary, Elementwise] = {}
@@ -64,26 +65,10 @@ def _is_integer(x: ArrayLike) -> bool:
     return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
-def _shared_dtype(operands: list[ArrayLike]) -> DType | None:
-    """The one dtype of the arrays among `operands`, if the numbers among them plainly take it too."""
-    found, has_scalars = None, False
-    for x in operands:
-        if type(x) is float or type(x) is int:
-            has_scalars = True
-            continue
-        if not isinstance(x, Array):
-            return None
-        dtype: DType = x._value.dtype
-        if (found is not None and dtype is not found) or (type(x) is WeakScalar and dtype != dtypes.FLOAT64):
-            return None
-        found = dtype
-    return None if found is None or (has_scalars and found.kind != "f") else found
-
-
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     operands = [as_operand(primitive.name, x) for x in xs]
-    dtype = _shared_dtype(operands)
+    dtype = shared_dtype(operands)
     if dtype is not None and dtype in _direct(primitive):
         return Array(primitive(*[x._value if isinstance(x, Array) else np.array(x, dtype) for x in operands]))
     dtype = _operand_dtype(primitive, common_dtype(*operands))
@@ -126,6 +111,8 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
     """`general`, which must come to `primitive` on operands of one dtype, with a quick way there."""
     direct = _direct(primitive)
     floats = frozenset(dtype for dtype in direct if dtype.kind == "f")
+    # The Python integers that each dtype takes with no question.
+    plain = {dtype: _INT64_RANGE for dtype in direct if dtype in floats or dtype == dtypes.INT64}
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         if type(x1) is Array or type(x1) is View:
@@ -133,7 +120,7 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
             dtype = a.dtype
             if type(x2) is Array or type(x2) is View:
                 b = x2._value
-            elif (type(x2) is float or type(x2) is int) and dtype in floats:
+            elif (dtype in floats and type(x2) is float) or (type(x2) is int and x2 in plain.get(dtype, ())):
                 b = np.array(x2, dtype)
             elif type(x2) is np.ndarray and x2.dtype is dtype:
                 b = borrow(primitive.name, x2)

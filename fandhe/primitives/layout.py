@@ -49,10 +49,14 @@ class Transpose(Linear):
 
 class Broadcast(Linear):
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
-        if x.shape:
-            return np.broadcast_to(x, shape)
-        # Every gradient of a sum starts here, and this is several times quicker.
-        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+        # Every gradient of a sum starts here, and these two ways are several times quicker than NumPy's.
+        if not x.shape:
+            return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+        if x.shape == (*shape[:-1], 1) and len(shape) and x.dtype.kind == "f" and x.flags.c_contiguous:
+            view = np.ndarray(shape, x.dtype, x, 0, (*x.strides[:-1], 0))
+            view.setflags(write=False)
+            return view
+        return np.broadcast_to(x, shape)
 
     def infer(self, x: Spec, *, shape: Shape) -> Spec:
         pairs = zip(reversed(x.shape), reversed(shape), strict=False)

@@ -10,7 +10,7 @@ PyObject *fd_use_library(PyObject *Py_UNUSED(module), PyObject *finder) {
     Py_RETURN_NONE;
 }
 
-const fd_library *fd_find_library(void) {
+static const fd_library *find_library(void) {
     static const fd_library *library;
     if (library) return library;
     if (!library_finder)
@@ -22,12 +22,25 @@ const fd_library *fd_find_library(void) {
     return library;
 }
 
+int fd_run_tasks(fd_task run, void *context, int64_t count, int large) {
+    if (!large) {
+        for (int64_t task = 0; task < count; task++) run(context, task);
+        return 0;
+    }
+    const fd_library *library = find_library();
+    if (!library) return -1;
+    Py_BEGIN_ALLOW_THREADS
+    library->parallel(run, context, count);
+    Py_END_ALLOW_THREADS
+    return 0;
+}
+
 static int is_real(PyArrayObject *x) {
     return (PyArray_TYPE(x) == NPY_FLOAT || PyArray_TYPE(x) == NPY_DOUBLE) && PyArray_ISBEHAVED_RO(x);
 }
 
 static const fd_kernels *kernels_for(PyArrayObject *x) {
-    const fd_library *library = fd_find_library();
+    const fd_library *library = find_library();
     return library ? library->kernels_for((int)PyArray_ITEMSIZE(x)) : NULL;
 }
 

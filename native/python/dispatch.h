@@ -41,14 +41,15 @@ extern PyTypeObject fd_dispatcher_type, fd_links_type, fd_ufunc_kernel_type;
 /* Sets *out and returns 1 if the kernel's own loops took the call, 0 if they do not fit it, -1 on error. */
 int fd_run_loop(PyObject *kernel, PyObject *args, PyObject **out);
 int fd_add_ufuncs(PyObject *module);
-/* Loads it on first use. NULL on error. */
-const fd_library *fd_find_library(void);
+/* A `large` job releases the GIL, and runs on the native library's threads. -1 on error. */
+int fd_run_tasks(fd_task run, void *context, int64_t count, int large);
 
 PyObject *fd_unwatched(PyObject *module, PyObject *args, PyObject *params);
 PyObject *fd_use_library(PyObject *module, PyObject *finder);
 PyObject *fd_array_matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_array_map(PyObject *module, PyObject *args);
 PyObject *fd_array_rows(PyObject *module, PyObject *args);
+PyObject *fd_reduce(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_pull_partials(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_record(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_sweep(PyObject *module, PyObject *const *args, Py_ssize_t count);

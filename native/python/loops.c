@@ -6,9 +6,9 @@
 enum {
     MOST_OPERANDS = 3,
     MOST_AXES = 8,
-    /* NumPy's iterator reorders and buffers awkward layouts. That pays from this many elements, */
+    /* NumPy's iterator reorders and buffers awkward layouts. That pays past a few elements if rows are
+     * strided, and past a few rows if they are short. */
     FEW = 256,
-    /* in rows shorter than this. */
     LONG_ROW = 16,
     TASK = 1 << 15, /* elements */
 };
@@ -82,7 +82,7 @@ static int has_dense_rows(const Work *work, PyObject *args) {
         const npy_intp stride = work->strides[0][i];
         if (stride && stride != PyArray_ITEMSIZE((PyArrayObject *)PyTuple_GET_ITEM(args, i))) return 0;
     }
-    return work->shape[0] >= LONG_ROW;
+    return work->shape[0] >= LONG_ROW || work->size <= FEW * work->shape[0];
 }
 
 /* Whether an operand with axes would reach the loop as a scalar does, with a step of 0. */
@@ -113,17 +113,6 @@ static void run_task(void *context, int64_t task) {
         index[0] = 0;
         for (int axis = 1; axis < work->rank && ++index[axis] == work->shape[axis]; axis++) index[axis] = 0;
     }
-}
-
-static int run_tasks(Work *work) {
-    const int64_t tasks = (work->size + TASK - 1) / TASK;
-    if (tasks == 1) return run_task(work, 0), 0;
-    const fd_library *library = fd_find_library();
-    if (!library) return -1;
-    Py_BEGIN_ALLOW_THREADS
-    library->parallel(run_task, work, tasks);
-    Py_END_ALLOW_THREADS
-    return 0;
 }
 
 int fd_run_loop(PyObject *self, PyObject *args, PyObject **out) {
@@ -159,7 +148,7 @@ int fd_run_loop(PyObject *self, PyObject *args, PyObject **out) {
         work.strides[axis][work.count] = stride;
     work.loop = ufunc->functions[loop];
     work.data = ufunc->data ? ufunc->data[loop] : NULL;
-    if (run_tasks(&work) < 0) {
+    if (fd_run_tasks(run_task, &work, (work.size + TASK - 1) / TASK, work.size > TASK) < 0) {
         Py_DECREF(result);
         return -1;
     }

@@ -15,6 +15,7 @@ static PyMethodDef functions[] = {
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},
     {"move_rows", fd_array_rows, METH_VARARGS, NULL},
+    {"reduce", FUNCTION(fd_reduce), METH_FASTCALL, NULL},
     {"pull_partials", FUNCTION(fd_pull_partials), METH_FASTCALL, NULL},
     {"record", FUNCTION(fd_record), METH_FASTCALL, NULL},
     {"sweep", FUNCTION(fd_sweep), METH_FASTCALL, NULL},

@@ -4,6 +4,7 @@ import copy
 import gc
 import sys
 import weakref
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from fandhe.core.watching import unwatched, watching
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.elementwise import add, chain, where
 from fandhe.primitives.layout import reshape_p
+from fandhe.primitives.reduction import max_p, min_p, sum_p
 
 SPECIAL = [0.0, -0.0, 1.5, -2.0, np.inf, -np.inf, np.nan, 1e-40]
 SHAPES = [
@@ -128,6 +130,25 @@ def test_a_deep_copy_of_a_tape_holds_the_same_primitives():
 )
 def test_what_a_loop_cannot_take_goes_to_the_other_kernel(args):
     assert UfuncKernel(np.add, "f", lambda *_: "refused", 100)(*args) == "refused"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "shape", [(1,), (7,), (70_001,), (64, 10), (3, 1, 33), (5, 40, 300), (2, 900, 4, 17)]
+)
+def test_reductions_agree_with_numpy_over_any_axes(shape, dtype):
+    rng = np.random.default_rng(2)
+    # Sums of these are exact in float64, in any order.
+    plain = (rng.integers(-(2**20), 2**20, shape) * 2.0 ** rng.integers(-5, 5, shape)).astype(dtype)
+    awkward = plain.copy()
+    awkward.flat[rng.integers(plain.size, size=5)] = [np.inf, -np.inf, np.inf, -np.inf, np.nan]
+    every = (axes for count in range(len(shape)) for axes in combinations(range(len(shape)), count + 1))
+    for axes, x in product(every, [plain, awkward, plain[..., ::-1]]):
+        with np.errstate(invalid="ignore"):
+            total = x.sum(axes, float).astype(dtype)
+        np.testing.assert_array_equal(sum_p(x, axes=axes, dtype=x.dtype), total, strict=True)
+        np.testing.assert_array_equal(max_p(x, axes=axes), x.max(axes), strict=True)
+        np.testing.assert_array_equal(min_p(x, axes=axes), x.min(axes), strict=True)
 
 
 def test_a_ufunc_that_is_not_elementwise_is_refused():

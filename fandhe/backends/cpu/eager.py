@@ -10,9 +10,10 @@ from fandhe.backends.cpu import kernels
 from fandhe.backends.cpu.windows import native_kernel
 from fandhe.core import dispatch
 from fandhe.core.dispatch import UfuncKernel
-from fandhe.core.dtypes import FLOAT32, FLOAT64
+from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
 from fandhe.core.ownership import writeable
-from fandhe.core.spec import Value
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shape, Value
 from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.arithmetic import relu
@@ -21,6 +22,7 @@ from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.elementwise import Elementwise, chain, where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.pooling import max_pool_p
+from fandhe.primitives.reduction import max_p, min_p, sum_p
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.
@@ -55,6 +57,19 @@ def _map(primitive: Elementwise, size: int) -> Callable[[Value], Value]:
     return UfuncKernel(reference, "f", large, size) if isinstance(reference, np.ufunc) else large
 
 
+def _sum(x: Value, *, axes: Shape, dtype: DType) -> Value:
+    out = dispatch.reduce(0, x, axes) if dtype is x.dtype else None
+    return sum_p.evaluate(x, axes=axes, dtype=dtype) if out is None else out
+
+
+def _extremum(primitive: Primitive, operation: int) -> Callable[..., Value]:
+    def kernel(x: Value, *, axes: Shape) -> Value:
+        out = dispatch.reduce(operation, x, axes)
+        return primitive.evaluate(x, axes=axes) if out is None else out
+
+    return kernel
+
+
 def _gather(x: Value, *indices: Value) -> Value:
     if len(indices) == 1:
         heavy = indices[0].size * x.size > _TAKE_SIZE * len(x)
@@ -76,6 +91,9 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
     return out
 
 
+sum_p.kernel = _sum
+max_p.kernel = _extremum(max_p, 1)
+min_p.kernel = _extremum(min_p, 2)
 matmul_p.kernel = _matmul
 gather_p.kernel = _gather
 scatter_p.kernel = _scatter
