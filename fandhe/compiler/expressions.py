@@ -15,7 +15,7 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.primitive import QUIET
 from fandhe.primitives.arithmetic import subtract
-from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, negative
+from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, negative, where
 
 if TYPE_CHECKING:
     from fandhe.compiler.ir import Buffer
@@ -96,12 +96,22 @@ def blank(dtype: DType) -> Expr:
     return make("literal", dtype, (), bytes(dtype.itemsize), (0, 0))
 
 
+def _selects_constants(x: Expr) -> bool:
+    """Whether it is a finite constant or else zero, as an element of a Jacobian's basis is."""
+    if x.op != "apply" or x.data is not where or any(arg.op != "literal" for arg in x.args[1:]):
+        return False
+    return bool(np.isfinite(x.args[1].number) and x.args[2].number == 0)
+
+
 def _fold(primitive: Elementwise, x: Expr, y: Expr) -> Expr | None:
     """What is left of a product or sum with an element of a sparse constant."""
     if x.op == y.op == "literal" and primitive in (add, subtract, multiply, negative):
         number = QUIET.copy().run(primitive.reference, *(x.number, y.number)[: len(primitive.partials)])
         return blank(x.dtype) if (x.bounds or y.bounds) and number == 0 else literal(number, x.dtype)
     for first, second in ((x, y), (y, x)):
+        if primitive is chain and _selects_constants(first):
+            test, *factors = first.args
+            return apply(where, test, *(apply(chain, factor, second) for factor in factors))
         if first.op != "literal":
             continue
         if primitive is chain and np.isfinite(first.number):

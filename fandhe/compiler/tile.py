@@ -58,10 +58,16 @@ def _round_up(rows: int) -> int:
     return -(-rows // _VECTOR) * _VECTOR if rows > _VECTOR else rows
 
 
+def _work(nest: ir.Nest) -> int:
+    """An element that has to be moved on its own, as in a transpose, takes as long as a whole vector."""
+    steps = [indices.step_along(index, len(nest.extents) - 1) for _, index in nest.accesses()]
+    return nest.size * (nest.cost + _VECTOR * sum(step is None or abs(step) >= _VECTOR for step in steps))
+
+
 def _split(kernel: ir.Kernel, lengths: dict[ir.Buffer, int | None]) -> None:
     nests, rows = kernel.nests, kernel.rows
     across = {store.buffer for nest in nests for store in nest.reductions if not store.index.axes & 1}
-    tasks = min(_MOST_TASKS, sum(nest.size * nest.cost for nest in nests) // _TASK_WORK)
+    tasks = min(_MOST_TASKS, sum(map(_work, nests)) // _TASK_WORK)
     if any(buffer.size > 1 for buffer in across):
         tasks = min(tasks, rows // _ROWS_PER_PARTIAL, _MOST_TASKS // 4)
     if nests[0].ordered or tasks < 2:

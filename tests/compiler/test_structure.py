@@ -245,3 +245,10 @@ def test_an_unrolled_loop_shares_kernels_that_differ_only_in_their_numbers():
     short, long = (fd.jit(unrolled(steps)).lower(*args).source for steps in (400, 800))
     assert short.count("void kernel") == long.count("void kernel") < 10
     assert_compiles_right(unrolled(400), *args, rtol=1e-9)
+
+
+def test_a_product_with_a_basis_is_a_selection_in_which_zero_still_wins():
+    x = np.linspace(0, 4, 30)
+    jacobian = fd.jit(fd.jacfwd(xp.sqrt))
+    assert "chain" not in str(jacobian.lower(x).program)
+    np.testing.assert_allclose(jacobian(x), np.diag([np.inf, *(0.5 / np.sqrt(x[1:]))]), rtol=1e-15)

@@ -1,3 +1,6 @@
+import numpy as np
+
+import fandhe as fd
 from fandhe.compiler.tile import partial_length, tile
 from tests.compiler.building import buffers, exponential, program, total
 
@@ -32,3 +35,9 @@ def test_little_work_or_ordered_work_is_one_task():
     small, ordered = (exponential(*buffers(size, "output", "input")) for size in (100, ROWS * COLUMNS))
     ordered.ordered = 1
     assert [kernel.tasks for kernel in tile(program(small, ordered)).steps] == [1, 1]
+
+
+def test_a_transpose_is_shared_sooner_than_a_plain_copy():
+    x = np.ones((200, 200))
+    tasks = [fd.jit(f).lower(x).program.steps[-1].tasks for f in (lambda x: x[::-1], lambda x: x.T)]
+    assert tasks[0] == 1 < tasks[1]
