@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from fandhe.transforms.products import hvp, jvp_create_graph
     from fandhe.transforms.profiling import profile
     from fandhe.transforms.reverse import grad, value_and_grad, vjp
-    from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape, stop_gradient
+    from fandhe.transforms.stopping import stop_gradient
+    from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape
 
 __version__ = "0.1.0"
 __all__ = [
@@ -95,7 +96,8 @@ _LATER = {
     "transforms.products": ("hvp", "jvp_create_graph"),
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "value_and_grad", "vjp"),
-    "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape", "stop_gradient"),
+    "transforms.stopping": ("stop_gradient",),
+    "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape"),
     "io": ("load", "save"),
 }
 

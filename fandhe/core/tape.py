@@ -133,12 +133,15 @@ class _Step:
         return overwrite(self, "target", lambda target: self.apply(self.equation, target, *self.operands))
 
 
+def tapes_in(params: Params) -> list[Tape]:
+    """The tapes among the parameters of a primitive."""
+    held = [value if type(value) is tuple else (value,) for value in params.values()]
+    return [each for group in held for each in group if isinstance(each, Tape)]
+
+
 def is_effectful(equation: Equation) -> bool:
     """Whether the equation, or a tape among its parameters, must run even if its results are unused."""
-    nested = (
-        each for value in equation.params.values() for each in (value if type(value) is tuple else (value,))
-    )
-    return equation.primitive.effectful or any(isinstance(each, Tape) and each.effectful for each in nested)
+    return equation.primitive.effectful or any(tape.effectful for tape in tapes_in(equation.params))
 
 
 class TapeTracer(Tracer):

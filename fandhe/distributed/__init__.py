@@ -20,6 +20,7 @@ from fandhe.numpy.operands import check_choice, working_dtype
 from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.elementwise import constant, convert
 from fandhe.transforms import boundary
+from fandhe.transforms.options import as_count
 
 __all__ = ["all_gather", "all_reduce", "broadcast", "rank", "size"]
 
@@ -82,7 +83,7 @@ def broadcast(tree: Tree, root: int = 0) -> Tree:
     >>> broadcast([1, 2.0])
     [Array(1, dtype=int64), Array(2., dtype=float64)]
     """
-    root = boundary.as_count("broadcast", "root", root)
+    root = as_count("broadcast", "root", root)
     if root >= size():
         raise ArgumentError(f"broadcast: root must be a rank, from 0 to {size() - 1}, not {root}.")
     return _exchange("broadcast", tree, functools.partial(from_root_p, root=root))

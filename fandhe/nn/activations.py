@@ -17,35 +17,6 @@ from fandhe.numpy.operands import Axes, as_array, normalize_axis
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, transcendental
 
-__all__ = [
-    "celu",
-    "elu",
-    "gelu",
-    "glu",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "log_sigmoid",
-    "log_softmax",
-    "logsumexp",
-    "mish",
-    "prelu",
-    "relu",
-    "relu6",
-    "rrelu",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softmin",
-    "softplus",
-    "softsign",
-    "tanh",
-    "tanhshrink",
-    "threshold",
-]
-
 # Klambauer and others, "Self-normalizing neural networks", 2017.
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -60,7 +31,11 @@ def relu(input: ArrayLike) -> Array:
 
 
 def sigmoid(input: ArrayLike) -> Array:
-    """`1 / (1 + exp(-input))`, without overflow."""
+    """`1 / (1 + exp(-input))`, without overflow.
+
+    >>> sigmoid([0.0, 1000.0])
+    Array([0.5, 1. ], dtype=float64)
+    """
     return apply(transcendental.sigmoid, input)
 
 
@@ -77,7 +52,11 @@ def threshold(input: Array, threshold: float, value: float) -> Array:
 
 @on_floats
 def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
-    """`input` held between the bounds. Unlike `clip`, it has slope 0 at them."""
+    """`input` held between the bounds. Unlike `clip`, it has slope 0 at them.
+
+    >>> hardtanh([-2.0, 0.5, 2.0])
+    Array([-1. ,  0.5,  1. ], dtype=float64)
+    """
     operands.refuse("hardtanh", min_val > max_val, f"min_val {min_val} must not be above max_val {max_val}.")
     return xp.where(input <= min_val, min_val, xp.where(input >= max_val, max_val, input))
 
@@ -102,7 +81,11 @@ def hardswish(input: Array) -> Array:
 
 @on_floats
 def leaky_relu(input: Array, negative_slope: ArrayLike = 0.01) -> Array:
-    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    """`input` where it is positive, and `negative_slope * input` elsewhere.
+
+    >>> leaky_relu([-1.0, 2.0], 0.25)
+    Array([-0.25,  2.  ], dtype=float64)
+    """
     return xp.where(input > 0, input, negative_slope * input)
 
 
@@ -148,7 +131,11 @@ def selu(input: Array) -> Array:
 
 @on_floats
 def gelu(input: Array, approximate: str = "none") -> Array:
-    """`input` times its normal distribution function, or with `approximate="tanh"` GPT-2's form of that."""
+    """`input` times its normal distribution function, or with `approximate="tanh"` GPT-2's form of that.
+
+    >>> print(f"{gelu(1.0):.4f}")
+    0.8413
+    """
     operands.check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     if approximate == "none":
         return input * (0.5 + 0.5 * special.erf(input * math.sqrt(0.5)))
@@ -170,7 +157,11 @@ def mish(input: Array) -> Array:
 
 @on_floats
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
-    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`."""
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`.
+
+    >>> print(f"{softplus(0.0):.4f}")
+    0.6931
+    """
     return xp.where(beta * input > threshold, input, xp.logaddexp(beta * input, 0) / beta)
 
 
@@ -194,7 +185,11 @@ def tanhshrink(input: Array) -> Array:
 
 @on_floats
 def glu(input: Array, axis: int = -1) -> Array:
-    """The first half of `input` along `axis`, times the sigmoid of the second."""
+    """The first half of `input` along `axis`, times the sigmoid of the second.
+
+    >>> glu([4.0, 0.0])
+    Array([2.], dtype=float64)
+    """
     axis = normalize_axis("glu", axis, input.ndim)
     half, odd = divmod(input.shape[axis], 2)
     if odd:
@@ -210,7 +205,11 @@ def _scores(operation: str, input: ArrayLike, dtype: Any) -> Array:
 
 
 def softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
-    """`exp(input)`, scaled to sum to 1 along `axis`. The input is first converted to `dtype`, if given."""
+    """`exp(input)`, scaled to sum to 1 along `axis`. The input is first converted to `dtype`, if given.
+
+    >>> softmax([1.0, 1.0, -math.inf])
+    Array([0.5, 0.5, 0. ], dtype=float64)
+    """
     return special.softmax(_scores("softmax", input, dtype), axis)
 
 
@@ -220,11 +219,19 @@ def softmin(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
 
 
 def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
-    """The logarithm of `softmax`, accurate where that underflows."""
+    """The logarithm of `softmax`, accurate where that underflows.
+
+    >>> log_softmax([0.0, -1000.0])
+    Array([    0., -1000.], dtype=float64)
+    """
     return special.log_softmax(_scores("log_softmax", input, dtype), axis)
 
 
 def logsumexp(input: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
-    """`log(sum(exp(input)))` along `axis`, without overflow."""
+    """`log(sum(exp(input)))` along `axis`, without overflow.
+
+    >>> print(f"{logsumexp([1000.0, 1000.0]):.4f}")
+    1000.6931
+    """
     total: Array = special.logsumexp(input, axis, keepdims=keepdims)
     return total

@@ -16,8 +16,6 @@ from fandhe.nn.noise import dropout
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 
-__all__ = ["scaled_dot_product_attention"]
-
 _NAME = "scaled_dot_product_attention"
 
 
@@ -65,6 +63,10 @@ def scaled_dot_product_attention(
 
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
     keys up to `i`. A query that sees nothing gives zeros. `key` is the random key for `dropout_p`.
+
+    >>> q, v = xp.zeros((2, 1)), [[2.0], [4.0]]
+    >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
+    [[2.0], [3.0]]
     """
     dtype, (q, k, v) = operands.floats(_NAME, q, k, v, required=3)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:

@@ -12,8 +12,6 @@ from fandhe.nn import operands
 from fandhe.nn.activations import relu, sigmoid, tanh
 from fandhe.nn.dense import linear
 
-__all__ = ["gru_cell", "lstm_cell", "rnn_cell"]
-
 State = tuple[Array, ...]
 
 

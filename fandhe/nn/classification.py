@@ -18,8 +18,6 @@ from fandhe.primitives.elementwise import constant, convert, where
 from fandhe.primitives.reduction import keep_axes, max_p, total
 from fandhe.primitives.transcendental import exp, log
 
-__all__ = ["cross_entropy", "multi_margin_loss", "multilabel_margin_loss", "nll_loss"]
-
 _IGNORED = -100
 
 
@@ -76,7 +74,11 @@ def nll_loss(
     ignore_index: int = _IGNORED,
     reduction: str = "mean",
 ) -> Array:
-    """Minus the log-probability in `input` of each label in `target`."""
+    """Minus the log-probability in `input` of each label in `target`.
+
+    >>> nll_loss([[-1.0, -3.0]], [1])
+    Array(3., dtype=float64)
+    """
     _, (x, weight) = operands.floats("nll_loss", input, weight)
     labels = _Labels("nll_loss", x, target, weight, ignore_index)
     return reduced("nll_loss", labels.keep(labels.weigh(-labels.pick(x))), reduction, labels.weights)

@@ -16,8 +16,6 @@ from fandhe.nn.windows import as_params, for_rank, positions, split_shape, windo
 from fandhe.primitives import layout
 from fandhe.primitives.convolution import conv_input_p, conv_p
 
-__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
-
 
 def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, transposed: bool) -> None:
     axes = "[in, out / groups, *kernel]" if transposed else "[out, in / groups, *kernel]"

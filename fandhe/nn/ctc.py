@@ -15,8 +15,6 @@ from fandhe.nn import operands
 from fandhe.nn.losses import reduced
 from fandhe.transforms.control.loops import scan
 
-__all__ = ["ctc_loss"]
-
 _NAME = "ctc_loss"
 
 

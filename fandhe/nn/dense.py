@@ -8,12 +8,14 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn.operands import check_broadcasts, floats, result
 
-__all__ = ["linear"]
-
 
 @one_operation
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
-    """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's."""
+    """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's.
+
+    >>> linear([1.0, 2.0], [[1.0], [10.0]], [100.0])
+    Array([121.], dtype=float64)
+    """
     dtype, (x, weight, bias) = floats("linear", x, weight, bias, required=2, allow_complex=True)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[:1]:
         raise ShapeError(

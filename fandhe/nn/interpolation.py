@@ -18,8 +18,6 @@ from fandhe.nn.operands import Sizes
 from fandhe.nn.pooling import adaptive_averager
 from fandhe.numpy.operands import as_array
 
-__all__ = ["interpolate"]
-
 # The modes that blend neighbours, and the number of spatial axes that each is for.
 _BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 

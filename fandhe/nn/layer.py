@@ -20,8 +20,6 @@ from fandhe.core.trace import open_traces
 from fandhe.nn.operands import size
 from fandhe.transforms.boundary import adopt_tree
 
-__all__ = ["Layer", "Scope"]
-
 Name: TypeAlias = str | int
 Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
 Part: TypeAlias = "Layer | tuple[Shape, Initializer]"

@@ -12,9 +12,7 @@ from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.indexing import gather_p
-from fandhe.transforms.tracing import stop_gradient
-
-__all__ = ["embedding", "embedding_bag", "one_hot"]
+from fandhe.transforms.stopping import stop_gradient
 
 
 def padding_row(operation: str, padding_idx: int | None, rows: int) -> int | None:
@@ -110,6 +108,9 @@ def embedding_bag(
 
     The bags are the rows of `input`, or the runs of it that begin at `offsets`. `padding_idx` is left out.
     The other options are as in `embedding`.
+
+    >>> embedding_bag([[0, 1]], [[1.0], [3.0]])
+    Array([[2.]], dtype=float64)
     """
     name = "embedding_bag"
     operands.check_choice(name, "mode", mode, ("sum", "mean", "max"))
@@ -140,6 +141,9 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
     """int64 zeros with a new last axis, and a 1 at each label.
 
     With -1 the number of classes is read from the labels, which `jit` and `vmap` cannot do.
+
+    >>> one_hot(1, 3)
+    Array([0, 1, 0], dtype=int64)
     """
     labels = operands.integers("one_hot", "labels", tensor)
     classes = operands.size(

@@ -22,22 +22,7 @@ from fandhe.nn.operands import (
     refuse,
 )
 from fandhe.numpy import special
-from fandhe.transforms.tracing import stop_gradient
-
-__all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "gaussian_nll_loss",
-    "huber_loss",
-    "kl_div",
-    "l1_loss",
-    "mse_loss",
-    "multilabel_soft_margin_loss",
-    "poisson_nll_loss",
-    "sigmoid_focal_loss",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-]
+from fandhe.transforms.stopping import stop_gradient
 
 
 def reduced(operation: str, losses: Array, reduction: str, weights: Array | None = None) -> Array:
@@ -81,7 +66,11 @@ def mse_loss(
 def l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
 ) -> Array:
-    """The absolute error. With `weight`, the mean is a weighted one."""
+    """The absolute error. With `weight`, the mean is a weighted one.
+
+    >>> l1_loss([1.0, 2.0], [1.0, 4.0])
+    Array(1., dtype=float64)
+    """
     x, target, weight = paired("l1_loss", input, target=target, weight=weight)
     return _weighted("l1_loss", xp.abs(x - target), weight, reduction)
 
@@ -94,7 +83,11 @@ def _times(losses: Array, weight: Array | None) -> Array:
 def huber_loss(
     input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0, weight: ArrayLike = None
 ) -> Array:
-    """Half the squared error within `delta`, continued in a straight line beyond."""
+    """Half the squared error within `delta`, continued in a straight line beyond.
+
+    >>> huber_loss([0.5, 3.0], [0.0, 0.0], "none")
+    Array([0.125, 2.5  ], dtype=float64)
+    """
     refuse("huber_loss", delta <= 0, f"delta must be positive, not {delta}.")
     x, target, weight = paired("huber_loss", input, target=target, weight=weight)
     error = x - target
@@ -142,7 +135,11 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: ArrayLike = None,
 ) -> Array:
-    """`binary_cross_entropy` of `sigmoid(input)`, accurate at any size. `pos_weight` scales the positives."""
+    """`binary_cross_entropy` of `sigmoid(input)`, accurate at any size. `pos_weight` scales the positives.
+
+    >>> binary_cross_entropy_with_logits([1000.0], [0.0])
+    Array(1000., dtype=float64)
+    """
     name = "binary_cross_entropy_with_logits"
     x, target, weight, pos_weight = paired(name, input, target=target, weight=weight, pos_weight=pos_weight)
     return reduced(name, _times(_logistic(x, target, pos_weight), weight), reduction)

@@ -11,8 +11,6 @@ from fandhe.nn import operands
 from fandhe.nn.losses import paired, reduced
 from fandhe.primitives import layout
 
-__all__ = ["cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "triplet_margin_loss"]
-
 
 def _alike(operation: str, *xs: ArrayLike) -> list[Array]:
     """Operands that broadcast together, and have the same number of axes so that they mean to."""

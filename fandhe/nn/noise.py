@@ -10,8 +10,6 @@ from fandhe.nn import operands
 from fandhe.nn.activations import SELU_ALPHA, SELU_SCALE
 from fandhe.nn.operands import on_floats
 
-__all__ = ["alpha_dropout", "dropout", "dropout2d"]
-
 
 def _kept(operation: str, x: Array, shape: Shape, p: float, training: bool, key: ArrayLike) -> Array | None:
     """Which elements stay, or None if all do for certain."""
@@ -32,7 +30,11 @@ def _rescaled(x: Array, kept: Array | None, p: float) -> Array:
 
 @on_floats
 def dropout(input: Array, p: float = 0.5, training: bool = True, *, key: ArrayLike = None) -> Array:
-    """`input` with each element zeroed with probability `p`, and the rest divided by `1 - p`."""
+    """`input` with each element zeroed with probability `p`, and the rest divided by `1 - p`.
+
+    >>> dropout(xp.ones(6), 0.5, key=random.key(0))
+    Array([2., 2., 0., 0., 2., 0.], dtype=float64)
+    """
     return _rescaled(input, _kept("dropout", input, input.shape, p, training, key), p)
 
 

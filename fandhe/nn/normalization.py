@@ -12,18 +12,7 @@ from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import along, floats, on_floats, result
 from fandhe.numpy.operands import Axes, normalize_axis
-from fandhe.transforms.tracing import stop_gradient
-
-__all__ = [
-    "batch_norm",
-    "group_norm",
-    "layer_norm",
-    "local_response_norm",
-    "normalize",
-    "rms_norm",
-    "spectral_norm",
-    "weight_norm",
-]
+from fandhe.transforms.stopping import stop_gradient
 
 _CHANNELS_FIRST = "[batch, channels, ...]"
 
@@ -61,7 +50,11 @@ def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, e
 
 @one_operation
 def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array:
-    """`x` over its root mean square along the last axis, times `weight`."""
+    """`x` over its root mean square along the last axis, times `weight`.
+
+    >>> rms_norm([2.0, -2.0], eps=0)
+    Array([ 1., -1.], dtype=float64)
+    """
     dtype, (x, weight) = floats("rms_norm", x, weight)
     operands.check_rank("rms_norm", x, 1, None, "[..., features]")
     y = _scaled(x, xp.mean(xp.square(x), -1, keepdims=True), eps)
@@ -100,6 +93,10 @@ def batch_norm(
 
     In training it uses the batch's statistics, and moves the running ones towards them by `momentum`; they
     may then be None. Otherwise it uses the running ones, and returns them unchanged.
+
+    >>> y, mean, var = batch_norm([[1.0], [3.0]], [0.0], [1.0], training=True, momentum=0.5, eps=0)
+    >>> y.tolist(), mean.tolist(), var.tolist()
+    ([[-1.0], [1.0]], [1.0], [1.5])
     """
     name = "batch_norm"
     given = running_mean, running_var
@@ -147,7 +144,11 @@ def local_response_norm(
 @one_operation
 @on_floats
 def normalize(input: Array, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Array:
-    """`input` over its `p`-norm along `axis`, or over `eps` if that is larger."""
+    """`input` over its `p`-norm along `axis`, or over `eps` if that is larger.
+
+    >>> normalize([3.0, 4.0])
+    Array([0.6, 0.8], dtype=float64)
+    """
     return input / xp.clip(xp.linalg.vector_norm(input, axis=axis, keepdims=True, ord=p), eps)
 
 

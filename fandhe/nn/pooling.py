@@ -21,22 +21,6 @@ from fandhe.primitives import layout, pooling
 from fandhe.primitives.convolution import conv_p
 from fandhe.primitives.elementwise import convert
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "max_unpool1d",
-    "max_unpool2d",
-    "max_unpool3d",
-]
-
 OutputSize = int | Sequence[int | None]
 
 

@@ -17,8 +17,6 @@ from fandhe.nn.windows import Window, positions, split_shape, windows
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.pooling import flat_taps, window_taps
 
-__all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
-
 
 def _patches(operation: str, shape: Shape, axes: list[Window]) -> tuple[Shape, Value]:
     """The padded shape, and `[taps, windows]` flat positions in it."""
@@ -34,7 +32,11 @@ def _patches(operation: str, shape: Shape, axes: list[Window]) -> tuple[Shape, V
 def unfold(
     input: ArrayLike, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Array:
-    """The sliding windows of `[batch, channels, height, width]`, as `[batch, channels * taps, windows]`."""
+    """The sliding windows of `[batch, channels, height, width]`, as `[batch, channels * taps, windows]`.
+
+    >>> unfold(xp.reshape(xp.arange(3), (1, 1, 3)), (1, 2)).tolist()
+    [[0, 1], [1, 2]]
+    """
     x = as_array("unfold", input)
     leading, shape = split_shape("unfold", x, 2)
     axes = windows("unfold", 2, kernel_size, stride, padding, dilation)
@@ -87,7 +89,11 @@ def _image(operation: str, input: ArrayLike, factor: int) -> tuple[Array, int]:
 
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Array:
-    """`[..., c * r * r, h, w]` rearranged as `[..., c, h * r, w * r]`."""
+    """`[..., c * r * r, h, w]` rearranged as `[..., c, h * r, w * r]`.
+
+    >>> pixel_shuffle(xp.reshape(xp.arange(4), (4, 1, 1)), 2).tolist()
+    [[[0, 1], [2, 3]]]
+    """
     x, r = _image("pixel_shuffle", input, upscale_factor)
     (c, rest), (h, w) = divmod(x.shape[-3], r * r), x.shape[-2:]
     if rest:

@@ -18,8 +18,6 @@ from fandhe.transforms.jit import jit
 from fandhe.transforms.placing import copied_in
 from fandhe.transforms.reverse import value_and_grad
 
-__all__ = ["FitResult", "evaluate", "fit"]
-
 # From a batch's outputs and targets to a number, or to one for each example.
 Measure: TypeAlias = Callable[[Any, Any], ArrayLike]
 

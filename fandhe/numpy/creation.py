@@ -15,6 +15,7 @@ from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import operands, placement, subscripts, views
+from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.numpy.placement import beside, placed
 from fandhe.primitives import layout
@@ -104,27 +105,38 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(buffer, copy=not foreign.is_plain(buffer) if copy is None else copy)
 
 
+@composed
 def array(obj: ArrayLike, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
     """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
     result = asarray(obj, dtype, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
+@composed
 def copy(x: ArrayLike, /) -> Array:
     """An array with the elements of `x` that aliases nothing."""
     return asarray(x, copy=True)
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    """`x` converted to `dtype`."""
+    """`x` converted to `dtype`.
+
+    >>> astype([1.9, -1.9], int)
+    Array([ 1, -1], dtype=int64)
+    """
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
     if not copy and source.dtype == dtype:
         return placed("astype", source, device)
     return placed("astype", operands.owned(operands.converted("astype", source._value, dtype)), device)
 
 
+@composed
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
-    """An array of `shape` filled with `fill_value`, which may be traced."""
+    """An array of `shape` filled with `fill_value`, which may be traced.
+
+    >>> full(2, 7.0)
+    Array([7., 7.], dtype=float64)
+    """
     fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
     fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
     if GPUS and shape:
@@ -133,7 +145,11 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = 
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    """An array of zeros, float64 by default."""
+    """An array of zeros, float64 by default.
+
+    >>> zeros(2, int)
+    Array([0, 0], dtype=int64)
+    """
     zero = np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64))
     return placed("zeros", new_array(zero), device)
 
@@ -144,6 +160,7 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     return placed("ones", new_array(one), device)
 
 
+@composed
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array to fill in. It starts as zeros, so that results are repeatable."""
     return zeros(shape, dtype, device=device)
@@ -181,8 +198,15 @@ def empty_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device:
 def arange(
     start: ArrayLike, /, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced."""
+    """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced.
+
+    >>> arange(1, 7, 2)
+    Array([1, 3, 5], dtype=int64)
+    """
     bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
+    for bound in bounds:
+        if not isinstance(bound, (int, float, type(None))) and value_of("arange", bound).size != 1:
+            raise ShapeError(f"arange: the start, stop and step must each be one number, not {bound!r}.")
     if bounds[2] == 0:
         raise ArgumentError("arange: the step must not be 0.")
     values = foreign.buffer_of("arange", np.arange(*bounds, dtype=_dtype("arange", dtype)))
@@ -192,16 +216,22 @@ def arange(
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    """A matrix with ones on diagonal `k` and zeros elsewhere."""
+    """A matrix with ones on diagonal `k` and zeros elsewhere.
+
+    >>> eye(2, k=1).tolist()
+    [[0.0, 1.0], [0.0, 0.0]]
+    """
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     return placed("eye", Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64))), device)
 
 
+@composed
 def identity(n: int, dtype: Any = None) -> Array:
     """The identity matrix with `n` rows."""
     return eye(n, dtype=dtype)
 
 
+@composed
 def tri(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
     """A matrix with ones on and below diagonal `k`, and zeros above."""
     return tril(ones((n_rows, n_rows if n_cols is None else n_cols), dtype), k)
@@ -216,7 +246,11 @@ def _triangle(operation: str, x: ArrayLike, k: int) -> tuple[Value, Value]:
 
 
 def tril(x: ArrayLike, /, k: int = 0) -> Array:
-    """`x` with zeros above diagonal `k` of its last two axes."""
+    """`x` with zeros above diagonal `k` of its last two axes.
+
+    >>> tril([[1, 2], [3, 4]]).tolist()
+    [[1, 0], [3, 4]]
+    """
     value, lower = _triangle("tril", x, k)
     return Array(where(lower, value, constant(0, value)))
 

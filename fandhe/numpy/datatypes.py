@@ -136,7 +136,11 @@ def iinfo(type: Any, /) -> IntegerInfo:
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:
-    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those."""
+    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those.
+
+    >>> isdtype(int8, "integral")
+    True
+    """
     if not isinstance(dtype, (np.dtype, type)):
         raise DTypeError(f"isdtype: expected a dtype, not {type(dtype).__name__}. Pass x.dtype for an array.")
     if isinstance(kind, tuple):
@@ -154,7 +158,11 @@ def can_cast(from_: Any, to: Any, /) -> builtins.bool:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype that arrays, dtypes and Python scalars promote to."""
+    """The dtype that arrays, dtypes and Python scalars promote to.
+
+    >>> result_type(float32, 1.0)
+    dtype('float32')
+    """
 
     def operand(x: Any) -> Any:
         if isinstance(x, Array) or type(x) in dtypes.DEFAULTS or foreign.is_foreign(x):
@@ -187,10 +195,10 @@ def shape(x: ArrayLike, /) -> Shape:
 
 def ndim(x: ArrayLike, /) -> int:
     """The number of axes of anything that `asarray` takes."""
-    return len(shape(x))
+    return len(value_of("ndim", x).shape)
 
 
 def size(x: ArrayLike, /, axis: int | None = None) -> int:
     """The number of elements of anything that `asarray` takes: in all, or along `axis`."""
-    sizes = shape(x)
+    sizes: Shape = value_of("size", x).shape
     return math.prod(sizes) if axis is None else sizes[normalize_axis("size", axis, len(sizes))]

@@ -12,7 +12,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, elementwise, manipulation, operands, selection
-from fandhe.numpy.operands import as_array, as_shape
+from fandhe.numpy.composing import composed, promoted_by_value
+from fandhe.numpy.operands import as_array, as_integers, as_shape
 from fandhe.numpy.subscripts import positions_of
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
@@ -32,7 +33,7 @@ __all__ = [
 
 def _ends(operation: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Array, Array, Any]:
     """The ends in double precision, and the dtype of the result."""
-    first, last = operands.promoted(operation, start, stop)
+    first, last = promoted_by_value(operation, start, stop)
     natural = operands.inexact_dtype(first.dtype)
     wide = dtypes.accumulator(natural)
     return Array(convert(first, wide)), Array(convert(last, wide)), natural if dtype is None else dtype
@@ -43,6 +44,7 @@ def _steps(num: int, first: Array, last: Array) -> Any:
 
 
 @one_operation
+@composed
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -76,6 +78,7 @@ def linspace(
 
 
 @one_operation
+@composed
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -85,13 +88,18 @@ def logspace(
     base: ArrayLike = 10.0,
     dtype: Any = None,
 ) -> Array:
-    """`base ** linspace(start, stop, num)`."""
+    """`base ** linspace(start, stop, num)`.
+
+    >>> logspace(0, 3, 4, base=2)
+    Array([1., 2., 4., 8.], dtype=float64)
+    """
     first, last, dtype = _ends("logspace", start, stop, dtype)
     first, last, base = manipulation.broadcast_arrays(first, last, base)
     return creation.astype(base ** linspace(first, last, num, endpoint), dtype)
 
 
 @one_operation
+@composed
 def geomspace(
     start: ArrayLike, stop: ArrayLike, /, num: int = 50, endpoint: bool = True, dtype: Any = None
 ) -> Array:
@@ -113,17 +121,21 @@ def indices(dimensions: Any, dtype: Any = int) -> Array:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal."""
-    return tuple(map(Array, np.diag_indices(n, ndim)))
+    return tuple(map(Array, np.diag_indices(*as_shape("diag_indices", (n, ndim)))))
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
-    """The index of the elements on and below diagonal `k` of a matrix with `n` rows and `m` columns."""
-    return tuple(map(Array, np.tril_indices(n, k, m)))
+    """The index of the elements on and below diagonal `k` of a matrix with `n` rows and `m` columns.
+
+    >>> tril_indices(2)
+    (Array([0, 1, 1], dtype=int64), Array([0, 0, 1], dtype=int64))
+    """
+    return tuple(map(Array, np.tril_indices(*as_integers("tril_indices", (n, k, n if m is None else m)))))
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The index of the elements on and above diagonal `k` of a matrix with `n` rows and `m` columns."""
-    return tuple(map(Array, np.triu_indices(n, k, m)))
+    return tuple(map(Array, np.triu_indices(*as_integers("triu_indices", (n, k, n if m is None else m)))))
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
@@ -141,7 +153,11 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
 
 
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
-    """The index into an array of `shape` for positions in its flattening."""
+    """The index into an array of `shape` for positions in its flattening.
+
+    >>> unravel_index(5, (2, 3))
+    (Array(1, dtype=int64), Array(2, dtype=int64))
+    """
     sizes = as_shape("unravel_index", shape)
     flat = convert(selection.as_positions("unravel_index", indices)._value, dtypes.INT64)
     message = f"unravel_index: index {{}} is out of bounds for shape {sizes}"

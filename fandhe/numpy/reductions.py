@@ -120,7 +120,11 @@ def prod(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> Array:
-    """The product along `axis`. Its derivatives are right where elements are zero."""
+    """The product along `axis`. Its derivatives are right where elements are zero.
+
+    >>> prod([2, 3, 4])
+    Array(24, dtype=int64)
+    """
     value, axes = _operand("prod", x, axis)
     dtype = total_dtype("prod", value, dtype)
     factors = convert(convert(_masked("prod", value, where, 1), dtype), working_dtype(dtype))
@@ -148,7 +152,11 @@ def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
 def mean(
     x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
-    """The mean along `axis`. It is NaN if there are no elements."""
+    """The mean along `axis`. It is NaN if there are no elements.
+
+    >>> mean([[1, 2], [3, 4]], axis=0)
+    Array([2., 3.], dtype=float64)
+    """
     value, axes = _operand("mean", x, axis)
     out = convert(_wide_mean("mean", value, axes, where)._value, _statistic_dtype("mean", value, dtype))
     return _result(out, value, axes, keepdims)

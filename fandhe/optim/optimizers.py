@@ -165,7 +165,12 @@ def adam(
     *,
     nesterov: bool = False,
 ) -> GradientTransformation:
-    """Adam (Kingma and Ba, 2015)."""
+    """Adam (Kingma and Ba, 2015).
+
+    >>> opt = adam(0.5, eps=0)
+    >>> print(f"{opt.update(100.0, opt.init(1.0))[0]:.3f}")
+    -0.500
+    """
     rule = _adam_rule("adam", b1, b2, eps, eps_root, nesterov)
     return _optimizer("adam", learning_rate, {"mu": 0.0, "nu": 0.0}, rule)
 

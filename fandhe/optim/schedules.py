@@ -53,7 +53,11 @@ def _cosine(count: ArrayLike, steps: int, start: float, end: float, exponent: fl
 def cosine_decay_schedule(
     init_value: float, decay_steps: int, alpha: float = 0.0, exponent: float = 1.0
 ) -> Schedule:
-    """A schedule that falls along half a cosine wave to `alpha * init_value`, and stays there."""
+    """A schedule that falls along half a cosine wave to `alpha * init_value`, and stays there.
+
+    >>> cosine_decay_schedule(1.0, 10)([0, 5, 10])
+    Array([1. , 0.5, 0. ], dtype=float64)
+    """
     _check_steps("cosine_decay_schedule", "decay_steps", decay_steps)
     return lambda count: _cosine(count, decay_steps, init_value, alpha * init_value, exponent)
 
@@ -69,6 +73,9 @@ def warmup_cosine_decay_schedule(
     """A schedule that climbs in a line to `peak_value`, and then falls along half a cosine wave.
 
     `decay_steps` includes the warm-up.
+
+    >>> warmup_cosine_decay_schedule(0.0, 1.0, 2, 10)([1, 2, 10])
+    Array([0.5, 1. , 0. ], dtype=float64)
     """
     check_options("warmup_cosine_decay_schedule", warmup_steps=warmup_steps)
     _check_steps("warmup_cosine_decay_schedule", "decay_steps", decay_steps, warmup_steps)
@@ -85,7 +92,11 @@ def warmup_cosine_decay_schedule(
 def piecewise_constant_schedule(
     init_value: float, boundaries_and_scales: Mapping[int, float] | None = None
 ) -> Schedule:
-    """A schedule that is multiplied by each scale from the step of its boundary on."""
+    """A schedule that is multiplied by each scale from the step of its boundary on.
+
+    >>> piecewise_constant_schedule(1.0, {10: 0.5})([9, 10])
+    Array([1. , 0.5], dtype=float64)
+    """
     changes = sorted((boundaries_and_scales or {}).items())
     check_options("piecewise_constant_schedule", **{f"the scale at {step}": by for step, by in changes})
 

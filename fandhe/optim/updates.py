@@ -74,7 +74,11 @@ def check_options(operation: str, *, below: float = float("inf"), **options: Any
 
 
 def apply_updates(params: Tree, updates: Tree) -> Tree:
-    """`params + updates`, leaf by leaf, in the dtypes of `params`. Nothing is broadcast."""
+    """`params + updates`, leaf by leaf, in the dtypes of `params`. Nothing is broadcast.
+
+    >>> apply_updates({"w": 1.0}, {"w": -0.25})
+    {'w': Array(0.75, dtype=float64)}
+    """
     leaves, structure = arrays("apply_updates", params)
     steps = matched("apply_updates", "updates", updates, "parameters", leaves, structure)
     for i, (p, step) in enumerate(zip(leaves, steps, strict=True)):

@@ -13,7 +13,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import add, chain, conj, may_hold_nan
+from fandhe.primitives.elementwise import chain, conj, may_hold_nan, plus
 
 # How many products the NumPy reference holds at once while it retakes sums that came out NaN.
 _REPAIR_BLOCK = 1 << 20
@@ -44,7 +44,7 @@ class Matmul(Primitive):
         da, db = tangents
         left = None if da is None else matmul(da, b, zero_wins=True)
         right = None if db is None else matmul(a, db, zero_wins=True)
-        return right if left is None else left if right is None else add(left, right)
+        return plus(left, right)
 
     def saves(self, needs: Flags) -> Flags:
         return False, needs[1], needs[0]

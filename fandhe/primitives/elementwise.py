@@ -76,8 +76,7 @@ class Elementwise(Primitive):
         total = None
         for operand, tangent in enumerate(tangents):
             if tangent is not None and self.partials[operand] is not None:
-                term = scale(tangent, self._slope(operand, (out, *args)))
-                total = term if total is None else add(total, term)
+                total = plus(total, scale(tangent, self._slope(operand, (out, *args))))
         return None if total is None else layout.broadcast(total, out.shape)
 
     pull = dispatch.pull_partials
@@ -175,6 +174,11 @@ def convert(x: Value, dtype: DType) -> Value:
 
 def conj(x: Value) -> Value:
     return conj_p(x) if type(x) not in (int, float) and x.dtype.kind == "c" else x
+
+
+def plus(a: Value | None, b: Value | None) -> Value:
+    """A sum in which None is zero."""
+    return b if a is None else a if b is None else add(a, b)
 
 
 def constant(number: complex, like: Value) -> Value:

@@ -67,7 +67,12 @@ def _standard_normal(bits: Value, dtype: DType) -> Value:
 
 
 def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
-    """Samples from the standard normal distribution, float64 by default. Complex ones have variance 1."""
+    """Samples from the standard normal distribution, float64 by default. Complex ones have variance 1.
+
+    >>> from fandhe import random
+    >>> normal(random.key(0), (2, 3)).shape
+    (2, 3)
+    """
     name = "random.normal"
     dtype, shape = source.sample_dtype(name, dtype, "fc"), as_shape(name, shape)
     if dtype.kind != "c":

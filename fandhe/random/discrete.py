@@ -27,7 +27,12 @@ def _weights(operation: str, name: str, x: ArrayLike) -> Value:
 
 @one_operation
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
-    """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype."""
+    """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype.
+
+    >>> from fandhe import random
+    >>> bernoulli(random.key(0), [0.0, 1.0])
+    Array([False,  True], dtype=bool)
+    """
     name = "random.bernoulli"
     chance = _weights(name, "p", p)
     bits = source.random_bits(name, key, source.sample_shape(name, shape, chance.shape))
@@ -70,7 +75,12 @@ def _bound(name: str, x: ArrayLike, less: int, dtype: DType) -> Value:
 
 
 def randint(key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
-    """Integers from `minval` to `maxval - 1`: int64 by default, and the same numbers in any dtype."""
+    """Integers from `minval` to `maxval - 1`: int64 by default, and the same numbers in any dtype.
+
+    >>> from fandhe import random
+    >>> randint(random.key(0), (4,), 1, 7)
+    Array([3, 2, 6, 4], dtype=int64)
+    """
     name = "random.randint"
     dtype = source.sample_dtype(name, dtype, "iu", INT64)
     first, last = _bound("minval", minval, 0, dtype), _bound("maxval", maxval, 1, dtype)
@@ -93,6 +103,10 @@ def categorical(
 
     `shape` must end with the other axes of `logits`. Its leading axes hold repeated draws, which without
     `replace` all differ.
+
+    >>> from fandhe import random
+    >>> categorical(random.key(0), [-math.inf, 0.0], shape=(3,))
+    Array([1, 1, 1], dtype=int64)
     """
     name = "random.categorical"
     scores = _weights(name, "logits", logits)
@@ -137,6 +151,10 @@ def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool =
     """`x` shuffled along `axis`, or for an integer, `arange(x)` shuffled.
 
     With `independent`, each line along `axis` gets its own order.
+
+    >>> from fandhe import random
+    >>> permutation(random.key(0), 4)
+    Array([1, 0, 3, 2], dtype=int64)
     """
     name = "random.permutation"
     array, size, axis = _population(name, x, axis)
@@ -176,7 +194,12 @@ def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool
 def choice(
     key: ArrayLike, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0
 ) -> Array:
-    """Items of `a` along `axis`, or of `arange(a)`, with chances in proportion to `p`: by default, equal."""
+    """Items of `a` along `axis`, or of `arange(a)`, with chances in proportion to `p`: by default, equal.
+
+    >>> from fandhe import random
+    >>> choice(random.key(0), [10, 20], (3,), p=[0, 1])
+    Array([20, 20, 20], dtype=int64)
+    """
     name = "random.choice"
     array, size, axis = _population(name, a, axis)
     shape = as_shape(name, shape)

@@ -43,10 +43,18 @@ def key(seed: ArrayLike) -> Array:
 
 
 def split(key: ArrayLike, num: Any = 2) -> Array:
-    """`num` independent keys, along the first axis. `num` may be a shape. Do not use `key` again."""
+    """`num` independent keys, along the first axis. `num` may be a shape. Do not use `key` again.
+
+    >>> split(key(0), 3).shape
+    (3, 2)
+    """
     return _as_keys(random_bits("random.split", key, as_shape("random.split", num)))
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key for each integer `data`, such as the number of a step. It is `split(key, n)[data]`."""
+    """A new key for each integer `data`, such as the number of a step. It is `split(key, n)[data]`.
+
+    >>> fold_in(key(0), 2).tolist() == split(key(0), 3)[2].tolist()
+    True
+    """
     return _as_keys(random_bits("random.fold_in", key, (), _one_integer("random.fold_in", "data", data)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar, fresh
 from fandhe.core.devices import GPUS
-from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.errors import DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Value, describe, spec_of
@@ -212,72 +211,6 @@ def _split_aux(operation: str, result: Any) -> tuple[Tree, Tree]:
 def map_arrays(change: Callable[[Value], Value], tree: Tree) -> Tree:
     """`tree` with `change` applied to the value of each `Array`. Other leaves pass."""
     return pytree.map_leaves(lambda x: fresh(x, change(x._value)) if isinstance(x, Array) else x, tree)
-
-
-def as_count(operation: str, name: str, given: Any, least: int = 0) -> int:
-    if not hasattr(given, "__index__") or operator.index(given) < least:
-        raise ArgumentError(f"{operation}: {name} must be an integer of at least {least}, not {given!r}.")
-    return operator.index(given)
-
-
-def positions(operation: str, name: str, numbers: int | Sequence[int], count: int) -> list[int]:
-    """The positions among `count` arguments that an option such as `argnums` names."""
-    if type(numbers) is int and 0 <= numbers < count:
-        return [numbers]
-    listed = list(numbers) if isinstance(numbers, Sequence) else [numbers]
-    if not all(isinstance(i, (int, np.integer)) and -count <= i < count for i in listed):
-        raise ArgumentError(
-            f"{operation}: {name}={numbers} does not fit a call with {count} positional arguments. "
-            "Pass those that it names by position."
-        )
-    places = [int(i) % count for i in listed]
-    if len(set(places)) < len(places):
-        raise ArgumentError(f"{operation}: {name}={numbers} names an argument twice.")
-    return places
-
-
-def partial_at(
-    operation: str,
-    function: Callable[..., Any],
-    argnums: int | Sequence[int],
-    args: Sequence[Any],
-    kwargs: Any,
-) -> tuple[Callable[[Any], Any], Any]:
-    """`function` as one of the argument at `argnums`, or of the tuple of those, and that argument."""
-    places = positions(operation, "argnums", argnums, len(args))
-    several = type(argnums) is not int and isinstance(argnums, Sequence)
-
-    def restricted(chosen: Any) -> Any:
-        merged = list(args)
-        for place, arg in zip(places, chosen if several else [chosen], strict=True):
-            merged[place] = arg
-        return function(*merged, **kwargs)
-
-    return restricted, tuple(args[i] for i in places) if several else args[places[0]]
-
-
-def without_static(
-    operation: str,
-    function: Callable[..., Any],
-    static: int | Sequence[int],
-    args: Sequence[Any],
-    kwargs: Any,
-) -> tuple[Callable[[Any], Any], Tree]:
-    """`function` as one of a pytree of all its arguments but the `static` ones, and that pytree."""
-    fixed = positions(operation, "static_argnums", static, len(args))
-
-    def apply(given: Any) -> Any:
-        return function(*(arg if i in fixed else given[0][i] for i, arg in enumerate(args)), **given[1])
-
-    return apply, (tuple(None if i in fixed else arg for i, arg in enumerate(args)), kwargs)
-
-
-def check_sequence(operation: str, name: str, given: object) -> None:
-    if not isinstance(given, (tuple, list)):
-        raise DTypeError(
-            f"{operation}: {name} must be a tuple with one entry for each argument, not "
-            f"{type(given).__name__}. For one argument write (x,)."
-        )
 
 
 class Call:

@@ -14,6 +14,7 @@ from fandhe.core.foreign import NDArray
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.forward import jvp
+from fandhe.transforms.options import as_count, check_sequence
 from fandhe.transforms.reverse import vjp
 
 # From arrays to a list of arrays.
@@ -121,8 +122,8 @@ def gradcheck(
     >>> gradcheck(lambda x, y: x**3 * y, (np.array([1.0, 2.0]), 0.5))
     """
     boundary.check_callable("gradcheck", f)
-    boundary.check_sequence("gradcheck", "args", args)
-    boundary.as_count("gradcheck", "order", order, 1)
+    check_sequence("gradcheck", "args", args)
+    as_count("gradcheck", "order", order, 1)
     if not modes or not set(modes) <= set(_MODES):
         raise ArgumentError(f"gradcheck: modes must be a list of some of {_MODES}, not {modes!r}.")
     if not (eps > 0 and rtol >= 0 and atol >= 0):

@@ -15,6 +15,7 @@ from fandhe.core.trace import Params, open_traces
 from fandhe.primitives import layout
 from fandhe.transforms import boundary, derived, surgery
 from fandhe.transforms.boundary import Call, Flat, P, R
+from fandhe.transforms.options import without_static
 from fandhe.transforms.rehearsal import Rehearsal
 from fandhe.transforms.reverse import ReverseTrace, Selective
 
@@ -121,7 +122,7 @@ def checkpoint(
         raise UnsupportedError("checkpoint: there are no policies. Checkpoint the parts to compute again.")
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        apply, traced = boundary.without_static("checkpoint", fun, static_argnums, args, kwargs)
+        apply, traced = without_static("checkpoint", fun, static_argnums, args, kwargs)
         arguments = Flat.of("checkpoint", "argument", traced)
         if not open_traces():
             return apply(arguments.rebuild(arguments.values))

@@ -22,6 +22,7 @@ from fandhe.transforms import boundary, derived
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.custom_tapes import call_as_tapes
 from fandhe.transforms.forward import recording
+from fandhe.transforms.options import positions
 from fandhe.transforms.rules import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -160,7 +161,7 @@ class _Custom:
 
     def _apply(self, *args: Any) -> Any:
         operation = self._primitive.name
-        fixed = sorted(boundary.positions(operation, "nondiff_argnums", self._fixed, len(args)))
+        fixed = sorted(positions(operation, "nondiff_argnums", self._fixed, len(args)))
         call = _Call(operation, self._name, args, fixed)
         operands = call.take_operands()
         if not operands:

@@ -17,12 +17,12 @@ from fandhe.core.devices import is_traced
 from fandhe.core.errors import NaNError
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.watching import unwatched, watcher, watching
 from fandhe.primitives import arithmetic, contraction, indexing, reduction
 from fandhe.primitives.elementwise import Elementwise, chain, convert
-from fandhe.transforms import reverse, surgery
+from fandhe.transforms import reverse
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
@@ -118,7 +118,7 @@ class _Debugger:
         self.place = "debug_nans: \0."
 
     def __call__(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        place = None if surgery.tapes_in(params) else _place_of(primitive, sys._getframe(1))
+        place = None if tapes_in(params) else _place_of(primitive, sys._getframe(1))
         if place is not None:
             self.place = place
             args = tuple(_probed(arg, place, False) for arg in args)

@@ -14,6 +14,7 @@ from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
 from fandhe.primitives.layout import or_zeros
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.options import check_sequence
 
 TO_FLOAT = "Pass 1.0 rather than 1, or convert with xp.astype(x, xp.float64)."
 
@@ -93,8 +94,8 @@ def push_tree(
 
 
 def primals_and_tangents(operation: str, primals: Any, tangents: Any) -> tuple[Flat, list[Value]]:
-    boundary.check_sequence(operation, "primals", primals)
-    boundary.check_sequence(operation, "tangents", tangents)
+    check_sequence(operation, "primals", primals)
+    check_sequence(operation, "tangents", tangents)
     arguments = Flat.of(operation, "primals", tuple(primals))
     arguments.check_inexact(f"{TO_FLOAT} Close over what should stay constant.")
     return arguments, arguments.matching(operation, "tangents", tuple(tangents))

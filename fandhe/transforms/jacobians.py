@@ -20,6 +20,7 @@ from fandhe.transforms.batching import BatchTrace, with_batch_axis
 from fandhe.transforms.boundary import Call, Flat, P
 from fandhe.transforms.control.scan_primitive import scan_values
 from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
+from fandhe.transforms.options import as_count, partial_at
 from fandhe.transforms.reverse import Linearization
 from fandhe.transforms.surgery import Values
 
@@ -180,12 +181,10 @@ def _transform(
 ) -> Callable[..., Any]:
     operation = options.operation
     if options.chunk_size is not None:
-        options = options._replace(
-            chunk_size=boundary.as_count(operation, "chunk_size", options.chunk_size, 1)
-        )
+        options = options._replace(chunk_size=as_count(operation, "chunk_size", options.chunk_size, 1))
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        matrix, aux = mode(options, *boundary.partial_at(operation, fun, argnums, args, kwargs))
+        matrix, aux = mode(options, *partial_at(operation, fun, argnums, args, kwargs))
         return (matrix, aux) if options.has_aux else matrix
 
     return boundary.wraps(operation, fun, boundary.outermost(operation, run))

@@ -36,7 +36,6 @@ R = TypeVar("R")
 
 # How many signatures one function keeps compiled. The oldest goes first.
 _SIGNATURES = 256
-_LEAVES = frozenset({Array, np.ndarray, float, int})
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -155,7 +154,7 @@ class Compiled(Generic[P, R]):
             traced, static = self._split(args, kwargs)
             leaves, structure = pytree.flatten_ordered(traced)
             key = [structure, _static_key(tuple(static.items()))]
-        elif kwargs or not _LEAVES.issuperset(map(type, args)):
+        elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
             leaves, structure = pytree.flatten_ordered((args, kwargs))
             key = [structure]
         else:

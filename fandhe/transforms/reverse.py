@@ -15,11 +15,12 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import DerivativeTracer, Trace
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import add, conj, constant
+from fandhe.primitives.elementwise import conj, constant, plus
 from fandhe.primitives.indexing import Patch
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.forward import TO_FLOAT
+from fandhe.transforms.options import partial_at
 
 # None stands for a constant.
 Slots = tuple[int | None, ...]
@@ -116,7 +117,7 @@ def accumulate(sums: list[Any], slot: int, term: Any) -> None:
         if term.base is None:
             term.base, sums[slot] = layout.or_zeros(sums[slot], term.spec), None
         term = overwrite(term, "base", term.edit)
-    sums[slot] = term if sums[slot] is None else add(sums[slot], term)
+    sums[slot] = plus(sums[slot], term)
 
 
 class Linearization:
@@ -221,7 +222,7 @@ def value_and_grad(
     """
 
     def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        restricted = boundary.partial_at("value_and_grad", fun, argnums, args, kwargs)
+        restricted = partial_at("value_and_grad", fun, argnums, args, kwargs)
         value, slope, aux = gradient("value_and_grad", *restricted, has_aux, holomorphic, allow_int)
         return (value, aux) if has_aux else value, slope
 
@@ -246,7 +247,7 @@ def grad(
     """
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        restricted = boundary.partial_at("grad", fun, argnums, args, kwargs)
+        restricted = partial_at("grad", fun, argnums, args, kwargs)
         _, slope, aux = gradient("grad", *restricted, has_aux, holomorphic, allow_int)
         return (slope, aux) if has_aux else slope
 

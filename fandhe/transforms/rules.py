@@ -18,7 +18,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, Tracer
 from fandhe.primitives import layout, reduction
-from fandhe.primitives.elementwise import add
+from fandhe.primitives.elementwise import plus
 from fandhe.transforms import derived, surgery
 from fandhe.transforms.batching import BatchTrace, with_batch_axis
 from fandhe.transforms.forward import ForwardTrace
@@ -73,10 +73,6 @@ def _affects(function: Any, captured: Flags, count: int) -> bool:
     return not found.isdisjoint(function.outputs)
 
 
-def _sum(a: Value | None, b: Value | None) -> Value | None:
-    return b if a is None else a if b is None else add(a, b)
-
-
 def _over_batch(function: Callable[..., Values], values: Values, batched: Flags, size: int) -> list[Value]:
     outs, found = BatchTrace("vmap").run(function, values, batched)
     return [with_batch_axis(out, flag, size) for out, flag in zip(outs, found, strict=True)]
@@ -115,7 +111,7 @@ class _Custom(Primitive):
         rule.check([*outs, *slopes])
         if _affects(function, derived.present(captured), len(args)):
             others = ForwardTrace(self.name).run(function, args, captured + (None,) * len(own))[1]
-            slopes = list(map(_sum, slopes, others))
+            slopes = list(map(plus, slopes, others))
         return outs, slopes
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:

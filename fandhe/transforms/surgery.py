@@ -11,7 +11,6 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
-from fandhe.core.trace import Params
 
 T = TypeVar("T")
 Values = Sequence[Value]
@@ -28,11 +27,6 @@ def settle(flags: Flags, step: Callable[[Flags], Iterable[bool]]) -> Flags:
     while (grown := tuple(map(or_, flags, step(flags)))) != flags:
         flags = grown
     return flags
-
-
-def tapes_in(params: Params) -> list[Tape]:
-    held = [value if type(value) is tuple else (value,) for value in params.values()]
-    return [each for group in held for each in group if isinstance(each, Tape)]
 
 
 def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:

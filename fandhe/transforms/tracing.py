@@ -1,4 +1,4 @@
-"""Running a function on shapes alone, and holding values constant."""
+"""Running a function on shapes alone."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from typing import Any
 from fandhe.core import admission, dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.devices import CPU, GPUS, common_device, running_on
-from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
 from fandhe.numpy.operands import as_shape
-from fandhe.primitives import arithmetic
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.options import without_static
 from fandhe.transforms.placing import device_for
 
 
@@ -66,7 +65,7 @@ def _trace_call(
     operation: str, fun: Callable[..., Any], static: int | Sequence[int], args: Sequence[Any], kwargs: Any
 ) -> tuple[Tape, list[Value], Flat]:
     boundary.check_callable(operation, fun)
-    apply, traced = boundary.without_static(operation, fun, static, args, kwargs)
+    apply, traced = without_static(operation, fun, static, args, kwargs)
     return trace_for(None, apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
 
 
@@ -94,17 +93,3 @@ def make_tape(fun: Callable[..., Any], static_argnums: int | Sequence[int] = ())
         return _trace_call("make_tape", fun, static_argnums, args, kwargs)[0]
 
     return boundary.wraps("make_tape", fun, run)
-
-
-def stop_gradient(x: Tree) -> Tree:
-    """`x`, as a constant to every derivative transform. Leaves that are not arrays pass unchanged.
-
-    >>> import fandhe as fd
-    >>> fd.grad(lambda x: x * stop_gradient(x))(3.0)
-    Array(3., dtype=float64)
-    """
-
-    def run(tree: Tree) -> Tree:
-        return boundary.map_arrays(lambda value: snapshot(arithmetic.stop_gradient(value)), tree)
-
-    return boundary.outermost("stop_gradient", run)(x)

@@ -117,3 +117,28 @@ def test_an_error_begins_with_the_function_that_was_called(name, args):
 def test_percentile_states_its_own_range():
     with pytest.raises(errors.ArgumentError, match="percentile: q must be from 0 to 100"):
         xp.percentile(V, 150)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *(
+            (name, ["text"])
+            for name in ("array", "copy", "empty", "identity", "tri", "ndim", "size", "arange")
+        ),
+        *((name, [2.5]) for name in ("diag_indices", "tril_indices", "triu_indices")),
+        *((name, [[1, 2], [1, 2, 3]]) for name in ("linspace", "logspace", "geomspace", "arange")),
+        ("full", [(2,), [1, 2, 3]]),
+    ],
+)
+def test_an_error_in_making_an_array_names_the_function(name, args):
+    with pytest.raises((TypeError, ValueError), match=f"^{name}: "):
+        getattr(xp, name)(*args)
+
+
+def test_linspace_takes_an_end_beyond_the_dtype_of_the_other():
+    np.testing.assert_array_equal(xp.linspace(np.uint8([0, 100]), 300, 3), [[0, 100], [150, 200], [300, 300]])
+
+
+def test_arange_reaches_the_top_of_uint64():
+    assert xp.arange(2**63, 2**63 + 2, dtype=xp.uint64).tolist() == [2**63, 2**63 + 1]

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Iterable
 
+from fandhe.backends.cpu import library
 from fandhe.compiler import ir
 
 # The number of the host call that does nothing.
@@ -20,24 +21,12 @@ BUDGET = 1 << 21
 _NANOSECONDS = 100_000_000
 _STEP, _HOST_CALL = 8, 4096
 
-CLOCK = f"""
-static int64_t now(void) {{
-    struct {{ long seconds, nanoseconds; }} time;
-    extern int clock_gettime(int, void *);
-    clock_gettime({time.CLOCK_MONOTONIC}, &time);
-    return time.seconds * 1000000000 + time.nanoseconds;
-}}
-"""
-# `watch` holds the work that is left, and the time of the last call of the host.
-INTERRUPTED = f"""
-static __attribute__((noinline, cold))
-int interrupted(int64_t *watch, int (*host)(void *, int64_t, void *const *), void *caller) {{
-    watch[0] = {BUDGET};
-    if (now() - watch[1] < {_NANOSECONDS}) return 0;
-    watch[1] = now();
-    return host(caller, {POLL}, 0);
-}}
-"""
+
+def source() -> str:
+    """The C functions `now` and `interrupted`."""
+    constants = {"CLOCK": time.CLOCK_MONOTONIC, "BUDGET": BUDGET, "NANOSECONDS": _NANOSECONDS, "POLL": POLL}
+    definitions = "".join(f"#define FD_{name} {value}\n" for name, value in constants.items())
+    return definitions + library.header("interrupts.h")
 
 
 def work(steps: Iterable[ir.Step]) -> int:

@@ -20,7 +20,7 @@ _HOW_TO_BUILD = (
 
 @functools.cache
 def header(name: str) -> str:
-    """The text of a header that generated code embeds: `abi.h`, `scalar.h` or `vmath.h`."""
+    """The text of a header that generated code embeds, such as `abi.h`."""
     for folder in _HEADER_FOLDERS:
         path = os.path.join(folder, name)
         if os.path.isfile(path):

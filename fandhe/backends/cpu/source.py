@@ -277,6 +277,6 @@ def render(program: ir.Program, *, timing: bool = False) -> Source:
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
     prelude = "\n".join([_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))])
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
-    helpers = [interrupts.CLOCK] * (timing or writer.polls) + [interrupts.INTERRUPTED] * writer.polls
+    helpers = [interrupts.source()] if timing or writer.polls else []
     entry = "\n".join([*helpers, *writer.stages, f"{ENTRY} {{", *indent(body), "}", ""])
     return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)

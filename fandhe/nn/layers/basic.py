@@ -18,8 +18,6 @@ from fandhe.nn.lookup import embedding, padding_row
 from fandhe.nn.noise import dropout
 from fandhe.nn.operands import check_probability
 
-__all__ = ["Dropout", "Embedding", "Linear", "Sequential"]
-
 
 @dataclass(frozen=True)
 class _Function(Layer):

@@ -14,8 +14,6 @@ from fandhe.nn import convolution
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
 from fandhe.nn.operands import Sizes, per_axis
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d"]
-
 
 @dataclass(frozen=True)
 class _Filters(Layer):

@@ -13,8 +13,6 @@ from fandhe.nn.layer import Layer, Part, Scope, check_sizes, filled
 from fandhe.nn.normalization import batch_norm, layer_norm, rms_norm
 from fandhe.nn.operands import check_probability
 
-__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
-
 
 @dataclass(frozen=True)
 class _Norm(Layer):

@@ -16,8 +16,6 @@ from fandhe.nn.layer import Layer, Part, Scope, check_sizes, uniform
 from fandhe.nn.layers.basic import dropped
 from fandhe.transforms.control.loops import scan
 
-__all__ = ["GRU", "LSTM", "RNN"]
-
 
 @dataclass(frozen=True)
 class _Recurrent(Layer):

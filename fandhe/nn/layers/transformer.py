@@ -18,8 +18,6 @@ from fandhe.nn.layers.basic import Linear, dropped
 from fandhe.nn.layers.normalizing import LayerNorm
 from fandhe.numpy.operands import as_array
 
-__all__ = ["MultiheadAttention", "TransformerEncoderLayer"]
-
 _ACTIVATIONS: dict[object, Callable[[Array], Array]] = {"relu": relu, "gelu": gelu}
 
 

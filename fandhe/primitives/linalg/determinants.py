@@ -12,7 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import add, chain, conj, convert, multiply
+from fandhe.primitives.elementwise import add, chain, conj, convert, multiply, plus
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     Stacked,
@@ -26,7 +26,6 @@ from fandhe.primitives.linalg.matrices import (
     masked,
     on_finite,
     per_matrix,
-    plus,
     real_part,
     shifted,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
-from fandhe.primitives.elementwise import chain, conj, constant, convert, where
+from fandhe.primitives.elementwise import chain, conj, constant, convert, plus, where
 from fandhe.primitives.linalg.decomposition import Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
     as_column,
@@ -22,7 +22,6 @@ from fandhe.primitives.linalg.matrices import (
     magnitude,
     masked,
     on_finite,
-    plus,
     product,
 )
 from fandhe.primitives.linalg.problems import gaps_and_ties, rounding

@@ -13,7 +13,7 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul
-from fandhe.primitives.elementwise import add, chain, conj, constant, convert, where
+from fandhe.primitives.elementwise import chain, conj, constant, convert, where
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.reduction import keep_axes, max_p, total
 
@@ -38,11 +38,6 @@ def dagger(x: Value) -> Value:
 def product(a: Value, b: Value) -> Value:
     """The matrix product of a rule."""
     return matmul(a, b, zero_wins=True)
-
-
-def plus(a: Value | None, b: Value | None) -> Value:
-    """A sum in which None is zero."""
-    return b if a is None else a if b is None else add(a, b)
 
 
 def real_part(x: Value) -> Value:

@@ -16,7 +16,7 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import chain, convert
+from fandhe.primitives.elementwise import chain, convert, plus
 from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
     Stacked,
@@ -29,7 +29,6 @@ from fandhe.primitives.linalg.matrices import (
     masked,
     on_finite,
     per_matrix,
-    plus,
     product,
     real_part,
 )

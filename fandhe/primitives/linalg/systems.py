@@ -11,7 +11,7 @@ import numpy as np
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import constant, may_hold_nan, where
+from fandhe.primitives.elementwise import constant, may_hold_nan, plus, where
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LinAlgError,
@@ -22,7 +22,6 @@ from fandhe.primitives.linalg.matrices import (
     magnitude,
     masked,
     per_matrix,
-    plus,
     product,
     triangle,
 )

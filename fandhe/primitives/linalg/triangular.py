@@ -11,7 +11,7 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.elementwise import constant, plus, where
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LinAlgError,
@@ -21,7 +21,6 @@ from fandhe.primitives.linalg.matrices import (
     diagonal_mask,
     hermitian,
     on_finite,
-    plus,
     product,
     rows,
     triangle,

@@ -23,11 +23,12 @@ from fandhe.transforms.control.carry import Carry
 from fandhe.transforms.control.scan_primitive import row_of, scan_tape, scan_values
 from fandhe.transforms.control.while_primitive import while_values
 from fandhe.transforms.forward import recording
+from fandhe.transforms.options import as_count
 from fandhe.transforms.surgery import Values, groups
 
 
 def _length(xs: Flat, length: int | None) -> int:
-    sizes = {} if length is None else {"length": boundary.as_count("scan", "length", length)}
+    sizes = {} if length is None else {"length": as_count("scan", "length", length)}
     for i, x in enumerate(xs.values):
         name = f"xs{pytree.path_of(xs.structure, i)}"
         if not x.shape:
@@ -94,7 +95,7 @@ def _scan(
         results.append(Flat.of(carry.operation, "output", pair[1]))
         return [*carry.accept(pair[0]), *results[-1].values]
 
-    at_once = length if unroll is True else min(boundary.as_count(carry.operation, "unroll", unroll), length)
+    at_once = length if unroll is True else min(as_count(carry.operation, "unroll", unroll), length)
     tape, consts = _trace_body(carry, body, list(map(row_of, xs.values)))
     if at_once > 1:
         outs = _unrolled(tape, consts, carry.start(), xs.values, length, reverse, at_once)
@@ -133,7 +134,7 @@ def _while(
     carry: Carry, cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], max_steps: int | None
 ) -> Tree:
     operation, rebuild = carry.operation, carry.flat.rebuild
-    limit = None if max_steps is None else boundary.as_count(operation, "max_steps", max_steps)
+    limit = None if max_steps is None else as_count(operation, "max_steps", max_steps)
     overrun = (
         f"{operation}: the loop is still running after max_steps={limit} steps. Raise max_steps, or check "
         "the condition."
@@ -232,7 +233,7 @@ def fori_loop(
                 raise ArgumentError("fori_loop: unroll needs bounds that are known, and these are traced.")
             return _while(carry, lambda state: state[0] < end, step, max_steps)[1]
         length = max(int(end) - int(first), 0)
-        if max_steps is not None and length > boundary.as_count("fori_loop", "max_steps", max_steps):
+        if max_steps is not None and length > as_count("fori_loop", "max_steps", max_steps):
             raise StepLimitError(f"fori_loop: the loop has {length} steps, more than max_steps={max_steps}.")
         nothing = Flat.of("fori_loop", "xs", None)
         return _scan(carry, lambda state, _: (step(state), None), nothing, length, False, unroll or 1)[0][1]

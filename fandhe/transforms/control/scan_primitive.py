@@ -13,7 +13,7 @@ from fandhe.backends import can_compile, executable
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record
+from fandhe.core.tape import Tape, record, tapes_in
 from fandhe.core.trace import Params
 from fandhe.core.watching import watcher
 from fandhe.primitives import layout
@@ -35,7 +35,7 @@ def _effort(tapes: Iterable[Tape]) -> tuple[int, int]:
     """How many equations the tapes hold at any depth, and about how many a replay runs."""
     size = work = 0
     for equation in (equation for tape in tapes for equation in tape.equations):
-        inner_size, inner_work = _effort(surgery.tapes_in(equation.params))
+        inner_size, inner_work = _effort(tapes_in(equation.params))
         size += 1 + inner_size
         work += 1 + inner_work * (equation.params["length"] if equation.primitive is scan_p else 1)
     return size, work
