@@ -1,4 +1,4 @@
-# Every target sets up what it needs in $(VENV). It takes Python 3.11 or later and a C compiler.
+# Every target sets up what it needs in $(VENV). It takes Python 3.11 or later, its headers and a C compiler.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin

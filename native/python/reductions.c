@@ -19,7 +19,8 @@ typedef struct {
 /* NaN wins, as in NumPy. */
 INLINE double combine(int operation, double total, double x) {
     if (operation == SUM) return total + x;
-    return (operation == MAXIMUM ? total > x : total < x) | (total != total) ? total : x;
+    const int stays = (operation == MAXIMUM ? total > x : total < x) | (total != total);
+    return stays ? total : x;
 }
 
 INLINE double element(const void *x, npy_intp at, int single) {
