@@ -83,6 +83,7 @@ INLINE void multiply_slab(const block *p, int64_t start, int64_t depth, real *sc
                     pack(panel, t.b_row, from(b, 0, j), depth, cols);
                 }
                 t.c = p->c + i * p->c_row + j;
+                for (int64_t r = 0; ONE_LINE_WIDE && r < rows; r++) prefetch(t.c, r * p->c_row + cols - 1);
                 t.bias = last && p->bias ? p->bias + j : NULL;
                 if (tile_kernels[vectors - 1][rows - 1](&t)) {
                     const block suspect = sub_block(p, i, rows, j, cols);

@@ -11,6 +11,8 @@ enum {
     TILE_COLS = TILE_VECTORS * LANES,
     TILE_ROWS = 6,
     NARROW_TILE_ROWS = 8, /* with fewer vectors there are registers for more rows */
+    /* One cache line from each row of B or C is too little for a hardware prefetcher to follow. */
+    ONE_LINE_WIDE = TILE_COLS * sizeof(real) <= 64,
 };
 
 INLINE int tile_rows_for(int64_t cols) { return cols > TILE_COLS - LANES ? TILE_ROWS : NARROW_TILE_ROWS; }
@@ -69,8 +71,7 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     if (t->b_copy) {
         real *copy = t->b_copy;
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row, copy += vectors * LANES) {
-            /* The next panel's part of this row. One line of each is too little for a hardware prefetcher. */
-            if (TILE_COLS * sizeof(real) <= 64) prefetch(b, 2 * TILE_COLS - 1);
+            if (ONE_LINE_WIDE) prefetch(b, 2 * TILE_COLS - 1); /* the next panel's part of this row */
             EACH_VECTOR y[j] = load_column(b, j, vectors, last_lanes);
             EACH_VECTOR store(copy + j * LANES, y[j]);
             add_outer_product(sums, a, a_row, y, rows, vectors);
