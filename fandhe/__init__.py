@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from fandhe.transforms.forward import jvp, linearize
     from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
     from fandhe.transforms.jit import jit
-    from fandhe.transforms.products import hvp, jvp_create_graph
     from fandhe.transforms.profiling import profile
     from fandhe.transforms.reverse import grad, value_and_grad, vjp
+    from fandhe.transforms.second_order import hvp, jvp_create_graph
     from fandhe.transforms.stopping import stop_gradient
     from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape
 
@@ -93,7 +93,7 @@ _LATER = {
     "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
     "transforms.jit": ("jit",),
     "transforms.control.loops": ("fori_loop", "scan", "while_loop"),
-    "transforms.products": ("hvp", "jvp_create_graph"),
+    "transforms.second_order": ("hvp", "jvp_create_graph"),
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "value_and_grad", "vjp"),
     "transforms.stopping": ("stop_gradient",),

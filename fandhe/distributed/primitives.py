@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.control.call import call_p
+from fandhe.control.scan import scan_p
+from fandhe.control.while_loop import while_p
 from fandhe.core.collective import Collective, communicates
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.distributed.world import world
+from fandhe.interpreters.jvp import recording
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import constant, where
-from fandhe.transforms.call import call_p
-from fandhe.transforms.control.scan_primitive import scan_p
-from fandhe.transforms.control.while_primitive import while_p
-from fandhe.transforms.forward import recording
 
 
 class _Alike(Collective):

@@ -1,1 +1,3 @@
-"""The transforms. Each has a trace that works on flat values, and a public face that works on pytrees."""
+"""The public transforms: pytrees, options and messages, round the interpreters and control primitives."""
+
+from fandhe.backends import control_kernels as control_kernels

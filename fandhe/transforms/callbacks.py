@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import compress
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
+from fandhe.control.callback import callback_p
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
-from fandhe.core.errors import ArgumentError, DTypeError, UnsupportedError
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import concrete
+from fandhe.interpreters.flags import Values
 from fandhe.numpy.operands import as_shape, cast
-from fandhe.primitives import indexing, layout
-from fandhe.transforms import boundary, derived
-from fandhe.transforms.batching import with_batch_axis
+from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.carry import holds_weak
-from fandhe.transforms.control.scan_primitive import scan_values
-from fandhe.transforms.surgery import Values
 
 _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 
@@ -51,57 +47,6 @@ class _Host:
             outs.append(np.array(concrete(value, "pure_callback")))
         pytree.check_alike("pure_callback", name, outs, other, specs, self.wanted)
         return outs
-
-
-class Callback(Primitive):
-    multiple = True
-
-    def evaluate(self, *args: Value, host: _Host, results: tuple[Spec, ...], **params: Any) -> list[Value]:
-        return host(args, results)
-
-    def infer(self, *args: Spec, results: tuple[Spec, ...], **params: Any) -> list[Spec]:
-        return list(results)
-
-    def jvp(self, *args: Any, host: _Host, results: tuple[Spec, ...], **params: Any) -> list[None]:
-        if any(dtypes.is_inexact(spec.dtype) for spec in results):
-            self.vjp(host=host)
-        return [None] * len(results)
-
-    def saves(self, needs: Flags) -> Flags:
-        return (False,) * (1 + len(needs))
-
-    def vjp(self, *args: Any, host: _Host, **params: Any) -> NoReturn:
-        raise UnsupportedError(
-            f"pure_callback: {host} has no derivative. Wrap the call in fd.custom_jvp or fd.custom_vjp, or "
-            "pass its arguments through fd.stop_gradient."
-        )
-
-    def batch(
-        self, batched: Flags, *args: Value, host: _Host, results: tuple[Spec, ...], method: str | None
-    ) -> tuple[list[Value], Flags]:
-        size, flags = layout.batch_size(batched, args), (True,) * len(results)
-        if method is None:
-            raise UnsupportedError(
-                f'pure_callback: to be batched, {host} needs a vmap_method: "sequential" calls it for each '
-                'example, and "expand_dims" or "broadcast_all" calls it once, with a leading batch axis.'
-            )
-
-        def step(_: Values, state: Values, rows: Values) -> list[Value]:
-            return list(self(*derived.merged(batched, rows, args), host=host, results=results, method=method))
-
-        xs = list(compress(args, batched))
-        if method == "sequential" or (method == "sequential_unrolled" and not size):
-            return scan_values(step, (), (), xs, size), flags
-        if method == "sequential_unrolled":
-            calls = [step((), (), [indexing.cut(x, 0, i) for x in xs]) for i in range(size)]
-            return [layout.stack(column, 0) for column in zip(*calls, strict=True)], flags
-        rows = size if method == "broadcast_all" else 1
-        whole = [with_batch_axis(x, flag, rows) for x, flag in zip(args, batched, strict=True)]
-        stacked = tuple(Spec((size, *spec.shape), spec.dtype) for spec in results)
-        return self(*whole, host=host, results=stacked, method=method), flags
-
-
-callback_p = Callback("pure_callback")
 
 
 def _declared(leaf: Any) -> Spec:

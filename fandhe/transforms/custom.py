@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
+from fandhe.control.custom import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
+from fandhe.control.custom_tracing import call_as_tapes
 from fandhe.core import pytree
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, EscapedTracerError, TreeError, UnsupportedError
@@ -17,13 +19,12 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.trace import DerivativeTracer, Tracer
+from fandhe.interpreters.flags import merged
+from fandhe.interpreters.jvp import recording
 from fandhe.primitives import layout
-from fandhe.transforms import boundary, derived
+from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.custom_tapes import call_as_tapes
-from fandhe.transforms.forward import recording
 from fandhe.transforms.options import positions
-from fandhe.transforms.rules import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -70,14 +71,14 @@ class _Call:
     def take_operands(self) -> list[Value]:
         """The traced values. A rule may outlive them, so this keeps only their shapes."""
         operands = list(compress(self.flat.values, self.traced))
-        self.flat.values = derived.merged(self.traced, map(spec_of, operands), self.flat.values)
+        self.flat.values = merged(self.traced, map(spec_of, operands), self.flat.values)
         return operands
 
     def primals(self, values: Iterable[Value]) -> Any:
-        return self.flat.rebuild(derived.merged(self.traced, values, self.flat.values))
+        return self.flat.rebuild(merged(self.traced, values, self.flat.values))
 
     def tangents(self, values: Iterable[Value]) -> Any:
-        return self.flat.rebuild(derived.merged(self.traced, values, map(layout.zeros, self.flat.values)))
+        return self.flat.rebuild(merged(self.traced, values, map(layout.zeros, self.flat.values)))
 
     def all_arguments(self, values: Iterable[Value]) -> list[Any]:
         free = iter(self.primals(values))
@@ -267,11 +268,11 @@ class custom_vjp(_Custom):
         leaves, structure = pytree.flatten(residuals)
         numeric = tuple(map(boundary.has_buffer, leaves))
         saved = Flat.of(call.operation, "residuals", list(compress(leaves, numeric)))
-        others = derived.merged(numeric, (None for _ in leaves), leaves)
+        others = merged(numeric, (None for _ in leaves), leaves)
         kept, saved.values, count = saved.values, [], len(saved.values)
 
         def backward(*given: Value) -> list[Value]:
-            rebuilt = structure.unflatten(derived.merged(numeric, saved.rebuild(given[:count]), others))
+            rebuilt = structure.unflatten(merged(numeric, saved.rebuild(given[:count]), others))
             try:
                 gradients = bwd(*call.static.values(), rebuilt, out.rebuild(given[count:]))
                 if not isinstance(gradients, (tuple, list)):

@@ -20,9 +20,9 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.watching import unwatched, watcher, watching
+from fandhe.interpreters import vjp
 from fandhe.primitives import arithmetic, contraction, indexing, reduction
 from fandhe.primitives.elementwise import Elementwise, chain, convert
-from fandhe.transforms import reverse
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
@@ -137,14 +137,14 @@ class _Debugger:
 
 # What runs under these is part of a rule or a tape, which has its checks already. A rule may also make a NaN
 # that a zero then beats.
-_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, reverse.Backward.__call__.__code__)
+_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, vjp.Backward.__call__.__code__)
 
 
 def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:
     """The message for a fault of this call, or None if it does not come from a line of the user's."""
     name, summing = primitive.name, False
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
-        if frame.f_code is reverse.accumulate.__code__:
+        if frame.f_code is vjp.accumulate.__code__:
             name, summing = "a sum of cotangents", True
         elif frame.f_code in _INTERNAL and not (summing and frame.f_code is _INTERNAL[-1]):
             return None

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fandhe.control.scan import scan_values
 from fandhe.core import pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
+from fandhe.interpreters.batch import BatchTrace, with_batch_axis
+from fandhe.interpreters.flags import Values
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
-from fandhe.transforms.batching import BatchTrace, with_batch_axis
 from fandhe.transforms.boundary import Call, Flat, P
-from fandhe.transforms.control.scan_primitive import scan_values
 from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
 from fandhe.transforms.options import as_count, partial_at
 from fandhe.transforms.reverse import Linearization
-from fandhe.transforms.surgery import Values
 
 Argnums = int | Sequence[int]
 Function = Callable[[Any], Any]

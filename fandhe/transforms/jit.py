@@ -12,6 +12,7 @@ import numpy as np
 
 from fandhe.backends import executable, lowered
 from fandhe.backends.devices import full_name
+from fandhe.control.call import call_p
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import CPU, GPUS, common_device, is_traced
@@ -20,10 +21,9 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.watching import WATCHERS, watcher
+from fandhe.interpreters.jvp import recording
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.call import call_p
-from fandhe.transforms.forward import recording
 from fandhe.transforms.placing import device_for
 from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for

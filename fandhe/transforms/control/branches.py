@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from fandhe.control.switch import switch_values
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
@@ -14,12 +15,12 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape
 from fandhe.core.trace import concrete
+from fandhe.interpreters import tape_edits
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import constant, convert
-from fandhe.transforms import boundary, surgery
+from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.control.switch_primitive import switch_values
 from fandhe.transforms.tracing import trace_tree
 
 
@@ -75,7 +76,7 @@ def _choose(operation: str, index: Value, branches: dict[str, Callable[..., Any]
     traced = [trace_tree(partial(_apply, branch), arguments) for branch in branches.values()]
     outs = [out for _, _, out in traced]
     models = _common_result(operation, list(branches), outs)
-    tapes, captured = surgery.share_captured([each[:2] for each in traced])
+    tapes, captured = tape_edits.share_captured([each[:2] for each in traced])
 
     def converted(tape: Tape, out: Flat, *values: Value) -> list[Value]:
         triples = zip(out.kinds, tape(*values), models, strict=True)

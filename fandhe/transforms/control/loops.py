@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.control.scan import row_of, scan_tape, scan_values
+from fandhe.control.while_loop import while_values
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
@@ -14,17 +16,15 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitE
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape, record
+from fandhe.interpreters.flags import Values, groups
+from fandhe.interpreters.jvp import recording
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import indexing, layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.branches import scalar, truth
 from fandhe.transforms.control.carry import Carry
-from fandhe.transforms.control.scan_primitive import row_of, scan_tape, scan_values
-from fandhe.transforms.control.while_primitive import while_values
-from fandhe.transforms.forward import recording
 from fandhe.transforms.options import as_count
-from fandhe.transforms.surgery import Values, groups
 
 
 def _length(xs: Flat, length: int | None) -> int:

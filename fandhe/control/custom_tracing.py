@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
+from fandhe.control.custom import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 from fandhe.core.errors import EscapedTracerError, UnsupportedError
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import Tape, TapeTrace, record
-from fandhe.transforms import surgery
-from fandhe.transforms.rules import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
-from fandhe.transforms.surgery import Values
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import Values
 
 # A rule usually calls its own function, so rules inside rules cannot all be traced ahead. One that closes
 # over traced values has to be, while they are alive, and this many are: enough for fourth derivatives.
@@ -119,7 +119,7 @@ def call_as_tapes(operation: str, function: Callable[..., Values], rule: Rule, a
             # A rule that cannot be traced is no fault until a derivative is taken.
             run = _failing(error)
         else:
-            (body, tape), captured = surgery.share_captured([(body, captured), traced[:2]])
+            (body, tape), captured = tape_edits.share_captured([(body, captured), traced[:2]])
             run = traced.runner(tape)
     primitive = custom_jvp_p if operation == "custom_jvp" else custom_vjp_p
     return list(primitive(*captured, *args, function=body, rule=Rule(rule.name, run, len(captured))))

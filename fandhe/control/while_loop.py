@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
 
+from fandhe.control import masking
+from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
+from fandhe.control.switch import Branch, switch_values
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
+from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
-from fandhe.transforms import derived, surgery
-from fandhe.transforms.control import lanes
-from fandhe.transforms.control.scan_primitive import scan_values, widened, without_invariants
-from fandhe.transforms.control.switch_primitive import Branch, switch_values
-from fandhe.transforms.reverse import ReverseTrace
-from fandhe.transforms.surgery import Values, groups
 
 # A function of the constants and the carry.
 Part = Callable[[Values, Values], Iterable[Value]]
@@ -37,14 +38,14 @@ def while_values(
     def traced(part: Part) -> tuple[Tape, list[Value]]:
         return record("while_loop", lambda *values: part(*groups(values, len(consts))), [*consts, *carry])
 
-    (cond, body), captured = surgery.share_captured([traced(holds), traced(step)])
+    (cond, body), captured = tape_edits.share_captured([traced(holds), traced(step)])
     renamed = dict(zip(body.inputs, cond.inputs, strict=True))
     body, consts, changing = without_invariants(body, [*captured, *consts], carry)
-    cond = surgery.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
+    cond = tape_edits.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
     outs = while_p(
         *consts, *compress(carry, changing), cond=cond, body=body, num_consts=len(consts), max_steps=max_steps
     )
-    return derived.merged(changing, outs, carry)
+    return merged(changing, outs, carry)
 
 
 class While(Primitive):
@@ -58,7 +59,7 @@ class While(Primitive):
     def evaluate(self, *args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any) -> list[Value]:
         values = list(args)
         while cond(*values)[0]:
-            values = [*args[:num_consts], *surgery.consume(body, values)]
+            values = [*args[:num_consts], *tape_edits.consume(body, values)]
         return values[num_consts:]
 
     def infer(self, *args: Spec, body: Tape, **params: Any) -> list[Spec]:
@@ -67,22 +68,22 @@ class While(Primitive):
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         cond, body, a = params["cond"], params["body"], params["num_consts"]
         carry, n = args[a:], len(body.outputs)
-        in_consts, in_carry = groups(derived.present(tangents), a)
-        in_carry = surgery.settle(in_carry, lambda flags: derived.pushed(body, in_consts + flags)[1])
-        pushed, moving = derived.pushed(body, in_consts + in_carry)
+        in_consts, in_carry = groups(present(tangents), a)
+        in_carry = fixed_point(in_carry, lambda flags: jvp_tape(body, in_consts + flags)[1])
+        pushed, moving = jvp_tape(body, in_consts + in_carry)
 
         def step(fixed: Values, state: Values) -> list[Value]:
             outs = pushed(*fixed[:a], *state[:n], *fixed[a:], *state[n:])
-            return [*outs[:n], *derived.dense(in_carry, derived.spread(moving, outs[n:]), carry)]
+            return [*outs[:n], *dense(in_carry, uncompress(moving, outs[n:]), carry)]
 
         outs = while_values(
             lambda fixed, state: cond(*fixed[:a], *state[:n]),
             step,
             [*args[:a], *compress(tangents, in_consts)],
-            [*carry, *derived.dense(in_carry, tangents[a:], carry)],
+            [*carry, *dense(in_carry, tangents[a:], carry)],
             params["max_steps"],
         )
-        return outs[:n], derived.spread(in_carry, outs[n:])
+        return outs[:n], uncompress(in_carry, outs[n:])
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         cond, body, a = params["cond"], params["body"], params["num_consts"]
@@ -111,18 +112,18 @@ class While(Primitive):
         size = layout.batch_size(batched, args)
         consts, carry = groups(args, num_consts)
         in_consts, at_first = groups(batched, num_consts)
-        in_carry = surgery.settle(at_first, lambda flags: derived.batched(body, in_consts + flags, size)[1])
-        holds, (differs,) = derived.batched(cond, in_consts + in_carry, size)
+        in_carry = fixed_point(at_first, lambda flags: batch_tape(body, in_consts + flags, size)[1])
+        holds, (differs,) = batch_tape(cond, in_consts + in_carry, size)
         if differs:
             in_carry = (True,) * len(carry)
-            start = widened(carry, at_first, in_carry, size)
+            start = with_batch_axes(carry, at_first, in_carry, size)
             return _until_all_finish(cond, body, consts, in_consts, start, size, max_steps), in_carry
-        mapped, found = derived.batched(body, in_consts + in_carry, size)
+        mapped, found = batch_tape(body, in_consts + in_carry, size)
         outs = while_values(
             lambda fixed, state: holds(*fixed, *state),
-            lambda fixed, state: widened(mapped(*fixed, *state), found, in_carry, size),
+            lambda fixed, state: with_batch_axes(mapped(*fixed, *state), found, in_carry, size),
             consts,
-            widened(carry, at_first, in_carry, size),
+            with_batch_axes(carry, at_first, in_carry, size),
             max_steps,
         )
         return outs, in_carry
@@ -133,16 +134,16 @@ def _until_all_finish(
 ) -> list[Value]:
     """A batch of loops of different lengths. Which lanes are still active is one more carry."""
     batched = in_consts + (True,) * len(carry)
-    holds = derived.batched(cond, batched, size)[0]
+    holds = batch_tape(cond, batched, size)[0]
 
     def step(fixed: Values, state: Values) -> list[Value]:
         active, *old = state
-        new = lanes.run_active(body, active, [*fixed, *old], batched)
-        merged = [lanes.select(active, *pair) for pair in zip(new, old, strict=True)]
+        new = masking.run_active(body, active, [*fixed, *old], batched)
+        merged = [masking.select(active, *pair) for pair in zip(new, old, strict=True)]
         return [*holds(*fixed, *merged), *merged]
 
     start = [*holds(*consts, *carry), *carry]
-    return while_values(lambda _, state: [lanes.any_active(state[0])], step, consts, start, max_steps)[1:]
+    return while_values(lambda _, state: [masking.any_active(state[0])], step, consts, start, max_steps)[1:]
 
 
 def _refuse(cotangents: Sequence[Any]) -> list[Any]:

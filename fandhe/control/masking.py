@@ -1,8 +1,8 @@
-"""Running a tape for a whole batch when only some examples, the active lanes, should run it.
+"""Runs a tape for a whole batch when only some of its elements, the active lanes, should run it.
 
-An idle lane's own values may be out of range, singular, or never end a loop. So wherever they could do
-harm, it takes those of the first active lane, and repeats work that is being done anyway. That holds at
-any depth of nesting, and for callbacks and custom rules, with no change to the tape.
+An inactive lane's own values may be out of range, singular, or never end a loop. So wherever an operation
+could fail, that lane is given the values of the first active one. That works at any depth of nesting, and
+for callbacks and custom rules, with no change to the tape.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.tape_transforms import batch_tape, cached
 from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction, transcendental
 from fandhe.primitives.elementwise import Elementwise, where
-from fandhe.transforms import derived, surgery
 
 # These take any operands, and in their rules a zero cotangent beats NaN.
 _TOTAL = (
@@ -28,7 +29,7 @@ _TOTAL = (
 )
 
 
-def _delicate(equation: Equation) -> Sequence[Var]:
+def _unsafe_operands(equation: Equation) -> Sequence[Var]:
     if equation.primitive in (indexing.gather_p, indexing.scatter_p):
         return equation.inputs[1 + equation.primitive.updates :]
     if equation.primitive is transcendental.power and equation.outputs[0].dtype.kind == "i":
@@ -36,11 +37,11 @@ def _delicate(equation: Equation) -> Sequence[Var]:
     return () if isinstance(equation.primitive, _TOTAL) else equation.inputs
 
 
-@derived.cached
-def delicate_inputs(tape: Tape) -> Flags:
+@cached
+def unsafe_inputs(tape: Tape) -> Flags:
     """Which inputs reach an operation that some values would make fail."""
-    reached = [var for equation in tape.equations for var in _delicate(equation)]
-    found = set(surgery.excerpt(tape, tape.inputs, reached).inputs)
+    reached = [var for equation in tape.equations for var in _unsafe_operands(equation)]
+    found = set(tape_edits.excerpt(tape, tape.inputs, reached).inputs)
     return tuple(var in found for var in tape.inputs)
 
 
@@ -54,15 +55,15 @@ def select(active: Value, new: Value, old: Value) -> Value:
 
 
 def run_active(tape: Tape, active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
-    """The results of `tape`, each with a batch axis. They mean nothing in idle lanes.
+    """The results of `tape`, each with a batch axis. They mean nothing in inactive lanes.
 
-    If the tape has `delicate_inputs`, some lane must be active.
+    If the tape has `unsafe_inputs`, some lane must be active.
     """
     size, args = active.shape[0], list(args)
-    exposed = [i for i, flag in enumerate(delicate_inputs(tape)) if flag and batched[i]]
+    exposed = [i for i, flag in enumerate(unsafe_inputs(tape)) if flag and batched[i]]
     if exposed and size:
         first = reduction.argmax_p(active, axis=0)
         for i in exposed:
             args[i] = select(active, args[i], indexing.gather_p(arithmetic.stop_gradient(args[i]), first))
-    mapped, found = derived.batched(tape, batched, size)
+    mapped, found = batch_tape(tape, batched, size)
     return layout.batch_all((True, *found), (active, *mapped(*args)))[1:]

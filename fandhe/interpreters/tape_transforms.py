@@ -5,19 +5,19 @@ Each result is cached on the tape that it came from, so that it is traced, and c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from itertools import compress
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, TapeTrace, record
-from fandhe.primitives.layout import or_zeros
-from fandhe.transforms.batching import BatchTrace
-from fandhe.transforms.forward import ForwardTrace
-from fandhe.transforms.reverse import ReverseTrace
+from fandhe.interpreters.batch import BatchTrace
+from fandhe.interpreters.flags import present, uncompress
+from fandhe.interpreters.jvp import ForwardTrace
+from fandhe.interpreters.vjp import ReverseTrace
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,36 +42,14 @@ def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Ta
     return lookup
 
 
-def present(values: Iterable[Any]) -> Flags:
-    """Which tangents or cotangents are not symbolic zeros."""
-    return tuple(value is not None for value in values)
-
-
-def spread(flags: Iterable[bool], values: Iterable[Any]) -> list[Any]:
-    """The inverse of `itertools.compress`: None where a flag is false."""
-    remaining = iter(values)
-    return [next(remaining) if flag else None for flag in flags]
-
-
-def merged(flags: Flags, values: Iterable[Value], others: Iterable[Value]) -> list[Value]:
-    """`others`, with `values` in place of the flagged ones."""
-    remaining = iter(values)
-    return [next(remaining) if flag else other for flag, other in zip(flags, others, strict=True)]
-
-
-def dense(flags: Flags, tangents: Iterable[Any], likes: Iterable[Value]) -> list[Value]:
-    """The flagged tangents or cotangents, with symbolic zeros written out."""
-    return [or_zeros(x, like) for flag, x, like in zip(flags, tangents, likes, strict=True) if flag]
-
-
 @cached
-def pushed(tape: Tape, moving: Flags) -> tuple[Tape, Flags]:
+def jvp_tape(tape: Tape, moving: Flags) -> tuple[Tape, Flags]:
     """From the inputs and the tangents of those `moving`, to the outputs and the flagged ones' tangents."""
     count = len(tape.inputs)
     flags: list[bool] = []
 
     def function(*values: Value) -> list[Value]:
-        outs, slopes = ForwardTrace("jvp").run(tape, values[:count], spread(moving, values[count:]))
+        outs, slopes = ForwardTrace("jvp").run(tape, values[:count], uncompress(moving, values[count:]))
         flags.extend(present(slopes))
         return [*outs, *compress(slopes, flags)]
 
@@ -79,7 +57,7 @@ def pushed(tape: Tape, moving: Flags) -> tuple[Tape, Flags]:
 
 
 @cached
-def batched(tape: Tape, mapped: Flags, size: int) -> tuple[Tape, Flags]:
+def batch_tape(tape: Tape, mapped: Flags, size: int) -> tuple[Tape, Flags]:
     """The tape over a batch, in the `mapped` inputs and in the flagged outputs."""
     flags: list[bool] = []
 
@@ -94,8 +72,8 @@ def batched(tape: Tape, mapped: Flags, size: int) -> tuple[Tape, Flags]:
     return record("vmap", function, specs)[0], tuple(flags)
 
 
-class Pulled(NamedTuple):
-    """Reverse mode, in two halves."""
+class VjpTapes(NamedTuple):
+    """Reverse mode, as a forward and a backward tape."""
 
     # From the inputs to the outputs, followed by further values that `backward` needs.
     forward: Tape
@@ -108,8 +86,8 @@ class Pulled(NamedTuple):
 
 
 @cached
-def pulled(tape: Tape, needs: Flags) -> Pulled:
-    """The two halves of the gradient in the inputs that need one."""
+def vjp_tapes(tape: Tape, needs: Flags) -> VjpTapes:
+    """The forward and backward tapes of the gradient in the inputs that need one."""
     with TapeTrace("vjp") as first:
         inputs = list(map(first.new_input, tape.inputs))
         outs, backward = ReverseTrace("vjp").run(tape, inputs, needs)
@@ -118,7 +96,7 @@ def pulled(tape: Tape, needs: Flags) -> Pulled:
             for slot, x in zip(backward.sinks, outs, strict=True)
         )
         with TapeTrace("vjp") as second:
-            gradients = backward(spread(seeded, map(second.new_input, compress(outs, seeded))), last=True)
+            gradients = backward(uncompress(seeded, map(second.new_input, compress(outs, seeded))), last=True)
             reverse, saved = second.finish(compress(gradients, present(gradients)))
         forward = first.finish(outs)[0]
     known = [*forward.inputs, *forward.outputs]
@@ -128,4 +106,6 @@ def pulled(tape: Tape, needs: Flags) -> Pulled:
             places[tracer.var] = len(known)
             known.append(tracer.var)
     forward.outputs = known[len(forward.inputs) :]
-    return Pulled(forward, tuple(places[tracer.var] for tracer in saved), reverse, seeded, present(gradients))
+    return VjpTapes(
+        forward, tuple(places[tracer.var] for tracer in saved), reverse, seeded, present(gradients)
+    )

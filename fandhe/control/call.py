@@ -6,29 +6,26 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from fandhe.backends import executable
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import present, uncompress
+from fandhe.interpreters.tape_transforms import batch_tape, cached, jvp_tape, vjp_tapes
+from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
-from fandhe.transforms import derived, surgery
-from fandhe.transforms.reverse import Selective
 
 
-@derived.cached
+@cached
 def _only(tape: Tape, live: Flags) -> Tape:
     return tape.pruned(list(compress(tape.outputs, live)))
 
 
 class CompiledCall(Primitive):
     multiple = True
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.kernel = lambda *args, tape: executable(tape)(args)
 
     def evaluate(self, *args: Value, tape: Tape) -> list[Value]:
         return tape(*args)
@@ -39,10 +36,10 @@ class CompiledCall(Primitive):
         return list(map(spec_of, tape.outputs))
 
     def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        moving, count = derived.present(tangents), len(params["tape"].outputs)
-        tape, flags = derived.pushed(params["tape"], moving)
+        moving, count = present(tangents), len(params["tape"].outputs)
+        tape, flags = jvp_tape(params["tape"], moving)
         outs = self(*args, *compress(tangents, moving), tape=tape)
-        return outs[:count], derived.spread(flags, outs[count:])
+        return outs[:count], uncompress(flags, outs[count:])
 
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
@@ -56,11 +53,11 @@ class CompiledCall(Primitive):
         except UnsupportedError:
             # Some output has no derivative, which is no fault unless a cotangent comes for it.
             outs, whole = self(*args, tape=tape), None
-            affected = tuple(map(surgery.dependents(tape, needs, smooth=True).__contains__, tape.outputs))
+            affected = tuple(map(tape_edits.dependents(tape, needs, smooth=True).__contains__, tape.outputs))
         kept = list(map(keep, args))
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
-            live = derived.present(cotangents)
+            live = present(cotangents)
             if whole is not None and all(compress(live, affected)):
                 return whole(cotangents)
             # Zeros for the others would not do: a factorisation or a custom rule could turn them into NaN.
@@ -72,19 +69,19 @@ class CompiledCall(Primitive):
         self, args: Sequence[Value], needs: Flags, tape: Tape, keep: Snapshots
     ) -> tuple[list[Value], Selective]:
         """The results, and a pullback that needs a cotangent for each of those that it says are affected."""
-        halves = derived.pulled(tape, needs)
-        outs = self(*args, tape=halves.forward)
+        tapes = vjp_tapes(tape, needs)
+        outs = self(*args, tape=tapes.forward)
         known = [*args, *outs]
-        residuals = [keep(known[place]) for place in halves.residuals]
+        residuals = [keep(known[place]) for place in tapes.residuals]
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            seeds = compress(cotangents, halves.seeded)
-            return derived.spread(halves.reached, self(*residuals, *seeds, tape=halves.backward))
+            seeds = compress(cotangents, tapes.seeded)
+            return uncompress(tapes.reached, self(*residuals, *seeds, tape=tapes.backward))
 
-        return outs[: len(tape.outputs)], Selective(pullback, halves.seeded)
+        return outs[: len(tape.outputs)], Selective(pullback, tapes.seeded)
 
     def batch(self, batched: Flags, *args: Value, tape: Tape) -> tuple[list[Value], Flags]:
-        mapped, flags = derived.batched(tape, batched, layout.batch_size(batched, args))
+        mapped, flags = batch_tape(tape, batched, layout.batch_size(batched, args))
         return self(*args, tape=mapped), flags
 
 

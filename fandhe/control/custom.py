@@ -17,14 +17,14 @@ from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, Tracer
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.batch import BatchTrace, with_batch_axis
+from fandhe.interpreters.flags import Values, groups, present
+from fandhe.interpreters.jvp import ForwardTrace
+from fandhe.interpreters.transpose import transpose
+from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import plus
-from fandhe.transforms import derived, surgery
-from fandhe.transforms.batching import BatchTrace, with_batch_axis
-from fandhe.transforms.forward import ForwardTrace
-from fandhe.transforms.reverse import ReverseTrace
-from fandhe.transforms.surgery import Values
-from fandhe.transforms.transposing import transpose
 
 
 class Saved(NamedTuple):
@@ -69,7 +69,7 @@ def closure_error(operation: str, name: str) -> UnsupportedError:
 def _affects(function: Any, captured: Flags, count: int) -> bool:
     if not any(captured):
         return False
-    found = surgery.dependents(function, captured + (False,) * (count - len(captured)), smooth=True)
+    found = tape_edits.dependents(function, captured + (False,) * (count - len(captured)), smooth=True)
     return not found.isdisjoint(function.outputs)
 
 
@@ -104,19 +104,19 @@ class _Custom(Primitive):
 
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         function, rule = params["function"], params["rule"]
-        captured, own = surgery.groups(tangents, rule.num_captured)
-        if not any(derived.present(own)):
+        captured, own = groups(tangents, rule.num_captured)
+        if not any(present(own)):
             return ForwardTrace(self.name).run(function, args, tangents)
         outs, slopes = self.push_arguments(rule, args, own)
         rule.check([*outs, *slopes])
-        if _affects(function, derived.present(captured), len(args)):
+        if _affects(function, present(captured), len(args)):
             others = ForwardTrace(self.name).run(function, args, captured + (None,) * len(own))[1]
             slopes = list(map(plus, slopes, others))
         return outs, slopes
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         function, rule = params["function"], params["rule"]
-        captured, own = surgery.groups(needs, rule.num_captured)
+        captured, own = groups(needs, rule.num_captured)
         if not any(own):
             return ReverseTrace(self.name).run(function, args, needs)
         outs, pullback = self.pull_arguments(rule, args, own, keep)

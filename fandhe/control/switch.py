@@ -7,6 +7,8 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from fandhe.control import masking
+from fandhe.control.scan import with_batch_axes
 from fandhe.core import dtypes
 from fandhe.core.devices import is_traced
 from fandhe.core.ownership import Snapshots
@@ -14,13 +16,13 @@ from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import dense, groups, present, uncompress
+from fandhe.interpreters.residuals import for_live_outputs, split_vjp
+from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
+from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
-from fandhe.transforms import derived, surgery
-from fandhe.transforms.control import lanes
-from fandhe.transforms.control.halves import halves, narrowed
-from fandhe.transforms.control.scan_primitive import widened
-from fandhe.transforms.reverse import Selective
 
 Branch = Callable[..., Sequence[Value]]
 
@@ -29,7 +31,7 @@ def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value
     """`branches[index](*args)` for functions of flat values. The index is a boolean or an int64 in range."""
     if not is_traced(index):
         return list(branches[int(concrete(index, "cond"))](*args))
-    tapes, captured = surgery.share_captured([record("cond", branch, args) for branch in branches])
+    tapes, captured = tape_edits.share_captured([record("cond", branch, args) for branch in branches])
     return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
 
 
@@ -53,29 +55,29 @@ class Cond(Primitive):
         return list(map(spec_of, branches[0].outputs))
 
     def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        moving, specs = derived.present(tangents[1:]), self.infer(**params)
-        pushed = [derived.pushed(branch, moving) for branch in params["branches"]]
+        moving, specs = present(tangents[1:]), self.infer(**params)
+        pushed = [jvp_tape(branch, moving) for branch in params["branches"]]
         flags, count = _in_any(found for _, found in pushed), len(specs)
 
         def branch(k: int, *values: Value) -> list[Value]:
             tape, found = pushed[k]
             outs = tape(*values)
-            return [*outs[:count], *derived.dense(flags, derived.spread(found, outs[count:]), specs)]
+            return [*outs[:count], *dense(flags, uncompress(found, outs[count:]), specs)]
 
         operands = [*args[1:], *compress(tangents[1:], moving)]
         outs = switch_values(args[0], _each(branch, params["branches"]), operands)
-        return outs[:count], derived.spread(flags, outs[count:])
+        return outs[:count], uncompress(flags, outs[count:])
 
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Any, Pullback]:
         index, branches, specs = keep(args[0]), params["branches"], self.infer(**params)
         likes = list(map(spec_of, args[1:]))
-        parts = [halves(branch, needs[1:], (True,) * len(likes)) for branch in branches]
+        parts = [split_vjp(branch, needs[1:], (True,) * len(likes)) for branch in branches]
         kept = _in_any(part.kept for part in parts)
 
         def forward(k: int, *values: Value) -> list[Value]:
-            outs, own = surgery.groups(parts[k].forward(*values), len(specs))
+            outs, own = groups(parts[k].forward(*values), len(specs))
             saved = (own if i == k else map(layout.zeros, part.saved) for i, part in enumerate(parts))
             return [*outs, *(value for group in saved for value in group)]
 
@@ -83,26 +85,25 @@ class Cond(Primitive):
         residuals = list(map(keep, [*compress(args[1:], kept), *outs[len(specs) :]]))
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            live = derived.present(cotangents)
+            live = present(cotangents)
             seconds = [
-                narrowed(tape, needs[1:], part, live) for tape, part in zip(branches, parts, strict=True)
+                for_live_outputs(tape, needs[1:], part, live)
+                for tape, part in zip(branches, parts, strict=True)
             ]
             seeded = _in_any(second.seeded for second in seconds)
             reached = _in_any(second.reached for second in seconds)
 
             def backward(k: int, *values: Value) -> list[Value]:
-                inputs, *saved, seeds = surgery.groups(
-                    values, sum(kept), *(len(part.saved) for part in parts)
-                )
+                inputs, *saved, seeds = groups(values, sum(kept), *(len(part.saved) for part in parts))
                 gradients = seconds[k].backward(
-                    *compress(derived.spread(kept, inputs), seconds[k].kept),
+                    *compress(uncompress(kept, inputs), seconds[k].kept),
                     *saved[k],
-                    *compress(derived.spread(seeded, seeds), seconds[k].seeded),
+                    *compress(uncompress(seeded, seeds), seconds[k].seeded),
                 )
-                return derived.dense(reached, derived.spread(seconds[k].reached, gradients), likes)
+                return dense(reached, uncompress(seconds[k].reached, gradients), likes)
 
-            operands = [*residuals, *derived.dense(seeded, cotangents, specs)]
-            return [None, *derived.spread(reached, switch_values(index, _each(backward, branches), operands))]
+            operands = [*residuals, *dense(seeded, cotangents, specs)]
+            return [None, *uncompress(reached, switch_values(index, _each(backward, branches), operands))]
 
         return outs[: len(specs)], Selective(pullback, _in_any(part.seeded for part in parts))
 
@@ -115,14 +116,14 @@ class Cond(Primitive):
             for k in range(1, len(branches)):
                 active = index == k
                 results = _for_lanes(branches[k], active, args, batched[1:])
-                outs = [lanes.select(active, new, old) for new, old in zip(results, outs, strict=True)]
+                outs = [masking.select(active, new, old) for new, old in zip(results, outs, strict=True)]
             return outs, (True,) * len(outs)
-        mapped = [derived.batched(branch, batched[1:], size) for branch in branches]
+        mapped = [batch_tape(branch, batched[1:], size) for branch in branches]
         flags = _in_any(found for _, found in mapped)
 
         def branch(k: int, *values: Value) -> list[Value]:
             tape, found = mapped[k]
-            return widened(tape(*values), found, flags, size)
+            return with_batch_axes(tape(*values), found, flags, size)
 
         return switch_values(index, _each(branch, branches), args), flags
 
@@ -131,14 +132,14 @@ def _for_lanes(tape: Tape, active: Value, args: Sequence[Value], batched: Flags)
     """A branch over a batch. One that could fail is skipped if no lane takes it."""
 
     def run(active: Value, *values: Value) -> list[Value]:
-        return lanes.run_active(tape, active, values, batched)
+        return masking.run_active(tape, active, values, batched)
 
     def skip(*_: Value) -> list[Value]:
         return [layout.full((*active.shape, *var.shape), 0, var.dtype) for var in tape.outputs]
 
-    if not any(lanes.delicate_inputs(tape)):
+    if not any(masking.unsafe_inputs(tape)):
         return run(active, *args)
-    return switch_values(lanes.any_active(active), [skip, run], [active, *args])
+    return switch_values(masking.any_active(active), [skip, run], [active, *args])
 
 
 cond_p = Cond("cond")

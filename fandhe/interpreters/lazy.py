@@ -1,4 +1,4 @@
-"""A tape whose values Python can still branch on, wherever it could have without the tape."""
+"""Records a tape, and evaluates a value on demand when Python branches on it."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Params, concrete
-from fandhe.transforms import surgery
+from fandhe.interpreters import tape_edits
 
 
-class _Rehearsed(TapeTracer):
+class _LazyTracer(TapeTracer):
     __slots__ = ()
-    trace: Rehearsal
+    trace: LazyTrace
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
-        return self.trace.work_out(
+        return self.trace.evaluate(
             self.var, conversion, keeps_derivative or not dtypes.is_inexact(self.dtype)
         )
 
 
-class Rehearsal(TapeTrace):
+class LazyTrace(TapeTrace):
     """Computes a value only when Python asks for it. The tape is then good for these inputs alone."""
 
     def __init__(self, transform: str) -> None:
@@ -39,20 +39,20 @@ class Rehearsal(TapeTrace):
     def new_input(self, like: Value) -> TapeTracer:
         var = super().new_input(like).var
         self._given[var] = like
-        return _Rehearsed(self, var)
+        return _LazyTracer(self, var)
 
     def var_of(self, value: Value) -> Var:
-        return value.var if type(value) is _Rehearsed and value.trace is self else super().var_of(value)
+        return value.var if type(value) is _LazyTracer and value.trace is self else super().var_of(value)
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         out = super().process(primitive, args, params)
-        return [_Rehearsed(self, x.var) for x in out] if primitive.multiple else _Rehearsed(self, out.var)
+        return [_LazyTracer(self, x.var) for x in out] if primitive.multiple else _LazyTracer(self, out.var)
 
-    def work_out(self, var: Var, conversion: str, piecewise_constant: bool) -> Value:
+    def evaluate(self, var: Var, conversion: str, piecewise_constant: bool) -> Value:
         # What was found for a piecewise constant conversion has lost its derivative, so no other may use it.
         known = self._known if piecewise_constant else {}
         sources = self.constants | self._given | known
-        needed = surgery.excerpt(Tape([], {}, self.equations, []), list(sources), [var])
+        needed = tape_edits.excerpt(Tape([], {}, self.equations, []), list(sources), [var])
         if has_collectives(needed):
             raise TracerConversionError(
                 f"{conversion} needs the result of a collective inside {self.transform}, where it is not "

@@ -9,36 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends import can_compile, executable
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record, tapes_in
+from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
-from fandhe.core.watching import watcher
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.batch import with_batch_axis
+from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.residuals import for_live_outputs, split_vjp
+from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
+from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
-from fandhe.transforms import derived, surgery
-from fandhe.transforms.batching import with_batch_axis
-from fandhe.transforms.control.halves import halves, narrowed
-from fandhe.transforms.reverse import Selective
-from fandhe.transforms.surgery import Values, groups
 
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]
-
-
-# What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
-_COMPILING, _COMPILING_EACH = 30_000, 500
-
-
-def _effort(tapes: Iterable[Tape]) -> tuple[int, int]:
-    """How many equations the tapes hold at any depth, and about how many a replay runs."""
-    size = work = 0
-    for equation in (equation for tape in tapes for equation in tape.equations):
-        inner_size, inner_work = _effort(tapes_in(equation.params))
-        size += 1 + inner_size
-        work += 1 + inner_work * (equation.params["length"] if equation.primitive is scan_p else 1)
-    return size, work
 
 
 def row_of(x: Value) -> Spec:
@@ -72,7 +57,7 @@ def scan_tape(
         num_consts=len(consts),
         num_carry=count,
     )
-    return [*derived.merged(changing, outs[:count], carry), *outs[count:]]
+    return [*merged(changing, outs[:count], carry), *outs[count:]]
 
 
 def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape, list[Value], Flags]:
@@ -85,7 +70,7 @@ def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape,
     changing = tuple(old is not new for old, new in zip(before, after, strict=True))
     same = [not flag for flag in changing]
     inputs = [*fixed, *compress(before, same), *compress(before, changing), *rest]
-    body = surgery.rewired(body, inputs, [*compress(after, changing), *ys])
+    body = tape_edits.rewired(body, inputs, [*compress(after, changing), *ys])
     return body, [*consts, *compress(carry, same)], changing
 
 
@@ -93,17 +78,6 @@ class Scan(Primitive):
     """Operands: constants, carry, xs. `body` takes a row of xs, and gives the carry and a row of ys."""
 
     multiple = True
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.kernel = self._run
-
-    def _run(self, *args: Value, **params: Any) -> list[Value]:
-        """Op by op, a loop is compiled if that takes less time than replaying its body would."""
-        size, work = _effort([params["body"]])
-        if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not can_compile():
-            return self.evaluate(*args, **params)
-        return executable(record("scan", lambda *values: self(*values, **params), args)[0])(args)
 
     def evaluate(
         self, *args: Value, body: Tape, length: int, reverse: bool, num_consts: int, num_carry: int
@@ -114,7 +88,7 @@ class Scan(Primitive):
         for i in reversed(range(length)) if reverse else range(length):
             carry[:0] = consts
             carry += [x[i] for x in xs]
-            carry = surgery.consume(body, carry)
+            carry = tape_edits.consume(body, carry)
             for y in reversed(ys):
                 y[i] = carry.pop()
         return [*carry, *ys]
@@ -127,28 +101,28 @@ class Scan(Primitive):
         body, counts = params["body"], (params["num_consts"], params["num_carry"])
         consts, carry, xs = groups(args, *counts)
         d_consts, d_carry, d_xs = groups(tangents, *counts)
-        in_consts, in_carry, in_xs = groups(derived.present(tangents), *counts)
-        in_carry = surgery.settle(in_carry, lambda flags: derived.pushed(body, in_consts + flags + in_xs)[1])
-        pushed, moving = derived.pushed(body, in_consts + in_carry + in_xs)
+        in_consts, in_carry, in_xs = groups(present(tangents), *counts)
+        in_carry = fixed_point(in_carry, lambda flags: jvp_tape(body, in_consts + flags + in_xs)[1])
+        pushed, moving = jvp_tape(body, in_consts + in_carry + in_xs)
         n, count = len(carry), len(body.outputs)
 
         def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
             a, b = len(consts), len(xs)
             outs = pushed(*fixed[:a], *state[:n], *rows[:b], *fixed[a:], *state[n:], *rows[b:])
-            slopes = derived.spread(moving, outs[count:])
-            carried = derived.dense(in_carry, slopes[:n], carry)
+            slopes = uncompress(moving, outs[count:])
+            carried = dense(in_carry, slopes[:n], carry)
             return [*outs[:n], *carried, *outs[n:count], *compress(slopes[n:], moving[n:])]
 
         outs = scan_values(
             step,
             [*consts, *compress(d_consts, in_consts)],
-            [*carry, *derived.dense(in_carry, d_carry, carry)],
+            [*carry, *dense(in_carry, d_carry, carry)],
             [*xs, *compress(d_xs, in_xs)],
             params["length"],
             params["reverse"],
         )
         last, d_last, ys, d_ys = groups(outs, n, sum(in_carry), count - n)
-        return [*last, *ys], derived.spread(in_carry + moving[n:], d_last + d_ys)
+        return [*last, *ys], uncompress(in_carry + moving[n:], d_last + d_ys)
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         body, counts = params["body"], (params["num_consts"], params["num_carry"])
@@ -157,19 +131,19 @@ class Scan(Primitive):
         in_consts, in_carry, in_xs = groups(needs, *counts)
 
         def affected(flags: Flags) -> Iterable[bool]:
-            found = surgery.dependents(body, in_consts + flags + in_xs, smooth=True)
+            found = tape_edits.dependents(body, in_consts + flags + in_xs, smooth=True)
             return (var in found for var in body.outputs)
 
-        in_carry = surgery.settle(in_carry, affected)
+        in_carry = fixed_point(in_carry, affected)
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
-        passing = surgery.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
+        passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
         wanted = in_consts + in_carry + in_xs
-        parts = halves(passing, wanted, costly)
+        parts = split_vjp(passing, wanted, costly)
         kept_consts, kept_carry, kept_xs = groups(parts.kept, *counts)
         n, count, forward = len(carry), len(body.outputs), parts.forward
         stacked = [*compress(forward.inputs[len(consts) :], kept_carry), *parts.saved]
-        forward = surgery.rewired(forward, forward.inputs, [*forward.outputs[:count], *stacked])
+        forward = tape_edits.rewired(forward, forward.inputs, [*forward.outputs[:count], *stacked])
         outs, history = groups(scan_tape(forward, consts, carry, xs, length, reverse), count)
         states, saved = groups(history, sum(kept_carry))
         constants = list(map(keep, compress(consts, kept_consts)))
@@ -178,27 +152,27 @@ class Scan(Primitive):
         specs = list(map(spec_of, outs))
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            at_last, live_ys = groups(derived.present(cotangents), n)
-            live = surgery.settle(at_last, lambda flags: _carries_read(body, len(consts), flags, live_ys))
-            second = narrowed(passing, wanted, parts, live + live_ys + (True,) * len(sums))
+            at_last, live_ys = groups(present(cotangents), n)
+            live = fixed_point(at_last, lambda flags: _carries_read(body, len(consts), flags, live_ys))
+            second = for_live_outputs(passing, wanted, parts, live + live_ys + (True,) * len(sums))
             seeded_carry, seeded_ys, _ = groups(second.seeded, n, count - n)
             _, reached_carry, reached_xs = groups(second.reached, *counts)
             carried = tuple(map(or_, seeded_carry, reached_carry))
 
             def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
-                seeds = compress(derived.spread(carried, state), seeded_carry)
+                seeds = compress(uncompress(carried, state), seeded_carry)
                 known, later = groups(rows, len(residuals))
                 gradients = second.backward(*fixed, *known, *seeds, *later, *state[sum(carried) :])
-                d_consts, d_carry, d_xs = groups(derived.spread(second.reached, gradients), *counts)
-                d_state = derived.dense(carried, d_carry, specs[:n])
+                d_consts, d_carry, d_xs = groups(uncompress(second.reached, gradients), *counts)
+                d_state = dense(carried, d_carry, specs[:n])
                 return [*d_state, *compress(d_consts, in_consts), *compress(d_xs, reached_xs)]
 
-            state = [*derived.dense(carried, cotangents[:n], specs[:n]), *sums]
-            rows = [*residuals, *derived.dense(seeded_ys, cotangents[n:], specs[n:])]
+            state = [*dense(carried, cotangents[:n], specs[:n]), *sums]
+            rows = [*residuals, *dense(seeded_ys, cotangents[n:], specs[n:])]
             gradients = scan_values(step, constants, state, rows, length, not reverse)
             d_carry, d_consts, d_xs = groups(gradients, sum(carried), len(sums))
-            d_first = derived.spread(carried, d_carry) if length else cotangents[:n]
-            return [*derived.spread(in_consts, d_consts), *d_first, *derived.spread(reached_xs, d_xs)]
+            d_first = uncompress(carried, d_carry) if length else cotangents[:n]
+            return [*uncompress(in_consts, d_consts), *d_first, *uncompress(reached_xs, d_xs)]
 
         return outs, Selective(pullback, in_carry + parts.seeded[n:count])
 
@@ -208,17 +182,15 @@ class Scan(Primitive):
         size, sizes = layout.batch_size(batched, args), (counts["num_consts"], counts["num_carry"])
         consts, carry, xs = groups(args, *sizes)
         in_consts, at_first, in_xs = groups(batched, *sizes)
-        in_carry = surgery.settle(
-            at_first, lambda flags: derived.batched(body, in_consts + flags + in_xs, size)[1]
-        )
-        mapped, found = derived.batched(body, in_consts + in_carry + in_xs, size)
+        in_carry = fixed_point(at_first, lambda flags: batch_tape(body, in_consts + flags + in_xs, size)[1])
+        mapped, found = batch_tape(body, in_consts + in_carry + in_xs, size)
         n = len(carry)
 
         def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
             outs = mapped(*fixed, *state, *rows)
-            return [*widened(outs[:n], found[:n], in_carry, size), *outs[n:]]
+            return [*with_batch_axes(outs[:n], found[:n], in_carry, size), *outs[n:]]
 
-        start = widened(carry, at_first, in_carry, size)
+        start = with_batch_axes(carry, at_first, in_carry, size)
         outs = scan_values(step, consts, start, _swapped(xs, in_xs), length, reverse)
         return [*outs[:n], *_swapped(outs[n:], found[n:])], in_carry + found[n:]
 
@@ -226,11 +198,11 @@ class Scan(Primitive):
 def _carries_read(body: Tape, num_consts: int, carry: Flags, ys: Flags) -> list[bool]:
     """Which carries a step reads, to compute the flagged carries and rows."""
     before = body.inputs[num_consts : num_consts + len(carry)]
-    read = set(surgery.excerpt(body, before, list(compress(body.outputs, carry + ys))).inputs)
+    read = set(tape_edits.excerpt(body, before, list(compress(body.outputs, carry + ys))).inputs)
     return [var in read for var in before]
 
 
-def widened(values: Values, batched: Flags, wanted: Flags, size: int) -> list[Value]:
+def with_batch_axes(values: Values, batched: Flags, wanted: Flags, size: int) -> list[Value]:
     """`values`, with a batch axis given to those that lack one and are `wanted` with one."""
     triples = zip(values, batched, wanted, strict=True)
     return [with_batch_axis(value, has or not wants, size) for value, has, wants in triples]

@@ -11,14 +11,16 @@ from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, Var, record
-from fandhe.transforms import derived, surgery
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import uncompress
+from fandhe.interpreters.tape_transforms import cached, vjp_tapes
 
 
-class Halves(NamedTuple):
+class Split(NamedTuple):
     # From the inputs to the outputs, followed by the `saved` values.
     forward: Tape
     # From the `kept` inputs, the `saved` values and the cotangents of the `seeded` outputs, to those of
-    # the `reached` inputs. It is None if it has to wait for `narrowed`.
+    # the `reached` inputs. It is None if it has to wait for `for_live_outputs`.
     backward: Any
     kept: Flags
     saved: list[Var]
@@ -30,8 +32,8 @@ def _bytes(variables: Iterable[Var]) -> int:
     return sum(var.size * var.dtype.itemsize for var in variables)
 
 
-@derived.cached
-def halves(tape: Tape, needs: Flags, costly: Flags) -> Halves:
+@cached
+def split_vjp(tape: Tape, needs: Flags, costly: Flags) -> Split:
     """The two halves of the gradient in the inputs that need one. Keeping a `costly` input takes memory.
 
     The backward half normally starts again from the inputs. Where what it reads is far smaller than they
@@ -41,12 +43,12 @@ def halves(tape: Tape, needs: Flags, costly: Flags) -> Halves:
         return _split(tape, needs, costly)
     except UnsupportedError:
         # Some output has no derivative, which is no fault unless a cotangent comes for it.
-        affected = surgery.dependents(tape, needs, smooth=True)
+        affected = tape_edits.dependents(tape, needs, smooth=True)
         seeded = tuple(var in affected for var in tape.outputs)
-        return Halves(tape, None, (True,) * len(needs), [], seeded, needs)
+        return Split(tape, None, (True,) * len(needs), [], seeded, needs)
 
 
-def narrowed(tape: Tape, needs: Flags, parts: Halves, live: Flags) -> Halves:
+def for_live_outputs(tape: Tape, needs: Flags, parts: Split, live: Flags) -> Split:
     """`parts`, with a backward half for cotangents of the `live` outputs alone, where that can be had.
 
     Zeros for the others would cost time, and a factorisation or a custom rule could turn them into NaN.
@@ -56,26 +58,26 @@ def narrowed(tape: Tape, needs: Flags, parts: Halves, live: Flags) -> Halves:
     lean, count = _for_outputs(tape, needs, live), sum(parts.kept)
 
     def backward(*values: Value) -> list[Value]:
-        return list(lean.backward(*compress(derived.spread(parts.kept, values), lean.kept), *values[count:]))
+        return list(lean.backward(*compress(uncompress(parts.kept, values), lean.kept), *values[count:]))
 
-    seeded = tuple(map(bool, derived.spread(live, lean.seeded)))
+    seeded = tuple(map(bool, uncompress(live, lean.seeded)))
     return parts._replace(backward=backward, seeded=seeded, reached=lean.reached)
 
 
-@derived.cached
-def _for_outputs(tape: Tape, needs: Flags, live: Flags) -> Halves:
-    fewer = surgery.rewired(tape, tape.inputs, compress(tape.outputs, live))
+@cached
+def _for_outputs(tape: Tape, needs: Flags, live: Flags) -> Split:
+    fewer = tape_edits.rewired(tape, tape.inputs, compress(tape.outputs, live))
     return _split(fewer, needs, (False,) * len(needs))
 
 
-def _split(tape: Tape, needs: Flags, costly: Flags) -> Halves:
-    whole, places, backward, seeded, reached = derived.pulled(tape, needs)
+def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
+    whole, places, backward, seeded, reached = vjp_tapes(tape, needs)
     known = [*whole.inputs, *whole.outputs]
     residuals = [known[place] for place in places]
-    varying = surgery.dependents(whole, costly)
+    varying = tape_edits.dependents(whole, costly)
     saved = [var for var in residuals if var in varying and var not in whole.inputs]
-    again = surgery.excerpt(whole, whole.inputs, residuals)
-    direct = surgery.excerpt(whole, [*whole.inputs, *saved], residuals)
+    again = tape_edits.excerpt(whole, whole.inputs, residuals)
+    direct = tape_edits.excerpt(whole, [*whole.inputs, *saved], residuals)
     is_smaller = 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs))
     # Sizes can differ between processes, which must agree on the collectives that they run again.
     if is_smaller and not has_collectives(tape):
@@ -87,8 +89,8 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Halves:
     def second(*values: Value) -> list[Value]:
         return backward(*again(*values[:count]), *values[count:])
 
-    return Halves(
-        surgery.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved]),
+    return Split(
+        tape_edits.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved]),
         record("vjp", second, [*again.inputs, *compress(tape.outputs, seeded)])[0],
         tuple(var in again.inputs for var in whole.inputs),
         saved,

@@ -2,31 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, islice
-from operator import or_
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from typing import Any, cast
 
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
-
-T = TypeVar("T")
-Values = Sequence[Value]
-
-
-def groups(items: Iterable[T], *counts: int) -> list[tuple[T, ...]]:
-    """The first `counts[0]` items, the next `counts[1]` and so on, and last the rest."""
-    remaining = iter(items)
-    return [*(tuple(islice(remaining, count)) for count in counts), tuple(remaining)]
-
-
-def settle(flags: Flags, step: Callable[[Flags], Iterable[bool]]) -> Flags:
-    """The flags of a loop's carry, once each that `step` ever turns on is on."""
-    while (grown := tuple(map(or_, flags, step(flags)))) != flags:
-        flags = grown
-    return flags
 
 
 def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:

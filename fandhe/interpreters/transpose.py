@@ -12,10 +12,10 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
+from fandhe.interpreters.flags import fixed_point, groups
+from fandhe.interpreters.vjp import Backward, ReverseTrace
 from fandhe.primitives import arithmetic, contraction, layout, reduction
 from fandhe.primitives.elementwise import Elementwise
-from fandhe.transforms import surgery
-from fandhe.transforms.reverse import Backward, ReverseTrace
 
 
 def _is_nonlinear(primitive: Primitive, varying: Flags) -> bool:
@@ -40,8 +40,8 @@ def _varying_results(
         found = [_varying_outputs(tape, varying[1:], complaint) for tape in params["branches"]]
         return tuple(map(any, zip(*found, strict=True)))
     if "body" in params:
-        consts, carry, xs = surgery.groups(varying, params["num_consts"], params.get("num_carry", count))
-        carry = surgery.settle(
+        consts, carry, xs = groups(varying, params["num_consts"], params.get("num_carry", count))
+        carry = fixed_point(
             carry, lambda flags: _varying_outputs(params["body"], consts + flags + xs, complaint)
         )
         if "cond" in params:

@@ -1,0 +1,1 @@
+"""The primitives that hold tapes or Python functions: calls, loops, branches and custom rules."""

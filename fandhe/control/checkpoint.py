@@ -1,0 +1,100 @@
+"""The primitive under `checkpoint`, and the barrier that keeps the compiler from undoing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Tape, record
+from fandhe.core.trace import Params
+from fandhe.interpreters import tape_edits
+from fandhe.interpreters.flags import present, uncompress
+from fandhe.interpreters.tape_transforms import batch_tape, cached, jvp_tape
+from fandhe.interpreters.vjp import ReverseTrace, Selective
+from fandhe.primitives import layout
+
+
+class Barrier(Primitive):
+    """The identity. The compiler merges no work across it, and starts none on its results before it."""
+
+    multiple = True
+
+    def evaluate(self, *args: Value) -> list[Value]:
+        return list(args)
+
+    def infer(self, *args: Spec) -> list[Spec]:
+        return list(map(spec_of, args))
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        moving = present(tangents)
+        outs = self(*args, *compress(tangents, moving))
+        return outs[: len(args)], uncompress(moving, outs[len(args) :])
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        return self(*args), Selective(list, needs)
+
+    def batch(self, batched: Flags, *args: Value) -> tuple[list[Value], Flags]:
+        return self(*args), batched
+
+
+@cached
+def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
+    """From the inputs and the cotangents of the `seeded` outputs, to those of the flagged inputs."""
+    count = len(tape.inputs)
+    reached: list[bool] = []
+
+    def function(*values: Value) -> list[Value]:
+        backward = ReverseTrace("checkpoint").run(tape, values[:count], needs)[1]
+        gradients = backward(uncompress(seeded, values[count:]), last=True)
+        reached.extend(present(gradients))
+        return list(compress(gradients, reached))
+
+    whole = record("checkpoint", function, [*tape.inputs, *compress(tape.outputs, seeded)])[0]
+    return whole.pruned(whole.outputs), tuple(reached)
+
+
+class Checkpoint(Primitive):
+    multiple = True
+
+    def evaluate(self, *args: Value, tape: Tape, prevent_cse: bool) -> list[Value]:
+        return tape(*args)
+
+    expand = evaluate
+
+    def infer(self, *args: Spec, tape: Tape, prevent_cse: bool) -> list[Spec]:
+        return list(map(spec_of, tape.outputs))
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        moving = present(tangents)
+        tape, flags = jvp_tape(params["tape"], moving)
+        outs = self(*args, *compress(tangents, moving), **params | {"tape": tape})
+        return outs[: len(flags)], uncompress(flags, outs[len(flags) :])
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        saved, affected = list(map(keep, args)), tape_edits.dependents(params["tape"], needs, smooth=True)
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            seeded = present(cotangents)
+            tape, reached = _recomputing(params["tape"], needs, seeded)
+            operands = [*saved, *compress(cotangents, seeded)]
+            if params["prevent_cse"]:
+                operands = barrier_p(*operands)
+            return uncompress(reached, self(*operands, **params | {"tape": tape}))
+
+        return self(*args, **params), Selective(pullback, [var in affected for var in params["tape"].outputs])
+
+    def batch(self, batched: Flags, *args: Value, tape: Tape, prevent_cse: bool) -> tuple[list[Value], Flags]:
+        mapped, flags = batch_tape(tape, batched, layout.batch_size(batched, args))
+        return self(*args, tape=mapped, prevent_cse=prevent_cse), flags
+
+
+barrier_p = Barrier("barrier")
+checkpoint_p = Checkpoint("checkpoint")
