@@ -15,6 +15,8 @@ from fandhe.nn.activations import softmax
 from fandhe.nn.noise import dropout
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
+from fandhe.primitives.contraction import matmul
+from fandhe.transforms.stopping import stop_gradient
 
 _NAME = "scaled_dot_product_attention"
 
@@ -29,10 +31,37 @@ def as_mask(operation: str, mask: ArrayLike) -> Array:
     return array
 
 
-def masked(scores: Array, mask: Array) -> Array:
-    if mask.dtype == dtypes.BOOL:
-        return xp.where(mask, scores, -xp.inf)
-    return scores + xp.astype(mask, scores.dtype, copy=False)
+def _product_skipping_zeros(weights: Array, v: Array) -> Array:
+    """`weights @ v`, in which zero times NaN or infinity is zero."""
+    rank = max(weights.ndim, v.ndim)
+    a, b = (layout.reshape(x._value, (1,) * (rank - x.ndim) + x.shape) for x in (weights, v))
+    return Array(matmul(a, b, zero_wins=True))
+
+
+def _weighted_values(weights: Array, v: Array, allowed: Array) -> Array:
+    """`weights @ v`, which a NaN or an infinity in `v` reaches only where it is `allowed`."""
+    # An allowed weight that has underflowed, or was dropped, must not hide a NaN as a masked one does.
+    vanished = allowed & (weights == 0)
+    if isinstance(vanished._value, np.ndarray) and not vanished._value.any():
+        return _product_skipping_zeros(weights, v)
+    if weights.shape[-2] == 1:
+        # When decoding, a second row in the product is cheaper than a second pass over the cache.
+        both = _product_skipping_zeros(xp.concat([weights, xp.astype(vanished, v.dtype)], axis=-2), v)
+        return both[..., :1, :] + xp.where(xp.isfinite(both[..., 1:, :]), 0, both[..., 1:, :])
+    nonfinite = ~xp.all(xp.isfinite(v), -1)[..., None, :]
+    floor = xp.astype(nonfinite, v.dtype) * float(xp.finfo(v.dtype).smallest_normal)
+    return _product_skipping_zeros(weights + xp.where(allowed, floor, 0), v)
+
+
+def _masked_attention(scores: Array, v: Array, allowed: Array, dropout_p: float, key: ArrayLike) -> Array:
+    """The softmax is normalised after the product, so masked weights are exactly 0 even in a row of NaN."""
+    scores = xp.where(allowed, scores, -xp.inf)
+    # As in `softmax`, only float64 pays for the derivative of the shift, which keeps tiny slopes accurate.
+    shift = scores if scores.dtype == dtypes.FLOAT64 else stop_gradient(scores)
+    peak = xp.max(shift, -1, keepdims=True) if scores.size else xp.zeros((), scores.dtype)
+    weights = xp.exp(scores - xp.where(xp.isfinite(peak), peak, 0))
+    total = xp.sum(weights, -1, keepdims=True)
+    return _weighted_values(dropout(weights, dropout_p, key=key), v, allowed) / xp.where(total == 0, 1, total)
 
 
 def _share_heads(x: Array, q: Array) -> Array:
@@ -62,7 +91,8 @@ def scaled_dot_product_attention(
     """`softmax(q @ k.mT * scale + mask) @ v`, for arrays laid out as `[..., positions, features]`.
 
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
-    keys up to `i`. A query that sees nothing gives zeros. `key` is the random key for `dropout_p`.
+    keys up to `i`. A query that sees nothing gives zeros. Keys and values that are masked, by false or by
+    `-inf`, may hold anything, even NaN. `key` is the random key for `dropout_p`.
 
     >>> q, v = xp.zeros((2, 1)), [[2.0], [4.0]]
     >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
@@ -81,14 +111,14 @@ def scaled_dot_product_attention(
         k, v = _share_heads(k, q), _share_heads(v, q)
     layout.broadcast_shapes(_NAME, q.shape[:-2], k.shape[:-2], v.shape[:-2])
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = xp.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -xp.inf)
-    if attn_mask is None:
-        weights = softmax(scores)
-    else:
+    allowed = xp.asarray(np.tri(*scores.shape[-2:], dtype=np.bool_)) if is_causal else None
+    if attn_mask is not None:
         mask = as_mask(_NAME, attn_mask)
         operands.check_broadcasts(_NAME, "attn_mask", mask, scores)
-        scores = masked(scores, mask)
-        blind = xp.all(scores == -xp.inf, -1, keepdims=True)
-        weights = xp.where(blind, 0, softmax(xp.where(blind, 0, scores)))
-    return operands.result(dropout(weights, dropout_p, key=key) @ v, dtype)
+        if mask.dtype != dtypes.BOOL:
+            bias = xp.astype(mask, scores.dtype, copy=False)
+            scores, mask = scores + bias, bias != -xp.inf
+        allowed = mask if allowed is None else allowed & mask
+    if allowed is None:
+        return operands.result(dropout(softmax(scores), dropout_p, key=key) @ v, dtype)
+    return operands.result(_masked_attention(scores, v, allowed, dropout_p, key), dtype)

@@ -59,7 +59,7 @@ class _Labels:
         return Array(total(where(self.chosen, x._value, constant(0, x)), (self.axis,)))
 
     def weigh(self, losses: Array) -> Array:
-        return losses if self.scale is None else losses * self.scale
+        return losses if self.scale is None else operands.gated(losses, self.scale)
 
     def keep(self, losses: Array) -> Array:
         return Array(where(self.counted, losses._value, constant(0, losses)))
@@ -113,7 +113,7 @@ def cross_entropy(
 
     def surprises() -> Array:
         each: Array = xp.expand_dims(normaliser, axis) - shifted
-        return each if weight is None else each * operands.along(weight, axis, x.ndim)
+        return each if weight is None else operands.gated(each, operands.along(weight, axis, x.ndim))
 
     if soft:
         if target.shape != x.shape:
@@ -128,7 +128,9 @@ def cross_entropy(
     labels = _Labels(name, x, target, weight, ignore_index)
     losses = labels.weigh(normaliser - labels.pick(shifted))
     if isinstance(label_smoothing, Array) or label_smoothing:
-        losses = (1 - label_smoothing) * losses + label_smoothing * xp.mean(surprises(), axis=axis)
+        losses = (1 - label_smoothing) * losses + operands.gated(
+            xp.mean(surprises(), axis=axis), label_smoothing
+        )
     return reduced(name, labels.keep(losses), reduction, labels.weights)
 
 

@@ -122,7 +122,7 @@ def embedding_bag(
         if mode != "sum":
             raise ArgumentError(f'{name}: per_sample_weights needs mode="sum", not {mode!r}.')
         operands.check_shape(name, "per_sample_weights", shares, indices.shape, indices)
-        rows = rows * shares[..., None]
+        rows = operands.gated(rows, shares[..., None])
     if (padding := padding_row(name, padding_idx, count)) is not None:
         bags = xp.where(xp.reshape(indices, -1) == padding, size, bags)
     rows = xp.reshape(rows, (indices.size, rows.shape[-1]))

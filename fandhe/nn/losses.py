@@ -1,6 +1,7 @@
 """Losses that compare an input with a target element by element.
 
-Every loss of `nn` is float32 for half-precision operands, whose own range a sum would soon leave.
+Every loss of `nn` is float32 for half-precision operands, whose own range a sum would soon leave. A
+weight of zero masks its element, which may then be NaN or infinite.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ def paired(operation: str, input: ArrayLike, **others: ArrayLike) -> list[Any]:
 def _weighted(operation: str, losses: Array, weight: Array | None, reduction: str) -> Array:
     if weight is None:
         return reduced(operation, losses, reduction)
-    return reduced(operation, losses * weight, reduction, xp.broadcast_to(weight, losses.shape))
+    return reduced(operation, gated(losses, weight), reduction, xp.broadcast_to(weight, losses.shape))
 
 
 @one_operation
@@ -76,7 +77,7 @@ def l1_loss(
 
 
 def _times(losses: Array, weight: Array | None) -> Array:
-    return losses if weight is None else losses * weight
+    return losses if weight is None else gated(losses, weight)
 
 
 @one_operation
@@ -116,6 +117,8 @@ def binary_cross_entropy(
     """The cross-entropy between two probabilities. As in PyTorch, no logarithm is taken below -100."""
     name = "binary_cross_entropy"
     x, target, weight = paired(name, input, target=target, weight=weight)
+    if weight is not None:
+        x, target = (xp.where((weight == 0) & ~((p >= 0) & (p <= 1)), 0, p) for p in (x, target))
     check_probability(name, "the input (for logits, use binary_cross_entropy_with_logits)", x)
     check_probability(name, "the target", target)
     losses = target * -xp.clip(xp.log(x), -100) - (1 - target) * xp.clip(xp.log1p(-x), -100)

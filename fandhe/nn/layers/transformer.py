@@ -12,7 +12,7 @@ from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.nn.activations import gelu, relu
-from fandhe.nn.attention import as_mask, masked, scaled_dot_product_attention
+from fandhe.nn.attention import as_mask, scaled_dot_product_attention
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes
 from fandhe.nn.layers.basic import Linear, dropped
 from fandhe.nn.layers.normalizing import LayerNorm
@@ -88,7 +88,10 @@ class MultiheadAttention(Layer):
                 )
             operands.check_shape(name, "key_padding_mask", padding, source.shape[:-1], source)
             real = ~padding[..., None, None, :]
-            mask = real if mask is None else mask & real if mask.dtype == xp.bool else masked(mask, real)
+            if mask is None:
+                mask = real
+            else:
+                mask = mask & real if mask.dtype == xp.bool else xp.where(real, mask, -xp.inf)
         p = self.dropout * scope.training
         mixed = scaled_dot_product_attention(q, k, v, mask, p, is_causal, key=scope.next_key() if p else None)
         mixed = xp.swapaxes(mixed, -3, -2)
