@@ -13,12 +13,12 @@ from math import pi as pi
 
 import numpy as _numpy
 
-from fandhe.core import dtypes as _dtypes
 from fandhe.core.admission import one_operation as _one_operation
 from fandhe.core.array import Array as _Array
 from fandhe.numpy import inspection as _inspection
 from fandhe.numpy import methods as _methods
 from fandhe.numpy import protocols as _protocols
+from fandhe.numpy import scalar_types as _scalar_types
 from fandhe.numpy.creation import *
 from fandhe.numpy.cumulative import *
 from fandhe.numpy.datatypes import *
@@ -73,9 +73,10 @@ _LATER = (
     *("statistics", "nan_reductions", "quantiles", "histograms", "scattering", "polynomials"),
     *("interpolation", "convolution", "einstein", "products_extras", "distances"),
 )
+_OTHER_SCALAR_NAMES = ("bool_", "int_", "intp", "single", "double")
 # These are NumPy's own, because they do not compute with arrays of ours.
 _FORWARDED = (
-    *("bool_", "int_", "intp", "single", "double", "dtype", "issubdtype", "generic", "number", "integer"),
+    *("dtype", "issubdtype", "generic", "number", "integer"),
     *("signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating", "euler_gamma"),
     *("errstate", "seterr", "set_printoptions", "ndindex", "s_", "random", "testing"),
 )
@@ -99,7 +100,9 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> _typing.Any:
     if name == "bfloat16":
-        return _dtypes.ml_dtypes().bfloat16
+        return _scalar_types.bfloat16()
+    if name in _OTHER_SCALAR_NAMES:
+        return globals()[_numpy.dtype(name).name]
     if name == "__all__":
         return [each for each in __dir__() if each[0] != "_"]
     if name in _FORWARDED:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy import (
+
+from fandhe.core import dtypes, foreign
+from fandhe.core.array import Array, ArrayLike, is_scalar
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.spec import Shape
+from fandhe.numpy.operands import as_operand, check_choice, common_dtype, normalize_axis, value_of
+from fandhe.numpy.scalar_types import (
     bool,
     complex64,
     complex128,
@@ -24,13 +31,6 @@ from numpy import (
     uint32,
     uint64,
 )
-
-from fandhe.core import dtypes, foreign
-from fandhe.core.array import Array, ArrayLike, is_scalar
-from fandhe.core.dtypes import DType
-from fandhe.core.errors import ArgumentError, DTypeError
-from fandhe.core.spec import Shape
-from fandhe.numpy.operands import as_operand, check_choice, common_dtype, normalize_axis, value_of
 
 __all__ = [
     "bool",
