@@ -27,14 +27,14 @@ __all__ = ["diff", "gradient", "trapezoid"]
 
 @composed
 def diff(
-    x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Array:
     """Differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` on.
 
     >>> diff([1, 4, 9], prepend=0)
     Array([1, 3, 5], dtype=int64)
     """
-    array = as_array("diff", x)
+    array = as_array("diff", a)
     axis = normalize_axis("diff", axis, array.ndim)
     if n < 0:
         raise ArgumentError(f"diff: the order n must not be negative, but is {n}.")
@@ -79,7 +79,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
 
 
 @composed
-def gradient(f: ArrayLike, /, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
     """Finite differences of samples along `axis`: an array for one axis, and a tuple for several.
 
     `varargs` are the spacings or the coordinates: one spacing for all axes, or one entry for each.

@@ -40,13 +40,13 @@ def allclose(
     return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
-def array_equal(x1: ArrayLike, x2: ArrayLike, /, equal_nan: bool = False) -> Array:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether the arrays have one shape and equal elements.
 
     >>> array_equal([1, 2], [[1, 2]])
     Array(False, dtype=bool)
     """
-    a, b = as_array("array_equal", x1), as_array("array_equal", x2)
+    a, b = as_array("array_equal", a1), as_array("array_equal", a2)
     if a.shape != b.shape:
         return creation.asarray(False)
     return reductions.all((a == b) | (ew.isnan(a) & ew.isnan(b)) if equal_nan else a == b)

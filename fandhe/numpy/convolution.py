@@ -54,13 +54,13 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
 
 
 @composed
-def correlate(x1: ArrayLike, x2: ArrayLike, /, mode: str = "valid") -> Array:
-    """The cross-correlation of two vectors: `c[k] = sum(x1[n + k] * conj(x2[n]))`.
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
+    """The cross-correlation of two vectors: `c[k] = sum(a[n + k] * conj(v[n]))`.
 
     >>> correlate([1, 2, 3], [1, 0])
     Array([1, 2], dtype=int64)
     """
-    a, v = as_array("correlate", x1), ew.conj(x2)
+    a, v = as_array("correlate", a), ew.conj(v)
     if a.size >= v.size:
         return convolve(a, manipulation.flip(v), mode)
     return creation.copy(manipulation.flip(convolve(v, manipulation.flip(a), mode)))

@@ -50,8 +50,8 @@ def _dtype(operation: str, dtype: Any, default: Any = None) -> Any:
     return default if dtype is None else dtypes.as_dtype(operation, dtype)
 
 
-def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
-    """`obj` as an `Array`. Lists may hold traced values.
+def asarray(a: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+    """`a` as an `Array`. Lists may hold traced values.
 
     An array of another library is copied, unless `copy=False` asks to share its memory.
 
@@ -59,29 +59,29 @@ def asarray(obj: ArrayLike, /, dtype: Any = None, *, device: Any = None, copy: b
     (2, 2)
     """
     if device is not None:
-        found = asarray(obj, dtype, copy=copy)
+        found = asarray(a, dtype, copy=copy)
         if copy is False and found.device != full_name("asarray", device):
             raise ArgumentError(f"asarray: a move to {device} needs a copy, but copy=False. Pass copy=None.")
         return placed("asarray", found, device)
     dtype = _dtype("asarray", dtype)
-    if isinstance(obj, Array):
-        if not copy and type(obj) is not WeakScalar and (dtype is None or dtype == obj.dtype):
-            return obj
-    elif copy is False and not isinstance(obj, (list, tuple, range, int, float, complex)):
-        buffer = operands.exposed_buffer("asarray", obj)
+    if isinstance(a, Array):
+        if not copy and type(a) is not WeakScalar and (dtype is None or dtype == a.dtype):
+            return a
+    elif copy is False and not isinstance(a, (list, tuple, range, int, float, complex)):
+        buffer = operands.exposed_buffer("asarray", a)
         if foreign.is_plain(buffer) and (dtype is None or dtype == buffer.dtype):
             return Shared(buffer)
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
-    return new_array(snapshot(operands.from_sequence("asarray", obj, dtype)))
+    return new_array(snapshot(operands.from_sequence("asarray", a, dtype)))
 
 
 asanyarray = asarray
 
 
-def ascontiguousarray(x: ArrayLike, /, dtype: Any = None) -> Array:
-    """`x` with at least one axis: itself if NumPy would have it in C order, or else a copy."""
-    result = array(x, dtype, copy=None, ndmin=1)
+def ascontiguousarray(a: ArrayLike, dtype: Any = None) -> Array:
+    """`a` with at least one axis: itself if NumPy would have it in C order, or else a copy."""
+    result = array(a, dtype, copy=None, ndmin=1)
     return result if views.is_contiguous(result) else copy(result)
 
 
@@ -106,16 +106,16 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 
 @composed
-def array(obj: ArrayLike, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+def array(object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
     """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
-    result = asarray(obj, dtype, copy=copy)
+    result = asarray(object, dtype, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
 @composed
-def copy(x: ArrayLike, /) -> Array:
-    """An array with the elements of `x` that aliases nothing."""
-    return asarray(x, copy=True)
+def copy(a: ArrayLike) -> Array:
+    """An array with the elements of `a` that aliases nothing."""
+    return asarray(a, copy=True)
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
@@ -172,37 +172,45 @@ def _like(operation: str, x: ArrayLike, dtype: Any, shape: Any) -> tuple[Any, An
 
 
 def full_like(
-    x: ArrayLike, /, fill_value: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None
+    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None
 ) -> Array:
-    """`full` with the shape and dtype of `x`."""
-    shape, dtype = _like("full_like", x, dtype, shape)
+    """`full` with the shape and dtype of `a`."""
+    shape, dtype = _like("full_like", a, dtype, shape)
     fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
-    return full(shape, fill, device=device if is_traced(fill._value) else beside(x, device))
+    return full(shape, fill, device=device if is_traced(fill._value) else beside(a, device))
 
 
-def zeros_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    """`zeros` with the shape and dtype of `x`."""
-    return zeros(*_like("zeros_like", x, dtype, shape), device=beside(x, device))
+def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`zeros` with the shape and dtype of `a`."""
+    return zeros(*_like("zeros_like", a, dtype, shape), device=beside(a, device))
 
 
-def ones_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    """`ones` with the shape and dtype of `x`."""
-    return ones(*_like("ones_like", x, dtype, shape), device=beside(x, device))
+def ones_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`ones` with the shape and dtype of `a`."""
+    return ones(*_like("ones_like", a, dtype, shape), device=beside(a, device))
 
 
-def empty_like(x: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    """`empty` with the shape and dtype of `x`."""
-    return empty(*_like("empty_like", x, dtype, shape), device=beside(x, device))
+def empty_like(prototype: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    """`empty` with the shape and dtype of `prototype`."""
+    return empty(*_like("empty_like", prototype, dtype, shape), device=beside(prototype, device))
 
 
 def arange(
-    start: ArrayLike, /, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None, *, device: Any = None
+    start: ArrayLike = None,
+    stop: ArrayLike = None,
+    step: ArrayLike = 1,
+    dtype: Any = None,
+    *,
+    device: Any = None,
 ) -> Array:
     """Evenly spaced values in `[start, stop)`. The arguments set the length, so they cannot be traced.
 
     >>> arange(1, 7, 2)
     Array([1, 3, 5], dtype=int64)
     """
+    if start is None and stop is None:
+        raise ArgumentError("arange: needs a stop.")
+    start = 0 if start is None else start
     bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
     for bound in bounds:
         if not isinstance(bound, (int, float, type(None))) and value_of("arange", bound).size != 1:
@@ -213,15 +221,13 @@ def arange(
     return placed("arange", Array(values), device)
 
 
-def eye(
-    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
-) -> Array:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     """A matrix with ones on diagonal `k` and zeros elsewhere.
 
     >>> eye(2, k=1).tolist()
     [[0.0, 1.0], [0.0, 0.0]]
     """
-    shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    shape = as_shape("eye", (N, N if M is None else M))
     return placed("eye", Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64))), device)
 
 
@@ -232,9 +238,9 @@ def identity(n: int, dtype: Any = None) -> Array:
 
 
 @composed
-def tri(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """A matrix with ones on and below diagonal `k`, and zeros above."""
-    return tril(ones((n_rows, n_rows if n_cols is None else n_cols), dtype), k)
+    return tril(ones((N, N if M is None else M), dtype), k)
 
 
 def _triangle(operation: str, x: ArrayLike, k: int) -> tuple[Value, Value]:
@@ -245,17 +251,17 @@ def _triangle(operation: str, x: ArrayLike, k: int) -> tuple[Value, Value]:
     return value, np.tri(rows, columns, k, bool)
 
 
-def tril(x: ArrayLike, /, k: int = 0) -> Array:
-    """`x` with zeros above diagonal `k` of its last two axes.
+def tril(m: ArrayLike, k: int = 0) -> Array:
+    """`m` with zeros above diagonal `k` of its last two axes.
 
     >>> tril([[1, 2], [3, 4]]).tolist()
     [[1, 0], [3, 4]]
     """
-    value, lower = _triangle("tril", x, k)
+    value, lower = _triangle("tril", m, k)
     return Array(where(lower, value, constant(0, value)))
 
 
-def triu(x: ArrayLike, /, k: int = 0) -> Array:
-    """`x` with zeros below diagonal `k` of its last two axes."""
-    value, lower = _triangle("triu", x, k - 1)
+def triu(m: ArrayLike, k: int = 0) -> Array:
+    """`m` with zeros below diagonal `k` of its last two axes."""
+    value, lower = _triangle("triu", m, k - 1)
     return Array(where(lower, constant(0, value), value))

@@ -68,22 +68,22 @@ def cumulative_prod(
     return _running("cumulative_prod", cumprod_p, x, axis, dtype, include_initial)
 
 
-def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Array:
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     """Running sums along `axis`, or of the flattened array.
 
     >>> cumsum([[1, 2], [3, 4]])
     Array([ 1,  3,  6, 10], dtype=int64)
     """
-    return _running("cumsum", cumsum_p, x, axis, dtype, False)
+    return _running("cumsum", cumsum_p, a, axis, dtype, False)
 
 
-def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Array:
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     """Running products along `axis`, or of the flattened array.
 
     >>> cumprod([1, 2, 3])
     Array([1, 2, 6], dtype=int64)
     """
-    return _running("cumprod", cumprod_p, x, axis, dtype, False)
+    return _running("cumprod", cumprod_p, a, axis, dtype, False)
 
 
 def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:

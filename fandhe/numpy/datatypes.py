@@ -110,13 +110,13 @@ def _dtype_of(operation: str, x: Any) -> DType:
     return dtypes.as_dtype(operation, value_of(operation, x).dtype if is_array else x)
 
 
-def finfo(type: Any, /) -> FloatInfo:
+def finfo(dtype: Any) -> FloatInfo:
     """The limits of a floating-point dtype, or of an array's. For a complex one, those of its parts.
 
     >>> finfo(float32).eps == 2**-23
     True
     """
-    dtype = dtypes.real_dtype(_dtype_of("finfo", type))
+    dtype = dtypes.real_dtype(_dtype_of("finfo", dtype))
     if not dtypes.is_inexact(dtype):
         raise ArgumentError(f"finfo: {dtype} is not a floating-point dtype. Use xp.iinfo for integers.")
     found = (dtypes.ml_dtypes() if dtype.kind == "V" else np).finfo(dtype)
@@ -126,9 +126,9 @@ def finfo(type: Any, /) -> FloatInfo:
     )
 
 
-def iinfo(type: Any, /) -> IntegerInfo:
+def iinfo(int_type: Any) -> IntegerInfo:
     """The limits of an integer dtype, or of an array's."""
-    dtype = _dtype_of("iinfo", type)
+    dtype = _dtype_of("iinfo", int_type)
     if dtype.kind not in "iu":
         raise ArgumentError(f"iinfo: {dtype} is not an integer dtype. Use xp.finfo for floating point.")
     found = np.iinfo(dtype)
@@ -151,10 +151,14 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
     return dtypes.is_supported(np.dtype(dtype)) and dtypes.kind(np.dtype(dtype)) in _KINDS[kind]
 
 
-def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether a dtype, or an array's, promotes to `to`."""
-    target = dtypes.as_dtype("can_cast", to)
-    return dtypes.promote(_dtype_of("can_cast", from_), target) == target
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> builtins.bool:
+    """Whether a dtype, or an array's, promotes to `to`, or converts under another of NumPy's rules."""
+    source, target = _dtype_of("can_cast", from_), dtypes.as_dtype("can_cast", to)
+    return (
+        dtypes.promote(source, target) == target
+        if casting == "safe"
+        else np.can_cast(source, target, casting)
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
@@ -172,33 +176,33 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return common_dtype(*map(operand, arrays_and_dtypes))
 
 
-def iscomplexobj(x: ArrayLike, /) -> builtins.bool:
+def iscomplexobj(x: ArrayLike) -> builtins.bool:
     """Whether the dtype is complex, whatever the elements are."""
     return isdtype(value_of("iscomplexobj", x).dtype, "complex floating")
 
 
-def isrealobj(x: ArrayLike, /) -> builtins.bool:
+def isrealobj(x: ArrayLike) -> builtins.bool:
     """Whether the dtype is not complex."""
     return not iscomplexobj(x)
 
 
-def isscalar(x: Any, /) -> builtins.bool:
-    """Whether `x` is a number, or a 0-d result that in NumPy would be one."""
-    return is_scalar(x) if isinstance(x, Array) else np.isscalar(x)
+def isscalar(element: Any) -> builtins.bool:
+    """Whether `element` is a number, or a 0-d result that in NumPy would be one."""
+    return is_scalar(element) if isinstance(element, Array) else np.isscalar(element)
 
 
-def shape(x: ArrayLike, /) -> Shape:
+def shape(a: ArrayLike) -> Shape:
     """The shape of anything that `asarray` takes."""
-    found: Shape = value_of("shape", x).shape
+    found: Shape = value_of("shape", a).shape
     return found
 
 
-def ndim(x: ArrayLike, /) -> int:
+def ndim(a: ArrayLike) -> int:
     """The number of axes of anything that `asarray` takes."""
-    return len(value_of("ndim", x).shape)
+    return len(value_of("ndim", a).shape)
 
 
-def size(x: ArrayLike, /, axis: int | None = None) -> int:
+def size(a: ArrayLike, axis: int | None = None) -> int:
     """The number of elements of anything that `asarray` takes: in all, or along `axis`."""
-    sizes: Shape = value_of("size", x).shape
+    sizes: Shape = value_of("size", a).shape
     return math.prod(sizes) if axis is None else sizes[normalize_axis("size", axis, len(sizes))]

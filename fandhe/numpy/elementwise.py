@@ -29,6 +29,8 @@ from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
 from fandhe.primitives import transcendental as t
+from fandhe.primitives.arithmetic import clip as clip_p
+from fandhe.primitives.arithmetic import rint as rint_p
 
 __all__ = [
     "abs",
@@ -248,21 +250,21 @@ def ceil(x: ArrayLike, /) -> Array:
     return _rounded(a.ceil, x)
 
 
-def trunc(x: ArrayLike, /) -> Array:
+def trunc(x: ArrayLike) -> Array:
     """`x` rounded towards zero."""
     return _rounded(a.trunc, x)
 
 
 @one_operation
-def round(x: ArrayLike, /, decimals: int = 0) -> Array:
-    """`x` rounded to `decimals` places, with ties to even.
+def round(a: ArrayLike, decimals: int = 0) -> Array:
+    """`a` rounded to `decimals` places, with ties to even.
 
     >>> round([0.5, 1.5, 2.5])
     Array([0., 2., 2.], dtype=float64)
     """
-    array = as_array("round", x)
+    array = as_array("round", a)
     if decimals == 0 or (decimals > 0 and not dtypes.is_inexact(array.dtype)):
-        return _rounded(a.rint, array)
+        return _rounded(rint_p, array)
     wide, unit = (
         Array(e.convert(array._value, working_dtype(inexact_dtype(array.dtype)))),
         10.0 ** builtins.abs(decimals),
@@ -274,15 +276,15 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Array:
 around = round
 
 
-def real(x: ArrayLike, /) -> Array:
+def real(val: ArrayLike) -> Array:
     """A view of the real part."""
-    array = as_array("real", x)
+    array = as_array("real", val)
     return view(array, views.Component(False) if array.dtype.kind == "c" else views.Reshaped(array.shape))
 
 
-def imag(x: ArrayLike, /) -> Array:
+def imag(val: ArrayLike) -> Array:
     """A view of the imaginary part."""
-    return view(as_array("imag", x), views.Component(True))
+    return view(as_array("imag", val), views.Component(True))
 
 
 def conj(x: ArrayLike, /) -> Array:
@@ -360,15 +362,14 @@ def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -
 
 
 def clip(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     min: ArrayLike = None,
     max: ArrayLike = None,
     *,
     a_min: ArrayLike = None,
     a_max: ArrayLike = None,
 ) -> Array:
-    """`x` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal.
+    """`a` limited to `[min, max]`. The gradient passes at the bounds, unless they are equal.
 
     >>> clip([-2, 0, 5], -1, 1)
     Array([-1,  0,  1], dtype=int64)
@@ -378,8 +379,8 @@ def clip(
             raise ArgumentError(
                 "clip: a_min and a_max are other names for min and max. Give each bound once."
             )
-        return clip(x, min if a_min is None else a_min, max if a_max is None else a_max)
-    array = as_array("clip", x)
+        return clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    array = as_array("clip", a)
     low, high = bounds = [None if bound is None else as_operand("clip", bound) for bound in (min, max)]
     dtype = common_dtype(array, *(bound for bound in bounds if bound is not None))
     if dtype.kind == "b":
@@ -388,7 +389,7 @@ def clip(
         limits = np.iinfo(dtype)
         low = _within(limits.min if low is None else low, maximum, limits.min)
         high = _within(limits.max if high is None else high, minimum, limits.max)
-    return apply(a.clip, array, -math.inf if low is None else low, math.inf if high is None else high)
+    return apply(clip_p, array, -math.inf if low is None else low, math.inf if high is None else high)
 
 
 def _within(bound: ArrayLike, tighter: Binary, limit: int) -> ArrayLike:

@@ -70,7 +70,7 @@ radians, degrees, fix = deg2rad, rad2deg, ew.trunc
 
 
 @composed
-def angle(z: ArrayLike, /, deg: bool = False) -> Array:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     """The argument of a complex number, in radians or with `deg` in degrees.
 
     >>> angle(1j, deg=True)
@@ -172,24 +172,24 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return evaluate("logaddexp2", lambda a, b: transcendental.logaddexp(a * unit, b * unit) / unit, x1, x2)
 
 
-def isposinf(x: ArrayLike, /) -> Array:
+def isposinf(x: ArrayLike) -> Array:
     """Whether each element is positive infinity."""
     return Array(ordered("isposinf", as_array("isposinf", x)._value)) == math.inf
 
 
-def isneginf(x: ArrayLike, /) -> Array:
+def isneginf(x: ArrayLike) -> Array:
     """Whether each element is negative infinity."""
     return Array(ordered("isneginf", as_array("isneginf", x)._value)) == -math.inf
 
 
 @composed
-def isreal(x: ArrayLike, /) -> Array:
+def isreal(x: ArrayLike) -> Array:
     """Whether the imaginary part of each element is zero."""
     return ew.imag(x) == 0
 
 
 @composed
-def iscomplex(x: ArrayLike, /) -> Array:
+def iscomplex(x: ArrayLike) -> Array:
     """Whether the imaginary part of each element is not zero."""
     return ew.imag(x) != 0
 

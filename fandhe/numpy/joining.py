@@ -54,7 +54,7 @@ def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any =
 concatenate = concat
 
 
-def stack(arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -> Array:
+def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: Any = None) -> Array:
     """Arrays of one shape, joined along a new axis.
 
     >>> stack([[1, 2], [3, 4]], axis=1)
@@ -94,13 +94,13 @@ def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
 
 
 @composed
-def dstack(arrays: Iterable[ArrayLike], /) -> Array:
+def dstack(tup: Iterable[ArrayLike]) -> Array:
     """The arrays joined along the third axis, after `atleast_3d`.
 
     >>> dstack([[1, 2], [3, 4]]).shape
     (1, 2, 2)
     """
-    return concat((manipulation.at_least("dstack", x, 3) for x in arrays), 2)
+    return concat((manipulation.at_least("dstack", x, 3) for x in tup), 2)
 
 
 @composed
@@ -135,7 +135,7 @@ def _depth(blocks: Any) -> int:
 
 
 @composed
-def block(arrays: Any, /) -> Array:
+def block(arrays: Any) -> Array:
     """An array from nested lists of blocks. The innermost lists join along the last axis.
 
     >>> import fandhe.numpy as xp

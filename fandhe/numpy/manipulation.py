@@ -71,20 +71,20 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     return owned(layout.reshape(array._value, sizes)) if copy else views.reshaped(array, sizes)
 
 
-def ravel(x: ArrayLike, /, order: str = "C") -> Array:
-    """The elements of `x` along one axis.
+def ravel(a: ArrayLike, order: str = "C") -> Array:
+    """The elements of `a` along one axis.
 
     >>> ravel([[1, 2], [3, 4]], order="F")
     Array([1, 3, 2, 4], dtype=int64)
     """
     check_supported("ravel", "order", order, ("C", "F"))
-    array = as_array("ravel", x) if order == "C" else permute_dims(x)
+    array = as_array("ravel", a) if order == "C" else permute_dims(a)
     return reshape(array, -1, copy=None if views.is_contiguous(array) else True)
 
 
-def permute_dims(x: ArrayLike, /, axes: Axes = None) -> Array:
-    """`x` with its axes in the order `axes`: by default, reversed."""
-    array = as_array("permute_dims", x)
+def permute_dims(a: ArrayLike, axes: Axes = None) -> Array:
+    """`a` with its axes in the order `axes`: by default, reversed."""
+    array = as_array("permute_dims", a)
     order = normalize_axes("permute_dims", axes, array.ndim)
     if len(order) != array.ndim:
         raise AxisError(f"permute_dims: axes {axes} must name every axis of {describe(array)}.")
@@ -94,9 +94,9 @@ def permute_dims(x: ArrayLike, /, axes: Axes = None) -> Array:
 transpose = permute_dims
 
 
-def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Array:
-    """`x` with two axes exchanged."""
-    array = as_array("swapaxes", x)
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
+    """`a` with two axes exchanged."""
+    array = as_array("swapaxes", a)
     order = list(range(array.ndim))
     first, second = (normalize_axis("swapaxes", axis, array.ndim) for axis in (axis1, axis2))
     order[first], order[second] = second, first
@@ -111,13 +111,13 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(array, -1, -2)
 
 
-def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
-    """`x` with the axes `source` moved to `destination`, and the others in their order.
+def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
+    """`a` with the axes `source` moved to `destination`, and the others in their order.
 
     >>> moveaxis([[[1, 2, 3]] * 2], -1, 0).shape
     (3, 1, 2)
     """
-    array = as_array("moveaxis", x)
+    array = as_array("moveaxis", a)
     old, new = (normalize_axes("moveaxis", axes, array.ndim) for axes in (source, destination))
     if len(old) != len(new):
         raise AxisError(f"moveaxis: source {source} and destination {destination} differ in length.")
@@ -127,25 +127,25 @@ def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
     return permute_dims(array, order)
 
 
-def expand_dims(x: ArrayLike, /, axis: Axes = 0) -> Array:
-    """`x` with new axes of size 1, at the positions `axis` of the result.
+def expand_dims(a: ArrayLike, axis: Axes = 0) -> Array:
+    """`a` with new axes of size 1, at the positions `axis` of the result.
 
     >>> expand_dims([1, 2], (0, 2)).shape
     (1, 2, 1)
     """
-    array = as_array("expand_dims", x)
+    array = as_array("expand_dims", a)
     rank = array.ndim + len(as_integers("expand_dims", axis))
     new, sizes = normalize_axes("expand_dims", axis, rank), iter(array.shape)
     return view(array, views.Reshaped(tuple(1 if i in new else next(sizes) for i in range(rank))))
 
 
-def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
-    """`x` without the axes `axis`, which must have size 1: by default, all such.
+def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
+    """`a` without the axes `axis`, which must have size 1: by default, all such.
 
     >>> squeeze([[[1], [2]]]).shape
     (2,)
     """
-    array = as_array("squeeze", x)
+    array = as_array("squeeze", a)
     named = normalize_axes("squeeze", axis, array.ndim)
     if axis is not None and any(array.shape[i] != 1 for i in named):
         raise ShapeError(f"squeeze: axis {axis} of {describe(array)} does not have size 1.")
@@ -187,28 +187,28 @@ def atleast_3d(*arrays: ArrayLike) -> Any:
     return _each_at_least(3, arrays)
 
 
-def flip(x: ArrayLike, /, axis: Axes = None) -> Array:
-    """`x` reversed along `axis`: by default, along all.
+def flip(m: ArrayLike, axis: Axes = None) -> Array:
+    """`m` reversed along `axis`: by default, along all.
 
     >>> flip([1, 2, 3])
     Array([3, 2, 1], dtype=int64)
     """
-    array = as_array("flip", x)
+    array = as_array("flip", m)
     axes = normalize_axes("flip", axis, array.ndim)
     window = tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape))
     return view(array, views.Sliced(window))
 
 
 @composed
-def flipud(x: ArrayLike, /) -> Array:
-    """`x` with its rows reversed."""
-    return flip(x, 0)
+def flipud(m: ArrayLike) -> Array:
+    """`m` with its rows reversed."""
+    return flip(m, 0)
 
 
 @composed
-def fliplr(x: ArrayLike, /) -> Array:
-    """`x` with its columns reversed."""
-    return flip(x, 1)
+def fliplr(m: ArrayLike) -> Array:
+    """`m` with its columns reversed."""
+    return flip(m, 1)
 
 
 def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
@@ -227,13 +227,13 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
-def broadcast_to(x: ArrayLike, /, shape: Any) -> Array:
-    """A read-only view of `x`, repeated to fill `shape`.
+def broadcast_to(array: ArrayLike, shape: Any) -> Array:
+    """A read-only view of `array`, repeated to fill `shape`.
 
     >>> broadcast_to(7, (3,))
     Array([7, 7, 7], dtype=int64)
     """
-    array, sizes = as_array("broadcast_to", x), as_shape("broadcast_to", shape)
+    array, sizes = as_array("broadcast_to", array), as_shape("broadcast_to", shape)
     layout.broadcast_p.infer(spec_of(array), shape=sizes)
     return view(array, views.Broadcast(sizes))
 

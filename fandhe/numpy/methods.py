@@ -49,7 +49,7 @@ _ARITHMETIC = (
 # Methods that are NumPy's function of the same name, with the array as its first argument.
 _FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
-    *("cumprod", "cumsum", "argsort", "nonzero", "searchsorted", "take", "put", "ravel", "repeat"),
+    *("cumprod", "cumsum", "argsort", "nonzero", "searchsorted", "take", "ravel", "repeat"),
     *("squeeze", "swapaxes", "clip", "round", "diagonal", "dot", "trace"),
 )
 
@@ -171,9 +171,17 @@ def _fill(x: Array, value: ArrayLike) -> None:
     x[...] = value
 
 
-def _sort(x: Array, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+def _sort(
+    x: Array, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
+) -> None:
     """Sorts in place along `axis`."""
+    check_supported("sort", "order", order, (None,))
     x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind)
+
+
+def _put(x: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
+    """`xp.put` of this array."""
+    updates.put(x, indices, values, mode)
 
 
 def _round(x: Array, ndigits: int | None = None) -> Any:
@@ -225,6 +233,7 @@ def _members() -> dict[str, Any]:
         "flatten": _flatten,
         "copy": _copy,
         "fill": _fill,
+        "put": _put,
         "sort": _sort,
         "astype": _astype,
         "conj": _conj,

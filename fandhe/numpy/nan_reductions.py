@@ -58,56 +58,93 @@ def nanmean(
 
 
 def _extremum_of_numbers(
-    reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, keepdims: bool
+    reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, initial: ArrayLike, **options: Any
 ) -> Array:
     if not dtypes.is_inexact(x.dtype):
-        return reduce(x, axis, keepdims=keepdims)
+        return reduce(x, axis, initial=initial, **options)
     missing = ew.isnan(x)
-    best = reduce(ew.where(missing, worst, x), axis, keepdims=keepdims)
-    return ew.where(reductions.all(missing, axis, keepdims=keepdims), math.nan, best)
+    best = reduce(ew.where(missing, worst, x), axis, initial=initial, **options)
+    return ew.where(reductions.all(missing, axis, **options), math.nan, best) if initial is None else best
 
 
 @composed
-def nanmax(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def nanmax(
+    a: ArrayLike,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
     """`max` of the elements that are not NaN, or NaN if there are none.
 
     >>> nanmax([1.0, math.nan, 3.0])
     Array(3., dtype=float64)
     """
-    return _extremum_of_numbers(reductions.max, -math.inf, as_array("nanmax", x), axis, keepdims)
+    x = as_array("nanmax", a)
+    return _extremum_of_numbers(reductions.max, -math.inf, x, axis, initial, keepdims=keepdims, where=where)
 
 
 @composed
-def nanmin(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def nanmin(
+    a: ArrayLike,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
     """`min` of the elements that are not NaN, or NaN if there are none."""
-    return _extremum_of_numbers(reductions.min, math.inf, as_array("nanmin", x), axis, keepdims)
+    x = as_array("nanmin", a)
+    return _extremum_of_numbers(reductions.min, math.inf, x, axis, initial, keepdims=keepdims, where=where)
 
 
 def _spread_of_numbers(
-    spread: Callable[..., Array], x: ArrayLike, axis: Axes, dtype: Any, ddof: float, keepdims: bool
+    spread: Callable[..., Array],
+    x: ArrayLike,
+    axis: Axes,
+    dtype: Any,
+    ddof: float,
+    keepdims: bool,
+    where: ArrayLike,
 ) -> Array:
-    present = ~ew.isnan(x)
+    x = as_array(spread.__name__, x)
+    present = ~ew.isnan(x) & as_array(spread.__name__, where)
     found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
-    if not dtypes.is_inexact(as_array(spread.__name__, x).dtype):
+    if not dtypes.is_inexact(x.dtype):
         return found
     return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
 
 
 @composed
 def nanvar(
-    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
 ) -> Array:
     """`var` of the elements that are not NaN, or NaN if there are at most `ddof`.
 
     >>> nanvar([1.0, math.nan, 3.0], ddof=1)
     Array(2., dtype=float64)
     """
-    return _spread_of_numbers(reductions.var, x, axis, dtype, ddof, keepdims)
+    return _spread_of_numbers(reductions.var, a, axis, dtype, correction or ddof, keepdims, where)
 
 
 @composed
 def nanstd(
-    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
 ) -> Array:
     """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
-    return _spread_of_numbers(reductions.std, x, axis, dtype, ddof, keepdims)
+    return _spread_of_numbers(reductions.std, a, axis, dtype, correction or ddof, keepdims, where)

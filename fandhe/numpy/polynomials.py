@@ -33,7 +33,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     return creation.full(shape, total, at.dtype) if len(terms) < 2 else Array(convert(total._value, at.dtype))
 
 
-def vander(x: ArrayLike, /, N: int | None = None, increasing: bool = False) -> Array:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The matrix whose columns are the first `N` powers of the vector `x`: by default, highest first.
 
     >>> vander([2, 3], 3)

@@ -40,13 +40,13 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return Array(convert(layout.reshape(out, shape), a.dtype))
 
 
-def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: Any = 2) -> Array:
-    """Sums of products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes.
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+    """Sums of products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes.
 
     >>> tensordot([1, 2], [[1, 0], [3, 1]], axes=1)
     Array([7, 2], dtype=int64)
     """
-    a, b = promoted("tensordot", x1, x2)
+    a, b = promoted("tensordot", a, b)
     if not isinstance(axes, (tuple, list)) and not getattr(axes, "shape", None):
         if not 0 <= axes <= min(a.ndim, b.ndim):
             raise ShapeError(f"tensordot: {describe(a)} and {describe(b)} have no {axes} axes to sum over.")

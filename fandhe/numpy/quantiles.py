@@ -141,7 +141,7 @@ def _blend(low: Value, high: Value, share: Value) -> Value:
 
 @composed
 def percentile(
-    x: ArrayLike, /, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    a: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
     """`quantile` with `q` from 0 to 100.
 
@@ -150,4 +150,4 @@ def percentile(
     """
     given = Array(ordered("percentile", value_of("percentile", q)))
     require("percentile", ((given >= 0) & (given <= 100))._value, "q must be from 0 to 100.")
-    return quantile(x, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)
+    return quantile(a, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)

@@ -48,7 +48,6 @@ def _steps(num: int, first: Array, last: Array) -> Any:
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
-    /,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -82,11 +81,11 @@ def linspace(
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
-    /,
     num: int = 50,
     endpoint: bool = True,
     base: ArrayLike = 10.0,
     dtype: Any = None,
+    axis: int = 0,
 ) -> Array:
     """`base ** linspace(start, stop, num)`.
 
@@ -95,13 +94,15 @@ def logspace(
     """
     first, last, dtype = _ends("logspace", start, stop, dtype)
     first, last, base = manipulation.broadcast_arrays(first, last, base)
-    return creation.astype(base ** linspace(first, last, num, endpoint), dtype)
+    return creation.astype(
+        manipulation.moveaxis(base ** linspace(first, last, num, endpoint), 0, axis), dtype
+    )
 
 
 @one_operation
 @composed
 def geomspace(
-    start: ArrayLike, stop: ArrayLike, /, num: int = 50, endpoint: bool = True, dtype: Any = None
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`num` values from `start` to `stop` with a constant ratio. The ends must be nonzero and of one sign."""
     first, last, dtype = _ends("geomspace", start, stop, dtype)
@@ -111,12 +112,15 @@ def geomspace(
     )
     count = _steps(num, first, last)
     points = elementwise.where(endpoint & (count == num - 1), last, direction * 10.0**exponents)
-    return creation.astype(elementwise.where(count == 0, first, points), dtype)
+    return creation.astype(
+        manipulation.moveaxis(elementwise.where(count == 0, first, points), 0, axis), dtype
+    )
 
 
-def indices(dimensions: Any, dtype: Any = int) -> Array:
-    """For each axis of the shape `dimensions`, the position along it of every element, stacked."""
-    return Array(np.indices(as_shape("indices", dimensions), dtypes.as_dtype("indices", dtype)))
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    """Every element's position along each axis of the shape `dimensions`: stacked, unless `sparse`."""
+    found = np.indices(as_shape("indices", dimensions), dtypes.as_dtype("indices", dtype), sparse)
+    return tuple(map(Array, found)) if sparse else Array(found)
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
@@ -152,18 +156,19 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     return tuple(found)
 
 
-def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Array, ...]:
     """The index into an array of `shape` for positions in its flattening.
 
     >>> unravel_index(5, (2, 3))
     (Array(1, dtype=int64), Array(2, dtype=int64))
     """
-    sizes = as_shape("unravel_index", shape)
+    operands.check_choice("unravel_index", "order", order, ("C", "F"))
+    sizes, step = as_shape("unravel_index", shape), -1 if order == "C" else 1
     flat = convert(selection.as_positions("unravel_index", indices)._value, dtypes.INT64)
     message = f"unravel_index: index {{}} is out of bounds for shape {sizes}"
     rest = Array(check_range_p(flat, low=0, high=int(np.prod(sizes)), error=ShapeError, message=message))
     found = []
-    for size in reversed(sizes):
+    for size in sizes[::step]:
         found.append(rest % size)
         rest = rest // size
-    return tuple(reversed(found))
+    return tuple(found[::step])

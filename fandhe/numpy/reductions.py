@@ -83,8 +83,7 @@ def _summand(value: Value, dtype: DType) -> Value:
 
 
 def sum(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: Axes = None,
     dtype: Any = None,
     *,
@@ -98,7 +97,7 @@ def sum(
     >>> sum(np.float32([1e8, 1, -1e8]))
     Array(1., dtype=float32)
     """
-    value, axes = _operand("sum", x, axis)
+    value, axes = _operand("sum", a, axis)
     if value.dtype.kind == "f" and dtype is None and initial is None and where is True:
         return _result(reduction.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
     dtype = total_dtype("sum", value, dtype)
@@ -111,8 +110,7 @@ def sum(
 
 
 def prod(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: Axes = None,
     dtype: Any = None,
     *,
@@ -125,7 +123,7 @@ def prod(
     >>> prod([2, 3, 4])
     Array(24, dtype=int64)
     """
-    value, axes = _operand("prod", x, axis)
+    value, axes = _operand("prod", a, axis)
     dtype = total_dtype("prod", value, dtype)
     factors = convert(convert(_masked("prod", value, where, 1), dtype), working_dtype(dtype))
     out = reduction.prod_p(factors, axes=axes)
@@ -150,22 +148,21 @@ def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
 
 @one_operation
 def mean(
-    x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
     """The mean along `axis`. It is NaN if there are no elements.
 
     >>> mean([[1, 2], [3, 4]], axis=0)
     Array([2., 3.], dtype=float64)
     """
-    value, axes = _operand("mean", x, axis)
+    value, axes = _operand("mean", a, axis)
     out = convert(_wide_mean("mean", value, axes, where)._value, _statistic_dtype("mean", value, dtype))
     return _result(out, value, axes, keepdims)
 
 
 def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
     def function(
-        x: ArrayLike,
-        /,
+        a: ArrayLike,
         axis: Axes = None,
         dtype: Any = None,
         *,
@@ -176,7 +173,7 @@ def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
     ) -> Array:
         if correction and ddof:
             raise ArgumentError(f"{operation}: correction and ddof mean the same. Give one of them.")
-        value, axes = _operand(operation, x, axis)
+        value, axes = _operand(operation, a, axis)
         centre = _result(_wide_mean(operation, value, axes, where)._value, value, axes, True)
         centred = Array(value) - centre
         if value.dtype.kind == "c":
@@ -222,8 +219,7 @@ def _extremum(
 
 
 def max(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: Axes = None,
     *,
     keepdims: bool = False,
@@ -231,12 +227,11 @@ def max(
     where: ArrayLike = True,
 ) -> Array:
     """The largest element along `axis`, or NaN if there is one. Ties share the gradient equally."""
-    return _extremum(reduction.max_p, x, axis, keepdims, initial, where)
+    return _extremum(reduction.max_p, a, axis, keepdims, initial, where)
 
 
 def min(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: Axes = None,
     *,
     keepdims: bool = False,
@@ -244,7 +239,7 @@ def min(
     where: ArrayLike = True,
 ) -> Array:
     """The smallest element along `axis`, or NaN if there is one. Ties share the gradient equally."""
-    return _extremum(reduction.min_p, x, axis, keepdims, initial, where)
+    return _extremum(reduction.min_p, a, axis, keepdims, initial, where)
 
 
 amax, amin = max, min
@@ -259,25 +254,25 @@ def _position(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, 
     return _result(primitive(value, axis=axis), value, (axis,), keepdims)
 
 
-def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The first position of the largest element along `axis`, or in the flattened array."""
-    return _position(reduction.argmax_p, x, axis, keepdims)
+    return _position(reduction.argmax_p, a, axis, keepdims)
 
 
-def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The first position of the smallest element along `axis`, or in the flattened array."""
-    return _position(reduction.argmin_p, x, axis, keepdims)
+    return _position(reduction.argmin_p, a, axis, keepdims)
 
 
-def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
+def all(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether every element along `axis` is nonzero."""
-    value, axes = _operand("all", x, axis)
+    value, axes = _operand("all", a, axis)
     truths = _masked("all", convert(value, dtypes.BOOL), where, True)
     return _result(reduction.prod_p(truths, axes=axes), value, axes, keepdims)
 
 
-def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
+def any(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether some element along `axis` is nonzero."""
-    value, axes = _operand("any", x, axis)
+    value, axes = _operand("any", a, axis)
     truths = _masked("any", convert(value, dtypes.BOOL), where, False)
     return _result(reduction.sum_p(truths, axes=axes, dtype=dtypes.BOOL), value, axes, keepdims)

@@ -29,13 +29,13 @@ from fandhe.primitives.indexing import cut
 __all__ = ["meshgrid", "repeat", "roll", "tile"]
 
 
-def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, with each element along `axis` repeated: equally often, or by its own count.
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
+    """`a`, or its flattening, with each element along `axis` repeated: equally often, or by its own count.
 
     >>> repeat([1, 2], [2, 1])
     Array([1, 1, 2], dtype=int64)
     """
-    value, axis = along_axis("repeat", x, axis)
+    value, axis = along_axis("repeat", a, axis)
     counts = concrete(
         value_of("repeat", repeats), "repeat, whose counts set its shape,", piecewise_constant=True
     )
@@ -57,13 +57,13 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Arra
     return selection.take(Array(value), sources, axis)
 
 
-def tile(x: ArrayLike, repetitions: Any, /) -> Array:
-    """Copies of `x` laid side by side, `repetitions` along each axis.
+def tile(A: ArrayLike, reps: Any) -> Array:
+    """Copies of `A` laid side by side, `reps` along each axis.
 
     >>> tile([1, 2], 2)
     Array([1, 2, 1, 2], dtype=int64)
     """
-    value, counts = value_of("tile", x), as_shape("tile", repetitions)
+    value, counts = value_of("tile", A), as_shape("tile", reps)
     rank = max(value.ndim, len(counts))
     pairs = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in (counts, value.shape)), strict=True))
     spaced = layout.reshape(value, tuple(n for _, size in pairs for n in (1, size)))
@@ -71,13 +71,13 @@ def tile(x: ArrayLike, repetitions: Any, /) -> Array:
     return owned(layout.reshape(spread, tuple(map(math.prod, pairs))))
 
 
-def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Array:
-    """`x` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end.
+def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
+    """`a` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end.
 
     >>> roll([1, 2, 3], 1)
     Array([3, 1, 2], dtype=int64)
     """
-    value = value_of("roll", x)
+    value = value_of("roll", a)
     shape, shifts = value.shape, as_integers("roll", shift)
     axes = (0,) if axis is None else as_integers("roll", axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):

@@ -19,14 +19,14 @@ from fandhe.primitives.elementwise import convert
 __all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
 
 
-def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> Array:
-    """The positions at which `x2` would go in the vector `x1`, which is sorted, or is by `sorter`.
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """The positions at which `v` would go in the vector `a`, which is sorted, or is by `sorter`.
 
     >>> searchsorted([1, 2, 2, 3], 2, side="right")
     Array(3, dtype=int64)
     """
     check_choice("searchsorted", "side", side, ("left", "right"))
-    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", x1, x2))
+    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", a, v))
     if table.ndim != 1:
         raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
     if sorter is not None:
@@ -37,40 +37,40 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     return Array(ordering.search(table, wanted, right=side == "right"))
 
 
-def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements. It cannot be compiled or batched.
 
     >>> nonzero([0, 7, 7])
     (Array([1, 2], dtype=int64),)
     """
-    return positions_of("nonzero", x)
+    return positions_of("nonzero", a)
 
 
-def flatnonzero(x: ArrayLike, /) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     """The positions of the nonzero elements in the flattened array.
 
     >>> flatnonzero([[0, 7], [7, 0]])
     Array([1, 2], dtype=int64)
     """
-    return found_in(x, np.flatnonzero(known_mask("flatnonzero", x)))
+    return found_in(a, np.flatnonzero(known_mask("flatnonzero", a)))
 
 
-def argwhere(x: ArrayLike, /) -> Array:
+def argwhere(a: ArrayLike) -> Array:
     """The positions of the nonzero elements, one in each row.
 
     >>> argwhere([[0, 7], [7, 0]])
     Array([[0, 1],
            [1, 0]], dtype=int64)
     """
-    return found_in(x, np.argwhere(known_mask("argwhere", x)))
+    return found_in(a, np.argwhere(known_mask("argwhere", a)))
 
 
 @composed
-def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The number of nonzero elements along `axis`.
 
     >>> count_nonzero([[0, 7], [7, 7]], axis=1)
     Array([1, 2], dtype=int64)
     """
-    hits = convert(value_of("count_nonzero", x), dtypes.BOOL)
+    hits = convert(value_of("count_nonzero", a), dtypes.BOOL)
     return reductions.sum(Array(hits), axis, keepdims=keepdims)

@@ -31,7 +31,7 @@ def as_positions(operation: str, indices: ArrayLike) -> Array:
     return array
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Array:
     """The elements at `indices` along `axis`, or in the flattened array.
 
     An index out of range is an error, unless `mode` is "wrap" or "clip".
@@ -39,13 +39,18 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: 
     >>> take([5, 6, 7], [-1, 3], mode="wrap")
     Array([7, 5], dtype=int64)
     """
-    check_choice("take", "mode", mode, ("raise", "wrap", "clip"))
-    value, axis = along_axis("take", x, axis)
-    positions, size = as_positions("take", indices), value.shape[axis]
-    if mode != "raise" and size:
-        positions = Array(convert(positions._value, dtypes.INT64))
-        positions = positions % size if mode == "wrap" else elementwise.clip(positions, 0, size - 1)
+    value, axis = along_axis("take", a, axis)
+    positions = in_range("take", as_positions("take", indices), value.shape[axis], mode)
     return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)
+
+
+def in_range(operation: str, positions: Array, size: int, mode: str) -> Array:
+    """`positions` wrapped or clipped into an axis of `size`, if NumPy's `mode` asks for that."""
+    check_choice(operation, "mode", mode, ("raise", "wrap", "clip"))
+    if mode == "raise" or not size:
+        return positions
+    positions = Array(convert(positions._value, dtypes.INT64))
+    return positions % size if mode == "wrap" else elementwise.clip(positions, 0, size - 1)
 
 
 def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
@@ -59,14 +64,14 @@ def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tupl
     return tuple(positions if i == axis else Array(layout.iota(x.shape, i)) for i in range(x.ndim))
 
 
-def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Array:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
     """For each line along `axis`, the elements at that line's `indices`.
 
     >>> take_along_axis([[5, 6], [7, 8]], [[1], [0]])
     Array([[6],
            [7]], dtype=int64)
     """
-    value, axis = along_axis("take_along_axis", x, axis)
+    value, axis = along_axis("take_along_axis", arr, axis)
     return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
 
 
@@ -85,26 +90,26 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-def delete(x: ArrayLike, obj: Any, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, without the positions, slice or mask `obj` along `axis`.
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+    """`arr`, or its flattening, without the positions, slice or mask `obj` along `axis`.
 
     >>> delete([5, 6, 7], 1)
     Array([5, 7], dtype=int64)
     """
-    value, axis = along_axis("delete", x, axis)
+    value, axis = along_axis("delete", arr, axis)
     kept = Array(np.ones(value.shape[axis], bool))
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
     return take(Array(value), positions_of("delete", kept)[0], axis)
 
 
 @composed
-def insert(x: ArrayLike, obj: Any, values: ArrayLike, /, axis: int | None = None) -> Array:
-    """`x`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`.
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+    """`arr`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`.
 
     >>> insert([5, 6], 1, [0, 0])
     Array([5, 0, 0, 6], dtype=int64)
     """
-    value, axis = along_axis("insert", x, axis)
+    value, axis = along_axis("insert", arr, axis)
     new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
     listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
     if (given := as_array("insert", listed)).dtype.kind == "b" and given.ndim == 1:

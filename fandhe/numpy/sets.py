@@ -62,7 +62,7 @@ def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     return UniqueAllResult(Array(values), *found)
 
 
-def unique_all(x: ArrayLike, /) -> UniqueAllResult:
+def unique_all(x: ArrayLike) -> UniqueAllResult:
     """The distinct values, sorted; the first position of each; how to rebuild `x`; and the counts.
 
     Each NaN is distinct. A value takes its derivative from its first position.
@@ -73,7 +73,7 @@ def unique_all(x: ArrayLike, /) -> UniqueAllResult:
     return _unique("unique_all", x)
 
 
-def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
+def unique_counts(x: ArrayLike) -> UniqueCountsResult:
     """The distinct values, sorted, and how often each occurs.
 
     >>> unique_counts([3, 1, 3]).counts
@@ -83,7 +83,7 @@ def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
     return UniqueCountsResult(found.values, found.counts)
 
 
-def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
+def unique_inverse(x: ArrayLike) -> UniqueInverseResult:
     """The distinct values, sorted, and the indices into them that rebuild `x`.
 
     >>> unique_inverse([3, 1, 3]).inverse_indices
@@ -93,7 +93,7 @@ def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
     return UniqueInverseResult(found.values, found.inverse_indices)
 
 
-def unique_values(x: ArrayLike, /) -> Array:
+def unique_values(x: ArrayLike) -> Array:
     """The distinct values, sorted.
 
     >>> unique_values([3, 1, 3])
@@ -170,13 +170,15 @@ def _among(wanted: Value, table: Value) -> Array:
     return Array(indexing.gather_p(table, places) == wanted)
 
 
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` is among those of `x2`, or with `invert` is not.
+def isin(
+    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    """Whether each of `element` is in `test_elements`, or with `invert` is not. `assume_unique` is a hint.
 
     >>> isin([1, 2, 3], [3, 1])
     Array([ True, False,  True], dtype=bool)
     """
-    operands = [as_operand("isin", x) for x in (x1, x2)]
+    operands = [as_operand("isin", x) for x in (element, test_elements)]
     if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
         # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.
         wanted, table = (convert(x._value, INT64) for x in operands)

@@ -47,39 +47,37 @@ def _ties_are_identical(x: np.ndarray[Any, Any]) -> bool:
 
 
 def argsort(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
     *,
     descending: bool = False,
     stable: bool | None = True,
 ) -> Array:
-    """The positions that sort `x` along `axis`, or flattened. Every `kind` of sort is stable.
+    """The positions that sort `a` along `axis`, or flattened. Every `kind` of sort is stable.
 
     >>> argsort([20, 30, 10])
     Array([2, 0, 1], dtype=int64)
     """
     check_choice("argsort", "kind", kind, _KINDS)
-    return Array(_order(*along_axis("argsort", x, axis), descending))
+    return Array(_order(*along_axis("argsort", a, axis), descending))
 
 
 def sort(
-    x: ArrayLike,
-    /,
+    a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
     *,
     descending: bool = False,
     stable: bool | None = True,
 ) -> Array:
-    """`x` sorted along `axis`, or flattened. Each element takes its derivative with it.
+    """`a` sorted along `axis`, or flattened. Each element takes its derivative with it.
 
     >>> sort([2, 3, 1], descending=True)
     Array([3, 2, 1], dtype=int64)
     """
     check_choice("sort", "kind", kind, _KINDS)
-    value, axis = along_axis("sort", x, axis)
+    value, axis = along_axis("sort", a, axis)
     if type(value) is np.ndarray and not descending and _ties_are_identical(value):
         return Array(np.sort(value, axis))
     return Array(ordering.along(value, _order(value, axis, descending), axis))

@@ -54,16 +54,16 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
 
 
 @composed
-def hsplit(x: ArrayLike, /, indices_or_sections: Any) -> Any:
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     """`split` into groups of columns."""
-    array = as_array("hsplit", x)
+    array = as_array("hsplit", ary)
     return split(array, indices_or_sections, int(array.ndim > 1))
 
 
 @composed
-def vsplit(x: ArrayLike, /, indices_or_sections: Any) -> Any:
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     """`split` into groups of rows."""
-    array = as_array("vsplit", x)
+    array = as_array("vsplit", ary)
     if array.ndim < 2:
         raise ShapeError(f"vsplit: {describe(array)} has no rows. Use xp.split for a vector.")
     return split(array, indices_or_sections, 0)

@@ -70,13 +70,13 @@ def average(
 
 
 @composed
-def ptp(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The largest element less the smallest, along `axis`.
 
     >>> ptp([3, 9, 4])
     Array(6, dtype=int64)
     """
-    return reductions.max(x, axis, keepdims=keepdims) - reductions.min(x, axis, keepdims=keepdims)
+    return reductions.max(a, axis, keepdims=keepdims) - reductions.min(a, axis, keepdims=keepdims)
 
 
 def _variables(x: ArrayLike, rowvar: bool) -> Array:
@@ -137,14 +137,14 @@ def cov(
 
 
 @composed
-def corrcoef(x: ArrayLike, /, y: ArrayLike = None, rowvar: bool = True) -> Array:
+def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns.
 
     >>> corrcoef([1, 2, 3], [6, 4, 2])
     Array([[ 1., -1.],
            [-1.,  1.]], dtype=float64)
     """
-    covariance = cov(x, y, rowvar=rowvar)
+    covariance = cov(x, y, rowvar=rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
     spread = ew.sqrt(ew.real(diagonals.diagonal(covariance)))

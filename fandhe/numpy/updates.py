@@ -165,8 +165,10 @@ def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Arr
     return flat if flat.size == count else flat[np.arange(count) % max(flat.size, 1)]
 
 
-def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
+def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed.
+
+    A position out of range is an error, unless `mode` is "wrap" or "clip".
 
     >>> import fandhe.numpy as xp
     >>> x = xp.zeros(3)
@@ -175,6 +177,7 @@ def put(a: Any, ind: ArrayLike, v: ArrayLike) -> None:
     Array([5., 0., 6.], dtype=float64)
     """
     target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
+    positions = selection.in_range("put", positions, target.size, mode)
     flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
     assign("put", a, ranges.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
 
@@ -208,8 +211,10 @@ def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int) -
     assign("put_along_axis", arr, selection.lines_index("put_along_axis", target, indices, axis), values)
 
 
-def fill_diagonal(a: Any, val: ArrayLike) -> None:
+def fill_diagonal(a: Any, val: ArrayLike, wrap: bool = False) -> None:
     """Sets the main diagonal of `a`, going round `val` as often as needed.
+
+    With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
 
     >>> import fandhe.numpy as xp
     >>> x = xp.zeros((2, 2))
@@ -221,10 +226,10 @@ def fill_diagonal(a: Any, val: ArrayLike) -> None:
     target = as_array("fill_diagonal", a)
     if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
         raise ShapeError(f"fill_diagonal: {describe(target)} must be a matrix, or have axes of one size.")
-    count = min(target.shape)
-    assign(
-        "fill_diagonal", a, (np.arange(count),) * target.ndim, _cycled("fill_diagonal", val, target, count)
-    )
+    index = (np.arange(min(target.shape)),) * target.ndim
+    if wrap and target.ndim == 2:
+        index = np.unravel_index(np.arange(0, target.size, target.shape[1] + 1), target.shape)
+    assign("fill_diagonal", a, index, _cycled("fill_diagonal", val, target, len(index[0])))
 
 
 @composed

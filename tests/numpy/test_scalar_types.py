@@ -17,7 +17,9 @@ X = np.array([0.0, 1.5, 3.25])
 
 @pytest.fixture(params=NAMES.split())
 def pair(request):
-    return getattr(xp, request.param), getattr(ml_dtypes if request.param == "bfloat16" else np, request.param)
+    return getattr(xp, request.param), getattr(
+        ml_dtypes if request.param == "bfloat16" else np, request.param
+    )
 
 
 def test_a_call_converts_arrays(pair):
@@ -38,7 +40,13 @@ def test_a_number_gives_numpy_s_scalar(pair):
 def test_use_as_a_dtype(pair):
     ours, theirs = pair
     dtype = np.dtype(theirs)
-    made = [np.zeros(1, ours), X.astype(ours), xp.ones(1, ours), np.array([1], ours), np.ones(2, "u8").view(ours)]
+    made = [
+        np.zeros(1, ours),
+        X.astype(ours),
+        xp.ones(1, ours),
+        np.array([1], ours),
+        np.ones(2, "u8").view(ours),
+    ]
     assert {x.dtype.type for x in made} == {theirs}
     assert [dtype == ours, ours == dtype, ours == theirs, theirs == ours] == [True] * 4
     assert [dtype != ours, ours != dtype, ours != theirs, theirs != ours, ours == np.void] == [False] * 5

@@ -28,7 +28,7 @@ def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) 
     return placed(operation, Array(convert(spaced._value, dtype)), device)
 
 
-def fftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+def fftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
     """The frequency of each term of the `fft` of `n` samples that are `d` apart.
 
     >>> fftfreq(4, d=0.25)
@@ -37,7 +37,7 @@ def fftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = N
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
-def rfftfreq(n: int, /, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+def rfftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
     """The frequency of each term of the `rfft` of `n` samples that are `d` apart.
 
     >>> rfftfreq(4, d=0.25)
@@ -54,7 +54,7 @@ def _shifted(operation: str, x: ArrayLike, axes: Axes, direction: int) -> Array:
     return roll(array, shifts, named) if named else owned(array._value)
 
 
-def fftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
+def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """`x` with the zero frequency moved to the middle of `axes`: by default, of all.
 
     >>> fftshift([0, 1, -2, -1])
@@ -63,6 +63,6 @@ def fftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
     return _shifted("fftshift", x, axes, 1)
 
 
-def ifftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
+def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """The inverse of `fftshift`."""
     return _shifted("ifftshift", x, axes, -1)

@@ -85,7 +85,7 @@ def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, 
     return Array(x)
 
 
-def fft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The discrete Fourier transform along `axis`, which is first cut or padded with zeros to length `n`.
 
     `norm` names the direction that divides by `n`, "backward" or "forward". "ortho" shares it between both.
@@ -96,7 +96,7 @@ def fft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None 
     return _one_axis("fft", a, n, axis, norm)
 
 
-def ifft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The inverse of `fft`.
 
     >>> ifft([3.0, -1.0])
@@ -105,7 +105,7 @@ def ifft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None
     return _one_axis("ifft", a, n, axis, norm)
 
 
-def rfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The first `n // 2 + 1` terms of the `fft` of a real signal. The others are their conjugates.
 
     >>> rfft([1.0, 2.0, 3.0, 4.0])
@@ -114,7 +114,7 @@ def rfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None
     return _one_axis("rfft", a, n, axis, norm)
 
 
-def irfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The real signal of length `n` whose `rfft` is `a`. By default the length is even.
 
     >>> irfft([3.0, -1.0])
@@ -123,19 +123,19 @@ def irfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | Non
     return _one_axis("irfft", a, n, axis, norm)
 
 
-def hfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The real `fft` of a signal of length `n` with Hermitian symmetry, from its first half `a`."""
     opposite = OPPOSITE_NORM[_checked_norm("hfft", norm)]
     return Array(_along("hfft", "irfft", conj(value_of("hfft", a)), n, axis, opposite))
 
 
-def ihfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The inverse of `hfft`."""
     opposite = OPPOSITE_NORM[_checked_norm("ihfft", norm)]
     return Array(conj(_along("ihfft", "rfft", value_of("ihfft", a), n, axis, opposite)))
 
 
-def fftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
+def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
     """`fft` along each of `axes` (by default all), with the lengths `s`.
 
     >>> fftn([[1.0, 2.0], [3.0, 4.0]]).real
@@ -145,36 +145,36 @@ def fftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None 
     return _many_axes("fftn", "fft", a, s, axes, norm)
 
 
-def ifftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
+def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
     """The inverse of `fftn`."""
     return _many_axes("ifftn", "ifft", a, s, axes, norm)
 
 
-def rfftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
+def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
     """`rfft` along the last of `axes` (by default all), and `fft` along the others."""
     return _many_axes("rfftn", "rfft", a, s, axes, norm)
 
 
-def irfftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
+def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:
     """The inverse of `rfftn`."""
     return _many_axes("irfftn", "irfft", a, s, axes, norm)
 
 
-def fft2(a: ArrayLike, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
+def fft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
     """`fftn`, by default over the last two axes."""
     return _many_axes("fft2", "fft", a, s, axes, norm)
 
 
-def ifft2(a: ArrayLike, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
+def ifft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
     """`ifftn`, by default over the last two axes."""
     return _many_axes("ifft2", "ifft", a, s, axes, norm)
 
 
-def rfft2(a: ArrayLike, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
+def rfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
     """`rfftn`, by default over the last two axes."""
     return _many_axes("rfft2", "rfft", a, s, axes, norm)
 
 
-def irfft2(a: ArrayLike, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
+def irfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
     """`irfftn`, by default over the last two axes."""
     return _many_axes("irfft2", "irfft", a, s, axes, norm)

@@ -64,7 +64,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
 
 
 @one_operation
-def qr(a: ArrayLike, /, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """`(Q, R)` with `Q @ R == a`, orthonormal columns in `Q` and an upper triangular `R`.
 
     With `mode="complete"` `Q` is square, and with `mode="r"` the result is `R` alone. The derivatives need
@@ -115,7 +115,7 @@ def _hermitian(operation: str, a: ArrayLike, uplo: str) -> tuple[Value, dtypes.D
     return m.hermitian(value, lower=uplo in "Ll"), dtype
 
 
-def eigh(a: ArrayLike, /, UPLO: str = "L") -> EighResult:
+def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     """The ascending eigenvalues of a Hermitian matrix, and its unit eigenvectors as columns.
 
     It reads only the lower triangle of `a`, or the upper one with `UPLO="U"`.
@@ -128,13 +128,13 @@ def eigh(a: ArrayLike, /, UPLO: str = "L") -> EighResult:
     return EighResult(result(w, dtype), result(_rephased(v, v), dtype))
 
 
-def eigvalsh(a: ArrayLike, /, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     """The eigenvalues of `eigh`."""
     value, dtype = _hermitian("eigvalsh", a, UPLO)
     return result(eigh_p(value, vectors=False, order=0)[0], dtype)
 
 
-def eig(a: ArrayLike, /) -> EigResult:
+def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues of a square matrix in no set order, and its unit eigenvectors as columns.
 
     Both are always complex. The largest element of each eigenvector is real.
@@ -148,7 +148,7 @@ def eig(a: ArrayLike, /) -> EigResult:
     return EigResult(Array(w), Array(v))
 
 
-def eigvals(a: ArrayLike, /) -> Array:
+def eigvals(a: ArrayLike) -> Array:
     """The eigenvalues of `eig`."""
     return Array(eig_p(matrices("eigvals", a, square=True)[0], vectors=False, order=0)[0])
 
@@ -181,7 +181,7 @@ def _completed(a: Value, u: Value, s: Value) -> Value:
 
 
 @one_operation
-def svd(a: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """`(U, S, Vh)`: orthonormal columns, descending singular values, and orthonormal rows.
 
     With `K = min(M, N)`, `(U[..., :K] * S[..., None, :]) @ Vh[..., :K, :]` is `a`. `full_matrices` makes

@@ -40,7 +40,7 @@ def _kept(operation: str, s: Value, longer_side: int, rtol: ArrayLike) -> Array:
 
 
 def matrix_rank(
-    A: ArrayLike, /, tol: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = None
+    A: ArrayLike, tol: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = None
 ) -> Array:
     """The number of singular values above `tol`, or above `rtol` times the largest.
 
@@ -81,9 +81,7 @@ def _pseudoinverse(operation: str, a: Value, rtol: ArrayLike) -> tuple[Value, Va
     return x, s, kept
 
 
-def pinv(
-    a: ArrayLike, /, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = None
-) -> Array:
+def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = None) -> Array:
     """The pseudoinverse. Singular values up to `rtol` (or `rcond`) times the largest count as zero.
 
     By default `rtol` is `max(M, N)` times the machine epsilon. `hermitian` reads only the lower triangle.
@@ -100,7 +98,7 @@ def pinv(
 
 
 @composed
-def lstsq(a: ArrayLike, b: ArrayLike, /, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     """`(x, residuals, rank, singular values)`, where `x` is the shortest that minimises `norm(a @ x - b)`.
 
     `rcond` is as in `pinv`, and a negative one means the machine epsilon. `residuals` has the sum of squares

@@ -56,7 +56,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
     return result(m.per_matrix(out) if keepdims else out, dtype)
 
 
-def norm(x: ArrayLike, /, ord: Order | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Order | None = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """`vector_norm` along one axis or `matrix_norm` along two, as in NumPy.
 
     With neither `ord` nor `axis` it is the Euclidean norm of all the elements.
@@ -80,7 +80,7 @@ def norm(x: ArrayLike, /, ord: Order | None = None, axis: Axes = None, keepdims:
     return result(keep_axes(out, value.shape, ordered) if keepdims else out, dtype)
 
 
-def cond(x: ArrayLike, /, p: Order | None = None) -> Array:
+def cond(x: ArrayLike, p: Order | None = None) -> Array:
     """The condition number in the matrix norm of order `p`: by default 2. It is `inf` if `x` is singular.
 
     >>> cond([[4.0, 0.0], [0.0, 0.5]])

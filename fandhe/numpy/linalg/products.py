@@ -42,7 +42,7 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return a[:, None] * b
 
 
-def matrix_power(a: ArrayLike, n: int, /) -> Array:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse.
 
     >>> matrix_power([[1, 1], [1, 0]], 10)[0]
@@ -63,7 +63,7 @@ def matrix_power(a: ArrayLike, n: int, /) -> Array:
 
 
 @composed
-def multi_dot(arrays: Sequence[ArrayLike], /) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
     """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
 
     >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])

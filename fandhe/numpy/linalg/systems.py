@@ -36,7 +36,7 @@ def _solved(operation: str, a: Value, b: Value, form: Form) -> Array:
     return result(layout.reshape(x, shape[:-1]) if b.ndim == 1 else x, dtype)
 
 
-def solve(a: ArrayLike, b: ArrayLike, /) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` with `a @ x == b`. It raises `LinAlgError` if `a` is singular.
 
     `b` is a vector only if it has one axis. Otherwise it is a stack of matrices, which broadcasts with `a`.
@@ -76,7 +76,7 @@ def inverse(operation: str, a: ArrayLike) -> Array:
 
 
 @one_operation
-def inv(a: ArrayLike, /) -> Array:
+def inv(a: ArrayLike) -> Array:
     """The inverse. It raises `LinAlgError` if `a` is singular.
 
     >>> inv([[2.0, 0.0], [0.0, 4.0]]).diagonal()
@@ -85,7 +85,7 @@ def inv(a: ArrayLike, /) -> Array:
     return inverse("inv", a)
 
 
-def tensorsolve(a: ArrayLike, b: ArrayLike, /, axes: Any = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Array:
     """The `x` with `tensordot(a, x, x.ndim) == b`, after the `axes` of `a` have been moved to its end."""
     tensor, sides = promoted("tensorsolve", a, b)
     moved = () if axes is None else normalize_axes("tensorsolve", axes, tensor.ndim)
@@ -100,7 +100,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, /, axes: Any = None) -> Array:
     return Array(layout.reshape(x._value, shape))
 
 
-def tensorinv(a: ArrayLike, /, ind: int = 2) -> Array:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     """The inverse of `a` as a matrix whose rows are its first `ind` axes. Those axes come last in it."""
     if ind <= 0:
         raise ArgumentError(f"tensorinv: ind must be positive, not {ind}.")
@@ -110,7 +110,7 @@ def tensorinv(a: ArrayLike, /, ind: int = 2) -> Array:
     return Array(layout.reshape(inverse("tensorinv", matrix)._value, (*last, *first)))
 
 
-def det(a: ArrayLike, /) -> Array:
+def det(a: ArrayLike) -> Array:
     """The determinant. Its derivatives are right at singular matrices too.
 
     >>> det([[2.0, 7.0], [0.0, 1.0]])
@@ -120,7 +120,7 @@ def det(a: ArrayLike, /) -> Array:
     return result(det_p(value), dtype)
 
 
-def slogdet(a: ArrayLike, /) -> SlogdetResult:
+def slogdet(a: ArrayLike) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude: 0 and `-inf` if `a` is singular.
 
     >>> slogdet([[0.0, 1.0], [1.0, 0.0]]).sign
