@@ -1,6 +1,9 @@
 """The elementwise table: powers, exponentials, logarithms and trigonometry.
 
 Each partial is written to avoid cancellation and overflow that the function itself does not have.
+
+On a branch cut, the sign of a zero picks the side. Subtracting a real constant keeps that sign, while adding
+one or multiplying by `1j` loses it: hence `x - -1` for `x + 1`, and `-(x - 1)` for `1 - x`.
 """
 
 from __future__ import annotations
@@ -10,9 +13,10 @@ from functools import partial
 
 import numpy as np
 
+from fandhe.core import dtypes
 from fandhe.core.spec import Value
-from fandhe.primitives.arithmetic import absolute, sqrt
-from fandhe.primitives.elementwise import Elementwise, chain, constant, where
+from fandhe.primitives.arithmetic import absolute, imag, imaginary, sqrt
+from fandhe.primitives.elementwise import Elementwise, chain, constant, convert, where
 
 # Those in `native/cpu/vmath.h` run in vector registers. The others call the C library for each element.
 Vectorised = partial(Elementwise, cost=16)
@@ -30,7 +34,8 @@ def _sech2(x: Value) -> Value:
 
 def _asinh_slope(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return 1 / (sqrt(1 + 1j * x) * sqrt(1 - 1j * x))
+        real, other = convert(x, dtypes.real_dtype(x.dtype)), imag(x)
+        return _asin_slope(imaginary(real) - convert(other, x.dtype))  # At `1j * x`.
     return 1 / hypot(x, constant(1, x))
 
 
@@ -41,7 +46,7 @@ def _one_minus_square(x: Value) -> Value:
 
 def _asin_slope(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return 1 / (sqrt(1 - x) * sqrt(1 + x))
+        return 1 / (sqrt(-(x - 1)) * sqrt(x - -1))
     return 1 / sqrt(_one_minus_square(x))
 
 
@@ -145,5 +150,5 @@ tanh = Vectorised("tanh", np.tanh, "tanh({x})", lambda x: sech2(x))
 # The slope of tanh. As `1 - tanh(x)**2` it would have no digits left past x = 19.
 sech2: Elementwise = Vectorised("sech2", _sech2, "sech2({x})", lambda out, x: -2 * out * tanh(x))
 asinh = Scalar("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
-acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x - -1)))
 atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))
