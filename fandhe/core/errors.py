@@ -27,6 +27,14 @@ class TreeError(FandheError, ValueError):
     """Two pytrees differ in structure."""
 
 
+class TreeDepthError(TreeError, RecursionError):
+    """A pytree is nested too deeply to walk, or contains itself."""
+
+
+class RuleRecursionError(FandheError, RecursionError):
+    """A custom derivative rule calls itself without end."""
+
+
 class ArgumentError(FandheError, ValueError):
     """An option has a value that makes no sense."""
 

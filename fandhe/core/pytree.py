@@ -9,7 +9,7 @@ import numpy as np
 import optree
 
 from fandhe.core.array import Array, View, WeakScalar
-from fandhe.core.errors import DTypeError, ShapeError, TreeError
+from fandhe.core.errors import DTypeError, ShapeError, TreeDepthError, TreeError
 from fandhe.core.spec import describe
 
 Tree: TypeAlias = Any
@@ -36,7 +36,19 @@ def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
             return [tree], _LEAF
         if type(tree) is tuple and len(tree) < len(_ROWS) and LEAVES.issuperset(map(type, tree)):
             return list(tree), _ROWS[len(tree)]
-    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    try:
+        return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    except RecursionError as error:
+        raise _too_deep(tree, error) from None
+
+
+def _too_deep(tree: Tree, error: RecursionError) -> RecursionError:
+    if "flatten" not in str(error):
+        return error  # Python's own limit, which the caller had all but reached.
+    return TreeDepthError(
+        f"This {type(tree).__name__} is a pytree that contains itself, or is nested too deeply to walk: more "
+        f"than {optree.MAX_RECURSION_DEPTH} levels. Break the cycle, or keep a long chain in a flat list."
+    )
 
 
 def unflatten(structure: Structure, leaves: list[Any]) -> Tree:
@@ -47,7 +59,10 @@ def unflatten(structure: Structure, leaves: list[Any]) -> Tree:
 
 
 def flatten_ordered(tree: Tree) -> tuple[list[Any], Structure]:
-    return optree.tree_flatten(tree, namespace=ORDERED)
+    try:
+        return optree.tree_flatten(tree, namespace=ORDERED)
+    except RecursionError as error:
+        raise _too_deep(tree, error) from None
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:

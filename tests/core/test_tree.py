@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from fandhe import errors, tree
+from fandhe import errors, grad, jit, stop_gradient, tree, vmap
 
 Point = namedtuple("Point", "x y")
 TREE = {"b": [1, (2, None)], "a": Point(3, 4)}
@@ -60,3 +60,14 @@ def test_meta_fields_are_whole_names_of_fields():
         tree.register_dataclass(Sample, meta_fields=["title"])
     tree.register_dataclass(Sample, meta_fields="name")
     assert tree.leaves(Sample(1.0, "first")) == [1.0]
+
+
+@pytest.mark.parametrize("walk", [tree.leaves, jit(len), grad(len), vmap(len), stop_gradient])
+def test_a_tree_that_cannot_be_walked(walk):
+    deep, cyclic = 1.0, {}
+    cyclic["self"] = [cyclic]
+    for _ in range(5000):
+        deep = [deep]
+    for tree in deep, cyclic:
+        with pytest.raises(errors.TreeError, match="contains itself, or is nested too deeply"):
+            walk(tree)
