@@ -22,7 +22,7 @@ from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.watching import WATCHERS, watcher
 from fandhe.interpreters.jvp import recording
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, statics
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.placing import device_for
 from fandhe.transforms.recompiling import Recompilations
@@ -43,6 +43,8 @@ class _Traced(NamedTuple):
     tape: Tape
     captured: list[Value]
     out: Flat
+    # The static values that the signature may not tell from others: see `statics.ambiguous`.
+    ambiguous: Any = None
 
 
 @functools.cache
@@ -60,13 +62,6 @@ def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
 def _operands(leaves: Sequence[Any], values: Sequence[Value]) -> list[Value]:
     """The values of the arguments, with NumPy arrays borrowed, which is how a GPU tells them from ours."""
     return [foreign.borrow("jit", x) if x is leaf else x for leaf, x in zip(leaves, values, strict=True)]
-
-
-def _static_key(value: Any) -> Any:
-    """Tells apart values that compare equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), tuple(map(_static_key, value))
-    return type(value), repr(value) if isinstance(value, (float, complex, np.inexact)) else value
 
 
 def _static_parameters(
@@ -150,10 +145,11 @@ class Compiled(Generic[P, R]):
         return _Traced(*trace_for(device, apply, arguments)), arguments
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        static = None
         if self._places or self._names:
             traced, static = self._split(args, kwargs)
             leaves, structure = pytree.flatten_ordered(traced)
-            key = [structure, _static_key(tuple(static.items()))]
+            key = [structure, *static, *map(statics.key, static.values())]
         elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
             leaves, structure = pytree.flatten_ordered((args, kwargs))
             key = [structure]
@@ -179,12 +175,16 @@ class Compiled(Generic[P, R]):
             key += [device] * (device != CPU)
         if WATCHERS and watcher():
             # The watcher's checks go on the tape, so it is neither taken from the cache nor put there.
-            (tape, captured, out), given = self._trace_call(args, kwargs)
+            (tape, captured, out, _), given = self._trace_call(args, kwargs)
             library = boundary.library_for(leaves)
             return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
         signature = tuple(key)
-        found = self._traces.get(signature) or self._remember(signature, args, kwargs)
-        tape, captured, out = found
+        found = self._traces.get(signature)
+        # Traces whose static values are equal, but differ in type inside, follow each other in a chain.
+        while found and found.ambiguous and statics.differs(found.ambiguous, static, structure):
+            signature += (None,)
+            found = self._traces.get(signature)
+        tape, captured, out, _ = found or self._remember(signature, args, kwargs)
         result: Any
         if has_tracer or captured or open_traces():
             if GPUS and captured:
@@ -207,9 +207,12 @@ class Compiled(Generic[P, R]):
             for old in list(self._traces)[: 1 - _SIGNATURES]:
                 self._traces.pop(old, None)
             is_new = signature not in self._traces  # Threads may have traced it together.
-            self._traces[signature] = traced
+            static = self._split(args, kwargs)[1]
+            self._traces[signature] = traced._replace(
+                ambiguous=statics.ambiguous(static, arguments.structure)
+            )
             if is_new and not recording():
-                self._recompilations.note(arguments, self._split(args, kwargs)[1])
+                self._recompilations.note(arguments, static)
         return traced
 
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
@@ -218,7 +221,7 @@ class Compiled(Generic[P, R]):
         `device` need not be present. By default it is the one that a call would run on.
         """
         name = None if device is None else full_name("lower", device)
-        (tape, captured, _), arguments = self._trace_call(args, kwargs, name)
+        (tape, captured, *_), arguments = self._trace_call(args, kwargs, name)
         return lowered(tape, name or common_device(captured + arguments.values))
 
     def clear_cache(self) -> None:
