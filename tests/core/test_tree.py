@@ -68,6 +68,6 @@ def test_a_tree_that_cannot_be_walked(walk):
     cyclic["self"] = [cyclic]
     for _ in range(5000):
         deep = [deep]
-    for tree in deep, cyclic:
+    for bad in deep, cyclic:
         with pytest.raises(errors.TreeError, match="contains itself, or is nested too deeply"):
-            walk(tree)
+            walk(bad)
