@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fandhe as fd
-from fandhe.interpreters import jit, tape_transforms
+from fandhe.interpreters import tape_transforms
+from fandhe.transforms import jit
 from tests.hard_use.processes import run_python
 
 

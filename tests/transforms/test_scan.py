@@ -4,6 +4,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from benchmarks.checkpoint_memory import peak_bytes
+from fandhe.backends import control_kernels
 from fandhe.core.errors import (
     ArgumentError,
     DTypeError,
@@ -13,7 +14,6 @@ from fandhe.core.errors import (
     UnsupportedError,
 )
 from fandhe.core.ownership import writeable
-from fandhe.transforms.control import scan_primitive
 from tests.transforms.comparing import (
     assert_close,
     both_ways,
@@ -136,9 +136,9 @@ def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):
         return fd.scan(lambda c, _: (0.5 * c + 1, None), 0.0, length=length)[0]
 
     with monkeypatch.context() as patch:
-        patch.delattr(scan_primitive, "executable")
+        patch.delattr(control_kernels, "executable")
         assert_close(geometric(2), 1.5)
-    monkeypatch.setattr(scan_primitive.Scan, "evaluate", None)
+    monkeypatch.setattr(control_kernels.Scan, "evaluate", None)
     assert_close(geometric(1_000_000), 2.0)
 
 
