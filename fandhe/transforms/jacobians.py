@@ -16,11 +16,12 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values
+from fandhe.interpreters.jvp import ForwardTrace, recording
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P
-from fandhe.transforms.forward import TO_FLOAT, ForwardTrace, recording
+from fandhe.transforms.forward import TO_FLOAT
 from fandhe.transforms.options import as_count, partial_at
 from fandhe.transforms.reverse import Linearization
 

@@ -2,7 +2,7 @@ import numpy as np
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.transforms.checkpointing import barrier_p
+from fandhe.control.checkpoint import barrier_p
 from fandhe.transforms.debugging import probe_p
 from tests.primitives.table import Row, integers, real
 
