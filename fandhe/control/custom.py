@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fandhe.core import dtypes
 from fandhe.core.errors import EscapedTracerError, UnsupportedError
-from fandhe.core.ownership import Snapshots
+from fandhe.core.ownership import Snapshots, snapshot
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
@@ -176,6 +176,7 @@ class CustomVjp(_Custom):
             "and it applies {} to it. Use reverse mode, or fd.custom_jvp."
         )
         outs, residuals, backward = rule.run(*args)
+        residuals = list(map(snapshot, residuals))
         needs = tuple(dtypes.is_inexact(out.dtype) for out in outs)
         gradients, adjoint = transpose(
             self.name, lambda *cotangents: backward(*residuals, *cotangents), outs, needs, complaint

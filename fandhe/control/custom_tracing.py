@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from fandhe.control.custom import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 from fandhe.core.errors import EscapedTracerError, UnsupportedError
+from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.interpreters import tape_edits
@@ -43,6 +44,7 @@ def _trace_jvp(run: Callable[..., Any], args: Values) -> _Traced:
 def _trace_vjp(run: Callable[..., Any], args: Values) -> _Traced:
     with TapeTrace("custom_vjp") as trace:
         outs, residuals, inner = run(*map(trace.new_input, args))
+        residuals = list(map(snapshot, residuals))
         backward, saved = record("custom_vjp", lambda *cotangents: inner(*residuals, *cotangents), outs)
         forward, captured = trace.finish([*outs, *saved])
     count = len(outs)

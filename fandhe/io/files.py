@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array
-from fandhe.core.errors import DTypeError, FileFormatError
+from fandhe.core.errors import DTypeError, FileFormatError, TreeDepthError
 from fandhe.core.foreign import NDArray
 from fandhe.core.pytree import Tree
 from fandhe.io import outline, templates
@@ -75,7 +75,10 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
     import safetensors.numpy
 
     path, encoder = _as_path("save", path), outline.Encoder()
-    header = json.dumps({"version": _VERSION, "tree": encoder.outline(tree)}, separators=(",", ":"))
+    try:
+        header = json.dumps({"version": _VERSION, "tree": encoder.outline(tree)}, separators=(",", ":"))
+    except RecursionError:
+        raise TreeDepthError("save: the tree contains itself, or is nested too deeply to walk.") from None
     with _replacing(path) as draft:
         try:
             safetensors.numpy.save_file(encoder.tensors, draft, {_METADATA_KEY: header})

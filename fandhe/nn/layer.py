@@ -17,6 +17,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError,
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec
 from fandhe.core.trace import open_traces
+from fandhe.core.tracebacks import entry_point
 from fandhe.nn.operands import size
 from fandhe.transforms.boundary import adopt_tree
 
@@ -50,6 +51,7 @@ class Layer:
         """The output, from the parameters, statistics and keys in `scope`."""
         raise NotImplementedError(f"{type(self).__name__}: a layer must define forward(self, scope, x).")
 
+    @entry_point
     def init(self, key: ArrayLike, dtype: Any = dtypes.FLOAT32) -> Tree:
         """New parameters: a dict with an entry for each part."""
         dtype = dtypes.as_dtype("init", dtype)
@@ -68,6 +70,7 @@ class Layer:
         """New running statistics, laid out as the parameters are. Most layers have none."""
         return self._gather({name: layer.init_stats() for name, layer in self._layers.items()})
 
+    @entry_point
     def apply(self, params: Tree, x: Any, /, *args: Any, stats: Tree = None, **options: Any) -> Any:
         """The output for inference: nothing is dropped, and running statistics are read from `stats`."""
         if "key" in options or "training" in options:
@@ -79,6 +82,7 @@ class Layer:
             x, args, options, stats = self._beside(params, x, args, options, stats)
         return self.forward(self._open("apply", params, stats, None), x, *args, **options)
 
+    @entry_point
     def apply_train(
         self, params: Tree, x: Any, /, *args: Any, key: ArrayLike = None, stats: Tree = None, **options: Any
     ) -> tuple[Any, Tree]:

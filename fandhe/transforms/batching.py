@@ -14,6 +14,7 @@ from fandhe.primitives import layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.options import as_count
+from fandhe.transforms.wrappers import transform
 
 
 def _mappable(leaf: Any, axis: Any, structure: pytree.Structure, i: int) -> Any:
@@ -56,6 +57,7 @@ def _place(out: Flat, i: int, value: Value, batched: bool, axis: int | None, siz
     return value
 
 
+@transform
 def vmap(
     fun: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Callable[P, R]:
@@ -99,4 +101,4 @@ def vmap(
         results = enumerate(zip(outs, batched, targets, strict=True))
         return call.out.rebuild(_place(call.out, i, *result, size) for i, result in results)
 
-    return boundary.wraps("vmap", fun, boundary.outermost("vmap", run))
+    return boundary.outermost("vmap", run)

@@ -16,6 +16,7 @@ from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
+from fandhe.core.tracebacks import hide_frames
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
 from fandhe.transforms.placing import run_beside, together
@@ -101,21 +102,18 @@ def outermost(operation: str, function: Callable[P, R], default: Any = None) -> 
     """
 
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        own, library = adopt_tree(operation, (args, kwargs) if kwargs else args, default)
-        own_args, own_kwargs = own if kwargs else (own, kwargs)
-        call = functools.partial(function, *own_args, **own_kwargs)
-        result: R = (
-            run_beside(operation, own, lambda: export(call, library)) if GPUS else export(call, library)
-        )
+        try:
+            own, library = adopt_tree(operation, (args, kwargs) if kwargs else args, default)
+            own_args, own_kwargs = own if kwargs else (own, kwargs)
+            call = functools.partial(function, *own_args, **own_kwargs)
+            result: R = (
+                run_beside(operation, own, lambda: export(call, library)) if GPUS else export(call, library)
+            )
+        except Exception as error:
+            hide_frames(error)
+            raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         return result
 
-    return wrapper
-
-
-def wraps(operation: str, original: Callable[..., Any], wrapper: Function) -> Function:
-    """`wrapper` under the name, docstring and signature of the function that it transforms."""
-    check_callable(operation, original)
-    functools.update_wrapper(wrapper, original, updated=())
     return wrapper
 
 
@@ -231,7 +229,7 @@ class Call:
         if self.has_aux:
             result, aux = _split_aux(operation, result)
             # A view has to be read while its trace is still open.
-            self.aux = map_arrays(lambda value: value, aux)
+            self.aux = map_arrays(snapshot, aux)
             for leaf in pytree.flatten(self.aux)[0]:
                 check_live(operation, leaf._value if isinstance(leaf, Array) else None)
         self.out = Flat.of(operation, "result", result)

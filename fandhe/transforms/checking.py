@@ -11,6 +11,7 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import ArgumentError
 from fandhe.core.foreign import NDArray
+from fandhe.core.tracebacks import entry_point
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.forward import jvp
@@ -51,7 +52,7 @@ class _Checker:
 
         def at(t: int) -> list[NDArray]:
             moved = [x + t * step * direction if j == i else x for j, x in enumerate(xs)]
-            return [np.asarray(y) for y in f(*(Array(np.array(x)) for x in moved))]
+            return [np.array(y) for y in f(*(Array(np.array(x)) for x in moved))]
 
         samples = zip(at(-2), at(-1), at(1), at(2), strict=True)
         return [(8 * (c - b) - (d - a)) / (12 * step) for a, b, c, d in samples]
@@ -103,6 +104,7 @@ class _Checker:
                 self.check(derivatives[mode], xs, order - 1, f" over {mode}{inner}")
 
 
+@entry_point
 def gradcheck(
     f: Callable[..., Any],
     args: Sequence[Any],

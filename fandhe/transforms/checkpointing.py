@@ -12,8 +12,10 @@ from fandhe.interpreters.lazy import LazyTrace
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.options import without_static
+from fandhe.transforms.wrappers import transform
 
 
+@transform
 def checkpoint(
     fun: Callable[P, R],
     *,
@@ -45,4 +47,4 @@ def checkpoint(
             checkpoint_p(*captured, *arguments.values, tape=tape, prevent_cse=prevent_cse)
         )
 
-    return boundary.wraps("checkpoint", fun, boundary.outermost("checkpoint", run))
+    return boundary.outermost("checkpoint", run)

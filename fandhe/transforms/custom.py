@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, ClassVar, TypeVar
@@ -13,7 +14,15 @@ from fandhe.control.custom import ClosureFound, Rule, Saved, closure_error, cust
 from fandhe.control.custom_tracing import call_as_tapes
 from fandhe.core import pytree
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import ArgumentError, DTypeError, EscapedTracerError, TreeError, UnsupportedError
+from fandhe.core.errors import (
+    ArgumentError,
+    DTypeError,
+    EscapedTracerError,
+    FandheError,
+    RuleRecursionError,
+    TreeError,
+    UnsupportedError,
+)
 from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Primitive
 from fandhe.core.pytree import Tree
@@ -25,8 +34,12 @@ from fandhe.primitives import layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.options import positions
+from fandhe.transforms.wrappers import Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# With this many rules running inside each other, they are to blame if Python's stack overflows.
+_ENDLESS = 5
 
 
 def _is_known(value: Value) -> bool:
@@ -48,7 +61,31 @@ def _derivatives(flat: Flat, name: str, given: Tree) -> list[Value]:
         with contextlib.suppress(ValueError):
             pairs = zip(entries, structure.flatten_up_to(_zeros(flat)), strict=True)
             given = structure.unflatten(zeros if entry is None else entry for entry, zeros in pairs)
-    return flat.matching(flat.operation, name, given)
+    return list(map(snapshot, flat.matching(flat.operation, name, given)))
+
+
+def _private(tree: Tree) -> Tree:
+    """`tree` with new handles, which no write to its arrays reaches, and the other way round."""
+    return boundary.map_arrays(snapshot, tree)
+
+
+def _sum_of_terms(
+    f: custom_jvp, jvps: Sequence[Callable[..., Any] | None], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Tree, Tree]:
+    """The rule that `defjvps` sets."""
+    if len(jvps) != len(primals):
+        raise ArgumentError(
+            f"custom_jvp: defjvps has {len(jvps)} terms for the {len(primals)} arguments of "
+            f"{f._name}. Give None for an argument that has none."
+        )
+    out = f(*primals)
+    flat, terms = Flat.of("custom_jvp", "result", out), []
+    for jvp, tangent in zip(jvps, tangents, strict=True):
+        if jvp is not None:
+            term = _private(boundary.adopt_tree("custom_jvp", jvp(tangent, *_private((out, *primals))))[0])
+            terms.append(pytree.leaves_like("custom_jvp", "tangent", term, "result", flat.structure))
+    sums = (sum(others, first) for first, *others in zip(*terms, strict=True))
+    return out, flat.structure.unflatten(sums) if terms else _zeros(flat)
 
 
 class _Call:
@@ -56,7 +93,7 @@ class _Call:
 
     def __init__(self, operation: str, name: str, args: Sequence[Any], fixed: Sequence[int]) -> None:
         self.operation, self.name, self.count = operation, name, len(args)
-        self.static = {i: boundary.map_arrays(snapshot, args[i]) for i in fixed}
+        self.static = {i: _private(args[i]) for i in fixed}
         free = tuple(arg for i, arg in enumerate(args) if i not in fixed)
         for leaf in pytree.flatten(free)[0]:
             if not boundary.is_array(leaf):
@@ -82,15 +119,30 @@ class _Call:
 
     def all_arguments(self, values: Iterable[Value]) -> list[Any]:
         free = iter(self.primals(values))
-        return [self.static[i] if i in self.static else next(free) for i in range(self.count)]
+        return [_private(self.static[i]) if i in self.static else next(free) for i in range(self.count)]
 
     def results(self, tree: Tree) -> tuple[Flat, list[Value]]:
         """The layout and values of a result. The function's and the rule's must agree."""
         if self.out is not None:
-            return self.out, self.out.matching(self.operation, "result of the rule", tree)
-        self.out = Flat.of(self.operation, f"result of {self.name}", tree)
-        values, self.out.values = self.out.values, list(map(spec_of, self.out.values))
-        return self.out, values
+            values = self.out.matching(self.operation, "result of the rule", tree)
+        else:
+            self.out = Flat.of(self.operation, f"result of {self.name}", tree)
+            values, self.out.values = self.out.values, list(map(spec_of, self.out.values))
+        return self.out, list(map(snapshot, values))
+
+    def run(self, rule: Callable[..., Any], *args: Any) -> Any:
+        """Calls a rule of the user's."""
+        try:
+            return rule(*args)
+        except RecursionError as error:
+            depth = sum(frame.f_code is _Call.run.__code__ for frame, _ in traceback.walk_stack(None))
+            if isinstance(error, FandheError) or depth < _ENDLESS:
+                raise
+            raise RuleRecursionError(
+                f"{self.operation}: the rule of {self.name} calls itself without end. It may call "
+                f"{self.name}, but to differentiate {self.name} runs the rule again. Differentiate the plain "
+                "function under it instead."
+            ) from None
 
     def pair(self, given: Any, wanted: str) -> Sequence[Any]:
         if not isinstance(given, (tuple, list)) or len(given) != 2:
@@ -101,7 +153,7 @@ class _Call:
         return given
 
 
-class _Custom:
+class _Custom(Wrapper):
     _primitive: ClassVar[Primitive]
 
     def __init__(
@@ -111,9 +163,8 @@ class _Custom:
         nondiff_argnames: str | Sequence[str] = (),
     ) -> None:
         operation = self._primitive.name
-        boundary.check_callable(operation, fun)
-        functools.update_wrapper(self, fun, updated=())
-        self._fun, self._name = fun, getattr(fun, "__name__", "the function")
+        super().__init__(operation, fun)
+        self._name = getattr(fun, "__name__", "the function")
         self._rules: tuple[Callable[..., Any], ...] = ()
         self._signature = None
         with contextlib.suppress(ValueError):
@@ -209,30 +260,15 @@ class custom_jvp(_Custom):
         """Sets the rule as a sum with a term for each argument: `jvp(tangent, result, *primals)`, or None."""
         if self._fixed:
             raise ArgumentError("custom_jvp: defjvps does not go with nondiff_argnums. Use defjvp.")
-
-        def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Tree, Tree]:
-            if len(jvps) != len(primals):
-                raise ArgumentError(
-                    f"custom_jvp: defjvps has {len(jvps)} terms for the {len(primals)} arguments of "
-                    f"{self._name}. Give None for an argument that has none."
-                )
-            out = self(*primals)
-            terms = [jvp(t, out, *primals) for jvp, t in zip(jvps, tangents, strict=True) if jvp is not None]
-            leaves, structure = pytree.flatten(out)
-            total = _zeros(Flat("custom_jvp", "result", leaves, structure)) if not terms else terms[0]
-            for term in terms[1:]:
-                parts = (
-                    pytree.leaves_like("custom_jvp", "tangent", x, "result", structure) for x in (total, term)
-                )
-                total = structure.unflatten(a + b for a, b in zip(*parts, strict=True))
-            return out, total
-
-        self._define(rule)
+        self._define(functools.partial(_sum_of_terms, self, jvps))
 
     def _run_rule(self, call: _Call, *values: Value) -> list[Value]:
         half = len(values) // 2
-        given = self._rules[0](
-            *call.static.values(), call.primals(values[:half]), call.tangents(values[half:])
+        given = call.run(
+            self._rules[0],
+            *map(_private, call.static.values()),
+            call.primals(values[:half]),
+            call.tangents(values[half:]),
         )
         result, tangent = call.pair(given, "(result, tangent)")
         out, outs = call.results(result)
@@ -263,7 +299,7 @@ class custom_vjp(_Custom):
 
     def _run_rule(self, call: _Call, *values: Value) -> Saved:
         fwd, bwd = self._rules
-        result, residuals = call.pair(fwd(*call.all_arguments(values)), "(result, residuals)")
+        result, residuals = call.pair(call.run(fwd, *call.all_arguments(values)), "(result, residuals)")
         out, outs = call.results(result)
         leaves, structure = pytree.flatten(residuals)
         numeric = tuple(map(boundary.has_buffer, leaves))
@@ -274,7 +310,8 @@ class custom_vjp(_Custom):
         def backward(*given: Value) -> list[Value]:
             rebuilt = structure.unflatten(merged(numeric, saved.rebuild(given[:count]), others))
             try:
-                gradients = bwd(*call.static.values(), rebuilt, out.rebuild(given[count:]))
+                statics = map(_private, call.static.values())
+                gradients = call.run(bwd, *statics, rebuilt, out.rebuild(given[count:]))
                 if not isinstance(gradients, (tuple, list)):
                     raise TreeError(
                         f"custom_vjp: the backward rule of {call.name} must return a tuple with an entry for "

@@ -8,6 +8,7 @@ from typing import Any
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
+from fandhe.core.tracebacks import entry_point
 from fandhe.interpreters.jvp import ForwardTrace, LinearizingTrace
 from fandhe.primitives.layout import or_zeros
 from fandhe.transforms import boundary
@@ -52,6 +53,7 @@ def jvp(
     return boundary.outermost("jvp", run)(primals, tangents)
 
 
+@entry_point
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`(fun(*primals), a function from tangents to the derivative along them)`, and with `has_aux` the rest.
 

@@ -24,6 +24,7 @@ from fandhe.transforms.boundary import Call, Flat, P
 from fandhe.transforms.forward import TO_FLOAT
 from fandhe.transforms.options import as_count, partial_at
 from fandhe.transforms.reverse import Linearization
+from fandhe.transforms.wrappers import transform
 
 Argnums = int | Sequence[int]
 Function = Callable[[Any], Any]
@@ -188,9 +189,10 @@ def _transform(
         matrix, aux = mode(options, *partial_at(operation, fun, argnums, args, kwargs))
         return (matrix, aux) if options.has_aux else matrix
 
-    return boundary.wraps(operation, fun, boundary.outermost(operation, run))
+    return boundary.outermost(operation, run)
 
 
+@transform
 def jacfwd(
     fun: Callable[P, Any],
     argnums: Argnums = 0,
@@ -211,6 +213,7 @@ def jacfwd(
     return _transform(_forward, _Options("jacfwd", has_aux, holomorphic, False, chunk_size), fun, argnums)
 
 
+@transform
 def jacrev(
     fun: Callable[P, Any],
     argnums: Argnums = 0,
@@ -228,6 +231,7 @@ def jacrev(
     return _transform(_reverse, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
 
 
+@transform
 def jacobian(
     fun: Callable[P, Any],
     argnums: Argnums = 0,
@@ -247,6 +251,7 @@ def jacobian(
     )
 
 
+@transform
 def hessian(
     fun: Callable[P, Any],
     argnums: Argnums = 0,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -20,6 +19,7 @@ from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
+from fandhe.core.tracebacks import entry_point, hide_frames
 from fandhe.core.watching import WATCHERS, watcher
 from fandhe.interpreters.jvp import recording
 from fandhe.transforms import boundary, statics
@@ -27,6 +27,7 @@ from fandhe.transforms.boundary import Flat
 from fandhe.transforms.placing import device_for
 from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
+from fandhe.transforms.wrappers import Bindable
 
 if TYPE_CHECKING:
     from fandhe.backends import Lowered
@@ -90,8 +91,10 @@ def _static_parameters(
     return frozenset(places | {i for i, _ in both}), frozenset(keywords | {name for _, name in both})
 
 
-class Compiled(Generic[P, R]):
+class Compiled(Bindable, Generic[P, R]):
     """What `jit` returns."""
+
+    _transient = ("_traces", "_recompilations")
 
     def __init__(
         self,
@@ -99,15 +102,13 @@ class Compiled(Generic[P, R]):
         static_argnums: int | Iterable[int] | None,
         static_argnames: str | Iterable[str] | None,
     ) -> None:
-        boundary.check_callable("jit", fun)
-        functools.update_wrapper(self, fun, updated=())
-        self._fun: Callable[..., Any] = fun
+        super().__init__("jit", fun)
         self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
-        self._traces: dict[Any, _Traced] = {}
-        self._recompilations = Recompilations(fun)
+        self._start()
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    def _start(self) -> None:
+        self._traces: dict[Any, _Traced] = {}
+        self._recompilations = Recompilations(self._fun)
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
@@ -145,59 +146,63 @@ class Compiled(Generic[P, R]):
         return _Traced(*trace_for(device, apply, arguments)), arguments
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        static = None
-        if self._places or self._names:
-            traced, static = self._split(args, kwargs)
-            leaves, structure = pytree.flatten_ordered(traced)
-            key = [structure, *static, *map(statics.key, static.values())]
-        elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
-            leaves, structure = pytree.flatten_ordered((args, kwargs))
-            key = [structure]
-        else:
-            leaves, structure, key = list(args), _only_leaves(len(args)), []
-        values: list[Value] = []
-        has_array = has_tracer = False
-        for leaf in leaves:
-            if type(leaf) is Array:
-                value, has_array = leaf._value, True
-            elif type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED and leaf.flags.aligned:
-                value = leaf
+        try:
+            static = None
+            if self._places or self._names:
+                traced, static = self._split(args, kwargs)
+                leaves, structure = pytree.flatten_ordered(traced)
+                key = [structure, *static, *map(statics.key, static.values())]
+            elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
+                leaves, structure = pytree.flatten_ordered((args, kwargs))
+                key = [structure]
             else:
-                handle = _handle(leaf, structure, len(values))
-                value = handle._value
-                key += [WeakScalar] * (type(handle) is WeakScalar)
-            if type(value) is not np.ndarray and isinstance(value, Tracer):
-                has_tracer = True
-            values.append(value)
-            key += value.shape, value.dtype
-        if GPUS and (has_tracer or open_traces()):
-            device = device_for("jit", _operands(leaves, values))
-            key += [device] * (device != CPU)
-        if WATCHERS and watcher():
-            # The watcher's checks go on the tape, so it is neither taken from the cache nor put there.
-            (tape, captured, out, _), given = self._trace_call(args, kwargs)
-            library = boundary.library_for(leaves)
-            return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
-        signature = tuple(key)
-        found = self._traces.get(signature)
-        # Traces whose static values are equal, but differ in type inside, follow each other in a chain.
-        while found and found.ambiguous and statics.differs(found.ambiguous, static, structure):
-            signature += (None,)
+                leaves, structure, key = list(args), _only_leaves(len(args)), []
+            values: list[Value] = []
+            has_array = has_tracer = False
+            for leaf in leaves:
+                if type(leaf) is Array:
+                    value, has_array = leaf._value, True
+                elif type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED and leaf.flags.aligned:
+                    value = leaf
+                else:
+                    handle = _handle(leaf, structure, len(values))
+                    value = handle._value
+                    key += [WeakScalar] * (type(handle) is WeakScalar)
+                if type(value) is not np.ndarray and isinstance(value, Tracer):
+                    has_tracer = True
+                values.append(value)
+                key += value.shape, value.dtype
+            if GPUS and (has_tracer or open_traces()):
+                device = device_for("jit", _operands(leaves, values))
+                key += [device] * (device != CPU)
+            if WATCHERS and watcher():
+                # The watcher's checks go on the tape, so it bypasses the cache.
+                (tape, captured, out, _), given = self._trace_call(args, kwargs)
+                library = boundary.library_for(leaves)
+                return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
+            signature = tuple(key)
             found = self._traces.get(signature)
-        tape, captured, out, _ = found or self._remember(signature, args, kwargs)
-        result: Any
-        if has_tracer or captured or open_traces():
-            if GPUS and captured:
-                device_for("jit", [*captured, *_operands(leaves, values)])
-            result = out.rebuild(
-                call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
-            )
-        elif has_array or (library := boundary.library_for(leaves)) is None:
-            result = out.rebuild(executable(tape)(values))
-        else:
-            result = out.structure.unflatten(
-                [foreign.hand_over(y, library) for y in executable(tape)(values)]
-            )
+            # Traces whose static values are equal, but differently typed inside, form a chain.
+            while found and found.ambiguous and statics.differs(found.ambiguous, static, structure):
+                signature += (None,)
+                found = self._traces.get(signature)
+            tape, captured, out, _ = found or self._remember(signature, args, kwargs)
+            result: Any
+            if has_tracer or captured or open_traces():
+                if GPUS and captured:
+                    device_for("jit", [*captured, *_operands(leaves, values)])
+                result = out.rebuild(
+                    call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
+                )
+            elif has_array or (library := boundary.library_for(leaves)) is None:
+                result = out.rebuild(executable(tape)(values))
+            else:
+                result = out.structure.unflatten(
+                    [foreign.hand_over(y, library) for y in executable(tape)(values)]
+                )
+        except Exception as error:
+            hide_frames(error)
+            raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         return result  # type: ignore[no-any-return]
 
     def _remember(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
@@ -215,6 +220,7 @@ class Compiled(Generic[P, R]):
                 self._recompilations.note(arguments, static)
         return traced
 
+    @entry_point
     def lower(self, *args: Any, device: Any = None, **kwargs: Any) -> Lowered:
         """The function at these arguments, not yet compiled: its `tape`, loop `program` and `source`.
 
@@ -226,8 +232,7 @@ class Compiled(Generic[P, R]):
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""
-        self._traces.clear()
-        self._recompilations = Recompilations(self._fun)
+        self._start()
 
 
 def jit(

@@ -12,6 +12,7 @@ from fandhe.core.errors import CompileError, UnsupportedError
 from fandhe.core.trace import concrete
 from fandhe.transforms import boundary
 from fandhe.transforms.jit import Compiled, jit
+from fandhe.transforms.wrappers import transform
 
 if TYPE_CHECKING:
     from fandhe.compiler import ir
@@ -55,12 +56,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:8.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:8.1f} us"
 
 
+@transform
 def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
     """A function that returns `jit(fun)`'s result, and prints each kernel's time and the operations in it.
 
     It calls the compiled code again and again for about 0.2 s, and shows each kernel at its quickest.
     """
-    boundary.check_callable("profile", fun)
     compiled = fun if isinstance(fun, Compiled) else jit(fun)
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -91,4 +92,4 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
             lambda: out.rebuild(results), boundary.adopt_tree("profile", (args, kwargs))[1]
         )
 
-    return boundary.wraps("profile", fun, run)
+    return run

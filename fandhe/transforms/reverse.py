@@ -10,6 +10,7 @@ from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, NonScalarError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe, spec_of
+from fandhe.core.tracebacks import entry_point
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import conj, constant
@@ -17,6 +18,7 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.forward import TO_FLOAT
 from fandhe.transforms.options import partial_at
+from fandhe.transforms.wrappers import transform
 
 
 class Linearization:
@@ -48,6 +50,7 @@ class Linearization:
         return self.arguments.rebuild(map(layout.or_zeros, gradients, self.arguments.values))
 
 
+@entry_point
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`(fun(*primals), its pullback)`, and with `has_aux` the auxiliary result.
 
@@ -107,6 +110,7 @@ def gradient(
     return value, boundary.map_arrays(conj, slope) if holomorphic else slope, aux
 
 
+@transform
 def value_and_grad(
     fun: Callable[P, R],
     argnums: int | Sequence[int] = 0,
@@ -125,9 +129,10 @@ def value_and_grad(
         value, slope, aux = gradient("value_and_grad", *restricted, has_aux, holomorphic, allow_int)
         return (value, aux) if has_aux else value, slope
 
-    return boundary.wraps("value_and_grad", fun, boundary.outermost("value_and_grad", run))
+    return boundary.outermost("value_and_grad", run)
 
 
+@transform
 def grad(
     fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
@@ -150,4 +155,4 @@ def grad(
         _, slope, aux = gradient("grad", *restricted, has_aux, holomorphic, allow_int)
         return (slope, aux) if has_aux else slope
 
-    return boundary.wraps("grad", fun, boundary.outermost("grad", run))
+    return boundary.outermost("grad", run)

@@ -8,6 +8,7 @@ from typing import Any
 from fandhe.core import pytree
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.pytree import Tree
+from fandhe.core.tracebacks import entry_point
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.forward import primals_and_tangents, push_tree
@@ -49,6 +50,7 @@ class JvpGraph(tuple[Any, Any]):
 pytree.register(JvpGraph, lambda pair: (tuple(pair), None), lambda _, pair: JvpGraph(pair))
 
 
+@entry_point
 def jvp_create_graph(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> JvpGraph:
     """A Jacobian-vector product that keeps its graph.
 

@@ -11,11 +11,13 @@ from fandhe.core.devices import CPU, GPUS, common_device, running_on
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
+from fandhe.core.tracebacks import entry_point
 from fandhe.numpy.operands import as_shape
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
 from fandhe.transforms.options import without_static
 from fandhe.transforms.placing import device_for
+from fandhe.transforms.wrappers import transform
 
 
 class ShapeDtypeStruct(Spec):
@@ -69,6 +71,7 @@ def _trace_call(
     return trace_for(None, apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
 
 
+@entry_point
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Tree:
     """The result of `fun` as a pytree of `ShapeDtypeStruct`, with no work done on the arguments.
 
@@ -79,6 +82,7 @@ def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Tree:
     return out.structure.unflatten(ShapeDtypeStruct(value.shape, value.dtype) for value in out.values)
 
 
+@transform
 def make_tape(fun: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Callable[..., Tape]:
     """A function that returns the tape of `fun`, to print.
 
@@ -92,4 +96,4 @@ def make_tape(fun: Callable[..., Any], static_argnums: int | Sequence[int] = ())
     def run(*args: Any, **kwargs: Any) -> Tape:
         return _trace_call("make_tape", fun, static_argnums, args, kwargs)[0]
 
-    return boundary.wraps("make_tape", fun, run)
+    return run

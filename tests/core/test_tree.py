@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from fandhe import errors, grad, jit, stop_gradient, tree, vmap
+from fandhe import errors, grad, jit, save, stop_gradient, tree, vmap
 
 Point = namedtuple("Point", "x y")
 TREE = {"b": [1, (2, None)], "a": Point(3, 4)}
@@ -71,3 +71,11 @@ def test_a_tree_that_cannot_be_walked(walk):
     for bad in deep, cyclic:
         with pytest.raises(errors.TreeError, match="contains itself, or is nested too deeply"):
             walk(bad)
+
+
+def test_saving_a_tree_that_contains_itself(tmp_path):
+    cyclic = []
+    cyclic.append(cyclic)
+    with pytest.raises(errors.TreeError, match="contains itself"):
+        save(tmp_path / "tree.safetensors", cyclic)
+    assert not list(tmp_path.iterdir())

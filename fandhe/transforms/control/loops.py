@@ -13,6 +13,7 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError
+from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape, record
@@ -139,7 +140,8 @@ def _while(
         f"{operation}: the loop is still running after max_steps={limit} steps. Raise max_steps, or check "
         "the condition."
     )
-    values, steps = carry.start(), 0
+    # The body may write again to a buffer that it has returned.
+    values, steps = list(map(snapshot, carry.start())), 0
     while not recording() and not is_traced(going := truth(operation, cond_fun(rebuild(values)))):
         if not going:
             return rebuild(values)
@@ -147,7 +149,7 @@ def _while(
             raise StepLimitError(overrun)
         # Once only the body holds the carry, it can update an array in place.
         state, values = [rebuild(values)], []
-        values, steps = carry.accept(body_fun(state.pop())), steps + 1
+        values, steps = list(map(snapshot, carry.accept(body_fun(state.pop())))), steps + 1
     carry.flat.values = values
     body, consts = _trace_body(carry, lambda *xs: carry.accept(body_fun(rebuild(xs))), ())
     n = len(values)

@@ -1,0 +1,100 @@
+"""What a transform returns: a callable that can be pickled and deep-copied."""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, ClassVar, cast
+
+from fandhe.core.tracebacks import hide_frames
+from fandhe.transforms.boundary import Function, check_callable
+
+
+class Wrapper:
+    """A callable with the name, docstring and signature of the function that it transforms."""
+
+    # The attributes that a copy leaves behind, and `_start` makes anew.
+    _transient: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, operation: str, fun: Callable[..., Any]) -> None:
+        check_callable(operation, fun)
+        functools.update_wrapper(cast(Any, self), fun, updated=())
+        self._fun = fun
+
+    def _start(self) -> None:
+        """Sets the transient attributes."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where it has taken its function's name, as a decorator does. Otherwise by value."""
+        name: str = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # cloudpickle's workers cannot import `__main__`, so it takes that module's functions by value.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if found is self and not (self.__module__ == "__main__" and "cloudpickle" in caller):
+            return name
+        dropped = (*self._transient, "__annotations__", "__annotate__", "__type_params__", "__signature__")
+        state = {name: value for name, value in vars(self).items() if name not in dropped}
+        return cast(Any, copyreg).__newobj__, (type(self),), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+
+class Bindable(Wrapper):
+    """In a class it becomes a method, as a function does."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(cast(Any, self), instance)
+
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature | None:
+        # Otherwise `inspect.getfullargspec` takes an object with `__get__` for a built-in, and refuses it.
+        try:
+            return inspect.signature(self._fun)
+        except ValueError:
+            return None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # Pickle finds a bound method by this name. After `slope = grad(loss)` it would find `loss`.
+        self.__name__ = name
+
+
+class Transformed(Bindable):
+    """`make(fun, *args, **kwargs)`, which remembers how it was made, since a closure cannot be pickled."""
+
+    _transient = ("_run",)
+
+    def __init__(self, make: Any, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        super().__init__(make.__name__, fun)
+        self._make, self._args, self._kwargs = make, args, kwargs
+        self._start()
+
+    def _start(self) -> None:
+        self._run = self._make.__wrapped__(self._fun, *self._args, **self._kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(*args, **kwargs)
+        except Exception as error:
+            hide_frames(error)
+            raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
+
+    def __repr__(self) -> str:
+        return f"{self._make.__name__}({self._fun!r})"
+
+
+def transform(make: Function) -> Function:
+    """Decorates a function from `fun` and options to a closure, so that it returns a `Transformed`."""
+
+    @functools.wraps(make)
+    def public(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Transformed:
+        return Transformed(public, fun, args, kwargs)
+
+    return cast(Function, public)
