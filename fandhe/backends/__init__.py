@@ -6,6 +6,7 @@ The compiler is imported on first use, so that programs that never call `jit` do
 from __future__ import annotations
 
 import functools
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,6 +15,7 @@ import numpy as np
 
 from fandhe.backends import cpu as cpu
 from fandhe.core.devices import CPU
+from fandhe.core.errors import CompileError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 
@@ -27,15 +29,21 @@ Runner = Callable[[Sequence[Value]], list[Value]]
 
 
 def can_compile() -> bool:
+    """Whether there is a compiler, for code that runs as well without one."""
     from fandhe.backends.cpu.toolchain import find_compiler
 
-    return find_compiler() is not None
+    try:
+        return find_compiler() is not None
+    except CompileError:
+        return False
 
 
 @functools.cache
-def _warn_of_no_compiler() -> None:
+def _warn_of_no_compiler(chosen: str) -> None:
+    where = f" at CC={chosen!r}" if chosen else ""
     warnings.warn(
-        "jit: no C compiler was found, so functions will run op by op. Install gcc or clang, or set CC.",
+        f"jit: no C compiler was found{where}, so functions will run op by op. Install gcc or clang, or set "
+        "CC to one that is installed.",
         RuntimeWarning,
         stacklevel=5,
     )
@@ -49,7 +57,7 @@ def _build(tape: Tape) -> Runner:
     try:
         if compiler is not None:
             return Executable(tape, compiler).__call__
-        _warn_of_no_compiler()
+        _warn_of_no_compiler(os.environ.get("CC", "").strip())
     except TimeoutError:
         raise  # An OSError too, but the caller's own, from an alarm.
     except OSError as error:

@@ -17,6 +17,9 @@ from pathlib import Path
 from stat import S_ISVTX, S_IWOTH
 from typing import TypeVar
 
+from fandhe.backends.signals import defer_interrupts
+from fandhe.core.errors import CompileError
+
 T = TypeVar("T")
 
 # Past this many entries, the least recently used quarter goes.
@@ -74,6 +77,11 @@ def _store(built: Path, entry: Path) -> None:
             raise
 
 
+def _remove(entry: Path) -> None:
+    for suffix in (".so", ".sum"):
+        entry.with_suffix(suffix).unlink(missing_ok=True)
+
+
 def _trim(home: Path) -> None:
     for draft in home.glob("fandhe-*.draft"):
         if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
@@ -81,27 +89,40 @@ def _trim(home: Path) -> None:
     sums = list(home.glob(f"{'[0-9a-f]' * 40}.sum"))
     if len(sums) > MOST_ENTRIES:
         for old in sorted(sums, key=os.path.getmtime)[: len(sums) - MOST_ENTRIES * 3 // 4]:
-            old.with_suffix(".so").unlink(missing_ok=True)
-            old.unlink(missing_ok=True)
+            _remove(old)
 
 
 def load_or_build(key: str, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
-    """`load` of the file that `build` writes, or that it wrote earlier for the same key."""
+    """`load` of the file that `build` writes, or that it wrote earlier for the same key.
+
+    A file for which `load` raises `CompileError` is not kept.
+    """
     home, name = _private_folder(), f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.so"
     if home is not None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, CompileError):
             receipt = (home / name).with_suffix(".sum")
             # A file may date from a time when the folder was open to others.
             if _is_private(home / name) and receipt.read_bytes() == _checksum(home / name):
                 with contextlib.suppress(OSError):
                     os.utime(receipt)
                 return load(home / name)
-    with tempfile.TemporaryDirectory(prefix="fandhe-") as scratch:
-        built = Path(scratch, name)
+    scratch = None
+    try:
+        with defer_interrupts():
+            scratch = tempfile.TemporaryDirectory(prefix="fandhe-", ignore_cleanup_errors=True)
+        built = Path(scratch.name, name)
         build(built)
         if home is not None:
-            with contextlib.suppress(OSError):
+            with defer_interrupts(), contextlib.suppress(OSError):
                 _store(built, home / name)
                 _trim(home)
-                return load(home / name)
+                try:
+                    return load(home / name)
+                except CompileError:
+                    _remove(home / name)
+                    raise
         return load(built)
+    finally:
+        with defer_interrupts():
+            if scratch is not None:
+                scratch.cleanup()

@@ -11,9 +11,11 @@ from typing import Literal, NamedTuple
 from fandhe.compiler.expressions import Expr, load, walk
 from fandhe.core.dtypes import DType
 from fandhe.core.primitive import Primitive
+from fandhe.core.source_lines import SourceLine, add_line
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Params
 from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.indexing import check_range_p
 
 
 @dataclass(eq=False, slots=True)
@@ -216,6 +218,7 @@ class HostCall(Step):
     params: Params
     inputs: list[tuple[Buffer, Spec]]
     outputs: list[tuple[Buffer, Spec]]
+    line: SourceLine | None = None
 
     def reads(self) -> Iterable[Buffer]:
         return (buffer for buffer, _ in self.inputs)
@@ -231,6 +234,15 @@ class Check(Step):
     smallest: Buffer
     largest: Buffer
     params: Params
+    line: SourceLine | None = None
+
+    def fail(self, extremes: Value) -> None:
+        """Raises the error for the two scalars, which did not pass."""
+        try:
+            check_range_p.evaluate(extremes, **self.params)
+        except Exception as error:
+            add_line(error, self.line)
+            raise
 
     def reads(self) -> Iterable[Buffer]:
         return self.smallest, self.largest

@@ -126,7 +126,7 @@ class Block:
     def host_call(self, equation: Equation) -> None:
         inputs = [(self.whole(var), spec_of(var)) for var in equation.inputs]
         outputs = [(self.define(var), spec_of(var)) for var in equation.outputs]
-        self.steps.append(ir.HostCall(equation.primitive, equation.params, inputs, outputs))
+        self.steps.append(ir.HostCall(equation.primitive, equation.params, inputs, outputs, equation.line))
 
     def _fold(self, target: Buffer, x: Var, kept: list[int], combine: Elementwise) -> None:
         def store(index: Index) -> Store:
@@ -155,7 +155,7 @@ class Block:
         smallest, largest = Buffer(1, x.dtype), Buffer(1, x.dtype)
         self._fold(smallest, x, [], arithmetic.minimum)
         self._fold(largest, x, [], arithmetic.maximum)
-        self.steps.append(ir.Check(smallest, largest, equation.params))
+        self.steps.append(ir.Check(smallest, largest, equation.params, equation.line))
 
     def concat(self, equation: Equation) -> None:
         (out,), axis, start = equation.outputs, equation.params["axis"], 0

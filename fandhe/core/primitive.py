@@ -36,6 +36,8 @@ class Primitive(dispatch.Dispatcher):
     multiple: ClassVar[bool] = False
     # Whether it must run even if its result is unused.
     effectful: ClassVar[bool] = False
+    # Whether some elements make it raise. A tape then keeps the user's line, for the message.
+    can_fail: ClassVar[bool] = False
     # Whether it returns its first operand with some elements changed, and so can work in place.
     updates: ClassVar[bool] = False
     # False if it is piecewise constant: derivative transforms then do not trace its result.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ from fandhe.core.array import start_epoch
 from fandhe.core.devices import CPU, GPUS, Bound, Located, device_of
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import Primitive
+from fandhe.core.source_lines import SourceLine, add_line, is_library
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.trace import Params, Tracer, check_live, open_traces, unknown_value
 
@@ -34,9 +37,15 @@ class Equation:
     inputs: tuple[Var, ...]
     outputs: tuple[Var, ...]
     params: Params
+    # The user's line, for a primitive that `can_fail`. As it is no parameter, it changes no generated code.
+    line: SourceLine | None = None
 
     def apply(self, *args: Value) -> Sequence[Value]:
-        out = self.primitive(*args, **self.params)
+        try:
+            out = self.primitive(*args, **self.params)
+        except Exception as error:
+            add_line(error, self.line)
+            raise
         return out if self.primitive.multiple else (out,)
 
 
@@ -144,6 +153,22 @@ def is_effectful(equation: Equation) -> bool:
     return equation.primitive.effectful or any(tape.effectful for tape in tapes_in(equation.params))
 
 
+def _users_line() -> SourceLine | None:
+    """Where the primitive that is being recorded comes from: the user's code, or an equation in replay."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if code is Equation.apply.__code__:
+            replayed: Equation = frame.f_locals["self"]
+            return replayed.line
+        if code is record.__code__ and frame.f_locals["transform"] == "jit":
+            break  # The tape is kept for calls from other lines.
+        if not is_library(code.co_filename):
+            return SourceLine(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
 class TapeTracer(Tracer):
     __slots__ = ("var",)
 
@@ -207,7 +232,8 @@ class TapeTrace(Located):
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         specs = primitive.infer(*args, **params)
         outputs = tuple(map(Var, specs)) if primitive.multiple else (Var(specs),)
-        self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params))
+        line = _users_line() if primitive.can_fail else None
+        self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params, line))
         results = [TapeTracer(self, var) for var in outputs]
         if primitive.multiple:
             return results

@@ -191,6 +191,7 @@ class CheckRange(Primitive):
 
     differentiable = False
     effectful = True
+    can_fail = True
 
     def evaluate(self, x: Value, *, low: int, high: int, error: type[Exception], message: str) -> Value:
         if x.size:

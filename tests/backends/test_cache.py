@@ -148,7 +148,7 @@ def test_the_cache_is_bounded_and_spares_other_files(home, monkeypatch):
 def test_without_a_compiler_jit_warns_once_and_still_works(home, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     backends._warn_of_no_compiler.cache_clear()
-    with pytest.warns(RuntimeWarning, match="no C compiler") as caught:
+    with pytest.warns(RuntimeWarning, match="no C compiler was found at CC=.no-such-compiler") as caught:
         run_afresh()
         run_afresh()
     assert len(caught) == 1

@@ -194,7 +194,9 @@ def test_the_first_bad_index_is_reported_and_nothing_runs_on(device):
         return fd.pure_callback(lambda y: seen.append(y) or y, fd.ShapeDtypeStruct(y.shape, y.dtype), y)
 
     x, good = fd.device_put(normal(5), device), np.array([0, -5])
-    with pytest.raises(IndexError, match="index 5 is out of bounds for axis 0 with size 5"):
+    with pytest.raises(
+        IndexError, match=r"(?s)index 5 is out of bounds for axis 0 with size 5.*y = x\[first"
+    ):
         work(x, np.array([0, 5]), np.array([-9, 0]))
     with pytest.raises(IndexError, match="index -1099511627776 is out"):
         work(x, good, np.array([-(2**40), 0]))

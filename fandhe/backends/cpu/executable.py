@@ -21,12 +21,14 @@ from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.compiler import ir
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.foreign import NDArray
+from fandhe.core.source_lines import add_line
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape
-from fandhe.primitives.indexing import check_range_p
 
 # A larger arena goes back to the system after each call.
 _LARGEST_KEPT_ARENA = 1 << 28
+# What `dlopen`, which gives no error number, says when the fault is not in the file, as on a noexec mount.
+_SYSTEM_REFUSALS = ("failed to map", "not permitted", "Permission denied", "allocate memory", "open files")
 
 
 class Lowered:
@@ -68,7 +70,11 @@ def _bindings() -> tuple[Any, Any, Any]:
         arrays = [at(addresses[i], spec) for i, (_, spec) in enumerate(call.inputs + call.outputs)]
         for operand in arrays[: len(call.inputs)]:
             operand.setflags(write=False)
-        results = call.primitive(*arrays[: len(call.inputs)], **call.params)
+        try:
+            results = call.primitive(*arrays[: len(call.inputs)], **call.params)
+        except Exception as error:
+            add_line(error, call.line)
+            raise
         for target, result in zip(
             arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
         ):
@@ -100,13 +106,19 @@ class Executable:
             parts = self._source.parts(library.load()[1].fd_get_threads())
             self._compiler.build([definitions + part for part in parts], target)
 
-        loaded = cache.load_or_build(
-            self._compiler.identity + definitions + self._source.text,
-            build,
-            lambda path: self._ffi.dlopen(str(path)),
-        )
+        key = self._compiler.identity + definitions + self._source.text
+        loaded, self._run = cache.load_or_build(key, build, self._load)
         self._libraries.append(loaded)
-        self._run = loaded.fd_run
+
+    def _load(self, path: Path) -> tuple[Any, Any]:
+        """The library and its entry point."""
+        try:
+            loaded = self._ffi.dlopen(str(path))
+            return loaded, loaded.fd_run
+        except (OSError, AttributeError) as error:
+            if isinstance(error, TimeoutError) or any(words in str(error) for words in _SYSTEM_REFUSALS):
+                raise
+            raise self._compiler.error(f"wrote a library that cannot be used ({error})") from None
 
     def _new_workspace(self) -> tuple[Workspace, Any, Any]:
         workspace = Workspace(self._arena_bytes, self._outputs)
@@ -152,7 +164,7 @@ class Executable:
 
     def _fail(self, status: Status, report: Any) -> None:
         if status == Status.CHECK_FAILED:
-            check_range_p(np.array([report[1], report[2]]), **self._source.checks[report[0]].params)
+            self._source.checks[report[0]].fail(np.array([report[1], report[2]]))
         if status == Status.HOST_FAILED:
             # Only a second signal can keep the error from being noted.
             raise vars(_failure).pop("error", None) or KeyboardInterrupt()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import errno
 import functools
 import itertools
@@ -9,11 +11,13 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fandhe.backends.signals import defer_interrupts
 from fandhe.core.errors import CompileError
 
 # No fast-math and no contraction: arithmetic is IEEE's, as in NumPy. Buffers of different types share the
@@ -55,47 +59,109 @@ class Compiler:
     @property
     def identity(self) -> str:
         """Everything but the source that the machine code depends on. It runs no process."""
-        status = os.stat(self.command[0])
-        return repr((self.command, status.st_size, status.st_mtime_ns, self.flags, _GCC_FLAGS, _processor()))
+        # A launcher, as in "ccache gcc", stays the same when the compiler behind it changes.
+        programs = [os.stat(path) for path in map(shutil.which, self.command) if path]
+        versions = [(status.st_size, status.st_mtime_ns) for status in programs]
+        return repr((self.command, versions, self.flags, _GCC_FLAGS, _processor()))
 
     def build(self, parts: Sequence[str], target: Path) -> None:
-        """Makes a shared library of some C files, which are compiled at once."""
-        flags = [*self.flags, *(_GCC_FLAGS if _is_gcc(self.command) else ()), "-pipe", "-x", "c", "-"]
+        """Makes a shared library of some C files, compiled at once. Every file goes in `target`'s folder."""
+        flags = [*self.flags, *(_GCC_FLAGS if _is_gcc(self) else ()), "-pipe"]
         link = ["-shared", "-o", str(target), "-lm"]
+        sources = [target.with_name(f"part{i}.c") for i in range(len(parts))]
+        for source, part in zip(sources, parts, strict=True):
+            source.write_text(part, encoding="utf-8")
         if len(parts) == 1:
-            self._run([*flags, *link], parts[0])
-            return
-        objects = [f"{target}.{i}.o" for i in range(len(parts))]
-        # Importing this takes a fifth of a first call that finds its code in the cache.
-        from concurrent.futures import ThreadPoolExecutor
+            self._compile([[*flags, str(sources[0]), *link]], target.parent)
+        else:
+            self._compile([[*flags, "-c", str(each), "-o", f"{each}.o"] for each in sources], target.parent)
+            self._compile([[*(f"{each}.o" for each in sources), *link]], target.parent)
+        if not target.is_file():
+            raise self.error("reported success, but wrote no library")
 
-        with ThreadPoolExecutor(len(parts)) as pool:
-            list(pool.map(self._run, ([*flags, "-c", "-o", name] for name in objects), parts))
-        self._run([*objects, *link], "")
+    def error(self, problem: str, output: str = "") -> CompileError:
+        chosen = os.environ.get("CC", "").strip()
+        return _error(f"CC={chosen!r}" if chosen else shlex.join(self.command), problem, output)
 
-    def _run(self, options: list[str], source: str) -> None:
-        command = [*self.command, *options]
-        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-        if done.returncode:
-            for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-                if os.strerror(code) in done.stderr:
-                    raise OSError(code, os.strerror(code))
-            raise CompileError(
-                f"jit: {shlex.join(self.command)} failed with status {done.returncode}. Set CC to a working "
-                f"gcc or clang. It said:\n{done.stderr[-2000:]}"
+    def _compile(self, jobs: list[list[str]], folder: Path) -> None:
+        # A compiler that is killed cannot remove its temporary files, so they go where ours do.
+        for status, output in self.run(jobs, os.environ | {"TMPDIR": str(folder)}):
+            if status:
+                for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                    if os.strerror(code) in output:
+                        raise OSError(code, os.strerror(code))
+                raise self.error(f"failed with status {status}", output)
+
+    def run(self, jobs: list[list[str]], environment: dict[str, str] | None = None) -> list[tuple[int, str]]:
+        """The status and output of a process for each list of options. They run at once, and none is left.
+
+        It starts no thread, since Python refuses to once the main one has ended.
+        """
+        processes: list[subprocess.Popen[str]] = []
+        stop = functools.partial(_stop, processes)
+        try:
+            with defer_interrupts():
+                atexit.register(stop)  # A daemon thread never reaches its `finally`.
+                for options in jobs:
+                    processes.append(self._start(options, environment))
+            outputs = [process.stdout.read() if process.stdout else "" for process in processes]
+            return [(process.wait(), output) for process, output in zip(processes, outputs, strict=True)]
+        finally:
+            with defer_interrupts():
+                stop()
+                atexit.unregister(stop)
+
+    def _start(self, options: list[str], environment: dict[str, str] | None) -> subprocess.Popen[str]:
+        try:
+            return subprocess.Popen(
+                [*self.command, *options],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                env=environment,
+                start_new_session=True,  # One signal then reaches the cc1, as and ld that it starts.
             )
+        except OSError as error:
+            if error.filename is None:
+                raise  # The system has no room for a process, which is no fault of the compiler's.
+            raise self.error(f"cannot be started ({error.strerror})") from None
+
+
+def _stop(processes: list[subprocess.Popen[str]]) -> None:
+    for process in processes:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                # The pipe closes when the last of the group has died, and so can write no more files.
+                process.communicate(timeout=1)
+        if process.stdout:
+            process.stdout.close()
+
+
+def _error(compiler: str, problem: str, output: str = "") -> CompileError:
+    said = f" It said:\n{output[-2000:]}" if output.strip() else ""
+    return CompileError(f"jit: the C compiler {compiler} {problem}. Set CC to a working gcc or clang.{said}")
 
 
 @functools.cache
-def _is_gcc(command: tuple[str, ...]) -> bool:
-    version = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
-    return "Free Software Foundation" in version.stdout
+def _is_gcc(compiler: Compiler) -> bool:
+    ((_, version),) = compiler.run([["--version"]])
+    return "Free Software Foundation" in version
 
 
 def find_compiler() -> Compiler | None:
-    """The one that `CC` names, or else the first of the usual ones on the path."""
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for name, *options in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if path := shutil.which(name):
-            return Compiler((path, *options))
+    """The one that `CC` names, or else the first of the usual ones on the path. None if it is missing."""
+    chosen = os.environ.get("CC", "").strip()
+    if not chosen:
+        path = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+        return Compiler((path,)) if path else None
+    try:
+        name, *options = shlex.split(chosen)
+    except ValueError as error:
+        raise _error(f"CC={chosen!r}", f"is not a command ({str(error).lower()})") from None
+    if path := shutil.which(name):
+        return Compiler((path, *options))
+    if os.sep in name and os.path.exists(name):
+        raise _error(f"CC={chosen!r}", "is a directory" if os.path.isdir(name) else "is not executable")
     return None

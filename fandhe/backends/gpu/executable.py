@@ -13,10 +13,10 @@ from fandhe.backends.gpu.dialect import Body
 from fandhe.backends.gpu.source import Plan
 from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
+from fandhe.core.source_lines import add_line
 from fandhe.core.spec import Shaped, Spec, Value
 from fandhe.core.tape import Tape
 from fandhe.core.watching import unwatched
-from fandhe.primitives.indexing import check_range_p
 
 # Past this many launches, a recording would take more memory than it is worth.
 _LONGEST_RECORDING = 1 << 14
@@ -121,7 +121,7 @@ class _Run:
 
     def raise_if_failed(self) -> None:
         if self.plan.checks and (report := self.read(self.plan.report))[0] >= 0:
-            check_range_p.evaluate(report[1:], **self.plan.checks[report[0]].params)
+            self.plan.checks[report[0]].fail(report[1:])
 
     def start(self) -> None:
         if self.plan.checks:
@@ -165,7 +165,11 @@ class _Run:
     def host_call(self, call: ir.HostCall) -> None:
         self.raise_if_failed()
         operands = [read(self.device, self.address(buffer), spec) for buffer, spec in call.inputs]
-        results = unwatched(call.primitive, *operands, **call.params)
+        try:
+            results = unwatched(call.primitive, *operands, **call.params)
+        except Exception as error:
+            add_line(error, call.line)
+            raise
         for (buffer, spec), result in zip(
             call.outputs, results if call.primitive.multiple else [results], strict=True
         ):

@@ -112,7 +112,7 @@ class Solve(Stacked):
 class CheckedSolve(Solve):
     """The same for users: a singular matrix is an error, in the name of `operation`."""
 
-    effectful = True
+    effectful = can_fail = True
 
     def evaluate(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Value:
         try:

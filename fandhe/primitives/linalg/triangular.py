@@ -43,7 +43,7 @@ def _indefinite(a: Value) -> str:
 class Cholesky(Stacked):
     """The lower factor. It reads the lower triangle and the real part of the diagonal."""
 
-    effectful = True
+    effectful = can_fail = True
 
     def evaluate(self, a: Value) -> Value:
         try:
