@@ -206,7 +206,7 @@ class TapeTrace(Located):
         for trace, handle in self._diverted:
             trace.handle = handle
         self._diverted = []
-        super().__exit__()
+        super().__exit__(*exception)
 
     def new_input(self, like: Value) -> TapeTracer:
         self.inputs.append(Var(like))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
-from fandhe.core.errors import EscapedTracerError, TracerBoolError, TracerConversionError
+from fandhe.core.errors import EscapedTracerError, FandheError, TracerBoolError, TracerConversionError
 from fandhe.core.spec import Shaped, Value, describe
 
 if TYPE_CHECKING:
@@ -42,6 +44,8 @@ class Trace:
     handle: Callable[[Primitive, tuple[Value, ...], Params], Any]
     # Handles from before this epoch may not be written while the trace is open.
     epoch = 0
+    # The last conversion that one of its values refused.
+    refused: _RefusedConversion | None = None
 
     def __init__(self, transform: str) -> None:
         self.transform = transform
@@ -59,11 +63,44 @@ class Trace:
         _thread.open.append(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
         _thread.open.remove(self)
         self.closed = True
         # Dropping the bound method also lets the trace die without the cycle collector.
         self.handle = _refusal(self.transform)
+        if self.refused is not None:
+            refused, self.refused = self.refused, None
+            if exception and refused.is_hidden_by(exception[1]):
+                raise refused.error.with_traceback(exception[2]) from None
+
+
+class _RefusedConversion:
+    """A conversion's error, and the call outside fandhe that asked for the conversion.
+
+    Compiled code may replace the error with its own, as MINPACK does, or go on with it still set, as
+    SciPy's `brentq` does, which ends in a `SystemError` or any other.
+    """
+
+    def __init__(self, error: TracerConversionError) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back is not None and _package(frame) == "fandhe":
+            frame = frame.f_back
+        self.error, self.frame, self.instruction = error, frame, frame.f_lasti
+
+    def is_hidden_by(self, other: BaseException | None) -> bool:
+        """Whether the same call failed with `other`, or SciPy reworded the error as `other`."""
+        if not isinstance(other, Exception) or isinstance(other, FandheError):
+            return False
+        entry = other.__traceback__
+        while entry is not None and (entry.tb_frame, entry.tb_lasti) != (self.frame, self.instruction):
+            if entry.tb_next is None and _package(entry.tb_frame) == "scipy":
+                return other.__cause__ is self.error or self.is_hidden_by(other.__cause__)
+            entry = entry.tb_next
+        return entry is not None
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 @functools.lru_cache(maxsize=64)
@@ -127,7 +164,8 @@ class DerivativeTracer(Tracer):
             f"{conversion} would drop the derivative of this {describe(self)} value, traced by "
             f"{self.trace.transform}.\nUse fandhe.numpy: xp.sin rather than math.sin, xp.asarray rather than "
             "np.array, np.zeros_like(x) rather than np.zeros for an array to fill. If a constant is what "
-            "you want, use fd.stop_gradient(x)."
+            "you want, use fd.stop_gradient(x). Compiled code, such as a solver of SciPy's, needs "
+            "fd.pure_callback, and fd.custom_jvp for its derivative."
         )
 
 
@@ -152,5 +190,9 @@ def concrete(value: Value, conversion: str, *, piecewise_constant: bool = False)
     """The NumPy value under any tracers. A piecewise constant conversion has no derivative to lose."""
     while isinstance(value, Tracer):
         check_live(conversion, value)
-        value = value.concrete(conversion, piecewise_constant)
+        try:
+            value = value.concrete(conversion, piecewise_constant)
+        except TracerConversionError as error:
+            value.trace.refused = _RefusedConversion(error)
+            raise
     return value

@@ -34,7 +34,7 @@ class LazyTrace(TapeTrace):
 
     def __exit__(self, *exception: object) -> None:
         self._given, self._known = {}, {}
-        super().__exit__()
+        super().__exit__(*exception)
 
     def new_input(self, like: Value) -> TapeTracer:
         var = super().new_input(like).var
