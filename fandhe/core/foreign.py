@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
+from fandhe.core import dtypes, overrides
 from fandhe.core.array import Array, Shared, View
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.ownership import exclusive_buffers
@@ -93,6 +93,8 @@ def buffer_of(operation: str, x: Any) -> NDArray:
             )
         if isinstance(x, np.matrix):
             raise DTypeError(f"{operation}: a numpy.matrix would lose its meaning of *. Pass np.asarray(x).")
+        if isinstance(x, np.ndarray):
+            x = overrides.unwrapped(operation, x)
         x = np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else _imported(operation, x)
     if x.dtype not in dtypes.SUPPORTED and not dtypes.is_supported(dtypes.native(x.dtype)):
         raise DTypeError(

@@ -13,6 +13,7 @@ from fandhe.core import dtypes, foreign
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
 from fandhe.core.devices import Resident
 from fandhe.core.errors import ArgumentError
+from fandhe.core.overrides import PLAIN, outranks, overrides
 from fandhe.core.ownership import snapshot
 from fandhe.numpy import (
     creation,
@@ -73,12 +74,35 @@ def _unary(function: Unary) -> Callable[[Array], Array]:
     return lambda x: _between_python_scalars(function, x) if type(x) is WeakScalar else function(x)
 
 
-def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, Any], Any]:
-    def operator(x: Array, other: Any) -> Any:
-        if not (
-            isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__")
-        ):
+def _deferred(ufunc: np.ufunc, x: Array, other: Any, reflected: bool) -> Any:
+    """What an operator returns if the work is for `other` to do, as NEP 13 has it, or else None."""
+    if overrides(type(other), "__array_ufunc__"):
+        if other.__array_ufunc__ is None:
             return NotImplemented
+        return ufunc(other, x) if reflected else ufunc(x, other)
+    if outranks(other) or overrides(type(other), "__array_function__"):
+        return NotImplemented
+    is_operand = (
+        isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__")
+    )
+    return None if is_operand else NotImplemented
+
+
+def _divmod(*, reflected: bool = False) -> Callable[[Array, Any], Any]:
+    def operator(x: Array, other: Any) -> Any:
+        if (result := _deferred(np.divmod, x, other, reflected)) is not None:
+            return result
+        return (other // x, other % x) if reflected else (x // other, x % other)
+
+    return operator
+
+
+def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, Any], Any]:
+    ufunc = getattr(np, function.__name__)
+
+    def operator(x: Array, other: Any) -> Any:
+        if type(other) not in PLAIN and (result := _deferred(ufunc, x, other, reflected)) is not None:
+            return result
         if type(x) is WeakScalar and is_weak(other):
             return _between_python_scalars(function, *((other, x) if reflected else (x, other)))
         return function(other, x) if reflected else function(x, other)
@@ -88,9 +112,11 @@ def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, An
 
 
 def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
-    plain = _binary(function)
+    plain, ufunc = _binary(function), getattr(np, function.__name__)
 
     def operator(x: Array, other: Any) -> Any:
+        if type(other) not in PLAIN and overrides(type(other), "__array_ufunc__") and not is_scalar(x):
+            return ufunc(x, other, out=(x,))
         result = plain(x, other)
         return (
             result
@@ -211,8 +237,8 @@ def _members() -> dict[str, Any]:
         "__copy__": _copy,
         "__deepcopy__": lambda x, memo: _copy(x),
         "__round__": _round,
-        "__divmod__": lambda x, other: (x // other, x % other),
-        "__rdivmod__": lambda x, other: (other // x, other % x),
+        "__divmod__": _divmod(),
+        "__rdivmod__": _divmod(reflected=True),
         "__array_namespace__": _namespace,
         "__dlpack__": _dlpack,
         "__dlpack_device__": lambda x: placement.dlpack_device(x.device),

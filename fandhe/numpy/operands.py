@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import admission, dtypes, foreign
+from fandhe.core import admission, dtypes, foreign, overrides
 from fandhe.core.array import Array, ArrayLike, WeakScalar
 from fandhe.core.devices import GPUS, device_of
 from fandhe.core.dtypes import DType
@@ -32,6 +32,8 @@ def value_of(operation: str, x: ArrayLike) -> Value:
         return foreign.borrow(operation, x)
     if isinstance(x, (list, tuple, range, int, float, complex)):
         return from_sequence(operation, x, None)
+    if overrides.is_xarray(x):
+        return value_of(operation, overrides.unwrapped(operation, x))
     return foreign.borrow(operation, exposed_buffer(operation, x))
 
 
@@ -39,6 +41,7 @@ def exposed_buffer(operation: str, x: Any) -> np.ndarray[Any, Any]:
     """The memory that `x` offers through DLPack, `__array__` or Python's buffer protocol."""
     if foreign.is_foreign(x):
         return foreign.buffer_of(operation, x)
+    x = overrides.unwrapped(operation, x)
     if hasattr(type(x), "__array__"):
         return foreign.buffer_of(operation, np.asarray(x))
     with contextlib.suppress(TypeError):

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes, pytree
+from fandhe.core.admission import values_in
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.devices import Resident
 from fandhe.core.errors import TracerBoolError, UnsupportedError
+from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, datatypes, elementwise, manipulation, views
 from fandhe.numpy.calls import Translation, is_hint, namespace, refusal
@@ -160,8 +162,29 @@ def _call_method(
     return getattr(Folds(ufunc, function), method)(*args, **options, **({} if out is None else {"out": out}))
 
 
+def _overriding(ufunc: np.ufunc, operands: tuple[Any, ...]) -> list[Any]:
+    """The operands that ask to run the ufunc themselves. xarray's have no `matmul` to run."""
+    return [
+        x
+        for x in operands
+        if (overrides(type(x), "__array_ufunc__") or (isinstance(x, np.ndarray) and outranks(x)))
+        and not (ufunc.signature and is_xarray(x))
+    ]
+
+
+def _any_traced(*trees: Any) -> bool:
+    return any(isinstance(value, Tracer) for value in values_in(trees))
+
+
 def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     name, function = _ufunc_counterpart(ufunc)
+    if kwargs or type(args[0]) not in PLAIN or type(args[-1]) not in PLAIN or len(args) > 2:
+        others = _overriding(ufunc, (*args, *kwargs.get("out", ()), kwargs.get("where")))
+        if not all(map(holds_only_numpy, others)):
+            return NotImplemented
+        # They cannot wrap a traced value either. Ours then goes on, and raises if it would lose something.
+        if others and not _any_traced(args, kwargs):
+            return _in_numpy(_lacking(name), getattr(ufunc, method), args, kwargs)
     try:
         if function is None:
             raise _lacking(name)
@@ -185,6 +208,11 @@ def _translation(function: Function) -> Translation | None:
 
 
 def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if len(types) > 1 and (others := [each for each in types if overrides(each, "__array_function__")]):
+        if not all(issubclass(each, np.ndarray) for each in others):
+            return NotImplemented
+        if not _any_traced(args, kwargs):
+            return _in_numpy(_lacking(function.__name__), function, args, kwargs)
     translation = _translation(function)
     try:
         if translation is None:

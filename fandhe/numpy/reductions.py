@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fandhe.core import dtypes
+from fandhe.core import dtypes, overrides
 from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
@@ -49,7 +49,12 @@ __all__ = [
 
 
 def _operand(operation: str, x: ArrayLike, axis: Axes) -> tuple[Value, Shape]:
-    value = value_of(operation, x)
+    if type(x) is Array:
+        value = x._value
+    else:
+        value = value_of(operation, x)
+        if axis is not None and type(x) not in overrides.PLAIN and value.ndim > 1:
+            overrides.refuse_labels(operation, x)
     axes = normalize_axes(operation, axis, len(value.shape))
     return value, axes if axis is None else tuple(sorted(axes))
 

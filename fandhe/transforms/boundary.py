@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fandhe.core import dtypes, foreign, pytree
+from fandhe.core import dtypes, foreign, overrides, pytree
 from fandhe.core.array import Array, WeakScalar, fresh
 from fandhe.core.devices import GPUS
 from fandhe.core.errors import DTypeError
@@ -130,7 +130,7 @@ def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = s
     if isinstance(leaf, Array):
         check_live(operation, leaf._value)
         return leaf
-    if not is_array(leaf):
+    if not is_array(leaf) and not (overrides.is_xarray(leaf) and not leaf.shape):
         raise DTypeError(
             f"{operation}: the {name}{where()} must be an array or a number, not {type(leaf).__name__}. "
             "Close over it, mark it as static, or register its class with fd.tree.register_node."
