@@ -13,7 +13,7 @@ from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, FileFormatError, TreeDepthError
 from fandhe.core.foreign import NDArray
 from fandhe.core.pytree import Tree
-from fandhe.io import outline, templates
+from fandhe.io import outline, shards, templates
 
 _METADATA_KEY = "fandhe"
 _VERSION = 1
@@ -131,19 +131,28 @@ def _decode(path: str, header: str, tensors: dict[str, NDArray]) -> Tree:
     )
 
 
+def _load_file(path: str) -> tuple[Tree, bool]:
+    """What one file holds, and whether `save` wrote it."""
+    tensors, header = _read(path)
+    if header is None:
+        return {name: Array(tensor) for name, tensor in tensors.items()}, False
+    return _decode(path, header, tensors), True
+
+
 def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
     """The tree that `save` wrote, with `Array`s for its arrays, or a flat dict for another tool's file.
 
+    `path` may be the JSON index of a sharded checkpoint, which also gives a flat dict.
     With `like`, the result has that tree's containers, and the file must match it in structure, shapes and
     dtypes. Nothing in a file is ever run or imported.
     """
     path = _as_path("load", path)
-    tensors, header = _read(path)
-    if header is None:
-        flat = {name: Array(tensor) for name, tensor in tensors.items()}
-        return flat if like is None else templates.nest(flat, like)
-    tree = _decode(path, header, tensors)
+    if shards.is_index(path):
+        tree = shards.load_shards(path, lambda shard: dict(templates.named_leaves(_load_file(shard)[0])))
+        is_ours = False
+    else:
+        tree, is_ours = _load_file(path)
     if like is not None:
-        return templates.conform(tree, like)
+        return templates.conform(tree, like) if is_ours else templates.nest(tree, like)
     templates.check_rebuilt(tree)
     return tree

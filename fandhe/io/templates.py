@@ -68,16 +68,17 @@ def conform(found: Tree, like: Tree, path: Path = ()) -> Tree:
     )
 
 
-def _names(like: Tree, path: Path = ()) -> list[tuple[str, Any]]:
+def named_leaves(like: Tree, path: Path = ()) -> list[tuple[str, Any]]:
+    """The leaves, each after its dotted path."""
     if is_leaf(like):
         return [(dotted(path), like)]
     children = [] if like is None else one_level(like)[0]
-    return [leaf for key, child in children for leaf in _names(child, (*path, key))]
+    return [leaf for key, child in children for leaf in named_leaves(child, (*path, key))]
 
 
 def nest(tensors: dict[str, Array], like: Tree) -> Tree:
     """Another tool's tensors as the tree `like`, each at the path that its dotted name spells."""
-    named = _names(like)
+    named = named_leaves(like)
     names = {name for name, _ in named}
     if names != tensors.keys():
         missing, extra = sorted(names - tensors.keys()), sorted(tensors.keys() - names)

@@ -308,3 +308,65 @@ def test_training_resumes_bit_for_bit(path):
         **options,
     )
     assert_identical(rest._replace(history={"loss": half.history["loss"] + rest.history["loss"]}), whole)
+
+
+def write_index(folder, weight_map):
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2))
+    return index
+
+
+def test_a_sharded_checkpoint(tmp_path):
+    tree = {"block": [np.arange(3.0), np.ones(2, xp.bfloat16)], "phase": np.array([1j])}
+    (tmp_path / "more").mkdir()
+    first = {"block.1": tree["block"][1], "block.0": np.zeros(1), "unlisted": np.zeros(1)}
+    safetensors.numpy.save_file(first, tmp_path / "first")
+    fd.save(tmp_path / "more/second", {"block": tree["block"][:1], "phase": tree["phase"]})
+    index = write_index(tmp_path, {"phase": "more/second", "block.1": "./first", "block.0": "more/second"})
+    assert list(fd.load(index)) == ["phase", "block.1", "block.0"]
+    assert_identical(fd.load(index, like=tree), tree)
+
+
+def test_shards_that_are_links_into_a_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    safetensors.numpy.save_file({"w": np.ones(2)}, blobs / "1f3a")
+    (snapshot / "shard").symlink_to("../../blobs/1f3a")
+    (snapshot / "index.json").symlink_to(write_index(blobs, {"w": "shard"}))
+    assert_identical(fd.load(snapshot / "index.json"), {"w": np.ones(2)})
+
+
+def test_an_index_cannot_leave_its_folder(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    (folder / "link").symlink_to(tmp_path)
+    safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "outside")
+    for file in [
+        "../outside",
+        str(tmp_path / "outside"),
+        "link/outside",
+        "..\\outside",
+        "C:outside",
+        "",
+        "\0",
+    ]:
+        with pytest.raises(FileFormatError, match="inside its folder"):
+            fd.load(write_index(folder, {"w": file}))
+
+
+def test_a_bad_index_is_refused(tmp_path):
+    safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "shard")
+    for weight_map, message in [
+        ({"v": "shard"}, "'v' in shard"),
+        ({"w": 1}, "weight_map"),
+        (None, "weight_map"),
+    ]:
+        with pytest.raises(FileFormatError, match=message):
+            fd.load(write_index(tmp_path, weight_map))
+    index = write_index(tmp_path, {"w": "absent"})
+    with pytest.raises(FileNotFoundError, match="absent"):
+        fd.load(index)
+    index.write_text(index.read_text()[:-3])
+    with pytest.raises(FileFormatError, match="truncated"):
+        fd.load(index)
