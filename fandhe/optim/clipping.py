@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import ArrayLike
@@ -39,8 +41,12 @@ def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
 def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
     """`clip_grad_norm` as a link for `chain`."""
     check_options("clip_by_global_norm", max_norm=max_norm)
+    return GradientTransformation(_no_state, partial(_clip_update, max_norm))
 
-    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        return clip_grad_norm(updates, max_norm), state
 
-    return GradientTransformation(lambda params: (), update)
+def _no_state(params: Tree) -> Tree:
+    return ()
+
+
+def _clip_update(max_norm: ArrayLike, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+    return clip_grad_norm(updates, max_norm), state

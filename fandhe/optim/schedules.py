@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import fandhe.numpy as xp
@@ -34,20 +35,17 @@ def exponential_decay(
     """
     _check_steps("exponential_decay", "transition_steps", transition_steps)
     check_options("exponential_decay", decay_rate=decay_rate, transition_begin=transition_begin)
-
-    def schedule(count: ArrayLike) -> Array:
-        periods = xp.maximum(doubled(count) - transition_begin, 0) / transition_steps
-        value = init_value * decay_rate ** (xp.floor(periods) if staircase else periods)
-        if end_value is None:
-            return value
-        return xp.where(value < end_value if decay_rate < 1 else value > end_value, end_value, value)
-
-    return schedule
+    return partial(
+        _exponential, init_value, transition_steps, decay_rate, transition_begin, staircase, end_value
+    )
 
 
-def _cosine(count: ArrayLike, steps: int, start: float, end: float, exponent: float) -> Array:
-    progress = xp.clip(doubled(count), 0, steps) / steps
-    return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
+def _exponential(
+    start: float, steps: int, rate: float, begin: int, staircase: bool, end: float | None, count: ArrayLike
+) -> Array:
+    periods = xp.maximum(doubled(count) - begin, 0) / steps
+    value = start * rate ** (xp.floor(periods) if staircase else periods)
+    return value if end is None else xp.where(value < end if rate < 1 else value > end, end, value)
 
 
 def cosine_decay_schedule(
@@ -59,7 +57,12 @@ def cosine_decay_schedule(
     Array([1. , 0.5, 0. ], dtype=float64)
     """
     _check_steps("cosine_decay_schedule", "decay_steps", decay_steps)
-    return lambda count: _cosine(count, decay_steps, init_value, alpha * init_value, exponent)
+    return partial(_cosine, init_value, alpha * init_value, decay_steps, exponent)
+
+
+def _cosine(start: float, end: float, steps: int, exponent: float, count: ArrayLike) -> Array:
+    progress = xp.clip(doubled(count), 0, steps) / steps
+    return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
 
 
 def warmup_cosine_decay_schedule(
@@ -79,14 +82,13 @@ def warmup_cosine_decay_schedule(
     """
     check_options("warmup_cosine_decay_schedule", warmup_steps=warmup_steps)
     _check_steps("warmup_cosine_decay_schedule", "decay_steps", decay_steps, warmup_steps)
+    decay = partial(_cosine, peak_value, end_value, decay_steps - warmup_steps, exponent)
+    return partial(_warmup, init_value, peak_value, warmup_steps, decay)
 
-    def schedule(count: ArrayLike) -> Array:
-        step = doubled(count)
-        rising = init_value + (peak_value - init_value) * step / warmup_steps
-        falling = _cosine(step - warmup_steps, decay_steps - warmup_steps, peak_value, end_value, exponent)
-        return xp.where(step < warmup_steps, rising, falling)
 
-    return schedule
+def _warmup(start: float, peak: float, steps: int, decay: Schedule, count: ArrayLike) -> Array:
+    step = doubled(count)
+    return xp.where(step < steps, start + (peak - start) * step / steps, decay(step - steps))
 
 
 def piecewise_constant_schedule(
@@ -99,11 +101,11 @@ def piecewise_constant_schedule(
     """
     changes = sorted((boundaries_and_scales or {}).items())
     check_options("piecewise_constant_schedule", **{f"the scale at {step}": by for step, by in changes})
+    return partial(_piecewise_constant, init_value, changes)
 
-    def schedule(count: ArrayLike) -> Array:
-        value = xp.full(xp.shape(count), init_value, xp.float64)
-        for boundary, scale in changes:
-            value = xp.where(xp.less(count, boundary), value, value * scale)
-        return value
 
-    return schedule
+def _piecewise_constant(start: float, changes: list[tuple[int, float]], count: ArrayLike) -> Array:
+    value = xp.full(xp.shape(count), start, xp.float64)
+    for boundary, scale in changes:
+        value = xp.where(xp.less(count, boundary), value, value * scale)
+    return value

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import fandhe.numpy as xp
@@ -97,14 +98,22 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
     for each in transformations:
         if not (hasattr(each, "init") and hasattr(each, "update")):
             raise DTypeError(f"chain: expected optimisers such as optim.adam(1e-3), not {each!r}.")
+    return GradientTransformation(
+        partial(_chain_init, transformations), partial(_chain_update, transformations)
+    )
 
-    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        if not isinstance(state, (tuple, list)) or len(state) != len(transformations):
-            raise TreeError(f"chain: the state must be the tuple of {len(transformations)} that init gave.")
-        states = []
-        for each, own in zip(transformations, state, strict=True):
-            updates, own = each.update(updates, own, params)
-            states.append(own)
-        return updates, tuple(states)
 
-    return GradientTransformation(lambda params: tuple(each.init(params) for each in transformations), update)
+def _chain_init(links: Sequence[GradientTransformation], params: Tree) -> Tree:
+    return tuple(link.init(params) for link in links)
+
+
+def _chain_update(
+    links: Sequence[GradientTransformation], updates: Tree, state: Tree, params: Tree = None
+) -> tuple[Tree, Tree]:
+    if not isinstance(state, (tuple, list)) or len(state) != len(links):
+        raise TreeError(f"chain: the state must be the tuple of {len(links)} that init gave.")
+    states = []
+    for link, own in zip(links, state, strict=True):
+        updates, own = link.update(updates, own, params)
+        states.append(own)
+    return updates, tuple(states)
