@@ -59,6 +59,7 @@ class Tape:
     outputs: list[Var]
     # What transforms and back ends have derived from this tape, under keys of their choosing.
     derived: dict[Any, Any] = field(default_factory=dict)
+    reusable: bool = True  # See `Trace.reusable`.
 
     def __call__(self, *args: Value) -> list[Value]:
         return self.replay(args, Equation.apply)
@@ -246,7 +247,8 @@ class TapeTrace(Located):
         results = list(map(self.var_of, outputs))
         captured = {var: value for var, value in self.constants.items() if isinstance(value, Tracer)}
         constants = {var: value for var, value in self.constants.items() if var not in captured}
-        return Tape([*captured, *self.inputs], constants, self.equations, results), list(captured.values())
+        tape = Tape([*captured, *self.inputs], constants, self.equations, results, reusable=self.reusable)
+        return tape, list(captured.values())
 
 
 def record(

@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -46,6 +46,11 @@ class Trace:
     epoch = 0
     # The last conversion that one of its values refused.
     refused: _RefusedConversion | None = None
+    # False once the function has had a side effect, such as drawing a layer's key, that a replay would skip.
+    reusable = True
+    # Where a transform allows it, values that leave beside the result. For each owner of some: the values,
+    # and a callback that takes as many of the transform's outputs.
+    side_outputs: dict[object, tuple[list[Value], Callable[[Iterator[Value]], None]]] | None = None
 
     def __init__(self, transform: str) -> None:
         self.transform = transform

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import fandhe.numpy as xp
@@ -15,25 +15,25 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.devices import CPU, GPUS
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
 from fandhe.core.pytree import Tree
-from fandhe.core.spec import Shape, Spec
-from fandhe.core.trace import open_traces
+from fandhe.core.spec import Shape, Spec, Value
+from fandhe.core.trace import Trace, open_traces
 from fandhe.core.tracebacks import entry_point
 from fandhe.nn.operands import size
 from fandhe.transforms.boundary import adopt_tree
 
-Name: TypeAlias = str | int
+Name: TypeAlias = str | int | tuple[Any, ...]
 Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
-Part: TypeAlias = "Layer | tuple[Shape, Initializer]"
+Part: TypeAlias = "Layer | Sequence[Any] | Mapping[Any, Any] | tuple[Shape, Initializer]"
 
-# These call a function once, and what it does then stands for every step or lane.
-_REPEATING = ("scan", "fori_loop", "while_loop", "vmap")
+# These trace a function once, and what it does then stands for every step.
+_LOOPS = ("scan", "fori_loop", "while_loop")
 
 
 class Layer:
     """A frozen description of a function with parameters. It holds no arrays.
 
-    For one of your own, subclass this as a frozen dataclass and write `forward`. Fields that are layers
-    become its parts; override `parts` to declare parameters too.
+    For one of your own, subclass this as a frozen dataclass and write `forward`. Fields that are layers, or
+    tuples, lists or dicts of them, become its parts; override `parts` to declare parameters too.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -44,8 +44,11 @@ class Layer:
             )
 
     def parts(self) -> Mapping[Any, Part]:
-        """By name, each inner layer, and each parameter as `(shape, initializer(key, shape, dtype))`."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, Layer)}
+        """By name: each layer or container of layers, and each parameter as `(shape, initializer)`.
+
+        An initializer is called as `initializer(key, shape, dtype)`.
+        """
+        return {name: value for name, value in self._attributes().items() if _layers_in(value)}
 
     def forward(self, scope: Scope, x: Any, /) -> Any:
         """The output, from the parameters, statistics and keys in `scope`."""
@@ -108,6 +111,16 @@ class Layer:
         # The cached parts hold initializers, which need not be picklable.
         return {name: value for name, value in vars(self).items() if name not in vars(Layer)}
 
+    def _attributes(self) -> dict[str, Any]:
+        """What the instance holds, in slots too, less the containers that its properties have cached."""
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, Layer)
+            or not isinstance(getattr(type(self), name, None), functools.cached_property)
+        } | {field.name: getattr(self, field.name, None) for field in fields}
+
     def _gather(self, entries: dict[Any, Any]) -> Tree:
         return entries
 
@@ -117,9 +130,7 @@ class Layer:
         shown = [
             repr(value) if field.default is dataclasses.MISSING else f"{field.name}={value!r}"
             for field in fields
-            if field.repr
-            and not isinstance(value := getattr(self, field.name), Layer)
-            and value != field.default
+            if field.repr and not _layers_in(value := getattr(self, field.name)) and value != field.default
         ]
         return f"{type(self).__name__}({', '.join(shown)})" if shown else type(self).__name__
 
@@ -131,8 +142,21 @@ class Layer:
             yield from layer._rows(f"{name}: ", depth + 1)
 
     @functools.cached_property
-    def _parts(self) -> Mapping[Any, Part]:
-        return self.parts()
+    def _parts(self) -> dict[Any, Any]:
+        """`parts`, with a layer for each container."""
+        parts, own = dict(self.parts()), self._attributes()
+        fields = [name for name, part in parts.items() if name in own and part is own[name]]
+        listed = {id(layer) for name in parts.keys() - fields for layer in _descendants(parts[name])}
+        for name in fields:
+            if not isinstance(parts[name], Layer) and _layers_in(parts[name]):
+                # It goes last, since a part's position chooses its initial values. An override of `parts`
+                # that names the container's layers itself must not get them twice.
+                container = parts.pop(name)
+                if listed.isdisjoint(map(id, _layers_in(container))):
+                    parts[name] = container
+        return {
+            name: as_layer(part) if _layers_in(part) or not part else part for name, part in parts.items()
+        }
 
     @functools.cached_property
     def _layers(self) -> dict[Name, Layer]:
@@ -167,6 +191,56 @@ class Layer:
                 "model.init_stats(), and then those that apply_train returns."
             )
         return Scope(self, params, stats, method == "apply_train", lambda: key)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Function(Layer):
+    function: Callable[[Any], Any]
+
+    def forward(self, scope: Scope, x: Any, /) -> Any:
+        return self.function(x)
+
+    def _title(self) -> str:
+        inner = getattr(self.function, "func", self.function)
+        return getattr(inner, "__name__", type(inner).__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Container(Layer):
+    """A tuple, list or dict of layers. Its parameters are a list or a dict."""
+
+    items: Any
+
+    def parts(self) -> Mapping[Any, Part]:
+        pairs = self.items.items() if isinstance(self.items, Mapping) else enumerate(self.items)
+        return {name: as_layer(item) for name, item in pairs}
+
+    def _gather(self, entries: dict[Any, Any]) -> Tree:
+        return entries if isinstance(self.items, Mapping) else list(entries.values())
+
+    def _title(self) -> str:
+        return type(self.items).__name__
+
+
+def as_layer(part: Any) -> Layer:
+    """A layer for a layer, a container or a plain function."""
+    if isinstance(part, Layer):
+        return part
+    return _Container(part) if isinstance(part, (tuple, list, Mapping)) else _Function(part)
+
+
+def _layers_in(value: Any) -> list[Layer]:
+    """`value` if it is a layer, or the layers in it if it is a container, however nested."""
+    if isinstance(value, (tuple, list, Mapping)):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [layer for item in items for layer in _layers_in(item)]
+    return [value] if isinstance(value, Layer) else []
+
+
+def _descendants(part: Part) -> Iterator[Layer]:
+    for layer in _layers_in(part):
+        yield layer
+        yield from _descendants(layer._layers)
 
 
 def _check_fit(operation: str, path: str, given: Any, wanted: Any) -> None:
@@ -213,12 +287,45 @@ class Scope:
         self, layer: Layer, params: Tree, stats: Tree, training: bool, key: Callable[[], ArrayLike]
     ) -> None:
         self.params = params
-        self.stats = stats
+        self._stats = stats
         self.training = training
         self._layer = layer
         self._key = key
         self._draws = 0
         self._depth = len(open_traces())
+
+    @property
+    def stats(self) -> Tree:
+        return self._stats
+
+    @stats.setter
+    def stats(self, stats: Tree) -> None:
+        for trace in reversed(open_traces()[self._depth :]):
+            if trace.side_outputs is not None:
+                trace.side_outputs[self] = self._side_output(trace, stats)
+                break
+            trace.reusable = False
+            traced = any(_is_owned(trace, leaf) for leaf in pytree.flatten(stats)[0])
+            if traced or trace.transform in (*_LOOPS, "cond", "switch"):
+                raise UnsupportedError(
+                    f"{type(self._layer).__name__}.forward: running statistics that are updated inside "
+                    f"{trace.transform} cannot leave it. Inside, write y, new = part.apply_train(params, x, "
+                    "stats=old), and return or carry the new ones. Outside, assign them to scope.stats."
+                )
+        self._stats = stats
+
+    def _side_output(
+        self, trace: Trace, stats: Tree
+    ) -> tuple[list[Value], Callable[[Iterator[Value]], None]]:
+        """The statistics that `trace` computed, and what assigns them again once they have left it."""
+        leaves, structure = pytree.flatten(stats)
+
+        def deliver(outputs: Iterator[Value]) -> None:
+            self.stats = structure.unflatten(
+                [Array(next(outputs)) if _is_owned(trace, x) else x for x in leaves]
+            )
+
+        return [x._value for x in leaves if _is_owned(trace, x)], deliver
 
     def _reserve_key(self) -> Callable[[], Array]:
         """The next key, derived only if it is asked for: most layers never do."""
@@ -232,12 +339,13 @@ class Scope:
                     "apply_train: this model draws random numbers. Pass a new key=random.key(...) each step."
                 )
             for trace in open_traces()[self._depth :]:
-                if trace.transform in _REPEATING:
+                if trace.transform in (*_LOOPS, "vmap"):
                     raise UnsupportedError(
                         f"{type(self._layer).__name__}.forward: a key drawn inside {trace.transform} would "
                         "be the same at every step or lane. Outside it, split scope.next_key(). Inside, "
                         "write part.apply_train(scope.params[name], x, key=keys[i])."
                     )
+                trace.reusable = False
             return random.fold_in(key, number)
 
         return derive
@@ -249,17 +357,41 @@ class Scope:
         return self._reserve_key()()
 
     def call(self, name: Name, /, *args: Any, **options: Any) -> Any:
-        """The output of the inner layer called `name`. Its new statistics are collected in `stats`."""
-        layers = self._layer._layers
-        if name not in layers:
-            raise ArgumentError(f"call: {self._layer._title()} has the layers {list(layers)}, not {name!r}.")
-        stats = None if self.stats is None else self.stats[name]
+        """The output of the inner layer called `name`. Its new statistics are collected in `stats`.
+
+        A layer in a container is named by its path, such as `("blocks", 0)`.
+        """
+        layers, path = self._layer._layers, None
+        if name not in layers and isinstance(name, tuple) and name:
+            name, *path = name
+        if name not in layers or bool(path) != isinstance(layers[name], _Container):
+            wanted = (name, *path) if path else name
+            raise ArgumentError(
+                f"call: {self._layer._title()} has the layers {_paths(self._layer)}, not {wanted!r}."
+            )
+        stats = None if self._stats is None else self._stats[name]
         inner = Scope(layers[name], self.params[name], stats, self.training, self._reserve_key())
-        out = layers[name].forward(inner, *args, **options)
-        if inner.stats is not stats:
-            entries = dict(self.stats if isinstance(self.stats, Mapping) else enumerate(self.stats))
-            self.stats = self._layer._gather({**entries, name: inner.stats})
+        if path:
+            out = inner.call(tuple(path), *args, **options)
+        else:
+            out = layers[name].forward(inner, *args, **options)
+        if inner._stats is not stats:
+            entries = dict(self._stats if isinstance(self._stats, Mapping) else enumerate(self._stats))
+            self.stats = self._layer._gather({**entries, name: inner._stats})
         return out
+
+
+def _is_owned(trace: Trace, leaf: Any) -> bool:
+    return isinstance(leaf, Array) and trace.owns(leaf._value)
+
+
+def _paths(layer: Layer) -> list[Name]:
+    """The names that `Scope.call` takes."""
+    paths: list[Name] = []
+    for name, part in layer._layers.items():
+        inner = _paths(part) if isinstance(part, _Container) else None
+        paths += [name] if inner is None else [(name, *(x if type(x) is tuple else (x,))) for x in inner]
+    return paths
 
 
 def check_sizes(layer: Layer, *names: str) -> None:

@@ -42,9 +42,13 @@ def checkpoint(
             return apply(arguments.rebuild(arguments.values))
         call = Call(apply, arguments)
         with LazyTrace("checkpoint") as trace:
-            tape, captured = trace.finish(call(*map(trace.new_input, arguments.values)))
-        return call.out.rebuild(
-            checkpoint_p(*captured, *arguments.values, tape=tape, prevent_cse=prevent_cse)
-        )
+            trace.side_outputs = side = {}
+            outs = call(*map(trace.new_input, arguments.values))
+            tape, captured = trace.finish([*outs, *(x for values, _ in side.values() for x in values)])
+        results = checkpoint_p(*captured, *arguments.values, tape=tape, prevent_cse=prevent_cse)
+        rest = iter(results[len(outs) :])
+        for _, deliver in side.values():
+            deliver(rest)
+        return call.out.rebuild(results[: len(outs)])
 
     return boundary.outermost("checkpoint", run)

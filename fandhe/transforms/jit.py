@@ -208,7 +208,7 @@ class Compiled(Bindable, Generic[P, R]):
     def _remember(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
         traced, arguments = self._trace_call(args, kwargs)
         # Values that it captured from an enclosing transform are good for this call only.
-        if not any(map(is_traced, traced.captured)):
+        if traced.tape.reusable and not any(map(is_traced, traced.captured)):
             for old in list(self._traces)[: 1 - _SIGNATURES]:
                 self._traces.pop(old, None)
             is_new = signature not in self._traces  # Threads may have traced it together.

@@ -13,22 +13,10 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape
 from fandhe.nn.dense import linear
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
+from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes, weight_and_bias
 from fandhe.nn.lookup import embedding, padding_row
 from fandhe.nn.noise import dropout
 from fandhe.nn.operands import check_probability
-
-
-@dataclass(frozen=True)
-class _Function(Layer):
-    function: Callable[[Any], Any]
-
-    def forward(self, scope: Scope, x: Any, /) -> Any:
-        return self.function(x)
-
-    def _title(self) -> str:
-        inner = getattr(self.function, "func", self.function)
-        return getattr(inner, "__name__", type(inner).__name__)
 
 
 @dataclass(frozen=True, init=False)
@@ -58,7 +46,7 @@ class Sequential(Layer):
         object.__setattr__(self, "layers", layers)
 
     def parts(self) -> Mapping[int, Part]:
-        return {i: each if isinstance(each, Layer) else _Function(each) for i, each in enumerate(self.layers)}
+        return {i: as_layer(each) for i, each in enumerate(self.layers)}
 
     def forward(self, scope: Scope, x: Any, /) -> Any:
         for i in range(len(self.layers)):
