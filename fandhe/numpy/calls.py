@@ -130,6 +130,8 @@ class Translation:
             leading.pop()
         args += tuple(kwargs.pop(each.name, each.default) for each in leading)
         out = kwargs.pop("out", None)
+        if out is not None and kwargs.get("casting", "same_kind") != "same_kind":
+            raise refusal(self.name, "casting", kwargs["casting"])
         result = self.ours(*args, **self._options(kwargs))
         return result if out is None else store(self.name, out, result)
 

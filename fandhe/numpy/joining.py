@@ -11,7 +11,16 @@ from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import creation, manipulation, ranges
 from fandhe.numpy.composing import composed
-from fandhe.numpy.operands import as_array, converted, normalize_axis, promoted, value_of
+from fandhe.numpy.operands import (
+    as_array,
+    as_operand,
+    common_dtype,
+    converted,
+    normalize_axis,
+    promoted,
+    value_of,
+)
+from fandhe.numpy.updates import check_casting
 from fandhe.primitives import layout
 
 __all__ = [
@@ -29,23 +38,29 @@ __all__ = [
 ]
 
 
-def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any) -> list[Value]:
+def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any, casting: str | None) -> list[Value]:
     listed = list(arrays)
     if not listed:
         raise ArgumentError(f"{operation}: there must be at least one array.")
+    if casting is not None:
+        target = common_dtype(*(as_operand(operation, x) for x in listed)) if dtype is None else dtype
+        for x in listed:
+            check_casting(operation, as_array(operation, x), dtypes.as_dtype(operation, target), casting)
     if dtype is None:
         return promoted(operation, *listed)
     dtype = dtypes.as_dtype(operation, dtype)
     return [converted(operation, value_of(operation, x), dtype) for x in listed]
 
 
-def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Array:
+def concat(
+    arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None, casting: str | None = None
+) -> Array:
     """The arrays joined along `axis`, or flattened and joined if it is None.
 
     >>> concat([[1, 2], [3]])
     Array([1, 2, 3], dtype=int64)
     """
-    parts = _parts("concat", arrays, dtype)
+    parts = _parts("concat", arrays, dtype, casting)
     if axis is None:
         parts = [layout.reshape(part, (part.size,)) for part in parts]
     return Array(layout.concat(parts, normalize_axis("concat", axis or 0, parts[0].ndim)))
@@ -54,14 +69,16 @@ def concat(arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: Any =
 concatenate = concat
 
 
-def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: Any = None) -> Array:
+def stack(
+    arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: Any = None, casting: str | None = None
+) -> Array:
     """Arrays of one shape, joined along a new axis.
 
     >>> stack([[1, 2], [3, 4]], axis=1)
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
-    parts = _parts("stack", arrays, dtype)
+    parts = _parts("stack", arrays, dtype, casting)
     for part in parts:
         if part.shape != parts[0].shape:
             raise ShapeError(
@@ -72,25 +89,25 @@ def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: Any = None) -> A
 
 
 @composed
-def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
+def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None, casting: str | None = None) -> Array:
     """The arrays joined along their second axis, or if they are vectors, end to end.
 
     >>> hstack([[1, 2], 3])
     Array([1, 2, 3], dtype=int64)
     """
     parts = [manipulation.at_least("hstack", x, 1) for x in tup]
-    return concat(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype)
+    return concat(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
 @composed
-def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None) -> Array:
+def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None, casting: str | None = None) -> Array:
     """The arrays joined along their first axis. A vector counts as a row.
 
     >>> vstack([[1, 2], [3, 4]])
     Array([[1, 2],
            [3, 4]], dtype=int64)
     """
-    return concat([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype=dtype)
+    return concat([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype=dtype, casting=casting)
 
 
 @composed

@@ -201,8 +201,7 @@ def _sort(
     x: Array, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
 ) -> None:
     """Sorts in place along `axis`."""
-    check_supported("sort", "order", order, (None,))
-    x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind)
+    x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind, order)
 
 
 def _put(x: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:

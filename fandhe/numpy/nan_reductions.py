@@ -107,10 +107,11 @@ def _spread_of_numbers(
     ddof: float,
     keepdims: bool,
     where: ArrayLike,
+    mean: ArrayLike,
 ) -> Array:
     x = as_array(spread.__name__, x)
     present = ~ew.isnan(x) & as_array(spread.__name__, where)
-    found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
     if not dtypes.is_inexact(x.dtype):
         return found
     return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
@@ -126,13 +127,14 @@ def nanvar(
     ddof: float = 0,
     keepdims: bool = False,
     where: ArrayLike = True,
+    mean: ArrayLike = None,
 ) -> Array:
     """`var` of the elements that are not NaN, or NaN if there are at most `ddof`.
 
     >>> nanvar([1.0, math.nan, 3.0], ddof=1)
     Array(2., dtype=float64)
     """
-    return _spread_of_numbers(reductions.var, a, axis, dtype, correction or ddof, keepdims, where)
+    return _spread_of_numbers(reductions.var, a, axis, dtype, correction or ddof, keepdims, where, mean)
 
 
 @composed
@@ -145,6 +147,7 @@ def nanstd(
     ddof: float = 0,
     keepdims: bool = False,
     where: ArrayLike = True,
+    mean: ArrayLike = None,
 ) -> Array:
     """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
-    return _spread_of_numbers(reductions.std, a, axis, dtype, correction or ddof, keepdims, where)
+    return _spread_of_numbers(reductions.std, a, axis, dtype, correction or ddof, keepdims, where, mean)

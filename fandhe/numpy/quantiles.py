@@ -85,8 +85,12 @@ def _or_nan(out: Array, lines: Array, dtype: DType) -> Array:
     return owned(convert(out._value, dtype))
 
 
-def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def median(
+    a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, overwrite_input: bool = False
+) -> Array:
     """The middle element along `axis`, or the mean of the middle two. It is NaN if any element is.
+
+    `a` is left as it is, even with `overwrite_input`.
 
     >>> median([1, 9, 2, 3])
     Array(2.5, dtype=float64)
@@ -98,7 +102,13 @@ def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 def quantile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    overwrite_input: bool = False,
 ) -> Array:
     """The quantiles at the levels `q`, whose axes come first, along `axis`. `method` is any of NumPy's.
 
@@ -141,7 +151,13 @@ def _blend(low: Value, high: Value, share: Value) -> Value:
 
 @composed
 def percentile(
-    a: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    overwrite_input: bool = False,
 ) -> Array:
     """`quantile` with `q` from 0 to 100.
 

@@ -119,8 +119,8 @@ def geomspace(
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     """Every element's position along each axis of the shape `dimensions`: stacked, unless `sparse`."""
-    found = np.indices(as_shape("indices", dimensions), dtypes.as_dtype("indices", dtype), sparse)
-    return tuple(map(Array, found)) if sparse else Array(found)
+    shape, dtype = as_shape("indices", dimensions), dtypes.as_dtype("indices", dtype)
+    return tuple(map(Array, np.indices(shape, dtype, True))) if sparse else Array(np.indices(shape, dtype))
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:

@@ -175,13 +175,17 @@ def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
         ddof: float = 0,
         keepdims: bool = False,
         where: ArrayLike = True,
+        mean: ArrayLike = None,
     ) -> Array:
         if correction and ddof:
             raise ArgumentError(f"{operation}: correction and ddof mean the same. Give one of them.")
         value, axes = _operand(operation, a, axis)
-        centre = _result(_wide_mean(operation, value, axes, where)._value, value, axes, True)
-        centred = Array(value) - centre
-        if value.dtype.kind == "c":
+        if mean is None:
+            mean = _result(_wide_mean(operation, value, axes, where)._value, value, axes, True)
+        centred = Array(value) - mean
+        if centred.shape != value.shape:
+            raise ShapeError(f"{operation}: mean must broadcast to {describe(value)}. Use keepdims=True.")
+        if centred.dtype.kind == "c":
             squares = elementwise.real(centred) ** 2 + elementwise.imag(centred) ** 2
         else:
             squares = centred**2

@@ -94,7 +94,9 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     return owned(layout.reshape(value, shape))
 
 
-def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+def meshgrid(
+    *arrays: ArrayLike, indexing: str = "xy", sparse: bool = False, copy: bool = True
+) -> tuple[Array, ...]:
     """Coordinate arrays from coordinate vectors. With "xy" the first two axes are exchanged, as in a plot.
 
     >>> meshgrid([1, 2, 3], [4, 5])[0]
@@ -109,4 +111,5 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> 
         manipulation.reshape(x, [x.size if i == axis else 1 for i in range(len(axes))])
         for x, axis in zip((as_array("meshgrid", x) for x in arrays), axes, strict=True)
     ]
-    return tuple(owned(x._value) for x in (lines if sparse else manipulation.broadcast_arrays(*lines)))
+    grids = lines if sparse else manipulation.broadcast_arrays(*lines)
+    return tuple(owned(x._value) if copy else x for x in grids)

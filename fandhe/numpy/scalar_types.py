@@ -29,7 +29,8 @@ class ScalarType(type):
     def __call__(cls, *args: Any) -> Any:
         if len(args) == 1 and _needs_array(args[0]):
             return creation.astype(creation.asarray(args[0], cls), cls)
-        return cls._numpy(*args)
+        # bfloat16 does not look for `__float__` or `__array__`.
+        return cls._numpy(*(np.asarray(x)[()] if isinstance(x, Array) else x for x in args))
 
     def __eq__(cls, other: object) -> Any:
         return cls is other or cls._numpy == other

@@ -12,7 +12,7 @@ from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import reductions, selection, sorting
 from fandhe.numpy.composing import promoted_by_value
-from fandhe.numpy.operands import along_axis, as_array, as_operand, value_of, working_dtype
+from fandhe.numpy.operands import along_axis, as_array, as_operand, check_choice, value_of, working_dtype
 from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
@@ -171,13 +171,21 @@ def _among(wanted: Value, table: Value) -> Array:
 
 
 def isin(
-    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
 ) -> Array:
-    """Whether each of `element` is in `test_elements`, or with `invert` is not. `assume_unique` is a hint.
+    """Whether each of `element` is in `test_elements`, or with `invert` is not.
+
+    `assume_unique` and `kind` are hints that change nothing.
 
     >>> isin([1, 2, 3], [3, 1])
     Array([ True, False,  True], dtype=bool)
     """
+    check_choice("isin", "kind", kind, (None, "sort", "table"))
     operands = [as_operand("isin", x) for x in (element, test_elements)]
     if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
         # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.

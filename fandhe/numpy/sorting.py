@@ -50,6 +50,7 @@ def argsort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
+    order: None = None,
     *,
     descending: bool = False,
     stable: bool | None = True,
@@ -60,6 +61,7 @@ def argsort(
     Array([2, 0, 1], dtype=int64)
     """
     check_choice("argsort", "kind", kind, _KINDS)
+    check_choice("argsort", "order", order, (None,))
     return Array(_order(*along_axis("argsort", a, axis), descending))
 
 
@@ -67,6 +69,7 @@ def sort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
+    order: None = None,
     *,
     descending: bool = False,
     stable: bool | None = True,
@@ -77,6 +80,7 @@ def sort(
     Array([3, 2, 1], dtype=int64)
     """
     check_choice("sort", "kind", kind, _KINDS)
+    check_choice("sort", "order", order, (None,))
     value, axis = along_axis("sort", a, axis)
     if type(value) is np.ndarray and not descending and _ties_are_identical(value):
         return Array(np.sort(value, axis))

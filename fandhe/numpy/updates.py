@@ -233,7 +233,7 @@ def fill_diagonal(a: Any, val: ArrayLike, wrap: bool = False) -> None:
 
 
 @composed
-def copyto(dst: Any, src: ArrayLike, *, where: ArrayLike = True) -> None:
+def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
     """Sets `dst` to `src` where `where` holds.
 
     >>> import fandhe.numpy as xp
@@ -245,6 +245,9 @@ def copyto(dst: Any, src: ArrayLike, *, where: ArrayLike = True) -> None:
     target, source = as_array("copyto", dst), as_operand("copyto", src)
     if is_weak(source):
         source = Array(assigned_value("copyto", source, common_dtype(target, source)))
-    _check_kind("copyto", source, target)
+    if casting == "same_kind":
+        _check_kind("copyto", source, target)
+    else:
+        check_casting("copyto", source, target.dtype, casting)
     new = Array(fit(convert(source._value, target.dtype), target.shape))
     store("copyto", dst, new if where is True else elementwise.where(where, new, target))

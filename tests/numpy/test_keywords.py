@@ -4,17 +4,15 @@ import inspect
 
 import numpy as np
 import pytest
+from fandhe.errors import DTypeError, ShapeError
 
 import fandhe as fd
 import fandhe.numpy as xp
 from tests.numpy.support import assert_same
 
 # These choose where and how a result is stored. NumPy's own functions take them for our arrays.
-STORAGE = {"out", "order", "subok", "like", "casting", "overwrite_input"}
-LACKING = {
-    *("array.ndmax", "isin.kind", "meshgrid.copy", "percentile.weights", "quantile.weights"),
-    *(f"{name}.mean" for name in ("std", "var", "nanstd", "nanvar")),
-}
+STORAGE = {"out", "order", "subok", "like"}
+LACKING = {"array.ndmax", "percentile.weights", "quantile.weights"}
 
 
 def keywords(function):
@@ -53,6 +51,12 @@ lib.nanvar(x * holes, correction=1, where=x < 4), lib.nanstd(x * holes, 1, where
 x.repeat(repeats=2), x.take(indices=[1], axis=1), x.clip(max=2), x[0].searchsorted(v=1), x.dot(b=x.T)
 x.round(decimals=1), x.diagonal(offset=1), x.astype(dtype=int), x.var(ddof=1), x.argsort(order=None)
 (y := x * 1, y.sort(axis=0, kind="stable", order=None))[0]
+lib.var(x, 1, mean=x[:, :1]), lib.std(x, mean=1.0, ddof=1), lib.nanvar(x * holes, 1, mean=x[:, :1])
+lib.nanstd(x * holes, mean=2.0), lib.var(lib.arange(0, 200, 50, dtype="u1"), mean=75.0)
+lib.isin(x > 1, [True], kind="table"), lib.meshgrid(*x, copy=False), lib.sort(x, 0, None, order=None)
+lib.median(x * 1, overwrite_input=True), lib.percentile(x * 1, 30, overwrite_input=True)
+lib.stack(x, dtype=int, casting="unsafe"), lib.hstack([x, x > 1], casting="safe"), lib.vstack(x, casting="no")
+(y := lib.zeros_like(x, int), lib.copyto(y, x, "unsafe", x > 1))[0]
 """.strip().splitlines()
 
 
@@ -64,3 +68,16 @@ def test_calls_by_keyword_agree_with_numpy(call):
     x = np.array([[0.52, 1.27, 2.5], [3.14, 0.75, 4.0]])
     assert_same(run(xp.asarray(x)), run(x, np), 1e-14)
     assert_same(fd.jit(run)(x), run(x, np), 1e-14)
+
+
+def test_options_are_checked():
+    x = xp.ones(3)
+    for call in (
+        lambda: xp.concat([x, x], dtype=xp.float32, casting="safe"),
+        lambda: xp.vstack([x, x > 0], casting="no"),
+        lambda: xp.copyto(xp.ones(3, xp.float32), x, casting="safe"),
+    ):
+        with pytest.raises(DTypeError, match="casting="):
+            call()
+    with pytest.raises(ShapeError, match="mean must broadcast"):
+        xp.var(x, mean=xp.ones((3, 1)))

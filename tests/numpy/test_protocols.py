@@ -98,7 +98,9 @@ LACKING = {
     r"numpy\.add\.reduceat": lambda x: np.add.reduceat(x, [0, 2]),
     r"numpy\.lib\..*scimath.*\.sqrt": lambda x: np.emath.sqrt(-x),
     r"scipy\.special\.j0": scipy.special.j0,
-    r"numpy\.std: fandhe does not support mean=": lambda x: np.std(x, mean=np.zeros(1)),
+    r"numpy\.quantile: fandhe does not support weights=": lambda x: np.quantile(
+        x, 0.5, method="inverted_cdf", weights=[1, 1, 3]
+    ),
     r"numpy\.zeros_like: fandhe does not support order='F'": lambda x: np.zeros_like(x, order="F"),
     r"numpy\.sin: fandhe does not support signature=": lambda x: np.sin(x, signature="d->d"),
     r"ravel: order='K'": lambda x: np.ravel(x, order="K"),
