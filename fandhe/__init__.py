@@ -4,8 +4,12 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from fandhe import (
+    _moved,  # noqa: F401  (lets old pickles open)
+    numpy,
+    tree,
+)
 from fandhe import backends as _backends  # noqa: F401  (gives the primitives their native kernels)
-from fandhe import numpy, tree
 from fandhe.backends.devices import devices
 from fandhe.core import errors
 from fandhe.core.array import Array

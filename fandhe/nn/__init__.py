@@ -1,6 +1,34 @@
 """Neural networks as pure functions over pytrees. The functions follow `torch.nn.functional`."""
 
-from fandhe.nn.activations import (
+from fandhe.nn.layer import Layer, Scope
+from fandhe.nn.layers.basic import Dropout, Embedding, Linear, Sequential
+from fandhe.nn.layers.convolutional import Conv1d, Conv2d, Conv3d, ConvTranspose2d
+from fandhe.nn.layers.normalization import BatchNorm, LayerNorm, RMSNorm
+from fandhe.nn.layers.recurrent import GRU, LSTM, RNN
+from fandhe.nn.layers.transformer import MultiheadAttention, TransformerEncoderLayer
+from fandhe.nn.loss.classification import cross_entropy, multi_margin_loss, multilabel_margin_loss, nll_loss
+from fandhe.nn.loss.ctc import ctc_loss
+from fandhe.nn.loss.elementwise import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    gaussian_nll_loss,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    multilabel_soft_margin_loss,
+    poisson_nll_loss,
+    sigmoid_focal_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+)
+from fandhe.nn.loss.metric_learning import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    triplet_margin_loss,
+)
+from fandhe.nn.ops.activations import (
     celu,
     elu,
     gelu,
@@ -28,42 +56,20 @@ from fandhe.nn.activations import (
     tanhshrink,
     threshold,
 )
-from fandhe.nn.attention import scaled_dot_product_attention
-from fandhe.nn.cells import gru_cell, lstm_cell, rnn_cell
-from fandhe.nn.classification import cross_entropy, multi_margin_loss, multilabel_margin_loss, nll_loss
-from fandhe.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from fandhe.nn.ctc import ctc_loss
-from fandhe.nn.dense import linear
-from fandhe.nn.interpolation import interpolate
-from fandhe.nn.layer import Layer, Scope
-from fandhe.nn.layers.basic import Dropout, Embedding, Linear, Sequential
-from fandhe.nn.layers.convolutional import Conv1d, Conv2d, Conv3d, ConvTranspose2d
-from fandhe.nn.layers.normalizing import BatchNorm, LayerNorm, RMSNorm
-from fandhe.nn.layers.recurrent import GRU, LSTM, RNN
-from fandhe.nn.layers.transformer import MultiheadAttention, TransformerEncoderLayer
-from fandhe.nn.lookup import embedding, embedding_bag, one_hot
-from fandhe.nn.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    gaussian_nll_loss,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    multilabel_soft_margin_loss,
-    poisson_nll_loss,
-    sigmoid_focal_loss,
-    smooth_l1_loss,
-    soft_margin_loss,
+from fandhe.nn.ops.attention import scaled_dot_product_attention
+from fandhe.nn.ops.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
 )
-from fandhe.nn.metric import (
-    cosine_embedding_loss,
-    hinge_embedding_loss,
-    margin_ranking_loss,
-    triplet_margin_loss,
-)
-from fandhe.nn.noise import alpha_dropout, dropout, dropout2d
-from fandhe.nn.normalization import (
+from fandhe.nn.ops.dropout import alpha_dropout, dropout, dropout2d
+from fandhe.nn.ops.embedding import embedding, embedding_bag, one_hot
+from fandhe.nn.ops.interpolation import interpolate
+from fandhe.nn.ops.linear import linear
+from fandhe.nn.ops.normalization import (
     batch_norm,
     group_norm,
     layer_norm,
@@ -73,7 +79,7 @@ from fandhe.nn.normalization import (
     spectral_norm,
     weight_norm,
 )
-from fandhe.nn.pooling import (
+from fandhe.nn.ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_max_pool1d,
@@ -88,7 +94,8 @@ from fandhe.nn.pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from fandhe.nn.rearrange import fold, pixel_shuffle, pixel_unshuffle, unfold
+from fandhe.nn.ops.rearrange import fold, pixel_shuffle, pixel_unshuffle, unfold
+from fandhe.nn.ops.rnn_cells import gru_cell, lstm_cell, rnn_cell
 from fandhe.nn.training import FitResult, evaluate, fit
 
 __all__ = [

@@ -12,11 +12,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape
-from fandhe.nn.dense import linear
 from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes, weight_and_bias
-from fandhe.nn.lookup import embedding, padding_row
-from fandhe.nn.noise import dropout
 from fandhe.nn.operands import check_probability
+from fandhe.nn.ops.dropout import dropout
+from fandhe.nn.ops.embedding import embedding, padding_row
+from fandhe.nn.ops.linear import linear
 
 
 @dataclass(frozen=True, init=False)

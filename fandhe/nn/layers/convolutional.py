@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
-from fandhe.nn import convolution
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
 from fandhe.nn.operands import Sizes, per_axis
+from fandhe.nn.ops import convolution
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.pytree import Tree
-from fandhe.nn import cells, operands
-from fandhe.nn.cells import Cell, State
-from fandhe.nn.dense import linear
+from fandhe.nn import operands
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes, uniform
 from fandhe.nn.layers.basic import dropped
+from fandhe.nn.ops import rnn_cells
+from fandhe.nn.ops.linear import linear
+from fandhe.nn.ops.rnn_cells import Cell, State
 from fandhe.transforms.control.loops import scan
 
 
@@ -70,7 +71,7 @@ class _Recurrent(Layer):
 
     def forward(self, scope: Scope, x: ArrayLike, /, hx: Any = None) -> tuple[Array, Any]:
         name, count = type(self).__name__, self._cell().states
-        given = [None] * count if hx is None else cells.state_pair(name, hx) if count == 2 else [hx]
+        given = [None] * count if hx is None else rnn_cells.state_pair(name, hx) if count == 2 else [hx]
         dtype, (x, *rest) = operands.floats(name, x, *given, *scope.params.values())
         params = dict(zip(scope.params, rest[count:], strict=True))
         axes = "batch, time" if self.batch_first else "time, batch"
@@ -107,17 +108,17 @@ class RNN(_Recurrent):
     nonlinearity: str = "tanh"
 
     def _cell(self) -> Cell:
-        operands.check_choice("RNN", "nonlinearity", self.nonlinearity, cells.RNN_CELLS)
-        return cells.RNN_CELLS[self.nonlinearity]
+        operands.check_choice("RNN", "nonlinearity", self.nonlinearity, rnn_cells.RNN_CELLS)
+        return rnn_cells.RNN_CELLS[self.nonlinearity]
 
 
 class LSTM(_Recurrent):
     """Long short-term memory. It is called as `RNN` is, with a pair `(h, c)` as its state."""
 
-    _CELL = cells.LSTM_CELL
+    _CELL = rnn_cells.LSTM_CELL
 
 
 class GRU(_Recurrent):
     """Gated recurrent units. It is called as `RNN` is."""
 
-    _CELL = cells.GRU_CELL
+    _CELL = rnn_cells.GRU_CELL

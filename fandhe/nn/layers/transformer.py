@@ -11,11 +11,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.activations import gelu, relu
-from fandhe.nn.attention import as_mask, scaled_dot_product_attention
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes
 from fandhe.nn.layers.basic import Linear, dropped
-from fandhe.nn.layers.normalizing import LayerNorm
+from fandhe.nn.layers.normalization import LayerNorm
+from fandhe.nn.ops.activations import gelu, relu
+from fandhe.nn.ops.attention import as_mask, scaled_dot_product_attention
 from fandhe.numpy.operands import as_array
 
 _ACTIVATIONS: dict[object, Callable[[Array], Array]] = {"relu": relu, "gelu": gelu}

@@ -15,7 +15,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.pooling import adaptive_averager
+from fandhe.nn.ops.pooling import adaptive_averager
 from fandhe.numpy.operands import as_array
 
 # The modes that blend neighbours, and the number of spatial axes that each is for.

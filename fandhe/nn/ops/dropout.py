@@ -7,8 +7,8 @@ from fandhe import random
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape
 from fandhe.nn import operands
-from fandhe.nn.activations import SELU_ALPHA, SELU_SCALE
 from fandhe.nn.operands import on_floats
+from fandhe.nn.ops.activations import SELU_ALPHA, SELU_SCALE
 
 
 def _kept(operation: str, x: Array, shape: Shape, p: float, training: bool, key: ArrayLike) -> Array | None:

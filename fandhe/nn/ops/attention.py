@@ -11,8 +11,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.activations import softmax
-from fandhe.nn.noise import dropout
+from fandhe.nn.ops.activations import softmax
+from fandhe.nn.ops.dropout import dropout
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul

@@ -12,7 +12,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.losses import reduced
+from fandhe.nn.loss.elementwise import reduced
 from fandhe.transforms.control.loops import scan
 
 _NAME = "ctc_loss"

@@ -12,7 +12,6 @@ from typing import Any
 import fandhe.numpy as xp
 from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
-from fandhe.nn.activations import sigmoid
 from fandhe.nn.operands import (
     check_broadcasts,
     check_choice,
@@ -22,6 +21,7 @@ from fandhe.nn.operands import (
     gated,
     refuse,
 )
+from fandhe.nn.ops.activations import sigmoid
 from fandhe.numpy import special
 from fandhe.transforms.stopping import stop_gradient
 

@@ -8,7 +8,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.losses import paired, reduced
+from fandhe.nn.loss.elementwise import paired, reduced
 from fandhe.primitives import layout
 
 

@@ -12,7 +12,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.windows import as_params, for_rank, positions, split_shape, windows
+from fandhe.nn.ops.windows import as_params, for_rank, positions, split_shape, windows
 from fandhe.primitives import layout
 from fandhe.primitives.convolution import conv_input_p, conv_p
 

@@ -9,8 +9,8 @@ from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.activations import relu
-from fandhe.nn.losses import reduced
+from fandhe.nn.loss.elementwise import reduced
+from fandhe.nn.ops.activations import relu
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import equal, stop_gradient

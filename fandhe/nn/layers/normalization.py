@@ -10,8 +10,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.pytree import Tree
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes, filled
-from fandhe.nn.normalization import batch_norm, layer_norm, rms_norm
 from fandhe.nn.operands import check_probability
+from fandhe.nn.ops.normalization import batch_norm, layer_norm, rms_norm
 
 
 @dataclass(frozen=True)

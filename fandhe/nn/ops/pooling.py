@@ -16,7 +16,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.windows import Window, as_params, for_rank, positions, split_shape, windows
+from fandhe.nn.ops.windows import Window, as_params, for_rank, positions, split_shape, windows
 from fandhe.primitives import layout, pooling
 from fandhe.primitives.convolution import conv_p
 from fandhe.primitives.elementwise import convert

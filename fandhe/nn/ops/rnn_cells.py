@@ -9,8 +9,8 @@ from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.nn import operands
-from fandhe.nn.activations import relu, sigmoid, tanh
-from fandhe.nn.dense import linear
+from fandhe.nn.ops.activations import relu, sigmoid, tanh
+from fandhe.nn.ops.linear import linear
 
 State = tuple[Array, ...]
 

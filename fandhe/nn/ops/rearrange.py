@@ -13,7 +13,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.windows import Window, positions, split_shape, windows
+from fandhe.nn.ops.windows import Window, positions, split_shape, windows
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.pooling import flat_taps, window_taps
 

@@ -1,0 +1,1 @@
+"""Loss functions. They return float32 for half-precision operands, whose sums would overflow."""
