@@ -60,6 +60,8 @@ typedef struct {
     void *values, *places; /* places are int64 */
 } fd_max_pool;
 
+enum { FD_TILE_BYTES = 163840 };
+
 /* Generated code reaches the library through this table, so it needs no linking. */
 typedef struct {
     /* Runs tasks 0 to count - 1 on the pool and waits. A call from inside a task runs serially. */
@@ -71,6 +73,8 @@ typedef struct {
     int (*conv_f64)(const fd_conv *problem);
     int (*max_pool_f32)(const fd_max_pool *problem);
     int (*max_pool_f64)(const fd_max_pool *problem);
+    /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
+    char *(*tile_memory)(void);
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);

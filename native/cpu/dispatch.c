@@ -57,9 +57,14 @@ static int conv_f64(const fd_conv *problem) { return kernels_for(sizeof(double))
 static int max_pool_f32(const fd_max_pool *p) { return kernels_for(sizeof(float))->max_pool(p); }
 static int max_pool_f64(const fd_max_pool *p) { return kernels_for(sizeof(double))->max_pool(p); }
 
+static char *tile_memory(void) {
+    static _Thread_local char memory[FD_TILE_BYTES + 63];
+    return memory + -(uintptr_t)memory % 64;
+}
+
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
-        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
+        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64, tile_memory,
     };
     return &runtime;
 }

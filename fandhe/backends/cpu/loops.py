@@ -20,6 +20,8 @@ from fandhe.primitives.elementwise import add, multiply
 _CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
 _FEW_STEPS = 8
 _LONG_BODY = 300
+# A quarter of the stack that musl gives a thread.
+_STACK_BYTES = 1 << 15
 
 
 def indent(lines: Iterable[str]) -> list[str]:
@@ -58,12 +60,13 @@ class Frame:
 
 @dataclass
 class Function:
-    """The body of a C function. Its context has the addresses of `arguments`, `numbers` and the far flag."""
+    """The body of a C function. Its context points to `arguments`, `numbers`, `far` and `runtime`."""
 
     lines: list[str]
     arguments: list[ir.Buffer]
     numbers: list[str]
     takes_angles: bool
+    takes_runtime: bool
 
 
 class _NestWriter:
@@ -221,6 +224,22 @@ def _tile(nest: ir.Nest, frame: Frame, rows: int) -> list[str]:
     return ["{", *indent(lines + writer.lines([_header(nest, span) for span in spans])), "}"]
 
 
+def _tile_buffers(frame: Frame, tile: int, runtime: str | None) -> list[str]:
+    """Declares the buffers that hold one tile: on the stack, or given a `runtime`, in the thread's memory."""
+    lines, end = [], 0
+    for buffer, length in frame.local.items():
+        kind, name = dialect.storage_type(buffer.dtype), frame.name(buffer)
+        if runtime is None:
+            lines.append(f"_Alignas(64) {kind} {name}[{tile * length}];")
+        else:
+            lines.append(f"{kind} *const restrict {name} = __builtin_assume_aligned(tiles + {end}, 64);")
+            end += -(-tile * length * buffer.dtype.itemsize // 64) * 64
+    if runtime is None:
+        return lines
+    fits = f'_Static_assert({end} <= FD_TILE_BYTES, "the tiles are too large");'
+    return [fits, f"char *const tiles = ({runtime})->tile_memory();", *lines]
+
+
 def _function(frame: Frame, body: list[str], tile: int = 1, partials: Iterable[ir.Buffer] = ()) -> Function:
     lines, arguments, private = (
         ["void *const *addresses = context;"],
@@ -231,10 +250,9 @@ def _function(frame: Frame, body: list[str], tile: int = 1, partials: Iterable[i
         kind = dialect.storage_type(buffer.dtype)
         own = f" + task * {partial_length(buffer)}" if buffer in private else ""
         lines.append(f"{kind} *const {frame.name(buffer)} = ({kind} *)addresses[{i}]{own};")
-    for buffer, length in frame.local.items():
-        lines.append(
-            f"_Alignas(64) {dialect.storage_type(buffer.dtype)} {frame.name(buffer)}[{tile * length}];"
-        )
+    spilled = sum(tile * length * b.dtype.itemsize for b, length in frame.local.items()) > _STACK_BYTES
+    runtime = f"(const fd_runtime *)addresses[{len(arguments) + bool(frame.numbers) + frame.takes_angles}]"
+    lines += _tile_buffers(frame, tile, runtime if spilled else None)
     for i, (number, name) in enumerate(frame.numbers.items()):
         kind = dialect.variable_type(number.dtype)
         lines.append(f"const {kind} {name} = ((double *)addresses[{len(arguments)}])[{i}];")
@@ -243,7 +261,7 @@ def _function(frame: Frame, body: list[str], tile: int = 1, partials: Iterable[i
         flag = f"(int *)addresses[{len(arguments) + bool(numbers)}]"
         report = f"if (far) __atomic_store_n({flag}, 1, __ATOMIC_RELAXED);"
         body = ["int far = 0;", *body, report]
-    return Function(lines + body, arguments, numbers, frame.takes_angles)
+    return Function(lines + body, arguments, numbers, frame.takes_angles, spilled)
 
 
 def kernel_function(kernel: ir.Kernel, generic: bool) -> Function:

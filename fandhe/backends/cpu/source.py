@@ -141,7 +141,7 @@ class _Writer:
         )
         addresses = list(map(self.address, function.arguments))
         addresses += [f"(double[]){_listed(function.numbers)}"] if function.numbers else []
-        addresses += ["far"] * function.takes_angles
+        addresses += ["far"] * function.takes_angles + ["(void *)runtime"] * function.takes_runtime
         return name, f"(void *[]){_listed(addresses or ['0'])}"
 
     @staticmethod
