@@ -6,6 +6,8 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.core.primitive import PRIMITIVES
+from fandhe.primitives.elementwise import Elementwise
 
 ON_REAL_AXIS = [complex(x, zero) for x in (-3, -1.25, -0.5, 0.5, 1.25, 3) for zero in (0.0, -0.0)]
 POINTS = np.array(ON_REAL_AXIS + [complex(z.imag, z.real) for z in ON_REAL_AXIS])
@@ -15,6 +17,9 @@ FUNCTIONS = {name: (getattr(xp, name), getattr(mpmath, name)) for name in NAMES}
     "rsqrt": (xp.rsqrt, lambda z: 1 / mpmath.sqrt(z)),
     "root": (lambda z: z**0.5,) * 2,
     "power": (lambda z: z ** (0.3 - 1j),) * 2,
+    "pow": (lambda z: xp.pow(z, -1.5), lambda z: z**-1.5),
+    "float_power": (lambda z: xp.astype(xp.float_power(z, 2.5), z.dtype), lambda z: z**2.5),
+    "angle": (lambda z: xp.log(abs(z)) + 1j * xp.angle(z), mpmath.log),
     "tower": (lambda z: z**z,) * 2,
     "xlogy": (lambda z: xp.special.xlogy(z, z), lambda z: z * mpmath.log(z)),
     "xlog1py": (lambda z: xp.special.xlog1py(z, z), lambda z: z * mpmath.log1p(z)),
@@ -52,6 +57,15 @@ def test_derivatives_are_on_the_side_of_the_value(name):
     for run in derivatives, fd.jit(derivatives), fd.vmap(derivatives, out_axes=1):
         np.testing.assert_allclose(run(POINTS), wanted, rtol=1e-12, atol=1e-13)
     np.testing.assert_allclose(derivatives(POINTS.astype(np.complex64)), wanted, rtol=1e-4, atol=1e-6)
+
+
+def test_every_function_with_a_cut_is_in_the_table():
+    found = set()
+    for name, each in PRIMITIVES.items():
+        if isinstance(each, Elementwise) and "c" in each.kinds and each.differentiable:
+            above, below = each(*[POINTS] * len(each.partials)).reshape(-1, 2).T
+            found |= set() if np.allclose(above, below) else {name}
+    assert {"sqrt", "atan"} <= found <= FUNCTIONS.keys()
 
 
 def test_the_compiler_keeps_apart_constants_that_differ_in_the_sign_of_zero():
