@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import traceback
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 from fandhe.control.custom import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
 from fandhe.control.custom_tracing import call_as_tapes
-from fandhe.core import pytree
+from fandhe.core import foreign, pytree
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import (
     ArgumentError,
@@ -217,7 +218,10 @@ class _Custom(Wrapper):
         call = _Call(operation, self._name, args, fixed)
         operands = call.take_operands()
         if not operands:
-            return self._fun(*args)
+            # The function may answer in the same buffer next time.
+            return pytree.map_leaves(
+                lambda x: copy.deepcopy(x) if foreign.is_foreign(x) else x, self._fun(*args)
+            )
 
         def function(*values: Value) -> list[Value]:
             return call.results(self._fun(*call.all_arguments(values)))[1]

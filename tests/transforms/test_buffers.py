@@ -46,6 +46,14 @@ def test_results_residuals_and_cotangents(reuse):
         np.testing.assert_allclose(fd.jit(fd.jacrev(same))(X), np.eye(2))
 
 
+@pytest.mark.parametrize("kind", [fd.custom_jvp, fd.custom_vjp])
+def test_a_function_called_on_constants(reuse, kind):
+    square = kind(lambda x: {"y": reuse(x * x)})
+    np.testing.assert_allclose([square(X)["y"], square(2 * X)["y"]], [X**2, 4 * X**2])
+    slope = fd.grad(lambda w: xp.sum(w * (square(X)["y"] + square(2 * X)["y"])))
+    np.testing.assert_allclose(slope(X), 5 * X**2)
+
+
 def test_tangents(reuse):
     double = fd.custom_jvp(lambda x: 2 * x)
     double.defjvp(lambda xs, ts: (2 * xs[0], reuse(2 * ts[0])))
