@@ -59,6 +59,7 @@ class Array:
 
     def _check_local(self) -> None:
         for trace in open_traces():
+            trace.saw_assignment = True
             if self._version < trace.epoch:
                 raise AliasingError(
                     f"assignment: this array was made outside the function that {trace.transform} is "
@@ -261,7 +262,7 @@ class View(Array):
         self._root: Array = parent
         self._path: _Path = None
         self._cached = parent._value
-        if type(parent) is View:
+        if isinstance(parent, View):
             self._root, self._path = parent._root, parent._path
         if lens is not None:
             self._cached, self._path = lens.get(self._cached), (lens, self._path)
@@ -302,9 +303,23 @@ class View(Array):
         self._root._edit(edit_root)
 
 
-def view(parent: Array, lens: Lens) -> Array:
-    """The result of an operation that returns a view in NumPy."""
-    return Array(lens.get(parent._value)) if is_scalar(parent) else View(parent, lens)
+class Permuted(View):
+    """A view whose axes NumPy may not have in C order. The results of operations on it inherit its order.
+
+    It has a class of its own so that other arrays do not pay for that.
+    """
+
+    __slots__ = ()
+
+
+def view(parent: Array, lens: Lens, *, permutes: bool = False) -> Array:
+    """The result of an operation that returns a view in NumPy. `permutes`: it may leave C order."""
+    if is_scalar(parent):
+        return Array(lens.get(parent._value))
+    result = View(parent, lens)
+    if (permutes or type(parent) is Permuted) and len(result._cached.shape) > 1:
+        result.__class__ = Permuted
+    return result
 
 
 def is_scalar(x: Array) -> bool:

@@ -126,13 +126,13 @@ def lend(x: Array) -> NDArray:
     needs one. It then holds that buffer as a borrowed one, which makes later copies and tapes real copies.
     """
     concrete(x._value, "DLPack export")
-    root = x._root if type(x) is View else x
+    root = x._root if isinstance(x, View) else x
     if type(root) is Shared:
         can_write = root._buffer.flags.writeable
     else:
         can_write = True
         if id(getattr(root._value, "base", None)) not in _lent:
-            if type(x) is View:
+            if isinstance(x, View):
                 x._cached = None
             if not (exclusive_buffers(root, "_value") and root._value.flags.c_contiguous):
                 root._value = np.array(root._value, order="C")

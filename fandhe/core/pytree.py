@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
-from fandhe.core.array import Array, View, WeakScalar
+from fandhe.core.array import Array, Permuted, View, WeakScalar
 from fandhe.core.errors import DTypeError, ShapeError, TreeDepthError, TreeError
 from fandhe.core.spec import describe
 
@@ -25,7 +25,7 @@ _keep_order.__enter__()
 
 
 # Most trees are one array, or a tuple of arrays. Taking those apart in optree costs several small kernels.
-LEAVES = frozenset({Array, View, WeakScalar, np.ndarray, np.float64, float, int})
+LEAVES = frozenset({Array, View, Permuted, WeakScalar, np.ndarray, np.float64, float, int})
 _LEAF = optree.treespec_leaf()
 _ROWS = [optree.treespec_tuple([_LEAF] * count) for count in range(16)]
 

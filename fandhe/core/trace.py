@@ -51,6 +51,8 @@ class Trace:
     # Where a transform allows it, values that leave beside the result. For each owner of some: the values,
     # and a callback that takes as many of the transform's outputs.
     side_outputs: dict[object, tuple[list[Value], Callable[[Iterator[Value]], None]]] | None = None
+    # Whether any array was assigned to while the trace was open.
+    saw_assignment = False
 
     def __init__(self, transform: str) -> None:
         self.transform = transform

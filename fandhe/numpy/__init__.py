@@ -16,6 +16,7 @@ import numpy as _numpy
 from fandhe.core.admission import one_operation as _one_operation
 from fandhe.core.array import Array as _Array
 from fandhe.numpy import inspection as _inspection
+from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy import methods as _methods
 from fandhe.numpy import protocols as _protocols
 from fandhe.numpy import scalar_types as _scalar_types
@@ -62,6 +63,7 @@ ndarray = _Array
 __array_api_version__ = _inspection.VERSIONS[-1]
 __array_namespace_info__ = _inspection.Info
 
+_memory_order.follow(globals(), _numpy, _memory_order.FOLLOWERS & globals().keys())
 _methods.install()
 _protocols.install(globals())
 
@@ -76,7 +78,7 @@ _LATER = (
 _OTHER_SCALAR_NAMES = ("bool_", "int_", "intp", "single", "double")
 # These are NumPy's own, because they do not compute with arrays of ours.
 _FORWARDED = (
-    *("dtype", "issubdtype", "generic", "number", "integer"),
+    *("dtype", "generic", "number", "integer"),
     *("signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating", "euler_gamma"),
     *("errstate", "seterr", "set_printoptions", "ndindex", "s_", "random", "testing"),
 )
@@ -84,7 +86,9 @@ _FORWARDED = (
 
 def _load(part: str) -> None:
     module = _import_module(f"{__name__}.{part}")
-    for name in set(module.__all__) - globals().keys():
+    names = set(module.__all__) - globals().keys()
+    _memory_order.follow(vars(module), _numpy, _memory_order.FOLLOWERS & names)
+    for name in names:
         if isinstance(value := getattr(module, name), _types.FunctionType):
             # In its own module too, where pickle looks for it.
             setattr(module, name, _one_operation(value))

@@ -12,17 +12,36 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
-from fandhe.numpy.updates import store
+from fandhe.numpy.memory_order import ORDERS, in_order
+from fandhe.numpy.updates import store, widened
+from fandhe.numpy.views import shares_memory
 
 _NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
-# Options about subclasses, memory and speed, with the values under which they cannot change a result.
+# These compute in a dtype that holds that of `out=`. The first kind may then narrow the result to fit it.
+_FOLDS: tuple[Any, ...] = (
+    np.sum,
+    np.prod,
+    np.max,
+    np.min,
+    np.amax,
+    np.amin,
+    np.cumsum,
+    np.cumprod,
+    np.nansum,
+    np.trace,
+)
+_FOLDS += (np.cumulative_sum, np.cumulative_prod)
+_MOMENTS = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
+
+# Options about subclasses and speed, with the values under which they cannot change a result.
 _HINTS: dict[str, tuple[Any, ...]] = {
     "assume_unique": (False, True),
     "casting": ("same_kind",),
-    "order": (None, "A", "C", "K"),
+    "order": (None,),
     "overwrite_input": (False, True),
     "subok": (False, True),
 }
@@ -48,6 +67,12 @@ def _is_among(value: Any, choices: tuple[Any, ...]) -> bool:
 
 def is_hint(option: str, value: Any) -> bool:
     return _is_among(value, _HINTS.get(option, ()))
+
+
+def take_order(options: dict[str, Any]) -> str | None:
+    """Removes an `order=` that is about memory, and returns it unless it is "K", the usual one."""
+    order = options.pop("order") if _is_among(options.get("order"), ORDERS) else None
+    return None if order == "K" else order
 
 
 class Translation:
@@ -132,8 +157,13 @@ class Translation:
         out = kwargs.pop("out", None)
         if out is not None and kwargs.get("casting", "same_kind") != "same_kind":
             raise refusal(self.name, "casting", kwargs["casting"])
+        order = None if "order" in self._keywords else take_order(kwargs)
+        if out is not None and self.theirs in _FOLDS + _MOMENTS:
+            args = (widened(self.name, args[0], out, kwargs.get("dtype")), *args[1:])
         result = self.ours(*args, **self._options(kwargs))
-        return result if out is None else store(self.name, out, result)
+        if order and not any(shares_memory(result, x) for x in args if isinstance(x, Array)):
+            result = in_order(result, order, args[0])
+        return result if out is None else store(self.name, out, result, unsafe=self.theirs in _FOLDS)
 
     def _options(self, given: dict[str, Any]) -> dict[str, Any]:
         options = {}

@@ -16,6 +16,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import operands, placement, subscripts, views
 from fandhe.numpy.composing import composed
+from fandhe.numpy.memory_order import PERMUTABLE, in_order, over_buffer
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.numpy.placement import beside, placed
 from fandhe.primitives import layout
@@ -27,6 +28,7 @@ __all__ = [
     "asanyarray",
     "asarray",
     "ascontiguousarray",
+    "asfortranarray",
     "astype",
     "copy",
     "empty",
@@ -50,6 +52,10 @@ def _dtype(operation: str, dtype: Any, default: Any = None) -> Any:
     return default if dtype is None else dtypes.as_dtype(operation, dtype)
 
 
+def _like_in_memory(result: Array, model: ArrayLike) -> Array:
+    return in_order(result, "K", model) if type(model) in PERMUTABLE else result
+
+
 def asarray(a: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
     """`a` as an `Array`. Lists may hold traced values.
 
@@ -70,10 +76,10 @@ def asarray(a: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool |
     elif copy is False and not isinstance(a, (list, tuple, range, int, float, complex)):
         buffer = operands.exposed_buffer("asarray", a)
         if foreign.is_plain(buffer) and (dtype is None or dtype == buffer.dtype):
-            return Shared(buffer)
+            return over_buffer(Shared(buffer))
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
-    return new_array(snapshot(operands.from_sequence("asarray", a, dtype)))
+    return _like_in_memory(new_array(snapshot(operands.from_sequence("asarray", a, dtype))), a)
 
 
 asanyarray = asarray
@@ -82,7 +88,13 @@ asanyarray = asarray
 def ascontiguousarray(a: ArrayLike, dtype: Any = None) -> Array:
     """`a` with at least one axis: itself if NumPy would have it in C order, or else a copy."""
     result = array(a, dtype, copy=None, ndmin=1)
-    return result if views.is_contiguous(result) else copy(result)
+    return result if views.is_contiguous(result) else operands.owned(result._value)
+
+
+def asfortranarray(a: ArrayLike, dtype: Any = None) -> Array:
+    """`a` with at least one axis: itself if NumPy would have it in Fortran order, or else a copy."""
+    result = array(a, dtype, copy=None, ndmin=1)
+    return result if views.is_contiguous(result.T) else in_order(operands.owned(result._value), "F")
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -127,7 +139,8 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
     if not copy and source.dtype == dtype:
         return placed("astype", source, device)
-    return placed("astype", operands.owned(operands.converted("astype", source._value, dtype)), device)
+    result = operands.owned(operands.converted("astype", source._value, dtype))
+    return _like_in_memory(placed("astype", result, device), x)
 
 
 @composed
@@ -177,22 +190,26 @@ def full_like(
     """`full` with the shape and dtype of `a`."""
     shape, dtype = _like("full_like", a, dtype, shape)
     fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
-    return full(shape, fill, device=device if is_traced(fill._value) else beside(a, device))
+    return _like_in_memory(
+        full(shape, fill, device=device if is_traced(fill._value) else beside(a, device)), a
+    )
 
 
 def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`zeros` with the shape and dtype of `a`."""
-    return zeros(*_like("zeros_like", a, dtype, shape), device=beside(a, device))
+    return _like_in_memory(zeros(*_like("zeros_like", a, dtype, shape), device=beside(a, device)), a)
 
 
 def ones_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`ones` with the shape and dtype of `a`."""
-    return ones(*_like("ones_like", a, dtype, shape), device=beside(a, device))
+    return _like_in_memory(ones(*_like("ones_like", a, dtype, shape), device=beside(a, device)), a)
 
 
 def empty_like(prototype: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`empty` with the shape and dtype of `prototype`."""
-    return empty(*_like("empty_like", prototype, dtype, shape), device=beside(prototype, device))
+    return _like_in_memory(
+        empty(*_like("empty_like", prototype, dtype, shape), device=beside(prototype, device)), prototype
+    )
 
 
 def arange(

@@ -14,7 +14,14 @@ from fandhe.core.array import Array, ArrayLike, is_scalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Shape
-from fandhe.numpy.operands import as_operand, check_choice, common_dtype, normalize_axis, value_of
+from fandhe.numpy.operands import (
+    as_operand,
+    check_choice,
+    common_dtype,
+    inexact_dtype,
+    normalize_axis,
+    value_of,
+)
 from fandhe.numpy.scalar_types import (
     bool,
     complex64,
@@ -35,6 +42,7 @@ from fandhe.numpy.scalar_types import (
 __all__ = [
     "bool",
     "can_cast",
+    "common_type",
     "complex64",
     "complex128",
     "finfo",
@@ -50,7 +58,9 @@ __all__ = [
     "isdtype",
     "isrealobj",
     "isscalar",
+    "issubdtype",
     "ndim",
+    "promote_types",
     "result_type",
     "shape",
     "size",
@@ -151,14 +161,41 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
     return dtypes.is_supported(np.dtype(dtype)) and dtypes.kind(np.dtype(dtype)) in _KINDS[kind]
 
 
+def issubdtype(arg1: Any, arg2: Any) -> builtins.bool:
+    """Whether one dtype is the other, or lies under it in NumPy's hierarchy, where bfloat16 is `floating`.
+
+    >>> issubdtype("bfloat16", np.floating)
+    True
+    """
+    if any(isinstance(each, str) and each == "bfloat16" for each in (arg1, arg2)):
+        dtypes.ml_dtypes()
+    found = arg1 if isinstance(arg1, type) else np.dtype(arg1).type
+    if found.__name__ == "bfloat16" and any(arg2 is kind for kind in (np.floating, np.inexact, np.number)):
+        return True
+    return np.issubdtype(arg1, arg2)
+
+
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> builtins.bool:
     """Whether a dtype, or an array's, promotes to `to`, or converts under another of NumPy's rules."""
     source, target = _dtype_of("can_cast", from_), dtypes.as_dtype("can_cast", to)
+    if casting == "same_kind":
+        return "buifc".index(dtypes.kind(source)) <= "buifc".index(dtypes.kind(target))
     return (
         dtypes.promote(source, target) == target
         if casting == "safe"
         else np.can_cast(source, target, casting)
     )
+
+
+def promote_types(type1: Any, type2: Any, /) -> DType:
+    """The smallest dtype that both dtypes promote to."""
+    return dtypes.promote(*(dtypes.as_dtype("promote_types", each) for each in (type1, type2)))
+
+
+def common_type(*arrays: ArrayLike) -> type:
+    """The floating-point or complex scalar type that holds all the arrays. Integers count as float64."""
+    found: type = dtypes.promote(*(inexact_dtype(value_of("common_type", x).dtype) for x in arrays)).type
+    return found
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

@@ -14,6 +14,7 @@ from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy import views
 from fandhe.numpy.composing import composed
+from fandhe.numpy.memory_order import as_ufunc, in_order
 from fandhe.numpy.operands import (
     as_array,
     as_operand,
@@ -171,12 +172,11 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
     top, bottom = map(Array, promoted("floor_divide", x1, x2))
     if not dtypes.is_inexact(top.dtype):
-        return apply(a.floor_divide, top, bottom)
+        return as_ufunc(apply(a.floor_divide, top, bottom), x1, x2)
     # The primitive is kept from infinite operands, whose NaN `debug_nans` would report.
     infinite, quotient = isinf(top) | isinf(bottom), apply(a.stop_gradient, divide(top, bottom))
-    return where(
-        infinite, quotient, apply(a.floor_divide, where(infinite, 0, top), where(infinite, 1, bottom))
-    )
+    finite = apply(a.floor_divide, where(infinite, 0, top), where(infinite, 1, bottom))
+    return as_ufunc(where(infinite, quotient, finite), x1, x2)
 
 
 def _expm1_of_complex(z: Array) -> Array:
@@ -209,7 +209,7 @@ def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def positive(x: ArrayLike, /) -> Array:
     """`+x`."""
-    return owned(value_of("positive", x))
+    return as_ufunc(owned(value_of("positive", x)), x)
 
 
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -232,12 +232,12 @@ def sign(x: ArrayLike, /) -> Array:
     if array.dtype.kind != "c":
         return apply(a.sign, array)
     with np.errstate(all="ignore"):
-        return Array(a.unit(array._value))
+        return as_ufunc(Array(a.unit(array._value)), x)
 
 
 def _rounded(primitive: e.Elementwise, x: ArrayLike) -> Array:
     array = as_array(primitive.name, x)
-    return apply(primitive, array) if dtypes.is_inexact(array.dtype) else owned(array._value)
+    return apply(primitive, array) if dtypes.is_inexact(array.dtype) else positive(array)
 
 
 def floor(x: ArrayLike, /) -> Array:
@@ -284,12 +284,16 @@ def real(val: ArrayLike) -> Array:
 
 def imag(val: ArrayLike) -> Array:
     """A view of the imaginary part."""
-    return view(as_array("imag", val), views.Component(True))
+    array = as_array("imag", val)
+    if array.dtype.kind != "c":
+        # These zeros are read-only, and alias nothing.
+        return view(in_order(Array(array._value), "A", array), views.Component(True, parts=1))
+    return view(array, views.Component(True))
 
 
 def conj(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
-    return owned(e.conj(value_of("conj", x)))
+    return as_ufunc(owned(e.conj(value_of("conj", x))), x)
 
 
 conjugate = conj
@@ -318,7 +322,7 @@ def isfinite(x: ArrayLike, /) -> Array:
 
 
 def _truth(operation: str, x: ArrayLike) -> Array:
-    return Array(e.convert(value_of(operation, x), dtypes.BOOL))
+    return as_ufunc(Array(e.convert(value_of(operation, x), dtypes.BOOL)), x)
 
 
 @composed
@@ -358,7 +362,8 @@ def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -
     """
     if x1 is None and x2 is None:
         return positions_of("where", condition)
-    return Array(e.where(_truth("where", condition)._value, *promoted("where", x1, x2)))
+    mask = e.convert(value_of("where", condition), dtypes.BOOL)
+    return as_ufunc(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
 
 
 def clip(

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.core import dtypes
+from fandhe.core.admission import values_in
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import AxisError, ShapeError
+from fandhe.core.devices import is_traced
+from fandhe.core.errors import AxisError, ShapeError, UnsupportedError
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, cumulative, elementwise_extras, joining, manipulation, reductions
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import namespace, refusal
+from fandhe.numpy.memory_order import as_in_numpy, as_ufunc, is_permuted
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
-from fandhe.numpy.subscripts import may_repeat, setitem
+from fandhe.numpy.subscripts import assigned_value, fit, may_repeat, setitem
 from fandhe.numpy.ufuncs import Binary
-from fandhe.numpy.updates import At, assign, store
+from fandhe.numpy.updates import At, assign, store, widened
 
 _REDUCTIONS: dict[Any, Any] = {
     ew.add: reductions.sum,
@@ -61,6 +65,8 @@ class Folds:
     ) -> Any:
         """The function folded along `axis`."""
         name = f"{self._name}.reduce"
+        if out is not None:
+            array = widened(name, array, out, dtype)
         if self._function in (ew.add, ew.multiply):
             result = _REDUCTIONS[self._function](
                 array, axis, dtype, keepdims=keepdims, initial=initial, where=where
@@ -73,7 +79,9 @@ class Folds:
             axes = normalize_axes(name, axis, rows.ndim)
             result = self._fold(name, rows, axes, initial, where)
             result = manipulation.expand_dims(result, axes) if keepdims else result
-        return result if out is None else store(name, out, result)
+        if out is None and is_permuted(array):
+            return as_in_numpy(result, np.add.reduce, array, axis, keepdims=keepdims)
+        return result if out is None else store(name, out, result, unsafe=True)
 
     def _fold(
         self, name: str, x: Array, axes: tuple[int, ...], initial: ArrayLike, where: ArrayLike
@@ -106,6 +114,8 @@ class Folds:
         """Each step of the function folded along `axis`."""
         name, function = f"{self._name}.accumulate", self._function
         axis = normalize_axis(name, axis, as_array(name, array).ndim)
+        if out is not None:
+            array = widened(name, array, out, dtype)
         if function in _RUNNING:
             result = _RUNNING[function](array, axis, dtype)
         else:
@@ -117,7 +127,7 @@ class Folds:
                 for i in range(1, len(rows)):
                     rows[i] = function(rows[i - 1], rows[i])
             result = creation.copy(manipulation.moveaxis(rows, 0, axis))
-        return result if out is None else store(name, out, result)
+        return as_ufunc(result, array) if out is None else store(name, out, result, unsafe=True)
 
     def outer(self, x1: ArrayLike, x2: ArrayLike, /) -> Array:
         """The function of every pair of an element of `x1` and one of `x2`."""
@@ -125,16 +135,67 @@ class Folds:
         return self._function(manipulation.reshape(first, first.shape + (1,) * second.ndim), second)
 
     def at(self, a: Any, indices: Any, b: ArrayLike, /) -> None:
-        """Applies the function to `a[indices]` and `b` in place. A repeated position counts each time."""
+        """Applies the function to `a[indices]` and `b` in place. A repeated position counts each time.
+
+        Each step is computed in the common dtype, in which `b` is not weak, and then cast to that of `a`.
+        """
         name, function = f"{self._name}.at", self._function
-        target = as_array(name, a)
+        target, operand = as_array(name, a), as_array(name, b)
+        dtype = function(np.zeros(0, target.dtype), np.zeros(0, operand.dtype)).dtype
+        if dtype != target.dtype and (operand.dtype.kind == "c" or is_traced(operand._value)):
+            assigned_value(name, operand, target.dtype)  # refuses to drop an imaginary part or a derivative
+        scatters = function in _UPDATES or function is ew.subtract
+        wraps = function not in (ew.maximum, ew.minimum) and {dtype.kind, target.dtype.kind} <= {*"iu"}
+        if scatters and (dtype == target.dtype or wraps):
+            self._scatter(name, a, indices, operand)
+        elif not may_repeat(indices):
+            assign(name, a, indices, creation.astype(function(target[indices], operand), target.dtype))
+        elif scatters and dtypes.is_inexact(target.dtype) and _is_traced((target, indices, operand)):
+            # This differs from NumPy's result by rounding alone.
+            self._scatter(name, a, indices, operand)
+        else:
+            self._in_turn(name, a, indices, operand)
+
+    def _scatter(self, name: str, a: Any, indices: Any, b: Array) -> None:
+        function, target = self._function, as_array(name, a)
+        b = creation.astype(b, target.dtype, copy=False)
         if function is ew.subtract:
             function, b = ew.add, ew.negative(b)
         if function is ew.add and isinstance(a, Array):
             setitem(a, indices, b, add=True)
-        elif function in _UPDATES:
-            store(name, a, _UPDATES[function](At(target, indices), b))
-        elif may_repeat(indices):
-            raise refusal(name, "indices", "an integer array")
         else:
-            assign(name, a, indices, function(target[indices], b))
+            store(name, a, _UPDATES[function](At(target, indices), b))
+
+    def _in_turn(self, name: str, a: Any, indices: Any, b: Array) -> None:
+        """`at` in rounds, in each of which a position comes up once at most."""
+        target = as_array(name, a)
+        axes = (
+            manipulation.broadcast_to(axis, target.shape) for axis in np.indices(target.shape, sparse=True)
+        )
+        chosen = [axis[indices] for axis in axes]
+        if _is_traced(chosen):
+            raise UnsupportedError(
+                f"{name}: with {describe(target)} and {describe(b)} the order of repeated positions matters, "
+                "so the indices cannot be traced. Use add, multiply, maximum or minimum, in one dtype."
+            )
+        places = np.ravel_multi_index(tuple(map(np.asarray, chosen)), target.shape).ravel()
+        operands = Array(fit(b._value, chosen[0].shape)).ravel()
+        distinct, slots, counts = np.unique(places, return_inverse=True, return_counts=True)
+        index = np.unravel_index(distinct, target.shape)
+        part = target[index]
+        if not _is_traced((part, operands)):
+            buffer = np.array(part)
+            with np.errstate(all="ignore"):
+                self._ufunc.at(buffer, slots, np.asarray(operands))
+            return assign(name, a, index, buffer)
+        order, starts = np.argsort(slots, kind="stable"), np.cumsum(counts) - counts
+        for turn in range(counts.max(initial=0)):
+            (due,) = np.nonzero(counts > turn)
+            part[due] = creation.astype(
+                self._function(part[due], operands[order[starts[due] + turn]]), part.dtype
+            )
+        return assign(name, a, index, part)
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(map(is_traced, values_in(tree)))

@@ -123,7 +123,7 @@ def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
     if limits is not None:
         raise ArgumentError("histogram: range has no meaning when bins gives the edges. Leave it out.")
     require("histogram", (edges[1:] >= edges[:-1])._value, "the edges in bins must not decrease.")
-    return owned(edges._value)
+    return edges if edges is bins else owned(edges._value)
 
 
 def histogram(

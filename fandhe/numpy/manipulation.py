@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fandhe.core.array import Array, ArrayLike, view
+from fandhe.core.array import Array, ArrayLike, is_scalar, new_array, view
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
 from fandhe.core.spec import Shape, describe, spec_of
-from fandhe.numpy import views
+from fandhe.numpy import memory_order, views
 from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import (
     Axes,
@@ -46,6 +47,11 @@ __all__ = [
 ]
 
 
+def _check_order(operation: str, x: Array, order: str, by_memory: str) -> None:
+    """Orders that follow memory are refused under a transform, which does not see that of its arguments."""
+    check_supported(operation, "order", order, ("C", "F", *(() if is_traced(x._value) else by_memory)))
+
+
 def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     """The elements of `x` in another shape. One size may be -1, and is then worked out.
 
@@ -64,8 +70,9 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
             "The sizes must multiply to the same number; one -1 stands for the rest."
         )
     if order != "C":
-        check_supported("reshape", "order", order, ("C", "F"))
-        return permute_dims(reshape(permute_dims(array), sizes[::-1], copy=copy))
+        _check_order("reshape", array, order, "A")
+        if order == "F" or memory_order.is_fortran(array):
+            return permute_dims(reshape(permute_dims(array), sizes[::-1], copy=copy))
     if copy is False and not views.reshape_aliases(array, sizes):
         raise ArgumentError(f"reshape: this view cannot take shape {sizes} without a copy. Pass copy=None.")
     return owned(layout.reshape(array._value, sizes)) if copy else views.reshaped(array, sizes)
@@ -77,8 +84,13 @@ def ravel(a: ArrayLike, order: str = "C") -> Array:
     >>> ravel([[1, 2], [3, 4]], order="F")
     Array([1, 3, 2, 4], dtype=int64)
     """
-    check_supported("ravel", "order", order, ("C", "F"))
-    array = as_array("ravel", a) if order == "C" else permute_dims(a)
+    array = as_array("ravel", a)
+    if order != "C":
+        _check_order("ravel", array, order, "AK")
+        if order == "K":
+            array = permute_dims(array, memory_order.iteration_order(array))
+        elif order == "F" or memory_order.is_fortran(array):
+            array = permute_dims(array)
     return reshape(array, -1, copy=None if views.is_contiguous(array) else True)
 
 
@@ -88,7 +100,7 @@ def permute_dims(a: ArrayLike, axes: Axes = None) -> Array:
     order = normalize_axes("permute_dims", axes, array.ndim)
     if len(order) != array.ndim:
         raise AxisError(f"permute_dims: axes {axes} must name every axis of {describe(array)}.")
-    return view(array, views.Transposed(order[::-1] if axes is None else order))
+    return view(array, views.Transposed(order[::-1] if axes is None else order), permutes=True)
 
 
 transpose = permute_dims
@@ -235,7 +247,7 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
     """
     array, sizes = as_array("broadcast_to", array), as_shape("broadcast_to", shape)
     layout.broadcast_p.infer(spec_of(array), shape=sizes)
-    return view(array, views.Broadcast(sizes))
+    return view(new_array(array._value) if is_scalar(array) else array, views.Broadcast(sizes), permutes=True)
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:

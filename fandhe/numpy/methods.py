@@ -28,7 +28,8 @@ from fandhe.numpy import (
 )
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.calls import Translation, namespace
-from fandhe.numpy.operands import check_choice, check_supported, is_weak, normalize_axis
+from fandhe.numpy.memory_order import ORDERS, in_order, is_in_order
+from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
 from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, shortcut
 from fandhe.primitives.elementwise import convert
 
@@ -174,17 +175,18 @@ def _flatten(x: Array, order: str = "C") -> Array:
 
 def _copy(x: Array, order: str = "C") -> Array:
     """An array with the same elements that aliases nothing."""
-    check_supported("copy", "order", order, ("C", "K", "A"))
-    return fresh(x, snapshot(x._value)) if is_scalar(x) else creation.copy(x)
+    check_choice("copy", "order", order, ORDERS)
+    return fresh(x, snapshot(x._value)) if is_scalar(x) else in_order(creation.copy(x), order, x)
 
 
 def _astype(
     x: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
     """`xp.astype`, with the arguments of NumPy's method."""
-    check_supported("astype", "order", order, ("C", "K", "A"))
+    check_choice("astype", "order", order, ORDERS)
     updates.check_casting("astype", x, dtypes.as_dtype("astype", dtype), casting)
-    return creation.astype(x, dtype, copy=copy)
+    result = creation.astype(x, dtype, copy=copy or not is_in_order(x, order))
+    return result if result is x or order == "K" else in_order(result, order, x)
 
 
 def _conj(x: Array) -> Array:
@@ -233,8 +235,8 @@ def _members() -> dict[str, Any]:
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
         "__contains__": lambda x, item: bool(reductions.any(x == item)),
-        "__copy__": _copy,
-        "__deepcopy__": lambda x, memo: _copy(x),
+        "__copy__": lambda x: _copy(x, "K"),
+        "__deepcopy__": lambda x, memo: _copy(x, "K"),
         "__round__": _round,
         "__divmod__": _divmod(),
         "__rdivmod__": _divmod(reflected=True),

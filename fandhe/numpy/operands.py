@@ -16,6 +16,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
+from fandhe.numpy.memory_order import over_buffer
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import convert
 
@@ -113,7 +114,10 @@ def as_operand(operation: str, x: ArrayLike) -> ArrayLike:
 
 def as_array(operation: str, x: ArrayLike) -> Array:
     """`x` as an `Array`, without a copy. A Python scalar stops being weak, traced or not."""
-    return x if isinstance(x, Array) and type(x) is not WeakScalar else Array(value_of(operation, x))
+    if isinstance(x, Array) and type(x) is not WeakScalar:
+        return x
+    array = Array(value_of(operation, x))
+    return over_buffer(array) if type(x) is np.ndarray else array
 
 
 def shared_dtype(operands: Sequence[ArrayLike]) -> DType | None:

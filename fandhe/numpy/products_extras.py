@@ -99,4 +99,4 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
-    return Array(manipulation.moveaxis(out, -1, axisc)._value)
+    return manipulation.moveaxis(out, -1, axisc)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from fandhe.core.errors import TracerBoolError, UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, datatypes, elementwise, manipulation, views
-from fandhe.numpy.calls import Translation, is_hint, namespace, refusal
+from fandhe.numpy.calls import Translation, is_hint, namespace, refusal, take_order
 from fandhe.numpy.folds import Folds
+from fandhe.numpy.memory_order import in_order, is_fortran, iteration_order
 from fandhe.numpy.operands import as_array, is_weak
 from fandhe.numpy.ufuncs import apply
 from fandhe.numpy.updates import check_casting, store
@@ -31,6 +32,7 @@ from fandhe.primitives import arithmetic
 Function = Callable[..., Any]
 
 _FOLDS = ("accumulate", "at", "outer", "reduce")
+_VIEWS = (np.dsplit, np.rollaxis, np.lib.stride_tricks.sliding_window_view)
 # SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
 _SCIPY_NAMES = {"psi": "digamma"}
 _SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
@@ -90,24 +92,47 @@ def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: di
             transform = leaf._value.trace.transform
             raise UnsupportedError(f"{error} NumPy's own cannot see a value traced by {transform}.") from None
     # NumPy may write to an argument, as it does to `out`. It gets copies, and any change is carried back.
-    plain = [np.array(x) if isinstance(x, Array) else x for x in leaves]
+    plain = [_copy_in_order(x) if isinstance(x, Array) else x for x in leaves]
     call: Any = structure.unflatten(plain)
     result = function(*call[0], **call[1])
-    handles = {}
     for x, copy in zip(leaves, plain, strict=True):
         if isinstance(x, Array):
-            handles[id(copy)] = x
             if copy.tobytes() != np.asarray(x).tobytes():
                 x[...] = copy
-            # A write through a view that NumPy returned would not reach `x`, so it must fail.
-            _freeze_views(result, copy)
-    return handles.get(id(result), result)
+            result = _as_views(result, x, copy)
+    return result
 
 
-def _freeze_views(result: Any, buffer: np.ndarray[Any, Any]) -> None:
-    for part in result if isinstance(result, (tuple, list)) else (result,):
-        if isinstance(part, np.ndarray) and np.may_share_memory(part, buffer):
-            part.setflags(write=False)
+def _copy_in_order(x: Array, elements: Any = None) -> np.ndarray[Any, Any]:
+    """A NumPy array of `elements`, by default those of `x`, with its axes in memory as `x` has them."""
+    axes = iteration_order(x)
+    ordered = np.asarray(x if elements is None else elements).transpose(axes).copy()
+    return ordered.transpose(np.argsort(axes))
+
+
+def _as_views(result: Any, x: Array, copy: np.ndarray[Any, Any]) -> Any:
+    """NumPy's `result`, with each view of `copy` replaced by the same view of `x`."""
+    if type(result) in (tuple, list):
+        return type(result)(_as_views(part, x, copy) for part in result)
+    if result is copy:
+        return x
+    if not isinstance(result, np.ndarray) or not np.may_share_memory(result, copy):
+        return result
+    if result.dtype == copy.dtype:
+        return views.strided_view(manipulation.permute_dims(x, iteration_order(x)), copy, result)
+    result.setflags(write=False)  # A write would not reach `x`.
+    return result
+
+
+def _viewing(function: Function) -> Function:
+    """NumPy's `function`, which returns views whatever the elements are, for an array that may be traced."""
+
+    @wraps(function)
+    def ours(x: Array, /, *args: Any, **kwargs: Any) -> Any:
+        blank = _copy_in_order(x, np.empty(x.shape, x.dtype))
+        return _as_views(function(blank, *args, **kwargs), x, blank)
+
+    return ours
 
 
 @cache
@@ -126,7 +151,9 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
 def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
     outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
     passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
-    unsafe = options.get("casting") == "unsafe"
+    order, unsafe = take_order(options), options.get("casting") == "unsafe"
+    if order == "A":
+        order = "F" if all(is_fortran(x) for x in args if datatypes.ndim(x) > 1) else "C"
     for option, value in options.items():
         if not is_hint(option, value) and not (option == "casting" and unsafe):
             raise refusal(name, option, value)
@@ -142,11 +169,15 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
     ):
         if out is not None and ufunc.signature is None:
             result = manipulation.broadcast_arrays(result, out)[0]
-        if out is not None and unsafe:
+        if out is not None and (
+            unsafe or (where is not True and datatypes.can_cast(result, out.dtype, "same_kind"))
+        ):
             result = creation.astype(result, out.dtype)
         if where is not True:
             rest = creation.zeros((), result.dtype) if out is None else out
             result = elementwise.where(where, result, rest)
+        if order:
+            result = in_order(result, order)
         finished.append(result if out is None else store(name, out, result))
     return tuple(finished) if ufunc.nout > 1 else finished[0]
 
@@ -202,6 +233,8 @@ def _translation(function: Function) -> Translation | None:
     if ours is None and function.__module__ in ("numpy", "numpy.linalg", "numpy.fft"):
         home = importlib.import_module(f"fandhe.{function.__module__}")
         ours = getattr(home, function.__name__, None)
+    if function in _VIEWS:
+        ours = _viewing(function)
     if not callable(ours):
         return None
     return Translation(f"{function.__module__}.{function.__name__}", function, lambda: ours)

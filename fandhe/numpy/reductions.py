@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fandhe.core import dtypes, overrides
 from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
@@ -15,6 +17,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import elementwise
+from fandhe.numpy.memory_order import PERMUTABLE, as_in_numpy, is_permuted
 from fandhe.numpy.operands import (
     Axes,
     inexact_dtype,
@@ -103,6 +106,9 @@ def sum(
     Array(1., dtype=float32)
     """
     value, axes = _operand("sum", a, axis)
+    if type(a) in PERMUTABLE and value.ndim > len(axes) + 1 and is_permuted(a):
+        result = sum(Array(value), axis, dtype, keepdims=keepdims, initial=initial, where=where)
+        return as_in_numpy(result, np.sum, a, axis, keepdims=keepdims)  # type: ignore[no-any-return]
     if value.dtype.kind == "f" and dtype is None and initial is None and where is True:
         return _result(reduction.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
     dtype = total_dtype("sum", value, dtype)

@@ -10,6 +10,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy import reductions, selection
 from fandhe.numpy.composing import composed, promoted_by_value
+from fandhe.numpy.memory_order import in_order
 from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
 from fandhe.numpy.placement import found_in
 from fandhe.numpy.subscripts import known_mask, positions_of
@@ -62,7 +63,7 @@ def argwhere(a: ArrayLike) -> Array:
     Array([[0, 1],
            [1, 0]], dtype=int64)
     """
-    return found_in(a, np.argwhere(known_mask("argwhere", a)))
+    return in_order(found_in(a, np.argwhere(known_mask("argwhere", a))), "F")
 
 
 @composed

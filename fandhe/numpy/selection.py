@@ -14,6 +14,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import elementwise
 from fandhe.numpy.composing import composed
+from fandhe.numpy.memory_order import in_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
 from fandhe.primitives import layout
@@ -99,7 +100,10 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     value, axis = along_axis("delete", arr, axis)
     kept = Array(np.ones(value.shape[axis], bool))
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
-    return take(Array(value), positions_of("delete", kept)[0], axis)
+    places = positions_of("delete", kept)[0]
+    if isinstance(obj, slice) or ((given := as_array("delete", obj)).size == 1 and given.dtype.kind != "b"):
+        return in_order(take(Array(value), places, axis), "A", arr)
+    return (as_array("delete", arr) if value.ndim > 1 else Array(value))[(slice(None),) * axis + (places,)]
 
 
 @composed
@@ -123,4 +127,4 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = new.shape[axis] if places.size == 1 else places.size
     sources = np.insert(np.arange(size), places, np.arange(size, size + count))
     new = fit(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
-    return take(Array(layout.concat([value, new], axis)), sources, axis)
+    return in_order(take(Array(layout.concat([value, new], axis)), sources, axis), "A", arr)

@@ -12,6 +12,7 @@ from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import reductions, selection, sorting
 from fandhe.numpy.composing import promoted_by_value
+from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import along_axis, as_array, as_operand, check_choice, value_of, working_dtype
 from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
@@ -131,9 +132,11 @@ def unique(
         _known("unique", value), True, True, True, None if axis is None else along, equal_nan=equal_nan
     )
     inverse = inverse.reshape(array.shape if axis is None else -1)
-    return _results(
+    found = _results(
         value, along, first, (return_index, first), (return_inverse, inverse), (return_counts, counts)
     )
+    axes = (along, *(i for i in range(value.ndim) if i != along))  # NumPy has each slice in one piece
+    return (laid_out(found[0], axes), *found[1:]) if isinstance(found, tuple) else laid_out(found, axes)
 
 
 def unique_consecutive(

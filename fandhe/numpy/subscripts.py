@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike, Lens, View, view
+from fandhe.core.array import Array, ArrayLike, Lens, Permuted, View, view
 from fandhe.core.devices import device_of, is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.trace import Tracer, concrete
-from fandhe.numpy import views
+from fandhe.numpy import memory_order, views
 from fandhe.numpy.operands import (
     as_array,
     as_operand,
@@ -240,6 +241,12 @@ def _plain_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | Non
     return tuple(window) if range in map(type, window) and tuple(window) != whole else None
 
 
+def _outline(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any, ...]:
+    """An index that gives a result of the same layout, and fits an array of any size."""
+    plain = (0 if type(e) is int else Array(e) if hasattr(e, "shape") else e for e in entries)
+    return tuple(i if memory_order.is_permuted(i) else e for i, e in zip(items, plain, strict=True))
+
+
 def getitem(x: Array, index: Any) -> Array:
     if type(index) is int and type(x) is not View and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
         return Array(indexing.slice_p(x._value, window=(index,)))
@@ -248,11 +255,18 @@ def getitem(x: Array, index: Any) -> Array:
         return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
     if window := _plain_window(shape, items):
-        return View(x, views.Sliced(window))
-    selection = select(shape, _entries(index))
+        return (view if type(x) is Permuted else View)(x, views.Sliced(window))
+    entries = _entries(index)
+    selection = select(shape, entries)
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
-    if not selection.aliases or any(type(item) in (np.ndarray, View) for item in items):
-        return owned(read(x._value, selection))
+    if not selection.aliases or any(type(item) in (np.ndarray, View, Permuted) for item in items):
+        result = owned(read(x._value, selection))
+        # NumPy has the axes of the index arrays first in memory, wherever they are in the shape.
+        if len(selection.shape) > 1 and (
+            any(selection.placement[:1]) or memory_order.is_permuted((x, *items))
+        ):
+            result = memory_order.as_in_numpy(result, operator.getitem, x, _outline(items, entries))
+        return result
     lenses = _lenses(selection, shape)
     if selection.indices:
         lenses.append(views.Picked(tuple(map(snapshot, selection.indices))))
@@ -374,7 +388,7 @@ def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None
         return
     root, place = element
     new = fit(assigned_value("assignment", part, root.dtype), ())
-    if type(x) is View:
+    if isinstance(x, View):
         # The view's own value may pin the buffer, which would stop the write from happening in place.
         x._cached, x._version = None, -1
     root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))

@@ -8,11 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike, View, WeakScalar
+from fandhe.core.array import Array, ArrayLike, Permuted, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.foreign import borrow
 from fandhe.core.spec import Value
+from fandhe.numpy.memory_order import PERMUTABLE, as_ufunc, is_permuted
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
@@ -65,8 +66,15 @@ def _is_integer(x: ArrayLike) -> bool:
     return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
+def _unordered(operation: str, x: ArrayLike) -> ArrayLike:
+    return Array(x._value) if type(x) is Permuted else as_operand(operation, x)
+
+
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
+    for x in xs:
+        if type(x) in PERMUTABLE and is_permuted(x):
+            return as_ufunc(apply(primitive, *[_unordered(primitive.name, x) for x in xs]), *xs)
     operands = [as_operand(primitive.name, x) for x in xs]
     dtype = shared_dtype(operands)
     if dtype is not None and dtype in _direct(primitive):
@@ -100,7 +108,7 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
         if type(x) in _STRONG and (value := x._value).dtype in direct:
             return Array(primitive(value))
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
-            return of_complex(x)
+            return as_ufunc(of_complex(x), x)
         return apply(primitive, x)
 
     named(function, primitive.name, doc)
@@ -122,7 +130,11 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
                 b = x2._value
             elif (dtype in floats and type(x2) is float) or (type(x2) is int and x2 in plain.get(dtype, ())):
                 b = np.array(x2, dtype)
-            elif type(x2) is np.ndarray and x2.dtype is dtype:
+            elif (
+                type(x2) is np.ndarray
+                and x2.dtype is dtype
+                and (x2.shape == a.shape or x2.flags.c_contiguous)
+            ):
                 b = borrow(primitive.name, x2)
             else:
                 return general(x1, x2)

@@ -9,13 +9,14 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import Resident
+from fandhe.core.devices import Resident, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, elementwise, manipulation, ranges, selection
 from fandhe.numpy.composing import composed
+from fandhe.numpy.datatypes import can_cast
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
 from fandhe.numpy.ufuncs import Binary
@@ -26,7 +27,7 @@ __all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
 
 
 def _check_kind(operation: str, result: Array, target: Any) -> None:
-    if "buifc".index(dtypes.kind(result.dtype)) > "buifc".index(dtypes.kind(target.dtype)):
+    if result.dtype != target.dtype and not can_cast(result.dtype, dtypes.native(target.dtype), "same_kind"):
         raise DTypeError(
             f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
             "Convert the array first, or assign the result to a name, as in x = x + y."
@@ -35,11 +36,19 @@ def _check_kind(operation: str, result: Array, target: Any) -> None:
 
 def check_casting(operation: str, x: Array, dtype: DType, casting: Any) -> None:
     """NumPy's `casting=`."""
-    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+    if casting != "unsafe" and not can_cast(x.dtype, dtype, casting):
         raise DTypeError(f"{operation}: {describe(x)} cannot become {dtype} under casting={casting!r}.")
 
 
-def store(operation: str, target: Any, result: Array) -> Any:
+def widened(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Array:
+    """The operand of a reduction into `out`, in the dtype that NumPy would compute it in."""
+    array, target = as_array(operation, x), as_array(operation, out)
+    if is_traced(array._value) and target.dtype.kind in "iu":
+        assigned_value(operation, array, target.dtype)  # refuses to drop a derivative
+    return creation.astype(array, common_dtype(array, target), copy=False) if dtype is None else array
+
+
+def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -> Any:
     """Writes `result` over `target`, an `Array` or a NumPy array, under NumPy's rules for `out=`."""
     if not isinstance(target, (Array, np.ndarray)):
         raise DTypeError(f"{operation}: can write only to an array, not to {type(target).__name__}.")
@@ -48,6 +57,8 @@ def store(operation: str, target: Any, result: Array) -> Any:
             f"{operation}: the result {describe(result)} does not fit {describe(target)} in place. "
             "Assign it to a name instead, as in x = x + y."
         )
+    if unsafe:
+        result = creation.astype(result, target.dtype, copy=False)
     _check_kind(operation, result, target)
     if isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 from fandhe.core import dtypes
 from fandhe.core.array import Array, Lens, Shared, View, view
 from fandhe.core.errors import AliasingError
+from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy.operands import owned
 from fandhe.primitives import arithmetic, indexing, layout
-from fandhe.primitives.elementwise import add, convert
+from fandhe.primitives.elementwise import add, conj, convert, negative
 
 Layout = tuple[Shape, Shape]
 
@@ -87,7 +88,7 @@ class Reshaped(NamedTuple):
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
         """Raises ValueError where NumPy would copy."""
-        return self.shape, _outline(shape, strides).reshape(self.shape, copy=False).strides
+        return self.shape, outline(shape, strides).reshape(self.shape, copy=False).strides
 
     def shape_from(self, shape: Shape) -> Shape:
         return self.shape
@@ -99,10 +100,81 @@ class Reshaped(NamedTuple):
         return tuple(map(int, np.unravel_index(offset, shape)))
 
 
+class Ordered(NamedTuple):
+    """The whole of an array, which NumPy would have with these strides rather than in C order."""
+
+    strides: Shape
+
+    def get(self, value: Value) -> Value:
+        return value
+
+    def put(self, value: Value, part: Value) -> Value:
+        return part
+
+    def layout(self, shape: Shape, strides: Shape) -> Layout:
+        return shape, self.strides
+
+    def shape_from(self, shape: Shape) -> Shape:
+        return shape
+
+    def locate(self, place: Shape, shape: Shape) -> Shape:
+        return place
+
+
+class Strided(NamedTuple):
+    """Any other view of NumPy's. `offset` and `steps` count the elements of the array under it in C order."""
+
+    offset: int
+    shape: Shape
+    steps: Shape
+    writeable: bool
+
+    def _of(self, flat: Value) -> Value:
+        return as_strided(flat[self.offset :], self.shape, [step * flat.strides[0] for step in self.steps])
+
+    def get(self, value: Value) -> Value:
+        flat = layout.reshape(value, (value.size,))
+        if type(flat) is not np.ndarray:
+            return indexing.gather_p(flat, self._of(np.arange(value.size)).copy())
+        # Windows overlap, so a copy could be much larger than the array.
+        part = self._of(flat)
+        part.flags.writeable = False
+        return part
+
+    def put(self, value: Value, part: Value) -> Value:
+        places = self._of(np.arange(value.size)).copy()
+        if not self.writeable or np.unique(places).size < places.size:
+            raise AliasingError(
+                "assignment: this view is read-only, or its elements alias each other. "
+                "Write to the array under it, or to a copy: x.copy()."
+            )
+        flat = indexing.scatter_p(layout.reshape(value, (value.size,)), part, places, add=False, unique=True)
+        return layout.reshape(flat, value.shape)
+
+    def layout(self, shape: Shape, strides: Shape) -> Layout:
+        def address(position: int) -> int:
+            return int(np.dot(np.unravel_index(position, shape), strides))
+
+        pairs = zip(self.shape, self.steps, strict=True)
+        start = address(self.offset)
+        return self.shape, tuple(address(self.offset + step) - start if n > 1 else 0 for n, step in pairs)
+
+
+def strided_view(x: Array, whole: Value, part: Value) -> Array:
+    """The view that is to `x` what `part` is to `whole`, which has the elements of `x` in C order."""
+    start, origin = (each.__array_interface__["data"][0] for each in (part, whole))
+    offset, *steps = (count // whole.itemsize for count in (start - origin, *part.strides))
+    # Asking a broadcast whether it is writeable makes NumPy warn.
+    writeable = not part.__array_interface__["data"][1]
+    return view(x, Strided(offset, part.shape, tuple(steps), writeable), permutes=True)
+
+
 class Component(NamedTuple):
     """The real or the imaginary part."""
 
     imaginary: bool
+    # How many parts an element of the array under it has.
+    parts: int = 2
 
     def get(self, value: Value) -> Value:
         if not self.imaginary:
@@ -116,10 +188,11 @@ class Component(NamedTuple):
             )
         other = Component(not self.imaginary).get(value)
         real, imaginary = (other, part) if self.imaginary else (part, other)
-        return add(convert(real, value.dtype), arithmetic.imaginary(imaginary))
+        # Each term has -0 for its other part, since adding that keeps the sign of a zero.
+        return add(conj(convert(real, value.dtype)), negative(arithmetic.imaginary(negative(imaginary))))
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
-        return shape, tuple(2 * stride for stride in strides)
+        return shape, tuple(self.parts * stride for stride in strides)
 
 
 class Broadcast(NamedTuple):
@@ -136,27 +209,33 @@ class Broadcast(NamedTuple):
         )
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
-        return self.shape, np.broadcast_to(_outline(shape, strides), self.shape).strides
+        return self.shape, np.broadcast_to(outline(shape, strides), self.shape).strides
 
 
-def _outline(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint8]]:
+@functools.lru_cache(1024)
+def outline(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint8]]:
     """An array with a layout and no memory, on which NumPy can work out a view. It must never be read."""
     return as_strided(np.zeros(1, np.uint8), shape, strides, writeable=False)
 
 
+@functools.lru_cache(1024)
+def dense_strides(shape: Shape, axes: Shape | None = None) -> Shape:
+    """The strides, in elements, of an array with no gaps. `axes` go from the slowest to the fastest."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if axes is None else axes):
+        strides[axis] = step
+        step *= shape[axis] or 1
+    return tuple(strides)
+
+
 def _root_and_lenses(x: Array) -> tuple[Array, list[Lens]]:
-    return (x._root, x._lenses()) if type(x) is View else (x, [])
+    return (x._root, x._lenses()) if isinstance(x, View) else (x, [])
 
 
 def numpy_layout(x: Array) -> Layout:
-    """The shape and strides that `x` would have in NumPy, if every array that is no view were C-ordered."""
+    """The shape and strides that `x` would have in NumPy. The strides count elements."""
     root, lenses = _root_and_lenses(x)
-    shape = root.shape
-    strides, step = [], 1
-    for size in reversed(shape):
-        strides.append(step)
-        step *= max(size, 1)
-    found = shape, tuple(reversed(strides))
+    found = root.shape, dense_strides(root.shape)
     for lens in lenses:
         found = lens.layout(*found)
     return found
@@ -172,7 +251,7 @@ def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | N
     root, lenses = _root_and_lenses(x)
     steps, shape = [], root.shape
     for lens in lenses:
-        if not isinstance(lens, (Sliced, Transposed, Reshaped)):
+        if not isinstance(lens, (Sliced, Transposed, Reshaped, Ordered)):
             return None
         steps.append((lens, shape))
         shape = lens.shape_from(shape)
@@ -211,12 +290,12 @@ def shares_memory(a: Any, b: Any, /) -> bool:
 
 
 def is_contiguous(x: Array) -> bool:
-    return type(x) is not View or bool(_outline(*numpy_layout(x)).flags.c_contiguous)
+    return not isinstance(x, View) or bool(outline(*numpy_layout(x)).flags.c_contiguous)
 
 
 def reshape_aliases(x: Array, shape: Shape) -> bool:
     """Whether NumPy's reshape would return a view."""
-    if type(x) is not View or [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+    if not isinstance(x, View) or [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return True
     try:
         Reshaped(shape).layout(*numpy_layout(x))
@@ -226,4 +305,6 @@ def reshape_aliases(x: Array, shape: Shape) -> bool:
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return view(x, Reshaped(shape)) if reshape_aliases(x, shape) else owned(layout.reshape(x._value, shape))
+    if reshape_aliases(x, shape):
+        return view(x, Reshaped(shape))
+    return Array(snapshot(layout.reshape(x._value, shape)))

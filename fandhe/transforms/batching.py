@@ -95,6 +95,9 @@ def vmap(
             own_args, own_kwargs = structure.unflatten(leaves)
             return fun(*own_args, **own_kwargs)
 
+        for i, order in mapped.orders.items():
+            gone = axes[places[i]] % len(order)
+            mapped.orders[i] = tuple(axis - (axis > gone) for axis in order if axis != gone)
         call = Call(apply, mapped)
         outs, batched = BatchTrace("vmap").run(call, values, [True] * len(values))
         targets = pytree.broadcast_prefix("vmap", "out_axes", out_axes, call.out.rebuild(outs))

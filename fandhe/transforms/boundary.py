@@ -9,14 +9,15 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from fandhe.core import dtypes, foreign, overrides, pytree
-from fandhe.core.array import Array, WeakScalar, fresh
+from fandhe.core.array import Array, Permuted, WeakScalar, fresh
 from fandhe.core.devices import GPUS
 from fandhe.core.errors import DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.pytree import Structure, Tree
-from fandhe.core.spec import Value, describe, spec_of
+from fandhe.core.spec import Shape, Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
 from fandhe.core.tracebacks import hide_frames
+from fandhe.numpy.memory_order import as_ufunc, iteration_order, laid_out
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
 from fandhe.transforms.placing import run_beside, together
@@ -59,12 +60,13 @@ def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
 def adopt(operation: str, leaf: Any) -> Any:
     """A new handle on an array, so that writes to it stay inside the transform. Other leaves pass."""
     if isinstance(leaf, Array):
-        return fresh(leaf, leaf._value)
+        return as_ufunc(leaf, leaf) if type(leaf) is Permuted else fresh(leaf, leaf._value)
     if type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED:
-        return Array(foreign.borrow(operation, leaf))
+        handle = Array(foreign.borrow(operation, leaf))
+        return handle if leaf.flags.c_contiguous else as_ufunc(handle, leaf)
     if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
         is_numeric = dtypes.is_supported(leaf.dtype)
-        return Array(foreign.borrow(operation, leaf)) if is_numeric and leaf.shape else leaf
+        return as_ufunc(Array(foreign.borrow(operation, leaf)), leaf) if is_numeric and leaf.shape else leaf
     return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
 
 
@@ -146,8 +148,12 @@ class Flat:
         self.operation, self.name, self.structure = operation, name, structure
         self.values: list[Value] = []
         self.kinds: list[type[Array]] = []
+        # The order of the axes in memory, for the leaves that NumPy may not have in C order.
+        self.orders: dict[int, Shape] = {}
         for i, leaf in enumerate(leaves):
-            if not isinstance(leaf, Array):
+            if type(leaf) is Permuted:
+                self.orders[i] = iteration_order(leaf)
+            elif not isinstance(leaf, Array):
                 leaf = as_handle(operation, name, leaf, functools.partial(pytree.path_of, structure, i))
             value = leaf._value
             if type(value) is not np.ndarray:
@@ -167,6 +173,16 @@ class Flat:
         return pytree.unflatten(
             self.structure, [Array(value) if value.shape else kind(value) for kind, value in pairs]
         )
+
+    def rebuild_in_order(self, values: Iterable[Value]) -> Tree:
+        """`rebuild`, with each leaf laid out as it was, which decides what is a view of it."""
+        leaves = [
+            Array(value) if value.shape else kind(value)
+            for kind, value in zip(self.kinds, values, strict=True)
+        ]
+        for i, axes in self.orders.items():
+            leaves[i] = laid_out(leaves[i], axes)
+        return pytree.unflatten(self.structure, leaves)
 
     def check_inexact(self, fix: str) -> None:
         for i, value in enumerate(self.values):
@@ -225,7 +241,8 @@ class Call:
 
     def __call__(self, *values: Value) -> list[Value]:
         operation = self.arguments.operation
-        result, self.aux = self.function(self.arguments.rebuild(values)), None
+        rebuild = self.arguments.rebuild_in_order if self.arguments.orders else self.arguments.rebuild
+        result, self.aux = self.function(rebuild(values)), None
         if self.has_aux:
             result, aux = _split_aux(operation, result)
             # A view has to be read while its trace is still open.

@@ -16,12 +16,13 @@ from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import CPU, GPUS, common_device, is_traced
 from fandhe.core.errors import ArgumentError, DTypeError
-from fandhe.core.spec import Value
+from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import entry_point, hide_frames
 from fandhe.core.watching import WATCHERS, watcher
 from fandhe.interpreters.jvp import recording
+from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, statics
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.placing import device_for
@@ -44,6 +45,8 @@ class _Traced(NamedTuple):
     tape: Tape
     captured: list[Value]
     out: Flat
+    # The `axis_orders` of the arguments, if the tape depends on them, as only one with an assignment can.
+    orders: dict[int, Shape] | None
     # The static values that the signature may not tell from others: see `statics.ambiguous`.
     ambiguous: Any = None
 
@@ -138,12 +141,16 @@ class Compiled(Bindable, Generic[P, R]):
         leaves, structure = pytree.flatten_ordered(traced)
         handles = [_handle(stand_in(leaf), structure, i) for i, leaf in enumerate(leaves)]
         arguments = Flat("jit", "argument", handles, structure)
+        arguments.orders, traces = axis_orders(leaves), []
 
         def apply(given: Any) -> Any:
+            traces.append(open_traces()[-1])
             merged = [static.get(i, arg) for i, arg in enumerate(given[0])]
             return self._fun(*merged, **{name: static.get(name, arg) for name, arg in given[1].items()})
 
-        return _Traced(*trace_for(device, apply, arguments)), arguments
+        found = trace_for(device, apply, arguments)
+        depends = traces[-1].saw_assignment and any(len(x.shape) > 1 for x in arguments.values)
+        return _Traced(*found, arguments.orders if depends else None), arguments
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -177,18 +184,23 @@ class Compiled(Bindable, Generic[P, R]):
                 key += [device] * (device != CPU)
             if WATCHERS and watcher():
                 # The watcher's checks go on the tape, so it bypasses the cache.
-                (tape, captured, out, _), given = self._trace_call(args, kwargs)
+                (tape, captured, out, *_), given = self._trace_call(args, kwargs)
                 library = boundary.library_for(leaves)
                 return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
             signature = tuple(key)
             found = self._traces.get(signature)
-            # Traces whose static values are equal, but differently typed inside, form a chain.
-            while found and found.ambiguous and statics.differs(found.ambiguous, static, structure):
+            # Traces that differ only in the types inside static values, or in memory order, form a chain.
+            while found and (
+                (found.ambiguous and statics.differs(found.ambiguous, static, structure))
+                or (found.orders is not None and found.orders != axis_orders(leaves))
+            ):
                 signature += (None,)
                 found = self._traces.get(signature)
-            tape, captured, out, _ = found or self._remember(signature, args, kwargs)
+            tape, captured, out, orders, _ = found or self._remember(signature, args, kwargs)
             result: Any
             if has_tracer or captured or open_traces():
+                for trace in open_traces() if orders is not None else ():
+                    trace.saw_assignment = True
                 if GPUS and captured:
                     device_for("jit", [*captured, *_operands(leaves, values)])
                 result = out.rebuild(

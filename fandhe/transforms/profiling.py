@@ -71,7 +71,7 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
         compiler = find_compiler()
         if compiler is None:
             raise CompileError("profile: there is no C compiler. Install gcc or clang, or set CC.")
-        (tape, captured, out, _), arguments = compiled._trace_call(args, kwargs)
+        (tape, captured, out, *_), arguments = compiled._trace_call(args, kwargs)
         for name in set(map(device_of, (*captured, *arguments.values))) - {CPU}:
             raise UnsupportedError(
                 f"profile: only the CPU's kernels can be timed, and an array is on {name}."

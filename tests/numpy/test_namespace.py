@@ -264,7 +264,7 @@ def test_options_default_to_what_they_do_in_numpy():
         ("np.diff(x, -1)", errors.ArgumentError, "diff: the order"),
         ("np.reshape(x, (5, -1))", errors.ShapeError, r"reshape: float64\[3,4\] has 12 elements"),
         ("np.reshape(x.T, -1, copy=False)", errors.ArgumentError, "reshape: .* without a copy"),
-        ("np.ravel(x, 'K')", errors.UnsupportedError, "ravel: order='K'"),
+        ("np.ravel(x, 'Z')", errors.UnsupportedError, "ravel: order='Z'"),
         ("np.concat([x, x.T])", errors.ShapeError, r"concat: float64\[3,4\] and float64\[4,3\]"),
         ("np.concat([])", errors.ArgumentError, "concat: there must be"),
         ("np.stack([x, x[0]])", errors.ShapeError, "stack: .* differ in shape"),

@@ -101,7 +101,6 @@ LACKING = {
     r"numpy\.quantile: fandhe does not support weights=": lambda x: np.quantile(
         x, 0.5, method="inverted_cdf", weights=[1, 1, 3]
     ),
-    r"numpy\.zeros_like: fandhe does not support order='F'": lambda x: np.zeros_like(x, order="F"),
     r"numpy\.sin: fandhe does not support signature=": lambda x: np.sin(x, signature="d->d"),
     r"ravel: order='K'": lambda x: np.ravel(x, order="K"),
     r"sin \(vectorized\)": lambda x: np.frompyfunc(math.sin, 1, 1)(x).astype(float),
@@ -145,7 +144,7 @@ def test_numpy_can_write_to_an_array_that_is_not_traced():
     assert np.spacing(1.0, out=x[:1]).tolist() == [2**-52]
     assert (x.tolist(), before.tolist()) == ([2**-52, 9, 0.4], X.tolist())
     with pytest.raises(ValueError, match="read-only"):
-        np.trim_zeros(x)[0] = 1
+        np.lib.stride_tricks.as_strided(x, (2,), (8,))[0] = 1
 
 
 def test_a_numpy_array_can_take_a_result_that_is_not_traced():

@@ -59,9 +59,7 @@ def run_program(seed, x, steps=14):
                     rng.integers(4)
                 ]
             case 7:
-                # NumPy lays out a result like its operand, and fandhe in C order.
                 new = [a[rows], a + 1, +a, np.roll(a, 0), np.tile(a, 1)][rng.integers(5)]
-                new = np.ascontiguousarray(new) if isinstance(new, np.ndarray) else new
             case 8 | 9:
                 a[window] = like(a[window].shape) * 1 if rng.random() < 0.5 else like(a[window].shape).copy()
             case 10:

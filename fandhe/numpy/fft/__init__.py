@@ -1,5 +1,8 @@
 """Fourier transforms: the Array API's extension with NumPy's signatures, and `stft` and `istft`."""
 
+import numpy as _numpy
+
+from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from fandhe.numpy.fft.short_time import istft, stft
 from fandhe.numpy.fft.transforms import (
@@ -41,3 +44,5 @@ __all__ = [
     "rfftn",
     "stft",
 ]
+
+_memory_order.follow(globals(), _numpy.fft, {*__all__} & {*_numpy.fft.__all__})

@@ -1,7 +1,9 @@
 """Linear algebra: the Array API's extension, with NumPy's signatures. Leading axes are batches."""
 
+import numpy as _numpy
 from numpy.linalg import LinAlgError
 
+from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy.linalg.factorisations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from fandhe.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
 from fandhe.numpy.linalg.norms import cond, matrix_norm, norm
@@ -47,3 +49,10 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+# The others are those of `fandhe.numpy`, or have their results in NumPy's order as they are.
+_FOLLOWERS = (
+    "cholesky cond det eig eigh eigvals eigvalsh inv matrix_norm matrix_power matrix_rank norm pinv qr "
+    "slogdet solve svd svdvals trace vector_norm"
+)
+_memory_order.follow(globals(), _numpy.linalg, _FOLLOWERS.split())

@@ -13,10 +13,13 @@ from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.numpy.linalg.operands import matrices, result
 from fandhe.numpy.operands import check_choice
+from fandhe.numpy.selection import take_along_axis
+from fandhe.numpy.sorting import argsort
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import absolute, divide, imag, stop_gradient, subtract
 from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import conj, constant, convert, multiply, where
+from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.general import eig_p
 from fandhe.primitives.linalg.spectral import eigh_p, svd_p
@@ -115,6 +118,12 @@ def _hermitian(operation: str, a: ArrayLike, uplo: str) -> tuple[Value, dtypes.D
     return m.hermitian(value, lower=uplo in "Ll"), dtype
 
 
+def _eigh(a: Value, *, upper: bool) -> tuple[Value, Value]:
+    w, v, _ = eigh_p(a, vectors=True, order=0, upper=upper)
+    # LAPACK makes the first row real, or from the upper triangle the last.
+    return w, _rephased(v, cut(v, v.ndim - 2, range(v.shape[-2])[::-1]) if upper else v)
+
+
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     """The ascending eigenvalues of a Hermitian matrix, and its unit eigenvectors as columns.
 
@@ -124,14 +133,14 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     Array([1., 3.], dtype=float64)
     """
     value, dtype = _hermitian("eigh", a, UPLO)
-    w, v, _ = eigh_p(value, vectors=True, order=0)
-    return EighResult(result(w, dtype), result(_rephased(v, v), dtype))
+    w, v = _eigh(value, upper=UPLO in "Uu")
+    return EighResult(result(w, dtype), result(v, dtype))
 
 
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     """The eigenvalues of `eigh`."""
     value, dtype = _hermitian("eigvalsh", a, UPLO)
-    return result(eigh_p(value, vectors=False, order=0)[0], dtype)
+    return result(eigh_p(value, vectors=False, order=0, upper=UPLO in "Uu")[0], dtype)
 
 
 def eig(a: ArrayLike) -> EigResult:
@@ -159,6 +168,15 @@ def thin_svd(a: Value) -> tuple[Value, Value, Value]:
     height = a.shape[-2]
     both = _rephased(both, m.rows(both, height))
     return m.rows(both, 0, height), s, m.rows(both, height)
+
+
+def _hermitian_svd(a: Value) -> tuple[Value, Value, Value]:
+    """`thin_svd` by way of `eigh`, which gives the vectors NumPy's signs."""
+    w, u = map(Array, _eigh(a, upper=False))
+    order = argsort(abs(w))[..., ::-1]
+    w, u = take_along_axis(w, order, -1), take_along_axis(u, order[..., None, :], -1)
+    negative = (w < 0)._value
+    return u._value, absolute(w._value), where(m.as_row(negative), -u._value, u._value)
 
 
 def singular_values(a: Value) -> Value:
@@ -193,7 +211,7 @@ def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermi
     value, dtype = _hermitian("svd", a, "L") if hermitian else matrices("svd", a)
     if not compute_uv:
         return result(singular_values(value), dtype)
-    u, s, v = thin_svd(value)
+    u, s, v = _hermitian_svd(value) if hermitian else thin_svd(value)
     if full_matrices and value.shape[-2] > value.shape[-1]:
         u = _completed(value, u, s)
     elif full_matrices and value.shape[-2] < value.shape[-1]:

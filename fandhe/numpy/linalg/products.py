@@ -53,6 +53,8 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     if not hasattr(n, "__index__"):
         raise DTypeError(f"matrix_power: the exponent must be an integer, not {n!r}.")
     n = operator.index(n)
+    if n == 1 and isinstance(a, Array):
+        return a  # NumPy makes no copy
     if n == 0:
         return Array(identity(base).copy())
     base = inverse("matrix_power", base) if n < 0 else base

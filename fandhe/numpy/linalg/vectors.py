@@ -11,6 +11,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy import elementwise, reductions
 from fandhe.numpy.linalg.operands import floating, result
+from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import Axes, normalize_axes, normalize_axis, promoted, value_of, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import convert
@@ -35,7 +36,9 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     )
     rank = len(layout.broadcast_shapes("cross", u[0].shape, v[0].shape)) + 1
     parts = [(u[i] * v[j] - u[j] * v[i])._value for i, j in ((1, 2), (2, 0), (0, 1))]
-    return Array(convert(layout.stack(parts, axis % rank), a.dtype))
+    along = axis % rank
+    result = Array(convert(layout.stack(parts, along), a.dtype))
+    return laid_out(result, (*(i for i in range(rank) if i != along), along))
 
 
 def _euclidean(x: Value, axes: Shape) -> Value:

@@ -7,7 +7,7 @@ Both find columns `z` and values `w` with `H(a) z = w z`. For `eigh`, `H(a)` is 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -66,8 +66,10 @@ class Symmetric:
         """That of `z`."""
         return a.shape[-2], a.shape[-1]
 
-    def factorise(self, a: Value, vectors: bool) -> Sequence[Value]:
-        return np.linalg.eigh(a) if vectors else [np.linalg.eigvalsh(a)]
+    def factorise(self, a: Value, vectors: bool, upper: bool) -> Sequence[Value]:
+        """The triangle that LAPACK starts from decides the signs of the vectors."""
+        uplo: Literal["L", "U"] = "U" if upper else "L"
+        return np.linalg.eigh(a, uplo) if vectors else [np.linalg.eigvalsh(a, uplo)]
 
     def vanishing(self, w: Value) -> Value:
         """Which values are repeated by an eigenvalue of `H(a)` that is not in `w`."""
@@ -107,7 +109,7 @@ class Singular(Symmetric):
     def shape(self, a: Spec) -> tuple[int, int]:
         return sum(a.shape[-2:]), min(a.shape[-2:])
 
-    def factorise(self, a: Value, vectors: bool) -> Sequence[Value]:
+    def factorise(self, a: Value, vectors: bool, upper: bool) -> Sequence[Value]:
         if not vectors:
             return [np.linalg.svdvals(a)]
         u, s, vh = np.linalg.svd(a, full_matrices=False)

@@ -163,9 +163,9 @@ def _weighed_unequally(w: Value, g: Value) -> Value:
 class Spectrum(Decomposition):
     """`eigh` or the SVD, by its name."""
 
-    def evaluate(self, a: Value, *, vectors: bool, order: int) -> list[Value]:
+    def evaluate(self, a: Value, *, vectors: bool, order: int, upper: bool = False) -> list[Value]:
         problem = PROBLEMS[self.name]
-        out = on_finite(lambda finite: problem.factorise(finite, vectors), a)
+        out = on_finite(lambda finite: problem.factorise(finite, vectors, upper), a)
         if not vectors:
             return out
         w = out[0]
@@ -174,7 +174,7 @@ class Spectrum(Decomposition):
             gaps_and_ties(w)[1].any(-1) | problem.vanishing(w) if order > 1 else np.zeros(w.shape, bool),
         ]
 
-    def infer(self, a: Spec, *, vectors: bool, order: int) -> list[Spec]:
+    def infer(self, a: Spec, *, vectors: bool, **_: Any) -> list[Spec]:
         length, count = PROBLEMS[self.name].shape(a)
         w = Spec((*a.shape[:-2], count), dtypes.real_dtype(a.dtype))
         return (

@@ -1,0 +1,252 @@
+"""The order in which NumPy would lay out a result, which decides whether its `reshape` or `ravel` is a view.
+
+No data is moved. A result that NumPy would not have in C order is a `Permuted` handle, which records its
+strides. NumPy's rules differ from function to function, so it is asked, with tiny stand-ins for the operands.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fandhe.core.array import Array, Permuted, View
+from fandhe.core.spec import Shape
+from fandhe.numpy import views
+
+Function = Callable[..., Any]
+
+ORDERS = ("C", "F", "A", "K")
+PERMUTABLE = frozenset({Permuted, np.ndarray})
+# Options that have no bearing on the layout, and that NumPy or a stand-in may not take.
+_IGNORED = ("correction", "ddof", "descending", "device", "dtype", "initial", "stable")
+# The functions of `fandhe.numpy` that leave the order of their results to `follow`.
+FOLLOWERS = frozenset(
+    name
+    for family in (
+        "all any average count_nonzero max mean median min percentile prod ptp std trace trapezoid var",
+        "nanmax nanmean nanmin nanstd nansum nanvar cumprod cumsum cumulative_prod cumulative_sum",
+        "append block column_stack concat diff dstack gradient hstack pad roll sort stack tile vstack",
+        "fmax fmin fmod heaviside isclose iscomplex isneginf isposinf isreal nan_to_num round tril triu",
+        "angle dot einsum geomspace inner kron linspace logspace polyval unravel_index vecdot",
+    )
+    for name in family.split()
+)
+_STAND_IN_DTYPES = {"b": bool, "i": int, "u": int, "c": complex}
+
+
+class _StandIn(NamedTuple):
+    """An array with each axis cut to two elements. Its strides, in elements, compare as the array's do."""
+
+    shape: Shape
+    strides: Shape
+    kind: str
+
+    def build(self) -> Any:
+        dtype: Any = _STAND_IN_DTYPES.get(self.kind, float)
+        memory = np.full(sum(self.strides) + 1, self.kind not in "iu", dtype)
+        array = as_strided(memory, self.shape, [stride * memory.itemsize for stride in self.strides])
+        if self.shape[-2:] == (2, 2) and self.kind not in "biu":
+            array[..., 0, 0] = 2  # positive definite, for `linalg`
+        return array
+
+
+@functools.lru_cache(1024)
+def _stand_in(shape: Shape, strides: Shape, kind: str) -> _StandIn:
+    steps = [abs(stride) * (size > 1) for size, stride in zip(shape, strides, strict=True)]
+    ranked, gap = sorted({*steps} - {0}), 1 if views.outline(shape, strides).flags.forc else 2
+    small = tuple(step and gap << ranked.index(step) for step in steps)
+    return _StandIn(tuple(min(size, 2) for size in shape), small, kind)
+
+
+def _strides(buffer: np.ndarray[Any, Any]) -> Shape:
+    return tuple([stride // buffer.itemsize for stride in buffer.strides])
+
+
+def _summary(x: Any) -> Any:
+    """An argument, cut down to what the layout of the result can depend on."""
+    if isinstance(x, Array):
+        value = x._value
+        strides = views.numpy_layout(x)[1] if type(x) is Permuted else views.dense_strides(value.shape)
+        return _stand_in(value.shape, strides, value.dtype.kind)
+    if isinstance(x, np.ndarray):
+        return _stand_in(x.shape, _strides(x), x.dtype.kind)
+    if type(x) in (list, tuple):
+        return (type(x), *map(_summary, x))
+    if type(x) is slice:
+        return (slice,)
+    return 1.0 if isinstance(x, (float, complex, np.inexact)) else x
+
+
+def _rebuilt(x: Any) -> Any:
+    if type(x) is tuple:
+        return slice(None) if x[0] is slice else x[0](map(_rebuilt, x[1:]))
+    return x.build() if type(x) is _StandIn else x
+
+
+def _slowest_first(strides: Shape) -> Shape:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+@functools.lru_cache(1024)
+def _ask_numpy(function: Function, args: Any, options: Any) -> list[tuple[Shape, Shape]]:
+    """The shape of each of NumPy's results, and the order of its axes."""
+    try:
+        with np.errstate(all="ignore"):
+            found = function(*_rebuilt(args), **dict(_rebuilt(options)))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return []  # An argument, such as a position, does not fit the stand-ins.
+    parts = found if isinstance(found, (tuple, list)) else [found]
+    return [(x.shape, _slowest_first(x.strides)) for x in map(np.asarray, parts)]
+
+
+@functools.lru_cache(1024)
+def _ufunc_order(*operands: _StandIn) -> Shape:
+    arrays = [x.build() for x in operands]
+    loop = np.nditer([*arrays, None], ["zerosize_ok"], op_dtypes=[*(x.dtype for x in arrays), bool])
+    return _slowest_first(loop.operands[-1].strides)
+
+
+def iteration_order(*operands: Any) -> Shape:
+    """The axes, from the slowest to the fastest, as a ufunc or `order="K"` goes through these operands."""
+    return _ufunc_order(*[_summary(x) for x in operands if isinstance(x, (Array, np.ndarray))])
+
+
+def is_permuted(x: Any) -> bool:
+    """Whether `x` is, or is a list that holds, an array that may not be in C order."""
+    kind = type(x)
+    if kind is np.ndarray:
+        return bool(x.ndim > 1 and not x.flags.c_contiguous)
+    if kind is list or kind is tuple:
+        return bool(x) and not isinstance(x[0], (int, float)) and any(map(is_permuted, x))
+    return kind is Permuted
+
+
+def is_fortran(x: Any) -> bool:
+    """Whether NumPy would have `x` in Fortran order, and not in C order too."""
+    if type(x) is Permuted:
+        x = views.outline(*views.numpy_layout(x))
+    return isinstance(x, np.ndarray) and x.flags.fnc
+
+
+def is_in_order(x: Array, order: str) -> bool:
+    """Whether `x` meets NumPy's `order=` with no copy."""
+    if order == "K":
+        return True
+    flags = views.outline(*views.numpy_layout(x)).flags
+    return {"C": flags.c_contiguous, "F": flags.f_contiguous, "A": flags.forc}[order]
+
+
+@functools.lru_cache(1024)
+def _lens(shape: Shape, axes: Shape) -> views.Ordered | None:
+    long = [axis for axis in axes if shape[axis] > 1]
+    return None if 0 in shape or long == sorted(long) else views.Ordered(views.dense_strides(shape, axes))
+
+
+def laid_out(x: Array, axes: Shape) -> Array:
+    """A new handle on the value of `x`, whose `axes` go from the slowest to the fastest."""
+    value = x._value
+    lens = _lens(value.shape, axes)
+    return Array(value) if lens is None else Permuted(Array(value), lens)
+
+
+def over_buffer(x: Array) -> Array:
+    """`x`, whose value is another library's buffer, with the strides of that buffer."""
+    buffer = x._value
+    if type(buffer) is not np.ndarray or buffer.flags.c_contiguous:
+        return x
+    return (Permuted if buffer.ndim > 1 else View)(x, views.Ordered(_strides(buffer)))
+
+
+def in_order(result: Array, order: str | None, model: Any = None) -> Array:
+    """A `result` that aliases nothing, under NumPy's `order=`. "A" and "K" follow `model`."""
+    rank = len(result._value.shape)
+    if rank < 2:
+        return result
+    if order == "F" or (order == "A" and is_fortran(model)):
+        return laid_out(result, tuple(reversed(range(rank))))
+    if order == "K" and type(model) in (Permuted, np.ndarray) and model.ndim == rank:
+        return laid_out(result, _slowest_first(_summary(model).strides))
+    return Array(result._value) if type(result) is Permuted else result
+
+
+def as_ufunc(result: Array, *operands: Any) -> Array:
+    """`result`, laid out as that of a ufunc of these operands."""
+    if PERMUTABLE.isdisjoint(map(type, operands)) or not any(map(is_permuted, operands)):
+        return Array(result._value) if type(result) is Permuted else result
+    axes, rank = iteration_order(*operands), result.ndim
+    extra = rank - len(axes)
+    return laid_out(result, (*range(extra), *(extra + axis for axis in axes)) if extra else axes)
+
+
+def axis_orders(leaves: Iterable[Any]) -> dict[int, Shape]:
+    """The `iteration_order` of each of the leaves that is not in C order, by position."""
+    found = {i: iteration_order(x) for i, x in enumerate(leaves) if type(x) in PERMUTABLE and is_permuted(x)}
+    return {i: axes for i, axes in found.items() if list(axes) != sorted(axes)} if found else found
+
+
+def _arrays(args: Iterable[Any]) -> list[Any]:
+    """The arrays among the arguments, and those in their lists. A list of numbers is not searched."""
+    found = []
+    for x in args:
+        if isinstance(x, (Array, np.ndarray)):
+            found.append(x)
+        elif type(x) in (list, tuple) and x and not isinstance(x[0], (int, float)):
+            found += _arrays(x)
+    return found
+
+
+def _root(x: Any) -> Any:
+    return x._root if isinstance(x, View) else x
+
+
+def as_in_numpy(result: Any, function: Function, *args: Any, **options: Any) -> Any:
+    """`result`, laid out as that of NumPy's `function(*args, **options)`, unless it aliases an argument."""
+    parts = result if isinstance(result, (tuple, list)) else (result,)
+    if not any(isinstance(part, Array) and part.ndim > 1 for part in parts):
+        return result
+    kept = tuple(item for item in options.items() if item[0] not in _IGNORED)
+    operands = _arrays((*args, *(value for _, value in kept)))
+    if any(_root(x) is _root(parts[0]) for x in operands):
+        return result
+    try:
+        answers = _ask_numpy(function, _summary(args), _summary(kept))
+    except TypeError:  # an argument that cannot be hashed
+        answers = []
+    done = []
+    for i, part in enumerate(parts):
+        shape, axes = answers[min(i, len(answers) - 1)] if answers else ((), ())
+        if len(shape) == part.ndim and all(m >= min(n, 2) for m, n in zip(shape, part.shape, strict=True)):
+            done.append(laid_out(part, axes) if shape else part)
+        else:
+            # The stand-ins gave no answer. Most functions then follow their first operand.
+            done.append(in_order(part, "K", next(iter(operands), None)))
+    return getattr(type(result), "_make", type(result))(done) if parts is result else done[0]
+
+
+def _following(ours: Function, theirs: Function) -> Function:
+    @functools.wraps(ours)
+    def function(*args: Any, **options: Any) -> Any:
+        result = ours(*args, **options)
+        if type(result) is Array and len(result._value.shape) < 2:
+            return result
+        if any(map(is_permuted, (result, *args, *options.values()))):
+            return as_in_numpy(result, theirs, *args, **options)
+        return result
+
+    return function
+
+
+def follow(namespace: dict[str, Any], home: ModuleType, names: Iterable[str]) -> None:
+    """Has each function of `names` lay out its results as NumPy's, in `home`, does."""
+    for name in names:
+        ours = namespace[name]
+        function = _following(ours, getattr(home, name))
+        # In its own module too, where pickle looks for it.
+        for scope in (namespace, inspect.unwrap(ours).__globals__):
+            scope.update({alias: function for alias, value in scope.items() if value is ours})
