@@ -14,7 +14,7 @@ import torch
 from gemm import Call, measure
 
 from fandhe.backends.cpu import library
-from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 
 
 class Case(NamedTuple):

@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Params, Tracer
-from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction, transcendental
+from fandhe.primitives import (
+    arithmetic,
+    concatenation,
+    contraction,
+    elementwise,
+    indexing,
+    layout,
+    reduction,
+    transcendental,
+)
 from fandhe.primitives.elementwise import Elementwise, chain, constant, convert, convert_p, multiply, where
 
 if TYPE_CHECKING:
@@ -39,13 +47,10 @@ def _unbroadcast(trace: Simplifier, x: Value) -> Value:
 
 
 def _elementwise(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-    """Computes before broadcasting, and computes half precision in float32."""
+    """Computes before broadcasting."""
     narrow = [_unbroadcast(trace, x) for x in args]
     if any(x.shape != y.shape for x, y in zip(args, narrow, strict=True)):
         return layout.broadcast(primitive(*narrow, **params), primitive.infer(*args, **params).shape)
-    if dtypes.is_half(args[-1].dtype) and primitive not in (where, convert_p, arithmetic.nextafter):
-        wide = primitive(*(convert(x, dtypes.FLOAT32) for x in args))
-        return convert(wide, primitive.infer(*args).dtype)
     return NotImplemented
 
 
@@ -136,7 +141,7 @@ def _slice(trace: Simplifier, x: Value, *, window: indexing.Window) -> Any:
         isinstance(entry, int) or entry.step == 1 for entry in window
     ):
         return layout.reshape(x, shape)
-    made = trace.made_by(x, layout.concat_p)
+    made = trace.made_by(x, concatenation.concat_p)
     if made is None:
         return NotImplemented
     axis, start = made[1]["axis"], 0
@@ -158,7 +163,7 @@ def _concat(trace: Simplifier, *xs: Value, axis: int) -> Any:
     pieces = [x for x in xs if x.size]
     if len(pieces) == 1:
         return pieces[0]
-    return layout.concat(pieces, axis) if len(pieces) < len(xs) else NotImplemented
+    return concatenation.concat(pieces, axis) if len(pieces) < len(xs) else NotImplemented
 
 
 def _write(trace: Simplifier, x: Value, part: Value, *indices: Value, **params: Any) -> Any:
@@ -176,7 +181,7 @@ def _update(trace: Simplifier, x: Value, part: Value, *, window: indexing.Window
     if len(banded) != 1:
         return NotImplemented
     (axis,) = banded
-    entry, made = window[axis], trace.made_by(x, layout.concat_p)
+    entry, made = window[axis], trace.made_by(x, concatenation.concat_p)
     band = range(entry, entry + 1) if isinstance(entry, int) else entry
     pieces = made[0] if made and made[1]["axis"] == axis else () if isinstance(x, Tracer) else (x,)
     if band.step != 1 or not 0 < len(pieces) < _MOST_PIECES:
@@ -190,34 +195,30 @@ def _update(trace: Simplifier, x: Value, part: Value, *, window: indexing.Window
             new = indexing.cut(part, axis, range(start - band.start, stop - band.start))
             piece = piece + new if add and trace.scalar(piece) != 0 else new
         result.append(piece)
-    return layout.concat(result, axis)
+    return concatenation.concat(result, axis)
 
 
 def _matmul(trace: Simplifier, a: Value, b: Value, *, zero_wins: bool) -> Any:
     (m, depth), n = a.shape[-2:], b.shape[-1]
     small = m * n * depth <= (_SMALL_WITH_VECTOR if 1 in (m, n) else _SMALL)
-    if dtypes.is_half(a.dtype):
-        wide = (convert(x, dtypes.FLOAT32) for x in (a, b))
-        return convert(contraction.matmul_p(*wide, zero_wins=zero_wins), a.dtype)
-    if a.dtype.kind == "c" or (a.dtype.kind == "f" and depth > _SHALLOW and not small):
+    if a.dtype.kind == "c" or (depth > _SHALLOW and not small):
         return NotImplemented
-    rows, columns = layout.reshape(a, (*a.shape, 1)), layout.reshape(b, (*b.shape[:-2], 1, depth, n))
-    products = (chain if zero_wins else multiply)(rows, columns)
+    products = contraction.product_terms(a, b, zero_wins)
     if depth <= 1 or not isinstance(products, Tracer):
         return reduction.total(products, (a.ndim - 1,))
     # Recorded as it is, the sum stays in the operands' precision, as a matrix product's may.
-    return trace.record(reduction.sum_p, products, axes=(a.ndim - 1,), dtype=a.dtype)
+    return trace.record(layout.sum_p, products, axes=(a.ndim - 1,), dtype=a.dtype)
 
 
-def _reduce(primitive: Any, x: Value, axes: Shape) -> Any:
+def _reduce(combine: Any, x: Value, axes: Shape) -> Any:
     """Reductions of no elements, or of one each."""
-    shape = reduction.reduced_shape(x.shape, axes)
+    shape = layout.reduced_shape(x.shape, axes)
     if not x.size:
-        return layout.full(shape, primitive.combine.reference.identity, x.dtype)
+        return layout.full(shape, combine.reference.identity, x.dtype)
     return layout.reshape(x, shape) if x.size == math.prod(shape) else NotImplemented
 
 
-_RULES: dict[Primitive, Callable[..., Any]] = {
+RULES: dict[Primitive, Callable[..., Any]] = {
     arithmetic.stop_gradient: lambda trace, x: x,
     multiply: _multiply,
     chain: _chain,
@@ -227,7 +228,7 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
     layout.reshape_p: _reshape,
     layout.broadcast_p: _broadcast,
     layout.transpose_p: _transpose,
-    layout.concat_p: _concat,
+    concatenation.concat_p: _concat,
     indexing.slice_p: _slice,
     indexing.update_p: _update,
     indexing.scatter_p: _write,
@@ -235,17 +236,17 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
 }
 
 
-def rewrite(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-    """A simpler way to the result of a primitive, or `NotImplemented`."""
-    result = NotImplemented
-    if not primitive.multiple:
-        out = primitive.infer(*args, **params)
-        if not out.size:
-            return np.zeros(out.shape, out.dtype)
-        if isinstance(primitive, Elementwise) or primitive is convert_p:
-            result = _elementwise(trace, primitive, args, params)
-        elif isinstance(primitive, (reduction.Reduction, reduction.Sum)) and out.dtype == args[0].dtype:
-            result = _reduce(primitive, args[0], params["axes"])
-    if result is NotImplemented and primitive in _RULES:
-        result = _RULES[primitive](trace, *args, **params)
-    return result
+def shrink(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+    """The result with less work, if it is empty or a broadcast or folds nothing. Else `NotImplemented`."""
+    if primitive.multiple:
+        return NotImplemented
+    out = primitive.infer(*args, **params)
+    if not out.size:
+        return np.zeros(out.shape, out.dtype)
+    if isinstance(primitive, Elementwise) or primitive is convert_p:
+        return _elementwise(trace, primitive, args, params)
+    if isinstance(primitive, reduction.Reduction):
+        return _reduce(primitive.combine, args[0], params["axes"])
+    if primitive is layout.sum_p and out.dtype == args[0].dtype:
+        return _reduce(elementwise.add, args[0], params["axes"])
+    return NotImplemented

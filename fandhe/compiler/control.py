@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fandhe.compiler import expressions, indices, ir
 from fandhe.compiler.elements import Place
 from fandhe.compiler.indices import fixed
 from fandhe.compiler.ir import Buffer
+from fandhe.control.call import call_p
+from fandhe.control.scan import scan_p
+from fandhe.control.switch import cond_p
+from fandhe.control.while_loop import while_p
 from fandhe.core.dtypes import INT64
-from fandhe.core.tape import Equation, Tape, Var
+from fandhe.core.lowering import Fence, ForLoop, Lowering, Switch, WhileLoop
+from fandhe.core.tape import Equation, Tape, Var, tapes_in
 from fandhe.primitives.layout import reshape_p
 
 if TYPE_CHECKING:
@@ -36,9 +41,8 @@ def _at_start(buffers: list[Buffer]) -> list[Place]:
     return [Place(buffer, fixed(0)) for buffer in buffers]
 
 
-def _scan(block: Block, equation: Equation) -> None:
-    params, tape = equation.params, equation.params["body"]
-    first, count, length = params["num_consts"], params["num_carry"], params["length"]
+def _for_loop(block: Block, equation: Equation, loop: ForLoop) -> None:
+    tape, first, count, length = loop.body, loop.num_consts, loop.num_carry, loop.length
     consts = list(map(block.place, equation.inputs[:first]))
     sequences = list(map(block.place, equation.inputs[first + count :]))
     carries = _start_carries(block, equation.inputs[first : first + count], equation.outputs[:count])
@@ -58,16 +62,14 @@ def _scan(block: Block, equation: Equation) -> None:
     for stack, var in zip(_at_start(stacks), body.outputs[count:], strict=True):
         body.fill(current(stack, var), var)
     _hand_on(body, carries)
-    block.steps.append(ir.For(counter, length, params["reverse"], carries, body.steps))
+    block.steps.append(ir.For(counter, length, loop.reverse, carries, body.steps))
 
 
-def _while(block: Block, equation: Equation) -> None:
-    first = equation.params["num_consts"]
+def _while_loop(block: Block, equation: Equation, loop: WhileLoop) -> None:
+    first = loop.num_consts
     consts = list(map(block.place, equation.inputs[:first]))
     carries = _start_carries(block, equation.inputs[first:], equation.outputs)
-    test, body = (
-        block.nested(equation.params[name], [*consts, *_at_start(carries)]) for name in ("cond", "body")
-    )
+    test, body = (block.nested(tape, [*consts, *_at_start(carries)]) for tape in (loop.cond, loop.body))
     flag = test.whole(test.outputs[0])
     _hand_on(body, carries)
     block.steps.append(ir.While(test.steps, flag, carries, body.steps))
@@ -75,14 +77,14 @@ def _while(block: Block, equation: Equation) -> None:
 
 def _edited_operand(equation: Equation, result: int) -> int | None:
     """The position of the operand that this result is, but for some changed elements, if there is one."""
-    name, params = equation.primitive.name, equation.params
-    if name == "while" or (name == "scan" and result < params["num_carry"]):
+    primitive, params = equation.primitive, equation.params
+    if primitive is while_p or (primitive is scan_p and result < params["num_carry"]):
         return int(params["num_consts"] + result)
-    if name not in ("cond", "call"):
-        return 0 if equation.primitive.updates or equation.primitive is reshape_p else None
-    found = {_edited_input(tape, result) for tape in params.get("branches") or [params["tape"]]}
+    if primitive not in (cond_p, call_p):
+        return 0 if primitive.updates or primitive is reshape_p else None
+    found = {_edited_input(tape, result) for tape in tapes_in(params)}
     position = found.pop()
-    return None if found or position is None else position + (name == "cond")
+    return None if found or position is None else position + (primitive is cond_p)
 
 
 def _edited_input(tape: Tape, result: int) -> int | None:
@@ -96,7 +98,7 @@ def _edited_input(tape: Tape, result: int) -> int | None:
     return tape.inputs.index(var) if var in tape.inputs else None
 
 
-def _cond(block: Block, equation: Equation) -> None:
+def _switch(block: Block, equation: Equation, switch: Switch) -> None:
     """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
     inputs, outputs = equation.inputs, equation.outputs
     wanted = [i for i, var in enumerate(outputs) if var in block.used]
@@ -109,7 +111,7 @@ def _cond(block: Block, equation: Equation) -> None:
     places.update(zip(edited, _at_start(carries), strict=True))
     results = [block.define(outputs[i]) for i in others]
     branches: list[list[ir.Step]] = []
-    for tape in equation.params["branches"]:
+    for tape in switch.branches:
         needed = tape.pruned([tape.outputs[i] for i in (*edited.values(), *others)])
         branch = block.nested(needed, [places[p] for p in sorted(places)])
         values = list(map(branch.whole, branch.outputs[len(carries) :]))
@@ -120,15 +122,16 @@ def _cond(block: Block, equation: Equation) -> None:
     block.steps.append(ir.Switch(selector, branches))
 
 
-def _barrier(block: Block, equation: Equation) -> None:
-    block.element.places.update(zip(equation.outputs, list(map(block.place, equation.inputs)), strict=True))
-    block.steps.append(ir.Fence())
-
-
-# By name, since the primitives belong to the transforms, which build on the compiler.
-CONTROL: dict[str, Callable[[Block, Equation], None]] = {
-    "scan": _scan,
-    "while": _while,
-    "cond": _cond,
-    "barrier": _barrier,
-}
+def lower_control(block: Block, equation: Equation, lowering: Lowering) -> None:
+    match lowering:
+        case ForLoop():
+            _for_loop(block, equation, lowering)
+        case WhileLoop():
+            _while_loop(block, equation, lowering)
+        case Switch():
+            _switch(block, equation, lowering)
+        case _:
+            assert isinstance(lowering, Fence), f"simplify left {equation.primitive} as {lowering}"
+            places = list(map(block.place, equation.inputs))
+            block.element.places.update(zip(equation.outputs, places, strict=True))
+            block.steps.append(ir.Fence())

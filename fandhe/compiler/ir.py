@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from fandhe.compiler.expressions import Expr, load, walk
 from fandhe.core.dtypes import DType
+from fandhe.core.lowering import NativeCall, PythonCall
 from fandhe.core.primitive import Primitive
 from fandhe.core.source_lines import SourceLine, add_line
 from fandhe.core.spec import Shape, Spec, Value
@@ -212,10 +213,11 @@ class Copy(Step):
 
 @dataclass(eq=False)
 class HostCall(Step):
-    """A primitive that has no loops here, such as a factorisation, run by its op-by-op kernel."""
+    """A primitive that is run on whole buffers: by the native library, or by its op-by-op kernel."""
 
     primitive: Primitive
     params: Params
+    lowering: NativeCall | PythonCall
     inputs: list[tuple[Buffer, Spec]]
     outputs: list[tuple[Buffer, Spec]]
     line: SourceLine | None = None

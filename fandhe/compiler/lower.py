@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fandhe.compiler import expressions, indices, ir
-from fandhe.compiler.control import CONTROL
-from fandhe.compiler.elements import Elements, Place, combiner, window_index
+from fandhe.compiler.control import lower_control
+from fandhe.compiler.elements import Elements, Place
 from fandhe.compiler.equations import count_uses
 from fandhe.compiler.indices import Index, fixed, ravel
 from fandhe.compiler.ir import Buffer, Store
 from fandhe.compiler.nests import build_nest
 from fandhe.compiler.simplify import simplify
-from fandhe.compiler.storage import choose_stored, kind_of
+from fandhe.compiler.storage import choose_stored, lowering_of
 from fandhe.compiler.unrolling import Unrolling
-from fandhe.core.primitive import Primitive
+from fandhe.core.lowering import (
+    Accumulation,
+    Expression,
+    IndexMap,
+    Lowering,
+    MatrixProduct,
+    NativeCall,
+    PythonCall,
+    RangeCheck,
+    Reduction,
+    Write,
+    Writes,
+)
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var
-from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction
+from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, add
 
 # What simplifies the tapes inside loops and branches.
@@ -44,19 +57,31 @@ class Block:
         self.element.places.update(zip(tape.inputs, places, strict=True))
         self.used = count_uses(tape)
         self.unrolled = Unrolling(tape, nested=nested, enabled=unroll)
-        kinds = [kind_of(equation, self.unrolled) for equation in tape.equations]
-        stored = choose_stored(tape, kinds)
-        for equation, kind in zip(tape.equations, kinds, strict=True):
-            if kind == "opaque":
-                CONTROL.get(equation.primitive.name, Block.host_call)(self, equation)
-            elif kind == "loops":
-                _LOOPS.get(equation.primitive, Block.reduce)(self, equation)
-            else:
-                if equation.primitive is indexing.check_range_p:
+        lowerings = [lowering_of(equation, self.unrolled) for equation in tape.equations]
+        self._stored = choose_stored(tape, lowerings)
+        for equation, lowering in zip(tape.equations, lowerings, strict=True):
+            self._lower(equation, lowering)
+
+    def _lower(self, equation: Equation, lowering: Lowering) -> None:
+        match lowering:
+            case IndexMap() | Expression():
+                if isinstance(lowering, RangeCheck):
                     self.check(equation)
-                self.element.formulas[equation.outputs[0]] = equation
-                if equation.outputs[0] in stored:
+                self.element.formulas[equation.outputs[0]] = equation, lowering
+                if equation.outputs[0] in self._stored:
                     self.place(equation.outputs[0])
+            case Reduction():
+                self.reduce(equation, lowering)
+            case Accumulation():
+                self.accumulate(equation, lowering)
+            case Writes():
+                self.write(equation, lowering)
+            case MatrixProduct():
+                self.matmul(equation, lowering)
+            case NativeCall() | PythonCall():
+                self.host_call(equation, lowering)
+            case _:
+                lower_control(self, equation, lowering)
 
     def nested(self, tape: Tape, places: Sequence[Place]) -> Block:
         return Block(self.prepare(tape), places, self.tables, self.prepare, nested=True)
@@ -87,8 +112,8 @@ class Block:
     def _existing(self, var: Var) -> Place | None:
         """Where `var` already lies, under its own shape or another."""
         while var not in self.element.places:
-            equation = self.element.formulas.get(var)
-            if equation is None or equation.primitive is not layout.reshape_p:
+            equation, formula = self.element.formulas.get(var, (None, None))
+            if equation is None or not (isinstance(formula, IndexMap) and formula.reshapes):
                 return None
             var = equation.inputs[0]
         return self.element.places[var]
@@ -123,10 +148,12 @@ class Block:
             self.steps.append(ir.Copy(buffer, self.whole(var)))
         return buffer
 
-    def host_call(self, equation: Equation) -> None:
+    def host_call(self, equation: Equation, lowering: NativeCall | PythonCall) -> None:
         inputs = [(self.whole(var), spec_of(var)) for var in equation.inputs]
         outputs = [(self.define(var), spec_of(var)) for var in equation.outputs]
-        self.steps.append(ir.HostCall(equation.primitive, equation.params, inputs, outputs, equation.line))
+        self.steps.append(
+            ir.HostCall(equation.primitive, equation.params, lowering, inputs, outputs, equation.line)
+        )
 
     def _fold(self, target: Buffer, x: Var, kept: list[int], combine: Elementwise) -> None:
         def store(index: Index) -> Store:
@@ -135,8 +162,8 @@ class Block:
 
         self.nest(x.shape, store)
 
-    def reduce(self, equation: Equation) -> None:
-        (x,), (out,), axes = equation.inputs, equation.outputs, equation.params["axes"]
+    def reduce(self, equation: Equation, reduction: Reduction) -> None:
+        (x,), (out,), axes = equation.inputs, equation.outputs, reduction.axes
         order = tuple(range(out.ndim))
         short = sum(axis not in axes for axis in self.unrolled(x.shape))
         rows = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
@@ -144,11 +171,13 @@ class Block:
             # Every row adds to the whole result, so its long axis goes last, where vectors can run along it.
             order = order[-short:] + order[:-short]
             turned = Var(Spec(tuple(out.shape[axis] for axis in order), out.dtype))
-            back = {"axes": layout.inverse_permutation(order)}
-            self.element.formulas[out] = Equation(layout.transpose_p, (turned,), (out,), back)
+            back = Equation(
+                layout.transpose_p, (turned,), (out,), {"axes": layout.inverse_permutation(order)}
+            )
+            self.element.formulas[out] = back, layout.transpose_p.lower(turned, **back.params)
             out = turned
         kept = [axis for axis in range(x.ndim) if axis not in axes]
-        self._fold(self.define(out), x, [kept[axis] for axis in order], combiner(equation.primitive))
+        self._fold(self.define(out), x, [kept[axis] for axis in order], reduction.combine or add)
 
     def check(self, equation: Equation) -> None:
         (x,) = equation.inputs
@@ -157,45 +186,24 @@ class Block:
         self._fold(largest, x, [], arithmetic.maximum)
         self.steps.append(ir.Check(smallest, largest, equation.params, equation.line))
 
-    def concat(self, equation: Equation) -> None:
-        (out,), axis, start = equation.outputs, equation.params["axis"], 0
-        target = self.define(out)
-        for piece in equation.inputs:
+    def write(self, equation: Equation, writes: Writes) -> None:
+        (out,), b = equation.outputs, self.element
+        target = self.define(out, self.copy(equation.inputs[0], patched=True) if writes.patches else None)
 
-            def store(index: Index, piece: Var = piece, start: int = start) -> Store:
-                position = (*index[:axis], indices.shift(index[axis], start), *index[axis + 1 :])
-                return Store(target, ravel(position, out.shape), self.element(piece, index))
+        def store(loop: Write, index: Index) -> Store:
+            return Store(target, ravel(loop.place(b, index), out.shape), loop.value(b, index), loop.combine)
 
-            self.nest(piece.shape, store)
-            start += piece.shape[axis]
+        for loop in writes.loops:
+            self.nest(loop.shape, partial(store, loop), patch=writes.patches, ordered=loop.ordered)
 
-    def write(self, equation: Equation) -> None:
-        """An update or a scatter."""
-        x, part, *index_arrays = equation.inputs
-        target = self.define(equation.outputs[0], self.copy(x, patched=True))
-
-        def store(index: Index) -> Store:
-            if index_arrays:
-                position = self.element.positions(tuple(index_arrays), index, x.shape)
-            else:
-                position = window_index(index, equation.params["window"])
-            return Store(
-                target,
-                ravel(position, x.shape),
-                self.element(part, index),
-                add if equation.params["add"] else None,
-            )
-
-        self.nest(part.shape, store, patch=True, ordered=range(index_arrays[0].ndim if index_arrays else 0))
-
-    def cumsum(self, equation: Equation) -> None:
-        (x,), axis = equation.inputs, equation.params["axis"]
+    def accumulate(self, equation: Equation, accumulation: Accumulation) -> None:
+        (x,), axis = equation.inputs, accumulation.axis
         target = self.define(equation.outputs[0], self.copy(x, patched=True))
 
         def store(index: Index) -> Store:
             before = ravel(index, x.shape)
             after = indices.shift(before, indices.strides(x.shape)[axis])
-            return Store(target, after, expressions.load(target, before), add)
+            return Store(target, after, expressions.load(target, before), accumulation.combine)
 
         shape = (*x.shape[:axis], x.shape[axis] - 1, *x.shape[axis + 1 :])
         self.nest(shape, store, patch=True, ordered=range(axis, axis + 1))
@@ -215,21 +223,10 @@ class Block:
         contiguous = zip(var.shape, indices.strides(var.shape), strict=True)
         return ir.Strided(*self.place(var), tuple(0 if size == 1 else step for size, step in contiguous))
 
-    def matmul(self, equation: Equation) -> None:
+    def matmul(self, equation: Equation, product: MatrixProduct) -> None:
         (a, b), (out,) = equation.inputs, equation.outputs
         operands = self._strided(a), self._strided(b)
-        self.steps.append(
-            ir.Gemm(*operands, self.define(out), out.shape, a.shape[-1], equation.params["zero_wins"])
-        )
-
-
-_LOOPS: dict[Primitive, Callable[[Block, Equation], None]] = {
-    layout.concat_p: Block.concat,
-    indexing.update_p: Block.write,
-    indexing.scatter_p: Block.write,
-    reduction.cumsum_p: Block.cumsum,
-    contraction.matmul_p: Block.matmul,
-}
+        self.steps.append(ir.Gemm(*operands, self.define(out), out.shape, a.shape[-1], product.zero_wins))
 
 
 def lower(tape: Tape, prepare: Prepare = simplify, *, unroll: bool = True) -> ir.Program:

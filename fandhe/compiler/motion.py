@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fandhe.compiler.equations import count_uses, emit
-from fandhe.core.primitive import Primitive
+from fandhe.control.scan import scan_p
 from fandhe.core.spec import Shaped, Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.core.trace import Params
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, add
 from fandhe.primitives.indexing import slice_p
@@ -38,7 +38,9 @@ def _split_joined(body: Tape, first: int, count: int) -> Tape:
     """Turns `concat([x, h]) @ w` into `x @ w[:n] + h @ w[n:]`, so that the part with the rows can leave."""
     consts, rows = set(body.inputs[:first]), set(body.inputs[first + count :])
     joins = {
-        e.outputs[0]: e for e in body.equations if e.primitive is layout.concat_p and e.params["axis"] == 1
+        e.outputs[0]: e
+        for e in body.equations
+        if e.primitive is concatenation.concat_p and e.params["axis"] == 1
     }
     equations: list[Equation] = []
 
@@ -132,7 +134,7 @@ def _hoist(
     return rest, list(fixed.values()), list(stacks.values())
 
 
-def streamline_scan(trace: Simplifier, scan: Primitive, args: Sequence[Value], params: Params) -> Any:
+def streamline_scan(trace: Simplifier, args: Sequence[Value], params: Params) -> Any:
     """Records a scan whose body has only what has to be done one step at a time."""
     first, count, length = params["num_consts"], params["num_carry"], params["length"]
     if length < 2:
@@ -141,7 +143,11 @@ def streamline_scan(trace: Simplifier, scan: Primitive, args: Sequence[Value], p
     body = _split_joined(trace.simplified(body) if deferred else body, first, count)
     body, consts, xs = _hoist(body, args[:first], args[first + count :], length)
     outs = trace.record(
-        scan, *consts, *args[first : first + count], *xs, **params | {"body": body, "num_consts": len(consts)}
+        scan_p,
+        *consts,
+        *args[first : first + count],
+        *xs,
+        **params | {"body": body, "num_consts": len(consts)},
     )
     for i, product in reversed(deferred):
         b, a = (layout.reshape(x, (length * x.shape[1], x.shape[2])) for x in (outs.pop(), outs.pop()))

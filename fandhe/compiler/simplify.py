@@ -8,8 +8,10 @@ from fandhe.compiler import algebra
 from fandhe.compiler.constants import uniform_element
 from fandhe.compiler.motion import streamline_scan
 from fandhe.compiler.products import absorb_views
+from fandhe.control.scan import scan_p
 from fandhe.core.collective import communicates
 from fandhe.core.errors import ShapeError
+from fandhe.core.lowering import Composition, Reduction
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
@@ -45,15 +47,25 @@ class Simplifier(TapeTrace):
         except TypeError:
             key = result = None  # A parameter cannot be hashed, so repeats go unnoticed.
         if result is None:
-            rewrite = streamline_scan if primitive.name == "scan" else algebra.rewrite
-            result = rewrite(self, primitive, args, params)
-        if result is NotImplemented:
-            result = primitive.expand(*args, **params)
-        if result is NotImplemented:
-            result = self.record(primitive, *args, **params)
+            result = self._rewrite(primitive, args, params)
         if key is not None and not communicates(primitive, params):
             self._seen[key] = result
         return result
+
+    def _rewrite(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        result = algebra.shrink(self, primitive, args, params)
+        if result is not NotImplemented:
+            return result
+        lowering = primitive.lower(*args, **params)
+        if isinstance(lowering, Composition):
+            return lowering.function(*args, **params)
+        if isinstance(lowering, Reduction) and lowering.widened:
+            return lowering.widened(*args, **params)
+        if primitive is scan_p:
+            result = streamline_scan(self, args, params)
+        elif primitive in algebra.RULES:
+            result = algebra.RULES[primitive](self, *args, **params)
+        return self.record(primitive, *args, **params) if result is NotImplemented else result
 
     @staticmethod
     def simplified(tape: Tape) -> Tape:
@@ -71,7 +83,7 @@ def _check_sizes(tape: Tape) -> None:
     """Generated code counts in int64, also through values that never get memory."""
     for equation in tape.equations:
         excess = [describe(var) for var in equation.outputs if var.size * var.dtype.itemsize >= 2**63]
-        if equation.primitive.name == "scan" and equation.params["length"] >= 2**63:
+        if equation.primitive is scan_p and equation.params["length"] >= 2**63:
             excess.append(f"a length of {equation.params['length']}")
         if excess:
             raise ShapeError(f"{equation.primitive}: {excess[0]} is too big: its size overflows 64 bits.")

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Literal
 
+import numpy as np
+
+from fandhe.compiler.elements import fold
+from fandhe.compiler.expressions import Expr
+from fandhe.compiler.indices import Index, fixed
 from fandhe.compiler.unrolling import Unrolling
-from fandhe.core import dtypes
-from fandhe.core.spec import Shape
+from fandhe.core.lowering import (
+    Accumulation,
+    Builder,
+    Expression,
+    IndexMap,
+    Lowering,
+    MatrixProduct,
+    Reduction,
+    Writes,
+)
 from fandhe.core.tape import Equation, Tape, Var
-from fandhe.primitives import contraction, indexing, layout, reduction
-from fandhe.primitives.elementwise import Elementwise, convert_p, where
+from fandhe.primitives.elementwise import add
 
 # A value is stored once recomputing it would waste more than this many instructions for each element,
 _CHEAP = 6
@@ -19,104 +30,82 @@ _CHEAP = 6
 _LARGEST = 256
 _DEEPEST = 32
 
-_VIEWS = (layout.reshape_p, layout.transpose_p, layout.broadcast_p, indexing.slice_p)
-_WRITES = (indexing.update_p, indexing.scatter_p)
-
-# "view" and "formula" can be evaluated at any index. "loops" need a buffer, and "opaque" ones also need
-# their operands in buffers.
-Kind = Literal["view", "formula", "loops", "opaque"]
+# The other lowerings need each operand in a buffer.
+_READ_BY_ELEMENT = (IndexMap, Expression, Reduction, Accumulation, Writes, MatrixProduct)
 
 
-def _within_unrolled(window: indexing.Window, shape: Shape, short: range) -> bool:
-    return all(
-        (isinstance(entry, int) or entry.step == 1) if axis in short else entry == range(size)
-        for axis, (entry, size) in enumerate(zip(window, shape, strict=True))
-    )
+def _unrolled_reduction(x: Var, reduction: Reduction) -> Expression:
+    axes = reduction.axes
+
+    def element(b: Builder, index: Index) -> Expr:
+        parts = []
+        for reduced in np.ndindex(*(x.shape[axis] for axis in axes)):
+            kept, taken = iter(index), map(fixed, reduced)
+            parts.append(b.element(x, tuple(next(taken if axis in axes else kept) for axis in range(x.ndim))))
+        return fold(reduction.combine or add, parts)
+
+    return Expression(element, copies=math.prod(x.shape[axis] for axis in axes), broadcasts=False)
 
 
-def kind_of(equation: Equation, unrolled: Unrolling) -> Kind:
-    primitive, params = equation.primitive, equation.params
-    if primitive.multiple:
-        return "opaque"
-    if primitive in _VIEWS:
-        return "view"
-    (out,) = equation.outputs
-    # Complex and half-precision elements can be moved, but C has no arithmetic for them that we trust.
-    computable = not any(x.dtype.kind == "c" or dtypes.is_half(x.dtype) for x in (*equation.inputs, out))
-    if primitive in (where, indexing.gather_p, indexing.check_range_p):
-        return "formula" if all(x.size for x in equation.inputs) else "opaque"
-    if primitive is layout.concat_p:
-        return "formula" if params["axis"] in unrolled(out.shape) else "loops"
-    if primitive is convert_p:
-        return "opaque" if "c" in (out.dtype.kind, equation.inputs[0].dtype.kind) else "formula"
-    if primitive in _WRITES and (computable or not params["add"]):
-        inline = primitive is indexing.update_p and _within_unrolled(
-            params["window"], out.shape, unrolled(out.shape)
-        )
-        return "formula" if inline else "loops"
-    if not computable:
-        return "opaque"
-    if isinstance(primitive, Elementwise):
-        return "formula" if equation.inputs[-1].dtype.kind in primitive.c else "opaque"
-    if isinstance(primitive, (reduction.Reduction, reduction.Sum)):
-        return "formula" if equation.inputs[0].size <= unrolled.short * out.size else "loops"
-    return "loops" if primitive in (reduction.cumsum_p, contraction.matmul_p) else "opaque"
+def lowering_of(equation: Equation, unrolled: Unrolling) -> Lowering:
+    """The primitive's lowering, or an expression in its place where unrolling leaves no loop to run."""
+    lowering = equation.primitive.lower(*equation.inputs, **equation.params)
+    if isinstance(lowering, Writes):
+        return lowering.inline(unrolled(equation.outputs[0].shape)) or lowering
+    if isinstance(lowering, Reduction):
+        (x,), (out,) = equation.inputs, equation.outputs
+        return _unrolled_reduction(x, lowering) if x.size <= unrolled.short * out.size else lowering
+    return lowering
 
 
-def _demands(tape: Tape, kinds: list[Kind]) -> tuple[dict[Var, float], set[Var]]:
+def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], set[Var]]:
     """How often each element of a value is read, and the values that have to be in a buffer."""
     reads: dict[Var, float] = defaultdict(float)
-    whole, strided, overwritten = set(tape.outputs), set[Var](), set[Var]()
-    for equation, kind in zip(reversed(tape.equations), reversed(kinds), strict=True):
-        primitive, inputs = equation.primitive, equation.inputs
-        if kind == "opaque":
+    whole, strided, overwritten, views = set(tape.outputs), set[Var](), set[Var](), set[Var]()
+    for equation, lowering in zip(reversed(tape.equations), reversed(lowerings), strict=True):
+        inputs = equation.inputs
+        if not isinstance(lowering, _READ_BY_ELEMENT):
             whole.update(inputs)
             continue
-        out = equation.outputs[0]
-        if primitive is layout.reshape_p and out in whole:
+        (out,) = equation.outputs
+        view = lowering if isinstance(lowering, IndexMap) else None
+        gathers = isinstance(lowering, Expression) and lowering.gathers
+        if view and view.reshapes and out in whole:
             whole.add(inputs[0])
-        elif primitive is contraction.matmul_p:
+        elif isinstance(lowering, MatrixProduct):
             strided.update(inputs)
-        elif primitive is indexing.gather_p or (kind == "view" and out in strided):
+        elif gathers or (view and out in strided):
             strided.add(inputs[0])
-        elif primitive in _WRITES and kind == "loops":
+        elif isinstance(lowering, Writes) and lowering.patches:
             overwritten.add(inputs[0])
-        if primitive in (indexing.slice_p, indexing.gather_p) and inputs[0] in overwritten:
+        if (gathers or (view and view.slices)) and inputs[0] in overwritten:
             # Read later, as a view would be, it would stop the write from happening in place.
             whole.add(out)
+        if view:
+            views.add(out)
+            reads[inputs[0]] += (reads[out] + (out in whole)) * out.size / inputs[0].size
+            continue
+        broadcasts = isinstance(lowering, Expression) and lowering.broadcasts
         for x in inputs:
-            if kind == "view":
-                reads[x] += (reads[out] + (out in whole)) * out.size / x.size
-            else:
-                spreads = isinstance(primitive, Elementwise) or (
-                    primitive is indexing.gather_p and x is not inputs[0]
-                )
-                reads[x] += out.size / x.size if spreads else 1
-    views = {
-        equation.outputs[0] for equation, kind in zip(tape.equations, kinds, strict=True) if kind == "view"
-    }
+            reads[x] += out.size / x.size if broadcasts and not (gathers and x is inputs[0]) else 1
     return reads, whole | (strided - views)
 
 
-def choose_stored(tape: Tape, kinds: list[Kind]) -> set[Var]:
-    """The results of views and formulas that should be in a buffer."""
-    reads, stored = _demands(tape, kinds)
+def choose_stored(tape: Tape, lowerings: list[Lowering]) -> set[Var]:
+    """The results of index maps and expressions that should be in a buffer."""
+    reads, stored = _demands(tape, lowerings)
     costs: dict[Var, float] = {}
     depths: dict[Var, int] = {}
-    for equation, kind in zip(tape.equations, kinds, strict=True):
-        if kind not in ("view", "formula"):
+    for equation, lowering in zip(tape.equations, lowerings, strict=True):
+        if not isinstance(lowering, (IndexMap, Expression)):
             continue
         (out,), inputs = equation.outputs, dict.fromkeys(equation.inputs)
         # A load from an array as large as the result costs memory traffic; one from a smaller array does not.
-        operands = [costs.get(x, float(x.size >= out.size)) for x in inputs]
-        if kind == "view":
-            cost = operands[0]
-        elif "axes" in equation.params:
-            cost = math.ceil(equation.inputs[0].size / out.size) * (operands[0] + 1)
-        else:
-            cost = sum(operands) + getattr(equation.primitive, "cost", 1)
+        cost, wasteful = sum(costs.get(x, float(x.size >= out.size)) for x in inputs), False
+        if isinstance(lowering, Expression):
+            cost = lowering.copies * (cost + lowering.cost)
+            wasteful = (reads[out] - 1) * cost > _CHEAP
         depth = 1 + max(depths.get(x, 0) for x in inputs)
-        wasteful = kind == "formula" and (reads[out] - 1) * cost > _CHEAP
         if out in stored or wasteful or cost > _LARGEST or depth > _DEEPEST:
             stored.add(out)
         else:

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 from fandhe.control.scan import scan_values
 from fandhe.core import dtypes
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import PythonCall, always
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.interpreters.batch import with_batch_axis
 from fandhe.interpreters.flags import Values, merged
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import concatenation, indexing, layout
 
 # From NumPy values and the specs of the results, to the results.
 Host = Callable[[Values, Sequence[Spec]], list[Value]]
@@ -60,11 +61,13 @@ class Callback(Primitive):
             return scan_values(step, (), (), xs, size), flags
         if method == "sequential_unrolled":
             calls = [step((), (), [indexing.cut(x, 0, i) for x in xs]) for i in range(size)]
-            return [layout.stack(column, 0) for column in zip(*calls, strict=True)], flags
+            return [concatenation.stack(column, 0) for column in zip(*calls, strict=True)], flags
         rows = size if method == "broadcast_all" else 1
         whole = [with_batch_axis(x, flag, rows) for x, flag in zip(args, batched, strict=True)]
         stacked = tuple(Spec((size, *spec.shape), spec.dtype) for spec in results)
         return self(*whole, host=host, results=stacked, method=method), flags
+
+    lower = always(PythonCall("the user's function"))
 
 
 callback_p = Callback("pure_callback")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
+from fandhe.core.lowering import Fence, always
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -41,6 +42,8 @@ class Barrier(Primitive):
 
     def batch(self, batched: Flags, *args: Value) -> tuple[list[Value], Flags]:
         return self(*args), batched
+
+    lower = always(Fence())
 
 
 @cached

@@ -14,14 +14,22 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.tape_transforms import batch_tape, cached
-from fandhe.primitives import arithmetic, contraction, indexing, layout, reduction, transcendental
+from fandhe.primitives import (
+    arithmetic,
+    concatenation,
+    contraction,
+    indexing,
+    layout,
+    reduction,
+    transcendental,
+)
 from fandhe.primitives.elementwise import Elementwise, where
 
 # These take any operands, and in their rules a zero cotangent beats NaN.
 _TOTAL = (
     Elementwise,
     Linear,
-    layout.Concat,
+    concatenation.Concat,
     indexing.Update,
     reduction.Reduction,
     reduction.ArgExtremum,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -193,6 +194,9 @@ class Scan(Primitive):
         start = with_batch_axes(carry, at_first, in_carry, size)
         outs = scan_values(step, consts, start, _swapped(xs, in_xs), length, reverse)
         return [*outs[:n], *_swapped(outs[n:], found[n:])], in_carry + found[n:]
+
+    def lower(self, *args: Spec, **params: Any) -> Lowering:
+        return ForLoop(**params)
 
 
 def _carries_read(body: Tape, num_consts: int, carry: Flags, ys: Flags) -> list[bool]:

@@ -11,6 +11,7 @@ from fandhe.control import masking
 from fandhe.control.scan import with_batch_axes
 from fandhe.core import dtypes
 from fandhe.core.devices import is_traced
+from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -126,6 +127,9 @@ class Cond(Primitive):
             return with_batch_axes(tape(*values), found, flags, size)
 
         return switch_values(index, _each(branch, branches), args), flags
+
+    def lower(self, *args: Spec, branches: tuple[Tape, ...]) -> Lowering:
+        return Switch(branches)
 
 
 def _for_lanes(tape: Tape, active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:

@@ -11,6 +11,7 @@ from fandhe.control import masking
 from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
 from fandhe.control.switch import Branch, switch_values
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import Lowering, WhileLoop
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -127,6 +128,9 @@ class While(Primitive):
             max_steps,
         )
         return outs, in_carry
+
+    def lower(self, *args: Spec, cond: Tape, body: Tape, num_consts: int, **params: Any) -> Lowering:
+        return WhileLoop(cond, body, num_consts)
 
 
 def _until_all_finish(

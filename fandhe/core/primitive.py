@@ -9,8 +9,9 @@ import numpy as np
 
 from fandhe.core import dispatch
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.ownership import Snapshots
-from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.core.trace import Params
 
 Flags = tuple[bool, ...]
@@ -86,9 +87,16 @@ class Primitive(dispatch.Dispatcher):
         """
         raise UnsupportedError(f"{self.name} has no batching rule.")
 
+    def lower(self, *args: Any, **params: Any) -> Lowering:
+        """How it is compiled, from the operands' shapes and dtypes. By default, as `expand`."""
+        return Composition(self.expand)
+
     def expand(self, *args: Any, **params: Any) -> Any:
-        """The result from other primitives, for the compiler to use instead, or `NotImplemented`."""
-        return NotImplemented
+        """The result from other primitives."""
+        raise UnsupportedError(
+            f"jit: {self.name} states no lowering for {', '.join(map(describe, args))}. Give the primitive "
+            "a `lower` method that returns one of the classes in fandhe.core.lowering, or an `expand` method."
+        )
 
     def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         """The result and its tangent. Override this rather than `jvp` to compute them together."""

@@ -17,7 +17,7 @@ from fandhe.core.spec import Value
 from fandhe.distributed.primitives import all_gather_p, all_reduce_p, from_root_p
 from fandhe.distributed.world import world as _world
 from fandhe.numpy.operands import check_choice, working_dtype
-from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives import arithmetic, concatenation, indexing, layout
 from fandhe.primitives.elementwise import constant, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.options import as_count
@@ -47,7 +47,7 @@ def _exchange(operation: str, tree: Tree, send: Callable[[Value], Value]) -> Tre
         results = list(flat.values)
         for dtype in dict.fromkeys(x.dtype for x in flat.values):
             leaves = {i: x for i, x in enumerate(flat.values) if x.dtype == dtype}
-            received = send(layout.concat([layout.reshape(x, (x.size,)) for x in leaves.values()], 0))
+            received = send(concatenation.concat([layout.reshape(x, (x.size,)) for x in leaves.values()], 0))
             start = 0
             for i, x in leaves.items():
                 part = indexing.cut(received, received.ndim - 1, range(start, start + x.size))

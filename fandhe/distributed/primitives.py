@@ -10,12 +10,15 @@ from fandhe.control.call import call_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.collective import Collective, communicates
+from fandhe.core.lowering import Composition, Lowering, PythonCall, always
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.distributed.world import world
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import constant, where
+
+_MPI = PythonCall("mpi4py")
 
 
 class _Alike(Collective):
@@ -27,8 +30,8 @@ class _Alike(Collective):
     def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
         return self(x, **params)
 
-    def expand(self, x: Value, **params: Any) -> Any:
-        return x if world().size == 1 else NotImplemented
+    def lower(self, x: Spec, **params: Any) -> Lowering:
+        return Composition(lambda x, **_: x) if world().size == 1 else _MPI
 
 
 class AllReduce(_Alike):
@@ -60,6 +63,8 @@ class AllGather(Collective):
 
     def batch(self, batched: Flags, x: Value) -> Value:
         return layout.move_axis(self(x), 1, 0)
+
+    lower = always(_MPI)
 
 
 all_reduce_p = AllReduce("all_reduce")

@@ -9,8 +9,9 @@ from fandhe.numpy import creation, manipulation
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.composing import composed
 from fandhe.numpy.operands import as_array, check_choice, promoted, working_dtype
-from fandhe.primitives import convolution, indexing, layout
+from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.spatial import convolution
 
 __all__ = ["convolve", "correlate"]
 

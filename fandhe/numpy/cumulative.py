@@ -23,10 +23,9 @@ from fandhe.numpy.operands import (
     working_dtype,
 )
 from fandhe.numpy.sorting import Picked
-from fandhe.primitives import arithmetic, indexing, layout, ordering, transcendental
+from fandhe.primitives import arithmetic, concatenation, indexing, layout, ordering, transcendental
+from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
-from fandhe.primitives.recurrence import cumprod_p
-from fandhe.primitives.reduction import cumsum_p
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "logcumsumexp"]
 
@@ -42,7 +41,7 @@ def _running(
     out = convert(primitive(convert(convert(value, dtype), working_dtype(dtype)), axis=axis), dtype)
     if include_initial:
         first = layout.full((*out.shape[:axis], 1, *out.shape[axis + 1 :]), primitive is cumprod_p, dtype)
-        out = layout.concat([first, out], axis)
+        out = concatenation.concat([first, out], axis)
     return Array(out)
 
 

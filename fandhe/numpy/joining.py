@@ -21,7 +21,7 @@ from fandhe.numpy.operands import (
     value_of,
 )
 from fandhe.numpy.updates import check_casting
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 
 __all__ = [
     "append",
@@ -63,7 +63,7 @@ def concat(
     parts = _parts("concat", arrays, dtype, casting)
     if axis is None:
         parts = [layout.reshape(part, (part.size,)) for part in parts]
-    return Array(layout.concat(parts, normalize_axis("concat", axis or 0, parts[0].ndim)))
+    return Array(concatenation.concat(parts, normalize_axis("concat", axis or 0, parts[0].ndim)))
 
 
 concatenate = concat
@@ -85,7 +85,7 @@ def stack(
                 f"stack: {describe(parts[0])} and {describe(part)} differ in shape. "
                 "Use xp.concat to join along an existing axis."
             )
-    return Array(layout.stack(parts, normalize_axis("stack", axis, parts[0].ndim + 1)))
+    return Array(concatenation.stack(parts, normalize_axis("stack", axis, parts[0].ndim + 1)))
 
 
 @composed

@@ -17,7 +17,7 @@ from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError,
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.memory_order import over_buffer
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import convert
 
 Axes = int | Sequence[int] | None
@@ -73,7 +73,7 @@ def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
         shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
         raise ShapeError(f"{operation}: the items of a list must have one shape, not {shapes}.")
     common = dtypes.promote(*{part.dtype for part in parts})
-    return layout.stack([_promote(operation, part, common) for part in parts], 0)
+    return concatenation.stack([_promote(operation, part, common) for part in parts], 0)
 
 
 def _promote(operation: str, value: Value, dtype: DType) -> Value:

@@ -11,7 +11,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, Unsupporte
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy.operands import check_choice, from_sequence, normalize_axis, owned, value_of
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import concatenation, indexing, layout
 
 __all__ = ["pad"]
 
@@ -106,5 +106,5 @@ def pad(
             elif places:
                 sides[side] = _margin(x, axis, mode, places, odd)
         if before or after:
-            x = layout.concat([*sides[0], x, *sides[1]], axis)
+            x = concatenation.concat([*sides[0], x, *sides[1]], axis)
     return owned(x)

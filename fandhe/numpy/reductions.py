@@ -63,7 +63,7 @@ def _operand(operation: str, x: ArrayLike, axis: Axes) -> tuple[Value, Shape]:
 
 
 def _result(out: Value, value: Value, axes: Shape, keepdims: bool) -> Array:
-    return Array(reduction.keep_axes(out, value.shape, axes) if keepdims else out)
+    return Array(layout.keep_axes(out, value.shape, axes) if keepdims else out)
 
 
 def _masked(operation: str, value: Value, where: ArrayLike, neutral: Any) -> Value:
@@ -110,13 +110,13 @@ def sum(
         result = sum(Array(value), axis, dtype, keepdims=keepdims, initial=initial, where=where)
         return as_in_numpy(result, np.sum, a, axis, keepdims=keepdims)  # type: ignore[no-any-return]
     if value.dtype.kind == "f" and dtype is None and initial is None and where is True:
-        return _result(reduction.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
+        return _result(layout.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
     dtype = total_dtype("sum", value, dtype)
     terms = _summand(_masked("sum", value, where, 0), dtype)
     if initial is None:
-        return _result(reduction.sum_p(terms, axes=axes, dtype=dtype), value, axes, keepdims)
+        return _result(layout.sum_p(terms, axes=axes, dtype=dtype), value, axes, keepdims)
     wide = dtypes.accumulator(dtype)
-    out = add(reduction.sum_p(terms, axes=axes, dtype=wide), _start("sum", initial, wide))
+    out = add(layout.sum_p(terms, axes=axes, dtype=wide), _start("sum", initial, wide))
     return _result(convert(out, dtype), value, axes, keepdims)
 
 
@@ -146,7 +146,7 @@ def prod(
 def _wide_mean(operation: str, value: Value, axes: Shape, where: ArrayLike, correction: float = 0) -> Array:
     wide = dtypes.accumulator(inexact_dtype(value.dtype))
     terms = _summand(_masked(operation, value, where, 0), wide)
-    total = Array(reduction.sum_p(terms, axes=axes, dtype=wide))
+    total = Array(layout.sum_p(terms, axes=axes, dtype=wide))
     if where is True and not isinstance(correction, Array):
         return total / builtins.max(math.prod(value.shape[axis] for axis in axes) - correction, 0)
     count = sum(Array(layout.broadcast(value_of(operation, where), value.shape)), axes)
@@ -227,7 +227,7 @@ def _extremum(
         out = primitive(candidates, axes=axes)
     else:
         start = _start(name, initial, candidates.dtype)
-        out = layout.broadcast(snapshot(start), reduction.reduced_shape(value.shape, axes))
+        out = layout.broadcast(snapshot(start), layout.reduced_shape(value.shape, axes))
         if value.size:
             out = primitive.combine(primitive(_masked(name, candidates, where, Array(start)), axes=axes), out)
     return _result(convert(out, value.dtype), value, axes, keepdims)
@@ -290,4 +290,4 @@ def any(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: Array
     """Whether some element along `axis` is nonzero."""
     value, axes = _operand("any", a, axis)
     truths = _masked("any", convert(value, dtypes.BOOL), where, False)
-    return _result(reduction.sum_p(truths, axes=axes, dtype=dtypes.BOOL), value, axes, keepdims)
+    return _result(layout.sum_p(truths, axes=axes, dtype=dtypes.BOOL), value, axes, keepdims)

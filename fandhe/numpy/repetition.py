@@ -23,7 +23,7 @@ from fandhe.numpy.operands import (
     owned,
     value_of,
 )
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.indexing import cut
 
 __all__ = ["meshgrid", "repeat", "roll", "tile"]
@@ -88,7 +88,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
         each = normalize_axis("roll", each, value.ndim)
         positions = range(value.shape[each])
         if positions and (split := -step % len(positions)):
-            value = layout.concat(
+            value = concatenation.concat(
                 [cut(value, each, positions[split:]), cut(value, each, positions[:split])], each
             )
     return owned(layout.reshape(value, shape))

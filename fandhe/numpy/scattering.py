@@ -18,7 +18,7 @@ from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordere
 from fandhe.numpy.subscripts import assigned_value, fit
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
-from fandhe.primitives.scatter_extremum import scatter_extremum_p
+from fandhe.primitives.indexing import scatter_extremum_p
 
 __all__ = ["scatter"]
 

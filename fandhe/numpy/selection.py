@@ -17,7 +17,7 @@ from fandhe.numpy.composing import composed
 from fandhe.numpy.memory_order import in_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["delete", "insert", "select", "take", "take_along_axis"]
@@ -127,4 +127,4 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = new.shape[axis] if places.size == 1 else places.size
     sources = np.insert(np.arange(size), places, np.arange(size, size + count))
     new = fit(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
-    return in_order(take(Array(layout.concat([value, new], axis)), sources, axis), "A", arr)
+    return in_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)

@@ -1,4 +1,4 @@
-"""The elementwise table: arithmetic, rounding, comparisons and logic.
+"""Elementwise arithmetic, rounding, comparisons and logic.
 
 The C helpers that the expressions call are in `native/cpu/scalar.h`.
 """
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import NO_ARITHMETIC, Lowering, always
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
@@ -24,7 +25,7 @@ def _share(x: Value, y: Value, loses: Value) -> Value:
 
 
 class Abs(Elementwise):
-    """The one row whose result is real when its operand is complex."""
+    """The one elementwise primitive whose result is real when its operand is complex."""
 
     def infer(self, *args: Spec) -> Spec:
         return Spec(args[0].shape, dtypes.real_dtype(args[0].dtype))
@@ -34,6 +35,12 @@ class Abs(Elementwise):
 
     def scale_back(self, slope: Any, cotangent: Value) -> Value:
         return scale(convert(cotangent, slope.dtype), slope)
+
+
+class NextAfter(Elementwise):
+    def lower(self, *args: Spec) -> Lowering:
+        # The next float32 would round back to the same half-precision number.
+        return NO_ARITHMETIC if dtypes.is_half(args[-1].dtype) else super().lower(*args)
 
 
 def unit(x: Value) -> Value:
@@ -57,6 +64,8 @@ class Imag(Linear):
     def batch(self, batched: Flags, x: Value) -> Value:
         return self(x)
 
+    lower = always(NO_ARITHMETIC)
+
 
 class Imaginary(Linear):
     """`1j * x` for a real `x`, with a real part of zero even where `x` is infinite."""
@@ -74,6 +83,8 @@ class Imaginary(Linear):
 
     def batch(self, batched: Flags, x: Value) -> Value:
         return self(x)
+
+    lower = always(NO_ARITHMETIC)
 
 
 imag = Imag("imag")
@@ -96,7 +107,7 @@ copysign = Elementwise(
     None,
     kinds="f",
 )
-nextafter = Elementwise("nextafter", np.nextafter, "nextafter({x}, {y})", 1, None, kinds="f", cost=20)
+nextafter = NextAfter("nextafter", np.nextafter, "nextafter({x}, {y})", 1, None, kinds="f", cost=20)
 
 floor = Elementwise("floor", np.floor, "floor({x})", kinds="f")
 ceil = Elementwise("ceil", np.ceil, "ceil({x})", kinds="f")

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
+from fandhe.core.lowering import NO_ARITHMETIC, Composition, Lowering, MatrixProduct
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import chain, conj, may_hold_nan, plus
+from fandhe.primitives.elementwise import chain, conj, convert, may_hold_nan, multiply, plus
+from fandhe.primitives.reduction import total
 
 # How many products the NumPy reference holds at once while it retakes sums that came out NaN.
 _REPAIR_BLOCK = 1 << 20
@@ -24,6 +27,8 @@ class Matmul(Primitive):
 
     With `zero_wins`, which rules set, zero times anything is zero. The plain product runs first, and only
     elements that came out NaN are computed again.
+
+    A back end's last tape pass may set `dtype`, for a result wider than the operands.
     """
 
     def evaluate(self, a: Value, b: Value, *, zero_wins: bool) -> Value:
@@ -37,8 +42,8 @@ class Matmul(Primitive):
                 out[*batch, i, j] = chain(rows[*batch, i], columns[*batch, j]).sum(-1)
         return out
 
-    def infer(self, a: Spec, b: Spec, *, zero_wins: bool) -> Spec:
-        return Spec(product_shape(a, b), a.dtype)
+    def infer(self, a: Spec, b: Spec, *, zero_wins: bool, dtype: DType | None = None) -> Spec:
+        return Spec(product_shape(a, b), a.dtype if dtype is None else dtype)
 
     def jvp(self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, zero_wins: bool) -> Value:
         da, db = tangents
@@ -63,6 +68,16 @@ class Matmul(Primitive):
         )
         return matmul(a, b, zero_wins=zero_wins)
 
+    def lower(self, a: Spec, b: Spec, *, zero_wins: bool, dtype: DType | None = None) -> Lowering:
+        if a.dtype.kind in "biu":
+            return Composition(lambda a, b, zero_wins: total(product_terms(a, b, zero_wins), (a.ndim - 1,)))
+        if dtypes.is_half(a.dtype) and dtype is None:
+            return Composition(self._in_float32)
+        return NO_ARITHMETIC if a.dtype.kind == "c" else MatrixProduct(zero_wins)
+
+    def _in_float32(self, a: Value, b: Value, *, zero_wins: bool) -> Value:
+        return convert(self(*(convert(x, dtypes.FLOAT32) for x in (a, b)), zero_wins=zero_wins), a.dtype)
+
 
 matmul_p = Matmul("matmul")
 
@@ -74,6 +89,12 @@ def product_shape(a: Value, b: Value) -> Shape:
             "They must be equal; transpose or reshape one operand."
         )
     return (*layout.broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+
+def product_terms(a: Value, b: Value, zero_wins: bool) -> Value:
+    """`[..., rows, depth, columns]`: the terms that `a @ b` sums."""
+    rows, columns = layout.reshape(a, (*a.shape, 1)), layout.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return (chain if zero_wins else multiply)(rows, columns)
 
 
 def matmul(a: Value, b: Value, *, zero_wins: bool = False) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ from numpy import ndarray
 
 from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
-from fandhe.core.dtypes import DType
-from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, PythonCall
+from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
+from fandhe.primitives.casts import conj as conj
+from fandhe.primitives.casts import convert as convert
+from fandhe.primitives.casts import convert_p as convert_p
 
 # A partial derivative: a constant, None for zero, or a function. The function's parameters name what it
 # reads, out of `out`, `x`, `y` and `z`, and reverse mode saves only that. It may return a boolean mask.
@@ -30,18 +33,18 @@ def _reads(partial: Partial) -> tuple[int, ...]:
 
 
 class Elementwise(Primitive):
-    """One row of the elementwise table. Operands broadcast, as in NumPy.
+    """A primitive that acts on each element by itself. Operands broadcast, as in NumPy.
 
-    `c` is the operation in C, over `{x}`, `{y}` and `{z}`: one expression, or one for each group of dtype
-    kinds. Where there is none, compiled code calls the NumPy reference. `kinds` are those that the
-    operands may have, and `cost` is a rough count of instructions, which decides what is recomputed.
+    `c` is the operation in C over `{x}`, `{y}` and `{z}`, or a `PythonCall`: one for all, or one for each
+    group of dtype kinds. With None, a subclass gives `expand`. `kinds` are those that the operands may
+    have, and `cost` is a rough count of instructions, which decides what is recomputed.
     """
 
     def __init__(
         self,
         name: str,
         reference: Callable[..., Value],
-        c: str | dict[str, str] | None,
+        c: str | PythonCall | Mapping[str, str | PythonCall] | None,
         *partials: Partial,
         kinds: str = "fc",
         predicate: bool = False,
@@ -55,8 +58,10 @@ class Elementwise(Primitive):
         self.partials = partials
         self.differentiable = any(partial is not None for partial in partials)
         self._reads = tuple(map(_reads, partials))
-        groups = {kinds: c} if isinstance(c, str) else c or {}
-        self.c = {kind: text for group, text in groups.items() for kind in group if kind != "c"}
+        groups = {kinds: c} if isinstance(c, (str, PythonCall)) else c or {}
+        self._by_kind = {kind: each for group, each in groups.items() for kind in group}
+        self._by_kind["c"] = NO_ARITHMETIC
+        self.c = {kind: text for kind, text in self._by_kind.items() if isinstance(text, str)}
         if isinstance(reference, np.ufunc):
             # Where C can do it, NumPy's loop has no error to raise.
             self.kernel = UfuncKernel(reference, "".join(self.c))
@@ -94,6 +99,25 @@ class Elementwise(Primitive):
         layout.broadcast_shapes(self.name, *(arg.shape[flag:] for arg, flag in pairs))
         return self(*(layout.pad_batched_rank(arg, rank) if flag else arg for arg, flag in pairs), **params)
 
+    def lower(self, *args: Spec) -> Lowering:
+        if dtypes.is_half(args[-1].dtype):
+            return Composition(self._in_float32)
+        stated = self._by_kind.get(args[-1].dtype.kind) or super().lower(*args)
+        return self._expression(args) if isinstance(stated, str) else stated
+
+    def _expression(self, args: Sequence[Spec]) -> Expression:
+        return Expression(lambda b, index: b.apply(self, *[b.element(x, index) for x in args]), self.cost)
+
+    def _in_float32(self, *args: Value) -> Value:
+        return convert(self(*(convert(x, dtypes.FLOAT32) for x in args)), self.infer(*args).dtype)
+
+
+class Select(Elementwise):
+    """It only moves elements, so compiled code takes every dtype as it is."""
+
+    def lower(self, *args: Spec) -> Lowering:
+        return self._expression(args)
+
 
 def scale(tangent: Value, slope: Any) -> Value:
     """One link of the chain rule: a product in which zero beats infinity and NaN."""
@@ -128,52 +152,7 @@ negative = Elementwise("negative", np.negative, "-{x}", -1, kinds="iufc")
 multiply = Elementwise("multiply", np.multiply, "{x} * {y}", lambda y: y, lambda x: x, kinds="biufc")
 # Its own derivative is the ordinary product rule: masking the zeros instead would lose second derivatives.
 chain = Elementwise("chain", _chain, "chain({x}, {y})", lambda y: y, lambda x: x, cost=2)
-where = Elementwise("where", np.where, "{x} ? {y} : {z}", None, lambda x: x, lambda x: ~x, kinds="biufc")
-
-
-class Convert(Linear):
-    """A change of dtype. From complex to real it takes the real part."""
-
-    def evaluate(self, x: Value, *, dtype: DType) -> Value:
-        return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
-
-    def infer(self, x: Spec, *, dtype: DType) -> Spec:
-        return Spec(x.shape, dtype)
-
-    def adjoint(self, cotangent: Value, x: Spec, *, dtype: DType) -> Value:
-        return convert(cotangent, x.dtype)
-
-    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
-        return self(tangents[0], **params) if dtypes.is_inexact(out.dtype) else None
-
-    def batch(self, batched: Flags, x: Value, *, dtype: DType) -> Value:
-        return self(x, dtype=dtype)
-
-
-class Conjugate(Linear):
-    def evaluate(self, x: Value) -> Value:
-        return np.conj(x)
-
-    def infer(self, x: Spec) -> Spec:
-        return Spec(x.shape, x.dtype)
-
-    def adjoint(self, cotangent: Value, x: Spec) -> Value:
-        return self(cotangent)
-
-    def batch(self, batched: Flags, x: Value) -> Value:
-        return self(x)
-
-
-convert_p = Convert("convert")
-conj_p = Conjugate("conj")
-
-
-def convert(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else convert_p(x, dtype=dtype)
-
-
-def conj(x: Value) -> Value:
-    return conj_p(x) if type(x) not in (int, float) and x.dtype.kind == "c" else x
+where = Select("where", np.where, "{x} ? {y} : {z}", None, lambda x: x, lambda x: ~x, kinds="biufc")
 
 
 def plus(a: Value | None, b: Value | None) -> Value:

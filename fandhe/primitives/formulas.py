@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import PythonCall
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.primitives import layout
@@ -52,7 +53,8 @@ class Formula(Elementwise):
 
 def on_host(name: str, formula: Callable[..., Value], *partials: Partial) -> Elementwise:
     """A row whose formula needs NumPy values, to iterate or to skip costly cases. Compiled code calls it."""
-    return Elementwise(name, lambda *args: in_blocks(formula, *args), None, *partials, kinds="f")
+    call = PythonCall("its formula needs NumPy values")
+    return Elementwise(name, lambda *args: in_blocks(formula, *args), call, *partials, kinds="f")
 
 
 def no_slope(operations: str, parameters: str) -> Partial:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import PythonCall, always
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
@@ -35,6 +36,8 @@ class Fourier(Linear):
 
     def batch(self, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
         return self(x, axis=axis + 1, **params)
+
+    lower = always(PythonCall("NumPy's pocketfft"))
 
 
 def _multiplicity(spectrum: Value, n: int, axis: int) -> Value:

@@ -9,14 +9,31 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import (
+    NO_ARITHMETIC,
+    Builder,
+    Expression,
+    Index,
+    IndexMap,
+    Lowering,
+    PythonCall,
+    RangeCheck,
+    Scalar,
+    Write,
+    Writes,
+    has_arithmetic,
+)
 from fandhe.core.ownership import is_borrowed, writeable
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Spec, Value
-from fandhe.primitives import layout
-from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives import arithmetic, elementwise, layout
+from fandhe.primitives.elementwise import Elementwise, constant, convert, scale, where
 
 # For each axis, the positions taken, all in range. An integer also drops the axis.
 Window: TypeAlias = tuple[int | range, ...]
+
+# The most steps of a running sum, or writes of a scatter, that one GPU thread takes in order.
+SERIAL_STEPS = 128
 
 
 class Patch:
@@ -46,6 +63,15 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
+def _window_index(b: Builder, index: Index, window: Window) -> Index:
+    """The element of a whole array that is element `index` of its `window`."""
+    rest = iter(index)
+    return tuple(
+        b.affine([], entry) if isinstance(entry, int) else b.affine([(next(rest), entry.step)], entry.start)
+        for entry in window
+    )
+
+
 class Slice(Linear):
     def evaluate(self, x: Value, *, window: Window) -> Value:
         part = x[_numpy_index(window)]
@@ -60,6 +86,9 @@ class Slice(Linear):
 
     def batch(self, batched: Flags, x: Value, *, window: Window) -> Value:
         return self(x, window=(range(x.shape[0]), *window))
+
+    def lower(self, x: Spec, *, window: Window) -> Lowering:
+        return IndexMap(lambda b, index: _window_index(b, index, window), slices=True)
 
 
 class _Write(Primitive):
@@ -111,6 +140,71 @@ class Update(_Write):
         x, part = layout.batch_all(batched, (x, part))
         return self(x, part, window=(range(x.shape[0]), *window), add=add)
 
+    def lower(self, x: Spec, part: Spec, *, window: Window, add: bool) -> Lowering:
+        if add and not has_arithmetic(x):
+            return NO_ARITHMETIC
+
+        def inline(unrolled: range) -> Expression | None:
+            if not all(
+                (isinstance(entry, int) or entry.step == 1) if axis in unrolled else entry == range(size)
+                for axis, (entry, size) in enumerate(zip(window, x.shape, strict=True))
+            ):
+                return None
+            return Expression(lambda b, i: _updated_element(b, i, x, part, window, add), broadcasts=False)
+
+        write = Write(
+            part.shape,
+            lambda b, index: _window_index(b, index, window),
+            lambda b, index: b.element(part, index),
+            elementwise.add if add else None,
+        )
+        return Writes([write], patches=True, inline=inline)
+
+
+def _updated_element(b: Builder, index: Index, x: Spec, part: Spec, window: Window, add: bool) -> Scalar:
+    """An element of an update whose steps are 1: a test on each axis chooses between `x` and `part`."""
+    spans = [range(entry, entry + 1) if isinstance(entry, int) else entry for entry in window]
+
+    def old() -> Scalar:
+        return b.element(x, index)
+
+    def new(axis: int = 0) -> Scalar:
+        if axis == x.ndim:
+            inside = tuple(
+                i if len(span) == size else b.clamp(b.affine([(i, 1)], -span.start), len(span))
+                for i, span, size, entry in zip(index, spans, x.shape, window, strict=True)
+                if type(entry) is range
+            )
+            return (
+                b.apply(elementwise.add, old(), b.element(part, inside)) if add else b.element(part, inside)
+            )
+        i, span = index[axis], spans[axis]
+        if len(span) == x.shape[axis]:
+            return new(axis + 1)
+        return b.if_below(i, span.start, old, lambda: b.if_below(i, span.stop, lambda: new(axis + 1), old))
+
+    return new()
+
+
+def _gathered_index(b: Builder, index: Index, x: Spec, indices: Sequence[Spec]) -> Index:
+    """The element of `x` that a gather or a scatter reaches for its element `index`."""
+    rank = indices[0].ndim
+    # A check may be about to fail, or come later, so nothing read from memory is trusted.
+    return (*map(b.clamp, (b.element(each, index[:rank]) for each in indices), x.shape), *index[rank:])
+
+
+def _scatter_loop(x: Spec, part: Spec, indices: Sequence[Spec], combine: Elementwise | None) -> Lowering:
+    if combine and not has_arithmetic(x):
+        return NO_ARITHMETIC
+    write = Write(
+        part.shape,
+        lambda b, index: _gathered_index(b, index, x, indices),
+        lambda b, index: b.element(part, index),
+        combine,
+        ordered=range(indices[0].ndim),
+    )
+    return Writes([write], patches=True)
+
 
 def _index_shape(indices: Sequence[Value]) -> Shape:
     return layout.broadcast_shapes("indexing", *(index.shape for index in indices))
@@ -150,6 +244,11 @@ class Gather(Primitive):
         size = layout.batch_size(batched, (x, *indices))
         return self(x, *_batch_indices(batched[1:], indices, size, batched[0]))
 
+    def lower(self, x: Spec, *indices: Spec) -> Lowering:
+        if not x.size:
+            return PythonCall("an empty array has no element to read, even in place of one out of range")
+        return Expression(lambda b, index: b.element(x, _gathered_index(b, index, x, indices)), gathers=True)
+
 
 class Scatter(_Write):
     """The counterpart of `Gather`. When setting, the last of several writes to one place wins.
@@ -182,6 +281,72 @@ class Scatter(_Write):
         x, part, *_ = layout.batch_all(batched, (x, part, *indices))
         return self(x, part, *_batch_indices(batched[2:], indices, x.shape[0], True), **params)
 
+    def lower(self, x: Spec, part: Spec, *indices: Spec, add: bool, unique: bool) -> Lowering:
+        loop = _scatter_loop(x, part, indices, elementwise.add if add else None)
+        if not add and SERIAL_STEPS < math.prod(part.shape[: indices[0].ndim]) < 2**31:
+            loop.parallel = _scatter_by_gather
+        return loop
+
+
+def _scatter_by_gather(x: Value, part: Value, *indices: Value, add: bool, unique: bool) -> Value:
+    """Of several writes to one place the last wins, so each place finds its last, and gathers that."""
+    places, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    count, flat = part.size // math.prod(rest), indices[0]
+    for index, size in zip(indices[1:], places[1:], strict=True):
+        flat = flat * size + index
+    last = scatter_extremum_p(
+        layout.full((math.prod(places),), -1, np.dtype(np.int32)),
+        np.arange(count, dtype=np.int32),
+        layout.reshape(flat, (count,)),
+        largest=True,
+    )
+    last = layout.reshape(convert(last, dtypes.INT64), places)
+    written = gather_p(layout.reshape(part, (count, *rest)), where(last < 0, constant(0, last), last))
+    return where(layout.reshape(last < 0, places + (1,) * len(rest)), x, written)
+
+
+def _add_at(x: Value, part: Value, places: Value) -> Value:
+    return scatter_p(x, part, places, add=True, unique=False)
+
+
+def _tie_shares(out: Value, x: Value, part: Value, places: Value) -> tuple[Value, Value]:
+    """The slopes in `x` and in `part`. Ties share equally."""
+    old, new = (
+        convert((each == best) | (each != each), x.dtype)
+        for each, best in ((x, out), (part, gather_p(out, places)))
+    )
+    ties = _add_at(old, new, places)
+    return old / ties, new / gather_p(ties, places)
+
+
+class ScatterExtremum(Primitive):
+    """The vector `x`, with each element of `part` competing at its entry of `places`, which are in range."""
+
+    def evaluate(self, x: Value, part: Value, places: Value, *, largest: bool) -> Value:
+        out = np.array(x)
+        (np.maximum if largest else np.minimum).at(out, places, part)
+        return out
+
+    def infer(self, x: Spec, *rest: Spec, largest: bool) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value, largest: bool) -> Value:
+        terms = map(scale, map(layout.or_zeros, tangents[:2], args), _tie_shares(out, *args))
+        return _add_at(next(terms), next(terms), args[2])
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, largest: bool) -> list[Any]:
+        old, new = _tie_shares(out, *args)
+        return [scale(cotangent, old), scale(gather_p(cotangent, args[2]), new), None]
+
+    def batch(self, batched: Flags, *args: Value, largest: bool) -> Value:
+        x, part, places = layout.batch_all(batched, args)
+        places = places + layout.iota(x.shape, 0) * x.shape[1]
+        flat = (layout.reshape(each, (each.size,)) for each in (x, part, places))
+        return layout.reshape(self(*flat, largest=largest), x.shape)
+
+    def lower(self, x: Spec, part: Spec, places: Spec, *, largest: bool) -> Lowering:
+        return _scatter_loop(x, part, [places], arithmetic.maximum if largest else arithmetic.minimum)
+
 
 class CheckRange(Primitive):
     """Passes integers on if all are in `[low, high)`, and otherwise raises `error`.
@@ -206,11 +371,15 @@ class CheckRange(Primitive):
     def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
         return self(x, **params)
 
+    def lower(self, x: Spec, **params: Any) -> Lowering:
+        return RangeCheck(lambda b, index: b.element(x, index))
+
 
 slice_p = Slice("slice")
 update_p = Update("update")
 gather_p = Gather("gather")
 scatter_p = Scatter("scatter")
+scatter_extremum_p = ScatterExtremum("scatter_extremum")
 check_range_p = CheckRange("check_range")
 
 

@@ -1,17 +1,19 @@
-"""Primitives that move elements without changing them: views, and concatenation."""
+"""Reshape, transpose and broadcast; and sum, since it and broadcast are each other's adjoints."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
-from fandhe.core.primitive import PRIMITIVES, Flags, Linear, Primitive
-from fandhe.core.spec import Shape, Spec, Value, describe
+from fandhe.core.lowering import NO_ARITHMETIC, IndexMap, Lowering, Reduction, always, has_arithmetic
+from fandhe.core.primitive import Flags, Linear
+from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
+from fandhe.primitives.casts import convert
 
 
 class Reshape(Linear):
@@ -32,6 +34,9 @@ class Reshape(Linear):
     def batch(self, batched: Flags, x: Value, *, shape: Shape) -> Value:
         return reshape(x, (x.shape[0], *shape))
 
+    def lower(self, x: Spec, *, shape: Shape) -> Lowering:
+        return IndexMap(lambda b, index: b.reshape(index, shape, x.shape), reshapes=True)
+
 
 class Transpose(Linear):
     def evaluate(self, x: Value, *, axes: Shape) -> Value:
@@ -45,6 +50,9 @@ class Transpose(Linear):
 
     def batch(self, batched: Flags, x: Value, *, axes: Shape) -> Value:
         return transpose(x, (0, *(axis + 1 for axis in axes)))
+
+    def lower(self, x: Shaped, *, axes: Shape) -> IndexMap:
+        return IndexMap(lambda b, index: tuple(index[axis] for axis in inverse_permutation(axes)))
 
 
 class Broadcast(Linear):
@@ -73,43 +81,42 @@ class Broadcast(Linear):
     def batch(self, batched: Flags, x: Value, *, shape: Shape) -> Value:
         return broadcast(pad_batched_rank(x, len(shape)), (x.shape[0], *shape))
 
+    lower = always(IndexMap(lambda b, index: index))
 
-class Concat(Primitive):
-    def evaluate(self, *xs: Value, axis: int) -> Value:
-        return np.concatenate(xs, axis)
 
-    def infer(self, *xs: Spec, axis: int) -> Spec:
-        before, after = xs[0].shape[:axis], xs[0].shape[axis + 1 :]
-        for x in xs:
-            if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (xs[0].ndim, before, after):
-                raise ShapeError(
-                    f"concat: {describe(xs[0])} and {describe(x)} cannot be joined along axis {axis}. "
-                    "Their other axes must agree."
-                )
-        return Spec((*before, sum(x.shape[axis] for x in xs), *after), xs[0].dtype)
+class Sum(Linear):
+    """Drops the sorted `axes`. Floating-point sums are taken in double precision, and rounded to `dtype`."""
 
-    def jvp(self, tangents: Sequence[Any], out: Value, *xs: Value, axis: int) -> Value:
-        return self(*map(or_zeros, tangents, xs), axis=axis)
+    def evaluate(self, x: Value, *, axes: Shape, dtype: DType) -> Value:
+        out = np.add.reduce(x, axes, dtypes.accumulator(dtype))
+        return out if out.dtype == dtype else out.astype(dtype)
 
-    def vjp(self, cotangent: Value, needs: Flags, out: Spec, *xs: Spec, axis: int) -> list[Any]:
-        window, start, parts = list(map(range, out.shape)), 0, []
-        for x, need in zip(xs, needs, strict=True):
-            window[axis] = range(start, start + x.shape[axis])
-            start += x.shape[axis]
-            parts.append(PRIMITIVES["slice"](cotangent, window=tuple(window)) if need else None)
-        return parts
+    def infer(self, x: Spec, *, axes: Shape, dtype: DType) -> Spec:
+        return Spec(reduced_shape(x.shape, axes), dtype)
 
-    def saves(self, needs: Flags) -> Flags:
-        return (False,) * (1 + len(needs))
+    def adjoint(self, cotangent: Value, x: Spec, *, axes: Shape, dtype: DType) -> Value:
+        cotangent = convert(cotangent, x.dtype)
+        if cotangent.shape:
+            cotangent = keep_axes(cotangent, x.shape, axes)
+        return broadcast(cotangent, x.shape)
 
-    def batch(self, batched: Flags, *xs: Value, axis: int) -> Value:
-        return self(*batch_all(batched, xs), axis=axis + 1)
+    def batch(self, batched: Flags, x: Value, *, axes: Shape, dtype: DType) -> Value:
+        return self(x, axes=tuple(axis + 1 for axis in axes), dtype=dtype)
+
+    def lower(self, x: Spec, *, axes: Shape, dtype: DType) -> Lowering:
+        if x.dtype == dtype == dtypes.accumulator(dtype):
+            return Reduction(axes) if has_arithmetic(x) else NO_ARITHMETIC
+        return Reduction(axes, widened=self._widened)
+
+    def _widened(self, x: Value, *, axes: Shape, dtype: DType) -> Value:
+        wide = convert(x, dtypes.accumulator(dtype))
+        return convert(self(wide, axes=axes, dtype=wide.dtype) if axes else wide, dtype)
 
 
 reshape_p = Reshape("reshape")
 transpose_p = Transpose("transpose")
 broadcast_p = Broadcast("broadcast")
-concat_p = Concat("concat")
+sum_p = Sum("sum")
 
 
 def reshape(x: Value, shape: Shape) -> Value:
@@ -122,14 +129,6 @@ def transpose(x: Value, axes: Shape) -> Value:
 
 def broadcast(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else broadcast_p(x, shape=shape)
-
-
-def concat(xs: Sequence[Value], axis: int) -> Value:
-    return concat_p(*xs, axis=axis)
-
-
-def stack(xs: Sequence[Value], axis: int) -> Value:
-    return concat([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in xs], axis)
 
 
 def inverse_permutation(axes: Shape) -> Shape:
@@ -165,14 +164,22 @@ def iota(shape: Shape, axis: int) -> Value:
     return np.arange(shape[axis], dtype=np.int64).reshape(sizes)
 
 
+def reduced_shape(shape: Shape, axes: Shape) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def keep_axes(out: Value, shape: Shape, axes: Shape) -> Value:
+    """A reduction of an array of `shape`, with the reduced axes put back at size 1."""
+    return reshape(out, tuple([1 if axis in axes else size for axis, size in enumerate(shape)]))
+
+
 def sum_to(x: Value, shape: Shape) -> Value:
     """The adjoint of broadcasting from `shape`."""
     if x.shape == shape:
         return x
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
-    # A sum's adjoint is a broadcast in turn, so one of the two modules has to find the other by name.
-    return reshape(PRIMITIVES["sum"](x, axes=axes, dtype=x.dtype) if axes else x, shape)
+    return reshape(sum_p(x, axes=axes, dtype=x.dtype) if axes else x, shape)
 
 
 def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:

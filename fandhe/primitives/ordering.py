@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import PythonCall, always
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Tracer
@@ -25,6 +26,8 @@ class Argsort(Primitive):
 
     def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
         return self(x, axis=axis + 1)
+
+    lower = always(PythonCall("NumPy's sort"))
 
 
 argsort_p = Argsort("argsort")

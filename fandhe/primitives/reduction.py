@@ -1,4 +1,4 @@
-"""Reductions and running sums. `axes` is sorted, and the reduced axes are dropped."""
+"""Reductions other than `layout.sum_p`. `axes` is sorted, and the reduced axes are dropped."""
 
 from __future__ import annotations
 
@@ -6,24 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from fandhe.core import dtypes
-from fandhe.core.dtypes import DType
+from fandhe.core import dtypes, lowering
 from fandhe.core.errors import ShapeError
-from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.lowering import NO_ARITHMETIC, Lowering, has_arithmetic
+from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value, describe
-from fandhe.primitives import arithmetic, indexing, layout
-from fandhe.primitives.elementwise import Elementwise, add, conj, constant, convert, multiply, scale, where
-
-
-def reduced_shape(shape: Shape, axes: Shape) -> Shape:
-    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
-
-
-def keep_axes(out: Value, shape: Shape, axes: Shape) -> Value:
-    """A reduction of an array of `shape`, with the reduced axes put back at size 1."""
-    return layout.reshape(out, tuple([1 if axis in axes else size for axis, size in enumerate(shape)]))
+from fandhe.primitives import arithmetic, concatenation, indexing, layout
+from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
+from fandhe.primitives.layout import keep_axes, reduced_shape
 
 
 def _check_not_empty(name: str, x: Spec, axes: Shape) -> None:
@@ -58,31 +48,8 @@ class Reduction(Primitive):
     def batch(self, batched: Flags, x: Value, *, axes: Shape, **params: Any) -> Value:
         return self(x, axes=tuple(axis + 1 for axis in axes), **params)
 
-
-class Sum(Linear):
-    """Floating-point sums are taken in double precision, and then rounded to `dtype`."""
-
-    combine = add
-    batch = Reduction.batch
-
-    def evaluate(self, x: Value, *, axes: Shape, dtype: DType) -> Value:
-        out = np.add.reduce(x, axes, dtypes.accumulator(dtype))
-        return out if out.dtype == dtype else out.astype(dtype)
-
-    def infer(self, x: Spec, *, axes: Shape, dtype: DType) -> Spec:
-        return Spec(reduced_shape(x.shape, axes), dtype)
-
-    def adjoint(self, cotangent: Value, x: Spec, *, axes: Shape, dtype: DType) -> Value:
-        cotangent = convert(cotangent, x.dtype)
-        if cotangent.shape:
-            cotangent = keep_axes(cotangent, x.shape, axes)
-        return layout.broadcast(cotangent, x.shape)
-
-    def expand(self, x: Value, *, axes: Shape, dtype: DType) -> Any:
-        wide = dtypes.accumulator(dtype)
-        if x.dtype == dtype == wide:
-            return NotImplemented
-        return convert(total(convert(x, wide), axes), dtype)
+    def lower(self, x: Spec, *, axes: Shape) -> Lowering:
+        return lowering.Reduction(axes, self.combine) if has_arithmetic(x) else NO_ARITHMETIC
 
 
 class Extremum(Reduction):
@@ -110,11 +77,11 @@ def _product_of_others(x: Value) -> Value:
     if count <= 1:
         return layout.full(x.shape, 1, x.dtype)
     if count % 2:
-        x = layout.concat([x, layout.full((1, *x.shape[1:]), 1, x.dtype)], 0)
+        x = concatenation.concat([x, layout.full((1, *x.shape[1:]), 1, x.dtype)], 0)
     half = x.shape[0] // 2
     first, second = indexing.cut(x, 0, range(half)), indexing.cut(x, 0, range(half, 2 * half))
     rest = _product_of_others(scale(first, second))
-    return indexing.cut(layout.concat([scale(rest, second), scale(rest, first)], 0), 0, range(count))
+    return indexing.cut(concatenation.concat([scale(rest, second), scale(rest, first)], 0), 0, range(count))
 
 
 class ArgExtremum(Primitive):
@@ -144,33 +111,12 @@ class ArgExtremum(Primitive):
         )
 
 
-class CumulativeSum(Linear):
-    def evaluate(self, x: Value, *, axis: int) -> Value:
-        return np.cumsum(x, axis, dtypes.accumulator(x.dtype)).astype(x.dtype, copy=False)
-
-    def infer(self, x: Spec, *, axis: int) -> Spec:
-        return Spec(x.shape, x.dtype)
-
-    def adjoint(self, cotangent: Value, x: Spec, *, axis: int) -> Value:
-        backwards = range(x.shape[axis])[::-1]
-        return indexing.cut(self(indexing.cut(cotangent, axis, backwards), axis=axis), axis, backwards)
-
-    def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
-        return self(x, axis=axis + 1)
-
-    def expand(self, x: Value, *, axis: int) -> Any:
-        wide = dtypes.accumulator(x.dtype)
-        return NotImplemented if x.dtype == wide else convert(self(convert(x, wide), axis=axis), x.dtype)
-
-
-sum_p = Sum("sum")
 prod_p = Product("prod", multiply)
 max_p = Extremum("max", arithmetic.maximum)
 min_p = Extremum("min", arithmetic.minimum)
 argmax_p = ArgExtremum("argmax", max_p)
 argmin_p = ArgExtremum("argmin", min_p)
-cumsum_p = CumulativeSum("cumsum")
 
 
 def total(x: Value, axes: Shape) -> Value:
-    return sum_p(x, axes=axes, dtype=x.dtype) if axes else x
+    return layout.sum_p(x, axes=axes, dtype=x.dtype) if axes else x

@@ -1,4 +1,4 @@
-"""The elementwise table: powers, exponentials, logarithms and trigonometry.
+"""Elementwise powers, exponentials, logarithms and trigonometry.
 
 Each partial is written to avoid cancellation and overflow that the function itself does not have.
 
@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import PythonCall
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, imag, imaginary, sqrt
 from fandhe.primitives.elementwise import Elementwise, chain, constant, convert, where
@@ -75,7 +76,7 @@ def _gap(x: Value, y: Value) -> Value:
 power: Elementwise = Scalar(
     "pow",
     np.power,
-    {"f": "pow({x}, {y})"},
+    {"f": "pow({x}, {y})", "iu": PythonCall("a negative exponent raises NumPy's error")},
     lambda x, y: chain(y, power(x, y - 1)),
     _exponent_slope,
     kinds="iufc",

@@ -78,6 +78,8 @@ class Probe(Linear):
     def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
         return self(x, **params)
 
+    expand = evaluate
+
 
 probe_p = Probe("probe")
 

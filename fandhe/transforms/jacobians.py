@@ -17,7 +17,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.jvp import ForwardTrace, recording
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P
@@ -75,7 +75,9 @@ def _over_basis(options: _Options, linear: Callable[..., Values], flat: Flat) ->
         parts.append([layout.reshape(stack, (rest.size, *stack.shape[2:])) for stack in stacks])
     else:
         parts += map(images_of, rest)
-    images = [layout.concat(pieces, 0) for pieces in zip(*parts, strict=True)] if len(rest) else parts[0]
+    images = (
+        [concatenation.concat(pieces, 0) for pieces in zip(*parts, strict=True)] if len(rest) else parts[0]
+    )
     return [[indexing.cut(image, 0, span) for span in spans] for image in images]
 
 

@@ -18,8 +18,8 @@ from fandhe.core.trace import Trace, Tracer
 from fandhe.core.watching import unwatched, watching
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.elementwise import add, chain, where
-from fandhe.primitives.layout import reshape_p
-from fandhe.primitives.reduction import max_p, min_p, sum_p
+from fandhe.primitives.layout import reshape_p, sum_p
+from fandhe.primitives.reduction import max_p, min_p
 
 SPECIAL = [0.0, -0.0, 1.5, -2.0, np.inf, -np.inf, np.nan, 1e-40]
 SHAPES = [

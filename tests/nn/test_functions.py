@@ -11,7 +11,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from fandhe.primitives import convolution
+from fandhe.primitives.spatial import convolution
 
 ones = np.ones
 KEY = random.key(0)

@@ -18,11 +18,12 @@ from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.elementwise import Elementwise, chain, where
 from fandhe.primitives.indexing import gather_p, scatter_p
-from fandhe.primitives.pooling import max_pool_p
-from fandhe.primitives.reduction import max_p, min_p, sum_p
+from fandhe.primitives.layout import sum_p
+from fandhe.primitives.reduction import max_p, min_p
+from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.spatial.pooling import max_pool_p
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fandhe.backends.cpu.windows import describe
 from fandhe.compiler import ir
+from fandhe.core.lowering import NativeCall
 
 
 def native_call(call: ir.HostCall, address: Callable[[ir.Buffer], str]) -> str | None:
     """A C expression that does the call and is nonzero if memory ran out, or None if there is no kernel."""
-    problem = describe(call.primitive, [spec for _, spec in call.inputs], call.params)
-    if problem is None:
+    problem = call.lowering
+    if not isinstance(problem, NativeCall):
         return None
     windows = ", ".join("{" + ", ".join(map(str, window)) + "}" for window in problem.windows)
     fields: dict[str, object] = {**problem.numbers, "windows": f"(fd_window[]){{{windows}}}"}

@@ -11,6 +11,7 @@ from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kerne
 from fandhe.backends.cpu.native_calls import native_call
 from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr, walk
+from fandhe.control.callback import callback_p
 from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
 
@@ -92,7 +93,7 @@ def _cost(step: ir.Step) -> int:
 def _is_seen_outside(step: ir.Step) -> bool:
     """Whether another process, or the user's own code, would notice if the step ran twice."""
     if isinstance(step, ir.HostCall):
-        return communicates(step.primitive, step.params) or step.primitive.name == "pure_callback"
+        return communicates(step.primitive, step.params) or step.primitive is callback_p
     return any(_is_seen_outside(inner) for block in step.blocks for inner in block)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.backends.gpu.rewrites import CONVOLUTIONS
 from fandhe.core import admission, dtypes
 from fandhe.core.devices import Residence, Resident
 from fandhe.core.foreign import NDArray
@@ -23,7 +22,8 @@ from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p
-from fandhe.primitives.pooling import max_pool_p
+from fandhe.primitives.spatial.convolution import Convolution
+from fandhe.primitives.spatial.pooling import max_pool_p
 
 # These matter only to derivatives. Op by op they run the function that they hold, which may be any Python.
 _WRAPPERS = ("custom_jvp", "custom_vjp", "checkpoint", "barrier")
@@ -127,7 +127,7 @@ class Gpu(Residence):
 
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
-        if primitive is matmul_p or primitive in CONVOLUTIONS:
+        if primitive is matmul_p or isinstance(primitive, Convolution):
             stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
         generic = _recurs(primitive, params)

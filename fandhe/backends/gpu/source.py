@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 from fandhe.backends.gpu import kernels
-from fandhe.backends.gpu.calls import inline_calls
 from fandhe.backends.gpu.dialect import Body, Dialect, Product
 from fandhe.backends.gpu.products import describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
@@ -61,7 +60,7 @@ class Plan:
         self.program = compile_tape(
             tape,
             partial(prepare, dialect=dialect, generic=generic),
-            (inline_calls, pack_operands, coalesce, *fusion, deal, plan_memory),
+            (pack_operands, coalesce, *fusion, deal, plan_memory),
             unroll=not generic,
         )
         # The kernels, with their numbers.

@@ -15,7 +15,8 @@ from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import equal, stop_gradient
 from fandhe.primitives.elementwise import constant, convert, where
-from fandhe.primitives.reduction import keep_axes, max_p, total
+from fandhe.primitives.layout import keep_axes
+from fandhe.primitives.reduction import max_p, total
 from fandhe.primitives.transcendental import exp, log
 
 _IGNORED = -100

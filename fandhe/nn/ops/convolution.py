@@ -14,7 +14,7 @@ from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
 from fandhe.nn.ops.windows import as_params, for_rank, positions, split_shape, windows
 from fandhe.primitives import layout
-from fandhe.primitives.convolution import conv_input_p, conv_p
+from fandhe.primitives.spatial.convolution import conv_input_p, conv_p
 
 
 def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, transposed: bool) -> None:

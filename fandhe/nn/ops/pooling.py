@@ -17,9 +17,10 @@ from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
 from fandhe.nn.ops.windows import Window, as_params, for_rank, positions, split_shape, windows
-from fandhe.primitives import layout, pooling
-from fandhe.primitives.convolution import conv_p
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.spatial import pooling
+from fandhe.primitives.spatial.convolution import conv_p
 
 OutputSize = int | Sequence[int | None]
 

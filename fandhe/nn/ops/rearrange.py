@@ -15,7 +15,7 @@ from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
 from fandhe.nn.ops.windows import Window, positions, split_shape, windows
 from fandhe.numpy.operands import as_array
-from fandhe.primitives.pooling import flat_taps, window_taps
+from fandhe.primitives.spatial.pooling import flat_taps, window_taps
 
 
 def _patches(operation: str, shape: Shape, axes: list[Window]) -> tuple[Shape, Value]:

@@ -17,7 +17,7 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.primitives.fourier import OPPOSITE_NORM, Kind, fourier_p
 from fandhe.primitives.indexing import cut
@@ -30,7 +30,7 @@ def _fitted(x: Value, axis: int, length: int) -> Value:
     if x.shape[axis] >= length:
         return cut(x, axis, range(length))
     padding = (*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :])
-    return layout.concat([x, layout.full(padding, 0, x.dtype)], axis)
+    return concatenation.concat([x, layout.full(padding, 0, x.dtype)], axis)
 
 
 def _checked_norm(operation: str, norm: str | None) -> str:

@@ -15,7 +15,7 @@ from fandhe.numpy.linalg.operands import matrices, result
 from fandhe.numpy.operands import check_choice
 from fandhe.numpy.selection import take_along_axis
 from fandhe.numpy.sorting import argsort
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.arithmetic import absolute, divide, imag, stop_gradient, subtract
 from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import conj, constant, convert, multiply, where
@@ -83,10 +83,10 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     height, width = value.shape[-2:]
     q, r, *reflected = qr_p(m.columns(value, 0, height), reflections=mode == "complete" and height > width)
     if width > height:
-        r = layout.concat([r, matmul(m.dagger(q), m.columns(value, height))], r.ndim - 1)
+        r = concatenation.concat([r, matmul(m.dagger(q), m.columns(value, height))], r.ndim - 1)
     if reflected:
-        q = layout.concat([q, complement(q, *reflected)], q.ndim - 1)
-        r = layout.concat([r, layout.zeros(m.rows(value, width))], r.ndim - 2)
+        q = concatenation.concat([q, complement(q, *reflected)], q.ndim - 1)
+        r = concatenation.concat([r, layout.zeros(m.rows(value, width))], r.ndim - 2)
     return result(r, dtype) if mode == "r" else QRResult(result(q, dtype), result(r, dtype))
 
 
@@ -195,7 +195,7 @@ def _completed(a: Value, u: Value, s: Value) -> Value:
     rest = complement(q, reflected)
     fixed = stop_gradient(u)
     rounding = matmul(fixed, matmul(m.dagger(fixed), stop_gradient(rest)))
-    return layout.concat([u, subtract(rest, rounding)], u.ndim - 1)
+    return concatenation.concat([u, subtract(rest, rounding)], u.ndim - 1)
 
 
 @one_operation

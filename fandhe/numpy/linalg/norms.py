@@ -17,9 +17,10 @@ from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import where
+from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.systems import solve
-from fandhe.primitives.reduction import keep_axes, total
+from fandhe.primitives.reduction import total
 
 Order = float | str
 

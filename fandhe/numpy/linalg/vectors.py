@@ -13,11 +13,11 @@ from fandhe.numpy import elementwise, reductions
 from fandhe.numpy.linalg.operands import floating, result
 from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import Axes, normalize_axes, normalize_axis, promoted, value_of, working_dtype
-from fandhe.primitives import arithmetic, layout
+from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
+from fandhe.primitives.layout import keep_axes, reduced_shape
 from fandhe.primitives.linalg.length import length_p
-from fandhe.primitives.reduction import keep_axes, reduced_shape
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
@@ -37,7 +37,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     rank = len(layout.broadcast_shapes("cross", u[0].shape, v[0].shape)) + 1
     parts = [(u[i] * v[j] - u[j] * v[i])._value for i, j in ((1, 2), (2, 0), (0, 1))]
     along = axis % rank
-    result = Array(convert(layout.stack(parts, along), a.dtype))
+    result = Array(convert(concatenation.stack(parts, along), a.dtype))
     return laid_out(result, (*(i for i in range(rank) if i != along), along))
 
 
@@ -45,7 +45,7 @@ def _euclidean(x: Value, axes: Shape) -> Value:
     if x.dtype.kind == "c":
         # Through `abs`, an element that is zero would lose its second derivative.
         parts = [convert(x, dtypes.real_dtype(x.dtype)), arithmetic.imag(x)]
-        x, axes = layout.stack(parts, x.ndim), (*axes, x.ndim)
+        x, axes = concatenation.stack(parts, x.ndim), (*axes, x.ndim)
     return length_p(x, axes=axes) if axes else arithmetic.absolute(x)
 
 

@@ -14,7 +14,7 @@ from fandhe.numpy import elementwise as ew
 from fandhe.numpy import reductions
 from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import Axes, normalize_axes
-from fandhe.primitives import arithmetic, layout, reduction, special, transcendental
+from fandhe.primitives import arithmetic, layout, special, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where
 
 
@@ -79,7 +79,7 @@ def logsumexp(
     out = out + ew.where(peak == -math.inf, 0, peak)
 
     def finish(result: Array, dtype: dtypes.DType) -> Array:
-        kept = result.shape if keepdims else reduction.reduced_shape(shape, axes)
+        kept = result.shape if keepdims else layout.reduced_shape(shape, axes)
         return Array(convert(layout.reshape(result._value, kept), dtype))
 
     return (finish(out, dtypes.real_dtype(dtype)), finish(sign, dtype)) if return_sign else finish(out, dtype)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import add, chain, conj, convert, multiply, plus
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     Stacked,
     as_column,
     as_row,
@@ -40,9 +42,10 @@ class Determinant(Stacked):
     def infer(self, a: Spec) -> Spec:
         return Spec(a.shape[:-2], a.dtype)
 
+    def lower(self, a: Spec) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+
     def expand(self, a: Value) -> Any:
-        if not unrolled.is_small(a):
-            return NotImplemented
         return unrolled.det(a)
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
@@ -71,12 +74,11 @@ class Cofactors(Primitive):
     def infer(self, *args: Spec) -> Spec:
         return Spec(layout.broadcast_shapes(self.name, *(arg.shape for arg in args)), args[0].dtype)
 
+    def lower(self, a: Spec, *directions: Spec) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a, 3) and a.shape[-1] > 1 else LAPACK
+
     def expand(self, a: Value, *directions: Value) -> Any:
-        return (
-            unrolled.cofactors(a, *directions)
-            if unrolled.is_small(a, 3) and a.shape[-1] > 1
-            else NotImplemented
-        )
+        return unrolled.cofactors(a, *directions)
 
     def _along(self, operand: int, direction: Value, args: Sequence[Value]) -> Value:
         others = [arg for i, arg in enumerate(args) if i != operand or not i]
@@ -169,9 +171,10 @@ class LogDeterminant(Stacked):
     def infer(self, a: Spec) -> list[Spec]:
         return [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], dtypes.real_dtype(a.dtype))]
 
+    def lower(self, a: Spec) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+
     def expand(self, a: Value) -> Any:
-        if not unrolled.is_small(a):
-            return NotImplemented
         pivots = unrolled.pivots(a)
         sign = functools.reduce(multiply, map(arithmetic.sign, pivots))
         size = functools.reduce(add, (log(arithmetic.absolute(pivot)) for pivot in pivots))

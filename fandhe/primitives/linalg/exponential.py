@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import always
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     Stacked,
     binary_exponent,
     columns,
@@ -64,8 +66,10 @@ class Exponential(Stacked):
         """The derivative is a corner of the exponential of `[[a, direction], [0, a]]`."""
         # The size of the direction must not decide the number of squarings.
         size, side = magnitude(direction), a.shape[-1]
-        halves = [layout.concat(pair, a.ndim - 1) for pair in ((a, direction / size), (layout.zeros(a), a))]
-        return columns(rows(self(layout.concat(halves, a.ndim - 2)), 0, side), side) * size
+        halves = [
+            concatenation.concat(pair, a.ndim - 1) for pair in ((a, direction / size), (layout.zeros(a), a))
+        ]
+        return columns(rows(self(concatenation.concat(halves, a.ndim - 2)), 0, side), side) * size
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
         return self._along(a, tangents[0])
@@ -75,6 +79,8 @@ class Exponential(Stacked):
 
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, a: Value) -> list[Value]:
         return [self._along(dagger(a), cotangent)]
+
+    lower = always(LAPACK)
 
 
 expm_p = Exponential("expm")

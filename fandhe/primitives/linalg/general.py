@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import always
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives.elementwise import chain, conj, constant, convert, plus, where
 from fandhe.primitives.linalg.decomposition import Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     as_column,
     as_row,
     column_dots,
@@ -99,6 +101,8 @@ class Eigen(Decomposition):
                 turned = where(ties, constant(np.nan, v), turned)
             moved = plus(moved, turned)
         return [convert(solve(dagger(v), product(moved, dagger(v))), a.dtype)]
+
+    lower = always(LAPACK)
 
 
 eig_p = Eigen("eig")

@@ -12,7 +12,8 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives.arithmetic import sqrt
 from fandhe.primitives.elementwise import chain, constant, convert, where
-from fandhe.primitives.reduction import Reduction, keep_axes, reduced_shape, total
+from fandhe.primitives.layout import keep_axes, reduced_shape
+from fandhe.primitives.reduction import Reduction, total
 
 # A sum of squares between these bounds has lost nothing. Outside them, the elements are rescaled by a power
 # of two, which is exact.

@@ -9,13 +9,17 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.errors import FandheError
+from fandhe.core.lowering import PythonCall
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import chain, conj, constant, convert, where
 from fandhe.primitives.indexing import cut
-from fandhe.primitives.reduction import keep_axes, max_p, total
+from fandhe.primitives.layout import keep_axes
+from fandhe.primitives.reduction import max_p, total
+
+LAPACK = PythonCall("NumPy's LAPACK")
 
 
 class LinAlgError(FandheError, np.linalg.LinAlgError):

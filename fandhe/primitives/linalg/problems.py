@@ -14,8 +14,9 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.spec import Spec, Value
-from fandhe.primitives import arithmetic, layout
+from fandhe.primitives import arithmetic, concatenation
 from fandhe.primitives.elementwise import chain, convert
+from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.linalg.matrices import (
     as_column,
     as_row,
@@ -27,7 +28,7 @@ from fandhe.primitives.linalg.matrices import (
     real_part,
     rows,
 )
-from fandhe.primitives.reduction import keep_axes, max_p, total
+from fandhe.primitives.reduction import max_p, total
 
 
 def rounding(dtype: DType) -> float:
@@ -128,7 +129,7 @@ class Singular(Symmetric):
 
     def apply(self, a: Value, z: Value) -> Value:
         u, v = self.split(a, z)
-        return layout.concat([product(a, v), product(dagger(a), u)], a.ndim - 2)
+        return concatenation.concat([product(a, v), product(dagger(a), u)], a.ndim - 2)
 
     def outer(self, a: Value, y: Value, z: Value) -> Value:
         (yu, yv), (u, v) = self.split(a, y), self.split(a, z)

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import PythonCall, always
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import chain, convert, plus
 from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     Stacked,
     as_column,
     as_row,
@@ -71,6 +73,8 @@ class Resolvent(Counted):
             y,
         ]
 
+    lower = always(PythonCall("it looks for ties in NumPy"))
+
 
 def _along(x: Value, y: Value, z: Value) -> Value:
     """Each column of `x` times the inner product of those of `y` and `z`."""
@@ -108,6 +112,8 @@ class Aligned(Counted):
     def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, **params: Any) -> list[Any]:
         return [None, cotangent, None]
 
+    lower = always(LAPACK)
+
 
 class SpectralGradient(Stacked):
     """The gradient in `a` of a function of the values alone, whose gradient in them is `g`.
@@ -139,6 +145,8 @@ class SpectralGradient(Stacked):
         usable = spoil(z, unusable)
         moved = setting.apply(cotangent, usable)
         return [None, None, 2 * setting.weighted(moved, g), None, setting.slopes(usable, moved)]
+
+    lower = always(PythonCall("it runs beside the factorisation, in NumPy"))
 
 
 def _is_lopsided(w: Value, dw: Value, g: Value, dg: Value) -> Value:
@@ -207,6 +215,8 @@ class Spectrum(Decomposition):
         # In `z f(w) dagger(z)`, an `f` of zero at a tie leaves nothing in `dz`. Unequal weights give it away.
         suspect = spoil(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
         return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
+
+    lower = always(LAPACK)
 
 
 resolvent_p = Resolvent("resolvent")

@@ -8,12 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, may_hold_nan, plus, where
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     LinAlgError,
     Stacked,
     as_row,
@@ -75,9 +77,10 @@ class Solve(Stacked):
     def infer(self, a: Spec, b: Spec, **params: Any) -> Spec:
         return spec_of(b)
 
+    def lower(self, a: Spec, b: Spec, **params: Any) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+
     def expand(self, a: Value, b: Value, *, form: Form) -> Any:
-        if not unrolled.is_small(a):
-            return NotImplemented
         x, singular = unrolled.solve(a, b, form)
         x = where(per_matrix(singular), constant(np.nan, x), x)
         return masked(as_row(total(b != 0, (b.ndim - 2,))), x)
@@ -121,8 +124,6 @@ class CheckedSolve(Solve):
             raise LinAlgError(_singular(operation, a)) from None
 
     def expand(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Any:
-        if not unrolled.is_small(a):
-            return NotImplemented
         x, singular = unrolled.solve(a, b, form)
         unrolled.refuse(singular, _singular(operation, a))
         return x
@@ -164,6 +165,8 @@ class PseudoInverse(Stacked):
         left = product(product(x, dagger(x)), _off_range(a, x, g))
         right = product(_off_row_space(a, x, product(g, dagger(x))), x)
         return [(dagger(left + right) - product(dagger(x), product(g, dagger(x)))) / size, None]
+
+    expand = evaluate
 
 
 def _off_range(a: Value, x: Value, m: Value) -> Value:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import Composition, Lowering, always
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, plus, where
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
+    LAPACK,
     LinAlgError,
     Stacked,
     as_row,
@@ -53,9 +55,10 @@ class Cholesky(Stacked):
         except np.linalg.LinAlgError:
             raise LinAlgError(_indefinite(a)) from None
 
+    def lower(self, a: Spec) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+
     def expand(self, a: Value) -> Any:
-        if not unrolled.is_small(a):
-            return NotImplemented
         factor, failed = unrolled.cholesky(a)
         unrolled.refuse(failed, _indefinite(a))
         return factor
@@ -114,6 +117,8 @@ class QR(Stacked):
             None if dq is None else -product(dagger(q), dq),
         )
         return [solve_right(plus(dq, product(q, hermitian(stretch, lower=False))), dagger(r), "lower")]
+
+    lower = always(LAPACK)
 
 
 cholesky_p = Cholesky("cholesky")

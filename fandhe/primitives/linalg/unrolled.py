@@ -14,7 +14,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.spec import Value
-from fandhe.primitives import layout
+from fandhe.primitives import concatenation, layout
 from fandhe.primitives.arithmetic import absolute, sqrt
 from fandhe.primitives.elementwise import chain, constant, convert, where
 from fandhe.primitives.indexing import check_range_p, cut
@@ -41,7 +41,7 @@ def _elements(a: Value) -> Table:
 
 def _assemble(table: Table, like: Value) -> Value:
     axis = table[0][0].ndim
-    return convert(layout.stack([layout.stack(row, axis) for row in table], axis), like.dtype)
+    return convert(concatenation.stack([concatenation.stack(row, axis) for row in table], axis), like.dtype)
 
 
 def _any(flags: list[Value]) -> Value:
@@ -101,7 +101,7 @@ def solve(a: Value, b: Value, form: str) -> tuple[Value, Value]:
         for j in order[:done]:
             x[i] = x[i] - as_column(m[i][j]) * x[j]
         x[i] = x[i] / as_column(m[i][i])
-    return convert(layout.stack(x, b.ndim - 2), b.dtype), _any([m[i][i] == 0 for i in order])
+    return convert(concatenation.stack(x, b.ndim - 2), b.dtype), _any([m[i][i] == 0 for i in order])
 
 
 def cholesky(a: Value) -> tuple[Value, Value]:

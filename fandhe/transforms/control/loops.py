@@ -20,7 +20,7 @@ from fandhe.core.tape import Tape, record
 from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.operands import cast, common_dtype
-from fandhe.primitives import indexing, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.branches import scalar, truth
@@ -69,7 +69,7 @@ def _unrolled(
         rows: list[Values] = [()] * unroll
         for i in reversed(range(unroll)) if reverse else range(unroll):
             state, rows[i] = groups(body(*fixed, *state, *(indexing.cut(x, 0, i) for x in blocks)), n)
-        return [*state, *(layout.stack(column, 0) for column in zip(*rows, strict=True))]
+        return [*state, *(concatenation.stack(column, 0) for column in zip(*rows, strict=True))]
 
     blocks = [layout.reshape(indexing.cut(x, 0, bulk), (rounds, unroll, *x.shape[1:])) for x in xs]
     carry, stacked = groups(scan_values(step, consts, carry, blocks, rounds, reverse), n)
@@ -77,7 +77,7 @@ def _unrolled(
     if rest:
         left = [indexing.cut(x, 0, rest) for x in xs]
         carry, last = groups(scan_tape(body, consts, carry, left, len(rest), reverse), n)
-        ys = [layout.concat(pair[::-1] if reverse else pair, 0) for pair in zip(ys, last, strict=True)]
+        ys = [concatenation.concat(pair[::-1] if reverse else pair, 0) for pair in zip(ys, last, strict=True)]
     return [*carry, *ys]
 
 

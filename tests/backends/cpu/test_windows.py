@@ -8,8 +8,8 @@ import pytest
 
 import fandhe as fd
 from fandhe import nn
-from fandhe.primitives.convolution import conv_input_p, conv_p, conv_weight_p
-from fandhe.primitives.pooling import max_pool_p
+from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.spatial.pooling import max_pool_p
 
 FAMILY = (conv_p, conv_input_p, conv_weight_p)
 

@@ -1,11 +1,10 @@
-"""Convolution and pooling as gathers around a matrix product or a reduction."""
+"""Convolution as a gather of the windows (im2col) and a matrix product, for devices with no native kernel."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from fandhe.primitives import layout, reduction
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import constant, convert, where
 from fandhe.primitives.indexing import gather_p
-from fandhe.primitives.pooling import pick, pool_taps, window_taps
+from fandhe.primitives.spatial.pooling import window_taps
 
 
 def _read(x: Value, tables: Sequence[Value]) -> Value:
@@ -81,11 +80,3 @@ def conv_input(w: Value, y: Value, *, size: Shape, groups: int, zero_wins: bool,
     columns = layout.reshape(columns, (y.shape[0], groups * w.shape[1], *kernel, *y.shape[2:]))
     tables = map(_sources, size, kernel, geometry["stride"], geometry["padding"], geometry["dilation"])
     return reduction.total(_read(columns, list(tables)), tuple(range(2, w.ndim)))
-
-
-def max_pool(x: Value, **params: Any) -> list[Value]:
-    taps = pool_taps(x.shape[1:], **params)[None]
-    windows = pick(x, np.broadcast_to(taps, (x.shape[0], *taps.shape[1:])))
-    best = reduction.argmax_p(windows, axis=x.ndim)
-    places = gather_p(taps[0], *(layout.iota(best.shape, axis) for axis in range(1, x.ndim)), best)
-    return [pick(x, places), places]

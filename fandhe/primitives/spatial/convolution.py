@@ -14,16 +14,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from fandhe.core.dtypes import FLOAT32, FLOAT64
+from fandhe.core.lowering import Lowering, NativeCall, PythonCall
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import add, conj
+from fandhe.primitives.spatial import im2col
+from fandhe.primitives.spatial.pooling import native_windows
 
 # The two leading axes of each array, as the indices that each is a product of.
 _AXES = {"x": ("n", "gc"), "w": ("go", "c"), "y": ("n", "go")}
@@ -53,9 +57,9 @@ def _taps(
 class Convolution(Primitive):
     """The member of the family that gives the array called `gives`. `zero_wins` is as in `Matmul`."""
 
-    def __init__(self, name: str, gives: str) -> None:
+    def __init__(self, name: str, gives: str, by_im2col: Callable[..., Value]) -> None:
         super().__init__(name)
-        self.gives = gives
+        self.gives, self._by_im2col = gives, by_im2col
         self.takes = "xwy".replace(gives, "")
 
     def _sizes(self, operands: Sequence[Value], groups: int) -> dict[str, int]:
@@ -146,12 +150,31 @@ class Convolution(Primitive):
             layout.move_axis(out, place, 0), (count, *_leading(self.gives, sizes), *params["size"])
         )
 
+    def lower(
+        self, a: Spec, b: Spec, *, size: Shape, groups: int, zero_wins: bool, **geometry: Shape
+    ) -> Lowering:
+        out = self.infer(a, b, size=size, groups=groups)
+        shapes = {self.takes[0]: a.shape, self.takes[1]: b.shape, self.gives: out.shape}
+        x, w, y = (shapes[role] for role in "xwy")
+        fits = size and x[1] == groups * w[1] and y[:2] == (x[0], w[0]) and not w[0] % groups
+        if not fits or a.dtype != b.dtype or a.dtype not in (FLOAT32, FLOAT64):
+            return PythonCall("the native kernel takes float32 or float64", parallel=self._by_im2col)
+        numbers = {"gives": "xwy".index(self.gives), "zero_wins": int(zero_wins), "rank": len(size)}
+        return NativeCall(
+            f"conv_f{8 * a.dtype.itemsize}",
+            "fd_conv",
+            ("a", "b", "result"),
+            numbers | {"images": x[0], "groups": groups, "inputs": w[1], "outputs": w[0] // groups},
+            native_windows(x[2:], w[2:], y[2:], **geometry),
+            parallel=self._by_im2col,
+        )
+
 
 def _leading(role: str, sizes: dict[str, int]) -> Shape:
     return tuple(math.prod(sizes[letter] for letter in letters) for letters in _AXES[role])
 
 
-conv_p = Convolution("conv", "y")
-conv_input_p = Convolution("conv_input", "x")
-conv_weight_p = Convolution("conv_weight", "w")
+conv_p = Convolution("conv", "y", im2col.conv)
+conv_input_p = Convolution("conv_input", "x", im2col.conv_input)
+conv_weight_p = Convolution("conv_weight", "w", im2col.conv_weight)
 _FAMILY = {member.gives: member for member in (conv_p, conv_input_p, conv_weight_p)}

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
+from fandhe.core.lowering import Lowering, NativeCall, PythonCall
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value
-from fandhe.primitives import layout
+from fandhe.primitives import layout, reduction
 from fandhe.primitives.indexing import gather_p, scatter_p
+
+_LARGEST_PLANE = (1 << 31) - 1  # The native kernel holds positions in 32-bit lanes.
 
 
 def window_taps(count: int, kernel: int, stride: int, padding: int, dilation: int) -> Value:
@@ -39,6 +42,11 @@ def pool_taps(
         taps, gap = window_taps(*window), window[-1]
         per_axis.append(np.clip(taps, taps % gap, length - 1 - (length - 1 - taps) % gap))
     return flat_taps(per_axis, shape)
+
+
+def native_windows(*sizes: Shape, stride: Shape, padding: Shape, dilation: Shape) -> list[tuple[int, ...]]:
+    """An `fd_window` for each axis, from the sizes of the input, the kernel and the output."""
+    return list(zip(*sizes, stride, padding, dilation, strict=True))
 
 
 def _planes(x: Value) -> Value:
@@ -91,6 +99,27 @@ class MaxPool(Primitive):
     def batch(self, batched: Flags, x: Value, **params: Any) -> tuple[list[Value], Flags]:
         outs = self(layout.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])), **params)
         return [layout.reshape(out, (*x.shape[:2], *out.shape[1:])) for out in outs], (True, True)
+
+    def lower(self, x: Spec, *, size: Shape, kernel: Shape, **geometry: Shape) -> Lowering:
+        fits = size and all(kernel) and 0 < math.prod(x.shape[1:]) <= _LARGEST_PLANE
+        if not fits or x.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+            return PythonCall("the native kernel takes planes of float32 or float64", parallel=_by_gather)
+        return NativeCall(
+            f"max_pool_f{8 * x.dtype.itemsize}",
+            "fd_max_pool",
+            ("x", "values", "places"),
+            {"planes": x.shape[0], "rank": len(size)},
+            native_windows(x.shape[1:], kernel, size, **geometry),
+            parallel=_by_gather,
+        )
+
+
+def _by_gather(x: Value, **params: Any) -> list[Value]:
+    taps = pool_taps(x.shape[1:], **params)[None]
+    windows = pick(x, np.broadcast_to(taps, (x.shape[0], *taps.shape[1:])))
+    best = reduction.argmax_p(windows, axis=x.ndim)
+    places = gather_p(taps[0], *(layout.iota(best.shape, axis) for axis in range(1, x.ndim)), best)
+    return [pick(x, places), places]
 
 
 max_pool_p = MaxPool("max_pool")

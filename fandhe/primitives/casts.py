@@ -1,0 +1,66 @@
+"""Changes of dtype, and the complex conjugate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.dtypes import DType
+from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering, always
+from fandhe.core.primitive import Flags, Linear
+from fandhe.core.spec import Spec, Value
+
+
+class Convert(Linear):
+    """A change of dtype. From complex to real it takes the real part."""
+
+    def evaluate(self, x: Value, *, dtype: DType) -> Value:
+        return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+    def infer(self, x: Spec, *, dtype: DType) -> Spec:
+        return Spec(x.shape, dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec, *, dtype: DType) -> Value:
+        return convert(cotangent, x.dtype)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        return self(tangents[0], **params) if dtypes.is_inexact(out.dtype) else None
+
+    def batch(self, batched: Flags, x: Value, *, dtype: DType) -> Value:
+        return self(x, dtype=dtype)
+
+    def lower(self, x: Spec, *, dtype: DType) -> Lowering:
+        if "c" in (x.dtype.kind, dtype.kind):
+            return NO_ARITHMETIC
+        return Expression(lambda b, index: b.convert(b.element(x, index), dtype))
+
+
+class Conjugate(Linear):
+    def evaluate(self, x: Value) -> Value:
+        return np.conj(x)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def adjoint(self, cotangent: Value, x: Spec) -> Value:
+        return self(cotangent)
+
+    def batch(self, batched: Flags, x: Value) -> Value:
+        return self(x)
+
+    lower = always(NO_ARITHMETIC)
+
+
+convert_p = Convert("convert")
+conj_p = Conjugate("conj")
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else convert_p(x, dtype=dtype)
+
+
+def conj(x: Value) -> Value:
+    return conj_p(x) if type(x) not in (int, float) and x.dtype.kind == "c" else x
