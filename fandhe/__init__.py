@@ -13,7 +13,7 @@ from fandhe import backends as _backends  # noqa: F401  (gives the primitives th
 from fandhe.backends.devices import devices
 from fandhe.core import errors
 from fandhe.core.array import Array
-from fandhe.numpy.placement import device_put
+from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
     from fandhe import distributed, nn, optim, random

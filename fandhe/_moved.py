@@ -9,6 +9,7 @@ from types import ModuleType
 
 # For each module, the former modules whose public names it has now. All are within `fandhe`.
 _FORMER_MODULES = {
+    "core.placement": "numpy.placement",
     "transforms.second_order": "transforms.products",
     "nn": """nn.activations nn.attention nn.cells nn.classification nn.ctc nn.dense nn.interpolation
         nn.layers.normalizing nn.lookup nn.losses nn.metric nn.noise nn.normalization nn.rearrange""",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
-from fandhe.core.devices import CPU, Resident, device_of, is_traced
+from fandhe.core.devices import CPU, DeviceValue, device_of, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import AliasingError, ArgumentError, DTypeError, NonScalarError
 from fandhe.core.ownership import overwrite
@@ -131,7 +131,7 @@ class Array:
         return int(self._item("Use as an index or a size"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if copy is False and type(self._value) is Resident:
+        if copy is False and type(self._value) is DeviceValue:
             raise ArgumentError(f"asarray: NumPy cannot share memory on {self.device}. Pass copy=None.")
         value = np.asarray(concrete(self._value, "Conversion to a NumPy array"))
         result = np.array(value, dtype=dtype, copy=copy)

@@ -1,30 +1,77 @@
-"""Which device a value is on.
+"""Devices by name, and the values that live on them. `placement` decides where an operation runs.
 
-One on a GPU is a tracer of its device's own trace, which is below all others and never closes. So primitives
-find the device as they find a transform, and NumPy values pay nothing for it.
+A value on a GPU is a tracer of that device's own trace, which is below all other traces and never closes.
+Primitives therefore find the device as they find a transform, and NumPy values pay nothing for it.
 """
 
 from __future__ import annotations
 
+import re
 import threading
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fandhe.core.errors import ArgumentError, DeviceError
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.trace import Trace, Tracer, open_traces
 
 CPU = "cpu"
 
+# How to open each kind of GPU, given its index. The back ends fill this in.
+BACKENDS: dict[str, Callable[[int], DeviceTrace]] = {}
 # The GPUs that have been opened, by name.
-OPENED: dict[str, Residence] = {}
-# The names of those, and of any that a function has been traced for. While there are none, nothing needs
-# to look for one.
-GPUS: set[str] = set()
+OPENED: dict[str, DeviceTrace] = {}
+_opening = threading.Lock()
+
+
+def full_name(operation: str, device: object) -> str:
+    """The name that `x.device` gives for a device, which need not be present."""
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|metal|cuda(:(0|[1-9][0-9]*))?", device):
+        raise ArgumentError(
+            f'{operation}: there is no device {device!r}. Use "cpu", "cuda", "cuda:1" or "metal".'
+        )
+    return "cuda:0" if device == "cuda" else device
+
+
+def open_gpu(operation: str, name: str) -> DeviceTrace:
+    """The trace of the GPU with this full name. The first call opens the device."""
+    with _opening:
+        if name not in OPENED:
+            kind, _, index = name.partition(":")
+            try:
+                OPENED[name] = BACKENDS[kind](int(index or 0))
+            except DeviceError as error:
+                raise DeviceError(f"{operation}: {name} cannot be used. {error}") from None
+        return OPENED[name]
+
+
+class _Lease:
+    """Shared by every value on a GPU and every `running_on` block for one. It dies with the last of them."""
+
+
+# Empty while no GPU is in use, which lets the CPU's paths skip every question about devices.
+leases: set[weakref.ref[_Lease]] = set()
+
+
+def _lease() -> _Lease:
+    for reference in leases.copy():
+        if (lease := reference()) is not None:
+            return lease
+    lease = _Lease()
+    leases.add(weakref.ref(lease, leases.discard))
+    return lease
+
+
+def gpu_in_use() -> bool:
+    """Whether any value is on a GPU, or any function is being traced for one, in any thread."""
+    return bool(leases)
 
 
 class _Thread(threading.local):
     device = CPU
+    lease: _Lease | None = None
 
 
 _thread = _Thread()
@@ -32,17 +79,16 @@ _thread = _Thread()
 
 @contextmanager
 def running_on(device: str) -> Iterator[None]:
-    """The tapes that this thread starts meanwhile are for `device`."""
-    if device != CPU:
-        GPUS.add(device)
-    before, _thread.device = _thread.device, device
+    """The tapes that this thread starts in the block are for `device`."""
+    before = _thread.device, _thread.lease
+    _thread.device, _thread.lease = device, _thread.lease if device == CPU else _lease()
     try:
         yield
     finally:
-        _thread.device = before
+        _thread.device, _thread.lease = before
 
 
-class Located(Trace):
+class LocatedTrace(Trace):
     """A trace whose values are on one device, or will be when its tape runs."""
 
     def __init__(self, transform: str) -> None:
@@ -50,39 +96,41 @@ class Located(Trace):
         self.location = _thread.device
 
 
-class Residence(Located):
-    """The trace of one GPU."""
+class DeviceTrace(LocatedTrace):
+    """The trace of one GPU. Its `process` runs a primitive there."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.location, self.level, self.handle = name, -2, self.process
-        GPUS.add(name)
 
     def put(self, value: Value) -> Value:
-        """A copy here of a NumPy value."""
+        """Copies a NumPy value to the device."""
         raise NotImplementedError
 
-    def fetch(self, value: Resident) -> Value:
-        """A NumPy copy of a value that is here."""
+    def fetch(self, value: DeviceValue) -> Value:
+        """Copies a value from the device to NumPy."""
         raise NotImplementedError
 
     def wait(self) -> None:
-        """Returns once all the work that was queued is done."""
+        """Returns once all queued work is done."""
         raise NotImplementedError
 
 
-class Resident(Tracer):
+class DeviceValue(Tracer):
     """Contiguous elements in a GPU's `memory`, which is never written again.
 
-    One that is `narrow` widened to float32 gets memory only when its trace needs it. Until then that is None.
+    Widening half precision to float32 is lazy: the result keeps its source in `narrow`, and its `memory` is
+    None until a kernel needs it.
     """
 
-    __slots__ = ("memory", "narrow")
-    trace: Residence
+    __slots__ = ("_lease", "memory", "narrow")
+    trace: DeviceTrace
 
-    def __init__(self, trace: Residence, memory: Any, like: Shaped, narrow: Resident | None = None) -> None:
+    def __init__(
+        self, trace: DeviceTrace, memory: Any, like: Shaped, narrow: DeviceValue | None = None
+    ) -> None:
         self.trace, self.memory, self.shape, self.dtype = trace, memory, like.shape, like.dtype
-        self.narrow = narrow
+        self.narrow, self._lease = narrow, _lease()
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         return self.trace.fetch(self)
@@ -91,13 +139,14 @@ class Resident(Tracer):
         return f"{describe(self)} on {self.trace.location}"
 
 
-class Bound(Tracer):
-    """A constant that was asked for on a GPU while a function was traced for it. It goes with the tape."""
+class DeviceConstant(Tracer):
+    """A constant made with `device=` while tracing for that GPU. It stays on the host until the tape runs."""
 
-    __slots__ = ("elements",)
+    __slots__ = ("_lease", "elements")
 
-    def __init__(self, trace: Located, elements: Value) -> None:
+    def __init__(self, trace: LocatedTrace, elements: Value) -> None:
         self.trace, self.elements, self.shape, self.dtype = trace, elements, elements.shape, elements.dtype
+        self._lease = _lease()
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         return self.elements
@@ -105,19 +154,19 @@ class Bound(Tracer):
 
 def is_traced(value: Value) -> bool:
     """Whether a transform follows `value`. One that is merely on a GPU has known elements."""
-    return isinstance(value, Tracer) and type(value) is not Resident and type(value) is not Bound
+    return isinstance(value, Tracer) and type(value) is not DeviceValue and type(value) is not DeviceConstant
 
 
-def recorder() -> Located | None:
+def recorder() -> LocatedTrace | None:
     """The innermost trace that is recording a whole function, as `jit` and `scan` do."""
-    return next((t for t in reversed(open_traces()) if t.epoch and isinstance(t, Located)), None)
+    return next((t for t in reversed(open_traces()) if t.epoch and isinstance(t, LocatedTrace)), None)
 
 
 def device_of(value: Value) -> str:
     """Where a value is, or for one on a tape, where it will be."""
-    if not GPUS or not isinstance(value, Tracer):
+    if not leases or not isinstance(value, Tracer):
         return CPU
-    if isinstance(value.trace, Located):
+    if isinstance(value.trace, LocatedTrace):
         return value.trace.location
     return common_device(getattr(value, part) for part in value.parts)
 

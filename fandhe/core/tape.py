@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fandhe.core import admission
+from fandhe.core import placement
 from fandhe.core.array import start_epoch
-from fandhe.core.devices import CPU, GPUS, Bound, Located, device_of
+from fandhe.core.devices import CPU, DeviceConstant, LocatedTrace, device_of, gpu_in_use
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import Primitive
 from fandhe.core.source_lines import SourceLine, add_line, is_library
@@ -66,9 +66,9 @@ class Tape:
 
     def replay(self, args: Sequence[Value], apply: Callable[..., Sequence[Value]]) -> list[Value]:
         """Runs `apply(equation, *operands)` for each equation, and frees values at their last use."""
-        if not GPUS:
+        if not gpu_in_use():
             return self._replay(args, apply)
-        with admission.our_steps():
+        with placement.internal_steps():
             return self._replay(args, apply)
 
     def _replay(self, args: Sequence[Value], apply: Callable[..., Sequence[Value]]) -> list[Value]:
@@ -181,7 +181,7 @@ class TapeTracer(Tracer):
         raise unknown_value(self, conversion, "they are not known until the function runs", fix)
 
 
-class TapeTrace(Located):
+class TapeTrace(LocatedTrace):
     """Records primitives without running them. Those on constants alone run at once.
 
     With `capture`, primitives on the values of enclosing traces are recorded too, so that work inside a
@@ -219,7 +219,7 @@ class TapeTrace(Located):
         check_live(self.transform, value)
         if self.location == CPU:
             self.location = device_of(value)  # A function follows the arrays that it closes over.
-        value = self._keep(value.elements if type(value) is Bound else value)
+        value = self._keep(value.elements if type(value) is DeviceConstant else value)
         if isinstance(value, Tracer) or value.size > 1:
             key: Any = id(value)
         else:
@@ -239,7 +239,7 @@ class TapeTrace(Located):
         if primitive.multiple:
             return results
         if self.location != CPU:
-            admission.check_step(self.location, primitive, args, specs)
+            placement.check_step(self.location, primitive, args, specs)
         return results[0]
 
     def finish(self, outputs: Iterable[Value]) -> tuple[Tape, list[Value]]:

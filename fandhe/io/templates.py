@@ -10,10 +10,10 @@ import optree
 from fandhe.core import foreign, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, ShapeError, TreeError
+from fandhe.core.placement import placed
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.io.outline import PLAIN, Opaque, Path, dotted, is_leaf, one_level, subscripts
-from fandhe.numpy.placement import placed
 
 
 def _kind(node: Tree) -> str:

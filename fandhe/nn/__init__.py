@@ -1,5 +1,6 @@
 """Neural networks as pure functions over pytrees. The functions follow `torch.nn.functional`."""
 
+from fandhe.core.namespaces import export_operations as _export_operations
 from fandhe.nn.layer import Layer, Scope
 from fandhe.nn.layers.basic import Dropout, Embedding, Linear, Sequential
 from fandhe.nn.layers.convolutional import Conv1d, Conv2d, Conv3d, ConvTranspose2d
@@ -211,3 +212,5 @@ __all__ = [
     "unfold",
     "weight_norm",
 ]
+
+_export_operations(__name__)

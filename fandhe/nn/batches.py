@@ -12,10 +12,10 @@ from fandhe.core import pytree
 from fandhe.core.array import ArrayLike
 from fandhe.core.devices import CPU
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.placement import device_put
 from fandhe.core.pytree import Tree
 from fandhe.nn.operands import size
 from fandhe.numpy.operands import as_array
-from fandhe.numpy.placement import device_put
 
 _DEFAULT_SIZE = 32
 

@@ -12,14 +12,13 @@ import fandhe.numpy as xp
 from fandhe import random
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import CPU, GPUS
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Trace, open_traces
 from fandhe.core.tracebacks import entry_point
 from fandhe.nn.operands import size
-from fandhe.transforms.boundary import adopt_tree
+from fandhe.transforms.boundary import follow
 
 Name: TypeAlias = str | int | tuple[Any, ...]
 Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
@@ -81,8 +80,7 @@ class Layer:
                 f"{type(self).__name__}.apply: this is inference, which takes no key. "
                 "To train, write y, stats = model.apply_train(params, x, key=key, stats=stats)."
             )
-        if GPUS:
-            x, args, options, stats = self._beside(params, x, args, options, stats)
+        x, args, options, stats = follow(type(self).__name__, params, x, args, options, stats)
         return self.forward(self._open("apply", params, stats, None), x, *args, **options)
 
     @entry_point
@@ -90,8 +88,7 @@ class Layer:
         self, params: Tree, x: Any, /, *args: Any, key: ArrayLike = None, stats: Tree = None, **options: Any
     ) -> tuple[Any, Tree]:
         """`(output, new running statistics)` for training. `key` and `stats` are needed only if used."""
-        if GPUS:
-            x, args, options, stats = self._beside(params, x, args, options, stats)
+        x, args, options, stats = follow(type(self).__name__, params, x, args, options, stats)
         scope = self._open("apply_train", params, stats, key)
         out = self.forward(scope, x, *args, **options)
         return out, None if stats is None else scope.stats
@@ -174,11 +171,6 @@ class Layer:
     @functools.cached_property
     def _stat_specs(self) -> Tree:
         return pytree.map_leaves(lambda x: Spec(x.shape, x.dtype), self.init_stats())
-
-    def _beside(self, params: Tree, *inputs: Any) -> Any:
-        """The inputs on the parameters' GPU, if any, so that layers with no parameters run there too."""
-        own = [leaf for leaf in pytree.flatten(params)[0] if isinstance(leaf, Array) and leaf.device != CPU]
-        return adopt_tree(type(self).__name__, (own[0], inputs))[0][1] if own else inputs
 
     def _open(self, method: str, params: Tree, stats: Tree, key: ArrayLike) -> Scope:
         operation = f"{type(self).__name__}.{method}"

@@ -10,7 +10,6 @@ from typing import Any, Concatenate, ParamSpec, cast
 import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import CPU, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, describe
@@ -19,6 +18,7 @@ from fandhe.numpy.ufuncs import apply
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert
 from fandhe.primitives.indexing import check_range_p
+from fandhe.transforms.boundary import follow
 
 P = ParamSpec("P")
 Sizes = int | Sequence[int]
@@ -139,10 +139,7 @@ def key_beside(operation: str, key: ArrayLike, x: Array) -> ArrayLike:
         raise ArgumentError(
             f"{operation}: training draws random numbers. Pass key=random.key(...), or training=False."
         )
-    if x.device == CPU:
-        return key
-    given = operands.as_array(operation, key)
-    return given if is_traced(given._value) or given.device != CPU else given.to_device(x.device)
+    return follow(operation, x, key)[0]
 
 
 def gated(x: ArrayLike, gate: ArrayLike) -> Array:

@@ -9,13 +9,13 @@ import fandhe.numpy as xp
 from fandhe import optim, random
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
+from fandhe.core.placement import as_batch
 from fandhe.core.pytree import Tree
 from fandhe.nn.batches import Batches, check_batch_size, count_examples
 from fandhe.nn.layer import Layer
 from fandhe.nn.operands import size
 from fandhe.optim.updates import doubled
 from fandhe.transforms.jit import jit
-from fandhe.transforms.placing import copied_in
 from fandhe.transforms.reverse import value_and_grad
 
 # From a batch's outputs and targets to a number, or to one for each example.
@@ -70,7 +70,7 @@ def _evaluator(model: Layer, tally: _Tally, batches: Batches) -> Callable[[Tree,
     def run(params: Tree, stats: Tree) -> dict[str, float]:
         sums = tally.start()
         for x, y in batches.epoch():
-            sums = step(params, copied_in(stats), sums, *copied_in((x, y)))
+            sums = step(params, as_batch(stats), sums, *as_batch((x, y)))
         return tally.means(sums)
 
     return run
@@ -148,9 +148,9 @@ def fit(
         for epoch in range(epochs):
             bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
             key, order = random.split(key)
-            carry = params, copied_in(stats), opt_state, key, tally.start()
+            carry = params, as_batch(stats), opt_state, key, tally.start()
             for x, y in batches.epoch(order if shuffle else None):
-                carry = step(carry, *copied_in((x, y)))
+                carry = step(carry, *as_batch((x, y)))
                 if bar.update():
                     latest = {name: values[-1] for name, values in history.items()}
                     bar.set_postfix(latest | tally.means(carry[-1]), refresh=False)

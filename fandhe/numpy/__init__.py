@@ -13,8 +13,8 @@ from math import pi as pi
 
 import numpy as _numpy
 
-from fandhe.core.admission import one_operation as _one_operation
 from fandhe.core.array import Array as _Array
+from fandhe.core.namespaces import export_operations as _export_operations
 from fandhe.numpy import inspection as _inspection
 from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy import methods as _methods
@@ -63,6 +63,7 @@ ndarray = _Array
 __array_api_version__ = _inspection.VERSIONS[-1]
 __array_namespace_info__ = _inspection.Info
 
+_export_operations(__name__)
 _memory_order.follow(globals(), _numpy, _memory_order.FOLLOWERS & globals().keys())
 _methods.install()
 _protocols.install(globals())
@@ -86,13 +87,10 @@ _FORWARDED = (
 
 def _load(part: str) -> None:
     module = _import_module(f"{__name__}.{part}")
-    names = set(module.__all__) - globals().keys()
-    _memory_order.follow(vars(module), _numpy, _memory_order.FOLLOWERS & names)
-    for name in names:
-        if isinstance(value := getattr(module, name), _types.FunctionType):
-            # In its own module too, where pickle looks for it.
-            setattr(module, name, _one_operation(value))
-        globals()[name] = getattr(module, name)
+    if names := set(module.__all__) - globals().keys():
+        _memory_order.follow(vars(module), _numpy, _memory_order.FOLLOWERS & names)
+        _export_operations(module.__name__)
+        globals().update({name: getattr(module, name) for name in names})
 
 
 def __dir__() -> list[str]:

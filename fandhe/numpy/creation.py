@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.devices import full_name
-from fandhe.core import admission, dtypes, foreign
+from fandhe.backends.interchange import from_cuda
+from fandhe.core import dtypes, foreign, placement
 from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
-from fandhe.core.devices import CPU, GPUS, device_of, is_traced
+from fandhe.core.devices import CPU, full_name, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.ownership import snapshot
+from fandhe.core.placement import device_like, placed
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
-from fandhe.numpy import operands, placement, subscripts, views
+from fandhe.numpy import operands, subscripts, views
 from fandhe.numpy.composing import composed
 from fandhe.numpy.memory_order import PERMUTABLE, in_order, over_buffer
 from fandhe.numpy.operands import as_shape, value_of
-from fandhe.numpy.placement import beside, placed
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
 
@@ -109,7 +109,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method. Use xp.asarray.")
     if isinstance(x, Array):
         return asarray(x, device=device, copy=copy)
-    if (taken := placement.from_cuda(x, copy)) is not None:
+    if (taken := from_cuda(x, copy)) is not None:
         return placed("from_dlpack", taken, device)
     buffer = foreign.buffer_of("from_dlpack", x)
     if device not in (None, CPU):
@@ -152,8 +152,8 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = 
     """
     fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
     fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
-    if GPUS and shape:
-        admission.check_dtype("full", device_of(fill), fill.dtype)
+    if shape:
+        placement.check_conversion("full", fill, fill.dtype)
     return new_array(layout.broadcast(fill, shape))
 
 
@@ -191,24 +191,24 @@ def full_like(
     shape, dtype = _like("full_like", a, dtype, shape)
     fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
     return _like_in_memory(
-        full(shape, fill, device=device if is_traced(fill._value) else beside(a, device)), a
+        full(shape, fill, device=device if is_traced(fill._value) else device_like(a, device)), a
     )
 
 
 def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`zeros` with the shape and dtype of `a`."""
-    return _like_in_memory(zeros(*_like("zeros_like", a, dtype, shape), device=beside(a, device)), a)
+    return _like_in_memory(zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device)), a)
 
 
 def ones_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`ones` with the shape and dtype of `a`."""
-    return _like_in_memory(ones(*_like("ones_like", a, dtype, shape), device=beside(a, device)), a)
+    return _like_in_memory(ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device)), a)
 
 
 def empty_like(prototype: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """`empty` with the shape and dtype of `prototype`."""
     return _like_in_memory(
-        empty(*_like("empty_like", prototype, dtype, shape), device=beside(prototype, device)), prototype
+        empty(*_like("empty_like", prototype, dtype, shape), device=device_like(prototype, device)), prototype
     )
 
 

@@ -9,7 +9,6 @@ from typing import Any, overload
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy import views
@@ -255,7 +254,6 @@ def trunc(x: ArrayLike) -> Array:
     return _rounded(a.trunc, x)
 
 
-@one_operation
 def round(a: ArrayLike, decimals: int = 0) -> Array:
     """`a` rounded to `decimals` places, with ties to even.
 

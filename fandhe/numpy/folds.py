@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import values_in
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import AxisError, ShapeError, UnsupportedError
+from fandhe.core.placement import values_in
 from fandhe.core.spec import describe
 from fandhe.numpy import creation, cumulative, elementwise_extras, joining, manipulation, reductions
 from fandhe.numpy import elementwise as ew

@@ -6,10 +6,9 @@ from typing import Any
 
 from fandhe.backends.devices import devices
 from fandhe.core import dtypes
-from fandhe.core.admission import lacks
 from fandhe.core.dtypes import DType
+from fandhe.core.placement import check_device, lacks
 from fandhe.numpy.datatypes import isdtype
-from fandhe.numpy.placement import check_device
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 

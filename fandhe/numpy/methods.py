@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.devices import full_name
-from fandhe.core import dtypes, foreign
+from fandhe.backends import interchange
+from fandhe.core import dtypes, foreign, placement
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
-from fandhe.core.devices import Resident
+from fandhe.core.devices import DeviceValue, full_name
 from fandhe.core.errors import ArgumentError
 from fandhe.core.overrides import PLAIN, outranks, overrides
 from fandhe.core.ownership import snapshot
@@ -19,7 +19,6 @@ from fandhe.numpy import (
     creation,
     inspection,
     manipulation,
-    placement,
     products,
     reductions,
     sorting,
@@ -149,8 +148,8 @@ def _dlpack(
     dl_device: Any = None,
     copy: bool | None = None,
 ) -> Any:
-    if type(x._value) is Resident:
-        return placement.export(x._value, stream, max_version, dl_device, copy)
+    if type(x._value) is DeviceValue:
+        return interchange.export(x._value, stream, max_version, dl_device, copy)
     buffer = np.array(x) if copy else foreign.lend(x)
     if copy is None and min(buffer.strides, default=0) < 0:
         # PyTorch aborts on a negative stride.
@@ -242,7 +241,7 @@ def _members() -> dict[str, Any]:
         "__rdivmod__": _divmod(reflected=True),
         "__array_namespace__": _namespace,
         "__dlpack__": _dlpack,
-        "__dlpack_device__": lambda x: placement.dlpack_device(x.device),
+        "__dlpack_device__": lambda x: interchange.dlpack_device(x.device),
         # Above a DataFrame's, so that pandas' operators leave the work to ours.
         "__pandas_priority__": 5000,
         "T": property(manipulation.permute_dims),

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import admission, dtypes, foreign, overrides
+from fandhe.core import dtypes, foreign, overrides, placement
 from fandhe.core.array import Array, ArrayLike, WeakScalar
-from fandhe.core.devices import GPUS, device_of
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
@@ -77,20 +76,13 @@ def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
 
 
 def _promote(operation: str, value: Value, dtype: DType) -> Value:
-    """`convert`, for an operand. Python's floats are float64, so on Metal single numbers may become so."""
-    if not GPUS or value.dtype == dtype:
-        return convert(value, dtype)
-    if value.shape:
-        admission.check_dtype(operation, device_of(value), dtype)
-    result = convert(value, dtype)
-    if type(result) is np.ndarray and not admission.is_left_behind(value):
-        result.flags.writeable = False  # A GPU would have copied it in, and still does.
-    return result
+    """`convert`, for an operand that NumPy's promotion widens."""
+    return value if value.dtype == dtype else placement.promoted(operation, value, convert(value, dtype))
 
 
 def _check_conversion(operation: str, value: Value, dtype: DType) -> None:
-    if GPUS and value.dtype != dtype:
-        admission.check_dtype(operation, device_of(value), dtype)
+    if value.dtype != dtype:
+        placement.check_conversion(operation, value, dtype)
     if value.dtype.kind == "c" and dtype.kind not in "bc":
         raise DTypeError(
             f"{operation}: {describe(value)} would lose its imaginary part in {dtype}. Use xp.real."

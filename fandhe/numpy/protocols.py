@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes, pytree
-from fandhe.core.admission import values_in
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import Resident
+from fandhe.core.devices import DeviceValue
 from fandhe.core.errors import TracerBoolError, UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
+from fandhe.core.placement import values_in
 from fandhe.core.trace import Tracer
 from fandhe.numpy import creation, datatypes, elementwise, manipulation, views
 from fandhe.numpy.calls import Translation, is_hint, namespace, refusal, take_order
@@ -85,7 +85,7 @@ def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: di
     """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
     leaves, structure = pytree.flatten((args, kwargs))
     for leaf in leaves:
-        if isinstance(leaf, Array) and type(leaf._value) is Resident:
+        if isinstance(leaf, Array) and type(leaf._value) is DeviceValue:
             advice = f"NumPy's own cannot see a value on {leaf.device}. Pass np.asarray(x)."
             raise UnsupportedError(f"{error} {advice}") from None
         if isinstance(leaf, Array) and isinstance(leaf._value, Tracer):

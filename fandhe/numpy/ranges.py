@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
@@ -43,7 +42,6 @@ def _steps(num: int, first: Array, last: Array) -> Any:
     return np.arange(num).reshape(num, *(1,) * max(first.ndim, last.ndim))
 
 
-@one_operation
 @composed
 def linspace(
     start: ArrayLike,
@@ -76,7 +74,6 @@ def linspace(
     return (points, step if intervals > 0 else step * np.nan) if retstep else points
 
 
-@one_operation
 @composed
 def logspace(
     start: ArrayLike,
@@ -99,7 +96,6 @@ def logspace(
     )
 
 
-@one_operation
 @composed
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes, overrides
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
@@ -157,7 +156,6 @@ def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
     return inexact_dtype(value.dtype) if dtype is None else total_dtype(operation, value, dtype)
 
 
-@one_operation
 def mean(
     a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
@@ -201,7 +199,7 @@ def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
         return _result(convert(out._value, dtype), value, axes, keepdims)
 
     named(function, operation, doc)
-    return one_operation(function)
+    return function
 
 
 var = _spread(

@@ -7,12 +7,12 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
+from fandhe.core.placement import placed_like
 from fandhe.core.spec import describe
 from fandhe.numpy import reductions, selection
 from fandhe.numpy.composing import composed, promoted_by_value
 from fandhe.numpy.memory_order import in_order
 from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
-from fandhe.numpy.placement import found_in
 from fandhe.numpy.subscripts import known_mask, positions_of
 from fandhe.primitives import ordering
 from fandhe.primitives.elementwise import convert
@@ -53,7 +53,7 @@ def flatnonzero(a: ArrayLike) -> Array:
     >>> flatnonzero([[0, 7], [7, 0]])
     Array([1, 2], dtype=int64)
     """
-    return found_in(a, np.flatnonzero(known_mask("flatnonzero", a)))
+    return placed_like(a, np.flatnonzero(known_mask("flatnonzero", a)))
 
 
 def argwhere(a: ArrayLike) -> Array:
@@ -63,7 +63,7 @@ def argwhere(a: ArrayLike) -> Array:
     Array([[0, 1],
            [1, 0]], dtype=int64)
     """
-    return in_order(found_in(a, np.argwhere(known_mask("argwhere", a))), "F")
+    return in_order(placed_like(a, np.argwhere(known_mask("argwhere", a))), "F")
 
 
 @composed

@@ -8,13 +8,13 @@ import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import INT64
+from fandhe.core.placement import placed_like
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import reductions, selection, sorting
 from fandhe.numpy.composing import promoted_by_value
 from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import along_axis, as_array, as_operand, check_choice, value_of, working_dtype
-from fandhe.numpy.placement import found_in
 from fandhe.primitives import arithmetic, indexing, layout, ordering
 from fandhe.primitives.elementwise import convert
 
@@ -59,7 +59,7 @@ def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     value = value_of(operation, x)
     _, first, inverse, counts = np.unique_all(_known(operation, value))
     values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
-    found = (found_in(x, each) for each in (first, inverse.reshape(value.shape), counts))
+    found = (placed_like(x, each) for each in (first, inverse.reshape(value.shape), counts))
     return UniqueAllResult(Array(values), *found)
 
 
@@ -105,7 +105,7 @@ def unique_values(x: ArrayLike) -> Array:
 
 def _results(value: Value, axis: int, first: Value, *optional: tuple[bool, Value]) -> Any:
     values = selection.take(Array(value), Array(first), axis=axis)
-    extra = [found_in(values, part) for wanted, part in optional if wanted]
+    extra = [placed_like(values, part) for wanted, part in optional if wanted]
     return (values, *extra) if extra else values
 
 

@@ -14,6 +14,7 @@ from fandhe.core.array import Array, ArrayLike, Lens, Permuted, View, view
 from fandhe.core.devices import device_of, is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
+from fandhe.core.placement import placed_like
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import memory_order, views
@@ -27,7 +28,6 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
-from fandhe.numpy.placement import found_in
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
@@ -404,4 +404,4 @@ def positions_of(operation: str, x: ArrayLike) -> tuple[Array, ...]:
     array = as_array(operation, x)
     if not array.shape:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
-    return tuple(found_in(array, each) for each in np.nonzero(known_mask(operation, array)))
+    return tuple(placed_like(array, each) for each in np.nonzero(known_mask(operation, array)))

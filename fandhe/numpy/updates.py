@@ -9,7 +9,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import Resident, is_traced
+from fandhe.core.devices import DeviceValue, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
@@ -63,7 +63,7 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     if isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value
         target._edit(lambda _: value)
-    elif type(result._value) is Resident:
+    elif type(result._value) is DeviceValue:
         raise DeviceError(
             f"{operation}: a NumPy array cannot be updated in place with a value on {result.device}. "
             "Write total = total + x, or total += np.asarray(x)."

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, DType
 from fandhe.core.spec import Value
@@ -27,7 +26,6 @@ def _bounds(operation: str, dtype: DType, **bounds: ArrayLike) -> list[Value]:
         return [convert(source.real_parameter(operation, *bound), dtype) for bound in bounds.items()]
 
 
-@one_operation
 def uniform(
     key: ArrayLike, shape: Any = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0
 ) -> Array:
@@ -85,7 +83,6 @@ def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
     return Array(convert(indexing.cut(parts, 0, 0), dtype) + arithmetic.imaginary(indexing.cut(parts, 0, 1)))
 
 
-@one_operation
 def truncated_normal(
     key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None
 ) -> Array:

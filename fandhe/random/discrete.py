@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, INT64, UINT64, DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
@@ -25,7 +24,6 @@ def _weights(operation: str, name: str, x: ArrayLike) -> Value:
     return arithmetic.stop_gradient(convert(source.real_parameter(operation, name, x), FLOAT64))
 
 
-@one_operation
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
     """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype.
 
@@ -95,7 +93,6 @@ def _exponential(operation: str, key: ArrayLike, shape: Shape) -> Value:
     return -repeatable_log(source.open_interval(source.random_bits(operation, key, shape), FLOAT64))
 
 
-@one_operation
 def categorical(
     key: ArrayLike, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True
 ) -> Array:
@@ -190,7 +187,6 @@ def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool
     return xp.searchsorted(ends, Array(_below(name, key, (draws,), ends[-1]._value)), side="right")
 
 
-@one_operation
 def choice(
     key: ArrayLike, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0
 ) -> Array:

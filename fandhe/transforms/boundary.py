@@ -10,9 +10,9 @@ import numpy as np
 
 from fandhe.core import dtypes, foreign, overrides, pytree
 from fandhe.core.array import Array, Permuted, WeakScalar, fresh
-from fandhe.core.devices import GPUS
 from fandhe.core.errors import DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
+from fandhe.core.placement import colocate, gpu_leaf, run_transform
 from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Shape, Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
@@ -20,7 +20,6 @@ from fandhe.core.tracebacks import hide_frames
 from fandhe.numpy.memory_order import as_ufunc, iteration_order, laid_out
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
-from fandhe.transforms.placing import run_beside, together
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -94,7 +93,13 @@ def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, A
     """`adopt` for each leaf, and the library to give results in."""
     leaves, structure = pytree.flatten(tree)
     own = pytree.unflatten(structure, [adopt(operation, leaf) for leaf in leaves])
-    return together(operation, own) if GPUS else own, library_for(leaves, default)
+    return colocate(operation, own), library_for(leaves, default)
+
+
+def follow(operation: str, leader: Tree, *trees: Tree) -> Any:
+    """`trees`, with their arrays copied to the GPU that `leader` is on, if any."""
+    anchor = gpu_leaf(leader)
+    return trees if anchor is None else adopt_tree(operation, (anchor, trees))[0][1]
 
 
 def outermost(operation: str, function: Callable[P, R], default: Any = None) -> Callable[P, R]:
@@ -108,9 +113,7 @@ def outermost(operation: str, function: Callable[P, R], default: Any = None) -> 
             own, library = adopt_tree(operation, (args, kwargs) if kwargs else args, default)
             own_args, own_kwargs = own if kwargs else (own, kwargs)
             call = functools.partial(function, *own_args, **own_kwargs)
-            result: R = (
-                run_beside(operation, own, lambda: export(call, library)) if GPUS else export(call, library)
-            )
+            result: R = run_transform(operation, own, export, call, library)
         except Exception as error:
             hide_frames(error)
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 import numpy as np
 
 from fandhe.backends import executable, lowered
-from fandhe.backends.devices import full_name
 from fandhe.control.call import call_p
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
-from fandhe.core.devices import CPU, GPUS, common_device, is_traced
+from fandhe.core.devices import CPU, common_device, full_name, gpu_in_use, is_traced
 from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.placement import device_for
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
@@ -25,7 +25,6 @@ from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, statics
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.placing import device_for
 from fandhe.transforms.recompiling import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
 from fandhe.transforms.wrappers import Bindable
@@ -179,7 +178,8 @@ class Compiled(Bindable, Generic[P, R]):
                     has_tracer = True
                 values.append(value)
                 key += value.shape, value.dtype
-            if GPUS and (has_tracer or open_traces()):
+            nested = has_tracer or open_traces()
+            if nested and gpu_in_use():
                 device = device_for("jit", _operands(leaves, values))
                 key += [device] * (device != CPU)
             if WATCHERS and watcher():
@@ -198,10 +198,10 @@ class Compiled(Bindable, Generic[P, R]):
                 found = self._traces.get(signature)
             tape, captured, out, orders, _ = found or self._remember(signature, args, kwargs)
             result: Any
-            if has_tracer or captured or open_traces():
+            if nested or captured:
                 for trace in open_traces() if orders is not None else ():
                     trace.saw_assignment = True
-                if GPUS and captured:
+                if captured and gpu_in_use():
                     device_for("jit", [*captured, *_operands(leaves, values)])
                 result = out.rebuild(
                     call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fandhe.core import admission, dtypes, pytree
+from fandhe.core import dtypes, placement, pytree
 from fandhe.core.array import Array
-from fandhe.core.devices import CPU, GPUS, common_device, running_on
+from fandhe.core.devices import CPU, common_device, running_on
+from fandhe.core.placement import device_for
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
@@ -16,7 +17,6 @@ from fandhe.numpy.operands import as_shape
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat
 from fandhe.transforms.options import without_static
-from fandhe.transforms.placing import device_for
 from fandhe.transforms.wrappers import transform
 
 
@@ -47,19 +47,17 @@ def trace_for(
     device: str | None, function: Callable[[Any], Any], arguments: Flat
 ) -> tuple[Tape, list[Value], Flat]:
     """`trace_tree` for a whole call on `device`: by default, that of its arguments or of what it captures."""
-    if device is None and not GPUS:
-        return trace_tree(function, arguments)
     operation = arguments.operation
     target = device or device_for(operation, arguments.values)
-    admission.check_dtypes(operation, target, arguments.values)
+    placement.check_dtypes(operation, target, arguments.values)
     with running_on(target):
         tape, captured, out = trace_tree(function, arguments)
     found = common_device(captured) if device is None and target == CPU else target
     variables = (var for equation in tape.equations for var in (*equation.inputs, *equation.outputs))
-    if found != target and any(var.shape and admission.lacks(found, var.dtype) for var in variables):
+    if found != target and any(var.shape and placement.lacks(found, var.dtype) for var in variables):
         # Only now is the device known, and only another trace can tell whose float64 that is.
         return trace_for(found, function, arguments)
-    admission.check_dtypes(operation, found, tape.outputs)
+    placement.check_dtypes(operation, found, tape.outputs)
     return tape, captured, out
 
 

@@ -6,8 +6,7 @@ import importlib
 import pytest
 
 import fandhe as fd
-from fandhe.backends.devices import full_name
-from fandhe.core.devices import OPENED
+from fandhe.core.devices import OPENED, full_name
 
 
 def pytest_generate_tests(metafunc):

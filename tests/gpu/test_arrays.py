@@ -10,7 +10,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim
-from fandhe.backends.devices import gpu
+from fandhe.core.devices import open_gpu
 from fandhe.core.errors import DeviceError
 from tests.gpu.comparing import assert_close, normal, on_cpu
 from tests.gpu.test_programs import training
@@ -24,7 +24,7 @@ def x(device):
 @pytest.fixture
 def calls(device, monkeypatch):
     """The arguments of each call of the back end's `compile`, `upload` and `download`."""
-    backend, seen = gpu("test", device).device, {"compile": [], "upload": [], "download": []}
+    backend, seen = open_gpu("test", device).device, {"compile": [], "upload": [], "download": []}
     for name, made in seen.items():
         method = getattr(backend, name)
         monkeypatch.setattr(backend, name, lambda *args, m=method, made=made: made.append(args) or m(*args))

@@ -10,7 +10,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
-from fandhe.backends.devices import gpu
+from fandhe.core.devices import open_gpu
 from tests.compiler.programs import SMALL_SIZES, draw_arguments, values_and_gradients
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
 
@@ -113,7 +113,7 @@ def test_the_benchmarks_take_a_device(device, library, monkeypatch):
     monkeypatch.setitem(
         workloads.WORKLOADS, "small", partial(workloads.mlp_train, sizes=(20, 30, 10), batch=8)
     )
-    residence, waits = gpu("test", device), []
+    residence, waits = open_gpu("test", device), []
     monkeypatch.setattr(residence, "wait", partial(lambda wait: waits.append(wait()), residence.wait))
     results = []
     for place in (device, "cpu"):

@@ -8,8 +8,8 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, random
-from fandhe.backends.devices import gpu
 from fandhe.backends.gpu import residence
+from fandhe.core.devices import open_gpu
 from tests.gpu.comparing import assert_close, normal, on_cpu
 
 
@@ -72,7 +72,7 @@ STARTS = {
 @pytest.fixture
 def compiled(device, monkeypatch):
     """The names of the kernels that are compiled, starting with none that earlier tests left."""
-    backend, names = gpu("test", device).device, []
+    backend, names = open_gpu("test", device).device, []
     # Metal's copies, of words and of bytes, have kernels of their own.
     fd.jit(lambda *xs: xs)(*fd.device_put((normal(3), np.ones(3, bool)), device))
     residence._remembered.cache_clear()

@@ -3,7 +3,7 @@
 import pytest
 
 import fandhe as fd
-from fandhe.core.admission import our_steps
+from fandhe.core.placement import internal_steps
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, single
 from tests.primitives.table import all_rows
 
@@ -12,7 +12,7 @@ GROUPS = [ROWS[start : start + 24] for start in range(0, len(ROWS), 24)]
 each_group = pytest.mark.parametrize("rows", GROUPS, ids=lambda rows: f"from_{rows[0].id}")
 
 
-@our_steps()
+@internal_steps()
 def with_gradient(row, args):
     """Some rows have constants in double precision, which Metal takes only in steps of our own."""
     moving = [i for i, x in enumerate(args) if x.dtype.kind in "fc"]
@@ -37,7 +37,7 @@ def test_values_op_by_op(device, rows):
     """These kernels are not those of a compiled function: their sizes are arguments."""
     for row in rows:
         args = list(map(single, row.draw()))
-        with our_steps():
+        with internal_steps():
             assert_close(
                 *(fd.tree.map(single, row.function(*fd.device_put(args, to))) for to in (device, "cpu"))
             )
@@ -60,7 +60,9 @@ def test_what_goes_through_the_host(device):
         operands = list(map(single, row.draw()))
         if not any(x.dtype.kind == "c" for x in operands):
             found |= host_calls(
-                device, our_steps()(lambda *xs, row=row: fd.tree.map(single, row.function(*xs))), *operands
+                device,
+                internal_steps()(lambda *xs, row=row: fd.tree.map(single, row.function(*xs))),
+                *operands,
             )
     factorisations = "aligned eigh expm pseudoinverse qr resolvent spectral_gradient svd"
     complex_or_integer = "convert fourier imaginary square pow"

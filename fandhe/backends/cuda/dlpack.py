@@ -17,14 +17,14 @@ from fandhe.backends.cuda.libraries import ffi
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.residence import Gpu
 from fandhe.core import foreign
-from fandhe.core.devices import Residence, Resident
+from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Spec
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
-def _device(gpu: Residence) -> CudaDevice:
+def _device(gpu: DeviceTrace) -> CudaDevice:
     assert isinstance(gpu, Gpu) and isinstance(gpu.device, CudaDevice)
     return gpu.device
 
@@ -42,7 +42,7 @@ def _copied(device: CudaDevice, pointer: int, nbytes: int) -> Any:
     return memory
 
 
-def export(x: Resident, *, stream: Any, max_version: Any, share: bool) -> Any:
+def export(x: DeviceValue, *, stream: Any, max_version: Any, share: bool) -> Any:
     """A capsule with a copy of `x`, or with `share`, its own memory, marked read-only."""
     if stream is not None and (type(stream) is not int or stream == 0 or stream < _NO_STREAM):
         raise ArgumentError(f"__dlpack__: stream must be None, -1 or a CUDA stream's number, not {stream!r}.")
@@ -75,7 +75,7 @@ class _Disguised:
         return _relocated(self._source.__dlpack__(stream=self._stream), foreign.DLPACK_CPU, 0)
 
 
-def take(gpu: Residence, source: Any) -> Resident:
+def take(gpu: DeviceTrace, source: Any) -> DeviceValue:
     """A copy of another library's array on this GPU."""
     device = _device(gpu)
     with device.active():
@@ -90,6 +90,6 @@ def take(gpu: Residence, source: Any) -> Resident:
             memory = _copied(device, view.ctypes.data, view.nbytes)
             # The producer may reuse its memory as soon as the view is gone.
             device.synchronize()
-            return Resident(gpu, memory, Spec(view.shape, view.dtype))
+            return DeviceValue(gpu, memory, Spec(view.shape, view.dtype))
         finally:
             del view  # A debugger that showed this frame would read the elements.

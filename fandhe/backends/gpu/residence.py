@@ -10,8 +10,8 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.core import admission, dtypes
-from fandhe.core.devices import Residence, Resident
+from fandhe.core import dtypes, placement
+from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
@@ -61,23 +61,23 @@ def _recurs(primitive: Primitive, params: Params) -> bool:
 
 def _flattened(gpu: Gpu, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
     """The operands of an elementwise primitive as vectors, if none is broadcast: one loop for every rank."""
-    if any(x.shape and (type(x) is not Resident or x.shape != shape) for x in args):
+    if any(x.shape and (type(x) is not DeviceValue or x.shape != shape) for x in args):
         return args
-    return tuple(Resident(gpu, gpu.memory_of(x), Spec((x.size,), x.dtype)) if x.shape else x for x in args)
+    return tuple(DeviceValue(gpu, gpu.memory_of(x), Spec((x.size,), x.dtype)) if x.shape else x for x in args)
 
 
 def _half_operands(*operands: Value) -> list[Value]:
     """What both operands of a product were widened from, if that has one dtype. Otherwise nothing."""
-    a, b = (x.narrow if type(x) is Resident else None for x in operands)
+    a, b = (x.narrow if type(x) is DeviceValue else None for x in operands)
     return [a, b] if a is not None and b is not None and a.dtype == b.dtype else []
 
 
-class Gpu(Residence):
+class Gpu(DeviceTrace):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
         self.device, self.half_products = device, device.dialect.half_products
 
-    def memory_of(self, x: Resident) -> Memory:
+    def memory_of(self, x: DeviceValue) -> Memory:
         if x.memory is None:
             flat = _flattened(self, (x.narrow,), x.shape)
             x.memory = self._apply(convert_p, flat, {"dtype": x.dtype})[0].memory
@@ -85,9 +85,9 @@ class Gpu(Residence):
 
     def put(self, value: Value) -> Value:
         with self.device.active():
-            return Resident(self, store(self.device, value), value)
+            return DeviceValue(self, store(self.device, value), value)
 
-    def fetch(self, value: Resident) -> NDArray:
+    def fetch(self, value: DeviceValue) -> NDArray:
         with self.device.active():
             return read(self.device, Address(self.memory_of(value)), value)
 
@@ -98,27 +98,29 @@ class Gpu(Residence):
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         if primitive.multiple:
             # A transform has checked its arguments, and the other operands are constants of its tapes.
-            admission.check_together(primitive.name, self.location, (x for x in args if type(x) is Resident))
+            placement.check_together(
+                primitive.name, self.location, (x for x in args if type(x) is DeviceValue)
+            )
             if primitive.name == "call":
                 return self._run(params["tape"], args, generic=False)
             if primitive.name in _WRAPPERS:
                 return primitive.evaluate(*args, **params)
             return self._apply(primitive, args, params)
-        admission.check_together(primitive.name, self.location, args)
+        placement.check_together(primitive.name, self.location, args)
         spec, first = primitive.infer(*args, **params), args[0]
-        admission.check_step(self.location, primitive, args, spec)
+        placement.check_step(self.location, primitive, args, spec)
         if self.half_products and (narrow := self._narrow_result(primitive, first, params)) is not None:
-            return Resident(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
+            return DeviceValue(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
-            return Resident(self, self.memory_of(first), spec)
+            return DeviceValue(self, self.memory_of(first), spec)
         if isinstance(primitive, Elementwise) or primitive is convert_p:
             args = _flattened(self, args, spec.shape)
-        return Resident(self, self._apply(primitive, args, params)[0].memory, spec)
+        return DeviceValue(self, self._apply(primitive, args, params)[0].memory, spec)
 
-    def _narrow_result(self, primitive: Primitive, x: Value, params: Params) -> Resident | None:
+    def _narrow_result(self, primitive: Primitive, x: Value, params: Params) -> DeviceValue | None:
         """The half-precision value that the result is widened from. A product may need no more than that."""
         if primitive is convert_p and dtypes.is_half(x.dtype) and params["dtype"] == dtypes.FLOAT32:
-            narrow: Resident = x
+            narrow: DeviceValue = x
         elif primitive in (layout.reshape_p, layout.transpose_p) and x.narrow is not None:
             narrow = self.process(primitive, (x.narrow,), params)
         else:
@@ -126,7 +128,7 @@ class Gpu(Residence):
         return narrow
 
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
-        stored = [x if type(x) is Resident else compact(np.asarray(x)) for x in args]
+        stored = [x if type(x) is DeviceValue else compact(np.asarray(x)) for x in args]
         if primitive is matmul_p or isinstance(primitive, Convolution):
             stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
@@ -139,7 +141,7 @@ class Gpu(Residence):
         with device.active():
             code = tape.derived.get(self)
             if code is None:
-                with watching(None), admission.our_steps():
+                with watching(None), placement.internal_steps():
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
-            results = code([self.memory_of(x) if type(x) is Resident else store(device, x) for x in args])
-        return [Resident(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]
+            results = code([self.memory_of(x) if type(x) is DeviceValue else store(device, x) for x in args])
+        return [DeviceValue(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
@@ -66,7 +65,6 @@ class _Labels:
         return Array(where(self.counted, losses._value, constant(0, losses)))
 
 
-@one_operation
 def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -85,7 +83,6 @@ def nll_loss(
     return reduced("nll_loss", labels.keep(labels.weigh(-labels.pick(x))), reduction, labels.weights)
 
 
-@one_operation
 def cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -135,7 +132,6 @@ def cross_entropy(
     return reduced(name, labels.keep(losses), reduction, labels.weights)
 
 
-@one_operation
 def multi_margin_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -155,7 +151,6 @@ def multi_margin_loss(
     return reduced(name, labels.weigh(xp.mean(shortfalls**p, -1)), reduction)
 
 
-@one_operation
 def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
     """The hinge loss between each label's score and each other class's, summed, over the number of classes.
 

@@ -7,7 +7,6 @@ import contextlib
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
@@ -64,7 +63,6 @@ def _log_likelihoods(log_probs: Array, labels: Array, frames: Array, lengths: Ar
     return xp.logaddexp(*ends)
 
 
-@one_operation
 def ctc_loss(
     log_probs: ArrayLike,
     targets: ArrayLike,

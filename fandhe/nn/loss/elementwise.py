@@ -10,7 +10,6 @@ import math
 from typing import Any
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.nn.operands import (
     check_broadcasts,
@@ -50,7 +49,6 @@ def _weighted(operation: str, losses: Array, weight: Array | None, reduction: st
     return reduced(operation, gated(losses, weight), reduction, xp.broadcast_to(weight, losses.shape))
 
 
-@one_operation
 def mse_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
 ) -> Array:
@@ -63,7 +61,6 @@ def mse_loss(
     return _weighted("mse_loss", xp.square(x - target), weight, reduction)
 
 
-@one_operation
 def l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
 ) -> Array:
@@ -80,7 +77,6 @@ def _times(losses: Array, weight: Array | None) -> Array:
     return losses if weight is None else gated(losses, weight)
 
 
-@one_operation
 def huber_loss(
     input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0, weight: ArrayLike = None
 ) -> Array:
@@ -96,7 +92,6 @@ def huber_loss(
     return reduced("huber_loss", _times(losses, weight), reduction)
 
 
-@one_operation
 def smooth_l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0
 ) -> Array:
@@ -110,7 +105,6 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", losses, reduction)
 
 
-@one_operation
 def binary_cross_entropy(
     input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
 ) -> Array:
@@ -129,7 +123,6 @@ def _logistic(x: Array, target: Array, pos_weight: Array | None = None) -> Array
     return gated(xp.logaddexp(-x, 0), _times(target, pos_weight)) + gated(xp.logaddexp(x, 0), 1 - target)
 
 
-@one_operation
 def binary_cross_entropy_with_logits(
     input: ArrayLike,
     target: ArrayLike,
@@ -148,7 +141,6 @@ def binary_cross_entropy_with_logits(
     return reduced(name, _times(_logistic(x, target, pos_weight), weight), reduction)
 
 
-@one_operation
 def multilabel_soft_margin_loss(
     input: ArrayLike, target: ArrayLike, weight: ArrayLike = None, *, reduction: str = "mean"
 ) -> Array:
@@ -159,7 +151,6 @@ def multilabel_soft_margin_loss(
     return reduced(name, xp.mean(_times(_logistic(x, target), weight), -1), reduction)
 
 
-@one_operation
 def sigmoid_focal_loss(
     inputs: ArrayLike, targets: ArrayLike, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "none"
 ) -> Array:
@@ -174,14 +165,12 @@ def sigmoid_focal_loss(
     return reduced(name, balance * missed**gamma * _logistic(x, target), reduction)
 
 
-@one_operation
 def soft_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
     """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
     x, target = paired("soft_margin_loss", input, target=target)
     return reduced("soft_margin_loss", xp.logaddexp(-target * x, 0), reduction)
 
 
-@one_operation
 def kl_div(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_target: bool = False
 ) -> Array:
@@ -199,7 +188,6 @@ def kl_div(
     return reduced("kl_div", terms, reduction)
 
 
-@one_operation
 def poisson_nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -219,7 +207,6 @@ def poisson_nll_loss(
     return reduced("poisson_nll_loss", losses, reduction)
 
 
-@one_operation
 def gaussian_nll_loss(
     input: ArrayLike,
     target: ArrayLike,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
@@ -28,7 +27,6 @@ def _is_similar(operation: str, target: Array) -> Array:
     return target == 1
 
 
-@one_operation
 def hinge_embedding_loss(
     input: ArrayLike, target: ArrayLike, margin: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
@@ -38,7 +36,6 @@ def hinge_embedding_loss(
     return reduced(name, xp.where(_is_similar(name, target), x, xp.clip(margin - x, 0)), reduction)
 
 
-@one_operation
 def cosine_embedding_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Array:
@@ -53,7 +50,6 @@ def cosine_embedding_loss(
     )
 
 
-@one_operation
 def margin_ranking_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Array:
@@ -64,7 +60,6 @@ def margin_ranking_loss(
     return reduced(name, xp.clip(margin - target * lead, 0), reduction)
 
 
-@one_operation
 def triplet_margin_loss(
     anchor: ArrayLike,
     positive: ArrayLike,

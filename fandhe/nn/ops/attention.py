@@ -6,7 +6,6 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
@@ -74,7 +73,6 @@ def _share_heads(x: Array, q: Array) -> Array:
     return xp.repeat(x, q.shape[-3] // x.shape[-3], axis=-3)
 
 
-@one_operation
 def scaled_dot_product_attention(
     q: ArrayLike,
     k: ArrayLike,

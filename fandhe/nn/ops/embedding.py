@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import describe
@@ -90,7 +89,6 @@ def _bags(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> tupl
     return xp.cumsum(begun[:-1]) - 1, starts.size - include_last_offset
 
 
-@one_operation
 def embedding_bag(
     input: ArrayLike,
     weight: ArrayLike,

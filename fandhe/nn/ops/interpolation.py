@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
@@ -78,7 +77,6 @@ def _sizes(shape: Shape, size: Sizes | None, scale_factor: Any, recompute: bool)
     return size, [old / new for old, new in zip(shape, size, strict=True)]
 
 
-@one_operation
 def interpolate(
     input: ArrayLike,
     size: Sizes | None = None,

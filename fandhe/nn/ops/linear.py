@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn.operands import check_broadcasts, floats, result
 
 
-@one_operation
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
@@ -35,7 +34,6 @@ def _affine(operation: str, x: Array, weight: Array | None, bias: Array | None, 
     return x if bias is None else x + along(bias, axis, x.ndim)
 
 
-@one_operation
 def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5) -> Array:
     """`x` with mean 0 and variance 1 along its last axis, times `weight`, plus `bias`.
 
@@ -48,7 +46,6 @@ def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, e
     return result(_affine("layer_norm", _scaled(centred, variance, eps), weight, bias, x.ndim - 1), dtype)
 
 
-@one_operation
 def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array:
     """`x` over its root mean square along the last axis, times `weight`.
 
@@ -61,7 +58,6 @@ def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array
     return result(_affine("rms_norm", y, weight, None, x.ndim - 1), dtype)
 
 
-@one_operation
 def group_norm(
     input: ArrayLike, num_groups: int, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5
 ) -> Array:
@@ -78,7 +74,6 @@ def group_norm(
     return result(_affine("group_norm", y, weight, bias, 1), dtype)
 
 
-@one_operation
 def batch_norm(
     input: ArrayLike,
     running_mean: ArrayLike,
@@ -128,7 +123,6 @@ def batch_norm(
     return result(_affine(name, _scaled(centred, variance, eps), weight, bias, 1), dtype), new_mean, new_var
 
 
-@one_operation
 @on_floats
 def local_response_norm(
     input: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
@@ -141,7 +135,6 @@ def local_response_norm(
     return input / (k + alpha * xp.mean(near, 0)) ** beta
 
 
-@one_operation
 @on_floats
 def normalize(input: Array, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Array:
     """`input` over its `p`-norm along `axis`, or over `eps` if that is larger.
@@ -152,7 +145,6 @@ def normalize(input: Array, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12)
     return input / xp.clip(xp.linalg.vector_norm(input, axis=axis, keepdims=True, ord=p), eps)
 
 
-@one_operation
 def weight_norm(v: ArrayLike, g: ArrayLike, axis: int | None = -1) -> Array:
     """A weight with the direction of `v` and the length `g`, for each position along `axis`.
 
@@ -169,7 +161,6 @@ def weight_norm(v: ArrayLike, g: ArrayLike, axis: int | None = -1) -> Array:
     return result(v * (xp.reshape(g, norms.shape) / norms), dtype)
 
 
-@one_operation
 def spectral_norm(
     weight: ArrayLike,
     u: ArrayLike,

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape, Value, describe
@@ -28,7 +27,6 @@ def _patches(operation: str, shape: Shape, axes: list[Window]) -> tuple[Shape, V
     return padded, np.ascontiguousarray(flat.reshape(-1, flat.shape[-1]).T)
 
 
-@one_operation
 def unfold(
     input: ArrayLike, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Array:
@@ -46,7 +44,6 @@ def unfold(
     return xp.reshape(patches, (*leading[:-1], leading[-1] * len(flat), flat.shape[1]))
 
 
-@one_operation
 def fold(
     input: ArrayLike,
     output_size: Sizes,

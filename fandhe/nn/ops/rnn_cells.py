@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.nn import operands
@@ -62,7 +61,6 @@ def _run(name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *w
     return tuple(operands.result(each, dtype) for each in new)
 
 
-@one_operation
 def rnn_cell(
     input: ArrayLike,
     hx: ArrayLike,
@@ -83,7 +81,6 @@ def state_pair(operation: str, hx: object) -> Sequence[ArrayLike]:
     return hx
 
 
-@one_operation
 def lstm_cell(
     input: ArrayLike,
     hx: Sequence[ArrayLike],
@@ -96,7 +93,6 @@ def lstm_cell(
     return _run("lstm_cell", LSTM_CELL, input, state_pair("lstm_cell", hx), w_ih, w_hh, b_ih, b_hh)
 
 
-@one_operation
 def gru_cell(
     input: ArrayLike,
     hx: ArrayLike,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
@@ -72,4 +71,4 @@ def for_rank(make: Callable[[str, int], Callable[..., R]], stem: str, rank: int)
     function = make(name, rank)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "fandhe.nn"
-    return one_operation(function)
+    return function

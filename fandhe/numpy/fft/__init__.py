@@ -2,6 +2,7 @@
 
 import numpy as _numpy
 
+from fandhe.core.namespaces import export_operations as _export_operations
 from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from fandhe.numpy.fft.short_time import istft, stft
@@ -45,4 +46,5 @@ __all__ = [
     "stft",
 ]
 
+_export_operations(__name__)
 _memory_order.follow(globals(), _numpy.fft, {*__all__} & {*_numpy.fft.__all__})

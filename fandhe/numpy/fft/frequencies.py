@@ -9,9 +9,9 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.placement import placed
 from fandhe.core.spec import Value
 from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axis, owned
-from fandhe.numpy.placement import placed
 from fandhe.numpy.repetition import roll
 from fandhe.primitives.elementwise import convert
 

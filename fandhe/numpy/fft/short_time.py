@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
@@ -46,7 +45,6 @@ def _framing(
     return hop, _pad_last(taper, before, n_fft - width - before)
 
 
-@one_operation
 def stft(
     x: ArrayLike,
     /,
@@ -92,7 +90,6 @@ def _overlap_add(frames: Array, hop: int) -> Array:
     return total
 
 
-@one_operation
 def istft(
     x: ArrayLike,
     /,

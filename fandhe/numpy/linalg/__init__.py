@@ -3,6 +3,7 @@
 import numpy as _numpy
 from numpy.linalg import LinAlgError
 
+from fandhe.core.namespaces import export_operations as _export_operations
 from fandhe.numpy import memory_order as _memory_order
 from fandhe.numpy.linalg.factorisations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from fandhe.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
@@ -50,6 +51,7 @@ __all__ = [
     "vector_norm",
 ]
 
+_export_operations(__name__)
 # The others are those of `fandhe.numpy`, or have their results in NumPy's order as they are.
 _FOLLOWERS = (
     "cholesky cond det eig eigh eigvals eigvalsh inv matrix_norm matrix_power matrix_rank norm pinv qr "

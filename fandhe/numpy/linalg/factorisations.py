@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
@@ -66,7 +65,6 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
     return result(m.dagger(cholesky_p(m.dagger(value))) if upper else cholesky_p(value), dtype)
 
 
-@one_operation
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """`(Q, R)` with `Q @ R == a`, orthonormal columns in `Q` and an upper triangular `R`.
 
@@ -198,7 +196,6 @@ def _completed(a: Value, u: Value, s: Value) -> Value:
     return concatenation.concat([u, subtract(rest, rounding)], u.ndim - 1)
 
 
-@one_operation
 def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """`(U, S, Vh)`: orthonormal columns, descending singular values, and orthonormal rows.
 

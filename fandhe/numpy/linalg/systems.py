@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from fandhe.core.admission import one_operation
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Value, describe
@@ -75,7 +74,6 @@ def inverse(operation: str, a: ArrayLike) -> Array:
     return result(checked_solve_p(value, m.identity(value), form="full", operation=operation), dtype)
 
 
-@one_operation
 def inv(a: ArrayLike) -> Array:
     """The inverse. It raises `LinAlgError` if `a` is singular.
 

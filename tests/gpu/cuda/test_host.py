@@ -13,11 +13,11 @@ from fandhe import nn, optim
 from fandhe.backends.cuda import compiler, libraries
 from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
-from fandhe.backends.devices import gpu
 from fandhe.backends.gpu import executable
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.residence import Gpu
 from fandhe.core import foreign
+from fandhe.core.devices import open_gpu
 from fandhe.core.errors import DeviceError
 from tests.gpu.comparing import assert_close, normal
 from tests.gpu.cuda.standin import controls, count
@@ -83,7 +83,7 @@ def test_a_pinned_batch_may_be_overwritten_at_once():
 
 
 def test_code_is_unloaded_only_after_it_has_run():
-    device = gpu("test", "cuda:0").device
+    device = open_gpu("test", "cuda:0").device
     with device.active():
         memory, result = device.allocate(8), np.zeros(1, np.int64)
         source = 'extern "C" __global__ void __launch_bounds__(256) f(long long *b) { *b = 7; }'
@@ -242,7 +242,7 @@ def test_dlpack_import(dtype):
 
 
 def test_the_stand_in_is_strict():
-    device, cu, host = gpu("test", "cuda:0").device, driver(), np.zeros(1024, np.uint8)
+    device, cu, host = open_gpu("test", "cuda:0").device, driver(), np.zeros(1024, np.uint8)
     with pytest.raises(DeviceError, match="cuMemAlloc_v2 failed with code 201"):
         cu.get("cuMemAlloc_v2", "CUdeviceptr", 8)
     with device.active():

@@ -7,7 +7,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.errors import DTypeError, UnsupportedError
 from tests.gpu.comparing import normal
-from tests.gpu.test_admission import TRANSFORMS
+from tests.gpu.test_placement import TRANSFORMS
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from scipy import special
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
-from fandhe.backends.devices import gpu
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.executable import Executable, read, store
+from fandhe.core.devices import open_gpu
 from tests.gpu import emulator
 from tests.gpu.comparing import assert_close, check_compiled, normal, single
 from tests.gpu.metal import shaders
@@ -66,7 +66,7 @@ WIDE = {
 
 def in_wide(function, *args):
     """Goes beneath the layer that refuses float64."""
-    device, tape = gpu("test", "metal").device, fd.jit(function).lower(*args).tape
+    device, tape = open_gpu("test", "metal").device, fd.jit(function).lower(*args).tape
     with device.active():
         results = Executable(tape, device, generic=False)([store(device, x) for x in args])
         return [read(device, Address(each), var) for each, var in zip(results, tape.outputs, strict=True)]

@@ -6,6 +6,9 @@ is compiled.
 
 import ast
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +17,9 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import optim, random
 from fandhe.backends.gpu.residence import Gpu
-from fandhe.core.admission import is_left_behind
-from fandhe.core.devices import OPENED, Residence, Resident
+from fandhe.core.devices import OPENED, DeviceTrace, DeviceValue
 from fandhe.core.errors import DTypeError
+from fandhe.core.placement import is_left_behind
 from tests.gpu.comparing import assert_close, normal, on_cpu, single
 from tests.nn import test_layers as layers
 from tests.nn import test_transforms as functions
@@ -24,21 +27,23 @@ from tests.numpy import test_against_numpy as extras
 from tests.numpy import test_namespace as namespace
 from tests.numpy.linalg import test_derivatives as linalg
 
+ROOT = Path(__file__).parents[2]
+
 
 class OnNumPy(Gpu):
     half_products = False
 
     def __init__(self):
-        Residence.__init__(self, "metal")
+        DeviceTrace.__init__(self, "metal")
 
     def put(self, value):
-        return Resident(self, np.array(value), value)
+        return DeviceValue(self, np.array(value), value)
 
     def fetch(self, value):
         return value.memory.reshape(value.shape).copy()
 
     def _run(self, tape, args, *, generic):
-        return list(map(self.put, tape(*(self.fetch(x) if type(x) is Resident else x for x in args))))
+        return list(map(self.put, tape(*(self.fetch(x) if type(x) is DeviceValue else x for x in args))))
 
 
 @pytest.fixture(autouse=True)
@@ -197,3 +202,21 @@ def test_an_expression_is_refused_just_if_it_shows_an_array_of_float64(text, ope
         assert_close(both(*fd.device_put(args, "metal")), on_cpu(both, *args))
         if not any(text in line for line in namespace.DATA_DEPENDENT):
             fd.jit(run).lower(operands, device="metal")
+
+
+def test_a_gpu_is_in_use_only_while_something_is_on_it():
+    code = """
+import gc, numpy as np, fandhe as fd
+from fandhe.core.devices import OPENED, gpu_in_use
+from tests.gpu.test_placement_of_functions import OnNumPy
+fd.jit(lambda x: print(gpu_in_use()) or x).lower(np.ones(2, "f4"), device="cuda")
+print(gpu_in_use())
+OPENED["metal"] = OnNumPy()
+x = fd.grad(lambda x: (x * x).sum())(fd.device_put(np.ones(2, "f4"), "metal"))
+print(gpu_in_use())
+del x
+gc.collect()
+print(gpu_in_use())
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert done.stdout.split() == ["True", "False", "True", "False"], done.stderr

@@ -1,0 +1,40 @@
+"""Makes each public function of a namespace one operation, however many primitives it is composed of.
+
+A namespace calls `export_operations(__name__)` once, and its functions need no marks. `placement.composite`
+says what being one operation means.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import FunctionType
+
+from fandhe.core.placement import composite
+
+# Most of the functions that `fandhe.numpy` loads at once are a single primitive, and must stay as cheap.
+_ONLY = {"fandhe.numpy": ("mean", "var", "std", "round", "linspace", "logspace", "geomspace")}
+# The first two are as cheap. The last calls the user's code, whose steps are operations of their own.
+_EXCEPT = ("fandhe.nn.ops.activations", "fandhe.random.keys", "fandhe.nn.training")
+
+
+def export_operations(namespace: str) -> None:
+    """Wraps the functions in a module's `__all__`, as a decorator on each would.
+
+    They are replaced in its submodules too, which call each other, and where pickle looks for them.
+    """
+    public = sys.modules[namespace]
+    elsewhere = () if namespace in _ONLY else vars(sys.modules["fandhe.numpy"]).values()
+    reexported = {id(value) for value in list(elsewhere)}
+    functions = (getattr(public, name) for name in _ONLY.get(namespace) or public.__all__)
+    wrapped = {
+        function: composite(function)
+        for function in functions
+        if type(function) is FunctionType
+        and function.__module__ not in _EXCEPT
+        and id(function) not in reexported
+    }
+    for name, module in sys.modules.copy().items():
+        if name == namespace or name.startswith(f"{namespace}."):
+            for attribute, value in vars(module).copy().items():
+                if type(value) is FunctionType and value in wrapped:
+                    setattr(module, attribute, wrapped[value])
