@@ -73,7 +73,7 @@ def structure(tree: Tree, is_leaf: IsLeaf = None) -> Structure:
     return flatten(tree, is_leaf)[1]
 
 
-def _branches(operation: str, treedef: Structure, tree: Tree) -> list[Any]:
+def _flatten_up_to(operation: str, treedef: Structure, tree: Tree) -> list[Any]:
     try:
         return treedef.flatten_up_to(tree)
     except ValueError:
@@ -91,18 +91,18 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     """
     found, treedef = flatten(tree, is_leaf)
     return treedef.unflatten(
-        builtins.map(f, found, *[_branches("tree.map", treedef, other) for other in rest])
+        builtins.map(f, found, *[_flatten_up_to("tree.map", treedef, other) for other in rest])
     )
 
 
 def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
-    """`flatten`, with each leaf after its path: a tuple of keys and positions."""
+    """`flatten`, with `(path, leaf)` for each leaf. A path is a tuple of keys and positions."""
     found, treedef = flatten(tree, is_leaf)
     return list(zip(treedef.paths(), found, strict=True)), treedef
 
 
 def leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
-    """`leaves`, each after its path.
+    """`(path, leaf)` for each leaf.
 
     >>> leaves_with_path({"layer": [1, 2]})
     [(('layer', 0), 1), (('layer', 1), 2)]
@@ -141,17 +141,17 @@ def all(tree: Tree, *, is_leaf: IsLeaf = None) -> bool:
 
 
 def transpose(outer_treedef: Structure, inner_treedef: Structure | None, pytree_to_transpose: Tree) -> Tree:
-    """A tree of trees turned inside out. With no inner structure, that of the first branch is taken.
+    """Swaps the outer and inner levels of a tree. If `inner_treedef` is None, the first subtree gives it.
 
     >>> transpose(structure([0, 0]), None, [{"w": 1}, {"w": 2}])
     {'w': [1, 2]}
     """
-    branches = _branches("tree.transpose", outer_treedef, pytree_to_transpose)
+    subtrees = _flatten_up_to("tree.transpose", outer_treedef, pytree_to_transpose)
     if inner_treedef is None:
-        if not branches:
+        if not subtrees:
             raise TreeError("tree.transpose: there is no branch to take the inner structure from. Pass one.")
-        inner_treedef = structure(branches[0])
-    rows = [_branches("tree.transpose", inner_treedef, branch) for branch in branches]
+        inner_treedef = structure(subtrees[0])
+    rows = [_flatten_up_to("tree.transpose", inner_treedef, branch) for branch in subtrees]
     return inner_treedef.unflatten(
         outer_treedef.unflatten(row[i] for row in rows) for i in range(inner_treedef.num_leaves)
     )
@@ -162,7 +162,7 @@ def register_node(
     flatten_func: Callable[[Any], tuple[Iterable[Any], Any]],
     unflatten_func: Callable[[Any, Any], Any],
 ) -> None:
-    """Makes a class a node.
+    """Registers a class as a pytree node.
 
     `flatten_func(node)` gives `(children, aux)`, and `unflatten_func(aux, children)` gives the node back.
     """
@@ -170,7 +170,7 @@ def register_node(
 
 
 def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> Class:
-    """Makes a dataclass a node, and returns it.
+    """Registers a dataclass as a pytree node, and returns it.
 
     Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
     hashable and become part of the structure.

@@ -40,7 +40,7 @@ def size() -> int:
 
 
 def _exchange(operation: str, tree: Tree, send: Callable[[Value], Value]) -> Tree:
-    """Applies `send` to the leaves of each dtype, laid end to end. It may add leading axes."""
+    """Concatenates the leaves of each dtype, and calls `send` once on each. It may add leading axes."""
 
     def run(tree: Tree) -> Tree:
         flat = boundary.Flat.of(operation, "leaf", tree)

@@ -1,4 +1,4 @@
-"""The collectives. Their adjoints are those of one function from all ranks' operands to all their results."""
+"""Collective primitives. Their transposes treat the job as one function of all ranks' operands."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from fandhe.primitives.elementwise import constant, where
 _MPI = PythonCall("mpi4py")
 
 
-class _Alike(Collective):
-    """Its result has the shape of its operand, and each element is treated alike."""
+class _ElementwiseCollective(Collective):
+    """A collective that acts on each element separately, and keeps the shape of its operand."""
 
     def infer(self, x: Spec, **params: Any) -> Spec:
         return spec_of(x)
@@ -34,7 +34,7 @@ class _Alike(Collective):
         return Composition(lambda x, **_: x) if world().size == 1 else _MPI
 
 
-class AllReduce(_Alike):
+class AllReduce(_ElementwiseCollective):
     def evaluate(self, x: Value) -> Value:
         return world().sum(x)
 
@@ -42,7 +42,7 @@ class AllReduce(_Alike):
         return self(cotangent)
 
 
-class FromRoot(_Alike):
+class Broadcast(_ElementwiseCollective):
     def evaluate(self, x: Value, *, root: int) -> Value:
         return world().broadcast(x, root)
 
@@ -68,12 +68,12 @@ class AllGather(Collective):
 
 
 all_reduce_p = AllReduce("all_reduce")
-from_root_p = FromRoot("from_root")
+from_root_p = Broadcast("from_root")
 all_gather_p = AllGather("all_gather")
 
 
-def _keep_on_tape(primitive: Primitive) -> None:
-    """Has a primitive that communicates recorded even when its operands are constants.
+def _record_on_constants(primitive: Primitive) -> None:
+    """Makes a call that communicates go on the tape, even when its operands are constants.
 
     It would otherwise run once for each trace, and ranks need not trace at the same moments.
     """
@@ -90,4 +90,4 @@ def _keep_on_tape(primitive: Primitive) -> None:
 
 # The other primitives that hold a tape simply replay it, which reaches these.
 for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, while_p):
-    _keep_on_tape(_primitive)
+    _record_on_constants(_primitive)

@@ -14,9 +14,9 @@ import numpy as np
 from fandhe.backends.cpu import library
 from fandhe.core.foreign import NDArray
 
-# How the launchers of MPICH, Intel MPI, Open MPI, MVAPICH, Cray and Slurm tell a process of the others.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_RANKS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
+# Environment variables that the launchers of MPICH, Intel MPI, Open MPI, MVAPICH, Cray and Slurm set.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
 # Once a job is aborted, the launcher drops any output that it has not yet passed on.
 _SECONDS_TO_FORWARD = 0.2
 
@@ -36,7 +36,7 @@ class World:
         return x[None]
 
 
-def _bytes(x: NDArray) -> NDArray:
+def _as_bytes(x: NDArray) -> NDArray:
     """MPI lacks some of our dtypes, and needs none to move data."""
     return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
 
@@ -52,26 +52,26 @@ class _MPIWorld(World):
 
     def broadcast(self, x: NDArray, root: int) -> NDArray:
         shared = np.array(x, order="C") if self.rank == root else np.empty(x.shape, x.dtype)
-        self.comm.Bcast(_bytes(shared), root)
+        self.comm.Bcast(_as_bytes(shared), root)
         return shared
 
     def gather(self, x: NDArray) -> NDArray:
         rows = np.empty((self.size, *x.shape), x.dtype)
-        self.comm.Allgather(_bytes(x), _bytes(rows))
+        self.comm.Allgather(_as_bytes(x), _as_bytes(rows))
         return rows
 
 
-def _launched() -> int | None:
+def _launcher_size() -> int | None:
     """How many processes a launcher started: 1 if there is none, and None if it does not say."""
-    for name in _SIZES:
+    for name in _SIZE_VARIABLES:
         if name in os.environ:
             return int(os.environ[name])
-    return None if any(name in os.environ for name in _RANKS) else 1
+    return None if any(name in os.environ for name in _RANK_VARIABLES) else 1
 
 
 @functools.cache
 def _end_job_on_exceptions() -> None:
-    """A process that only exited would leave the others waiting for it, in a collective or in MPI_Init."""
+    """Aborts the job on an uncaught exception. The other ranks would otherwise wait for this one forever."""
     report = sys.excepthook
 
     def end_job(*exception: Any) -> None:
@@ -104,7 +104,7 @@ def _share_cores(host: Any) -> None:
 @functools.cache
 def world() -> World:
     """This job. MPI is started only under a launcher, since it is slow to start and does not survive fork."""
-    launched = _launched()
+    launched = _launcher_size()
     if launched == 1 and "mpi4py.MPI" not in sys.modules:
         return World()
     try:
@@ -127,5 +127,5 @@ def world() -> World:
     return _MPIWorld(comm)
 
 
-if _launched() != 1:
+if _launcher_size() != 1:
     _end_job_on_exceptions()

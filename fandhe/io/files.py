@@ -13,7 +13,7 @@ from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, FileFormatError, TreeDepthError
 from fandhe.core.foreign import NDArray
 from fandhe.core.pytree import Tree
-from fandhe.io import outline, shards, templates
+from fandhe.io import encoding, matching, shards
 
 _METADATA_KEY = "fandhe"
 _VERSION = 1
@@ -26,7 +26,7 @@ def _as_path(operation: str, path: object) -> str:
     return os.fsdecode(path)
 
 
-def _flush(path: str) -> None:
+def _fsync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -35,30 +35,30 @@ def _flush(path: str) -> None:
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[str]:
-    """A new file to write, which takes the place of `path` only once all of it is on the disk."""
+def _atomic_write(path: str) -> Iterator[str]:
+    """Yields a temporary file, which replaces `path` only once all of it is on the disk."""
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
-    draft = os.path.join(folder, f".fandhe-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(folder, f".fandhe-{os.urandom(8).hex()}.tmp")
     try:
-        open(draft, "xb").close()
+        open(temporary, "xb").close()
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     try:
         # safetensors makes files that only their owner can read.
-        mode = os.stat(target if os.path.exists(target) else draft).st_mode
+        mode = os.stat(target if os.path.exists(target) else temporary).st_mode
         if not stat.S_ISREG(mode):
             raise OSError(f"save: {path} is not a regular file. Give the name of a file.")
-        yield draft
-        _flush(draft)
-        os.chmod(draft, stat.S_IMODE(mode))
-        os.replace(draft, target)
+        yield temporary
+        _fsync(temporary)
+        os.chmod(temporary, stat.S_IMODE(mode))
+        os.replace(temporary, target)
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)
     # Some file systems cannot flush a folder.
     with contextlib.suppress(OSError):
-        _flush(folder)
+        _fsync(folder)
 
 
 def save(path: str | os.PathLike[str], tree: Tree) -> None:
@@ -74,19 +74,19 @@ def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """
     import safetensors.numpy
 
-    path, encoder = _as_path("save", path), outline.Encoder()
+    path, encoder = _as_path("save", path), encoding.Encoder()
     try:
-        header = json.dumps({"version": _VERSION, "tree": encoder.outline(tree)}, separators=(",", ":"))
+        header = json.dumps({"version": _VERSION, "tree": encoder.encode(tree)}, separators=(",", ":"))
     except RecursionError:
         raise TreeDepthError("save: the tree contains itself, or is nested too deeply to walk.") from None
-    with _replacing(path) as draft:
+    with _atomic_write(path) as temporary:
         try:
-            safetensors.numpy.save_file(encoder.tensors, draft, {_METADATA_KEY: header})
+            safetensors.numpy.save_file(encoder.tensors, temporary, {_METADATA_KEY: header})
         except safetensors.SafetensorError as error:
             raise OSError(f"save: could not write {path}, which is unchanged: {error}") from None
 
 
-def _diagnosis(start: bytes) -> str:
+def _explain_bad_file(start: bytes) -> str:
     if start[8:9] == b"{":
         return "is truncated or damaged"
     if start.startswith((b"PK", b"\x80", b"\x93NUMPY")):
@@ -109,18 +109,18 @@ def _read(path: str) -> tuple[dict[str, NDArray], str | None]:
                 if kind not in _DTYPES:
                     raise FileFormatError(f"load: {name!r} in {path} is {kind}, a dtype that fandhe lacks.")
             if "BF16" in kinds.values():
-                # This teaches NumPy the name.
+                # Importing ml_dtypes registers bfloat16 with NumPy.
                 dtypes.ml_dtypes()
             return {name: file.get_tensor(name) for name in kinds}, (file.metadata() or {}).get(_METADATA_KEY)
     except safetensors.SafetensorError as error:
-        raise FileFormatError(f"load: {path} {_diagnosis(start)}. ({error})") from None
+        raise FileFormatError(f"load: {path} {_explain_bad_file(start)}. ({error})") from None
 
 
 def _decode(path: str, header: str, tensors: dict[str, NDArray]) -> Tree:
     try:
         fields = json.loads(header)
         if fields["version"] == _VERSION:
-            tree = outline.decode(fields["tree"], tensors)
+            tree = encoding.decode(fields["tree"], tensors)
             if tensors:
                 raise ValueError(f"the tensor {next(iter(tensors))!r} has no place in the tree")
             return tree
@@ -148,11 +148,11 @@ def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
     """
     path = _as_path("load", path)
     if shards.is_index(path):
-        tree = shards.load_shards(path, lambda shard: dict(templates.named_leaves(_load_file(shard)[0])))
+        tree = shards.load_shards(path, lambda shard: dict(matching.named_leaves(_load_file(shard)[0])))
         is_ours = False
     else:
         tree, is_ours = _load_file(path)
     if like is not None:
-        return templates.conform(tree, like) if is_ours else templates.nest(tree, like)
-    templates.check_rebuilt(tree)
+        return matching.match_like(tree, like) if is_ours else matching.nest_like(tree, like)
+    matching.check_no_opaque(tree)
     return tree

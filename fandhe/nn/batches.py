@@ -1,4 +1,4 @@
-"""Where the training loop's batches come from: a pair of arrays, or an iterable of pairs."""
+"""Minibatches for `fit` and `evaluate`, from a pair of arrays or an iterable of pairs."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from fandhe.core.devices import CPU
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.placement import device_put
 from fandhe.core.pytree import Tree
-from fandhe.nn.operands import size
+from fandhe.nn.operands import check_size
 from fandhe.numpy.operands import as_array
 
-_DEFAULT_SIZE = 32
+_DEFAULT_BATCH_SIZE = 32
 
 
 def count_examples(operation: str, batch: Tree) -> int:
@@ -32,35 +32,35 @@ def count_examples(operation: str, batch: Tree) -> int:
 
 def check_batch_size(operation: str, batch_size: int | None, *sources: Any) -> int:
     if batch_size is None:
-        return _DEFAULT_SIZE
+        return _DEFAULT_BATCH_SIZE
     if not any(isinstance(source, tuple) for source in sources):
         raise ArgumentError(
             f"{operation}: batch_size cuts up a tuple (inputs, targets). An iterable brings its own batches."
         )
-    return size(operation, "batch_size", batch_size)
+    return check_size(operation, "batch_size", batch_size)
 
 
 class Batches:
-    """`data`, to be gone through `passes` times."""
+    """The batches of `data`, which will be read for `epochs` epochs."""
 
-    def __init__(self, operation: str, data: Any, batch_size: int, passes: int) -> None:
+    def __init__(self, operation: str, data: Any, batch_size: int, epochs: int) -> None:
         self._operation, self._data = operation, data
-        self._edges: list[int] = []
+        self._boundaries: list[int] = []
         self.count = operator.length_hint(data) or None
         if isinstance(data, tuple):
             self._data = pytree.map_leaves(lambda leaf: as_array(operation, leaf), self._pair(data))
             total = count_examples(operation, self._data)
             # A last example on its own joins the batch before it: batch statistics need two.
-            self._edges = [*range(0, max(total - (batch_size > 1), 1), batch_size), total]
-            self.count = len(self._edges) - 1
+            self._boundaries = [*range(0, max(total - (batch_size > 1), 1), batch_size), total]
+            self.count = len(self._boundaries) - 1
         elif not (isinstance(data, Iterable) or callable(data)):
             raise DTypeError(
                 f"{operation}: data must be a tuple (inputs, targets), an iterable of such batches, or a "
                 f"function that returns one, not {type(data).__name__}."
             )
-        elif isinstance(data, Iterator) and passes > 1:
+        elif isinstance(data, Iterator) and epochs > 1:
             raise ArgumentError(
-                f"{operation}: an iterator runs out after the first of {passes} epochs. "
+                f"{operation}: an iterator runs out after the first of {epochs} epochs. "
                 "Pass a list, or a function that returns a new iterator."
             )
 
@@ -70,14 +70,14 @@ class Batches:
             raise DTypeError(f"{self._operation}: expected a tuple (inputs, targets), not {found}.")
         return batch[0], batch[1]
 
-    def _cut(self, rows: Any) -> tuple[Tree, Tree]:
+    def _take(self, rows: Any) -> tuple[Tree, Tree]:
         return self._pair(pytree.map_leaves(lambda leaf: leaf[rows], self._data))
 
     def epoch(self, key: ArrayLike = None) -> Iterator[tuple[Tree, Tree]]:
-        """One pass. With a key, arrays are shuffled."""
-        if not self._edges:
+        """The batches of one epoch. With a key, arrays are shuffled."""
+        if not self._boundaries:
             return map(self._pair, self._data if isinstance(self._data, Iterable) else self._data())
         # An order on a GPU would have all of the data copied there for each batch.
-        order = None if key is None else random.permutation(device_put(key, CPU), self._edges[-1])
-        spans = itertools.starmap(slice, itertools.pairwise(self._edges))
-        return (self._cut(span if order is None else order[span]) for span in spans)
+        order = None if key is None else random.permutation(device_put(key, CPU), self._boundaries[-1])
+        spans = itertools.starmap(slice, itertools.pairwise(self._boundaries))
+        return (self._take(span if order is None else order[span]) for span in spans)

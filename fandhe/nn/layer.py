@@ -1,38 +1,38 @@
-"""What every layer shares: one way to declare parameters, and one to pass keys and running statistics."""
+"""`Layer`, the base class of layers, and `Scope`, which passes parameters, keys and statistics to them."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-import fandhe.numpy as xp
 from fandhe import random
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError, UnsupportedError
+from fandhe.core.errors import ArgumentError, DTypeError, UnsupportedError
 from fandhe.core.pytree import Tree
-from fandhe.core.spec import Shape, Spec, Value
+from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Trace, open_traces
 from fandhe.core.tracebacks import entry_point
-from fandhe.nn.operands import size
+from fandhe.nn.operands import check_size
+from fandhe.nn.trees import by_key, check_tree, children
 from fandhe.transforms.boundary import follow
 
 Name: TypeAlias = str | int | tuple[Any, ...]
-Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
-Part: TypeAlias = "Layer | Sequence[Any] | Mapping[Any, Any] | tuple[Shape, Initializer]"
+# A layer, a container of layers, or a parameter as `(shape, initializer)`.
+Part: TypeAlias = Any
 
-# These trace a function once, and what it does then stands for every step.
+# These trace their body once, so a side effect in it would happen once for all steps.
 _LOOPS = ("scan", "fori_loop", "while_loop")
 
 
 class Layer:
     """A frozen description of a function with parameters. It holds no arrays.
 
-    For one of your own, subclass this as a frozen dataclass and write `forward`. Fields that are layers, or
-    tuples, lists or dicts of them, become its parts; override `parts` to declare parameters too.
+    To write your own, subclass this as a frozen dataclass and define `forward`. Fields that are layers, or
+    containers of layers, become its parts. Override `parts` to declare parameters too.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -43,9 +43,9 @@ class Layer:
             )
 
     def parts(self) -> Mapping[Any, Part]:
-        """By name: each layer or container of layers, and each parameter as `(shape, initializer)`.
+        """The sublayers, containers of layers and parameters, by name.
 
-        An initializer is called as `initializer(key, shape, dtype)`.
+        A parameter is `(shape, initializer)`. It starts as `initializer(key, shape, dtype)`.
         """
         return {name: value for name, value in self._attributes().items() if _layers_in(value)}
 
@@ -81,7 +81,7 @@ class Layer:
                 "To train, write y, stats = model.apply_train(params, x, key=key, stats=stats)."
             )
         x, args, options, stats = follow(type(self).__name__, params, x, args, options, stats)
-        return self.forward(self._open("apply", params, stats, None), x, *args, **options)
+        return self.forward(self._root_scope("apply", params, stats, None), x, *args, **options)
 
     @entry_point
     def apply_train(
@@ -89,40 +89,45 @@ class Layer:
     ) -> tuple[Any, Tree]:
         """`(output, new running statistics)` for training. `key` and `stats` are needed only if used."""
         x, args, options, stats = follow(type(self).__name__, params, x, args, options, stats)
-        scope = self._open("apply_train", params, stats, key)
+        scope = self._root_scope("apply_train", params, stats, key)
         out = self.forward(scope, x, *args, **options)
         return out, None if stats is None else scope.stats
 
     @property
     def num_params(self) -> int:
-        """How many numbers the parameters hold."""
+        """The total number of elements in the parameters."""
         return sum(spec.size for spec in pytree.flatten(self._param_specs)[0])
 
     def __str__(self) -> str:
-        rows = list(self._rows("", 0))
+        rows = list(self._summary_rows("", 0))
         first, second = max(len(row[0]) for row in rows), max(len(row[1]) for row in rows)
         lines = [f"{a:<{first}}  {b:<{second}}  {f'{n:,}' if n else '':>11}".rstrip() for a, b, n in rows]
         return "\n".join([*lines, f"{self.num_params:,} parameters"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The cached parts hold initializers, which need not be picklable.
-        return {name: value for name, value in vars(self).items() if name not in vars(Layer)}
+    def __getstate__(self) -> Any:
+        # The cached parts are left out: they hold initializers, which may not be picklable.
+        state = {name: value for name, value in vars(self).items() if name not in vars(Layer)}
+        return (state, slots) if (slots := self._slots()) else state
+
+    def _slots(self) -> dict[str, Any]:
+        state = object.__getstate__(self)
+        return state[1] if isinstance(state, tuple) else {}
 
     def _attributes(self) -> dict[str, Any]:
-        """What the instance holds, in slots too, less the containers that its properties have cached."""
-        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        """The instance's attributes and slots, except containers that a `cached_property` has stored."""
         return {
             name: value
             for name, value in vars(self).items()
             if isinstance(value, Layer)
             or not isinstance(getattr(type(self), name, None), functools.cached_property)
-        } | {field.name: getattr(self, field.name, None) for field in fields}
+        } | self._slots()
 
     def _gather(self, entries: dict[Any, Any]) -> Tree:
+        """The node of the parameter tree that holds `entries`, which has one for each part."""
         return entries
 
     def _title(self) -> str:
-        """The class, with the options that are not inner layers or defaults."""
+        """The class name, with the options that are neither sublayers nor defaults."""
         fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         shown = [
             repr(value) if field.default is dataclasses.MISSING else f"{field.name}={value!r}"
@@ -131,23 +136,23 @@ class Layer:
         ]
         return f"{type(self).__name__}({', '.join(shown)})" if shown else type(self).__name__
 
-    def _rows(self, label: str, depth: int) -> Iterator[tuple[str, str, int]]:
+    def _summary_rows(self, label: str, depth: int) -> Iterator[tuple[str, str, int]]:
         own = {name: part[0] for name, part in self._parts.items() if not isinstance(part, Layer)}
         shapes = ", ".join(f"{name} {list(shape)}" for name, shape in own.items())
         yield "  " * depth + label + self._title(), shapes, sum(map(math.prod, own.values()))
         for name, layer in self._layers.items():
-            yield from layer._rows(f"{name}: ", depth + 1)
+            yield from layer._summary_rows(f"{name}: ", depth + 1)
 
     @functools.cached_property
     def _parts(self) -> dict[Any, Any]:
-        """`parts`, with a layer for each container."""
+        """`parts()`, with each container wrapped in a layer."""
         parts, own = dict(self.parts()), self._attributes()
         fields = [name for name, part in parts.items() if name in own and part is own[name]]
         listed = {id(layer) for name in parts.keys() - fields for layer in _descendants(parts[name])}
         for name in fields:
             if not isinstance(parts[name], Layer) and _layers_in(parts[name]):
-                # It goes last, since a part's position chooses its initial values. An override of `parts`
-                # that names the container's layers itself must not get them twice.
+                # A part's position chooses its random key, so containers go last and leave the others' keys
+                # alone. One is dropped if an override of `parts` already lists its layers.
                 container = parts.pop(name)
                 if listed.isdisjoint(map(id, _layers_in(container))):
                     parts[name] = container
@@ -172,11 +177,11 @@ class Layer:
     def _stat_specs(self) -> Tree:
         return pytree.map_leaves(lambda x: Spec(x.shape, x.dtype), self.init_stats())
 
-    def _open(self, method: str, params: Tree, stats: Tree, key: ArrayLike) -> Scope:
+    def _root_scope(self, method: str, params: Tree, stats: Tree, key: ArrayLike) -> Scope:
         operation = f"{type(self).__name__}.{method}"
-        _check_fit(operation, "params", params, self._param_specs)
+        check_tree(operation, "params", params, self._param_specs)
         if stats is not None:
-            _check_fit(operation, "stats", stats, self._stat_specs)
+            check_tree(operation, "stats", stats, self._stat_specs)
         elif pytree.flatten(self._stat_specs)[0]:
             raise ArgumentError(
                 f"{operation}: this model has running statistics. Pass them as stats=: at first "
@@ -199,34 +204,35 @@ class _Function(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class _Container(Layer):
-    """A tuple, list or dict of layers. Its parameters are a list or a dict."""
+    """A container of layers. Its parameters are a list, or a dict if its entries have names."""
 
-    items: Any
+    kind: str
+    entries: dict[Any, Any] | list[Any]
 
     def parts(self) -> Mapping[Any, Part]:
-        pairs = self.items.items() if isinstance(self.items, Mapping) else enumerate(self.items)
-        return {name: as_layer(item) for name, item in pairs}
+        return {name: as_layer(entry) for name, entry in by_key(self.entries).items()}
 
     def _gather(self, entries: dict[Any, Any]) -> Tree:
-        return entries if isinstance(self.items, Mapping) else list(entries.values())
+        return entries if isinstance(self.entries, dict) else list(entries.values())
 
     def _title(self) -> str:
-        return type(self.items).__name__
+        return self.kind
 
 
 def as_layer(part: Any) -> Layer:
-    """A layer for a layer, a container or a plain function."""
+    """`part` if it is a layer. Otherwise a layer that wraps the container or plain function."""
     if isinstance(part, Layer):
         return part
-    return _Container(part) if isinstance(part, (tuple, list, Mapping)) else _Function(part)
+    entries = children(part)
+    return _Function(part) if entries is None else _Container(type(part).__name__, entries)
 
 
-def _layers_in(value: Any) -> list[Layer]:
-    """`value` if it is a layer, or the layers in it if it is a container, however nested."""
-    if isinstance(value, (tuple, list, Mapping)):
-        items = value.values() if isinstance(value, Mapping) else value
-        return [layer for item in items for layer in _layers_in(item)]
-    return [value] if isinstance(value, Layer) else []
+def _layers_in(value: Any, ancestors: tuple[int, ...] = ()) -> list[Layer]:
+    """`value` if it is a layer, or the layers in it if it is a container, at any depth."""
+    if isinstance(value, Layer):
+        return [value]
+    entries = None if id(value) in ancestors else children(value)
+    return [x for entry in by_key(entries or ()).values() for x in _layers_in(entry, (*ancestors, id(value)))]
 
 
 def _descendants(part: Part) -> Iterator[Layer]:
@@ -235,41 +241,8 @@ def _descendants(part: Part) -> Iterator[Layer]:
         yield from _descendants(layer._layers)
 
 
-def _check_fit(operation: str, path: str, given: Any, wanted: Any) -> None:
-    if isinstance(wanted, Spec):
-        shape = getattr(given, "shape", () if type(given) in dtypes.DEFAULTS else None)
-        if shape is None:
-            raise TreeError(
-                f"{operation}: {path} must be an array of shape {wanted.shape}, not {_outline(given)}."
-            )
-        if shape != wanted.shape:
-            raise ShapeError(
-                f"{operation}: {path} has shape {tuple(shape)}, but the model needs {wanted.shape}. "
-                "Print the model to see the shapes that it takes."
-            )
-        return
-    if isinstance(wanted, dict):
-        names: Any = wanted.keys()
-        fits = isinstance(given, Mapping) and given.keys() == names
-    else:
-        names = range(len(wanted))
-        fits = isinstance(given, (list, tuple)) and len(given) == len(wanted)
-    if not fits:
-        raise TreeError(f"{operation}: {path} must be {_outline(wanted)}, not {_outline(given)}.")
-    for name in names:
-        _check_fit(operation, f"{path}[{name!r}]", given[name], wanted[name])
-
-
-def _outline(node: Any) -> str:
-    if isinstance(node, Mapping):
-        return f"a dict with the keys {list(node)}"
-    if isinstance(node, (list, tuple)):
-        return f"a list of {len(node)} entries"
-    return f"an array of shape {tuple(node.shape)}" if hasattr(node, "shape") else repr(node)
-
-
 class Scope:
-    """What one call of a layer's `forward` works with.
+    """The parameters, running statistics and random keys for one call of a layer's `forward`.
 
     `params` and `stats` are the layer's own, and `training` tells `apply_train` from `apply`. A layer
     updates its running statistics by assigning new ones to `stats`.
@@ -309,7 +282,7 @@ class Scope:
     def _side_output(
         self, trace: Trace, stats: Tree
     ) -> tuple[list[Value], Callable[[Iterator[Value]], None]]:
-        """The statistics that `trace` computed, and what assigns them again once they have left it."""
+        """The statistics that `trace` computed, and a callback that stores them once it has returned."""
         leaves, structure = pytree.flatten(stats)
 
         def deliver(outputs: Iterator[Value]) -> None:
@@ -320,7 +293,7 @@ class Scope:
         return [x._value for x in leaves if _is_owned(trace, x)], deliver
 
     def _reserve_key(self) -> Callable[[], Array]:
-        """The next key, derived only if it is asked for: most layers never do."""
+        """A function that derives the next key. It is lazy, because most layers need no key."""
         self._draws += 1
         number = self._draws
 
@@ -349,7 +322,7 @@ class Scope:
         return self._reserve_key()()
 
     def call(self, name: Name, /, *args: Any, **options: Any) -> Any:
-        """The output of the inner layer called `name`. Its new statistics are collected in `stats`.
+        """Runs the sublayer called `name` and returns its output. Its new statistics go into `stats`.
 
         A layer in a container is named by its path, such as `("blocks", 0)`.
         """
@@ -368,8 +341,7 @@ class Scope:
         else:
             out = layers[name].forward(inner, *args, **options)
         if inner._stats is not stats:
-            entries = dict(self._stats if isinstance(self._stats, Mapping) else enumerate(self._stats))
-            self.stats = self._layer._gather({**entries, name: inner._stats})
+            self.stats = self._layer._gather({**by_key(self._stats), name: inner._stats})
         return out
 
 
@@ -388,20 +360,4 @@ def _paths(layer: Layer) -> list[Name]:
 
 def check_sizes(layer: Layer, *names: str) -> None:
     for name in names:
-        size(type(layer).__name__, name, getattr(layer, name))
-
-
-def uniform(fan_in: float) -> Initializer:
-    """PyTorch's default: uniform within `1 / sqrt(fan_in)` of zero."""
-    bound = fan_in**-0.5
-    return lambda key, shape, dtype: xp.astype(
-        random.uniform(key, shape, dtypes.FLOAT32, -bound, bound), dtype
-    )
-
-
-def filled(value: float) -> Initializer:
-    return lambda key, shape, dtype: xp.full(shape, value, dtype)
-
-
-def weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dict[str, Part]:
-    return {"weight": (shape, uniform(fan_in)), **({"bias": ((outputs,), uniform(fan_in))} if bias else {})}
+        check_size(type(layer).__name__, name, getattr(layer, name))

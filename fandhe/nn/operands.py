@@ -1,4 +1,4 @@
-"""What the functions of `nn` share: their dtype rule, and checks of their arguments."""
+"""Type promotion and argument checks for the functions of `nn`."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ Sizes = int | Sequence[int]
 check_choice = operands.check_choice
 
 
-def floats(
+def promote_floats(
     operation: str, *xs: ArrayLike, required: int = 1, allow_complex: bool = False
 ) -> tuple[DType, list[Any]]:
-    """The dtype of the result, and the operands as arrays in the dtype to compute in.
+    """The dtype of the result, and the operands converted to the dtype to compute in.
 
-    After the first `required`, None stays None. Integers take the dtype of the floats beside them. A
-    half-precision first operand decides the result alone, which is what keeps activations in half
-    precision beside float32 parameters.
+    Operands after the first `required` may be None. Integers take the dtype of the floating-point operands.
+    If the first operand is half precision, so is the result: activations then stay in half precision even
+    when the parameters are float32.
     """
     given = [
         None if x is None and i >= required else operands.as_operand(operation, x) for i, x in enumerate(xs)
@@ -47,23 +47,25 @@ def floats(
     return dtype, [None if x is None else Array(operands.cast(operation, x, working)) for x in given]
 
 
-def result(x: Array, dtype: DType) -> Array:
-    """`x` in `dtype`, under a handle of its own."""
+def cast_result(x: Array, dtype: DType) -> Array:
+    """`x` converted to `dtype`, as a new `Array` that aliases no argument."""
     return operands.owned(convert(x._value, dtype))
 
 
-def on_floats(function: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[ArrayLike, P], Array]:
-    """Applies the rule of `floats` to a function of one array."""
+def with_float_input(
+    function: Callable[Concatenate[Array, P], Array],
+) -> Callable[Concatenate[ArrayLike, P], Array]:
+    """Wraps a function of one array in `promote_floats` and `cast_result`."""
 
     @functools.wraps(function)
     def wrapper(input: ArrayLike, *args: P.args, **kwargs: P.kwargs) -> Array:
-        dtype, (x,) = floats(function.__name__, input)
-        return result(function(x, *args, **kwargs), dtype)
+        dtype, (x,) = promote_floats(function.__name__, input)
+        return cast_result(function(x, *args, **kwargs), dtype)
 
     return cast("Callable[Concatenate[ArrayLike, P], Array]", wrapper)
 
 
-def integers(operation: str, name: str, x: ArrayLike) -> Array:
+def as_int64(operation: str, name: str, x: ArrayLike) -> Array:
     """`x` as int64."""
     array = operands.as_array(operation, x)
     if array.dtype.kind not in "iu":
@@ -73,13 +75,13 @@ def integers(operation: str, name: str, x: ArrayLike) -> Array:
     return Array(convert(array._value, dtypes.INT64))
 
 
-def below(operation: str, name: str, x: Array, limit: int) -> Array:
+def check_indices(operation: str, name: str, x: Array, limit: int) -> Array:
     """The int64 array `x`, checked to lie in `[0, limit)`, compiled or not."""
     message = f"{operation}: {name} {{}} is out of range. It must be from 0 to {limit - 1}."
     return Array(check_range_p(x._value, low=0, high=limit, error=IndexError, message=message))
 
 
-def refuse(operation: str, wrong: ArrayLike, advice: str) -> None:
+def raise_if(operation: str, wrong: ArrayLike, advice: str) -> None:
     """Raises `ArgumentError` if any element of `wrong` is true, compiled or not."""
     if wrong is not False:
         require(operation, ~operands.value_of(operation, wrong), advice)
@@ -87,7 +89,7 @@ def refuse(operation: str, wrong: ArrayLike, advice: str) -> None:
 
 def check_probability(operation: str, name: str, p: ArrayLike) -> None:
     shown = "" if isinstance(p, Array) else f", not {p}"
-    refuse(operation, (p < 0) | (p > 1) | (p != p), f"{name} must be from 0 to 1{shown}.")
+    raise_if(operation, (p < 0) | (p > 1) | (p != p), f"{name} must be from 0 to 1{shown}.")
 
 
 def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside: Array) -> None:
@@ -98,7 +100,7 @@ def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside
 
 
 def check_broadcasts(operation: str, name: str, x: Array | None, to: Array) -> None:
-    """Raises unless `x` broadcasts to the shape of `to`. A `[n]` against an `[n, 1]` is always a slip."""
+    """Raises unless `x` broadcasts to the shape of `to`. This catches `[n]` against `[n, 1]`."""
     if x is not None and (
         x.ndim > to.ndim or any(a not in (1, b) for a, b in zip(x.shape[::-1], to.shape[::-1], strict=False))
     ):
@@ -113,22 +115,22 @@ def check_rank(operation: str, x: Array, least: int, most: int | None, layout: s
         raise ShapeError(f"{operation}: expected an array laid out as {layout}, not {describe(x)}.")
 
 
-def size(operation: str, name: str, value: Any, least: int = 1) -> int:
-    """A static integer option."""
+def check_size(operation: str, name: str, value: Any, least: int = 1) -> int:
+    """`value` as a Python integer, checked to be at least `least`."""
     if not hasattr(value, "__index__") or operator.index(value) < least:
         raise ArgumentError(f"{operation}: {name} must be an integer of at least {least}, not {value!r}.")
     return operator.index(value)
 
 
 def per_axis(operation: str, name: str, value: Sizes, rank: int, least: int = 1) -> Shape:
-    """An option that is one integer for all spatial axes, or one for each."""
+    """One integer for each spatial axis, from an option that may give a single one for all."""
     listed = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     if len(listed) not in (1, rank):
         raise ArgumentError(f"{operation}: {name} must be one integer or {rank} of them, not {value!r}.")
-    return tuple(size(operation, name, each, least) for each in listed) * (rank // len(listed))
+    return tuple(check_size(operation, name, each, least) for each in listed) * (rank // len(listed))
 
 
-def along(x: Array, axis: int, rank: int) -> Array:
+def broadcast_along(x: Array, axis: int, rank: int) -> Array:
     """The vector `x`, shaped to broadcast along one of `rank` axes."""
     return xp.reshape(x, (x.size, *(1,) * (rank - 1 - axis)))
 
@@ -142,6 +144,6 @@ def key_beside(operation: str, key: ArrayLike, x: Array) -> ArrayLike:
     return follow(operation, x, key)[0]
 
 
-def gated(x: ArrayLike, gate: ArrayLike) -> Array:
-    """`x * gate`, and 0 where the gate is 0 even if `x` is infinite."""
+def masked_multiply(x: ArrayLike, gate: ArrayLike) -> Array:
+    """`x * gate`, and 0 where `gate` is 0, even if `x` is NaN or infinite."""
     return apply(chain, x, gate)

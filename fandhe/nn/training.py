@@ -1,4 +1,4 @@
-"""A thin training loop over one compiled step."""
+"""`fit` and `evaluate`: loops over batches, with one compiled step."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from fandhe.core.placement import as_batch
 from fandhe.core.pytree import Tree
 from fandhe.nn.batches import Batches, check_batch_size, count_examples
 from fandhe.nn.layer import Layer
-from fandhe.nn.operands import size
-from fandhe.optim.updates import doubled
+from fandhe.nn.operands import check_size
+from fandhe.optim.updates import as_double
 from fandhe.transforms.jit import jit
 from fandhe.transforms.reverse import value_and_grad
 
 # From a batch's outputs and targets to a number, or to one for each example.
-Measure: TypeAlias = Callable[[Any, Any], ArrayLike]
+Metric: TypeAlias = Callable[[Any, Any], ArrayLike]
 
 
 class FitResult(NamedTuple):
-    """What `fit` returns. `history` has a list for each figure, with an entry for each epoch.
+    """What `fit` returns. `history` has a list for each metric, with an entry for each epoch.
 
     Passing the other four back to `fit` continues the run exactly.
     """
@@ -35,23 +35,23 @@ class FitResult(NamedTuple):
     key: Array
 
 
-class _Tally:
-    """Means over examples. The sums live in arrays, so that no step waits for the device."""
+class _MetricAverages:
+    """Averages the loss and the metrics over examples. Sums stay in arrays, so no step waits for a GPU."""
 
-    def __init__(self, operation: str, loss: Measure | None, metrics: Mapping[str, Measure] | None) -> None:
+    def __init__(self, operation: str, loss: Metric | None, metrics: Mapping[str, Metric] | None) -> None:
         self.operation = operation
-        self.measures = {**({} if loss is None else {"loss": loss}), **(metrics or {})}
-        if not self.measures or (loss is not None and "loss" in (metrics or {})):
+        self.metrics = {**({} if loss is None else {"loss": loss}), **(metrics or {})}
+        if not self.metrics or (loss is not None and "loss" in (metrics or {})):
             raise ArgumentError(f'{operation}: give a loss or metrics, and call no metric "loss".')
 
     def start(self) -> list[Array]:
-        return [xp.zeros(()) for _ in range(1 + len(self.measures))]
+        return [xp.zeros(()) for _ in range(1 + len(self.metrics))]
 
-    def figures(self, out: Any, targets: Tree) -> dict[str, Array]:
-        return {name: xp.mean(measure(out, targets)) for name, measure in self.measures.items()}
+    def compute(self, out: Any, targets: Tree) -> dict[str, Array]:
+        return {name: xp.mean(metric(out, targets)) for name, metric in self.metrics.items()}
 
-    def add(self, sums: list[Array], figures: dict[str, Array], batch: Tree) -> list[Array]:
-        row = [doubled(figures[name]) for name in self.measures]
+    def add(self, sums: list[Array], scores: dict[str, Array], batch: Tree) -> list[Array]:
+        row = [as_double(scores[name]) for name in self.metrics]
         count = count_examples(self.operation, batch)
         return [sums[0] + count, *(total + count * mean for total, mean in zip(sums[1:], row, strict=True))]
 
@@ -59,19 +59,21 @@ class _Tally:
         count, *totals = map(float, sums)
         if not count:
             raise ArgumentError(f"{self.operation}: the data gave no batches.")
-        return {name: total / count for name, total in zip(self.measures, totals, strict=True)}
+        return {name: total / count for name, total in zip(self.metrics, totals, strict=True)}
 
 
-def _evaluator(model: Layer, tally: _Tally, batches: Batches) -> Callable[[Tree, Tree], dict[str, float]]:
+def _evaluator(
+    model: Layer, averages: _MetricAverages, batches: Batches
+) -> Callable[[Tree, Tree], dict[str, float]]:
     @jit
     def step(params: Tree, stats: Tree, sums: list[Array], x: Tree, y: Tree) -> list[Array]:
-        return tally.add(sums, tally.figures(model.apply(params, x, stats=stats), y), (x, y))
+        return averages.add(sums, averages.compute(model.apply(params, x, stats=stats), y), (x, y))
 
     def run(params: Tree, stats: Tree) -> dict[str, float]:
-        sums = tally.start()
+        sums = averages.start()
         for x, y in batches.epoch():
             sums = step(params, as_batch(stats), sums, *as_batch((x, y)))
-        return tally.means(sums)
+        return averages.means(sums)
 
     return run
 
@@ -81,14 +83,14 @@ def evaluate(
     params: Tree,
     data: Any,
     *,
-    loss: Measure | None = None,
-    metrics: Mapping[str, Measure] | None = None,
+    loss: Metric | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     batch_size: int | None = None,
     stats: Tree = None,
 ) -> dict[str, float]:
     """The loss and each metric of `model.apply`, averaged over the examples. Options are as in `fit`."""
     batches = Batches("evaluate", data, check_batch_size("evaluate", batch_size, data), 1)
-    return _evaluator(model, _Tally("evaluate", loss, metrics), batches)(params, stats)
+    return _evaluator(model, _MetricAverages("evaluate", loss, metrics), batches)(params, stats)
 
 
 def fit(
@@ -96,13 +98,13 @@ def fit(
     params: Tree,
     data: Any,
     *,
-    loss: Measure,
+    loss: Metric,
     optimizer: optim.GradientTransformation,
     epochs: int = 1,
     batch_size: int | None = None,
     shuffle: bool = True,
     validation: Any = None,
-    metrics: Mapping[str, Measure] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     key: ArrayLike = None,
     stats: Tree = None,
     opt_state: Tree = None,
@@ -116,28 +118,28 @@ def fit(
     """
     from tqdm import tqdm
 
-    size("fit", "epochs", epochs, least=0)
+    check_size("fit", "epochs", epochs, least=0)
     batch_size = check_batch_size("fit", batch_size, data, validation)
-    batches, tally = Batches("fit", data, batch_size, epochs), _Tally("fit", loss, metrics)
+    batches, averages = Batches("fit", data, batch_size, epochs), _MetricAverages("fit", loss, metrics)
     validate = (
         None
         if validation is None
-        else _evaluator(model, tally, Batches("fit", validation, batch_size, epochs))
+        else _evaluator(model, averages, Batches("fit", validation, batch_size, epochs))
     )
 
     @jit
     def step(carry: tuple[Tree, Tree, Tree, Array, list[Array]], x: Tree, y: Tree) -> Any:
         params, stats, opt_state, key, sums = carry
-        key, noise = random.split(key)
+        key, dropout_key = random.split(key)
 
         def objective(params: Tree) -> Any:
-            out, new_stats = model.apply_train(params, x, key=noise, stats=stats)
-            figures = tally.figures(out, y)
-            return figures["loss"], (new_stats, figures)
+            out, new_stats = model.apply_train(params, x, key=dropout_key, stats=stats)
+            scores = averages.compute(out, y)
+            return scores["loss"], (new_stats, scores)
 
-        (_, (stats, figures)), grads = value_and_grad(objective, has_aux=True)(params)
+        (_, (stats, scores)), grads = value_and_grad(objective, has_aux=True)(params)
         updates, opt_state = optimizer.update(grads, opt_state, params)
-        return optim.apply_updates(params, updates), stats, opt_state, key, tally.add(sums, figures, (x, y))
+        return optim.apply_updates(params, updates), stats, opt_state, key, averages.add(sums, scores, (x, y))
 
     key = random.key(0) if key is None else key
     stats = model.init_stats() if stats is None else stats
@@ -147,18 +149,18 @@ def fit(
     with tqdm(total=total, unit="step", disable=not progress) as bar:
         for epoch in range(epochs):
             bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
-            key, order = random.split(key)
-            carry = params, as_batch(stats), opt_state, key, tally.start()
-            for x, y in batches.epoch(order if shuffle else None):
+            key, shuffle_key = random.split(key)
+            carry = params, as_batch(stats), opt_state, key, averages.start()
+            for x, y in batches.epoch(shuffle_key if shuffle else None):
                 carry = step(carry, *as_batch((x, y)))
                 if bar.update():
                     latest = {name: values[-1] for name, values in history.items()}
-                    bar.set_postfix(latest | tally.means(carry[-1]), refresh=False)
+                    bar.set_postfix(latest | averages.means(carry[-1]), refresh=False)
             params, stats, opt_state, key, sums = carry
-            figures = tally.means(sums)
+            scores = averages.means(sums)
             if validate is not None:
-                figures |= {f"val_{name}": value for name, value in validate(params, stats).items()}
-            for name, value in figures.items():
+                scores |= {f"val_{name}": value for name, value in validate(params, stats).items()}
+            for name, value in scores.items():
                 history.setdefault(name, []).append(value)
-            bar.set_postfix(figures, refresh=False)
+            bar.set_postfix(scores, refresh=False)
     return FitResult(params, history, stats, opt_state, key)

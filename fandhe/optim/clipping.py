@@ -1,4 +1,4 @@
-"""Limits on the norm of a whole tree of gradients."""
+"""Gradient clipping by global norm."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from fandhe.core.array import ArrayLike
 from fandhe.core.pytree import Tree
 from fandhe.optim.updates import (
     GradientTransformation,
-    arrays,
+    abs_squared,
+    as_double,
+    as_working_dtype,
     check_options,
-    doubled,
-    scalar,
-    squared,
-    widened,
+    flatten_arrays,
+    scalar_like,
 )
 
 
@@ -26,20 +26,22 @@ def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
     [Array(1.5, dtype=float64), Array(2., dtype=float64)]
     """
     check_options("clip_grad_norm", max_norm=max_norm)
-    leaves, structure = arrays("clip_grad_norm", grads)
-    wide = [widened(g) for g in leaves]
+    leaves, structure = flatten_arrays("clip_grad_norm", grads)
+    wide = [as_working_dtype(g) for g in leaves]
     # The squares of gradients that have exploded overflow float32.
-    norm = xp.sqrt(sum(xp.sum(squared(doubled(g))) for g in wide))
+    norm = xp.sqrt(sum(xp.sum(abs_squared(as_double(g))) for g in wide))
     within = norm <= max_norm
     factor = xp.where(within, 1.0, max_norm / xp.where(within, 1.0, norm))
     return structure.unflatten(
-        xp.astype(g * scalar(factor, g), leaf.dtype if dtypes.is_half(leaf.dtype) else g.dtype, copy=False)
+        xp.astype(
+            g * scalar_like(factor, g), leaf.dtype if dtypes.is_half(leaf.dtype) else g.dtype, copy=False
+        )
         for g, leaf in zip(wide, leaves, strict=True)
     )
 
 
 def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
-    """`clip_grad_norm` as a link for `chain`."""
+    """`clip_grad_norm` as a transformation for `chain`."""
     check_options("clip_by_global_norm", max_norm=max_norm)
     return GradientTransformation(_no_state, partial(_clip_update, max_norm))
 

@@ -19,21 +19,21 @@ from fandhe.core.errors import ArgumentError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.optim.updates import (
     GradientTransformation,
-    arrays,
+    abs_squared,
+    as_double,
+    as_working_dtype,
     check_options,
-    doubled,
-    matched,
-    scalar,
-    squared,
-    widened,
+    flatten_arrays,
+    matching_leaves,
+    scalar_like,
 )
 
 # A number, which may be traced, or a schedule: a function from the number of steps taken to a number.
 Rate: TypeAlias = Any
 Slots: TypeAlias = dict[str, Array]
-# From one leaf's gradient to the direction to descend. It updates the leaf's slots.
+# Takes one leaf's gradient and slots, updates the slots, and returns the direction of the step.
 Direction: TypeAlias = Callable[[Array, Slots], Array]
-# From the number of this step, counted from 1, to its `Direction`.
+# Takes the step number, counted from 1, and returns that step's `Direction`.
 Rule: TypeAlias = Callable[[Array], Direction]
 
 # The slots that hold squared magnitudes, which are real even for complex parameters.
@@ -42,11 +42,11 @@ _SQUARES = ("nu", "sum_of_squares")
 
 @dataclass(frozen=True, eq=False)
 class _Optimizer:
-    """An optimiser that treats each leaf alone."""
+    """An optimiser that updates each leaf independently. Slots are its per-parameter state."""
 
     name: str
     learning_rate: Rate
-    starts: dict[str, float]
+    initial_slots: dict[str, float]
     rule: Rule
     weight_decay: Rate = None
     mask: Any = None
@@ -56,68 +56,70 @@ class _Optimizer:
         return GradientTransformation(self.init, self.update)
 
     def init(self, params: Tree) -> Tree:
-        leaves, structure = arrays(f"{self.name}.init", params)
+        leaves, structure = flatten_arrays(f"{self.name}.init", params)
         state: dict[str, Tree] = {"count": xp.zeros((), xp.int64)}
-        for slot, start in self.starts.items():
-            models = [xp.real(widened(p)) if slot in _SQUARES else widened(p) for p in leaves]
+        for slot, start in self.initial_slots.items():
+            models = [
+                xp.real(as_working_dtype(p)) if slot in _SQUARES else as_working_dtype(p) for p in leaves
+            ]
             state[slot] = structure.unflatten(xp.full_like(p, start) for p in models)
         return state
 
     def update(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
-        operation, starts, weight_decay = f"{self.name}.update", self.starts, self.weight_decay
-        if not isinstance(state, dict) or state.keys() != {"count", *starts}:
+        operation, initial_slots, weight_decay = f"{self.name}.update", self.initial_slots, self.weight_decay
+        if not isinstance(state, dict) or state.keys() != {"count", *initial_slots}:
             raise TreeError(
                 f"{operation}: the state must come from this optimiser's init: a dict with the keys "
-                f"{['count', *starts]}. The arguments are (grads, state, params)."
+                f"{['count', *initial_slots]}. The arguments are (grads, state, params)."
             )
         if params is None and weight_decay is not None:
             raise ArgumentError(
                 f"{operation}: weight decay needs the parameters. Pass (grads, state, params)."
             )
-        grads, structure = arrays(operation, updates)
-        weights, parameters = arrays(operation, params)
+        grads, structure = flatten_arrays(operation, updates)
+        weights, parameters = flatten_arrays(operation, params)
         if params is not None:
-            matched(operation, "gradients", updates, "parameters", weights, parameters)
-        old = {slot: arrays(operation, state[slot]) for slot in starts}
-        for slot in starts:
-            matched(operation, "gradients", updates, f"parameters in state[{slot!r}]", *old[slot])
+            matching_leaves(operation, "gradients", updates, "parameters", weights, parameters)
+        old = {slot: flatten_arrays(operation, state[slot]) for slot in initial_slots}
+        for slot in initial_slots:
+            matching_leaves(operation, "gradients", updates, f"parameters in state[{slot!r}]", *old[slot])
 
         count = xp.asarray(state["count"])
         rate, decay = (each(count) if callable(each) else each for each in (self.learning_rate, weight_decay))
-        decayed = _decayed(operation, self.mask, params) if decay is not None else [False] * len(grads)
+        decayed = _decay_mask(operation, self.mask, params) if decay is not None else [False] * len(grads)
         direction = self.rule(count + 1)
         steps = []
         for i, grad in enumerate(grads):
             slots = {slot: leaves[i] for slot, (leaves, _) in old.items()}
-            step = direction(widened(grad), slots)
+            step = direction(as_working_dtype(grad), slots)
             if decayed[i]:
-                step = step + scalar(decay, step) * widened(weights[i])
-            steps.append(step * -scalar(rate, step))
+                step = step + scalar_like(decay, step) * as_working_dtype(weights[i])
+            steps.append(step * -scalar_like(rate, step))
             for slot, (leaves, _) in old.items():
                 leaves[i] = xp.astype(slots[slot], leaves[i].dtype, copy=False)
         new = {"count": count + 1} | {slot: tree.unflatten(leaves) for slot, (leaves, tree) in old.items()}
         return structure.unflatten(steps), {slot: new[slot] for slot in state}
 
 
-def _decayed(operation: str, mask: Any, params: Tree) -> list[Any]:
+def _decay_mask(operation: str, mask: Any, params: Tree) -> list[Any]:
     mask = mask(params) if callable(mask) else True if mask is None else mask
     return pytree.broadcast_prefix(operation, "mask", mask, params)
 
 
-def _average(old: Array, new: Array, decay: ArrayLike) -> Array:
-    return old * scalar(decay, new) + new * scalar(1 - decay, new)
+def _moving_average(old: Array, new: Array, decay: ArrayLike) -> Array:
+    return old * scalar_like(decay, new) + new * scalar_like(1 - decay, new)
 
 
-def _debias(decay: ArrayLike, step: Array) -> Array:
-    """What undoes the pull of a running average towards its start at zero."""
-    return 1 / (1 - doubled(decay) ** step)
+def _bias_correction(decay: ArrayLike, step: Array) -> Array:
+    """The factor that corrects a moving average for having started at zero."""
+    return 1 / (1 - as_double(decay) ** step)
 
 
 def _with_momentum(step: Array, slots: Slots, momentum: ArrayLike, nesterov: bool) -> Array:
     if momentum is None:
         return step
-    slots["trace"] = trace = step + slots["trace"] * scalar(momentum, step)
-    return step + trace * scalar(momentum, step) if nesterov else trace
+    slots["trace"] = trace = step + slots["trace"] * scalar_like(momentum, step)
+    return step + trace * scalar_like(momentum, step) if nesterov else trace
 
 
 def _momentum_slot(name: str, momentum: ArrayLike, nesterov: bool) -> dict[str, float]:
@@ -134,8 +136,10 @@ def sgd(learning_rate: Rate, momentum: ArrayLike = None, nesterov: bool = False)
     >>> opt.update({"w": 4.0}, opt.init({"w": 1.0}))[0]
     {'w': Array(-2., dtype=float64)}
     """
-    starts = _momentum_slot("sgd", momentum, nesterov)
-    return _Optimizer("sgd", learning_rate, starts, partial(_sgd_rule, momentum, nesterov)).transformation()
+    initial_slots = _momentum_slot("sgd", momentum, nesterov)
+    return _Optimizer(
+        "sgd", learning_rate, initial_slots, partial(_sgd_rule, momentum, nesterov)
+    ).transformation()
 
 
 def _sgd_rule(momentum: ArrayLike, nesterov: bool, step: Array) -> Direction:
@@ -143,16 +147,18 @@ def _sgd_rule(momentum: ArrayLike, nesterov: bool, step: Array) -> Direction:
 
 
 def _adam_rule(b1: float, b2: float, eps: float, eps_root: float, nesterov: bool, step: Array) -> Direction:
-    first, second = _debias(b1, step), _debias(b2, step)
+    first, second = _bias_correction(b1, step), _bias_correction(b2, step)
 
     def direction(g: Array, slots: Slots) -> Array:
-        slots["mu"] = mu = _average(slots["mu"], g, b1)
-        slots["nu"] = nu = _average(slots["nu"], squared(g), b2)
+        slots["mu"] = mu = _moving_average(slots["mu"], g, b1)
+        slots["nu"] = nu = _moving_average(slots["nu"], abs_squared(g), b2)
         if nesterov:
-            mean = _average(mu * scalar(_debias(b1, step + 1), g), g * scalar(first, g), b1)
+            mean = _moving_average(
+                mu * scalar_like(_bias_correction(b1, step + 1), g), g * scalar_like(first, g), b1
+            )
         else:
-            mean = mu * scalar(first, g)
-        return mean / (xp.sqrt(nu * scalar(second, g) + scalar(eps_root, g)) + scalar(eps, g))
+            mean = mu * scalar_like(first, g)
+        return mean / (xp.sqrt(nu * scalar_like(second, g) + scalar_like(eps_root, g)) + scalar_like(eps, g))
 
     return direction
 
@@ -208,14 +214,14 @@ def adagrad(
 ) -> GradientTransformation:
     """Adagrad (Duchi, Hazan and Singer, 2011)."""
     check_options("adagrad", initial_accumulator_value=initial_accumulator_value, eps=eps)
-    starts = {"sum_of_squares": initial_accumulator_value}
-    return _Optimizer("adagrad", learning_rate, starts, partial(_adagrad_rule, eps)).transformation()
+    initial_slots = {"sum_of_squares": initial_accumulator_value}
+    return _Optimizer("adagrad", learning_rate, initial_slots, partial(_adagrad_rule, eps)).transformation()
 
 
 def _adagrad_rule(eps: float, step: Array) -> Direction:
     def direction(g: Array, slots: Slots) -> Array:
-        slots["sum_of_squares"] = total = slots["sum_of_squares"] + squared(g)
-        return xp.where(total == 0, 0, g / xp.sqrt(xp.where(total == 0, 1, total) + scalar(eps, g)))
+        slots["sum_of_squares"] = total = slots["sum_of_squares"] + abs_squared(g)
+        return xp.where(total == 0, 0, g / xp.sqrt(xp.where(total == 0, 1, total) + scalar_like(eps, g)))
 
     return direction
 
@@ -231,13 +237,13 @@ def rmsprop(
     nesterov: bool = False,
     bias_correction: bool = False,
 ) -> GradientTransformation:
-    """RMSProp. As in optax, momentum gathers steps that the learning rate has already scaled."""
+    """RMSProp. As in optax, momentum accumulates steps that the learning rate has already scaled."""
     check_options("rmsprop", below=1, decay=decay)
     check_options("rmsprop", eps=eps, initial_scale=initial_scale)
-    starts = {"nu": initial_scale} | ({"mu": 0.0} if centered else {})
-    starts |= _momentum_slot("rmsprop", momentum, nesterov)
+    initial_slots = {"nu": initial_scale} | ({"mu": 0.0} if centered else {})
+    initial_slots |= _momentum_slot("rmsprop", momentum, nesterov)
     rule = partial(_rmsprop_rule, learning_rate, decay, eps, eps_in_sqrt, momentum, nesterov, bias_correction)
-    return _Optimizer("rmsprop", 1.0, starts, rule).transformation()
+    return _Optimizer("rmsprop", 1.0, initial_slots, rule).transformation()
 
 
 def _rmsprop_rule(
@@ -251,16 +257,20 @@ def _rmsprop_rule(
     step: Array,
 ) -> Direction:
     rate = learning_rate(step - 1) if callable(learning_rate) else learning_rate
-    correction = _debias(decay, step) if bias_correction else 1.0
+    correction = _bias_correction(decay, step) if bias_correction else 1.0
 
     def direction(g: Array, slots: Slots) -> Array:
-        slots["nu"] = _average(slots["nu"], squared(g), decay)
-        variance = slots["nu"] * scalar(correction, g)
+        slots["nu"] = _moving_average(slots["nu"], abs_squared(g), decay)
+        variance = slots["nu"] * scalar_like(correction, g)
         if "mu" in slots:  # centered
-            slots["mu"] = _average(slots["mu"], g, decay)
-            variance = variance - squared(slots["mu"] * scalar(correction, g))
-        size = xp.sqrt(variance + scalar(eps, g)) if eps_in_sqrt else xp.sqrt(variance) + scalar(eps, g)
-        return _with_momentum(g / size * scalar(rate, g), slots, momentum, nesterov)
+            slots["mu"] = _moving_average(slots["mu"], g, decay)
+            variance = variance - abs_squared(slots["mu"] * scalar_like(correction, g))
+        size = (
+            xp.sqrt(variance + scalar_like(eps, g))
+            if eps_in_sqrt
+            else xp.sqrt(variance) + scalar_like(eps, g)
+        )
+        return _with_momentum(g / size * scalar_like(rate, g), slots, momentum, nesterov)
 
     return direction
 
@@ -276,8 +286,8 @@ def lion(
 
 def _lion_rule(b1: float, b2: float, step: Array) -> Direction:
     def direction(g: Array, slots: Slots) -> Array:
-        sign = xp.sign(_average(slots["mu"], g, b1))
-        slots["mu"] = _average(slots["mu"], g, b2)
+        sign = xp.sign(_moving_average(slots["mu"], g, b1))
+        slots["mu"] = _moving_average(slots["mu"], g, b2)
         return sign
 
     return direction

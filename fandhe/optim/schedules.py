@@ -10,7 +10,7 @@ from typing import TypeAlias
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
-from fandhe.optim.updates import check_options, doubled
+from fandhe.optim.updates import as_double, check_options
 
 Schedule: TypeAlias = Callable[[ArrayLike], Array]
 
@@ -43,7 +43,7 @@ def exponential_decay(
 def _exponential(
     start: float, steps: int, rate: float, begin: int, staircase: bool, end: float | None, count: ArrayLike
 ) -> Array:
-    periods = xp.maximum(doubled(count) - begin, 0) / steps
+    periods = xp.maximum(as_double(count) - begin, 0) / steps
     value = start * rate ** (xp.floor(periods) if staircase else periods)
     return value if end is None else xp.where(value < end if rate < 1 else value > end, end, value)
 
@@ -61,7 +61,7 @@ def cosine_decay_schedule(
 
 
 def _cosine(start: float, end: float, steps: int, exponent: float, count: ArrayLike) -> Array:
-    progress = xp.clip(doubled(count), 0, steps) / steps
+    progress = xp.clip(as_double(count), 0, steps) / steps
     return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
 
 
@@ -87,7 +87,7 @@ def warmup_cosine_decay_schedule(
 
 
 def _warmup(start: float, peak: float, steps: int, decay: Schedule, count: ArrayLike) -> Array:
-    step = doubled(count)
+    step = as_double(count)
     return xp.where(step < steps, start + (peak - start) * step / steps, decay(step - steps))
 
 

@@ -1,4 +1,4 @@
-"""What an optimiser is, and how its updates reach the parameters."""
+"""`GradientTransformation`, `chain` and `apply_updates`, and helpers for optimisers."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ class GradientTransformation(NamedTuple):
     update: Update
 
 
-def arrays(operation: str, tree: Tree) -> tuple[list[Array], Structure]:
+def flatten_arrays(operation: str, tree: Tree) -> tuple[list[Array], Structure]:
     leaves, structure = pytree.flatten(tree)
     return [as_array(operation, leaf) for leaf in leaves], structure
 
 
-def matched(
+def matching_leaves(
     operation: str, name: str, tree: Tree, other: str, models: list[Array], structure: Structure
 ) -> list[Array]:
     """The leaves of `tree`, which must have this structure and the shapes of `models`."""
@@ -43,24 +43,24 @@ def matched(
     return leaves
 
 
-def widened(x: Array) -> Array:
+def as_working_dtype(x: Array) -> Array:
     """`x` in the dtype that an optimiser computes in. Half precision would round small steps away."""
     return xp.astype(x, working_dtype(inexact_dtype(x.dtype)), copy=False)
 
 
-def doubled(x: ArrayLike) -> Array:
-    """`x` in double precision, for a step of our own: unlike `xp.astype`, Metal takes this."""
+def as_double(x: ArrayLike) -> Array:
+    """`x` in double precision, for internal use. Unlike `xp.astype`, this also works on Metal."""
     value = value_of("optim", x)
     return Array(convert(value, dtypes.accumulator(inexact_dtype(value.dtype))))
 
 
-def squared(x: Array) -> Array:
+def abs_squared(x: Array) -> Array:
     """`abs(x)**2`."""
     return xp.square(xp.real(x)) + xp.square(xp.imag(x)) if x.dtype.kind == "c" else xp.square(x)
 
 
-def scalar(number: ArrayLike, like: Array) -> Array | float:
-    """`number` in a form that does not widen `like`."""
+def scalar_like(number: ArrayLike, like: Array) -> Array | float:
+    """`number` in a dtype that does not promote `like` to a wider one."""
     if type(number) is float or type(number) is int:
         return number
     return xp.astype(number, dtypes.real_dtype(like.dtype), copy=False)
@@ -80,8 +80,8 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     >>> apply_updates({"w": 1.0}, {"w": -0.25})
     {'w': Array(0.75, dtype=float64)}
     """
-    leaves, structure = arrays("apply_updates", params)
-    steps = matched("apply_updates", "updates", updates, "parameters", leaves, structure)
+    leaves, structure = flatten_arrays("apply_updates", params)
+    steps = matching_leaves("apply_updates", "updates", updates, "parameters", leaves, structure)
     for i, (p, step) in enumerate(zip(leaves, steps, strict=True)):
         if not dtypes.is_inexact(p.dtype) or (step.dtype.kind == "c" and p.dtype.kind != "c"):
             raise DTypeError(
@@ -103,17 +103,17 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
     )
 
 
-def _chain_init(links: Sequence[GradientTransformation], params: Tree) -> Tree:
-    return tuple(link.init(params) for link in links)
+def _chain_init(transformations: Sequence[GradientTransformation], params: Tree) -> Tree:
+    return tuple(each.init(params) for each in transformations)
 
 
 def _chain_update(
-    links: Sequence[GradientTransformation], updates: Tree, state: Tree, params: Tree = None
+    transformations: Sequence[GradientTransformation], updates: Tree, state: Tree, params: Tree = None
 ) -> tuple[Tree, Tree]:
-    if not isinstance(state, (tuple, list)) or len(state) != len(links):
-        raise TreeError(f"chain: the state must be the tuple of {len(links)} that init gave.")
+    if not isinstance(state, (tuple, list)) or len(state) != len(transformations):
+        raise TreeError(f"chain: the state must be the tuple of {len(transformations)} that init gave.")
     states = []
-    for link, own in zip(links, state, strict=True):
-        updates, own = link.update(updates, own, params)
+    for each, own in zip(transformations, state, strict=True):
+        updates, own = each.update(updates, own, params)
         states.append(own)
     return updates, tuple(states)

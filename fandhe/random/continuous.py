@@ -15,15 +15,15 @@ from fandhe.numpy.operands import as_shape, working_dtype
 from fandhe.primitives import arithmetic, indexing, special
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert, where
-from fandhe.random import source
+from fandhe.random import sampling
 
-# How many standard deviations out float64 can still tell the normal distribution's tail from 0.
-_REACH = 36
+# Beyond this many standard deviations, the normal distribution's tail underflows in float64.
+_MAX_TAIL = 36
 
 
 def _bounds(operation: str, dtype: DType, **bounds: ArrayLike) -> list[Value]:
     with np.errstate(over="ignore"):
-        return [convert(source.real_parameter(operation, *bound), dtype) for bound in bounds.items()]
+        return [convert(sampling.real_parameter(operation, *bound), dtype) for bound in bounds.items()]
 
 
 def uniform(
@@ -36,14 +36,16 @@ def uniform(
     Array([0.41845711, 0.21629545], dtype=float64)
     """
     name = "random.uniform"
-    dtype = source.sample_dtype(name, dtype, "f")
+    dtype = sampling.sample_dtype(name, dtype, "f")
     if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
         return Array(
-            convert(source.unit_interval(source.random_bits(name, key, as_shape(name, shape)), dtype), dtype)
+            convert(
+                sampling.unit_interval(sampling.random_bits(name, key, as_shape(name, shape)), dtype), dtype
+            )
         )
     low, high = _bounds(name, dtype, minval=minval, maxval=maxval)
-    unit = source.unit_interval(
-        source.random_bits(name, key, source.sample_shape(name, shape, low.shape, high.shape)), dtype
+    unit = sampling.unit_interval(
+        sampling.random_bits(name, key, sampling.sample_shape(name, shape, low.shape, high.shape)), dtype
     )
     start = convert(low, unit.dtype)
     width = arithmetic.subtract(convert(high, unit.dtype), start)
@@ -59,8 +61,8 @@ def uniform(
 
 
 def _standard_normal(bits: Value, dtype: DType) -> Value:
-    # A quarter of a step keeps clear of 0, on the grid that JAX uses. Both operands of probit are exact.
-    centred = source.unit_interval(bits, dtype) - 0.5 + 2.0 ** -(source.digits(dtype) + 2)
+    # An offset of a quarter step avoids 0, and matches JAX's grid. Both operands of probit are exact.
+    centred = sampling.unit_interval(bits, dtype) - 0.5 + 2.0 ** -(sampling.mantissa_bits(dtype) + 2)
     return special.probit(centred, 0.5 - arithmetic.absolute(centred))
 
 
@@ -72,13 +74,13 @@ def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
     (2, 3)
     """
     name = "random.normal"
-    dtype, shape = source.sample_dtype(name, dtype, "fc"), as_shape(name, shape)
+    dtype, shape = sampling.sample_dtype(name, dtype, "fc"), as_shape(name, shape)
     if dtype.kind != "c":
         return Array(
-            convert(_standard_normal(source.random_bits(name, key, shape), working_dtype(dtype)), dtype)
+            convert(_standard_normal(sampling.random_bits(name, key, shape), working_dtype(dtype)), dtype)
         )
     parts = _standard_normal(
-        source.random_bits(name, key, (2, *shape)), dtypes.real_dtype(dtype)
+        sampling.random_bits(name, key, (2, *shape)), dtypes.real_dtype(dtype)
     ) * math.sqrt(0.5)
     return Array(convert(indexing.cut(parts, 0, 0), dtype) + arithmetic.imaginary(indexing.cut(parts, 0, 1)))
 
@@ -91,14 +93,14 @@ def truncated_normal(
     A bound may be infinite. The interval must come within 36 of 0.
     """
     name = "random.truncated_normal"
-    dtype = source.sample_dtype(name, dtype, "f")
+    dtype = sampling.sample_dtype(name, dtype, "f")
     low, high = _bounds(name, dtype, lower=lower, upper=upper)
-    bits = source.random_bits(name, key, source.sample_shape(name, shape, low.shape, high.shape))
+    bits = sampling.random_bits(name, key, sampling.sample_shape(name, shape, low.shape, high.shape))
     a, b = convert(low, FLOAT64), convert(high, FLOAT64)
     require(name, a < b, f"lower must be less than upper, in {dtype}.")
-    require(name, (a <= _REACH) & (b >= -_REACH), f"the interval must come within {_REACH} of 0.")
-    unit = source.open_interval(bits, FLOAT64)
-    # The probabilities on both sides of the sample, since the smaller one has the digits.
+    require(name, (a <= _MAX_TAIL) & (b >= -_MAX_TAIL), f"the interval must come within {_MAX_TAIL} of 0.")
+    unit = sampling.open_interval(bits, FLOAT64)
+    # Both tail probabilities are computed, because only the smaller one keeps its precision.
     below = special.ndtr(a) * (1 - unit) + special.ndtr(b) * unit
     above = special.ndtr(-a) * (1 - unit) + special.ndtr(-b) * unit
     out = convert(special.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)

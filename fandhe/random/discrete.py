@@ -17,11 +17,11 @@ from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import add, constant, convert, multiply
 from fandhe.primitives.formulas import repeatable_log
-from fandhe.random import source
+from fandhe.random import sampling
 
 
-def _weights(operation: str, name: str, x: ArrayLike) -> Value:
-    return arithmetic.stop_gradient(convert(source.real_parameter(operation, name, x), FLOAT64))
+def _as_weights(operation: str, name: str, x: ArrayLike) -> Value:
+    return arithmetic.stop_gradient(convert(sampling.real_parameter(operation, name, x), FLOAT64))
 
 
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
@@ -32,44 +32,44 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
     Array([False,  True], dtype=bool)
     """
     name = "random.bernoulli"
-    chance = _weights(name, "p", p)
-    bits = source.random_bits(name, key, source.sample_shape(name, shape, chance.shape))
+    chance = _as_weights(name, "p", p)
+    bits = sampling.random_bits(name, key, sampling.sample_shape(name, shape, chance.shape))
     require(name, (chance >= 0) & (chance <= 1), "p must be a probability, from 0 to 1.")
-    return Array(source.unit_interval(bits, FLOAT64) < chance)
+    return Array(sampling.unit_interval(bits, FLOAT64) < chance)
 
 
-def _top_of_product(x: Value, y: Value) -> Value:
+def _multiply_high(x: Value, y: Value) -> Value:
     """The upper 64 bits of the product of two uint64s."""
-    (x1, x0), (y1, y0) = ((source.high(each), each & 0xFFFFFFFF) for each in (x, y))
-    middle = x1 * y0 + source.high(x0 * y0)
-    return x1 * y1 + source.high(middle) + source.high(x0 * y1 + (middle & 0xFFFFFFFF))
+    (x1, x0), (y1, y0) = ((sampling.high_bits(each), each & 0xFFFFFFFF) for each in (x, y))
+    middle = x1 * y0 + sampling.high_bits(x0 * y0)
+    return x1 * y1 + sampling.high_bits(middle) + sampling.high_bits(x0 * y1 + (middle & 0xFFFFFFFF))
 
 
-def _below(operation: str, key: ArrayLike, shape: Shape, span: Value) -> Value:
+def _uniform_below(operation: str, key: ArrayLike, shape: Shape, span: Value) -> Value:
     """Integers below a uint64 `span`, where 0 means 2**64. With 128 bits each, the bias is negligible."""
-    bits = source.random_bits(operation, key, (2, *shape))
+    bits = sampling.random_bits(operation, key, (2, *shape))
     upper, lower = indexing.cut(bits, 0, 0), indexing.cut(bits, 0, 1)
-    spill = _top_of_product(lower, span)
-    carry = convert(add(multiply(upper, span), spill) < spill, UINT64)
+    overflow = _multiply_high(lower, span)
+    carry = convert(add(multiply(upper, span), overflow) < overflow, UINT64)
     whole_range = upper * convert(span == 0, UINT64)
-    return _top_of_product(upper, span) + carry + whole_range
+    return _multiply_high(upper, span) + carry + whole_range
 
 
-def _bound(name: str, x: ArrayLike, less: int, dtype: DType) -> Value:
-    """`x - less`, which `dtype` must be able to hold, in a 64-bit dtype."""
+def _check_bound(name: str, x: ArrayLike, offset: int, dtype: DType) -> Value:
+    """`x - offset` as a 64-bit integer, checked to fit in `dtype`."""
     operation, limits = "random.randint", np.iinfo(dtype)
     wide = UINT64 if dtype == UINT64 else INT64
-    first, last = limits.min + less, limits.max + less
+    first, last = limits.min + offset, limits.max + offset
     advice = f"{name} must be from {first} to {last} for {dtype}."
     if type(x) is int:
         require(operation, np.bool_(first <= x <= last), advice)
-        return np.array(x - less, wide)
+        return np.array(x - offset, wide)
     value = value_of(operation, x)
     if value.dtype.kind not in "iu":
         raise DTypeError(f"{operation}: {name} must be an integer, not {describe(value)}.")
     own = np.iinfo(value.dtype)
     require(operation, (value >= max(first, own.min)) & (value <= min(last, own.max)), advice)
-    return arithmetic.subtract(convert(value, wide), np.array(less, wide))
+    return arithmetic.subtract(convert(value, wide), np.array(offset, wide))
 
 
 def randint(key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
@@ -80,17 +80,17 @@ def randint(key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dt
     Array([3, 2, 6, 4], dtype=int64)
     """
     name = "random.randint"
-    dtype = source.sample_dtype(name, dtype, "iu", INT64)
-    first, last = _bound("minval", minval, 0, dtype), _bound("maxval", maxval, 1, dtype)
-    shape = source.sample_shape(name, shape, first.shape, last.shape)
+    dtype = sampling.sample_dtype(name, dtype, "iu", INT64)
+    first, last = _check_bound("minval", minval, 0, dtype), _check_bound("maxval", maxval, 1, dtype)
+    shape = sampling.sample_shape(name, shape, first.shape, last.shape)
     require(name, first <= last, "minval must be less than maxval.")
     start = convert(first, UINT64)
     span = add(arithmetic.subtract(convert(last, UINT64), start), constant(1, start))
-    return Array(convert(add(start, _below(name, key, shape, span)), dtype))
+    return Array(convert(add(start, _uniform_below(name, key, shape, span)), dtype))
 
 
-def _exponential(operation: str, key: ArrayLike, shape: Shape) -> Value:
-    return -repeatable_log(source.open_interval(source.random_bits(operation, key, shape), FLOAT64))
+def _standard_exponential(operation: str, key: ArrayLike, shape: Shape) -> Value:
+    return -repeatable_log(sampling.open_interval(sampling.random_bits(operation, key, shape), FLOAT64))
 
 
 def categorical(
@@ -106,10 +106,10 @@ def categorical(
     Array([1, 1, 1], dtype=int64)
     """
     name = "random.categorical"
-    scores = _weights(name, "logits", logits)
+    scores = _as_weights(name, "logits", logits)
     scores = layout.move_axis(scores, normalize_axis(name, axis, scores.ndim), scores.ndim - 1)
     *others, count = scores.shape
-    shape = source.sample_shape(name, shape, tuple(others))
+    shape = sampling.sample_shape(name, shape, tuple(others))
     batch = shape[len(shape) - len(others) :]
     draws = math.prod(shape[: len(shape) - len(others)])
     possible = xp.sum(Array(scores > -math.inf), axis=-1)._value
@@ -119,9 +119,9 @@ def categorical(
         possible >= (1 if replace else draws),
         f"{describe(scores)} has too few logits above minus infinity to draw from.",
     )
-    # Each class gets Gumbel noise, and the best wins. Noise added to a huge logit would be rounded away.
-    waits = _exponential(name, key, (*(shape if replace else batch), count))
-    ranks = Array(repeatable_log(waits * 2.0**-6)) - (
+    # The Gumbel-max trick. The largest logit is subtracted first, or a huge one would round the noise away.
+    noise = _standard_exponential(name, key, (*(shape if replace else batch), count))
+    ranks = Array(repeatable_log(noise * 2.0**-6)) - (
         Array(scores) - xp.max(Array(scores), axis=-1, keepdims=True)
     )
     if replace:
@@ -140,8 +140,8 @@ def _population(operation: str, x: ArrayLike, axis: int) -> tuple[Array | None, 
     return None, as_shape(operation, array)[0], axis
 
 
-def _shuffled(operation: str, key: ArrayLike, shape: Shape, axis: int) -> Array:
-    return xp.argsort(Array(source.random_bits(operation, key, shape)), axis=axis)
+def _random_order(operation: str, key: ArrayLike, shape: Shape, axis: int) -> Array:
+    return xp.argsort(Array(sampling.random_bits(operation, key, shape)), axis=axis)
 
 
 def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
@@ -156,14 +156,14 @@ def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool =
     name = "random.permutation"
     array, size, axis = _population(name, x, axis)
     if array is not None and independent:
-        return xp.take_along_axis(array, _shuffled(name, key, array.shape, axis), axis=axis)
-    order = _shuffled(name, key, (size,), 0)
+        return xp.take_along_axis(array, _random_order(name, key, array.shape, axis), axis=axis)
+    order = _random_order(name, key, (size,), 0)
     return order if array is None else xp.take(array, order, axis=axis)
 
 
-def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool) -> Array:
+def _weighted_indices(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool) -> Array:
     name = "random.choice"
-    weights = _weights(name, "p", p)
+    weights = _as_weights(name, "p", p)
     if weights.shape != (size,):
         raise ShapeError(
             f"{name}: p must have one weight for each of the {size} items, not be {describe(weights)}."
@@ -177,20 +177,21 @@ def _weighted(key: ArrayLike, p: ArrayLike, size: int, draws: int, replace: bool
         return xp.zeros(0, INT64)
     relative = Array(weights) / xp.max(Array(weights))
     if not replace:
-        # Each item waits an exponential time at its own rate, and the first to arrive are taken.
+        # The exponential race: each item draws a time at its own rate, and the earliest are taken.
         ranks = Array(
-            repeatable_log(_exponential(name, key, (size,)) * 2.0**-6) - repeatable_log(relative._value * 0.5)
+            repeatable_log(_standard_exponential(name, key, (size,)) * 2.0**-6)
+            - repeatable_log(relative._value * 0.5)
         )
         return xp.argsort(xp.where(Array(weights > 0), ranks, math.inf))[:draws]
     # Integer weights sum exactly, in any order.
     ends = xp.cumulative_sum(xp.astype(relative * 2.0 ** (63 - size.bit_length()), UINT64))
-    return xp.searchsorted(ends, Array(_below(name, key, (draws,), ends[-1]._value)), side="right")
+    return xp.searchsorted(ends, Array(_uniform_below(name, key, (draws,), ends[-1]._value)), side="right")
 
 
 def choice(
     key: ArrayLike, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0
 ) -> Array:
-    """Items of `a` along `axis`, or of `arange(a)`, with chances in proportion to `p`: by default, equal.
+    """Items of `a` along `axis`, or of `arange(a)`, with probabilities proportional to `p`, or equal.
 
     >>> from fandhe import random
     >>> choice(random.key(0), [10, 20], (3,), p=[0, 1])
@@ -204,10 +205,10 @@ def choice(
         fix = "Draw fewer, or pass replace=True." if size else "There is nothing to draw."
         raise ArgumentError(f"{name}: cannot draw {draws} from {size} items. {fix}")
     if p is not None:
-        picks = _weighted(key, p, size, draws, replace)
+        picks = _weighted_indices(key, p, size, draws, replace)
     elif replace:
-        picks = Array(convert(_below(name, key, (draws,), np.array(size, UINT64)), INT64))
+        picks = Array(convert(_uniform_below(name, key, (draws,), np.array(size, UINT64)), INT64))
     else:
-        picks = _shuffled(name, key, (size,), 0)[:draws]
+        picks = _random_order(name, key, (size,), 0)[:draws]
     picks = Array(layout.reshape(picks._value, shape))
     return picks if array is None else xp.take(array, picks, axis=axis)

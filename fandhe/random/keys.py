@@ -13,11 +13,11 @@ from fandhe.core.spec import Value, describe
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.primitives import concatenation
 from fandhe.primitives.elementwise import convert
-from fandhe.random.source import high, random_bits
+from fandhe.random.sampling import high_bits, random_bits
 
 
 def _as_keys(bits: Value) -> Array:
-    return Array(concatenation.stack([convert(high(bits), UINT32), convert(bits, UINT32)], bits.ndim))
+    return Array(concatenation.stack([convert(high_bits(bits), UINT32), convert(bits, UINT32)], bits.ndim))
 
 
 def _one_integer(operation: str, name: str, x: ArrayLike) -> Value:

@@ -42,12 +42,13 @@ def checkpoint(
             return apply(arguments.rebuild(arguments.values))
         call = Call(apply, arguments)
         with LazyTrace("checkpoint") as trace:
-            trace.side_outputs = side = {}
+            trace.side_outputs = {}
             outs = call(*map(trace.new_input, arguments.values))
-            tape, captured = trace.finish([*outs, *(x for values, _ in side.values() for x in values)])
+            side = trace.side_outputs.values()
+            tape, captured = trace.finish([*outs, *(x for values, _ in side for x in values)])
         results = checkpoint_p(*captured, *arguments.values, tape=tape, prevent_cse=prevent_cse)
         rest = iter(results[len(outs) :])
-        for _, deliver in side.values():
+        for _, deliver in side:
             deliver(rest)
         return call.out.rebuild(results[: len(outs)])
 

@@ -1,8 +1,10 @@
 """Layers in containers, and transforms inside `forward`."""
 
+import collections
 import copy
 import pickle
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,6 +67,53 @@ def test_containers_in_slots_and_in_parts():
     assert Slotted(shared, [shared, (shared,)]).num_params == 6
     assert Built().num_params == 9
     assert Built().init(KEY)["none"] == []
+
+
+@dataclass
+class Record:
+    first: object
+
+
+class Registered:
+    def __init__(self, *entries):
+        self.entries = entries
+
+
+fd.tree.register_node(Registered, lambda node: (node.entries, None), lambda _, entries: Registered(*entries))
+
+
+class Holder(nn.Layer):
+    __slots__ = ("held", "path")
+
+    def __init__(self, held, *path):
+        self.held, self.path = held, path
+
+    def forward(self, scope, x):
+        return scope.call(("held", *self.path), x)
+
+
+@pytest.mark.parametrize(
+    ("hold", "step"),
+    [
+        (lambda x: collections.deque([x]), 0),
+        (lambda x: collections.UserList([x]), 0),
+        (collections.namedtuple("Single", "first"), 0),
+        (Registered, 0),
+        (Record, "first"),
+        (lambda x: SimpleNamespace(first=x), "first"),
+    ],
+)
+def test_other_containers(hold, step):
+    model = copy.deepcopy(Holder(hold(hold(nn.Linear(2, 3, bias=False))), step, step))
+    params = model.init(KEY)
+    assert model.num_params == 6
+    assert_close(model.apply(params, X), X @ np.asarray(params["held"][step][step]["weight"]))
+
+
+def test_an_attribute_that_contains_itself():
+    config = SimpleNamespace(width=2)
+    config.root = config
+    assert Holder(config).init(KEY) == {}
 
 
 @dataclass(frozen=True)

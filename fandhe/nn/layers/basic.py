@@ -1,4 +1,4 @@
-"""Chains of layers, and the simplest links."""
+"""`Sequential`, `Linear`, `Embedding` and `Dropout`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape
-from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes, weight_and_bias
+from fandhe.nn.initializers import weight_and_bias
+from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes
 from fandhe.nn.operands import check_probability
 from fandhe.nn.ops.dropout import dropout
-from fandhe.nn.ops.embedding import embedding, padding_row
+from fandhe.nn.ops.embedding import embedding, normalize_padding_idx
 from fandhe.nn.ops.linear import linear
 
 
@@ -89,15 +90,15 @@ class Embedding(Layer):
 
     def __post_init__(self) -> None:
         check_sizes(self, "num_embeddings", "embedding_dim")
-        padding_row("Embedding", self.padding_idx, self.num_embeddings)
+        normalize_padding_idx("Embedding", self.padding_idx, self.num_embeddings)
 
     def parts(self) -> Mapping[str, Part]:
-        return {"weight": ((self.num_embeddings, self.embedding_dim), self._table)}
+        return {"weight": ((self.num_embeddings, self.embedding_dim), self._init_table)}
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         return embedding(x, scope.params["weight"], self.padding_idx)
 
-    def _table(self, key: Array, shape: Shape, dtype: Any) -> Array:
+    def _init_table(self, key: Array, shape: Shape, dtype: Any) -> Array:
         table = xp.astype(random.normal(key, shape, xp.float32), dtype, copy=False)
         if self.padding_idx is not None:
             table[self.padding_idx] = 0
@@ -114,8 +115,8 @@ class Dropout(Layer):
         check_probability("Dropout", "p", self.p)
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
-        return dropped(scope, x, self.p)
+        return apply_dropout(scope, x, self.p)
 
 
-def dropped(scope: Scope, x: ArrayLike, p: float) -> Array:
+def apply_dropout(scope: Scope, x: ArrayLike, p: float) -> Array:
     return dropout(x, p, scope.training, key=scope.next_key() if scope.training and p else None)

@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
+from fandhe.nn.initializers import weight_and_bias
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes
 from fandhe.nn.operands import Sizes, per_axis
 from fandhe.nn.ops import convolution
 
 
 @dataclass(frozen=True)
-class _Filters(Layer):
+class _ConvBase(Layer):
     in_channels: int
     out_channels: int
     kernel_size: Sizes
@@ -52,7 +53,7 @@ class _Filters(Layer):
 
 
 @dataclass(frozen=True)
-class _Conv(_Filters):
+class _Conv(_ConvBase):
     dilation: Sizes = 1
     groups: int = 1
     bias: bool = True
@@ -80,7 +81,7 @@ class Conv3d(_Conv):
 
 
 @dataclass(frozen=True)
-class ConvTranspose2d(_Filters):
+class ConvTranspose2d(_ConvBase):
     """`conv_transpose2d` over `[batch, in_channels, height, width]`."""
 
     output_padding: Sizes = 0

@@ -9,7 +9,8 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.pytree import Tree
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, filled
+from fandhe.nn.initializers import constant
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes
 from fandhe.nn.operands import check_probability
 from fandhe.nn.ops.normalization import batch_norm, layer_norm, rms_norm
 
@@ -23,7 +24,7 @@ class _Norm(Layer):
 
     def _affine(self, weight: bool, bias: bool) -> Mapping[str, Part]:
         starts = {"weight": 1.0, "bias": 0.0} if bias else {"weight": 1.0}
-        return {name: ((self.num_features,), filled(start)) for name, start in starts.items() if weight}
+        return {name: ((self.num_features,), constant(start)) for name, start in starts.items() if weight}
 
     def _checked(self, x: ArrayLike) -> ArrayLike:
         if xp.shape(x)[-1:] != (self.num_features,):

@@ -10,8 +10,9 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.pytree import Tree
 from fandhe.nn import operands
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, uniform
-from fandhe.nn.layers.basic import dropped
+from fandhe.nn.initializers import uniform
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes
+from fandhe.nn.layers.basic import apply_dropout
 from fandhe.nn.ops import rnn_cells
 from fandhe.nn.ops.linear import linear
 from fandhe.nn.ops.rnn_cells import Cell, State
@@ -54,7 +55,7 @@ class _Recurrent(Layer):
                     found[f"{name}_l{depth}{direction}"] = shape, uniform(hidden)
         return found
 
-    def _sweep(self, params: Tree, suffix: str, x: Array, start: State) -> tuple[State, Array]:
+    def _run_direction(self, params: Tree, suffix: str, x: Array, start: State) -> tuple[State, Array]:
         def affine(x: Array, source: str) -> Array:
             return linear(
                 x,
@@ -66,13 +67,13 @@ class _Recurrent(Layer):
             state = self._cell().step(from_input, affine(state[0], "hh"), state)
             return state, state[0]
 
-        # The inputs' share of every step is one large product, outside the loop.
+        # The input projections of all steps are one matrix product, outside the loop.
         return scan(step, start, affine(x, "ih"), reverse=suffix.endswith("_reverse"))
 
     def forward(self, scope: Scope, x: ArrayLike, /, hx: Any = None) -> tuple[Array, Any]:
         name, count = type(self).__name__, self._cell().states
         given = [None] * count if hx is None else rnn_cells.state_pair(name, hx) if count == 2 else [hx]
-        dtype, (x, *rest) = operands.floats(name, x, *given, *scope.params.values())
+        dtype, (x, *rest) = operands.promote_floats(name, x, *given, *scope.params.values())
         params = dict(zip(scope.params, rest[count:], strict=True))
         axes = "batch, time" if self.batch_first else "time, batch"
         operands.check_rank(name, x, 2, 3, f"[{axes}, features] or [time, features]")
@@ -86,15 +87,15 @@ class _Recurrent(Layer):
 
         ends: list[State] = []
         for depth in range(self.num_layers):
-            y, outputs = dropped(scope, y, self.dropout) if depth else y, []
+            y, outputs = apply_dropout(scope, y, self.dropout) if depth else y, []
             for direction in self._directions():
                 start = tuple(each[len(ends)] for each in starts)
-                end, output = self._sweep(params, f"_l{depth}{direction}", y, start)
+                end, output = self._run_direction(params, f"_l{depth}{direction}", y, start)
                 ends.append(end)
                 outputs.append(output)
             y = xp.concat(outputs, axis=-1) if self.bidirectional else outputs[0]
-        state = tuple(operands.result(xp.stack(each), dtype) for each in zip(*ends, strict=True))
-        return operands.result(xp.swapaxes(y, 0, time), dtype), state if count == 2 else state[0]
+        state = tuple(operands.cast_result(xp.stack(each), dtype) for each in zip(*ends, strict=True))
+        return operands.cast_result(xp.swapaxes(y, 0, time), dtype), state if count == 2 else state[0]
 
 
 @dataclass(frozen=True)

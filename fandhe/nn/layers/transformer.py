@@ -12,7 +12,7 @@ from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes
-from fandhe.nn.layers.basic import Linear, dropped
+from fandhe.nn.layers.basic import Linear, apply_dropout
 from fandhe.nn.layers.normalization import LayerNorm
 from fandhe.nn.ops.activations import gelu, relu
 from fandhe.nn.ops.attention import as_mask, scaled_dot_product_attention
@@ -93,9 +93,11 @@ class MultiheadAttention(Layer):
             else:
                 mask = mask & real if mask.dtype == xp.bool else xp.where(real, mask, -xp.inf)
         p = self.dropout * scope.training
-        mixed = scaled_dot_product_attention(q, k, v, mask, p, is_causal, key=scope.next_key() if p else None)
-        mixed = xp.swapaxes(mixed, -3, -2)
-        return scope.call("out", xp.reshape(mixed, (*mixed.shape[:-2], self.embed_dim)))
+        attended = scaled_dot_product_attention(
+            q, k, v, mask, p, is_causal, key=scope.next_key() if p else None
+        )
+        attended = xp.swapaxes(attended, -3, -2)
+        return scope.call("out", xp.reshape(attended, (*attended.shape[:-2], self.embed_dim)))
 
 
 @dataclass(frozen=True)
@@ -136,11 +138,13 @@ class TransformerEncoderLayer(Layer):
         def attend(x: Array) -> Any:
             return scope.call("self_attn", x, **masks)
 
-        def feed(x: Array) -> Any:
-            return scope.call("linear2", dropped(scope, activation(scope.call("linear1", x)), self.dropout))
+        def feed_forward(x: Array) -> Any:
+            return scope.call(
+                "linear2", apply_dropout(scope, activation(scope.call("linear1", x)), self.dropout)
+            )
 
         x = as_array("TransformerEncoderLayer", x)
-        for norm, branch in (("norm1", attend), ("norm2", feed)):
-            x = x + dropped(scope, branch(scope.call(norm, x) if self.norm_first else x), self.dropout)
+        for norm, branch in (("norm1", attend), ("norm2", feed_forward)):
+            x = x + apply_dropout(scope, branch(scope.call(norm, x) if self.norm_first else x), self.dropout)
             x = x if self.norm_first else scope.call(norm, x)
         return x

@@ -8,7 +8,7 @@ from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.elementwise import reduced
+from fandhe.nn.loss.common import reduce_loss
 from fandhe.nn.ops.activations import relu
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
@@ -18,7 +18,7 @@ from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.reduction import max_p, total
 from fandhe.primitives.transcendental import exp, log
 
-_IGNORED = -100
+_IGNORE_INDEX = -100
 
 
 def _class_axis(operation: str, x: Array, weight: Array | None) -> int:
@@ -35,7 +35,7 @@ class _Labels:
         self, operation: str, x: Array, target: ArrayLike, weight: Array | None, ignore_index: int | None
     ) -> None:
         self.axis = axis = _class_axis(operation, x, weight)
-        labels = operands.integers(operation, "labels", target)
+        labels = operands.as_int64(operation, "labels", target)
         shape = x.shape[:axis] + x.shape[axis + 1 :]
         if labels.shape != shape:
             raise ShapeError(
@@ -43,26 +43,28 @@ class _Labels:
                 f"must have shape {shape}, not {labels.shape}. For classes along the last axis, reshape the "
                 "scores to [-1, classes] and the labels to [-1]."
             )
-        # This and `cross_entropy` work on values, since promotion would cost more than the arithmetic.
+        # This and `cross_entropy` call primitives directly: type promotion would cost more than the math.
         numbers = labels._value
-        self.counted = layout.full(shape, True, BOOL)
+        self.valid = layout.full(shape, True, BOOL)
         if ignore_index is not None:
-            self.counted = (labels != ignore_index)._value
-            numbers = where(self.counted, numbers, constant(0, numbers))
-        labels = operands.below(operation, "label", Array(numbers), x.shape[axis])
+            self.valid = (labels != ignore_index)._value
+            numbers = where(self.valid, numbers, constant(0, numbers))
+        labels = operands.check_indices(operation, "label", Array(numbers), x.shape[axis])
         # Unlike a gather, a comparison fuses with the row's other loops, and so does its gradient.
-        self.chosen = equal(keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
+        self.one_hot = equal(keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
         self.scale = None if weight is None else weight[labels]
-        self.weights = Array(convert(self.counted, x.dtype)) if self.scale is None else self.keep(self.scale)
+        self.weights = (
+            Array(convert(self.valid, x.dtype)) if self.scale is None else self.zero_ignored(self.scale)
+        )
 
-    def pick(self, x: Array) -> Array:
-        return Array(total(where(self.chosen, x._value, constant(0, x)), (self.axis,)))
+    def select(self, x: Array) -> Array:
+        return Array(total(where(self.one_hot, x._value, constant(0, x)), (self.axis,)))
 
-    def weigh(self, losses: Array) -> Array:
-        return losses if self.scale is None else operands.gated(losses, self.scale)
+    def apply_weights(self, losses: Array) -> Array:
+        return losses if self.scale is None else operands.masked_multiply(losses, self.scale)
 
-    def keep(self, losses: Array) -> Array:
-        return Array(where(self.counted, losses._value, constant(0, losses)))
+    def zero_ignored(self, losses: Array) -> Array:
+        return Array(where(self.valid, losses._value, constant(0, losses)))
 
 
 def nll_loss(
@@ -70,17 +72,19 @@ def nll_loss(
     target: ArrayLike,
     weight: ArrayLike = None,
     *,
-    ignore_index: int = _IGNORED,
+    ignore_index: int = _IGNORE_INDEX,
     reduction: str = "mean",
 ) -> Array:
-    """Minus the log-probability in `input` of each label in `target`.
+    """The negative log-likelihood of the labels `target`, from the log-probabilities `input`.
 
     >>> nll_loss([[-1.0, -3.0]], [1])
     Array(3., dtype=float64)
     """
-    _, (x, weight) = operands.floats("nll_loss", input, weight)
+    _, (x, weight) = operands.promote_floats("nll_loss", input, weight)
     labels = _Labels("nll_loss", x, target, weight, ignore_index)
-    return reduced("nll_loss", labels.keep(labels.weigh(-labels.pick(x))), reduction, labels.weights)
+    return reduce_loss(
+        "nll_loss", labels.zero_ignored(labels.apply_weights(-labels.select(x))), reduction, labels.weights
+    )
 
 
 def cross_entropy(
@@ -88,7 +92,7 @@ def cross_entropy(
     target: ArrayLike,
     weight: ArrayLike = None,
     *,
-    ignore_index: int = _IGNORED,
+    ignore_index: int = _IGNORE_INDEX,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Array:
@@ -103,15 +107,19 @@ def cross_entropy(
     operands.check_probability(name, "label_smoothing", label_smoothing)
     target = as_array(name, target)
     soft = target.dtype.kind not in "biu"
-    _, (x, weight, probabilities) = operands.floats(name, input, weight, target if soft else None)
+    _, (x, weight, probabilities) = operands.promote_floats(name, input, weight, target if soft else None)
     axis = _class_axis(name, x, weight)
-    peaks = max_p(stop_gradient(x._value), axes=(axis,))
-    shifted = x - Array(keep_axes(peaks, x.shape, (axis,)))
-    normaliser = Array(log(total(exp(shifted._value), (axis,))))
+    maxima = max_p(stop_gradient(x._value), axes=(axis,))
+    shifted = x - Array(keep_axes(maxima, x.shape, (axis,)))
+    log_sum_exp = Array(log(total(exp(shifted._value), (axis,))))
 
-    def surprises() -> Array:
-        each: Array = xp.expand_dims(normaliser, axis) - shifted
-        return each if weight is None else operands.gated(each, operands.along(weight, axis, x.ndim))
+    def neg_log_probs() -> Array:
+        each: Array = xp.expand_dims(log_sum_exp, axis) - shifted
+        return (
+            each
+            if weight is None
+            else operands.masked_multiply(each, operands.broadcast_along(weight, axis, x.ndim))
+        )
 
     if soft:
         if target.shape != x.shape:
@@ -122,14 +130,16 @@ def cross_entropy(
         if ignore_index >= 0:
             raise ArgumentError(f"{name}: ignore_index needs integer labels, not {describe(target)}.")
         probabilities = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-        return reduced(name, xp.sum(operands.gated(surprises(), probabilities), axis=axis), reduction)
-    labels = _Labels(name, x, target, weight, ignore_index)
-    losses = labels.weigh(normaliser - labels.pick(shifted))
-    if isinstance(label_smoothing, Array) or label_smoothing:
-        losses = (1 - label_smoothing) * losses + operands.gated(
-            xp.mean(surprises(), axis=axis), label_smoothing
+        return reduce_loss(
+            name, xp.sum(operands.masked_multiply(neg_log_probs(), probabilities), axis=axis), reduction
         )
-    return reduced(name, labels.keep(losses), reduction, labels.weights)
+    labels = _Labels(name, x, target, weight, ignore_index)
+    losses = labels.apply_weights(log_sum_exp - labels.select(shifted))
+    if isinstance(label_smoothing, Array) or label_smoothing:
+        losses = (1 - label_smoothing) * losses + operands.masked_multiply(
+            xp.mean(neg_log_probs(), axis=axis), label_smoothing
+        )
+    return reduce_loss(name, labels.zero_ignored(losses), reduction, labels.weights)
 
 
 def multi_margin_loss(
@@ -141,29 +151,33 @@ def multi_margin_loss(
     *,
     reduction: str = "mean",
 ) -> Array:
-    """How far the other classes come within `margin` of the label's score, to the power `p`, on average."""
+    """The multi-class hinge loss.
+
+    It sums `max(margin - input[label] + input[i], 0) ** p` over the other classes `i`, and divides by the
+    number of classes.
+    """
     name = "multi_margin_loss"
     operands.check_choice(name, "p", p, (1, 2))
-    _, (x, weight) = operands.floats(name, input, weight)
+    _, (x, weight) = operands.promote_floats(name, input, weight)
     operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
     labels = _Labels(name, x, target, weight, None)
-    shortfalls = xp.where(Array(labels.chosen), 0, relu(margin - labels.pick(x)[..., None] + x))
-    return reduced(name, labels.weigh(xp.mean(shortfalls**p, -1)), reduction)
+    hinges = xp.where(Array(labels.one_hot), 0, relu(margin - labels.select(x)[..., None] + x))
+    return reduce_loss(name, labels.apply_weights(xp.mean(hinges**p, -1)), reduction)
 
 
 def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
-    """The hinge loss between each label's score and each other class's, summed, over the number of classes.
+    """The hinge loss summed over all pairs of a label and another class, divided by the number of classes.
 
     Each row of `target` lists its labels first. A -1 ends the list.
     """
     name = "multilabel_margin_loss"
-    _, (x,) = operands.floats(name, input)
+    _, (x,) = operands.promote_floats(name, input)
     operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
-    labels, classes = operands.integers(name, "labels", target), x.shape[-1]
+    labels, classes = operands.as_int64(name, "labels", target), x.shape[-1]
     operands.check_shape(name, "the target", labels, x.shape, x)
     listed = xp.cumsum(labels == -1, -1) == 0
-    labels = operands.below(name, "label", xp.where(listed, labels, 0), classes)
+    labels = operands.check_indices(name, "label", xp.where(listed, labels, 0), classes)
     is_label = xp.any(listed[..., None] & (labels[..., None] == xp.arange(classes)), -2)
-    shortfalls = relu(1 - xp.take_along_axis(x, labels)[..., None] + x[..., None, :])
-    losses = xp.sum(xp.where(listed[..., None] & ~is_label[..., None, :], shortfalls, 0), (-2, -1))
-    return reduced(name, losses / classes, reduction)
+    hinges = relu(1 - xp.take_along_axis(x, labels)[..., None] + x[..., None, :])
+    losses = xp.sum(xp.where(listed[..., None] & ~is_label[..., None, :], hinges, 0), (-2, -1))
+    return reduce_loss(name, losses / classes, reduction)

@@ -11,25 +11,25 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.elementwise import reduced
+from fandhe.nn.loss.common import reduce_loss
 from fandhe.transforms.control.loops import scan
 
 _NAME = "ctc_loss"
 
 
-def _lengths(name: str, given: ArrayLike, batch: int, limit: int) -> Array:
-    lengths = operands.integers(_NAME, name, given)
+def _check_lengths(name: str, given: ArrayLike, batch: int, limit: int) -> Array:
+    lengths = operands.as_int64(_NAME, name, given)
     if lengths.size != batch or lengths.ndim > 1:
         raise ShapeError(
             f"{_NAME}: {name} must have one entry for each of {batch} examples, not {lengths.shape}."
         )
-    operands.refuse(_NAME, (lengths < 0) | (lengths > limit), f"{name} must be from 0 to {limit}.")
+    operands.raise_if(_NAME, (lengths < 0) | (lengths > limit), f"{name} must be from 0 to {limit}.")
     return xp.reshape(lengths, batch)
 
 
-def _as_rows(joined: Array, lengths: Array) -> Array:
-    """Targets that were given end to end, with a row for each."""
-    operands.refuse(
+def _pad_targets(joined: Array, lengths: Array) -> Array:
+    """Concatenated targets as a padded matrix, with one target in each row."""
+    operands.raise_if(
         _NAME, xp.sum(lengths) != joined.size, f"target_lengths must sum to the {joined.size} targets."
     )
     longest = joined.size
@@ -39,7 +39,7 @@ def _as_rows(joined: Array, lengths: Array) -> Array:
     return joined[xp.clip(places, 0, joined.size - 1)]
 
 
-def _delayed(x: Array, steps: int, fill: float) -> Array:
+def _shift_right(x: Array, steps: int, fill: float) -> Array:
     return xp.concat([xp.full((len(x), steps), fill, x.dtype), x], axis=1)[:, : x.shape[1]]
 
 
@@ -47,19 +47,21 @@ def _log_likelihoods(log_probs: Array, labels: Array, frames: Array, lengths: Ar
     """The forward algorithm, over the labels with a blank before, between and after them."""
     states = xp.full((len(labels), 2 * labels.shape[1] + 1), blank)
     states[:, 1::2] = labels
-    may_skip = (states != blank) & (states != _delayed(states, 2, blank))
+    may_skip = (states != blank) & (states != _shift_right(states, 2, blank))
 
     def step(alpha: Array, frame: tuple[Array, Array]) -> tuple[Array, None]:
         emissions, active = frame
-        skipped = xp.where(may_skip, _delayed(alpha, 2, -xp.inf), -xp.inf)
-        arrived = xp.logaddexp(xp.logaddexp(alpha, _delayed(alpha, 1, -xp.inf)), skipped)
+        skipped = xp.where(may_skip, _shift_right(alpha, 2, -xp.inf), -xp.inf)
+        arrived = xp.logaddexp(xp.logaddexp(alpha, _shift_right(alpha, 1, -xp.inf)), skipped)
         return xp.where(active[:, None], arrived + emissions, alpha), None
 
     start = np.full(states.shape, -np.inf, log_probs.dtype)
     start[:, 0] = 0
     active = xp.arange(len(log_probs))[:, None] < frames
     alpha, _ = scan(step, xp.asarray(start), (xp.take_along_axis(log_probs, states[None]), active))
-    ends = [xp.take_along_axis(x, 2 * lengths[:, None])[:, 0] for x in (alpha, _delayed(alpha, 1, -xp.inf))]
+    ends = [
+        xp.take_along_axis(x, 2 * lengths[:, None])[:, 0] for x in (alpha, _shift_right(alpha, 1, -xp.inf))
+    ]
     return xp.logaddexp(*ends)
 
 
@@ -72,14 +74,15 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Array:
-    """Minus the log-probability of each target, over all its alignments with `[time, batch, classes]`.
+    """The CTC loss: each target's negative log-likelihood, summed over its alignments with `log_probs`.
 
-    `targets` are padded rows, or joined end to end. The mean first divides each loss by its target's length.
-    A target with no alignment has an infinite loss, or with `zero_infinity` none, and has no gradient.
+    `log_probs` is `[time, batch, classes]`. `targets` are padded rows, or concatenated. The mean first
+    divides each loss by its target's length. A target with no alignment has a zero gradient and an infinite
+    loss, or with `zero_infinity` a zero loss.
     """
-    _, (x,) = operands.floats(_NAME, log_probs)
+    _, (x,) = operands.promote_floats(_NAME, log_probs)
     operands.check_rank(_NAME, x, 2, 3, "[time, batch, classes] or [time, classes]")
-    labels, single = operands.integers(_NAME, "targets", targets), x.ndim == 2
+    labels, single = operands.as_int64(_NAME, "targets", targets), x.ndim == 2
     if single:
         x, labels = x[:, None], labels[None] if labels.ndim == 1 else labels
     time, batch, classes = x.shape
@@ -89,15 +92,17 @@ def ctc_loss(
         )
     if not 0 <= blank < classes:
         raise ArgumentError(f"{_NAME}: blank must be one of the {classes} classes, not {blank}.")
-    frames = _lengths("input_lengths", input_lengths, batch, time)
-    lengths = _lengths("target_lengths", target_lengths, batch, labels.shape[-1])
-    labels = _as_rows(labels, lengths) if labels.ndim == 1 else labels
+    frames = _check_lengths("input_lengths", input_lengths, batch, time)
+    lengths = _check_lengths("target_lengths", target_lengths, batch, labels.shape[-1])
+    labels = _pad_targets(labels, lengths) if labels.ndim == 1 else labels
     real = xp.arange(labels.shape[1]) < lengths[:, None]
-    operands.refuse(_NAME, real & (labels == blank), f"a target holds the blank, {blank}. Shift the labels.")
-    labels = operands.below(_NAME, "label", xp.where(real, labels, blank), classes)
+    operands.raise_if(
+        _NAME, real & (labels == blank), f"a target holds the blank, {blank}. Shift the labels."
+    )
+    labels = operands.check_indices(_NAME, "label", xp.where(real, labels, blank), classes)
 
     losses = -_log_likelihoods(x, labels, frames, lengths, blank)
     losses = xp.where(losses == xp.inf, 0 if zero_infinity else xp.inf, losses)
     if reduction == "mean":
         losses = losses / xp.astype(xp.maximum(lengths, 1), losses.dtype)
-    return reduced(_NAME, losses[0] if single else losses, reduction)
+    return reduce_loss(_NAME, losses[0] if single else losses, reduction)

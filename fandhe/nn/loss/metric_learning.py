@@ -1,4 +1,4 @@
-"""Losses that pull embeddings together or push them apart."""
+"""Metric-learning losses, on pairs and triplets of embeddings."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.elementwise import paired, reduced
+from fandhe.nn.loss.common import loss_operands, reduce_loss
 from fandhe.primitives import layout
 
 
-def _alike(operation: str, *xs: ArrayLike) -> list[Array]:
-    """Operands that broadcast together, and have the same number of axes so that they mean to."""
-    _, arrays = operands.floats(operation, *xs, required=len(xs))
+def _same_rank_operands(operation: str, *xs: ArrayLike) -> list[Array]:
+    """Operands that broadcast together. Ranks must be equal, which catches accidental broadcasting."""
+    _, arrays = operands.promote_floats(operation, *xs, required=len(xs))
     if len({x.ndim for x in arrays}) > 1:
         raise ShapeError(f"{operation}: {' and '.join(map(describe, arrays))} must have as many axes.")
     layout.broadcast_shapes(operation, *(x.shape for x in arrays))
@@ -21,7 +21,7 @@ def _alike(operation: str, *xs: ArrayLike) -> list[Array]:
 
 
 def _is_similar(operation: str, target: Array) -> Array:
-    operands.refuse(
+    operands.raise_if(
         operation, xp.abs(target) != 1, "each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
     )
     return target == 1
@@ -30,10 +30,10 @@ def _is_similar(operation: str, target: Array) -> Array:
 def hinge_embedding_loss(
     input: ArrayLike, target: ArrayLike, margin: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
-    """The distance `input` where `target` is 1, and where it is -1, how far that falls short of `margin`."""
+    """`input` where `target` is 1, and `max(margin - input, 0)` where it is -1."""
     name = "hinge_embedding_loss"
-    x, target = paired(name, input, target=target)
-    return reduced(name, xp.where(_is_similar(name, target), x, xp.clip(margin - x, 0)), reduction)
+    x, target = loss_operands(name, input, target=target)
+    return reduce_loss(name, xp.where(_is_similar(name, target), x, xp.clip(margin - x, 0)), reduction)
 
 
 def cosine_embedding_loss(
@@ -41,11 +41,11 @@ def cosine_embedding_loss(
 ) -> Array:
     """`1 - cosine` of two vectors where `target` is 1, and `max(cosine - margin, 0)` where it is -1."""
     name = "cosine_embedding_loss"
-    a, b = _alike(name, input1, input2)
+    a, b = _same_rank_operands(name, input1, input2)
     operands.check_rank(name, a, 1, None, "[..., features]")
     first, second = (xp.sqrt(xp.sum(xp.square(x), -1) + 1e-12) for x in (a, b))
-    cosine, target = paired(name, xp.sum(a * b, -1) / (first * second), target=target)
-    return reduced(
+    cosine, target = loss_operands(name, xp.sum(a * b, -1) / (first * second), target=target)
+    return reduce_loss(
         name, xp.where(_is_similar(name, target), 1 - cosine, xp.clip(cosine - margin, 0)), reduction
     )
 
@@ -55,9 +55,9 @@ def margin_ranking_loss(
 ) -> Array:
     """`max(margin - target * (input1 - input2), 0)`, for targets of 1 and -1."""
     name = "margin_ranking_loss"
-    a, b = _alike(name, input1, input2)
-    lead, target = paired(name, a - b, target=target)
-    return reduced(name, xp.clip(margin - target * lead, 0), reduction)
+    a, b = _same_rank_operands(name, input1, input2)
+    lead, target = loss_operands(name, a - b, target=target)
+    return reduce_loss(name, xp.clip(margin - target * lead, 0), reduction)
 
 
 def triplet_margin_loss(
@@ -76,8 +76,8 @@ def triplet_margin_loss(
     With `swap`, the negative's distance is to whichever of the other two is nearer.
     """
     name = "triplet_margin_loss"
-    operands.refuse(name, margin <= 0, f"margin must be positive, not {margin}.")
-    anchor, positive, negative = _alike(name, anchor, positive, negative)
+    operands.raise_if(name, margin <= 0, f"margin must be positive, not {margin}.")
+    anchor, positive, negative = _same_rank_operands(name, anchor, positive, negative)
     operands.check_rank(name, anchor, 1, None, "[..., features]")
 
     def distance(a: Array, b: Array) -> Array:
@@ -85,4 +85,4 @@ def triplet_margin_loss(
 
     far = distance(anchor, negative)
     far = xp.minimum(far, distance(positive, negative)) if swap else far
-    return reduced(name, xp.clip(margin + distance(anchor, positive) - far, 0), reduction)
+    return reduce_loss(name, xp.clip(margin + distance(anchor, positive) - far, 0), reduction)

@@ -11,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.operands import on_floats
+from fandhe.nn.operands import with_float_input
 from fandhe.numpy import special
 from fandhe.numpy.operands import Axes, as_array, normalize_axis
 from fandhe.numpy.ufuncs import apply
@@ -44,42 +44,44 @@ def tanh(input: ArrayLike) -> Array:
     return apply(transcendental.tanh, input)
 
 
-@on_floats
+@with_float_input
 def threshold(input: Array, threshold: float, value: float) -> Array:
     """`input` where it is above `threshold`, and `value` elsewhere."""
     return xp.where(input <= threshold, value, input)
 
 
-@on_floats
+@with_float_input
 def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
-    """`input` held between the bounds. Unlike `clip`, it has slope 0 at them.
+    """`input` clamped to the bounds. Unlike `clip`, it has slope 0 at them.
 
     >>> hardtanh([-2.0, 0.5, 2.0])
     Array([-1. ,  0.5,  1. ], dtype=float64)
     """
-    operands.refuse("hardtanh", min_val > max_val, f"min_val {min_val} must not be above max_val {max_val}.")
+    operands.raise_if(
+        "hardtanh", min_val > max_val, f"min_val {min_val} must not be above max_val {max_val}."
+    )
     return xp.where(input <= min_val, min_val, xp.where(input >= max_val, max_val, input))
 
 
-@on_floats
+@with_float_input
 def relu6(input: Array) -> Array:
-    """`input` held between 0 and 6."""
+    """`input` clamped to `[0, 6]`."""
     return hardtanh(input, 0.0, 6.0)
 
 
-@on_floats
+@with_float_input
 def hardsigmoid(input: Array) -> Array:
     """`relu6(input + 3) / 6`."""
     return (hardtanh(input, -3.0, 3.0) + 3) / 6
 
 
-@on_floats
+@with_float_input
 def hardswish(input: Array) -> Array:
     """`input * hardsigmoid(input)`."""
-    return operands.gated(input, hardsigmoid(input))
+    return operands.masked_multiply(input, hardsigmoid(input))
 
 
-@on_floats
+@with_float_input
 def leaky_relu(input: Array, negative_slope: ArrayLike = 0.01) -> Array:
     """`input` where it is positive, and `negative_slope * input` elsewhere.
 
@@ -90,48 +92,48 @@ def leaky_relu(input: Array, negative_slope: ArrayLike = 0.01) -> Array:
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
-    """`leaky_relu` with a learnt slope: one in all, or one for each channel along axis 1."""
-    dtype, (x, weight) = operands.floats("prelu", input, weight, required=2)
+    """`leaky_relu` with a learnt slope: a single one, or one for each channel along axis 1."""
+    dtype, (x, weight) = operands.promote_floats("prelu", input, weight, required=2)
     if weight.size == 1 and weight.ndim <= 1:
-        return operands.result(leaky_relu(x, xp.reshape(weight, ())), dtype)
+        return operands.cast_result(leaky_relu(x, xp.reshape(weight, ())), dtype)
     operands.check_shape("prelu", "weight", weight, x.shape[1:2], x)
-    return operands.result(leaky_relu(x, operands.along(weight, 1, x.ndim)), dtype)
+    return operands.cast_result(leaky_relu(x, operands.broadcast_along(weight, 1, x.ndim)), dtype)
 
 
-@on_floats
+@with_float_input
 def rrelu(
     input: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *, key: ArrayLike = None
 ) -> Array:
     """`leaky_relu` with slopes drawn from `[lower, upper)` in training, and otherwise with their mean."""
-    operands.refuse("rrelu", lower > upper, f"lower {lower} must not be above upper {upper}.")
+    operands.raise_if("rrelu", lower > upper, f"lower {lower} must not be above upper {upper}.")
     if not training:
         return leaky_relu(input, (lower + upper) / 2)
     draws = random.uniform(operands.key_beside("rrelu", key, input), input.shape, xp.float32)
     return leaky_relu(input, lower + (upper - lower) * xp.astype(draws, input.dtype))
 
 
-@on_floats
+@with_float_input
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     return xp.where(input > 0, input, alpha * xp.expm1(input))
 
 
-@on_floats
+@with_float_input
 def celu(input: Array, alpha: float = 1.0) -> Array:
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
-    operands.refuse("celu", alpha == 0, "alpha must not be 0.")
+    operands.raise_if("celu", alpha == 0, "alpha must not be 0.")
     return xp.where(input > 0, input, alpha * xp.expm1(input / alpha))
 
 
-@on_floats
+@with_float_input
 def selu(input: Array) -> Array:
     """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
     return SELU_SCALE * elu(input, SELU_ALPHA)
 
 
-@on_floats
+@with_float_input
 def gelu(input: Array, approximate: str = "none") -> Array:
-    """`input` times its normal distribution function, or with `approximate="tanh"` GPT-2's form of that.
+    """`input * Phi(input)`, where `Phi` is the normal CDF. `approximate="tanh"` gives GPT-2's version.
 
     >>> print(f"{gelu(1.0):.4f}")
     0.8413
@@ -143,19 +145,19 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     return input * sigmoid(math.sqrt(8 / math.pi) * input * (1 + 0.044715 * xp.square(input)))
 
 
-@on_floats
+@with_float_input
 def silu(input: Array) -> Array:
     """`input * sigmoid(input)`, also known as swish."""
     return input * sigmoid(input)
 
 
-@on_floats
+@with_float_input
 def mish(input: Array) -> Array:
     """`input * tanh(softplus(input))`."""
     return input * xp.tanh(xp.logaddexp(input, 0))
 
 
-@on_floats
+@with_float_input
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is above `threshold`.
 
@@ -165,25 +167,25 @@ def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     return xp.where(beta * input > threshold, input, xp.logaddexp(beta * input, 0) / beta)
 
 
-@on_floats
+@with_float_input
 def log_sigmoid(input: Array) -> Array:
     """`log(sigmoid(input))`, accurate in both tails."""
     return -xp.logaddexp(-input, 0)
 
 
-@on_floats
+@with_float_input
 def softsign(input: Array) -> Array:
     """`input / (1 + abs(input))`."""
     return input / (1 + xp.abs(input))
 
 
-@on_floats
+@with_float_input
 def tanhshrink(input: Array) -> Array:
     """`input - tanh(input)`."""
     return input - xp.tanh(input)
 
 
-@on_floats
+@with_float_input
 def glu(input: Array, axis: int = -1) -> Array:
     """The first half of `input` along `axis`, times the sigmoid of the second.
 
@@ -198,7 +200,7 @@ def glu(input: Array, axis: int = -1) -> Array:
     return input[*before, :half] * sigmoid(input[*before, half:])
 
 
-def _scores(operation: str, input: ArrayLike, dtype: Any) -> Array:
+def _as_logits(operation: str, input: ArrayLike, dtype: Any) -> Array:
     if dtype is not None and not xp.isdtype(xp.result_type(dtype), "real floating"):
         raise ArgumentError(f"{operation}: dtype must be floating-point, not {dtype}.")
     return as_array(operation, input) if dtype is None else xp.astype(input, dtype)
@@ -210,12 +212,12 @@ def softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
     >>> softmax([1.0, 1.0, -math.inf])
     Array([0.5, 0.5, 0. ], dtype=float64)
     """
-    return special.softmax(_scores("softmax", input, dtype), axis)
+    return special.softmax(_as_logits("softmax", input, dtype), axis)
 
 
 def softmin(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
     """`softmax(-input)`."""
-    return special.softmax(_scores("softmin", input, dtype) * -1.0, axis)
+    return special.softmax(_as_logits("softmin", input, dtype) * -1.0, axis)
 
 
 def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
@@ -224,7 +226,7 @@ def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Arra
     >>> log_softmax([0.0, -1000.0])
     Array([    0., -1000.], dtype=float64)
     """
-    return special.log_softmax(_scores("log_softmax", input, dtype), axis)
+    return special.log_softmax(_as_logits("log_softmax", input, dtype), axis)
 
 
 def logsumexp(input: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:

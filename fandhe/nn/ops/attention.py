@@ -38,14 +38,14 @@ def _product_skipping_zeros(weights: Array, v: Array) -> Array:
 
 
 def _weighted_values(weights: Array, v: Array, allowed: Array) -> Array:
-    """`weights @ v`, which a NaN or an infinity in `v` reaches only where it is `allowed`."""
+    """`weights @ v`. A NaN or an infinity in `v` affects only the queries that are `allowed` to see it."""
     # An allowed weight that has underflowed, or was dropped, must not hide a NaN as a masked one does.
-    vanished = allowed & (weights == 0)
-    if isinstance(vanished._value, np.ndarray) and not vanished._value.any():
+    zeroed = allowed & (weights == 0)
+    if isinstance(zeroed._value, np.ndarray) and not zeroed._value.any():
         return _product_skipping_zeros(weights, v)
     if weights.shape[-2] == 1:
         # When decoding, a second row in the product is cheaper than a second pass over the cache.
-        both = _product_skipping_zeros(xp.concat([weights, xp.astype(vanished, v.dtype)], axis=-2), v)
+        both = _product_skipping_zeros(xp.concat([weights, xp.astype(zeroed, v.dtype)], axis=-2), v)
         return both[..., :1, :] + xp.where(xp.isfinite(both[..., 1:, :]), 0, both[..., 1:, :])
     nonfinite = ~xp.all(xp.isfinite(v), -1)[..., None, :]
     floor = xp.astype(nonfinite, v.dtype) * float(xp.finfo(v.dtype).smallest_normal)
@@ -55,16 +55,16 @@ def _weighted_values(weights: Array, v: Array, allowed: Array) -> Array:
 def _masked_attention(scores: Array, v: Array, allowed: Array, dropout_p: float, key: ArrayLike) -> Array:
     """The softmax is normalised after the product, so masked weights are exactly 0 even in a row of NaN."""
     scores = xp.where(allowed, scores, -xp.inf)
-    # As in `softmax`, only float64 pays for the derivative of the shift, which keeps tiny slopes accurate.
+    # As in `softmax`, the shift is differentiated only in float64, where that keeps tiny slopes accurate.
     shift = scores if scores.dtype == dtypes.FLOAT64 else stop_gradient(scores)
-    peak = xp.max(shift, -1, keepdims=True) if scores.size else xp.zeros((), scores.dtype)
-    weights = xp.exp(scores - xp.where(xp.isfinite(peak), peak, 0))
+    row_max = xp.max(shift, -1, keepdims=True) if scores.size else xp.zeros((), scores.dtype)
+    weights = xp.exp(scores - xp.where(xp.isfinite(row_max), row_max, 0))
     total = xp.sum(weights, -1, keepdims=True)
     return _weighted_values(dropout(weights, dropout_p, key=key), v, allowed) / xp.where(total == 0, 1, total)
 
 
-def _share_heads(x: Array, q: Array) -> Array:
-    """Keys or values, repeated for each head of the queries that shares them."""
+def _repeat_kv_heads(x: Array, q: Array) -> Array:
+    """For grouped-query attention: keys or values, repeated for each query head that shares them."""
     if min(x.ndim, q.ndim) < 3 or q.shape[-3] % x.shape[-3]:
         raise ShapeError(
             f"{_NAME}: with enable_gqa, the heads (axis -3) of {describe(x)} must divide those of the "
@@ -90,13 +90,14 @@ def scaled_dot_product_attention(
 
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
     keys up to `i`. A query that sees nothing gives zeros. Keys and values that are masked, by false or by
-    `-inf`, may hold anything, even NaN. `key` is the random key for `dropout_p`.
+    `-inf`, may hold anything, even NaN. A finite bias, however negative, is not a mask. `key` is the random
+    key for `dropout_p`.
 
     >>> q, v = xp.zeros((2, 1)), [[2.0], [4.0]]
     >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
     [[2.0], [3.0]]
     """
-    dtype, (q, k, v) = operands.floats(_NAME, q, k, v, required=3)
+    dtype, (q, k, v) = operands.promote_floats(_NAME, q, k, v, required=3)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{_NAME}: expected queries [..., L, E], keys [..., S, E] and values [..., S, F], not "
@@ -106,7 +107,7 @@ def scaled_dot_product_attention(
     if key is None and (isinstance(dropout_p, Array) or dropout_p):
         raise ArgumentError(f"{_NAME}: dropout_p draws random numbers. Pass key=random.key(...).")
     if enable_gqa:
-        k, v = _share_heads(k, q), _share_heads(v, q)
+        k, v = _repeat_kv_heads(k, q), _repeat_kv_heads(v, q)
     layout.broadcast_shapes(_NAME, q.shape[:-2], k.shape[:-2], v.shape[:-2])
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     allowed = xp.asarray(np.tri(*scores.shape[-2:], dtype=np.bool_)) if is_causal else None
@@ -118,5 +119,5 @@ def scaled_dot_product_attention(
             scores, mask = scores + bias, bias != -xp.inf
         allowed = mask if allowed is None else allowed & mask
     if allowed is None:
-        return operands.result(dropout(softmax(scores), dropout_p, key=key) @ v, dtype)
-    return operands.result(_masked_attention(scores, v, allowed, dropout_p, key), dtype)
+        return operands.cast_result(dropout(softmax(scores), dropout_p, key=key) @ v, dtype)
+    return operands.cast_result(_masked_attention(scores, v, allowed, dropout_p, key), dtype)

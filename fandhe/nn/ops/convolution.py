@@ -12,7 +12,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.ops.windows import as_params, for_rank, positions, split_shape, windows
+from fandhe.nn.ops.windows import as_params, for_rank, output_shape, split_shape, windows
 from fandhe.primitives import layout
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p
 
@@ -22,7 +22,7 @@ def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, 
     if weight.ndim != rank + 2:
         raise ShapeError(f"{name}: the weight must be {axes}, with {rank + 2} axes, not {describe(weight)}.")
     channels = split_shape(name, x, rank)[0][-1]
-    operands.size(name, "groups", groups)
+    operands.check_size(name, "groups", groups)
     for count in (channels, weight.shape[0]):
         if count % groups:
             raise ShapeError(
@@ -38,17 +38,17 @@ def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, 
         )
 
 
-def _with_batch(x: Array, rank: int) -> Any:
+def _add_batch_axis(x: Array, rank: int) -> Any:
     return layout.reshape(x._value, (math.prod(x.shape[: -rank - 1]), *x.shape[-rank - 1 :]))
 
 
-def _finish(name: str, out: Any, x: Array, weight: Array, bias: Array | None) -> Array:
+def _add_bias_and_unbatch(name: str, out: Any, x: Array, weight: Array, bias: Array | None) -> Array:
     operands.check_shape(name, "the bias", bias, out.shape[1:2], weight)
-    y = Array(out) if bias is None else Array(out) + operands.along(bias, 1, out.ndim)
+    y = Array(out) if bias is None else Array(out) + operands.broadcast_along(bias, 1, out.ndim)
     return y if x.ndim == y.ndim else xp.squeeze(y, 0)
 
 
-def _conv(name: str, rank: int) -> Callable[..., Array]:
+def _make_conv(name: str, rank: int) -> Callable[..., Array]:
     def conv(
         input: ArrayLike,
         weight: ArrayLike,
@@ -62,7 +62,9 @@ def _conv(name: str, rank: int) -> Callable[..., Array]:
 
         The batch axis may be missing. `padding` adds zeros on both sides, or is "valid" or "same".
         """
-        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, required=2, allow_complex=True)
+        dtype, (x, weight, bias) = operands.promote_floats(
+            name, input, weight, bias, required=2, allow_complex=True
+        )
         _check_channels(name, x, weight, groups, rank, transposed=False)
         if isinstance(padding, str):
             operands.check_choice(name, "padding, if a string,", padding, ("valid", "same"))
@@ -71,19 +73,19 @@ def _conv(name: str, rank: int) -> Callable[..., Array]:
         )
         size: Shape = x.shape[-rank:]
         if padding != "same":
-            size = positions(name, size, axes)
+            size = output_shape(name, size, axes)
         elif any(w.stride != 1 for w in axes):
             raise ArgumentError(f'{name}: padding="same" needs stride 1, not {stride}. Give it in numbers.')
         else:
             axes = [w._replace(padding=(w.span - 1) // 2) for w in axes]
         params = {"size": size, "groups": int(groups), "zero_wins": False, **as_params(axes)}
-        out = conv_p(_with_batch(x, rank), weight._value, **params)
-        return operands.result(_finish(name, out, x, weight, bias), dtype)
+        out = conv_p(_add_batch_axis(x, rank), weight._value, **params)
+        return operands.cast_result(_add_bias_and_unbatch(name, out, x, weight, bias), dtype)
 
     return conv
 
 
-def _conv_transpose(name: str, rank: int) -> Callable[..., Array]:
+def _make_conv_transpose(name: str, rank: int) -> Callable[..., Array]:
     def conv_transpose(
         input: ArrayLike,
         weight: ArrayLike,
@@ -98,7 +100,9 @@ def _conv_transpose(name: str, rank: int) -> Callable[..., Array]:
 
         Several sizes of input convolve to one size of output. `output_padding` chooses among them.
         """
-        dtype, (x, weight, bias) = operands.floats(name, input, weight, bias, required=2, allow_complex=True)
+        dtype, (x, weight, bias) = operands.promote_floats(
+            name, input, weight, bias, required=2, allow_complex=True
+        )
         _check_channels(name, x, weight, groups, rank, transposed=True)
         axes = windows(name, rank, weight.shape[2:], stride, padding, dilation)
         extras = operands.per_axis(name, "output_padding", output_padding, rank, least=0)
@@ -113,13 +117,13 @@ def _conv_transpose(name: str, rank: int) -> Callable[..., Array]:
         if min(size) < 1:
             raise ShapeError(f"{name}: padding {padding} leaves nothing of {describe(x)}. Use less.")
         params = {"size": size, "groups": int(groups), "zero_wins": False, **as_params(axes)}
-        out = conv_input_p(weight._value, _with_batch(x, rank), **params)
-        return operands.result(_finish(name, out, x, weight, bias), dtype)
+        out = conv_input_p(weight._value, _add_batch_axis(x, rank), **params)
+        return operands.cast_result(_add_bias_and_unbatch(name, out, x, weight, bias), dtype)
 
     return conv_transpose
 
 
-conv1d, conv2d, conv3d = (for_rank(_conv, "conv", rank) for rank in (1, 2, 3))
+conv1d, conv2d, conv3d = (for_rank(_make_conv, "conv", rank) for rank in (1, 2, 3))
 conv_transpose1d, conv_transpose2d, conv_transpose3d = (
-    for_rank(_conv_transpose, "conv_transpose", rank) for rank in (1, 2, 3)
+    for_rank(_make_conv_transpose, "conv_transpose", rank) for rank in (1, 2, 3)
 )

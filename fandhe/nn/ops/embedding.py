@@ -1,4 +1,4 @@
-"""From integers to vectors. An index that is negative or too large raises `IndexError`."""
+"""Embedding lookups and `one_hot`. An index that is negative or too large raises `IndexError`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fandhe.primitives.indexing import gather_p
 from fandhe.transforms.stopping import stop_gradient
 
 
-def padding_row(operation: str, padding_idx: int | None, rows: int) -> int | None:
+def normalize_padding_idx(operation: str, padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise ArgumentError(f"{operation}: padding_idx {padding_idx} is not one of the {rows} rows.")
     return None if padding_idx is None else padding_idx % rows
@@ -30,19 +30,21 @@ def _check_table_options(operation: str, max_norm: float | None, sparse: bool) -
         raise UnsupportedError(f"{operation}: gradients are dense arrays. Leave out sparse=True.")
 
 
-def _rows(
+def _lookup(
     operation: str, input: ArrayLike, weight: ArrayLike, by_frequency: bool
 ) -> tuple[Array, Array, int]:
     """The checked indices, their rows, and how many rows the table has."""
     table = as_array(operation, weight)
     operands.check_rank(operation, table, 2, 2, "[rows, features]")
-    indices = operands.below(operation, "index", operands.integers(operation, "indices", input), len(table))
+    indices = operands.check_indices(
+        operation, "index", operands.as_int64(operation, "indices", input), len(table)
+    )
     rows = Array(gather_p(table._value, indices._value))
     if by_frequency:
-        uses = xp.zeros(len(table), xp.int64).at[indices].add(1)[indices]
-        # The derivative rides on zeros and infinities, which division leaves as they are.
+        counts = xp.zeros(len(table), xp.int64).at[indices].add(1)[indices]
+        # `rows - fixed` is zero or not finite, so the division scales the derivative but not the value.
         fixed = stop_gradient(xp.where(xp.isfinite(rows), rows, 0))
-        rows = fixed + xp.astype((rows - fixed) / uses[..., None], rows.dtype)
+        rows = fixed + xp.astype((rows - fixed) / counts[..., None], rows.dtype)
     return indices, rows, len(table)
 
 
@@ -65,22 +67,22 @@ def embedding(
            [0., 1.]], dtype=float64)
     """
     _check_table_options("embedding", max_norm, sparse)
-    indices, rows, count = _rows("embedding", input, weight, scale_grad_by_freq)
-    padding = padding_row("embedding", padding_idx, count)
+    indices, rows, count = _lookup("embedding", input, weight, scale_grad_by_freq)
+    padding = normalize_padding_idx("embedding", padding_idx, count)
     return rows if padding is None else xp.where((indices == padding)[..., None], stop_gradient(rows), rows)
 
 
-def _bags(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> tuple[Array, int]:
-    """The bag of each index, and the number of bags. An index that is in none gets that number."""
+def _bag_ids(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> tuple[Array, int]:
+    """The bag of each index, and the number of bags. An index in no bag gets the number of bags."""
     if indices.ndim == 2 and offsets is None:
         return xp.asarray(np.repeat(np.arange(len(indices)), indices.shape[1])), len(indices)
-    starts = None if offsets is None else operands.integers("embedding_bag", "offsets", offsets)
+    starts = None if offsets is None else operands.as_int64("embedding_bag", "offsets", offsets)
     if starts is None or indices.ndim != 1 or starts.ndim != 1 or not starts.size:
         raise ShapeError(
             "embedding_bag: give indices as [bags, length] with no offsets, or as one vector with a vector "
             f"of offsets, not {describe(indices)} with {'none' if starts is None else describe(starts)}."
         )
-    operands.refuse(
+    operands.raise_if(
         "embedding_bag",
         (starts[0] != 0) | xp.any(starts[1:] < starts[:-1]) | (starts[-1] > indices.size),
         f"offsets must start at 0, never fall, and not pass the {indices.size} indices.",
@@ -113,26 +115,26 @@ def embedding_bag(
     name = "embedding_bag"
     operands.check_choice(name, "mode", mode, ("sum", "mean", "max"))
     _check_table_options(name, max_norm, sparse)
-    indices, rows, count = _rows(name, input, weight, scale_grad_by_freq)
-    dtype, (rows, shares) = operands.floats(name, rows, per_sample_weights)
-    bags, size = _bags(indices, offsets, include_last_offset)
-    if shares is not None:
+    indices, rows, count = _lookup(name, input, weight, scale_grad_by_freq)
+    dtype, (rows, sample_weights) = operands.promote_floats(name, rows, per_sample_weights)
+    bags, size = _bag_ids(indices, offsets, include_last_offset)
+    if sample_weights is not None:
         if mode != "sum":
             raise ArgumentError(f'{name}: per_sample_weights needs mode="sum", not {mode!r}.')
-        operands.check_shape(name, "per_sample_weights", shares, indices.shape, indices)
-        rows = operands.gated(rows, shares[..., None])
-    if (padding := padding_row(name, padding_idx, count)) is not None:
+        operands.check_shape(name, "per_sample_weights", sample_weights, indices.shape, indices)
+        rows = operands.masked_multiply(rows, sample_weights[..., None])
+    if (padding := normalize_padding_idx(name, padding_idx, count)) is not None:
         bags = xp.where(xp.reshape(indices, -1) == padding, size, bags)
     rows = xp.reshape(rows, (indices.size, rows.shape[-1]))
-    members = xp.zeros(size + 1, xp.int64).at[bags].add(1)[:, None]
+    bag_sizes = xp.zeros(size + 1, xp.int64).at[bags].add(1)[:, None]
     if mode == "max":
         out = xp.where(
-            members == 0, 0, xp.full((size + 1, rows.shape[1]), -xp.inf, rows.dtype).at[bags].max(rows)
+            bag_sizes == 0, 0, xp.full((size + 1, rows.shape[1]), -xp.inf, rows.dtype).at[bags].max(rows)
         )
     else:
         out = xp.zeros((size + 1, rows.shape[1])).at[bags].add(xp.astype(rows, xp.float64))
-        out = out / xp.maximum(members, 1) if mode == "mean" else out
-    return operands.result(out[:size], dtype)
+        out = out / xp.maximum(bag_sizes, 1) if mode == "mean" else out
+    return operands.cast_result(out[:size], dtype)
 
 
 def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
@@ -143,10 +145,10 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
     >>> one_hot(1, 3)
     Array([0, 1, 0], dtype=int64)
     """
-    labels = operands.integers("one_hot", "labels", tensor)
-    classes = operands.size(
+    labels = operands.as_int64("one_hot", "labels", tensor)
+    classes = operands.check_size(
         "one_hot", "num_classes", int(xp.max(labels)) + 1 if num_classes == -1 else num_classes
     )
     return xp.astype(
-        operands.below("one_hot", "label", labels, classes)[..., None] == xp.arange(classes), xp.int64
+        operands.check_indices("one_hot", "label", labels, classes)[..., None] == xp.arange(classes), xp.int64
     )

@@ -1,4 +1,4 @@
-"""Resampling, one axis at a time: each output is a weighted sum of a few inputs that the shapes decide."""
+"""Resampling, one axis at a time. Each output is a weighted sum of a few neighbouring inputs."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.ops.pooling import adaptive_averager
+from fandhe.nn.ops.pooling import make_adaptive_avg_pool
 from fandhe.numpy.operands import as_array
 
-# The modes that blend neighbours, and the number of spatial axes that each is for.
-_BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+# The number of spatial axes that each mode takes, for the modes that interpolate between neighbours.
+_SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
-def _tent(distance: Value) -> Value:
+def _linear_kernel(distance: Value) -> Value:
     return np.maximum(1 - np.abs(distance), 0)
 
 
-def _cubic(distance: Value, a: float) -> Value:
+def _cubic_kernel(distance: Value, a: float) -> Value:
     """The kernel of Keys, "Cubic convolution interpolation for digital image processing", 1981."""
     d = np.abs(distance)
     return np.where(
@@ -33,25 +33,25 @@ def _cubic(distance: Value, a: float) -> Value:
     )
 
 
-def _nearest(length: int, count: int, step: float, exact: bool) -> Value:
+def _nearest_indices(length: int, count: int, step: float, exact: bool) -> Value:
     # PyTorch rounds to float32 here, which decides the positions that fall on a boundary.
     half = 0.5 * exact
-    places = ((np.arange(count) + half) * np.float32(step) - half).astype(np.float32) + half
-    return np.minimum(places.astype(np.int64), length - 1)
+    indices = ((np.arange(count) + half) * np.float32(step) - half).astype(np.float32) + half
+    return np.minimum(indices.astype(np.int64), length - 1)
 
 
-def _blend(
+def _taps_and_weights(
     length: int, count: int, step: float, cubic: bool, corners: bool, antialias: bool
 ) -> tuple[Value, Value]:
-    """`[count, taps]` positions, and their weights."""
+    """The input indices that each output reads, as `[count, taps]`, and their weights."""
     if corners:
         step = (length - 1) / (count - 1) if count > 1 else 0
     centres = np.arange(count)[:, None] * step + (0 if corners and not antialias else (step - 1) / 2)
     width = max(step, 1) if antialias else 1
-    reach = math.ceil((1 + cubic) * width)
-    taps = np.floor(centres).astype(np.int64) + np.arange(1 - reach, 1 + reach)
+    radius = math.ceil((1 + cubic) * width)
+    taps = np.floor(centres).astype(np.int64) + np.arange(1 - radius, 1 + radius)
     distances = (taps - centres) / width
-    weights = _cubic(distances, -0.5 if antialias else -0.75) if cubic else _tent(distances)
+    weights = _cubic_kernel(distances, -0.5 if antialias else -0.75) if cubic else _linear_kernel(distances)
     if antialias:
         # As in Pillow, taps that are outside are dropped. Otherwise they repeat the edge.
         weights = np.where((taps >= 0) & (taps < length), weights, 0)
@@ -59,7 +59,9 @@ def _blend(
     return np.clip(taps, 0, length - 1), weights
 
 
-def _sizes(shape: Shape, size: Sizes | None, scale_factor: Any, recompute: bool) -> tuple[Shape, list[float]]:
+def _output_shape_and_steps(
+    shape: Shape, size: Sizes | None, scale_factor: Any, recompute: bool
+) -> tuple[Shape, list[float]]:
     """The output's spatial shape, and how far apart its elements are in the input."""
     if (size is None) == (scale_factor is None) or (size is not None and recompute):
         raise ArgumentError("interpolate: give either size, or scale_factor (with recompute_scale_factor).")
@@ -95,36 +97,41 @@ def interpolate(
     Array([[[0., 1., 2., 3.]]], dtype=float64)
     """
     name = "interpolate"
-    operands.check_choice(name, "mode", mode, ("nearest", "nearest-exact", "area", *_BLENDING))
+    operands.check_choice(name, "mode", mode, ("nearest", "nearest-exact", "area", *_SPATIAL_RANKS))
     x = as_array(name, input)
     operands.check_rank(name, x, 3, 5, "[batch, channels, *spatial], with 1 to 3 spatial axes")
     shape = x.shape[2:]
-    if _BLENDING.get(mode, len(shape)) != len(shape) or 0 in shape:
+    if _SPATIAL_RANKS.get(mode, len(shape)) != len(shape) or 0 in shape:
         raise ShapeError(
-            f"{name}: mode {mode!r} takes {_BLENDING.get(mode, len(shape))} non-empty spatial axes "
+            f"{name}: mode {mode!r} takes {_SPATIAL_RANKS.get(mode, len(shape))} non-empty spatial axes "
             f"after the batch and the channels, not {describe(x)}."
         )
-    if mode not in _BLENDING and (align_corners is not None or antialias):
-        raise ArgumentError(f"{name}: align_corners and antialias need one of the modes {list(_BLENDING)}.")
-    size, steps = _sizes(shape, size, scale_factor, bool(recompute_scale_factor))
+    if mode not in _SPATIAL_RANKS and (align_corners is not None or antialias):
+        raise ArgumentError(
+            f"{name}: align_corners and antialias need one of the modes {list(_SPATIAL_RANKS)}."
+        )
+    size, steps = _output_shape_and_steps(shape, size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
-        return adaptive_averager(name, len(shape))(x, size)
+        return make_adaptive_avg_pool(name, len(shape))(x, size)
     axes = enumerate(zip(shape, size, steps, strict=True), 2)
-    if mode not in _BLENDING:
+    if mode not in _SPATIAL_RANKS:
         for axis, sizes in axes:
-            x = xp.take(x, _nearest(*sizes, exact=mode != "nearest"), axis)
+            x = xp.take(x, _nearest_indices(*sizes, exact=mode != "nearest"), axis)
         return x
-    dtype, (x,) = operands.floats(name, x, allow_complex=True)
+    dtype, (x,) = operands.promote_floats(name, x, allow_complex=True)
     for axis, (length, count, step) in axes:
-        # As in PyTorch, a scale factor too near 1 to change the size moves only plain bicubic samples.
+        # As in PyTorch, an axis that keeps its size is resampled only by bicubic without antialiasing.
         if length == count and (step == 1 or antialias or mode != "bicubic"):
             continue
-        taps, weights = _blend(length, count, step, mode == "bicubic", bool(align_corners), antialias)
+        taps, weights = _taps_and_weights(
+            length, count, step, mode == "bicubic", bool(align_corners), antialias
+        )
         terms = [
-            operands.gated(
-                xp.take(x, places, axis), operands.along(xp.asarray(shares, x.dtype), axis, x.ndim)
+            operands.masked_multiply(
+                xp.take(x, indices, axis),
+                operands.broadcast_along(xp.asarray(tap_weights, x.dtype), axis, x.ndim),
             )
-            for places, shares in zip(taps.T, weights.T, strict=True)
+            for indices, tap_weights in zip(taps.T, weights.T, strict=True)
         ]
         x = sum(terms[1:], terms[0])
-    return operands.result(x, dtype)
+    return operands.cast_result(x, dtype)

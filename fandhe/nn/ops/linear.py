@@ -1,11 +1,11 @@
-"""Affine maps."""
+"""The fully connected layer as a function."""
 
 from __future__ import annotations
 
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.nn.operands import check_broadcasts, floats, result
+from fandhe.nn.operands import cast_result, check_broadcasts, promote_floats
 
 
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
@@ -14,7 +14,7 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     >>> linear([1.0, 2.0], [[1.0], [10.0]], [100.0])
     Array([121.], dtype=float64)
     """
-    dtype, (x, weight, bias) = floats("linear", x, weight, bias, required=2, allow_complex=True)
+    dtype, (x, weight, bias) = promote_floats("linear", x, weight, bias, required=2, allow_complex=True)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[:1]:
         raise ShapeError(
             f"linear: the input {describe(x)} does not fit the weight {describe(weight)}. "
@@ -22,4 +22,4 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
         )
     y = x @ weight
     check_broadcasts("linear", "the bias", bias, y)
-    return result(y if bias is None else y + bias, dtype)
+    return cast_result(y if bias is None else y + bias, dtype)

@@ -9,7 +9,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
-from fandhe.nn.operands import along, floats, on_floats, result
+from fandhe.nn.operands import broadcast_along, cast_result, promote_floats, with_float_input
 from fandhe.numpy.operands import Axes, normalize_axis
 from fandhe.transforms.stopping import stop_gradient
 
@@ -17,21 +17,21 @@ _CHANNELS_FIRST = "[batch, channels, ...]"
 
 
 def _moments(x: Array, axes: int | Shape) -> tuple[Array, Array, Array]:
-    """The mean, the deviations from it, and the variance. Two passes, since one would cancel."""
+    """The mean, the deviations from it, and the variance. Two passes avoid catastrophic cancellation."""
     mean = xp.mean(x, axes, keepdims=True)
     centred = x - mean
     return mean, centred, xp.mean(xp.square(centred), axes, keepdims=True)
 
 
-def _scaled(x: Array, variance: Array, eps: float) -> Array:
+def _divide_by_std(x: Array, variance: Array, eps: float) -> Array:
     return x * (1 / xp.sqrt(variance + eps))
 
 
 def _affine(operation: str, x: Array, weight: Array | None, bias: Array | None, axis: int) -> Array:
     for name, each in (("weight", weight), ("bias", bias)):
         operands.check_shape(operation, name, each, (x.shape[axis],), x)
-    x = x if weight is None else x * along(weight, axis, x.ndim)
-    return x if bias is None else x + along(bias, axis, x.ndim)
+    x = x if weight is None else x * broadcast_along(weight, axis, x.ndim)
+    return x if bias is None else x + broadcast_along(bias, axis, x.ndim)
 
 
 def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5) -> Array:
@@ -40,38 +40,40 @@ def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, e
     >>> layer_norm([1.0, 3.0], eps=0)
     Array([-1.,  1.], dtype=float64)
     """
-    dtype, (x, weight, bias) = floats("layer_norm", x, weight, bias)
+    dtype, (x, weight, bias) = promote_floats("layer_norm", x, weight, bias)
     operands.check_rank("layer_norm", x, 1, None, "[..., features]")
     _, centred, variance = _moments(x, -1)
-    return result(_affine("layer_norm", _scaled(centred, variance, eps), weight, bias, x.ndim - 1), dtype)
+    return cast_result(
+        _affine("layer_norm", _divide_by_std(centred, variance, eps), weight, bias, x.ndim - 1), dtype
+    )
 
 
 def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array:
-    """`x` over its root mean square along the last axis, times `weight`.
+    """`x` divided by its root mean square along the last axis, times `weight`.
 
     >>> rms_norm([2.0, -2.0], eps=0)
     Array([ 1., -1.], dtype=float64)
     """
-    dtype, (x, weight) = floats("rms_norm", x, weight)
+    dtype, (x, weight) = promote_floats("rms_norm", x, weight)
     operands.check_rank("rms_norm", x, 1, None, "[..., features]")
-    y = _scaled(x, xp.mean(xp.square(x), -1, keepdims=True), eps)
-    return result(_affine("rms_norm", y, weight, None, x.ndim - 1), dtype)
+    y = _divide_by_std(x, xp.mean(xp.square(x), -1, keepdims=True), eps)
+    return cast_result(_affine("rms_norm", y, weight, None, x.ndim - 1), dtype)
 
 
 def group_norm(
     input: ArrayLike, num_groups: int, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5
 ) -> Array:
-    """Each example's groups of channels with mean 0 and variance 1, then scaled and shifted by channel."""
-    dtype, (x, weight, bias) = floats("group_norm", input, weight, bias)
+    """Normalises each group of channels in each example, then scales and shifts each channel."""
+    dtype, (x, weight, bias) = promote_floats("group_norm", input, weight, bias)
     operands.check_rank("group_norm", x, 2, None, _CHANNELS_FIRST)
-    if x.shape[1] % operands.size("group_norm", "num_groups", num_groups):
+    if x.shape[1] % operands.check_size("group_norm", "num_groups", num_groups):
         raise ShapeError(
             f"group_norm: the {x.shape[1]} channels of {describe(x)} do not divide into {num_groups} groups."
         )
     groups = xp.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     _, centred, variance = _moments(groups, -1)
-    y = xp.reshape(_scaled(centred, variance, eps), x.shape)
-    return result(_affine("group_norm", y, weight, bias, 1), dtype)
+    y = xp.reshape(_divide_by_std(centred, variance, eps), x.shape)
+    return cast_result(_affine("group_norm", y, weight, bias, 1), dtype)
 
 
 def batch_norm(
@@ -95,7 +97,7 @@ def batch_norm(
     """
     name = "batch_norm"
     given = running_mean, running_var
-    dtype, (x, weight, bias, *running) = floats(name, input, weight, bias, *given)
+    dtype, (x, weight, bias, *running) = promote_floats(name, input, weight, bias, *given)
     operands.check_rank(name, x, 2, None, _CHANNELS_FIRST)
     for label, each in zip(("running_mean", "running_var"), running, strict=True):
         operands.check_shape(name, label, each, x.shape[1:2], x)
@@ -115,29 +117,33 @@ def batch_norm(
             for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=True)
         ]
     else:
-        centred, variance = x - along(running[0], 1, x.ndim), along(running[1], 1, x.ndim)
+        centred, variance = x - broadcast_along(running[0], 1, x.ndim), broadcast_along(running[1], 1, x.ndim)
     new_mean, new_var = (
-        None if old is None else result(new, floats(name, old)[0])
+        None if old is None else cast_result(new, promote_floats(name, old)[0])
         for old, new in zip(given, running, strict=True)
     )
-    return result(_affine(name, _scaled(centred, variance, eps), weight, bias, 1), dtype), new_mean, new_var
+    return (
+        cast_result(_affine(name, _divide_by_std(centred, variance, eps), weight, bias, 1), dtype),
+        new_mean,
+        new_var,
+    )
 
 
-@on_floats
+@with_float_input
 def local_response_norm(
     input: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Array:
     """`input / (k + alpha * mean square over the `size` nearest channels) ** beta`."""
     operands.check_rank("local_response_norm", input, 3, None, "[batch, channels, length, ...]")
-    operands.size("local_response_norm", "size", size)
+    operands.check_size("local_response_norm", "size", size)
     squares = xp.pad(xp.square(input), [(0, 0), (size // 2, (size - 1) // 2), *[(0, 0)] * (input.ndim - 2)])
     near = xp.stack([squares[:, i : i + input.shape[1]] for i in range(size)])
     return input / (k + alpha * xp.mean(near, 0)) ** beta
 
 
-@on_floats
+@with_float_input
 def normalize(input: Array, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Array:
-    """`input` over its `p`-norm along `axis`, or over `eps` if that is larger.
+    """`input` divided by its `p`-norm along `axis`, or by `eps` if that is larger.
 
     >>> normalize([3.0, 4.0])
     Array([0.6, 0.8], dtype=float64)
@@ -150,7 +156,7 @@ def weight_norm(v: ArrayLike, g: ArrayLike, axis: int | None = -1) -> Array:
 
     `axis` is that of the outputs: the last for `linear`, and 0 for a convolution. None is the whole of `v`.
     """
-    dtype, (v, g) = floats("weight_norm", v, g, required=2)
+    dtype, (v, g) = promote_floats("weight_norm", v, g, required=2)
     kept = None if axis is None else normalize_axis("weight_norm", axis, v.ndim)
     norms = xp.linalg.vector_norm(v, axis=tuple(i for i in range(v.ndim) if i != kept), keepdims=True)
     if g.shape not in (norms.shape, (norms.size,), () if kept is None else None):
@@ -158,7 +164,7 @@ def weight_norm(v: ArrayLike, g: ArrayLike, axis: int | None = -1) -> Array:
             f"weight_norm: beside {describe(v)} and axis={axis}, g must have shape {(norms.size,)} or "
             f"{norms.shape}, not {g.shape}."
         )
-    return result(v * (xp.reshape(g, norms.shape) / norms), dtype)
+    return cast_result(v * (xp.reshape(g, norms.shape) / norms), dtype)
 
 
 def spectral_norm(
@@ -169,20 +175,24 @@ def spectral_norm(
     eps: float = 1e-12,
     axis: int = -1,
 ) -> tuple[Array, Array, Array]:
-    """`(weight over its largest singular value, u, v)`, with the singular vectors refined by power iteration.
+    """`(weight / its largest singular value, u, v)`, with the singular vectors refined by power iteration.
 
     The weight counts as a matrix with a row for each position along `axis`, which is as in `weight_norm`.
     Start `u` at random. `v` is read only if there are no iterations. No derivative passes through either.
     """
     name = "spectral_norm"
-    dtype, (w, left, right) = floats(name, weight, u, v, required=2)
+    dtype, (w, left, right) = promote_floats(name, weight, u, v, required=2)
     matrix = xp.moveaxis(w, normalize_axis(name, axis, w.ndim), 0)
     matrix = xp.reshape(matrix, (len(matrix), math.prod(matrix.shape[1:])))
     operands.check_shape(name, "u", left, matrix.shape[:1], w)
     operands.check_shape(name, "v", right, matrix.shape[1:], w)
     fixed, left, right = stop_gradient((matrix, left, right))
-    for _ in range(operands.size(name, "n_power_iterations", n_power_iterations, least=int(v is None))):
+    for _ in range(operands.check_size(name, "n_power_iterations", n_power_iterations, least=int(v is None))):
         right = normalize(left @ fixed, eps=eps)
         left = normalize(fixed @ right, eps=eps)
-    kept = floats(name, u)[0]
-    return result(w / (left @ (matrix @ right)), dtype), result(left, kept), result(right, kept)
+    kept = promote_floats(name, u)[0]
+    return (
+        cast_result(w / (left @ (matrix @ right)), dtype),
+        cast_result(left, kept),
+        cast_result(right, kept),
+    )

@@ -16,7 +16,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.ops.windows import Window, as_params, for_rank, positions, split_shape, windows
+from fandhe.nn.ops.windows import Window, as_params, for_rank, output_shape, split_shape, windows
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.spatial import pooling
@@ -25,17 +25,17 @@ from fandhe.primitives.spatial.convolution import conv_p
 OutputSize = int | Sequence[int | None]
 
 
-def _planes(name: str, input: ArrayLike, rank: int) -> tuple[DType, Shape, Value]:
-    """The dtype of the result, the batch and channel axes, and the input with those two as one."""
-    dtype, (x,) = operands.floats(name, input)
+def _flatten_channels(name: str, input: ArrayLike, rank: int) -> tuple[DType, Shape, Value]:
+    """The dtype of the result, the batch and channel axes, and the input with those two axes merged."""
+    dtype, (x,) = operands.promote_floats(name, input)
     leading, spatial = split_shape(name, x, rank)
     if 0 in spatial:
         raise ShapeError(f"{name}: {describe(x)} has no elements to pool.")
     return dtype, leading, layout.reshape(x._value, (math.prod(leading), *spatial))
 
 
-def _restored(planes: Value, leading: Shape, dtype: DType) -> Array:
-    return operands.result(Array(layout.reshape(planes, (*leading, *planes.shape[1:]))), dtype)
+def _unflatten_channels(planes: Value, leading: Shape, dtype: DType) -> Array:
+    return operands.cast_result(Array(layout.reshape(planes, (*leading, *planes.shape[1:]))), dtype)
 
 
 def _pool_windows(
@@ -47,12 +47,12 @@ def _pool_windows(
     return axes
 
 
-def _maxima(outs: Sequence[Value], leading: Shape, dtype: DType, return_indices: bool) -> Any:
-    values = _restored(outs[0], leading, dtype)
-    return (values, _restored(outs[1], leading, dtypes.INT64)) if return_indices else values
+def _max_pool_result(outs: Sequence[Value], leading: Shape, dtype: DType, return_indices: bool) -> Any:
+    values = _unflatten_channels(outs[0], leading, dtype)
+    return (values, _unflatten_channels(outs[1], leading, dtypes.INT64)) if return_indices else values
 
 
-def _max_pool(name: str, rank: int) -> Callable[..., Any]:
+def _make_max_pool(name: str, rank: int) -> Callable[..., Any]:
     def max_pool(
         input: ArrayLike,
         kernel_size: Sizes,
@@ -66,21 +66,21 @@ def _max_pool(name: str, rank: int) -> Callable[..., Any]:
 
         As in PyTorch, the first of several equal maxima takes the whole gradient.
         """
-        dtype, leading, x = _planes(name, input, rank)
+        dtype, leading, x = _flatten_channels(name, input, rank)
         axes = _pool_windows(name, rank, kernel_size, stride, padding, dilation)
-        size = positions(name, x.shape[1:], axes, ceil_mode)
+        size = output_shape(name, x.shape[1:], axes, ceil_mode)
         for length, count, w in zip(x.shape[1:], size, axes, strict=True):
             if w.dilation > length and (pooling.window_taps(count, *w)[:, 0] % w.dilation >= length).any():
                 raise ShapeError(
                     f"{name}: with dilation {dilation}, a window misses the input {x.shape[1:]}."
                 )
         outs = pooling.max_pool_p(x, size=size, **as_params(axes, "kernel"))
-        return _maxima(outs, leading, dtype, return_indices)
+        return _max_pool_result(outs, leading, dtype, return_indices)
 
     return max_pool
 
 
-def _max_unpool(name: str, rank: int) -> Callable[..., Array]:
+def _make_max_unpool(name: str, rank: int) -> Callable[..., Array]:
     def max_unpool(
         input: ArrayLike,
         indices: ArrayLike,
@@ -90,8 +90,8 @@ def _max_unpool(name: str, rank: int) -> Callable[..., Array]:
         output_size: Sequence[int] | None = None,
     ) -> Array:
         """Zeros, with `input` put back at the `indices` that max pooling returned."""
-        dtype, leading, x = _planes(name, input, rank)
-        places = operands.integers(name, "indices", indices)
+        dtype, leading, x = _flatten_channels(name, input, rank)
+        places = operands.as_int64(name, "indices", indices)
         operands.check_shape(name, "indices", places, leading + x.shape[1:], xp.asarray(input))
         axes = _pool_windows(name, rank, kernel_size, stride, padding)
         size = tuple(
@@ -104,14 +104,16 @@ def _max_unpool(name: str, rank: int) -> Callable[..., Array]:
             if any(abs(a - b) >= w.stride for a, b, w in zip(wanted, size, axes, strict=True)):
                 raise ShapeError(f"{name}: output_size {given} must be less than a stride from {size}.")
             size = wanted
-        checked = layout.reshape(operands.below(name, "index", places, math.prod(size))._value, x.shape)
-        return _restored(pooling.place(x, checked, (x.shape[0], *size), add=False), leading, dtype)
+        checked = layout.reshape(
+            operands.check_indices(name, "index", places, math.prod(size))._value, x.shape
+        )
+        return _unflatten_channels(pooling.place(x, checked, (x.shape[0], *size), add=False), leading, dtype)
 
     return max_unpool
 
 
 def _window_sums(x: Value, size: Shape, axes: list[Window]) -> Array:
-    """In float64, as every mean is taken."""
+    """The sum of each window, accumulated in float64 as in `xp.mean`."""
     if all(
         w.kernel == w.stride and not w.padding and count * w.kernel <= length
         for length, count, w in zip(x.shape[1:], size, axes, strict=True)
@@ -125,7 +127,7 @@ def _window_sums(x: Value, size: Shape, axes: list[Window]) -> Array:
     return Array(conv_p(images, ones, size=size, groups=1, zero_wins=False, **as_params(axes)))[:, 0]
 
 
-def _avg_pool(name: str, rank: int) -> Callable[..., Array]:
+def _make_avg_pool(name: str, rank: int) -> Callable[..., Array]:
     def avg_pool(
         input: ArrayLike,
         kernel_size: Sizes,
@@ -135,10 +137,10 @@ def _avg_pool(name: str, rank: int) -> Callable[..., Array]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Array:
-        """The mean of each window. The overhang that `ceil_mode` allows never counts."""
-        dtype, leading, x = _planes(name, input, rank)
+        """The mean of each window. Positions beyond the padding, from `ceil_mode`, are not counted."""
+        dtype, leading, x = _flatten_channels(name, input, rank)
         axes = _pool_windows(name, rank, kernel_size, stride, padding)
-        size = positions(name, x.shape[1:], axes, ceil_mode)
+        size = output_shape(name, x.shape[1:], axes, ceil_mode)
         if divisor_override == 0:
             raise ArgumentError(f"{name}: divisor_override must not be 0.")
         divisor: Any = 1
@@ -147,7 +149,9 @@ def _avg_pool(name: str, rank: int) -> Callable[..., Array]:
             counts = ((-margin <= taps) & (taps < length + margin)).sum(1)
             uniform = (counts == counts[0]).all()
             divisor = divisor * (int(counts[0]) if uniform else counts.reshape(-1, *(1,) * (rank - 1 - axis)))
-        return _restored((_window_sums(x, size, axes) / (divisor_override or divisor))._value, leading, dtype)
+        return _unflatten_channels(
+            (_window_sums(x, size, axes) / (divisor_override or divisor))._value, leading, dtype
+        )
 
     return avg_pool
 
@@ -165,55 +169,57 @@ def _even_windows(shape: Shape, size: Shape) -> list[Window] | None:
 
 
 def _uneven_taps(length: int, count: int) -> tuple[Value, Value]:
-    """`[count, longest]` positions, each window filled out with its last, and which are not such filling."""
+    """Each window's indices, padded with its last one to `[count, longest]`, and a mask of the real ones."""
     starts = np.arange(count)[:, None] * length // count
     stops = -(-np.arange(1, count + 1)[:, None] * length // count)
     taps = starts + np.arange((stops - starts).max())
     return np.minimum(taps, stops - 1), taps < stops
 
 
-def adaptive_averager(name: str, rank: int) -> Callable[..., Array]:
+def make_adaptive_avg_pool(name: str, rank: int) -> Callable[..., Array]:
     def adaptive_avg_pool(input: ArrayLike, output_size: OutputSize) -> Array:
-        """The means of windows that cover the input and number `output_size`. None keeps an axis."""
-        dtype, leading, x = _planes(name, input, rank)
+        """Average pooling to the spatial shape `output_size`, in which None keeps an axis as it is."""
+        dtype, leading, x = _flatten_channels(name, input, rank)
         size = _adaptive_size(name, output_size, x.shape[1:])
         if axes := _even_windows(x.shape[1:], size):
             means = _window_sums(x, size, axes) / math.prod(w.kernel for w in axes)
-            return _restored(means._value, leading, dtype)
+            return _unflatten_channels(means._value, leading, dtype)
         means = Array(x)
         for axis, count in enumerate(size, 1):
             taps, real = _uneven_taps(x.shape[axis], count)
             real = real.reshape(*real.shape, *(1,) * (rank - axis))
             parts = xp.where(real, xp.take(means, taps, axis), 0)
             means = xp.sum(parts, axis + 1, dtypes.FLOAT64) / real.sum(1)
-        return _restored(means._value, leading, dtype)
+        return _unflatten_channels(means._value, leading, dtype)
 
     return adaptive_avg_pool
 
 
-def _adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
+def _make_adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
     def adaptive_max_pool(input: ArrayLike, output_size: OutputSize, return_indices: bool = False) -> Any:
-        """The maxima of windows that cover the input and number `output_size`, as max pooling gives them."""
-        dtype, leading, x = _planes(name, input, rank)
+        """Max pooling to the spatial shape `output_size`, in which None keeps an axis as it is."""
+        dtype, leading, x = _flatten_channels(name, input, rank)
         shape = x.shape[1:]
         size = _adaptive_size(name, output_size, shape)
         if axes := _even_windows(shape, size):
             outs = pooling.max_pool_p(x, size=size, **as_params(axes, "kernel"))
-            return _maxima(outs, leading, dtype, return_indices)
+            return _max_pool_result(outs, leading, dtype, return_indices)
         flat = pooling.flat_taps([_uneven_taps(*pair)[0] for pair in zip(shape, size, strict=True)], shape)
         best = xp.argmax(xp.reshape(Array(x), (x.shape[0], math.prod(shape)))[:, flat], axis=-1)
         places = xp.take(flat, best + np.arange(0, flat.size, flat.shape[-1]).reshape(size))._value
-        return _maxima([pooling.pick(x, places), places], leading, dtype, return_indices)
+        return _max_pool_result([pooling.pick(x, places), places], leading, dtype, return_indices)
 
     return adaptive_max_pool
 
 
-max_pool1d, max_pool2d, max_pool3d = (for_rank(_max_pool, "max_pool", rank) for rank in (1, 2, 3))
-max_unpool1d, max_unpool2d, max_unpool3d = (for_rank(_max_unpool, "max_unpool", rank) for rank in (1, 2, 3))
-avg_pool1d, avg_pool2d, avg_pool3d = (for_rank(_avg_pool, "avg_pool", rank) for rank in (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = (for_rank(_make_max_pool, "max_pool", rank) for rank in (1, 2, 3))
+max_unpool1d, max_unpool2d, max_unpool3d = (
+    for_rank(_make_max_unpool, "max_unpool", rank) for rank in (1, 2, 3)
+)
+avg_pool1d, avg_pool2d, avg_pool3d = (for_rank(_make_avg_pool, "avg_pool", rank) for rank in (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d = (
-    for_rank(adaptive_averager, "adaptive_avg_pool", rank) for rank in (1, 2)
+    for_rank(make_adaptive_avg_pool, "adaptive_avg_pool", rank) for rank in (1, 2)
 )
 adaptive_max_pool1d, adaptive_max_pool2d = (
-    for_rank(_adaptive_max_pool, "adaptive_max_pool", rank) for rank in (1, 2)
+    for_rank(_make_adaptive_max_pool, "adaptive_max_pool", rank) for rank in (1, 2)
 )

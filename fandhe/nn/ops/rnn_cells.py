@@ -15,7 +15,7 @@ State = tuple[Array, ...]
 
 
 class Cell(NamedTuple):
-    """`step` takes the affine maps of the input and of the hidden state, and the state, to the next state."""
+    """A kind of cell. `step(projected input, projected hidden state, state)` returns the next state."""
 
     gates: int
     states: int
@@ -27,27 +27,30 @@ def _split(x: Array, count: int) -> list[Array]:
     return [x[..., i * width : (i + 1) * width] for i in range(count)]
 
 
-def _lstm(from_input: Array, from_hidden: Array, state: State) -> State:
-    admit, retain, candidate, show = _split(from_input + from_hidden, 4)
-    memory = sigmoid(retain) * state[1] + sigmoid(admit) * tanh(candidate)
-    return sigmoid(show) * tanh(memory), memory
+def _lstm_step(from_input: Array, from_hidden: Array, state: State) -> State:
+    input_gate, forget_gate, candidate, output_gate = _split(from_input + from_hidden, 4)
+    cell = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * tanh(candidate)
+    return sigmoid(output_gate) * tanh(cell), cell
 
 
-def _gru(from_input: Array, from_hidden: Array, state: State) -> State:
-    (a, b, c), (d, e, f) = _split(from_input, 3), _split(from_hidden, 3)
-    candidate = tanh(c + sigmoid(a + d) * f)
-    return (candidate + sigmoid(b + e) * (state[0] - candidate),)
+def _gru_step(from_input: Array, from_hidden: Array, state: State) -> State:
+    x_reset, x_update, x_new = _split(from_input, 3)
+    h_reset, h_update, h_new = _split(from_hidden, 3)
+    candidate = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
+    return (candidate + sigmoid(x_update + h_update) * (state[0] - candidate),)
 
 
-LSTM_CELL, GRU_CELL = Cell(4, 2, _lstm), Cell(3, 1, _gru)
+LSTM_CELL, GRU_CELL = Cell(4, 2, _lstm_step), Cell(3, 1, _gru_step)
 RNN_CELLS = {
     "tanh": Cell(1, 1, lambda a, b, state: (tanh(a + b),)),
     "relu": Cell(1, 1, lambda a, b, state: (relu(a + b),)),
 }
 
 
-def _run(name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *weights: ArrayLike) -> State:
-    dtype, arrays = operands.floats(name, input, *state, *weights, required=3 + cell.states)
+def _apply_cell(
+    name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *weights: ArrayLike
+) -> State:
+    dtype, arrays = operands.promote_floats(name, input, *state, *weights, required=3 + cell.states)
     x, *old, w_ih, w_hh, b_ih, b_hh = arrays
     for each in (x, old[0]):
         operands.check_rank(name, each, 1, None, "[..., features]")
@@ -58,7 +61,7 @@ def _run(name: str, cell: Cell, input: ArrayLike, state: Sequence[ArrayLike], *w
         operands.check_shape(name, f"w_{label}", weight, (cell.gates * hidden, source.shape[-1]), source)
         operands.check_shape(name, f"b_{label}", bias, (cell.gates * hidden,), weight)
     new = cell.step(linear(x, w_ih.T, b_ih), linear(old[0], w_hh.T, b_hh), tuple(old))
-    return tuple(operands.result(each, dtype) for each in new)
+    return tuple(operands.cast_result(each, dtype) for each in new)
 
 
 def rnn_cell(
@@ -72,7 +75,7 @@ def rnn_cell(
 ) -> Array:
     """The next hidden state of an Elman network, through "tanh" or "relu"."""
     operands.check_choice("rnn_cell", "nonlinearity", nonlinearity, RNN_CELLS)
-    return _run("rnn_cell", RNN_CELLS[nonlinearity], input, [hx], w_ih, w_hh, b_ih, b_hh)[0]
+    return _apply_cell("rnn_cell", RNN_CELLS[nonlinearity], input, [hx], w_ih, w_hh, b_ih, b_hh)[0]
 
 
 def state_pair(operation: str, hx: object) -> Sequence[ArrayLike]:
@@ -90,7 +93,7 @@ def lstm_cell(
     b_hh: ArrayLike = None,
 ) -> State:
     """The next `(h, c)` of an LSTM. The gates come in the order input, forget, cell, output."""
-    return _run("lstm_cell", LSTM_CELL, input, state_pair("lstm_cell", hx), w_ih, w_hh, b_ih, b_hh)
+    return _apply_cell("lstm_cell", LSTM_CELL, input, state_pair("lstm_cell", hx), w_ih, w_hh, b_ih, b_hh)
 
 
 def gru_cell(
@@ -102,4 +105,4 @@ def gru_cell(
     b_hh: ArrayLike = None,
 ) -> Array:
     """The next hidden state of a GRU. The gates come in the order reset, update, new."""
-    return _run("gru_cell", GRU_CELL, input, [hx], w_ih, w_hh, b_ih, b_hh)[0]
+    return _apply_cell("gru_cell", GRU_CELL, input, [hx], w_ih, w_hh, b_ih, b_hh)[0]

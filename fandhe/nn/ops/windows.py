@@ -1,4 +1,4 @@
-"""The geometry that convolution, pooling and unfolding share, for any number of spatial axes."""
+"""Sliding-window geometry for convolution, pooling and `unfold`, in any number of spatial axes."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ def windows(
 
 
 def as_params(axes: list[Window], *names: str) -> dict[str, Shape]:
-    """Fields of the windows, as a primitive takes them."""
+    """The windows as keyword parameters of a primitive."""
     return {name: tuple(getattr(w, name) for w in axes) for name in (*names, "stride", "padding", "dilation")}
 
 
-def positions(operation: str, shape: Shape, axes: list[Window], ceil_mode: bool = False) -> Shape:
+def output_shape(operation: str, shape: Shape, axes: list[Window], ceil_mode: bool = False) -> Shape:
     """How many windows fit along each axis. With `ceil_mode` the last may overhang."""
     counts = []
     for length, w in zip(shape, axes, strict=True):

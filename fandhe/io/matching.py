@@ -1,4 +1,4 @@
-"""Fitting what a file holds to the tree that `like=` gives."""
+"""`load(like=...)`: checks loaded data against a template tree, and gives it that tree's containers."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from fandhe.core.errors import DTypeError, ShapeError, TreeError
 from fandhe.core.placement import placed
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
-from fandhe.io.outline import PLAIN, Opaque, Path, dotted, is_leaf, one_level, subscripts
+from fandhe.io.encoding import PYTHON_SCALARS, Opaque, Path, dotted_name, format_path, is_leaf, one_level
 
 
-def _kind(node: Tree) -> str:
-    """Equal for two nodes if one can stand for the other."""
+def _describe_node(node: Tree) -> str:
+    """A description of the node. Two nodes are compatible if their descriptions are equal."""
     if node is None:
         return "None"
     if isinstance(node, Opaque):
@@ -31,11 +31,15 @@ def _kind(node: Tree) -> str:
     return f"a {type(node).__name__} of {len(one_level(node)[0])} entries"
 
 
-def _leaf(found: Any, like: Any, place: str) -> Any:
-    if type(like) in PLAIN and getattr(found, "shape", ()) == ():
+def _match_leaf(found: Any, like: Any, place: str) -> Any:
+    if type(like) in PYTHON_SCALARS and getattr(found, "shape", ()) == ():
         return found
     have, want = (
-        foreign.buffer_of("load", x) if foreign.is_foreign(x) else np.asarray(x) if type(x) in PLAIN else x
+        foreign.buffer_of("load", x)
+        if foreign.is_foreign(x)
+        else np.asarray(x)
+        if type(x) in PYTHON_SCALARS
+        else x
         for x in (found, like)
     )
     if not hasattr(want, "shape"):
@@ -48,35 +52,36 @@ def _leaf(found: Any, like: Any, place: str) -> Any:
     )
 
 
-def conform(found: Tree, like: Tree, path: Path = ()) -> Tree:
+def match_like(found: Tree, like: Tree, path: Path = ()) -> Tree:
     """The leaves of `found` in the containers of `like`. The two must agree in shapes and dtypes."""
-    if _kind(found) != _kind(like):
+    if _describe_node(found) != _describe_node(like):
         raise TreeError(
-            f"load: {subscripts(path)} is {_kind(found)} in the file, but {_kind(like)} in like=."
+            f"load: {format_path(path)} is {_describe_node(found)} in the file, "
+            f"but {_describe_node(like)} in like=."
         )
     if like is None:
         return None
     if is_leaf(like):
-        return _leaf(found, like, subscripts(path))
+        return _match_leaf(found, like, format_path(path))
     wanted, structure = one_level(like)
     if isinstance(found, dict):
         children = [found[key] for key, _ in wanted]
     else:
         children = found.children if isinstance(found, Opaque) else found
     return structure.unflatten(
-        conform(child, model, (*path, key)) for child, (key, model) in zip(children, wanted, strict=True)
+        match_like(child, model, (*path, key)) for child, (key, model) in zip(children, wanted, strict=True)
     )
 
 
 def named_leaves(like: Tree, path: Path = ()) -> list[tuple[str, Any]]:
-    """The leaves, each after its dotted path."""
+    """`(dotted name, leaf)` for each leaf."""
     if is_leaf(like):
-        return [(dotted(path), like)]
+        return [(dotted_name(path), like)]
     children = [] if like is None else one_level(like)[0]
     return [leaf for key, child in children for leaf in named_leaves(child, (*path, key))]
 
 
-def nest(tensors: dict[str, Array], like: Tree) -> Tree:
+def nest_like(tensors: dict[str, Array], like: Tree) -> Tree:
     """Another tool's tensors as the tree `like`, each at the path that its dotted name spells."""
     named = named_leaves(like)
     names = {name for name, _ in named}
@@ -86,11 +91,11 @@ def nest(tensors: dict[str, Array], like: Tree) -> Tree:
             f"load: like= does not fit the file, which lacks {len(missing)} of its tensors {missing[:5]} "
             f"and has {len(extra)} others {extra[:5]}. Load with no like= for a flat dict to pick from."
         )
-    leaves = (_leaf(tensors[name], model, repr(name)) for name, model in named)
+    leaves = (_match_leaf(tensors[name], model, repr(name)) for name, model in named)
     return pytree.flatten_ordered(like)[1].unflatten(leaves)
 
 
-def check_rebuilt(tree: Tree) -> None:
+def check_no_opaque(tree: Tree) -> None:
     for leaf in pytree.flatten(tree, lambda node: isinstance(node, Opaque))[0]:
         if isinstance(leaf, Opaque):
             raise TreeError(

@@ -1,4 +1,4 @@
-"""A pytree as named tensors and an outline: JSON that says how they and the other leaves fit together."""
+"""Encodes a pytree as named tensors and a JSON description of its structure, and decodes it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from fandhe.numpy.operands import value_of
 
 Path: TypeAlias = tuple[Any, ...]
 
-PLAIN = (bool, int, float, complex, str)
+PYTHON_SCALARS = (bool, int, float, complex, str)
 
 
 class Opaque(NamedTuple):
@@ -30,17 +30,17 @@ class Opaque(NamedTuple):
     children: list[Tree]
 
 
-def dotted(path: Path) -> str:
+def dotted_name(path: Path) -> str:
     """The name of the tensor at `path`."""
     return ".".join(map(str, path)) if path else "array"
 
 
-def subscripts(path: Path) -> str:
+def format_path(path: Path) -> str:
     return "tree" + "".join(f"[{step!r}]" for step in path)
 
 
 def one_level(node: Tree) -> tuple[list[tuple[Any, Tree]], pytree.Structure]:
-    """The children of a node with their keys or positions, and what puts them together again."""
+    """The children of a node with their keys or positions, and the structure that rebuilds the node."""
     asked = iter([False])
     children, structure = optree.tree_flatten(node, lambda _: next(asked, True), namespace=pytree.ORDERED)
     keys = node._fields if optree.is_namedtuple(node) else structure.entries()
@@ -52,12 +52,12 @@ def is_leaf(node: Tree) -> bool:
 
 
 class Encoder:
-    """Gathers `tensors` as it outlines a tree."""
+    """Encodes a tree as JSON, and collects its arrays in `tensors`."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, NDArray] = {}
 
-    def outline(self, node: Tree, path: Path = ()) -> Any:
+    def encode(self, node: Tree, path: Path = ()) -> Any:
         kind = type(node)
         if node is None or kind in (bool, str):
             return node
@@ -69,36 +69,36 @@ class Encoder:
             return {"complex": [repr(node.real), repr(node.imag)]}
         if is_leaf(node):
             return self._array(node, path)
-        children = [(key, self.outline(child, (*path, key))) for key, child in one_level(node)[0]]
+        children = [(key, self.encode(child, (*path, key))) for key, child in one_level(node)[0]]
         if kind in (dict, collections.OrderedDict):
             items = [[self._key(key, path), child] for key, child in children]
             return {"dict" if kind is dict else "ordered_dict": items}
         if optree.is_namedtuple(node):
             return {"named_tuple": children, "module": kind.__module__, "class": kind.__qualname__}
-        outlines = [child for _, child in children]
+        entries = [child for _, child in children]
         if kind in (list, tuple):
-            return {kind.__name__: outlines}
+            return {kind.__name__: entries}
         if isinstance(node, dict):
             return {"dict": [[self._key(key, path), child] for key, child in children]}
-        return {"object": outlines, "class": kind.__name__}
+        return {"object": entries, "class": kind.__name__}
 
     def _key(self, key: Any, path: Path) -> Any:
         if isinstance(key, str):
             return str.__str__(key)
         if type(key) is not int:
             raise DTypeError(
-                f"save: the keys of {subscripts(path)} must be strings or integers, not {key!r}."
+                f"save: the keys of {format_path(path)} must be strings or integers, not {key!r}."
             )
-        return self.outline(key)
+        return self.encode(key)
 
     def _array(self, leaf: Any, path: Path) -> dict[str, Any]:
         if not (isinstance(leaf, Array) or foreign.is_foreign(leaf)):
             raise DTypeError(
-                f"save: {subscripts(path)} is a {type(leaf).__name__}, and files hold no code. "
+                f"save: {format_path(path)} is a {type(leaf).__name__}, and files hold no code. "
                 "Leaves must be arrays, numbers or strings."
             )
-        tensor = np.asarray(concrete(value_of(f"save: {subscripts(path)}", leaf), "save"), order="C")
-        stem = name = dotted(path).encode(errors="backslashreplace").decode()
+        tensor = np.asarray(concrete(value_of(f"save: {format_path(path)}", leaf), "save"), order="C")
+        stem = name = dotted_name(path).encode(errors="backslashreplace").decode()
         copies = 1
         while name in self.tensors or name == "__metadata__":
             copies += 1
@@ -111,7 +111,7 @@ class Encoder:
 
 
 def _named_tuple(module: str, name: str, fields: list[str], values: Iterable[Tree]) -> Tree:
-    """Of the class that was saved if that is loaded already, or else of a new one. It imports nothing."""
+    """A named tuple of the saved class if that is already imported, or else of a new class."""
     found: Any = sys.modules.get(module)
     for step in name.split("."):
         found = getattr(found, "__dict__", {}).get(step)
@@ -121,11 +121,11 @@ def _named_tuple(module: str, name: str, fields: list[str], values: Iterable[Tre
     return tuple.__new__(found, values)
 
 
-def decode(outline: Any, tensors: dict[str, NDArray]) -> Tree:
-    """The tree that `outline` describes. It takes each tensor that it uses out of `tensors`."""
-    match outline:
+def decode(encoded: Any, tensors: dict[str, NDArray]) -> Tree:
+    """The tree that `encoded` describes. Each tensor that it uses is removed from `tensors`."""
+    match encoded:
         case None | bool() | str():
-            return outline
+            return encoded
         case {"int": str(text)}:
             return int(text)
         case {"float": str(text)}:
@@ -136,21 +136,21 @@ def decode(outline: Any, tensors: dict[str, NDArray]) -> Tree:
             if name not in tensors:
                 raise ValueError(f"the tensor {name!r} is missing")
             tensor = tensors.pop(name)
-            if outline.get("pairs"):
+            if encoded.get("pairs"):
                 if tensor.shape[-1:] != (2,) or tensor.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
                     raise ValueError(f"the tensor {name!r} does not hold pairs of floats")
                 tensor = tensor.view(dtypes.complex_dtype(tensor.dtype))[..., 0]
-            return WeakScalar(tensor) if outline.get("weak") else Array(tensor)
+            return WeakScalar(tensor) if encoded.get("weak") else Array(tensor)
         case {"list": list(items)}:
             return [decode(item, tensors) for item in items]
         case {"tuple": list(items)}:
             return tuple(decode(item, tensors) for item in items)
         case {"dict": list(items)} | {"ordered_dict": list(items)}:
             pairs = [(decode(key, {}), decode(item, tensors)) for key, item in items]
-            return dict(pairs) if "dict" in outline else collections.OrderedDict(pairs)
+            return dict(pairs) if "dict" in encoded else collections.OrderedDict(pairs)
         case {"named_tuple": list(items), "module": str(module), "class": str(name)}:
             values = [decode(item, tensors) for _, item in items]
             return _named_tuple(module, name, [field for field, _ in items], values)
         case {"object": list(items), "class": str(name)}:
             return Opaque(name, [decode(item, tensors) for item in items])
-    raise ValueError(f"{outline!r:.60} describes no node")
+    raise ValueError(f"{encoded!r:.60} describes no node")

@@ -1,7 +1,7 @@
-"""Where every sample starts: bits from a key, and checks on a sampler's arguments.
+"""Random bits and uniform floats from a key, and checks of a sampler's arguments.
 
-The stream is frozen. Samplers use only integer operations, `+ - * /` and `sqrt`, which every back end
-rounds alike.
+The samples for a key must never change. Samplers use only integer operations, `+ - * /` and `sqrt`, which
+every back end rounds the same way.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from fandhe.primitives.bits import threefry
 from fandhe.primitives.elementwise import constant, convert
 
 
-def high(bits: Value, shift: int = 32) -> Value:
+def high_bits(bits: Value, shift: int = 32) -> Value:
     return arithmetic.right_shift(bits, constant(shift, bits))
 
 
 def random_bits(operation: str, key: ArrayLike, shape: Shape, counters: Value = None) -> Value:
-    """64 bits for each element: the cipher of its counter, which by default is its position."""
+    """64 random bits for each element: Threefry of its counter, which by default is its flat index."""
     words = value_of(operation, key)
     if words.dtype != UINT32 or words.shape[-1:] != (2,):
         raise DTypeError(
@@ -43,26 +43,26 @@ def random_bits(operation: str, key: ArrayLike, shape: Shape, counters: Value = 
     return threefry(arithmetic.left_shift(first, constant(32, first)) | second, counters)
 
 
-def digits(dtype: DType) -> int:
+def mantissa_bits(dtype: DType) -> int:
     """The bits of a floating dtype's mantissa. NumPy's `finfo` does not know bfloat16."""
     return 7 if dtype.kind == "V" else int(np.finfo(dtype).nmant)
 
 
 def unit_interval(bits: Value, dtype: DType) -> Value:
     """Multiples of `dtype`'s epsilon in `[0, 1)`, from the bits that JAX takes, in the working dtype."""
-    count = digits(dtype)
+    count = mantissa_bits(dtype)
     if dtype.itemsize == 8:
-        whole = convert(high(bits, 64 - count), dtypes.INT64)
+        whole = convert(high_bits(bits, 64 - count), dtypes.INT64)
     else:
         width = 8 if count < 8 else 8 * dtype.itemsize
-        word = convert(arithmetic.bitwise_xor(high(bits), bits), UINT32) & 2**width - 1
-        whole = convert(high(word, width - count), np.dtype(np.int32))
+        word = convert(arithmetic.bitwise_xor(high_bits(bits), bits), UINT32) & 2**width - 1
+        whole = convert(high_bits(word, width - count), np.dtype(np.int32))
     return convert(whole, working_dtype(dtype)) * 2.0**-count
 
 
 def open_interval(bits: Value, dtype: DType) -> Value:
     """`unit_interval` moved by half a step, so that it is never 0."""
-    return unit_interval(bits, dtype) + 2.0 ** -(digits(dtype) + 1)
+    return unit_interval(bits, dtype) + 2.0 ** -(mantissa_bits(dtype) + 1)
 
 
 def sample_dtype(operation: str, dtype: Any, kinds: str, default: DType = dtypes.FLOAT64) -> DType:
