@@ -15,7 +15,7 @@ from fandhe.core.errors import EscapedTracerError, UnsupportedError
 from fandhe.core.ownership import Snapshots, snapshot
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record
+from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
@@ -78,7 +78,9 @@ def _over_batch(function: Callable[..., Values], values: Values, batched: Flags,
     return [with_batch_axis(out, flag, size) for out, flag in zip(outs, found, strict=True)]
 
 
-class _Custom(Primitive):
+class CustomCall(Primitive):
+    """A function with a rule of its own. A subclass says how its kind of rule serves each transform."""
+
     multiple = True
 
     def evaluate(self, *args: Value, function: Callable[..., list[Value]], rule: Rule) -> list[Value]:
@@ -102,13 +104,19 @@ class _Custom(Primitive):
     def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
         raise NotImplementedError
 
+    def record_rule(self, run: Callable[..., Any], args: Values) -> tuple[Callable[..., Any], list[Value]]:
+        """`Rule.run` as a replay of tapes, and the outer values that it captured, which it takes first."""
+        raise NotImplementedError
+
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         function, rule = params["function"], params["rule"]
         captured, own = groups(tangents, rule.num_captured)
-        if not any(present(own)):
-            return ForwardTrace(self.name).run(function, args, tangents)
-        outs, slopes = self.push_arguments(rule, args, own)
-        rule.check([*outs, *slopes])
+        if any(present(own)):
+            outs, slopes = self.push_arguments(rule, args, own)
+            rule.check([*outs, *slopes])
+        else:
+            # An outer transform may still need the rule.
+            outs, slopes = self(*args, **params), [None] * len(function.outputs)
         if _affects(function, present(captured), len(args)):
             others = ForwardTrace(self.name).run(function, args, captured + (None,) * len(own))[1]
             slopes = list(map(plus, slopes, others))
@@ -118,7 +126,7 @@ class _Custom(Primitive):
         function, rule = params["function"], params["rule"]
         captured, own = groups(needs, rule.num_captured)
         if not any(own):
-            return ReverseTrace(self.name).run(function, args, needs)
+            return self(*args, **params), ReverseTrace(self.name).run(function, args, needs)[1]
         outs, pullback = self.pull_arguments(rule, args, own, keep)
         if not _affects(function, captured, len(args)):
             return outs, lambda cotangents: [*(None for _ in captured), *pullback(cotangents)]
@@ -132,7 +140,7 @@ class _Custom(Primitive):
         return outs, (True,) * len(outs)
 
 
-class CustomJvp(_Custom):
+class CustomJvp(CustomCall):
     def push_arguments(
         self, rule: Rule, args: Values, tangents: Sequence[Any]
     ) -> tuple[Values, Sequence[Any]]:
@@ -166,8 +174,11 @@ class CustomJvp(_Custom):
     def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
         return lambda *values: _over_batch(rule.run, values, batched + batched[rule.num_captured :], size)
 
+    def record_rule(self, run: Callable[..., Any], args: Values) -> tuple[Callable[..., Any], list[Value]]:
+        return record(self.name, run, [*args, *args])
 
-class CustomVjp(_Custom):
+
+class CustomVjp(CustomCall):
     def push_arguments(
         self, rule: Rule, args: Values, tangents: Sequence[Any]
     ) -> tuple[Values, Sequence[Any]]:
@@ -209,6 +220,20 @@ class CustomVjp(_Custom):
             return Saved([with_batch_axis(out, flag, size) for out, flag in results], saved, backward)
 
         return forward
+
+    def record_rule(self, run: Callable[..., Any], args: Values) -> tuple[Callable[..., Any], list[Value]]:
+        with TapeTrace(self.name) as trace:
+            outs, residuals, inner = run(*map(trace.new_input, args))
+            residuals = list(map(snapshot, residuals))
+            backward, saved = record(self.name, lambda *cotangents: inner(*residuals, *cotangents), outs)
+            forward, captured = trace.finish([*outs, *saved])
+        count = len(outs)
+
+        def replay(*values: Value) -> Saved:
+            results = forward(*values)
+            return Saved(results[:count], results[count:], backward)
+
+        return replay, captured
 
 
 custom_jvp_p = CustomJvp("custom_jvp")

@@ -1,127 +1,142 @@
-"""A function and its custom rule as tapes, with the traced values that they close over made operands."""
+"""Closure conversion for custom rules: a function and its rule as tapes, to be compiled or batched.
+
+The traced values that they close over become operands. A rule usually calls its own function, so there is no
+end to the rules inside rules, and those are traced on demand, when a derivative of that order is taken.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from fandhe.control.custom import Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
-from fandhe.core.errors import EscapedTracerError, UnsupportedError
-from fandhe.core.ownership import snapshot
+from fandhe.control.custom import CustomCall, Rule, closure_error
+from fandhe.core.devices import is_traced
+from fandhe.core.errors import EscapedTracerError
 from fandhe.core.spec import Value, spec_of
-from fandhe.core.tape import Tape, TapeTrace, record
+from fandhe.core.tape import Var, record
+from fandhe.core.trace import Tracer, open_traces
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values
 
-# A rule usually calls its own function, so rules inside rules cannot all be traced ahead. One that closes
-# over traced values has to be, while they are alive, and this many are: enough for fourth derivatives.
-_NESTED_RULES = 3
+# Operands cannot be added later. So where there is a closure, this many levels of inner rules are traced at
+# once, to find what else they close over. It does not limit the order of a derivative.
+_LOOKAHEAD = 3
 
 
 class _Thread(threading.local):
-    # While a rule is being traced, how many more levels of rules to trace inside it.
-    ahead: int | None = None
-    # How many functions with traced values in their closures have had their rules put off.
-    put_off = 0
+    # How many rules are being traced inside each other, and the traced values that they close over.
+    depth = 0
+    closure: Values = ()
 
 
 _thread = _Thread()
+_reopening = threading.RLock()
 
 
-class _Traced(NamedTuple):
-    tape: Tape
-    captured: list[Value]
-    # From `tape`, once it takes all the operands, to `Rule.run`.
-    runner: Callable[[Tape], Callable[..., Any]]
+def _same(a: Value, b: Value) -> bool:
+    """Whether two values are one, or snapshots of one."""
+    if a is b or type(a) is not type(b) or spec_of(a) != spec_of(b):
+        return a is b
+    if not isinstance(a, Tracer):
+        return bool(a.tobytes() == b.tobytes())
+    alike = a.parts and a.trace is b.trace and getattr(a, "slot", None) == getattr(b, "slot", None)
+    return bool(alike) and all(_same(getattr(a, part), getattr(b, part)) for part in a.parts)
 
 
-def _trace_jvp(run: Callable[..., Any], args: Values) -> _Traced:
-    return _Traced(*record("custom_jvp", run, [*args, *args]), lambda tape: tape)
+def _position(value: Value, among: Values) -> int | None:
+    return next((i for i, other in enumerate(among) if _same(value, other)), None)
 
 
-def _trace_vjp(run: Callable[..., Any], args: Values) -> _Traced:
-    with TapeTrace("custom_vjp") as trace:
-        outs, residuals, inner = run(*map(trace.new_input, args))
-        residuals = list(map(snapshot, residuals))
-        backward, saved = record("custom_vjp", lambda *cotangents: inner(*residuals, *cotangents), outs)
-        forward, captured = trace.finish([*outs, *saved])
-    count = len(outs)
-
-    def runner(tape: Tape) -> Callable[..., Saved]:
-        def first(*values: Value) -> Saved:
-            results = tape(*values)
-            return Saved(results[:count], results[count:], backward)
-
-        return first
-
-    return _Traced(forward, captured, runner)
+def _union(first: Values, second: Iterable[Value]) -> list[Value]:
+    return [*first, *(value for value in second if _position(value, first) is None)]
 
 
-def _trace_rule(operation: str, run: Callable[..., Any], args: Values, ahead: int) -> _Traced:
-    before, _thread.ahead = _thread.ahead, ahead
+@contextmanager
+def _reopened(closure: Values) -> Iterator[None]:
+    """Lets a new tape capture these values, though their traces may have ended. It only takes their names."""
+    with _reopening:
+        ended = {value.trace for value in closure if value.trace.closed}
+        open_traces().extend(ended)
+        for trace in ended:
+            trace.closed = False
+        try:
+            yield
+        finally:
+            for trace in ended:
+                trace.closed = True
+                open_traces().remove(trace)
+
+
+def _trace_rule(
+    primitive: CustomCall, rule: Rule, args: Values, closure: Values
+) -> tuple[Callable[..., Any], list[Value]]:
+    """`primitive.record_rule`. The calls inside the rule are told of the `closure` found so far."""
+    before = _thread.depth, _thread.closure
+    _thread.depth, _thread.closure = before[0] + 1, list(filter(is_traced, closure))
     try:
-        return (_trace_jvp if operation == "custom_jvp" else _trace_vjp)(run, args)
+        return primitive.record_rule(rule.run, args)
     finally:
-        _thread.ahead = before
+        _thread.depth, _thread.closure = before
 
 
-def _trace_outermost(operation: str, run: Callable[..., Any], args: Values) -> _Traced:
-    """Traces the rules inside this one too, but only if there are closures about."""
-    before = _thread.put_off
+def _on_operands(run: Callable[..., Any], captured: Values, closure: Values) -> Callable[..., Any]:
+    """`run`, which takes the `captured` values first, as a function that takes the `closure` first."""
+    sources = [(_position(value, closure), value) for value in captured]
+    count = len(closure)
+    return lambda *values: run(*(x if i is None else values[i] for i, x in sources), *values[count:])
+
+
+def _trace_now(
+    primitive: CustomCall, rule: Rule, args: Values, own: Values, known: Values
+) -> tuple[Callable[..., Any], Values]:
+    """`Rule.run`, and the closure of the rule and the function together. The function's is `own`."""
     try:
-        traced = _trace_rule(operation, run, args, 0)
-        if not traced.captured and _thread.put_off == before:
-            return traced
-    except UnsupportedError:
-        # The rule may have differentiated one of those functions itself.
-        if _thread.put_off == before:
-            raise
-    return _trace_rule(operation, run, args, _NESTED_RULES)
+        for _ in range(_LOOKAHEAD):
+            run, captured = _trace_rule(primitive, rule, args, known)
+            count, known = len(known), _union(known, filter(is_traced, captured))
+            if len(known) == count:
+                break
+    except Exception as error:
+        # A rule that cannot be traced is no fault until a derivative is taken.
+        def fail(*values: Value, error: Exception = error) -> NoReturn:
+            raise error
+
+        return fail, own
+    closure = _union(own, captured)
+    return _on_operands(run, captured, closure), closure
 
 
-def _deferred(operation: str, rule: Rule, args: Values, num_captured: int) -> Callable[..., Any]:
+def _trace_on_demand(primitive: CustomCall, rule: Rule, args: Values, closure: Values) -> Callable[..., Any]:
     """`Rule.run` for a rule that is traced when it is first needed."""
 
     @cache
     def traced() -> Callable[..., Any]:
         try:
-            tape, captured, runner = _trace_outermost(operation, rule.run, args)
+            with _reopened(closure):
+                run, captured = _trace_rule(primitive, rule, args, closure)
         except EscapedTracerError as error:
-            raise closure_error(operation, rule.name) from error
-        if captured:
-            raise closure_error(operation, rule.name)
-        return runner(tape)
+            raise closure_error(primitive.name, rule.name) from error
+        if any(is_traced(value) and _position(value, closure) is None for value in captured):
+            raise closure_error(primitive.name, rule.name)
+        return _on_operands(run, captured, closure)
 
-    return lambda *values: traced()(*values[num_captured:])
-
-
-def _failing(error: Exception) -> Callable[..., NoReturn]:
-    def fail(*values: Value) -> NoReturn:
-        raise error
-
-    return fail
+    return lambda *values: traced()(*values)
 
 
-def call_as_tapes(operation: str, function: Callable[..., Values], rule: Rule, args: Values) -> list[Value]:
-    """The results of `function`, from a primitive that can be compiled and batched."""
-    specs, ahead = list(map(spec_of, args)), _thread.ahead
-    body, captured = record(operation, function, specs)
-    if ahead == 0:
-        _thread.put_off += bool(captured)
-        run = _deferred(operation, rule, specs, len(captured))
+def call_as_tapes(
+    primitive: CustomCall, function: Callable[..., Values], rule: Rule, args: Values
+) -> list[Value]:
+    """The results of `function`, from an equation that can be compiled and batched."""
+    specs = list(map(spec_of, args))
+    body, own = record(primitive.name, function, specs)
+    closure: Values = _union(own, _thread.closure)
+    if _thread.depth > (_LOOKAHEAD if any(map(is_traced, closure)) else 0):
+        run = _trace_on_demand(primitive, rule, specs, closure)
     else:
-        try:
-            if ahead is None:
-                traced = _trace_outermost(operation, rule.run, specs)
-            else:
-                traced = _trace_rule(operation, rule.run, specs, ahead - 1)
-        except Exception as error:
-            # A rule that cannot be traced is no fault until a derivative is taken.
-            run = _failing(error)
-        else:
-            (body, tape), captured = tape_edits.share_captured([(body, captured), traced[:2]])
-            run = traced.runner(tape)
-    primitive = custom_jvp_p if operation == "custom_jvp" else custom_vjp_p
-    return list(primitive(*captured, *args, function=body, rule=Rule(rule.name, run, len(captured))))
+        run, closure = _trace_now(primitive, rule, specs, own, closure)
+    inputs = [*body.inputs[: len(own)], *map(Var, closure[len(own) :]), *body.inputs[len(own) :]]
+    body = tape_edits.rewired(body, inputs, body.outputs)
+    return list(primitive(*closure, *args, function=body, rule=Rule(rule.name, run, len(closure))))

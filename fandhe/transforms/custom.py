@@ -11,7 +11,15 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, ClassVar, TypeVar
 
-from fandhe.control.custom import ClosureFound, Rule, Saved, closure_error, custom_jvp_p, custom_vjp_p
+from fandhe.control.custom import (
+    ClosureFound,
+    CustomCall,
+    Rule,
+    Saved,
+    closure_error,
+    custom_jvp_p,
+    custom_vjp_p,
+)
 from fandhe.control.custom_tracing import call_as_tapes
 from fandhe.core import foreign, pytree
 from fandhe.core.devices import is_traced
@@ -25,7 +33,6 @@ from fandhe.core.errors import (
     UnsupportedError,
 )
 from fandhe.core.ownership import snapshot
-from fandhe.core.primitive import Primitive
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.trace import DerivativeTracer, Tracer
@@ -155,7 +162,7 @@ class _Call:
 
 
 class _Custom(Wrapper):
-    _primitive: ClassVar[Primitive]
+    _primitive: ClassVar[CustomCall]
 
     def __init__(
         self,
@@ -233,7 +240,7 @@ class _Custom(Wrapper):
                 outs = self._primitive(*operands, function=function, rule=rule._replace(level=level))
         if outs is None:
             call.flat.values = list(map(snapshot, call.flat.values))
-            outs = call_as_tapes(operation, function, rule, operands)
+            outs = call_as_tapes(self._primitive, function, rule, operands)
         assert call.out is not None
         return call.out.rebuild(outs)
 

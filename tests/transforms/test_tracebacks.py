@@ -90,9 +90,9 @@ def test_the_setting_shows_every_frame(monkeypatch):
     assert frames(caught.value)[1] > 10
 
 
-def endless(where):
+def endless(where, scale=1.0):
     def spiral(x):
-        return x * x
+        return scale * x * x
 
     if where == "jvp":
         f = fd.custom_jvp(spiral)
@@ -112,3 +112,9 @@ def test_a_rule_that_calls_itself_without_end(where, outer, mode):
     with pytest.raises(fd.errors.RuleRecursionError, match="rule of spiral calls itself") as caught:
         outer(mode(endless(where)))(x)
     assert len(traceback.format_exception(caught.value)) < 20
+
+
+@pytest.mark.parametrize("where", ["jvp", "fwd", "bwd"])
+def test_an_endless_rule_with_a_closure(where):
+    with pytest.raises(fd.errors.RuleRecursionError, match="rule of spiral calls itself"):
+        fd.grad(fd.jit(lambda x: endless(where, x + 1)(x)))(1.0)
