@@ -18,22 +18,22 @@ from fandhe.core.placement import device_put
 if TYPE_CHECKING:
     from fandhe import distributed, nn, optim, random
     from fandhe.io import load, save
-    from fandhe.transforms.batching import vmap
     from fandhe.transforms.callbacks import pure_callback
-    from fandhe.transforms.checking import gradcheck
     from fandhe.transforms.checkpointing import checkpoint
     from fandhe.transforms.control.branches import cond, switch
     from fandhe.transforms.control.loops import fori_loop, scan, while_loop
     from fandhe.transforms.custom import custom_jvp, custom_vjp
     from fandhe.transforms.debugging import debug_nans
     from fandhe.transforms.forward import jvp, linearize
+    from fandhe.transforms.gradcheck import gradcheck
     from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
     from fandhe.transforms.jit import jit
     from fandhe.transforms.profiling import profile
     from fandhe.transforms.reverse import grad, value_and_grad, vjp
     from fandhe.transforms.second_order import hvp, jvp_create_graph
-    from fandhe.transforms.stopping import stop_gradient
+    from fandhe.transforms.stop_gradient import stop_gradient
     from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape
+    from fandhe.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -86,10 +86,10 @@ _sys.modules["fandhe.errors"] = errors
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
 _PACKAGES = ("distributed", "nn", "optim", "random")
 _LATER = {
-    "transforms.batching": ("vmap",),
+    "transforms.vmap": ("vmap",),
     "transforms.control.branches": ("cond", "switch"),
     "transforms.callbacks": ("pure_callback",),
-    "transforms.checking": ("gradcheck",),
+    "transforms.gradcheck": ("gradcheck",),
     "transforms.checkpointing": ("checkpoint",),
     "transforms.custom": ("custom_jvp", "custom_vjp"),
     "transforms.debugging": ("debug_nans",),
@@ -100,7 +100,7 @@ _LATER = {
     "transforms.second_order": ("hvp", "jvp_create_graph"),
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "value_and_grad", "vjp"),
-    "transforms.stopping": ("stop_gradient",),
+    "transforms.stop_gradient": ("stop_gradient",),
     "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape"),
     "io": ("load", "save"),
 }

@@ -23,9 +23,9 @@ from fandhe.core.tracebacks import entry_point, hide_frames
 from fandhe.core.watching import WATCHERS, watcher
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
-from fandhe.transforms import boundary, statics
+from fandhe.transforms import boundary, static_args
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.recompiling import Recompilations
+from fandhe.transforms.recompile_warning import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
 from fandhe.transforms.wrappers import Bindable
 
@@ -46,7 +46,7 @@ class _Traced(NamedTuple):
     out: Flat
     # The `axis_orders` of the arguments, if the tape depends on them, as only one with an assignment can.
     orders: dict[int, Shape] | None
-    # The static values that the signature may not tell from others: see `statics.ambiguous`.
+    # The static values that the signature may not tell from others: see `static_args.ambiguous`.
     ambiguous: Any = None
 
 
@@ -157,7 +157,7 @@ class Compiled(Bindable, Generic[P, R]):
             if self._places or self._names:
                 traced, static = self._split(args, kwargs)
                 leaves, structure = pytree.flatten_ordered(traced)
-                key = [structure, *static, *map(statics.key, static.values())]
+                key = [structure, *static, *map(static_args.key, static.values())]
             elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
                 leaves, structure = pytree.flatten_ordered((args, kwargs))
                 key = [structure]
@@ -191,7 +191,7 @@ class Compiled(Bindable, Generic[P, R]):
             found = self._traces.get(signature)
             # Traces that differ only in the types inside static values, or in memory order, form a chain.
             while found and (
-                (found.ambiguous and statics.differs(found.ambiguous, static, structure))
+                (found.ambiguous and static_args.differs(found.ambiguous, static, structure))
                 or (found.orders is not None and found.orders != axis_orders(leaves))
             ):
                 signature += (None,)
@@ -226,7 +226,7 @@ class Compiled(Bindable, Generic[P, R]):
             is_new = signature not in self._traces  # Threads may have traced it together.
             static = self._split(args, kwargs)[1]
             self._traces[signature] = traced._replace(
-                ambiguous=statics.ambiguous(static, arguments.structure)
+                ambiguous=static_args.ambiguous(static, arguments.structure)
             )
             if is_new and not recording():
                 self._recompilations.note(arguments, static)

@@ -20,7 +20,7 @@ from fandhe.nn.operands import (
 )
 from fandhe.nn.ops.activations import sigmoid
 from fandhe.numpy import special
-from fandhe.transforms.stopping import stop_gradient
+from fandhe.transforms.stop_gradient import stop_gradient
 
 
 def _reduce_weighted(operation: str, losses: Array, weight: Array | None, reduction: str) -> Array:

@@ -15,7 +15,7 @@ from fandhe.nn.ops.dropout import dropout
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul
-from fandhe.transforms.stopping import stop_gradient
+from fandhe.transforms.stop_gradient import stop_gradient
 
 _NAME = "scaled_dot_product_attention"
 

@@ -11,7 +11,7 @@ from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.indexing import gather_p
-from fandhe.transforms.stopping import stop_gradient
+from fandhe.transforms.stop_gradient import stop_gradient
 
 
 def normalize_padding_idx(operation: str, padding_idx: int | None, rows: int) -> int | None:

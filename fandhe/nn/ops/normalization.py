@@ -11,7 +11,7 @@ from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import broadcast_along, cast_result, promote_floats, with_float_input
 from fandhe.numpy.operands import Axes, normalize_axis
-from fandhe.transforms.stopping import stop_gradient
+from fandhe.transforms.stop_gradient import stop_gradient
 
 _CHANNELS_FIRST = "[batch, channels, ...]"
 
