@@ -17,7 +17,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import operands, subscripts, views
 from fandhe.numpy.composing import composed
-from fandhe.numpy.memory_order import PERMUTABLE, in_order, over_buffer
+from fandhe.numpy.memory_order import ORDERS, PERMUTABLE, in_order, is_in_order, over_buffer
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
@@ -56,7 +56,17 @@ def _like_in_memory(result: Array, model: ArrayLike) -> Array:
     return in_order(result, "K", model) if type(model) in PERMUTABLE else result
 
 
-def asarray(a: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+def _ordered(operation: str, result: Array, order: str | None, model: ArrayLike = None) -> Array:
+    """A new `result` under NumPy's `order=`. "A" and "K" need a `model` to follow."""
+    if order is None or order == ("C" if model is None else "K"):
+        return _like_in_memory(result, model)
+    operands.check_choice(operation, "order", order, ORDERS[:2] if model is None else ORDERS)
+    return in_order(result, order, model)
+
+
+def asarray(
+    a: ArrayLike, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
     """`a` as an `Array`. Lists may hold traced values.
 
     An array of another library is copied, unless `copy=False` asks to share its memory.
@@ -64,6 +74,16 @@ def asarray(a: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool |
     >>> asarray([[1, 2], [3, 4]], dtype=float).shape
     (2, 2)
     """
+    if order is not None and order != "K":
+        operands.check_choice("asarray", "order", order, ORDERS)
+        found = asarray(a, dtype, device=device, copy=copy)
+        if order == "A" and found.dtype != getattr(a, "dtype", None):
+            return found  # NumPy converts as under "K".
+        if (found is a or copy is False) and (order == "A" or is_in_order(found, order)):
+            return found
+        if copy is False:
+            raise ArgumentError(f"asarray: order={order!r} needs a copy, but copy=False. Pass copy=None.")
+        return in_order(asarray(found, copy=True) if found is a else found, order, a)
     if device is not None:
         found = asarray(a, dtype, copy=copy)
         if copy is False and found.device != full_name("asarray", device):
@@ -118,16 +138,18 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 
 @composed
-def array(object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+def array(
+    object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, order: str | None = "K", ndmin: int = 0
+) -> Array:
     """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
-    result = asarray(object, dtype, copy=copy)
+    result = asarray(object, dtype, order, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
 @composed
-def copy(a: ArrayLike) -> Array:
+def copy(a: ArrayLike, order: str | None = "K") -> Array:
     """An array with the elements of `a` that aliases nothing."""
-    return asarray(a, copy=True)
+    return asarray(a, None, order, copy=True)
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
@@ -144,7 +166,9 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
 
 
 @composed
-def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: Any = None, order: str | None = "C", *, device: Any = None
+) -> Array:
     """An array of `shape` filled with `fill_value`, which may be traced.
 
     >>> full(2, 7.0)
@@ -154,29 +178,29 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = 
     fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
     if shape:
         placement.check_conversion("full", fill, fill.dtype)
-    return new_array(layout.broadcast(fill, shape))
+    return _ordered("full", new_array(layout.broadcast(fill, shape)), order)
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
     """An array of zeros, float64 by default.
 
     >>> zeros(2, int)
     Array([0, 0], dtype=int64)
     """
     zero = np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64))
-    return placed("zeros", new_array(zero), device)
+    return _ordered("zeros", placed("zeros", new_array(zero), device), order)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+def ones(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
     """An array of ones, float64 by default."""
     one = np.ones(as_shape("ones", shape), _dtype("ones", dtype, dtypes.FLOAT64))
-    return placed("ones", new_array(one), device)
+    return _ordered("ones", placed("ones", new_array(one), device), order)
 
 
 @composed
-def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+def empty(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
     """An array to fill in. It starts as zeros, so that results are repeatable."""
-    return zeros(shape, dtype, device=device)
+    return zeros(shape, dtype, order, device=device)
 
 
 def _like(operation: str, x: ArrayLike, dtype: Any, shape: Any) -> tuple[Any, Any]:
@@ -185,31 +209,45 @@ def _like(operation: str, x: ArrayLike, dtype: Any, shape: Any) -> tuple[Any, An
 
 
 def full_like(
-    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    order: str | None = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
 ) -> Array:
     """`full` with the shape and dtype of `a`."""
     shape, dtype = _like("full_like", a, dtype, shape)
     fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
-    return _like_in_memory(
-        full(shape, fill, device=device if is_traced(fill._value) else device_like(a, device)), a
-    )
+    filled = full(shape, fill, device=device if is_traced(fill._value) else device_like(a, device))
+    return _ordered("full_like", filled, order, a)
 
 
-def zeros_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+def zeros_like(
+    a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
+) -> Array:
     """`zeros` with the shape and dtype of `a`."""
-    return _like_in_memory(zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device)), a)
-
-
-def ones_like(a: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    """`ones` with the shape and dtype of `a`."""
-    return _like_in_memory(ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device)), a)
-
-
-def empty_like(prototype: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    """`empty` with the shape and dtype of `prototype`."""
-    return _like_in_memory(
-        empty(*_like("empty_like", prototype, dtype, shape), device=device_like(prototype, device)), prototype
+    return _ordered(
+        "zeros_like", zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device)), order, a
     )
+
+
+def ones_like(
+    a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
+) -> Array:
+    """`ones` with the shape and dtype of `a`."""
+    return _ordered(
+        "ones_like", ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device)), order, a
+    )
+
+
+def empty_like(
+    prototype: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
+) -> Array:
+    """`empty` with the shape and dtype of `prototype`."""
+    blank = empty(*_like("empty_like", prototype, dtype, shape), device=device_like(prototype, device))
+    return _ordered("empty_like", blank, order, prototype)
 
 
 def arange(
@@ -238,14 +276,23 @@ def arange(
     return placed("arange", Array(values), device)
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = None,
+    order: str | None = "C",
+    *,
+    device: Any = None,
+) -> Array:
     """A matrix with ones on diagonal `k` and zeros elsewhere.
 
     >>> eye(2, k=1).tolist()
     [[0.0, 1.0], [0.0, 0.0]]
     """
     shape = as_shape("eye", (N, N if M is None else M))
-    return placed("eye", Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64))), device)
+    matrix = Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64)))
+    return _ordered("eye", placed("eye", matrix, device), order)
 
 
 @composed

@@ -10,8 +10,8 @@ import fandhe as fd
 import fandhe.numpy as xp
 from tests.numpy.support import assert_same
 
-# These choose where and how a result is stored. NumPy's own functions take them for our arrays.
-STORAGE = {"out", "order", "subok", "like"}
+# These choose where a result is stored, and its type. NumPy's own functions take them for our arrays.
+STORAGE = {"out", "subok", "like"}
 LACKING = {"array.ndmax", "percentile.weights", "quantile.weights"}
 
 
@@ -81,3 +81,21 @@ def test_options_are_checked():
             call()
     with pytest.raises(ShapeError, match="mean must broadcast"):
         xp.var(x, mean=xp.ones((3, 1)))
+
+
+@pytest.mark.parametrize("order", [None, "C", "F", "A", "K"])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x.T[::2], lambda x: x[:, ::2]])
+def test_order_decides_what_is_a_view_as_in_numpy(order, view):
+    def run(lib):
+        x = view(lib.arange(12.0).reshape(3, 4))
+        made = [getattr(lib, name)(x, order=order) for name in ("asarray", "array", "copy", "ones_like")]
+        made += [lib.zeros_like(x, order=order), lib.full_like(x, 2, order=order)]
+        made += [lib.asarray(x, "f4", order), lib.asarray([[1, 2], [3, 4]], order=order)]
+        if order in ("C", "F"):
+            made += [lib.zeros((2, 3), int, order), lib.ones((2, 3), order=order)]
+            made += [lib.full((2, 3), 4, order=order), lib.eye(2, 3, order=order)]
+        for mark, each in enumerate(made):
+            each.ravel()[1] = -mark
+        return [each.tolist() for each in (x, *made)]
+
+    assert run(xp) == run(np)
