@@ -21,7 +21,7 @@ from fandhe.core.tape import Tape
 
 if TYPE_CHECKING:
     from fandhe.backends.cpu.executable import Lowered as _ForCpu
-    from fandhe.backends.gpu.source import Lowered as _ForGpu
+    from fandhe.backends.gpu.plan import Lowered as _ForGpu
 
     Lowered: TypeAlias = _ForCpu | _ForGpu
 
@@ -84,6 +84,6 @@ def lowered(tape: Tape, device: str) -> Lowered:
 
         return Lowered(tape)
     from fandhe.backends.devices import backend
-    from fandhe.backends.gpu import source
+    from fandhe.backends.gpu import plan
 
-    return source.Lowered(tape, backend(device).dialect())
+    return plan.Lowered(tape, backend(device).get_dialect())

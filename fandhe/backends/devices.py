@@ -10,15 +10,15 @@ from fandhe.core.devices import BACKENDS, CPU, DeviceTrace
 
 
 def backend(name: str) -> ModuleType:
-    """The package for a GPU. It has `count`, `dialect` and `open_device`."""
+    """The package for a GPU. It has `count`, `get_dialect` and `open_device`."""
     return importlib.import_module(f"fandhe.backends.{name.partition(':')[0]}")
 
 
 def _open(kind: str, index: int) -> DeviceTrace:
     device = backend(kind).open_device(index)
-    from fandhe.backends.gpu.residence import Gpu
+    from fandhe.backends.gpu.trace import GpuTrace
 
-    return Gpu(device)
+    return GpuTrace(device)
 
 
 BACKENDS.update({kind: functools.partial(_open, kind) for kind in ("cuda", "metal")})

@@ -16,7 +16,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import optim, random
-from fandhe.backends.gpu.residence import Gpu
+from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core.devices import OPENED, DeviceTrace, DeviceValue
 from fandhe.core.errors import DTypeError
 from fandhe.core.placement import is_left_behind
@@ -30,7 +30,7 @@ from tests.numpy.linalg import test_derivatives as linalg
 ROOT = Path(__file__).parents[2]
 
 
-class OnNumPy(Gpu):
+class OnNumPy(GpuTrace):
     half_products = False
 
     def __init__(self):

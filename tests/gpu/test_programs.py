@@ -113,8 +113,8 @@ def test_the_benchmarks_take_a_device(device, library, monkeypatch):
     monkeypatch.setitem(
         workloads.WORKLOADS, "small", partial(workloads.mlp_train, sizes=(20, 30, 10), batch=8)
     )
-    residence, waits = open_gpu("test", device), []
-    monkeypatch.setattr(residence, "wait", partial(lambda wait: waits.append(wait()), residence.wait))
+    trace, waits = open_gpu("test", device), []
+    monkeypatch.setattr(trace, "wait", partial(lambda wait: waits.append(wait()), trace.wait))
     results = []
     for place in (device, "cpu"):
         monkeypatch.setattr(workloads, "rng", np.random.default_rng(0))

@@ -8,7 +8,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, random
-from fandhe.backends.gpu import residence
+from fandhe.backends.gpu import trace
 from fandhe.core.devices import open_gpu
 from tests.gpu.comparing import assert_close, normal, on_cpu
 
@@ -75,7 +75,7 @@ def compiled(device, monkeypatch):
     backend, names = open_gpu("test", device).device, []
     # Metal's copies, of words and of bytes, have kernels of their own.
     fd.jit(lambda *xs: xs)(*fd.device_put((normal(3), np.ones(3, bool)), device))
-    residence._remembered.cache_clear()
+    trace._remembered.cache_clear()
     monkeypatch.setattr(backend, "generic_kernels", {})
     compile_ = backend.compile
     monkeypatch.setattr(backend, "compile", lambda source, new: names.extend(new) or compile_(source, new))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fandhe.backends.cpu import kernels
-from fandhe.backends.cpu.windows import native_kernel
+from fandhe.backends.cpu.native_calls import native_kernel
 from fandhe.core import dispatch
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.dtypes import FLOAT32, FLOAT64, DType

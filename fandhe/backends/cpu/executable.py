@@ -14,10 +14,10 @@ import numpy as np
 
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
-from fandhe.backends.cpu.buffers import Workspace
 from fandhe.backends.cpu.interrupts import POLL
 from fandhe.backends.cpu.source import REPORT_HEAD, Source, Status, render
 from fandhe.backends.cpu.toolchain import Compiler
+from fandhe.backends.cpu.workspace import Workspace
 from fandhe.compiler import ir
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.foreign import NDArray

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fandhe.backends.cpu import dialect
-from fandhe.backends.cpu.schedule import Span, loop_order
+from fandhe.backends.cpu.loop_order import Span, loop_order
 from fandhe.compiler import indices, ir
 from fandhe.compiler.expressions import Expr, walk
 from fandhe.compiler.printing import affine_text

@@ -1,21 +1,52 @@
-"""Host calls that compiled code can make straight to the native library, without Python."""
+"""Convolution and max pooling as the native library takes them, for op-by-op and compiled code alike."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from fandhe.compiler import ir
+import numpy as np
+
+from fandhe.backends.cpu.library import load
 from fandhe.core.lowering import NativeCall
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shape, Spec, Value
 
 
-def native_call(call: ir.HostCall, address: Callable[[ir.Buffer], str]) -> str | None:
-    """A C expression that does the call and is nonzero if memory ran out, or None if there is no kernel."""
-    problem = call.lowering
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    primitive: Primitive, signature: tuple[tuple[Shape, Any], ...], **params: Any
+) -> Callable[[Sequence[Value]], list[Value]] | None:
+    specs = [Spec(*each) for each in signature]
+    problem = primitive.lower(*specs, **params)
     if not isinstance(problem, NativeCall):
         return None
-    windows = ", ".join("{" + ", ".join(map(str, window)) + "}" for window in problem.windows)
-    fields: dict[str, object] = {**problem.numbers, "windows": f"(fd_window[]){{{windows}}}"}
-    for name, buffer in zip(problem.arrays, (*call.reads(), *call.writes()), strict=True):
-        fields[name] = address(buffer)
-    listed = ", ".join(f".{name} = {value}" for name, value in fields.items())
-    return f"runtime->{problem.function}(&({problem.struct}){{{listed}}})"
+    ffi, lib = load()
+    function = getattr(lib.fd_get_runtime(), problem.function)
+    pointer = ffi.typeof(f"{problem.struct} *")
+    fields = problem.numbers | {"windows": ffi.new("fd_window[]", problem.windows)}
+    inferred = primitive.infer(*specs, **params)
+    results = inferred if primitive.multiple else [inferred]
+
+    def run(operands: Sequence[Value]) -> list[Value]:
+        outs = [np.empty(spec.shape, spec.dtype) for spec in results]
+        arrays = [*map(np.ascontiguousarray, operands), *outs]
+        addresses = dict(zip(problem.arrays, map(ffi.from_buffer, arrays), strict=True))
+        if function(ffi.new(pointer, fields | addresses)):
+            raise MemoryError(f"{primitive.name}: no working memory for shape {specs[0].shape}.")
+        return outs
+
+    return run
+
+
+def native_kernel(primitive: Primitive) -> Callable[..., Any]:
+    """The op-by-op kernel of a convolution or of max pooling. Other dtypes go to the reference."""
+
+    def kernel(*operands: Value, **params: Any) -> Any:
+        run = _prepare(primitive, tuple([(x.shape, x.dtype) for x in operands]), **params)
+        if run is None:
+            return primitive.evaluate(*operands, **params)
+        return run(operands) if primitive.multiple else run(operands)[0]
+
+    return kernel

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from fandhe.backends.cpu import dialect, interrupts, library
 from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kernel_function
-from fandhe.backends.cpu.native_calls import native_call
 from fandhe.compiler import ir
 from fandhe.compiler.expressions import Expr, walk
 from fandhe.control.callback import callback_p
 from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
+from fandhe.core.lowering import NativeCall
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
 # its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the
@@ -149,6 +149,11 @@ class _Writer:
     def leave_if(condition: str, status: Status) -> str:
         return f"if ({condition}) return {status.value}; /* {status.name} */"
 
+    def call_runtime(self, function: str, struct: str, fields: dict[str, object]) -> str:
+        """Calls a function of `fd_runtime` on a struct of abi.h."""
+        members = _listed(f".{name} = {value}" for name, value in fields.items())
+        return self.leave_if(f"runtime->{function}(&({struct}){members})", Status.OUT_OF_MEMORY)
+
     def kernel(self, kernel: ir.Kernel) -> list[str]:
         function = kernel_function(kernel, self.generic)
         name, context = self.define(function, _TASK, inline=self.depth > 0 and not kernel.nests[0].extents)
@@ -175,9 +180,7 @@ class _Writer:
             function = epilogue_function(gemm, self.generic)
             fields["epilogue"], fields["context"] = self.define(function, _EPILOGUE)
             after = [self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles
-        problem = _listed(f".{name} = {value}" for name, value in fields.items())
-        call = f"runtime->gemm_f{8 * gemm.c.dtype.itemsize}(&(fd_gemm){problem})"
-        return [self.leave_if(call, Status.OUT_OF_MEMORY), *after]
+        return [self.call_runtime(f"gemm_f{8 * gemm.c.dtype.itemsize}", "fd_gemm", fields), *after]
 
     def check(self, check: ir.Check) -> list[str]:
         smallest, largest = (f"*{self.typed(buffer)}" for buffer in (check.smallest, check.largest))
@@ -188,10 +191,15 @@ class _Writer:
             f"if ({smallest} < {low} || {largest} >= {high}) return {report}, {Status.CHECK_FAILED.value};"
         ]
 
+    def native_call(self, call: ir.HostCall, native: NativeCall) -> list[str]:
+        windows = _listed(map(_listed, native.windows))
+        fields: dict[str, object] = {**native.numbers, "windows": f"(fd_window[]){windows}"}
+        fields |= zip(native.arrays, map(self.address, (*call.reads(), *call.writes())), strict=True)
+        return [self.call_runtime(native.function, native.struct, fields)]
+
     def host_call(self, call: ir.HostCall) -> list[str]:
-        direct = native_call(call, self.address)
-        if direct is not None:
-            return [self.leave_if(direct, Status.OUT_OF_MEMORY)]
+        if isinstance(call.lowering, NativeCall):
+            return self.native_call(call, call.lowering)
         self.host_calls.append(call)
         addresses = _listed([*map(self.address, (*call.reads(), *call.writes())), "0"])
         return [

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from fandhe.backends.gpu.dialect import Dialect
 
 
-def dialect() -> Dialect:
-    from fandhe.backends.cuda.language import Cuda
+def get_dialect() -> Dialect:
+    from fandhe.backends.cuda.dialect import CudaDialect
 
-    return Cuda()
+    return CudaDialect()
 
 
 def count() -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from fandhe.backends.cuda.allocator import Pool
 from fandhe.backends.cuda.libraries import cublas, ffi
-from fandhe.backends.cuda.memory import Pool
 from fandhe.backends.gpu.dialect import Matrix, Product
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.core.errors import ArgumentError

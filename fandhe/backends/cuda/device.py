@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fandhe.backends.cuda import compiler
+from fandhe.backends.cuda.allocator import Block, Pool
 from fandhe.backends.cuda.blas import Blas
-from fandhe.backends.cuda.language import Cuda
+from fandhe.backends.cuda.dialect import CudaDialect
 from fandhe.backends.cuda.libraries import driver, ffi
-from fandhe.backends.cuda.memory import Block, Pool
 from fandhe.backends.gpu.device import Address, Device
 from fandhe.backends.gpu.dialect import THREADS, Product
 from fandhe.core.foreign import NDArray
@@ -38,7 +38,7 @@ class CudaDevice(Device):
     replays = True
 
     def __init__(self, index: int) -> None:
-        self.name, self.index, self.dialect = f"cuda:{index}", index, Cuda()
+        self.name, self.index, self.dialect = f"cuda:{index}", index, CudaDialect()
         self._cu = cu = driver()
         device = cu.get("cuDeviceGet", "CUdevice", index)
         major, minor = (

@@ -15,7 +15,7 @@ import numpy as np
 from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import ffi
 from fandhe.backends.gpu.device import Address
-from fandhe.backends.gpu.residence import Gpu
+from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core import foreign
 from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.errors import ArgumentError
@@ -25,7 +25,7 @@ _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
 def _device(gpu: DeviceTrace) -> CudaDevice:
-    assert isinstance(gpu, Gpu) and isinstance(gpu.device, CudaDevice)
+    assert isinstance(gpu, GpuTrace) and isinstance(gpu.device, CudaDevice)
     return gpu.device
 
 
@@ -48,7 +48,7 @@ def export(x: DeviceValue, *, stream: Any, max_version: Any, share: bool) -> Any
         raise ArgumentError(f"__dlpack__: stream must be None, -1 or a CUDA stream's number, not {stream!r}.")
     device = _device(x.trace)
     with device.active():
-        own = cast(Gpu, x.trace).memory_of(x)
+        own = cast(GpuTrace, x.trace).memory_of(x)
         memory = own if share else _copied(device, own.pointer, x.size * x.dtype.itemsize)
         if stream != _NO_STREAM:
             device.hold_back(stream or _LEGACY_STREAM)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fandhe.backends.gpu.headers import header
+from fandhe.backends.headers import header
 from fandhe.core.errors import DeviceError
 
 _MAJOR = 13

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def dialect() -> Dialect:
-    from fandhe.backends.metal.language import Language
+def get_dialect() -> Dialect:
+    from fandhe.backends.metal.dialect import MetalDialect
 
-    return Language()
+    return MetalDialect()
 
 
 def count() -> int:
@@ -36,4 +36,4 @@ def open_device(index: int) -> Device:
     runtime, gpu = find_gpu()
     from fandhe.backends.metal.device import MetalDevice
 
-    return MetalDevice(runtime, gpu, dialect())
+    return MetalDevice(runtime, gpu, get_dialect())

@@ -15,7 +15,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device
 from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
-from fandhe.backends.metal.buffers import Buffer, Buffers, Lease
+from fandhe.backends.metal.allocator import Buffer, Buffers, Lease
 from fandhe.backends.metal.commands import Commands
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
 from fandhe.core.errors import CompileError, DeviceError

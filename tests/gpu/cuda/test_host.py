@@ -15,7 +15,7 @@ from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
 from fandhe.backends.gpu import executable
 from fandhe.backends.gpu.device import Address
-from fandhe.backends.gpu.residence import Gpu
+from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core import foreign
 from fandhe.core.devices import open_gpu
 from fandhe.core.errors import DeviceError
@@ -100,7 +100,7 @@ def test_precision_of_products(monkeypatch):
     assert counted(lambda: fd.jit(fd.grad(lambda x: xp.sum(xp.sin(x @ x))))(half), *kinds) == [0, 0, 3]
     assert counted(lambda: fd.grad(lambda x: xp.sum(xp.sin(x @ x)))(half), *kinds) == [0, 0, 3]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "1")
-    loose = fd.Array(Gpu(CudaDevice(0)).put(a))
+    loose = fd.Array(GpuTrace(CudaDevice(0)).put(a))
     assert counted(lambda: loose @ loose, *kinds) == [0, 1, 0]
     monkeypatch.setenv("FANDHE_CUDA_TF32", "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):
@@ -159,7 +159,7 @@ def use_everything():
     compiler.build("__global__ void f() {}", "sm_80")
     with pytest.raises(fd.errors.CompileError):
         compiler.build("nonsense", "sm_80")
-    own = Gpu(CudaDevice(0))
+    own = GpuTrace(CudaDevice(0))
     x, step = fd.Array(own.put(normal(20, 20))), fd.jit(lambda x: xp.tanh(x @ x) @ x)
     for _ in range(4):
         step(x)

@@ -11,7 +11,7 @@ import pytest
 
 import fandhe as fd
 from fandhe.backends.cuda import compiler, libraries
-from fandhe.backends.gpu.headers import header
+from fandhe.backends.headers import header
 from tests.gpu import emulator
 from tests.gpu.cuda import standin
 from tests.gpu.test_table import ROWS, with_gradient

@@ -59,7 +59,7 @@ def _recurs(primitive: Primitive, params: Params) -> bool:
     return not primitive.multiple or primitive is max_pool_p
 
 
-def _flattened(gpu: Gpu, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
+def _flattened(gpu: GpuTrace, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:
     """The operands of an elementwise primitive as vectors, if none is broadcast: one loop for every rank."""
     if any(x.shape and (type(x) is not DeviceValue or x.shape != shape) for x in args):
         return args
@@ -72,7 +72,7 @@ def _half_operands(*operands: Value) -> list[Value]:
     return [a, b] if a is not None and b is not None and a.dtype == b.dtype else []
 
 
-class Gpu(DeviceTrace):
+class GpuTrace(DeviceTrace):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
         self.device, self.half_products = device, device.dialect.half_products

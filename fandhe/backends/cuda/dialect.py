@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
-from fandhe.backends.gpu.headers import header
 from fandhe.backends.gpu.statements import block
+from fandhe.backends.headers import header
 
 
-class Cuda(Dialect):
+class CudaDialect(Dialect):
     prelude = "\n".join([header("cuda", "prelude.h"), header("gpu", "scalar.h"), header("cuda", "double.h")])
     atomic = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "uint32", "uint64")))
     half_products = True

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fandhe.backends.gpu import kernels
 from fandhe.backends.gpu.dialect import Body, Dialect, Product
-from fandhe.backends.gpu.products import describe, pack_operands
+from fandhe.backends.gpu.gemm_layout import describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
 from fandhe.backends.gpu.schedule import Grid, schedule
 from fandhe.backends.gpu.statements import KernelFrame, block

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-_BACKENDS = Path(__file__).resolve().parent.parent
+_BACKENDS = Path(__file__).resolve().parent
 
 
 @functools.cache
