@@ -1,5 +1,8 @@
 """The primitives under `custom_jvp` and `custom_vjp`: a function of flat values, and its user's rule.
 
+Like a built-in fused operation, each is a `Primitive` that `expand`s to a composition for the compiler, and
+has derivative rules that replace the composition's. Here both are parameters of the call.
+
 Op by op, function and rule are Python's. Compiled or batched they are tapes, and the values that they
 close over come first among the operands. A rule says nothing of those, so the derivative in them is taken
 through the function itself.

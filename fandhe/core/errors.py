@@ -1,4 +1,4 @@
-"""Errors. Each also derives from the built-in that NumPy code would expect to catch."""
+"""The exception classes. Each also derives from the built-in one that NumPy code would expect to catch."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class AxisError(ShapeError, np.exceptions.AxisError):
 
 
 class NonScalarError(ShapeError, TypeError):
-    """A single number was needed."""
+    """An array was given where a scalar is required."""
 
 
 class DTypeError(FandheError, TypeError):
@@ -36,15 +36,15 @@ class RuleRecursionError(FandheError, RecursionError):
 
 
 class ArgumentError(FandheError, ValueError):
-    """An option has a value that makes no sense."""
+    """An option has an invalid value."""
 
 
 class AliasingError(FandheError, ValueError):
-    """A write cannot reach every array that it would reach in NumPy."""
+    """An assignment would change other arrays in NumPy, and fandhe cannot do the same."""
 
 
 class TracerConversionError(FandheError, TypeError):
-    """A traced value was asked for a plain number or buffer, which would lose what is traced."""
+    """A traced value was converted to a Python number or a NumPy array, which the transform cannot follow."""
 
 
 class TracerBoolError(TracerConversionError):
@@ -60,7 +60,7 @@ class UnsupportedError(FandheError, NotImplementedError, TypeError):
 
 
 class CompileError(FandheError, RuntimeError):
-    """A compiler refused generated code."""
+    """The C or GPU compiler is missing, or failed on generated code."""
 
 
 class DeviceError(FandheError, RuntimeError):

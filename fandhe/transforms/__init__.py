@@ -1,3 +1,3 @@
-"""The public transforms: pytrees, options and messages, round the interpreters and control primitives."""
+"""The public transforms. They flatten pytrees, check options, and call `interpreters` and `control`."""
 
 from fandhe.backends import control_kernels as control_kernels

@@ -1,4 +1,4 @@
-"""Where a user's pytrees of arrays meet a transform's flat lists of values."""
+"""Converts between the user's pytrees of arrays and the flat lists of values that transforms work on."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def has_buffer(leaf: object) -> bool:
 
 
 def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
-    """The library to give results in: that of all the arrays, if this is the outermost transform."""
+    """The array library for results: the arguments', if they share one and no transform is running."""
     libraries, scalars = set(), False
     for leaf in leaves:
         if isinstance(leaf, Array):
@@ -57,7 +57,7 @@ def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
 
 
 def adopt(operation: str, leaf: Any) -> Any:
-    """A new handle on an array, so that writes to it stay inside the transform. Other leaves pass."""
+    """Wraps an array in a new `Array`, so that writes to it stay local. Other leaves are unchanged."""
     if isinstance(leaf, Array):
         return as_ufunc(leaf, leaf) if type(leaf) is Permuted else fresh(leaf, leaf._value)
     if type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED:
@@ -69,8 +69,8 @@ def adopt(operation: str, leaf: Any) -> Any:
     return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
 
 
-def _release(handle: Array, library: Any) -> Any:
-    """An array of `library`, or a handle if the value is traced, that nothing else can change."""
+def _export_leaf(handle: Array, library: Any) -> Any:
+    """Converts a result to an array of `library` that owns its buffer. A traced one stays an `Array`."""
     if isinstance(handle._value, Tracer):
         return fresh(handle, snapshot(handle._value))
     mine = exclusive_buffers(handle, "_value") and handle._value.flags.c_contiguous
@@ -86,7 +86,9 @@ def export(compute: Callable[[], Tree], library: Any) -> Tree:
             structure, [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
         )
     leaves = [fresh(x, x._value) if isinstance(x, Array) else x for x in leaves]
-    return pytree.unflatten(structure, [_release(x, library) if isinstance(x, Array) else x for x in leaves])
+    return pytree.unflatten(
+        structure, [_export_leaf(x, library) if isinstance(x, Array) else x for x in leaves]
+    )
 
 
 def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, Any]:
@@ -103,9 +105,9 @@ def follow(operation: str, leader: Tree, *trees: Tree) -> Any:
 
 
 def outermost(operation: str, function: Callable[P, R], default: Any = None) -> Callable[P, R]:
-    """Lets a function of `Array` pytrees take any library's arrays, and answer in kind.
+    """Wraps a function of `Array` pytrees to take any library's arrays, and return the same kind.
 
-    `default` is the library to answer in when the arguments hold no arrays.
+    `default` is the library of the results when the arguments hold no arrays.
     """
 
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -131,7 +133,7 @@ def check_callable(operation: str, function: object) -> None:
 
 
 def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = str) -> Array:
-    """A leaf that has to be numeric. A Python scalar stays weak."""
+    """Converts a numeric leaf to an `Array`, or raises. A Python scalar stays weakly typed."""
     if isinstance(leaf, Array):
         check_live(operation, leaf._value)
         return leaf
@@ -145,7 +147,7 @@ def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = s
 
 
 class Flat:
-    """A pytree of numbers and arrays, taken apart."""
+    """A flattened pytree of numbers and arrays. `operation` and `name` are for error messages."""
 
     def __init__(self, operation: str, name: str, leaves: Sequence[Any], structure: Structure) -> None:
         self.operation, self.name, self.structure = operation, name, structure
@@ -169,7 +171,7 @@ class Flat:
         return cls(operation, name, *pytree.flatten(tree))
 
     def rebuild(self, values: Iterable[Value]) -> Tree:
-        """The same tree around other values. A weak leaf stays weak while it is a scalar."""
+        """Unflattens `values` into this structure. A weakly typed leaf stays so while it is a scalar."""
         if WeakScalar not in self.kinds:
             return pytree.unflatten(self.structure, list(map(Array, values)))
         pairs = zip(self.kinds, values, strict=True)
@@ -204,7 +206,7 @@ class Flat:
                 )
 
     def matching(self, operation: str, name: str, tree: Tree) -> list[Value]:
-        """The values of a tree of tangents or cotangents for this one. Python scalars take its dtypes."""
+        """Flattens tangents or cotangents, and checks them against this tree. Scalars take its dtypes."""
         leaves = pytree.leaves_like(operation, name, tree, self.name, self.structure)
         given = Flat(operation, name, leaves, self.structure)
         values = []
@@ -226,12 +228,12 @@ def _split_aux(operation: str, result: Any) -> tuple[Tree, Tree]:
 
 
 def map_arrays(change: Callable[[Value], Value], tree: Tree) -> Tree:
-    """`tree` with `change` applied to the value of each `Array`. Other leaves pass."""
+    """`tree` with `change` applied to the value of each `Array`. Other leaves are unchanged."""
     return pytree.map_leaves(lambda x: fresh(x, change(x._value)) if isinstance(x, Array) else x, tree)
 
 
 class Call:
-    """A function of a pytree, as a function from flat values to flat values.
+    """Wraps a function of a pytree as a function from flat values to flat values.
 
     After the call, `out` describes its result, and `aux` holds the auxiliary one, still traced.
     """
@@ -258,6 +260,6 @@ class Call:
 
 
 def argument_name(structure: Structure, leaf: int) -> str:
-    """`argument 0['w']`, for a leaf of the tree `(args, kwargs)`."""
+    """Names a leaf of the tree `(args, kwargs)` for an error message, as in `argument 0['w']`."""
     _, argument, *rest = structure.accessors()[leaf]
     return f"argument {argument.entry}{''.join(entry.codify('') for entry in rest)}"

@@ -23,7 +23,7 @@ from fandhe.transforms.control.carry import holds_weak
 _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 
 
-class _Host:
+class _FlatCallback:
     """A callback as a function of flat values."""
 
     def __init__(
@@ -49,7 +49,7 @@ class _Host:
         return outs
 
 
-def _declared(leaf: Any) -> Spec:
+def _result_spec(leaf: Any) -> Spec:
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         raise DTypeError(
             "pure_callback: result_shape_dtypes must hold arrays or fd.ShapeDtypeStruct(shape, dtype), not "
@@ -81,11 +81,11 @@ def pure_callback(
     if vmap_method is not None and vmap_method not in _METHODS:
         raise ArgumentError(f"pure_callback: vmap_method must be one of {_METHODS}, not {vmap_method!r}.")
     declared, structure = pytree.flatten(result_shape_dtypes)
-    results = tuple(map(_declared, declared))
+    results = tuple(map(_result_spec, declared))
 
     def run(given: Tree) -> Tree:
         flat = Flat.of("pure_callback", "argument", given)
-        host = _Host(callback, flat.structure, structure)
+        host = _FlatCallback(callback, flat.structure, structure)
         return structure.unflatten(
             map(Array, callback_p(*flat.values, host=host, results=results, method=vmap_method))
         )

@@ -1,4 +1,4 @@
-"""`custom_jvp` and `custom_vjp`: a function with a derivative rule of its author's."""
+"""`custom_jvp` and `custom_vjp`: functions with user-defined derivative rules."""
 
 from __future__ import annotations
 
@@ -46,11 +46,11 @@ from fandhe.transforms.wrappers import Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# With this many rules running inside each other, they are to blame if Python's stack overflows.
-_ENDLESS = 5
+# A stack overflow with this many rules running inside each other is reported as endless recursion.
+_RECURSION_DEPTH = 5
 
 
-def _is_known(value: Value) -> bool:
+def _is_concrete(value: Value) -> bool:
     """Whether Python can see the elements, as it can under derivative transforms alone."""
     while isinstance(value, DerivativeTracer):
         value = value.primal
@@ -72,8 +72,8 @@ def _derivatives(flat: Flat, name: str, given: Tree) -> list[Value]:
     return list(map(snapshot, flat.matching(flat.operation, name, given)))
 
 
-def _private(tree: Tree) -> Tree:
-    """`tree` with new handles, which no write to its arrays reaches, and the other way round."""
+def _isolated(tree: Tree) -> Tree:
+    """A copy of `tree` whose arrays do not alias the original's, so that writes to either stay there."""
     return boundary.map_arrays(snapshot, tree)
 
 
@@ -90,7 +90,7 @@ def _sum_of_terms(
     flat, terms = Flat.of("custom_jvp", "result", out), []
     for jvp, tangent in zip(jvps, tangents, strict=True):
         if jvp is not None:
-            term = _private(boundary.adopt_tree("custom_jvp", jvp(tangent, *_private((out, *primals))))[0])
+            term = _isolated(boundary.adopt_tree("custom_jvp", jvp(tangent, *_isolated((out, *primals))))[0])
             terms.append(pytree.leaves_like("custom_jvp", "tangent", term, "result", flat.structure))
     sums = (sum(others, first) for first, *others in zip(*terms, strict=True))
     return out, flat.structure.unflatten(sums) if terms else _zeros(flat)
@@ -101,7 +101,7 @@ class _Call:
 
     def __init__(self, operation: str, name: str, args: Sequence[Any], fixed: Sequence[int]) -> None:
         self.operation, self.name, self.count = operation, name, len(args)
-        self.static = {i: _private(args[i]) for i in fixed}
+        self.static = {i: _isolated(args[i]) for i in fixed}
         free = tuple(arg for i, arg in enumerate(args) if i not in fixed)
         for leaf in pytree.flatten(free)[0]:
             if not boundary.is_array(leaf):
@@ -127,7 +127,7 @@ class _Call:
 
     def all_arguments(self, values: Iterable[Value]) -> list[Any]:
         free = iter(self.primals(values))
-        return [_private(self.static[i]) if i in self.static else next(free) for i in range(self.count)]
+        return [_isolated(self.static[i]) if i in self.static else next(free) for i in range(self.count)]
 
     def results(self, tree: Tree) -> tuple[Flat, list[Value]]:
         """The layout and values of a result. The function's and the rule's must agree."""
@@ -139,12 +139,12 @@ class _Call:
         return self.out, list(map(snapshot, values))
 
     def run(self, rule: Callable[..., Any], *args: Any) -> Any:
-        """Calls a rule of the user's."""
+        """Calls the user's rule, and explains endless recursion."""
         try:
             return rule(*args)
         except RecursionError as error:
             depth = sum(frame.f_code is _Call.run.__code__ for frame, _ in traceback.walk_stack(None))
-            if isinstance(error, FandheError) or depth < _ENDLESS:
+            if isinstance(error, FandheError) or depth < _RECURSION_DEPTH:
                 raise
             raise RuleRecursionError(
                 f"{self.operation}: the rule of {self.name} calls itself without end. It may call "
@@ -234,7 +234,7 @@ class _Custom(Wrapper):
             return call.results(self._fun(*call.all_arguments(values)))[1]
 
         rule, outs = Rule(self._name, functools.partial(self._checked_rule, call)), None
-        if all(map(_is_known, operands)) and not recording():
+        if all(map(_is_concrete, operands)) and not recording():
             with contextlib.suppress(ClosureFound):
                 level = max(operand.trace.level for operand in operands)
                 outs = self._primitive(*operands, function=function, rule=rule._replace(level=level))
@@ -277,7 +277,7 @@ class custom_jvp(_Custom):
         half = len(values) // 2
         given = call.run(
             self._rules[0],
-            *map(_private, call.static.values()),
+            *map(_isolated, call.static.values()),
             call.primals(values[:half]),
             call.tangents(values[half:]),
         )
@@ -321,7 +321,7 @@ class custom_vjp(_Custom):
         def backward(*given: Value) -> list[Value]:
             rebuilt = structure.unflatten(merged(numeric, saved.rebuild(given[:count]), others))
             try:
-                statics = map(_private, call.static.values())
+                statics = map(_isolated, call.static.values())
                 gradients = call.run(bwd, *statics, rebuilt, out.rebuild(given[count:]))
                 if not isinstance(gradients, (tuple, list)):
                     raise TreeError(

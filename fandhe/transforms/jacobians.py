@@ -1,4 +1,4 @@
-"""Whole Jacobians and Hessians: batched passes of forward or reverse mode over a basis."""
+"""`jacfwd`, `jacrev`, `jacobian` and `hessian`: forward or reverse mode, batched over unit vectors."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class _Options(NamedTuple):
     chunk_size: int | None
 
 
-def _spans(likes: Values) -> list[range]:
-    """Where each leaf's elements lie among those of all."""
+def _leaf_ranges(likes: Values) -> list[range]:
+    """The range of each leaf's elements in the concatenation of all the leaves."""
     ends = np.cumsum([0, *(like.size for like in likes)]).tolist()
     return list(map(range, ends, ends[1:]))
 
@@ -48,10 +48,10 @@ def _size(flat: Flat) -> int:
     return sum(value.size for value in flat.values)
 
 
-def _over_basis(options: _Options, linear: Callable[..., Values], flat: Flat) -> list[list[Value]]:
-    """For each result of `linear` and each leaf of its argument, the images of that leaf's unit vectors."""
+def _apply_to_basis(options: _Options, linear: Callable[..., Values], flat: Flat) -> list[list[Value]]:
+    """Applies `linear` to every unit vector. Entry `[i][j]` stacks result `i` for those of leaf `j`."""
     likes, count = flat.values, _size(flat)
-    spans, chunk = _spans(likes), max(min(options.chunk_size or count, count), 1)
+    spans, chunk = _leaf_ranges(likes), max(min(options.chunk_size or count, count), 1)
 
     def images_of(rows: Value) -> list[Value]:
         size, column = rows.shape[0], layout.reshape(rows, (*rows.shape, 1))
@@ -68,7 +68,7 @@ def _over_basis(options: _Options, linear: Callable[..., Values], flat: Flat) ->
     first = count % chunk or min(chunk, count)
     parts, rest = [images_of(np.arange(first))], np.arange(first, count).reshape(-1, chunk)
     if len(rest) > 1 and recording():
-        # As rows to scan over, they would let the compiler take all the chunks at once again.
+        # The indices are carried. As `xs`, they would let the compiler batch all the chunks again.
         _, *stacks = scan_values(
             lambda _, rows, __: [rows[0] + chunk, *images_of(rows[0])], (), [rest[0]], (), len(rest)
         )
@@ -96,7 +96,7 @@ def _is_real(flat: Flat) -> bool:
 
 
 def _check_basis(options: _Options, flat: Flat, alternative: str) -> None:
-    """Raises unless unit vectors of `flat` tell the whole derivative."""
+    """Raises if `flat` is complex without `holomorphic`, as real unit vectors would not be a basis."""
     if options.holomorphic:
         return flat.check_complex()
     for i, value in enumerate(flat.values):
@@ -108,7 +108,7 @@ def _check_basis(options: _Options, flat: Flat, alternative: str) -> None:
             )
 
 
-def _forward(
+def _jacfwd(
     options: _Options, function: Function, argument: Tree, as_input: bool = False
 ) -> tuple[Tree, Tree]:
     """With `as_input`, a real block has the dtype of its argument, as it would in reverse mode."""
@@ -129,7 +129,7 @@ def _forward(
         image = layout.move_axis(images[i][j], 0, images[i][j].ndim - 1)
         return convert(image, arguments.values[j].dtype) if as_input and image.dtype.kind != "c" else image
 
-    images = _over_basis(options, linear, arguments)
+    images = _apply_to_basis(options, linear, arguments)
     if options.holomorphic:
         call.out.check_complex()
     return _assemble(call.out, arguments, block), aux[0]
@@ -142,7 +142,7 @@ def _linearized(options: _Options, function: Function, argument: Tree) -> Linear
     return run
 
 
-def _rows(options: _Options, run: Linearization) -> tuple[Tree, Tree]:
+def _jacobian_rows(options: _Options, run: Linearization) -> tuple[Tree, Tree]:
     _check_basis(options, run.out, "fd.vjp")
     if options.holomorphic:
         run.arguments.check_complex()
@@ -152,29 +152,29 @@ def _rows(options: _Options, run: Linearization) -> tuple[Tree, Tree]:
         rows = map(layout.or_zeros, gradients, run.arguments.values)
         return list(map(conj, rows) if options.holomorphic else rows)
 
-    images = _over_basis(options, linear, run.out)
+    images = _apply_to_basis(options, linear, run.out)
     return _assemble(run.out, run.arguments, lambda i, j: images[j][i]), run.take_results()[1]
 
 
-def _reverse(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
-    return _rows(options, _linearized(options, function, argument))
+def _jacrev(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+    return _jacobian_rows(options, _linearized(options, function, argument))
 
 
-def _cheaper(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+def _cheaper_mode(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
     run = _linearized(options, function, argument)
     can_push = not options.allow_int and (options.holomorphic or _is_real(run.arguments))
     can_pull = options.holomorphic or _is_real(run.out)
     if not can_push or (can_pull and _size(run.out) <= _size(run.arguments)):
-        return _rows(options, run)
+        return _jacobian_rows(options, run)
     del run
     # A custom_vjp may have no forward mode.
     with contextlib.suppress(*[UnsupportedError] * can_pull):
-        return _forward(options, function, argument, as_input=True)
-    return _reverse(options, function, argument)
+        return _jacfwd(options, function, argument, as_input=True)
+    return _jacrev(options, function, argument)
 
 
-def _second(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
-    return _forward(options._replace(has_aux=True), lambda x: _reverse(options, function, x), argument)
+def _hessian(options: _Options, function: Function, argument: Tree) -> tuple[Tree, Tree]:
+    return _jacfwd(options._replace(has_aux=True), lambda x: _jacrev(options, function, x), argument)
 
 
 def _transform(
@@ -212,7 +212,7 @@ def jacfwd(
     array([[4., 0.],
            [3., 2.]])
     """
-    return _transform(_forward, _Options("jacfwd", has_aux, holomorphic, False, chunk_size), fun, argnums)
+    return _transform(_jacfwd, _Options("jacfwd", has_aux, holomorphic, False, chunk_size), fun, argnums)
 
 
 @transform
@@ -230,7 +230,7 @@ def jacrev(
     >>> jacrev(lambda x: x[0] * x[1])(np.array([2.0, 3.0]))
     array([3., 2.])
     """
-    return _transform(_reverse, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
+    return _transform(_jacrev, _Options("jacrev", has_aux, holomorphic, allow_int, chunk_size), fun, argnums)
 
 
 @transform
@@ -249,7 +249,7 @@ def jacobian(
     array([1., 2.])
     """
     return _transform(
-        _cheaper, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
+        _cheaper_mode, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
     )
 
 
@@ -270,4 +270,4 @@ def hessian(
     array([[6., 4.],
            [4., 0.]])
     """
-    return _transform(_second, _Options("hessian", has_aux, holomorphic, False, chunk_size), fun, argnums)
+    return _transform(_hessian, _Options("hessian", has_aux, holomorphic, False, chunk_size), fun, argnums)

@@ -36,7 +36,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # How many signatures one function keeps compiled. The oldest goes first.
-_SIGNATURES = 256
+_CACHE_SIZE = 256
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -51,8 +51,8 @@ class _Traced(NamedTuple):
 
 
 @functools.cache
-def _only_leaves(count: int) -> pytree.Structure:
-    """The structure of a call with `count` arrays. Finding that out takes longer than a small kernel does."""
+def _flat_call_structure(count: int) -> pytree.Structure:
+    """The pytree structure of a call with `count` arrays. Flattening would cost more than a small kernel."""
     return pytree.flatten_ordered(((0,) * count, {}))[1]
 
 
@@ -94,7 +94,7 @@ def _static_parameters(
 
 
 class Compiled(Bindable, Generic[P, R]):
-    """What `jit` returns."""
+    """A compiled function, as returned by `jit`. It keeps one trace for each signature."""
 
     _transient = ("_traces", "_recompilations")
 
@@ -106,16 +106,16 @@ class Compiled(Bindable, Generic[P, R]):
     ) -> None:
         super().__init__("jit", fun)
         self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
-        self._start()
+        self._reset()
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         self._traces: dict[Any, _Traced] = {}
         self._recompilations = Recompilations(self._fun)
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
 
-    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
+    def _split_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         """The traced arguments, with None in place of the static ones, and those by position or name."""
         static: dict[Any, Any] = {
             i: arg for i, arg in enumerate(args) if i in self._places or i - len(args) in self._places
@@ -135,8 +135,8 @@ class Compiled(Bindable, Generic[P, R]):
     def _trace_call(
         self, args: Sequence[Any], kwargs: dict[str, Any], device: str | None = None
     ) -> tuple[_Traced, Flat]:
-        """A new trace at these arguments, and those of them that are not static."""
-        traced, static = self._split(args, kwargs)
+        """Traces the function, bypassing the cache. Also returns the arguments that are not static."""
+        traced, static = self._split_static(args, kwargs)
         leaves, structure = pytree.flatten_ordered(traced)
         handles = [_handle(stand_in(leaf), structure, i) for i, leaf in enumerate(leaves)]
         arguments = Flat("jit", "argument", handles, structure)
@@ -155,14 +155,14 @@ class Compiled(Bindable, Generic[P, R]):
         try:
             static = None
             if self._places or self._names:
-                traced, static = self._split(args, kwargs)
+                traced, static = self._split_static(args, kwargs)
                 leaves, structure = pytree.flatten_ordered(traced)
                 key = [structure, *static, *map(static_args.key, static.values())]
             elif kwargs or not pytree.LEAVES.issuperset(map(type, args)):
                 leaves, structure = pytree.flatten_ordered((args, kwargs))
                 key = [structure]
             else:
-                leaves, structure, key = list(args), _only_leaves(len(args)), []
+                leaves, structure, key = list(args), _flat_call_structure(len(args)), []
             values: list[Value] = []
             has_array = has_tracer = False
             for leaf in leaves:
@@ -196,7 +196,7 @@ class Compiled(Bindable, Generic[P, R]):
             ):
                 signature += (None,)
                 found = self._traces.get(signature)
-            tape, captured, out, orders, _ = found or self._remember(signature, args, kwargs)
+            tape, captured, out, orders, _ = found or self._trace_and_cache(signature, args, kwargs)
             result: Any
             if nested or captured:
                 for trace in open_traces() if orders is not None else ():
@@ -217,14 +217,14 @@ class Compiled(Bindable, Generic[P, R]):
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         return result  # type: ignore[no-any-return]
 
-    def _remember(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
+    def _trace_and_cache(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
         traced, arguments = self._trace_call(args, kwargs)
         # Values that it captured from an enclosing transform are good for this call only.
         if traced.tape.reusable and not any(map(is_traced, traced.captured)):
-            for old in list(self._traces)[: 1 - _SIGNATURES]:
+            for old in list(self._traces)[: 1 - _CACHE_SIZE]:
                 self._traces.pop(old, None)
             is_new = signature not in self._traces  # Threads may have traced it together.
-            static = self._split(args, kwargs)[1]
+            static = self._split_static(args, kwargs)[1]
             self._traces[signature] = traced._replace(
                 ambiguous=static_args.ambiguous(static, arguments.structure)
             )
@@ -244,7 +244,7 @@ class Compiled(Bindable, Generic[P, R]):
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""
-        self._start()
+        self._reset()
 
 
 def jit(

@@ -1,4 +1,4 @@
-"""A transform's own arguments: counts, and the positions that `argnums` and its kin name."""
+"""Checks the options of transforms: counts, `argnums`, `static_argnums` and `nondiff_argnums`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def partial_at(
     args: Sequence[Any],
     kwargs: Any,
 ) -> tuple[Callable[[Any], Any], Any]:
-    """`function` as one of the argument at `argnums`, or of the tuple of those, and that argument."""
+    """Fixes every argument but those at `argnums`. Returns the new function and its one argument."""
     places = positions(operation, "argnums", argnums, len(args))
     several = type(argnums) is not int and isinstance(argnums, Sequence)
 
@@ -61,7 +61,7 @@ def without_static(
     args: Sequence[Any],
     kwargs: Any,
 ) -> tuple[Callable[[Any], Any], Tree]:
-    """`function` as one of a pytree of all its arguments but the `static` ones, and that pytree."""
+    """Fixes the `static` arguments. Returns a function of a pytree of the others, and that pytree."""
     fixed = positions(operation, "static_argnums", static, len(args))
 
     def apply(given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Notices a function that is compiled again and again, and finds the argument that is the cause."""
+"""Warns when `jit` keeps recompiling a function, and names the argument that causes it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fandhe.core.spec import describe, spec_of
 from fandhe.transforms.boundary import Flat
 
 # Enough for a few batch sizes in each of a few modes, or for sequences padded to powers of two.
-_USUAL = 16
+_WARN_AFTER = 16
 
 
 class Recompilations:
@@ -25,11 +25,11 @@ class Recompilations:
         self._seen: list[tuple[pytree.Structure, list[Any], dict[Any, Any]]] | None = []
 
     def note(self, arguments: Flat, static: dict[Any, Any]) -> None:
-        """Takes the tree `(args, kwargs)` and the static arguments. Warns once, on one too many."""
+        """Records one compilation's traced and static arguments. Warns once, past `_WARN_AFTER` of them."""
         if (seen := self._seen) is None:
             return
         seen.append((arguments.structure, list(map(spec_of, arguments.values)), static))
-        if len(seen) <= _USUAL:
+        if len(seen) <= _WARN_AFTER:
             return
         self._seen = None
         forms: dict[tuple[str, str], dict[Any, str]] = defaultdict(dict)

@@ -22,7 +22,7 @@ from fandhe.transforms.wrappers import transform
 
 
 class Linearization:
-    """A function of one pytree, run under reverse mode."""
+    """The forward pass of reverse mode over a function of one pytree. `pull` runs the backward pass."""
 
     def __init__(
         self, function: Callable[[Any], Any], arguments: Flat, has_aux: bool, allow_int: bool = False
@@ -41,7 +41,7 @@ class Linearization:
         ]
 
     def take_results(self) -> list[Tree]:
-        """The result and the auxiliary result, once. Holding on to them would force a copy of each."""
+        """Returns the result and the auxiliary result, and drops them so that they need no copy."""
         results, self._results = self._results, []
         return results
 

@@ -1,4 +1,4 @@
-"""Second-order products that never form a matrix."""
+"""`hvp` and `jvp_create_graph`: second-order products that never form a matrix."""
 
 from __future__ import annotations
 

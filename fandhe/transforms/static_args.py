@@ -1,6 +1,6 @@
 """Tells apart static values that are equal but trace differently: 2, 2.0 and True, or 0.0 and -0.0.
 
-A cache finds a trace by hash and equality. Where that can confuse two values, `differs` then looks inside.
+`jit` looks up a trace by hash and equality. Where that can confuse two values, `differs` looks inside.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def _consists_of(value: Any, kinds: tuple[type, ...], containers: tuple[type, ..
 
 
 def ambiguous(static: dict[Any, Any], structure: Structure) -> Ambiguous | None:
-    """What in a call could equal something that traces differently. For most calls there is nothing."""
+    """The static values that could equal a value which traces differently. Usually None."""
     keyed = (*_UNIQUE, *_INEXACT, int, np.integer)
     found = Ambiguous(
         {name: x for name, x in static.items() if not _consists_of(x, keyed, (tuple,))},
@@ -71,10 +71,10 @@ def differs(known: Ambiguous, static: Any, structure: Structure) -> bool:
             continue
         seen[id(a), id(b)] = pair  # Kept alive, so that no other pair gets these ids.
         if type(a) is not type(b) or isinstance(a, Number) or has_buffer(a):
-            if _form(a) != _form(b) and _equal(a, b):
+            if _type_and_bits(a) != _type_and_bits(b) and _equal(a, b):
                 return True
         else:
-            pending += _parts(a, b)
+            pending += _paired_children(a, b)
     return False
 
 
@@ -82,20 +82,20 @@ def _same_items(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) in (tuple, list) and all(map(operator.is_, a, b)))
 
 
-def _form(x: Any) -> Any:
+def _type_and_bits(x: Any) -> Any:
     if isinstance(x, np.ndarray):
         return x.dtype, x.tobytes()
     return type(x), getattr(x, "dtype", None), isinstance(x, (Number, np.generic)) and repr(x)
 
 
 def _equal(a: Any, b: Any) -> bool:
-    """Unequal parts of equal objects are those that their author's `__eq__` ignores, such as caches."""
+    """Parts that are unequal inside equal objects, such as caches, are ignored, as `__eq__` ignores them."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         return bool(np.all(a == b))
     return False
 
 
-def _parts(a: Any, b: Any) -> Iterable[tuple[Any, Any]]:
+def _paired_children(a: Any, b: Any) -> Iterable[tuple[Any, Any]]:
     """The matching items and attributes of two objects of one type."""
     if isinstance(a, (tuple, list, deque)):
         yield from zip(a, b, strict=False)

@@ -1,4 +1,4 @@
-"""Running a function on shapes alone."""
+"""`eval_shape` and `make_tape`: tracing a function from its arguments' shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class ShapeDtypeStruct(Spec):
 
 
 def stand_in(leaf: Any) -> Any:
-    """A `ShapeDtypeStruct` as a handle that has no elements. Other leaves pass."""
+    """Wraps a `ShapeDtypeStruct` in an `Array` that has no elements. Other leaves are unchanged."""
     return Array(leaf) if isinstance(leaf, Spec) else leaf
 
 
@@ -55,7 +55,7 @@ def trace_for(
     found = common_device(captured) if device is None and target == CPU else target
     variables = (var for equation in tape.equations for var in (*equation.inputs, *equation.outputs))
     if found != target and any(var.shape and placement.lacks(found, var.dtype) for var in variables):
-        # Only now is the device known, and only another trace can tell whose float64 that is.
+        # The device is known only now. Tracing for it tells the user's float64 from our accumulators.
         return trace_for(found, function, arguments)
     placement.check_dtypes(operation, found, tape.outputs)
     return tape, captured, out

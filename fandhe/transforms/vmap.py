@@ -17,8 +17,8 @@ from fandhe.transforms.options import as_count
 from fandhe.transforms.wrappers import transform
 
 
-def _mappable(leaf: Any, axis: Any, structure: pytree.Structure, i: int) -> Any:
-    """A leaf of the arguments, once it is known to have the axis."""
+def _check_mappable(leaf: Any, axis: Any, structure: pytree.Structure, i: int) -> Any:
+    """Returns a leaf of the arguments as an `Array`, or raises if it does not have the axis."""
     fix = "Give an argument that all examples share in_axes=None, and pass it by position."
     if not boundary.is_array(leaf):
         name = boundary.argument_name(structure, i)
@@ -45,7 +45,7 @@ def _batch_size(values: dict[str, Value], axis_size: int | None) -> int:
     return size
 
 
-def _place(out: Flat, i: int, value: Value, batched: bool, axis: int | None, size: int) -> Value:
+def _move_batch_axis(out: Flat, i: int, value: Value, batched: bool, axis: int | None, size: int) -> Value:
     if axis is not None:
         value = with_batch_axis(value, batched, size)
         return layout.move_axis(value, 0, normalize_axis("vmap out_axes", axis, value.ndim))
@@ -77,7 +77,9 @@ def vmap(
         axes = pytree.broadcast_prefix("vmap", "in_axes", axes_tree, args)
         axes += [0] * (len(leaves) - len(axes))
         places = [i for i, axis in enumerate(axes) if axis is not None]
-        mapped = Flat.of("vmap", "argument", [_mappable(leaves[i], axes[i], structure, i) for i in places])
+        mapped = Flat.of(
+            "vmap", "argument", [_check_mappable(leaves[i], axes[i], structure, i) for i in places]
+        )
         values = [
             layout.move_axis(value, normalize_axis("vmap in_axes", axes[i], value.ndim), 0)
             for i, value in zip(places, mapped.values, strict=True)
@@ -102,6 +104,6 @@ def vmap(
         outs, batched = BatchTrace("vmap").run(call, values, [True] * len(values))
         targets = pytree.broadcast_prefix("vmap", "out_axes", out_axes, call.out.rebuild(outs))
         results = enumerate(zip(outs, batched, targets, strict=True))
-        return call.out.rebuild(_place(call.out, i, *result, size) for i, result in results)
+        return call.out.rebuild(_move_batch_axis(call.out, i, *result, size) for i, result in results)
 
     return boundary.outermost("vmap", run)

@@ -1,4 +1,4 @@
-"""What a transform returns: a callable that can be pickled and deep-copied."""
+"""The callables that transforms return. Unlike closures, they can be pickled and deep-copied."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fandhe.transforms.boundary import Function, check_callable
 class Wrapper:
     """A callable with the name, docstring and signature of the function that it transforms."""
 
-    # The attributes that a copy leaves behind, and `_start` makes anew.
+    # The attributes that are not pickled or copied. `_reset` recreates them.
     _transient: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, operation: str, fun: Callable[..., Any]) -> None:
@@ -25,11 +25,11 @@ class Wrapper:
         functools.update_wrapper(cast(Any, self), fun, updated=())
         self._fun = fun
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         """Sets the transient attributes."""
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where it has taken its function's name, as a decorator does. Otherwise by value."""
+        """Pickles by name if the function's name refers to this wrapper, as after a decorator."""
         name: str = getattr(self, "__qualname__", "")
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
@@ -44,11 +44,11 @@ class Wrapper:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start()
+        self._reset()
 
 
 class Bindable(Wrapper):
-    """In a class it becomes a method, as a function does."""
+    """A `Wrapper` that becomes a method when it is a class attribute, as a function does."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(cast(Any, self), instance)
@@ -74,9 +74,9 @@ class Transformed(Bindable):
     def __init__(self, make: Any, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(make.__name__, fun)
         self._make, self._args, self._kwargs = make, args, kwargs
-        self._start()
+        self._reset()
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         self._run = self._make.__wrapped__(self._fun, *self._args, **self._kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -61,7 +61,7 @@ assert more_size - size < 2**20, more_size - size
 
 
 def test_a_function_keeps_only_its_latest_signatures(monkeypatch):
-    monkeypatch.setattr(jit, "_SIGNATURES", 4)
+    monkeypatch.setattr(jit, "_CACHE_SIZE", 4)
     function, tapes = fd.jit(lambda x: x + 1), []
     for n in range(10):
         tapes.append(weakref.ref(fd.make_tape(function)(np.ones(n)).equations[0].params["tape"]))

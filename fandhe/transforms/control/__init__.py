@@ -1,1 +1,1 @@
-"""Branches and loops: the public functions, the primitives under them, and what their rules share."""
+"""The public branches and loops. Their primitives are in `fandhe.control`."""

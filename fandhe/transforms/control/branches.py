@@ -25,7 +25,7 @@ from fandhe.transforms.tracing import trace_tree
 
 
 def scalar(operation: str, name: str, given: Any, kinds: str) -> Array:
-    """An argument that has to be one number, of one of these kinds of dtype."""
+    """Converts an argument to a 0-d `Array`, or raises. `kinds` are the dtype kinds that it may have."""
     handle = boundary.as_handle(operation, name, given)
     if handle.shape:
         raise NonScalarError(
@@ -45,7 +45,7 @@ def truth(operation: str, predicate: Any) -> Value:
 
 
 def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat]) -> list[Array]:
-    """A model of each leaf of the result. A Python scalar takes the dtype that another branch gives."""
+    """Checks that the branches' results agree, and returns an example of each leaf, for its dtype."""
     structure, models = outs[0].structure, []
     for name, out in zip(names, outs, strict=True):
         if out.structure != structure:

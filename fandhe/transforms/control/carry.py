@@ -1,4 +1,4 @@
-"""What a loop carries from step to step: a pytree whose structure, shapes and dtypes stay the same."""
+"""Checks that a loop's carry keeps its structure, shapes and dtypes from step to step."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ class Carry:
         if self._indexed:
             self.flat = Flat.of(operation, "carry", (index, init))
         self.specs = list(map(spec_of, self.flat.values))
-        self._open = [kind is WeakScalar for kind in self.flat.kinds]
+        self._started_weak = [kind is WeakScalar for kind in self.flat.kinds]
         self._changed = False
 
     def start(self) -> list[Value]:
         """The first values, in the dtypes found so far."""
-        triples = zip(self.flat.values, self._open, self.specs, strict=True)
+        triples = zip(self.flat.values, self._started_weak, self.specs, strict=True)
         return [cast(self.operation, WeakScalar(x), to.dtype) if weak else x for x, weak, to in triples]
 
     def changed(self) -> bool:
@@ -42,7 +42,7 @@ class Carry:
         return changed
 
     def accept(self, tree: Tree) -> list[Value]:
-        """The values of the carry that the body returned."""
+        """Checks the carry that the body returned, and returns its flat values."""
         leaves, structure = pytree.flatten(tree)
         if structure != self.flat.structure:
             found = structure.child(1) if self._indexed else structure
@@ -64,7 +64,7 @@ class Carry:
         if was_weak:
             widens = holds_weak(value.dtype, old.dtype)
         else:
-            widens = self._open[i] and dtypes.promote(old.dtype, value.dtype) == value.dtype
+            widens = self._started_weak[i] and dtypes.promote(old.dtype, value.dtype) == value.dtype
         if not widens:
             raise DTypeError(f"{self._problem(i, value)} Start it in its final dtype, or use xp.astype.")
         self.specs[i], self.flat.kinds[i], self._changed = Spec((), value.dtype), kind, True
