@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fandhe.compiler.coalesce import coalesce
-from fandhe.compiler.epilogues import fuse_epilogues
-from fandhe.compiler.expressions import forget_expressions
-from fandhe.compiler.fuse import fuse
 from fandhe.compiler.ir import Program
-from fandhe.compiler.lower import Prepare, lower
-from fandhe.compiler.memory import plan_memory
-from fandhe.compiler.simplify import simplify
-from fandhe.compiler.tile import tile
+from fandhe.compiler.ir.expressions import forget_expressions
+from fandhe.compiler.loop_passes.coalesce import coalesce
+from fandhe.compiler.loop_passes.fuse import fuse
+from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
+from fandhe.compiler.loop_passes.plan_memory import plan_memory
+from fandhe.compiler.loop_passes.tile import tile
+from fandhe.compiler.lowering.lower import Prepare, lower
+from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.core.tape import Tape
 
 _FOR_CPU = (coalesce, fuse, fuse_epilogues, tile, plan_memory)

@@ -23,9 +23,10 @@ from fandhe.numpy.operands import (
     working_dtype,
 )
 from fandhe.numpy.sorting import Picked
-from fandhe.primitives import arithmetic, concatenation, indexing, layout, ordering, transcendental
+from fandhe.primitives import arithmetic, concatenation, indexing, layout, transcendental
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
+from fandhe.primitives.sort import along
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "logcumsumexp"]
 
@@ -106,7 +107,7 @@ def _running_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: 
     record = (keys == _accumulate(combine, keys, axis)) | (keys != keys)
     steps = layout.iota(value.shape, axis)
     places = _accumulate(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
-    return Picked(Array(ordering.along(value, places, axis)), Array(places))
+    return Picked(Array(along(value, places, axis)), Array(places))
 
 
 def cummax(x: ArrayLike, axis: int = -1) -> Picked:

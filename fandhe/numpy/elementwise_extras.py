@@ -15,7 +15,7 @@ from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import as_array, inexact_dtype, ordered, owned, promoted, value_of
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import apply
-from fandhe.primitives import arithmetic, special, transcendental
+from fandhe.primitives import arithmetic, transcendental
 from fandhe.primitives.elementwise import constant, convert, where
 from fandhe.primitives.formulas import horner
 
@@ -196,7 +196,7 @@ def iscomplex(x: ArrayLike) -> Array:
 
 def cbrt(x: ArrayLike, /) -> Array:
     """The real cube root."""
-    return evaluate("cbrt", special.cbrt, x)
+    return evaluate("cbrt", transcendental.cbrt, x)
 
 
 def exp2(x: ArrayLike, /) -> Array:

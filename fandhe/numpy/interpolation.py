@@ -10,9 +10,10 @@ from fandhe.core.spec import describe
 from fandhe.numpy import creation, joining, manipulation, sorting
 from fandhe.numpy import elementwise as ew
 from fandhe.numpy.operands import as_array, ordered, value_of
-from fandhe.primitives import indexing, ordering
+from fandhe.primitives import indexing
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert
+from fandhe.primitives.sort import search
 
 __all__ = ["interp"]
 
@@ -31,7 +32,7 @@ def _between(x: Array, knots: Array, heights: Array) -> Array:
     """The line through the segment that holds `x`, or the nearest one."""
     if knots.size == 1:
         return manipulation.broadcast_to(heights[0], x.shape)
-    place = ordering.search(knots[1:-1]._value, x._value, right=True)
+    place = search(knots[1:-1]._value, x._value, right=True)
     x0, x1, y0, y1 = (Array(indexing.gather_p(y._value, place + i)) for y in (knots, heights) for i in (0, 1))
     slope = (y1 - y0) / ew.where(x1 == x0, 1, x1 - x0)
     # Measuring from a finite end, and from the last knot when on it, gives the knots their own heights.

@@ -14,8 +14,8 @@ from fandhe.numpy.composing import composed, promoted_by_value
 from fandhe.numpy.memory_order import in_order
 from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
 from fandhe.numpy.subscripts import known_mask, positions_of
-from fandhe.primitives import ordering
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.sort import search
 
 __all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
 
@@ -35,7 +35,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
         if order.shape != table.shape:
             raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
         table = selection.take(Array(table), Array(order))._value
-    return Array(ordering.search(table, wanted, right=side == "right"))
+    return Array(search(table, wanted, right=side == "right"))
 
 
 def nonzero(a: ArrayLike) -> tuple[Array, ...]:

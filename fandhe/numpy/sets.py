@@ -15,8 +15,9 @@ from fandhe.numpy import reductions, selection, sorting
 from fandhe.numpy.composing import promoted_by_value
 from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import along_axis, as_array, as_operand, check_choice, value_of, working_dtype
-from fandhe.primitives import arithmetic, indexing, layout, ordering
+from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.sort import search
 
 __all__ = [
     "isin",
@@ -169,7 +170,7 @@ def _among(wanted: Value, table: Value) -> Array:
     if table.size <= _SHORT_TABLE or table.dtype.kind == "c":
         return reductions.any(Array(wanted)[..., None] == Array(table), -1)
     table = sorting.sort(Array(table))._value
-    places = ordering.search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
+    places = search(indexing.cut(table, 0, range(table.size - 1)), wanted, right=False)
     return Array(indexing.gather_p(table, places) == wanted)
 
 

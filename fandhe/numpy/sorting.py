@@ -18,8 +18,9 @@ from fandhe.numpy.operands import (
     ordered,
     working_dtype,
 )
-from fandhe.primitives import indexing, ordering
+from fandhe.primitives import indexing
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.sort import along, argsort_p
 
 __all__ = ["argsort", "kthvalue", "sort", "topk"]
 
@@ -34,10 +35,10 @@ class Picked(NamedTuple):
 def _order(value: Value, axis: int, descending: bool) -> Value:
     value = convert(value, working_dtype(value.dtype))
     if not descending:
-        return ordering.argsort_p(value, axis=axis)
+        return argsort_p(value, axis=axis)
     # Reversing before as well as after keeps equal elements in their order.
     backwards = range(value.shape[axis])[::-1]
-    order = ordering.argsort_p(indexing.cut(value, axis, backwards), axis=axis)
+    order = argsort_p(indexing.cut(value, axis, backwards), axis=axis)
     return len(backwards) - 1 - indexing.cut(order, axis, backwards)
 
 
@@ -84,7 +85,7 @@ def sort(
     value, axis = along_axis("sort", a, axis)
     if type(value) is np.ndarray and not descending and _ties_are_identical(value):
         return Array(np.sort(value, axis))
-    return Array(ordering.along(value, _order(value, axis, descending), axis))
+    return Array(along(value, _order(value, axis, descending), axis))
 
 
 def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
@@ -108,7 +109,7 @@ def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: boo
     Array([1, 2], dtype=int64)
     """
     array, places, axis = _ranked("topk", x, k, axis, largest)
-    return Picked(Array(ordering.along(array._value, places._value, axis)), places)
+    return Picked(Array(along(array._value, places._value, axis)), places)
 
 
 def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Picked:
@@ -118,5 +119,5 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Pi
     Array(20, dtype=int64)
     """
     array, places, axis = _ranked("kthvalue", x, k, axis, False)
-    found = ordering.along(array._value, places._value, axis), places._value
+    found = along(array._value, places._value, axis), places._value
     return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))

@@ -29,6 +29,16 @@ def _sigmoid(x: Value) -> Value:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _xlogy(x: Value, y: Value) -> Value:
+    return np.where((x == 0) & (y == y), x.dtype.type(0), x * np.log(y))
+
+
+def _ratio(x: Value, y: Value) -> Value:
+    """`x / y`, and 0 where `x` is 0 or `y` is infinite."""
+    limit = ((x == 0) & (y == 0)) | (y == math.inf)
+    return where(limit, chain(x, 1 / y), x / where(limit, constant(1, y), y))
+
+
 def _sech2(x: Value) -> Value:
     return np.square(1 / np.cosh(x))
 
@@ -153,3 +163,10 @@ sech2: Elementwise = Vectorised("sech2", _sech2, "sech2({x})", lambda out, x: -2
 asinh = Scalar("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
 acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x - -1)))
 atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))
+
+cbrt = Elementwise("cbrt", np.cbrt, "cbrt({x})", lambda out: 1 / (3 * out * out), kinds="f", cost=60)
+xlogy = Elementwise(
+    "xlogy", _xlogy, "({x} == 0) & ({y} == {y}) ? 0 : {x} * log({y})", lambda y: log(y), _ratio, cost=20
+)
+# The normal quantile of p, given both as p - 1/2 and as min(p, 1 - p): each keeps digits that the other
+# has lost. The first carries the derivative.

@@ -12,9 +12,10 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, DType
 from fandhe.core.spec import Value
 from fandhe.numpy.operands import as_shape, working_dtype
-from fandhe.primitives import arithmetic, indexing, special
+from fandhe.primitives import arithmetic, indexing
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert, where
+from fandhe.primitives.special import error_function
 from fandhe.random import sampling
 
 # Beyond this many standard deviations, the normal distribution's tail underflows in float64.
@@ -63,7 +64,7 @@ def uniform(
 def _standard_normal(bits: Value, dtype: DType) -> Value:
     # An offset of a quarter step avoids 0, and matches JAX's grid. Both operands of probit are exact.
     centred = sampling.unit_interval(bits, dtype) - 0.5 + 2.0 ** -(sampling.mantissa_bits(dtype) + 2)
-    return special.probit(centred, 0.5 - arithmetic.absolute(centred))
+    return error_function.probit(centred, 0.5 - arithmetic.absolute(centred))
 
 
 def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
@@ -101,9 +102,9 @@ def truncated_normal(
     require(name, (a <= _MAX_TAIL) & (b >= -_MAX_TAIL), f"the interval must come within {_MAX_TAIL} of 0.")
     unit = sampling.open_interval(bits, FLOAT64)
     # Both tail probabilities are computed, because only the smaller one keeps its precision.
-    below = special.ndtr(a) * (1 - unit) + special.ndtr(b) * unit
-    above = special.ndtr(-a) * (1 - unit) + special.ndtr(-b) * unit
-    out = convert(special.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)
+    below = error_function.ndtr(a) * (1 - unit) + error_function.ndtr(b) * unit
+    above = error_function.ndtr(-a) * (1 - unit) + error_function.ndtr(-b) * unit
+    out = convert(error_function.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)
     rounded = convert(out, FLOAT64)
     out = where(rounded <= a, arithmetic.nextafter(low, high), out)
     return Array(where(rounded >= b, arithmetic.nextafter(high, low), out))

@@ -18,8 +18,8 @@ from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import as_shape, value_of, working_dtype
 from fandhe.primitives import arithmetic, indexing, layout
-from fandhe.primitives.bits import threefry
 from fandhe.primitives.elementwise import constant, convert
+from fandhe.primitives.threefry import threefry
 
 
 def high_bits(bits: Value, shift: int = 32) -> Value:

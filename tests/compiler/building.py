@@ -2,7 +2,8 @@
 
 import math
 
-from fandhe.compiler import expressions, indices, ir
+from fandhe.compiler import ir
+from fandhe.compiler.ir import expressions, indices
 from fandhe.core.dtypes import FLOAT64, INT64
 from fandhe.primitives.elementwise import add
 from fandhe.primitives.transcendental import exp

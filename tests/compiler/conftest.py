@@ -1,6 +1,6 @@
 import pytest
 
-from fandhe.compiler.expressions import forget_expressions
+from fandhe.compiler.ir.expressions import forget_expressions
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import numpy as np
 
 import fandhe as fd
 from fandhe.compiler import ir
-from fandhe.compiler.simplify import simplify
+from fandhe.compiler.tape_passes.simplify import simplify
 
 
 def normal(*shape, dtype=np.float64, seed=0):

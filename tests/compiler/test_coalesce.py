@@ -1,5 +1,5 @@
 from fandhe.compiler import ir
-from fandhe.compiler.coalesce import coalesce
+from fandhe.compiler.loop_passes.coalesce import coalesce
 from tests.compiler.building import buffers, exponential, loop, program
 from tests.compiler.helpers import steps
 

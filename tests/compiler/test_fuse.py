@@ -1,5 +1,5 @@
 from fandhe.compiler import ir
-from fandhe.compiler.fuse import fuse
+from fandhe.compiler.loop_passes.fuse import fuse
 from tests.compiler.building import buffers, exponential, loop, program, total
 
 

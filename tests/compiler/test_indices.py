@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from fandhe.compiler import indices
-from fandhe.compiler.expressions import walk
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import walk
 
 
 def evaluate(index, point):

@@ -3,7 +3,7 @@ import numpy as np
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.compiler import ir
-from fandhe.compiler.lower import lower
+from fandhe.compiler.lowering.lower import lower
 from tests.compiler.helpers import normal, steps
 
 

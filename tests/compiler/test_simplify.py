@@ -3,7 +3,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.compiler.simplify import simplify
+from fandhe.compiler.tape_passes.simplify import simplify
 from tests.compiler.helpers import names, normal, simplified
 
 

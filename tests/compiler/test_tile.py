@@ -1,7 +1,7 @@
 import numpy as np
 
 import fandhe as fd
-from fandhe.compiler.tile import partial_length, tile
+from fandhe.compiler.loop_passes.tile import partial_length, tile
 from tests.compiler.building import buffers, exponential, program, total
 
 ROWS, COLUMNS = SHAPE = (4000, 300)

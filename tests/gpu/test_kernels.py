@@ -8,7 +8,8 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, random
 from fandhe.backends.gpu.schedule import Grid
-from fandhe.compiler import indices, ir
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal, on_cpu
 
 

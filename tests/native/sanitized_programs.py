@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 from fandhe.backends.cpu import executable
-from fandhe.compiler import memory
+from fandhe.compiler.loop_passes import plan_memory
 from tests.backends.cpu.test_generated_code import test_integers_wrap_and_never_trap
 from tests.compiler.test_random_programs import KINDS, check
 
@@ -26,10 +26,10 @@ def guard_temporaries():
 
     def spread_out(tape):
         program = compile_tape(tape)
-        program.arena_bytes = memory.ALIGNMENT
+        program.arena_bytes = plan_memory.ALIGNMENT
         for buffer in program.offsets:
             program.offsets[buffer] = program.arena_bytes
-            program.arena_bytes += (buffer.nbytes // memory.ALIGNMENT + 2) * memory.ALIGNMENT
+            program.arena_bytes += (buffer.nbytes // plan_memory.ALIGNMENT + 2) * plan_memory.ALIGNMENT
         layouts[id(tape.outputs)] = program.offsets
         return program
 

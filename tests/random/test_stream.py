@@ -8,7 +8,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import Array, random
-from fandhe.primitives.bits import threefry
+from fandhe.primitives.threefry import threefry
 from tests.primitives.rows.elementwise import threefry_reference
 
 # Key, counter and result, from the known-answer tests of Random123 for threefry2x32 with 20 rounds.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.compiler.expressions import Expr
-from fandhe.compiler.printing import affine_text
+from fandhe.compiler.ir.expressions import Expr
+from fandhe.compiler.ir.printer import affine_text
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.primitives import arithmetic

@@ -14,7 +14,6 @@ from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
 from fandhe.core.ownership import writeable
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
-from fandhe.primitives import special
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.contraction import matmul_p
@@ -24,6 +23,7 @@ from fandhe.primitives.layout import sum_p
 from fandhe.primitives.reduction import max_p, min_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.spatial.pooling import max_pool_p
+from fandhe.primitives.special import error_function
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.
@@ -35,7 +35,7 @@ _MAP_SIZES = {
     t.tanh: 1 << 15,
     t.sin: 1 << 11,
     t.cos: 1 << 11,
-    special.erf: 0,
+    error_function.erf: 0,
 }
 # The same for gathers and scatters. NumPy has quick loops for a single index, unless it adds to rows.
 _GATHER_SIZE = 1 << 12

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from fandhe.compiler import indices, ir
-from fandhe.compiler.expressions import Expr
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import Expr
 
 # Consecutive loops of a nest that run as one.
 Span = range

@@ -9,10 +9,11 @@ from functools import cached_property
 
 from fandhe.backends.cpu import dialect
 from fandhe.backends.cpu.loop_order import Span, loop_order
-from fandhe.compiler import indices, ir
-from fandhe.compiler.expressions import Expr, walk
-from fandhe.compiler.printing import affine_text
-from fandhe.compiler.tile import partial_length
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import Expr, walk
+from fandhe.compiler.ir.printer import affine_text
+from fandhe.compiler.loop_passes.tile import partial_length
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add, multiply

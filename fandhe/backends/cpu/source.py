@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fandhe.backends.cpu import dialect, interrupts, library
 from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kernel_function
 from fandhe.compiler import ir
-from fandhe.compiler.expressions import Expr, walk
+from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.control.callback import callback_p
 from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fandhe.compiler.memory import ALIGNMENT
+from fandhe.compiler.loop_passes.plan_memory import ALIGNMENT
 from fandhe.core.foreign import NDArray
 from fandhe.core.spec import Shaped
 

@@ -6,10 +6,11 @@ import itertools
 import math
 
 from fandhe.backends.gpu.dialect import Matrix, Product
-from fandhe.compiler import indices, ir
-from fandhe.compiler.expressions import load
-from fandhe.compiler.indices import Index
-from fandhe.compiler.nests import build_nest
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import load
+from fandhe.compiler.ir.indices import Index
+from fandhe.compiler.lowering.nests import build_nest
 from fandhe.core.spec import Shape
 
 

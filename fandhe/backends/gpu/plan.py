@@ -12,10 +12,10 @@ from fandhe.backends.gpu.rewrites import prepare
 from fandhe.backends.gpu.schedule import Grid, schedule
 from fandhe.backends.gpu.statements import KernelFrame, block
 from fandhe.compiler import ir
-from fandhe.compiler.coalesce import coalesce
-from fandhe.compiler.epilogues import fuse_epilogues
-from fandhe.compiler.fuse import fuse
-from fandhe.compiler.memory import plan_memory
+from fandhe.compiler.loop_passes.coalesce import coalesce
+from fandhe.compiler.loop_passes.fuse import fuse
+from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
+from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.dtypes import INT64
 from fandhe.core.tape import Tape

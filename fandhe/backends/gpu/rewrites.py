@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from fandhe.backends.gpu.dialect import Dialect
-from fandhe.compiler.simplify import Simplifier, simplify
+from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Spec, Value

@@ -15,9 +15,10 @@ from collections.abc import Iterable
 from functools import partial
 
 from fandhe.backends.gpu.dialect import THREADS, WARP
-from fandhe.compiler import indices, ir
-from fandhe.compiler.expressions import Expr, load
-from fandhe.compiler.ordering import group_nests
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import Expr, load
+from fandhe.compiler.loop_passes.dependences import group_nests
 from fandhe.core.dtypes import DType
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from fandhe.backends.gpu.dialect import Body, Dialect, Frame
-from fandhe.compiler import indices, ir
-from fandhe.compiler.expressions import Expr, walk
+from fandhe.compiler import ir
+from fandhe.compiler.ir import indices
+from fandhe.compiler.ir.expressions import Expr, walk
 
 
 def block(head: str, lines: Iterable[str]) -> list[str]:

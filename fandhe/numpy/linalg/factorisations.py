@@ -20,9 +20,9 @@ from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import conj, constant, convert, multiply, where
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg import matrices as m
-from fandhe.primitives.linalg.general import eig_p
-from fandhe.primitives.linalg.spectral import eigh_p, svd_p
-from fandhe.primitives.linalg.triangular import cholesky_p, complement, qr_p
+from fandhe.primitives.linalg.cholesky_qr import cholesky_p, complement, qr_p
+from fandhe.primitives.linalg.eig import eig_p
+from fandhe.primitives.linalg.eigh_svd import eigh_p, svd_p
 from fandhe.primitives.reduction import argmax_p, max_p, total
 
 # An element smaller than this share of the largest is too near zero to set the phase of a vector.

@@ -21,8 +21,8 @@ from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import convert, where
 from fandhe.primitives.linalg import matrices as m
-from fandhe.primitives.linalg.problems import resolution
-from fandhe.primitives.linalg.systems import pseudoinverse_p
+from fandhe.primitives.linalg.eigenproblems import resolution
+from fandhe.primitives.linalg.solve import pseudoinverse_p
 
 
 def _threshold(operation: str, tolerance: ArrayLike, s: Value) -> Array:

@@ -19,7 +19,7 @@ from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import where
 from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.linalg import matrices as m
-from fandhe.primitives.linalg.systems import solve
+from fandhe.primitives.linalg.solve import solve
 from fandhe.primitives.reduction import total
 
 Order = float | str

@@ -16,7 +16,7 @@ from fandhe.numpy.linalg.operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.operands import as_array, owned
 from fandhe.numpy.products import matmul
-from fandhe.primitives.linalg.exponential import expm_p
+from fandhe.primitives.linalg.expm import expm_p
 from fandhe.primitives.linalg.matrices import identity
 
 

@@ -14,7 +14,7 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.determinants import det_p, slogdet_p
-from fandhe.primitives.linalg.systems import Form, checked_solve_p
+from fandhe.primitives.linalg.solve import Form, checked_solve_p
 
 
 class SlogdetResult(NamedTuple):

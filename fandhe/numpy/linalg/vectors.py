@@ -17,7 +17,7 @@ from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.layout import keep_axes, reduced_shape
-from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.linalg.norm import length_p
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:

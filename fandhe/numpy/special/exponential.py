@@ -14,7 +14,7 @@ from fandhe.numpy import elementwise as ew
 from fandhe.numpy import reductions
 from fandhe.numpy.formulas import evaluate, floating
 from fandhe.numpy.operands import Axes, normalize_axes
-from fandhe.primitives import arithmetic, layout, special, transcendental
+from fandhe.primitives import arithmetic, layout, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where
 
 
@@ -140,7 +140,7 @@ def xlogy(x: ArrayLike, y: ArrayLike, /) -> Array:
     >>> xlogy([0.0, 2.0], [0.0, math.e])
     Array([0., 2.], dtype=float64)
     """
-    return evaluate("xlogy", special.xlogy, x, y, real=False)
+    return evaluate("xlogy", transcendental.xlogy, x, y, real=False)
 
 
 def _xlog1py(x: Value, y: Value) -> Value:
@@ -158,7 +158,7 @@ def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 def _entr(x: Value) -> Value:
     inside = where(x < 0, constant(1, x), x)
-    return where(x < 0, constant(-math.inf, x), 0 - special.xlogy(inside, inside))
+    return where(x < 0, constant(-math.inf, x), 0 - transcendental.xlogy(inside, inside))
 
 
 def entr(x: ArrayLike, /) -> Array:

@@ -10,9 +10,10 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.formulas import evaluate
 from fandhe.numpy.operands import value_of
-from fandhe.primitives import beta, incomplete_gamma, layout
-from fandhe.primitives import gamma as table
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
+from fandhe.primitives.special import beta, incomplete_gamma
+from fandhe.primitives.special import gamma as table
 
 
 def gamma(z: ArrayLike, /) -> Array:

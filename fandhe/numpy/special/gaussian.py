@@ -7,9 +7,9 @@ import math
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Value
 from fandhe.numpy.formulas import evaluate
-from fandhe.primitives import special
 from fandhe.primitives.arithmetic import minimum
 from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.special import error_function
 from fandhe.primitives.transcendental import log, log1p
 
 
@@ -19,12 +19,12 @@ def erf(x: ArrayLike, /) -> Array:
     >>> erf(1.0)
     Array(0.84270079, dtype=float64)
     """
-    return evaluate("erf", special.erf, x)
+    return evaluate("erf", error_function.erf, x)
 
 
 def erfc(x: ArrayLike, /) -> Array:
     """`1 - erf(x)`, accurate for large `x`."""
-    return evaluate("erfc", special.erfc, x)
+    return evaluate("erfc", error_function.erfc, x)
 
 
 def erfinv(y: ArrayLike, /) -> Array:
@@ -33,7 +33,7 @@ def erfinv(y: ArrayLike, /) -> Array:
     >>> erfinv([0.5, 1.0])
     Array([0.47693628,        inf], dtype=float64)
     """
-    return evaluate("erfinv", special.erfinv, y)
+    return evaluate("erfinv", error_function.erfinv, y)
 
 
 def ndtr(x: ArrayLike, /) -> Array:
@@ -42,7 +42,7 @@ def ndtr(x: ArrayLike, /) -> Array:
     >>> ndtr(0.0)
     Array(0.5, dtype=float64)
     """
-    return evaluate("ndtr", special.ndtr, x)
+    return evaluate("ndtr", error_function.ndtr, x)
 
 
 def ndtri(y: ArrayLike, /) -> Array:
@@ -51,7 +51,7 @@ def ndtri(y: ArrayLike, /) -> Array:
     >>> ndtri(0.975)
     Array(1.95996398, dtype=float64)
     """
-    return evaluate("ndtri", lambda p: special.probit(p - 0.5, minimum(p, 1 - p)), y)
+    return evaluate("ndtri", lambda p: error_function.probit(p - 0.5, minimum(p, 1 - p)), y)
 
 
 def _log_ndtr(x: Value) -> Value:
@@ -63,7 +63,7 @@ def _log_ndtr(x: Value) -> Value:
         hazard = depth + k / hazard
     asymptotic = -0.5 * depth * depth - log(hazard) - 0.5 * math.log(2 * math.pi)
     near = where(far, edge, x)
-    tail = special.ndtr(where(near < 0, near, -near))
+    tail = error_function.ndtr(where(near < 0, near, -near))
     return where(far, asymptotic, where(near < 0, log(tail), log1p(-tail)))
 
 

@@ -31,7 +31,7 @@ from fandhe.primitives.linalg.matrices import (
     real_part,
     shifted,
 )
-from fandhe.primitives.linalg.systems import solve
+from fandhe.primitives.linalg.solve import solve
 from fandhe.primitives.transcendental import log
 
 

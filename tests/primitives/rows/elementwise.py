@@ -4,7 +4,7 @@ import scipy.special
 import fandhe.numpy as xp
 from fandhe import Array
 from fandhe.numpy.ufuncs import apply
-from fandhe.primitives import arithmetic, bits, elementwise, transcendental
+from fandhe.primitives import arithmetic, elementwise, threefry, transcendental
 from tests.primitives.table import Row, booleans, complex_, integers, positive, real
 
 
@@ -74,7 +74,7 @@ ROWS = [
     internal(arithmetic.stop_gradient, lambda x: x, integers(3)),
     internal(transcendental.sigmoid, scipy.special.expit, real(5)),
     internal(transcendental.sech2, lambda x: 1 - np.tanh(x) ** 2, real(5)),
-    internal(bits.threefry, threefry_reference, integers(**WORDS), integers(5, **WORDS)),
+    internal(threefry.threefry, threefry_reference, integers(**WORDS), integers(5, **WORDS)),
     Row("imaginary", lambda x: Array(arithmetic.imaginary(x._value)), lambda x: 1j * x, (real(3),)),
     Row("convert", lambda x: x.astype(complex), lambda x: x + 0j, (real(3),), "to-complex"),
     Row("convert", xp.real, np.real, (complex_(3),), "to-real"),

@@ -1,0 +1,37 @@
+"""The loop IR: a program is a list of steps over flat buffers. It says nothing of any device."""
+
+from fandhe.compiler.ir.buffers import Buffer
+from fandhe.compiler.ir.program import Program
+from fandhe.compiler.ir.steps import (
+    Check,
+    Copy,
+    Fence,
+    For,
+    Gemm,
+    HostCall,
+    Kernel,
+    Nest,
+    Step,
+    Store,
+    Strided,
+    Switch,
+    While,
+)
+
+__all__ = [
+    "Buffer",
+    "Check",
+    "Copy",
+    "Fence",
+    "For",
+    "Gemm",
+    "HostCall",
+    "Kernel",
+    "Nest",
+    "Program",
+    "Step",
+    "Store",
+    "Strided",
+    "Switch",
+    "While",
+]

@@ -1,0 +1,278 @@
+"""The statements of the loop IR."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from fandhe.compiler.ir.buffers import Buffer
+from fandhe.compiler.ir.expressions import Expr, load, walk
+from fandhe.core.lowering import NativeCall, PythonCall
+from fandhe.core.primitive import Primitive
+from fandhe.core.source_lines import SourceLine, add_line
+from fandhe.core.spec import Shape, Spec, Value
+from fandhe.core.trace import Params
+from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.indexing import check_range_p
+
+
+class Step:
+    """Something that runs. `reads` and `writes` include those of the blocks inside it."""
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return []
+
+    def reads(self) -> Iterable[Buffer]:
+        return (buffer for block in self.blocks for step in block for buffer in step.reads())
+
+    def writes(self) -> Iterable[Buffer]:
+        return (buffer for block in self.blocks for step in block for buffer in step.writes())
+
+
+def loaded(exprs: Iterable[Expr]) -> list[Buffer]:
+    return [expr.data for expr in walk(exprs) if expr.op == "load"]
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    """`buffer[index] = value`, or with `combine`, `buffer[index] = combine(buffer[index], value)`.
+
+    Outside a patch, a store that combines is a reduction, and starts from the identity. One that is not
+    `kept` only names its value, for the loads of that element later in the nest.
+    """
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    combine: Elementwise | None = None
+    kept: bool = True
+
+
+@dataclass(eq=False)
+class Nest(Step):
+    """Loops of `extents` around some stores. Unless `ordered`, the loops may run in any order.
+
+    A `patch` changes a buffer that already has its elements. Bit `i` of `ordered` says that loop `i` must
+    take its steps one after the other.
+    """
+
+    extents: Shape
+    stores: list[Store]
+    patch: bool = False
+    ordered: int = 0
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return walk(expr for store in self.stores for expr in (store.value, store.index))
+
+    @cached_property
+    def defined(self) -> dict[Expr, Store]:
+        """The loads whose values the nest has at hand, since it stores them itself."""
+        plain = (store for store in self.stores if store.combine is None and not store.buffer.patched)
+        return {load(store.buffer, store.index): store for store in plain}
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        """The loads that go to memory."""
+        return [expr for expr in self.expressions if expr.op == "load" and expr not in self.defined]
+
+    @cached_property
+    def cost(self) -> int:
+        """A rough count of the instructions in its body."""
+        return len(self.stores) + sum(expr.cost for expr in self.expressions if expr not in self.defined)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def reductions(self) -> list[Store]:
+        return [s for s in self.stores if s.combine is not None and s.kept and not s.buffer.patched]
+
+    def accesses(self) -> list[tuple[Buffer, Expr]]:
+        """Each buffer and index that goes to memory."""
+        stored = [(store.buffer, store.index) for store in self.stores if store.kept]
+        return [(expr.data, expr.args[0]) for expr in self.loads] + stored
+
+    def reads(self) -> Iterable[Buffer]:
+        return (expr.data for expr in self.loads)
+
+    def writes(self) -> Iterable[Buffer]:
+        return (store.buffer for store in self.stores if store.kept)
+
+
+@dataclass(eq=False)
+class Kernel(Step):
+    """Nests that share their outermost loop, of `rows` steps, and take turns on each tile of it.
+
+    The rows are dealt to `tasks` that may run at once. A `local` buffer exists for one tile only, and has
+    the given number of elements for each row. A reduction across rows goes, if there are several tasks, to
+    the task's own part of its `partials` buffer. None of this depends on the number of threads.
+    """
+
+    nests: list[Nest]
+    rows: int = 1
+    tile: int = 1
+    rows_per_task: int = 1
+    local: dict[Buffer, int] = field(default_factory=dict)
+    partials: dict[Buffer, Buffer] = field(default_factory=dict)
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.rows // self.rows_per_task)
+
+    def reads(self) -> Iterable[Buffer]:
+        return (buffer for nest in self.nests for buffer in nest.reads() if buffer not in self.local)
+
+    def writes(self) -> Iterable[Buffer]:
+        written = (buffer for nest in self.nests for buffer in nest.writes() if buffer not in self.local)
+        return (self.partials.get(buffer, buffer) for buffer in written)
+
+
+class Strided(NamedTuple):
+    buffer: Buffer
+    offset: Expr
+    strides: Shape
+
+
+@dataclass(eq=False)
+class Gemm(Step):
+    """`c = a @ b`, of `shape`, then `bias` and `relu`, then the `epilogue` on each finished block of `c`.
+
+    The last loop of the epilogue runs along the columns of `c`.
+    """
+
+    a: Strided
+    b: Strided
+    c: Buffer
+    shape: Shape
+    depth: int
+    zero_wins: bool
+    bias: Strided | None = None
+    relu: bool = False
+    epilogue: Nest | None = None
+
+    def reads(self) -> Iterable[Buffer]:
+        for operand in (self.a, self.b, self.bias):
+            if operand is not None:
+                yield from (operand.buffer, *loaded([operand.offset]))
+        yield from self.epilogue.reads() if self.epilogue else ()
+
+    def writes(self) -> Iterable[Buffer]:
+        return (self.c, *(self.epilogue.writes() if self.epilogue else ()))
+
+
+@dataclass(eq=False)
+class Copy(Step):
+    """A whole buffer. Unless `required`, the two may be given one memory instead.
+
+    `carry` is set where the copy is on its way to becoming that carry of the enclosing loop or switch.
+    """
+
+    target: Buffer
+    source: Buffer
+    required: bool = False
+    carry: Buffer | None = None
+
+    def reads(self) -> Iterable[Buffer]:
+        return (self.source,)
+
+    def writes(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class HostCall(Step):
+    """A primitive that is run on whole buffers: by the native library, or by its op-by-op kernel."""
+
+    primitive: Primitive
+    params: Params
+    lowering: NativeCall | PythonCall
+    inputs: list[tuple[Buffer, Spec]]
+    outputs: list[tuple[Buffer, Spec]]
+    line: SourceLine | None = None
+
+    def reads(self) -> Iterable[Buffer]:
+        return (buffer for buffer, _ in self.inputs)
+
+    def writes(self) -> Iterable[Buffer]:
+        return (buffer for buffer, _ in self.outputs)
+
+
+@dataclass(eq=False)
+class Check(Step):
+    """Stops the program unless two scalars, the extremes of some integers, pass `check_range`."""
+
+    smallest: Buffer
+    largest: Buffer
+    params: Params
+    line: SourceLine | None = None
+
+    def fail(self, extremes: Value) -> None:
+        """Raises the error for the two scalars, which did not pass."""
+        try:
+            check_range_p.evaluate(extremes, **self.params)
+        except Exception as error:
+            add_line(error, self.line)
+            raise
+
+    def reads(self) -> Iterable[Buffer]:
+        return self.smallest, self.largest
+
+
+class Fence(Step):
+    """No later step may be moved ahead of it."""
+
+
+@dataclass(eq=False)
+class For(Step):
+    """Runs `body` `length` times, with the number of the step in the scalar `counter`."""
+
+    counter: Buffer
+    length: int
+    reverse: bool
+    carries: list[Buffer]
+    body: list[Step]
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return [self.body]
+
+    def writes(self) -> Iterable[Buffer]:
+        return (self.counter, *super().writes())
+
+
+@dataclass(eq=False)
+class While(Step):
+    """Runs `test`, and then `body` if that left the scalar `flag` true, again and again."""
+
+    test: list[Step]
+    flag: Buffer
+    carries: list[Buffer]
+    body: list[Step]
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return [self.test, self.body]
+
+    def reads(self) -> Iterable[Buffer]:
+        return (self.flag, *super().reads())
+
+
+@dataclass(eq=False)
+class Switch(Step):
+    """Runs the branch whose number is in the scalar `selector`."""
+
+    selector: Buffer
+    branches: list[list[Step]]
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return self.branches
+
+    def reads(self) -> Iterable[Buffer]:
+        return (self.selector, *super().reads())

@@ -1,0 +1,137 @@
+"""Lowers the primitives that hold tapes to loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fandhe.compiler import ir
+from fandhe.compiler.ir import Buffer, expressions, indices
+from fandhe.compiler.ir.indices import fixed
+from fandhe.compiler.lowering.elements import Place
+from fandhe.control.call import call_p
+from fandhe.control.scan import scan_p
+from fandhe.control.switch import cond_p
+from fandhe.control.while_loop import while_p
+from fandhe.core.dtypes import INT64
+from fandhe.core.lowering import Fence, ForLoop, Lowering, Switch, WhileLoop
+from fandhe.core.tape import Equation, Tape, Var, tapes_in
+from fandhe.primitives.layout import reshape_p
+
+if TYPE_CHECKING:
+    from fandhe.compiler.lowering.lower import Block
+
+# An array this small is written whole, from registers, so nothing is gained by changing it in place.
+_FEW_ELEMENTS = 16
+
+
+def _start_carries(block: Block, starts: Sequence[Var], results: Sequence[Var]) -> list[Buffer]:
+    return [block.define(result, block.copy(start)) for start, result in zip(starts, results, strict=True)]
+
+
+def _hand_on(body: Block, carries: list[Buffer]) -> None:
+    """Ends a step or a branch. All the new carries are set aside before any old one is overwritten."""
+    sources = [body.whole(var) for var in body.outputs[: len(carries)]]
+    staged = [Buffer(carry.size, carry.dtype) for carry in carries]
+    body.steps += [ir.Copy(new, old, carry=c) for new, old, c in zip(staged, sources, carries, strict=True)]
+    body.steps += [ir.Copy(*pair, required=True) for pair in zip(carries, staged, strict=True)]
+
+
+def _at_start(buffers: list[Buffer]) -> list[Place]:
+    return [Place(buffer, fixed(0)) for buffer in buffers]
+
+
+def _for_loop(block: Block, equation: Equation, loop: ForLoop) -> None:
+    tape, first, count, length = loop.body, loop.num_consts, loop.num_carry, loop.length
+    consts = list(map(block.place, equation.inputs[:first]))
+    sequences = list(map(block.place, equation.inputs[first + count :]))
+    carries = _start_carries(block, equation.inputs[first : first + count], equation.outputs[:count])
+    stacked = [i for i in range(count, len(tape.outputs)) if equation.outputs[i] in block.used]
+    stacks = [block.define(equation.outputs[i]) for i in stacked]
+    if not length:
+        return
+    counter = Buffer(1, INT64)
+    step = indices.clamp(expressions.load(counter, fixed(0)), length)
+
+    def current(sequence: Place, var: Var) -> Place:
+        return Place(sequence.buffer, indices.combine([(sequence.offset, 1), (step, var.size)]))
+
+    slices = map(current, sequences, tape.inputs[first + count :])
+    needed = tape.pruned([*tape.outputs[:count], *(tape.outputs[i] for i in stacked)])
+    body = block.nested(needed, [*consts, *_at_start(carries), *slices])
+    for stack, var in zip(_at_start(stacks), body.outputs[count:], strict=True):
+        body.fill(current(stack, var), var)
+    _hand_on(body, carries)
+    block.steps.append(ir.For(counter, length, loop.reverse, carries, body.steps))
+
+
+def _while_loop(block: Block, equation: Equation, loop: WhileLoop) -> None:
+    first = loop.num_consts
+    consts = list(map(block.place, equation.inputs[:first]))
+    carries = _start_carries(block, equation.inputs[first:], equation.outputs)
+    test, body = (block.nested(tape, [*consts, *_at_start(carries)]) for tape in (loop.cond, loop.body))
+    flag = test.whole(test.outputs[0])
+    _hand_on(body, carries)
+    block.steps.append(ir.While(test.steps, flag, carries, body.steps))
+
+
+def _edited_operand(equation: Equation, result: int) -> int | None:
+    """The position of the operand that this result is, but for some changed elements, if there is one."""
+    primitive, params = equation.primitive, equation.params
+    if primitive is while_p or (primitive is scan_p and result < params["num_carry"]):
+        return int(params["num_consts"] + result)
+    if primitive not in (cond_p, call_p):
+        return 0 if primitive.updates or primitive is reshape_p else None
+    found = {_edited_input(tape, result) for tape in tapes_in(params)}
+    position = found.pop()
+    return None if found or position is None else position + (primitive is cond_p)
+
+
+def _edited_input(tape: Tape, result: int) -> int | None:
+    var = tape.outputs[result]
+    for equation in reversed(tape.equations):
+        if var in equation.outputs:
+            position = _edited_operand(equation, equation.outputs.index(var))
+            if position is None:
+                return None
+            var = equation.inputs[position]
+    return tape.inputs.index(var) if var in tape.inputs else None
+
+
+def _switch(block: Block, equation: Equation, switch: Switch) -> None:
+    """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
+    inputs, outputs = equation.inputs, equation.outputs
+    wanted = [i for i, var in enumerate(outputs) if var in block.used]
+    sources = {_edited_operand(equation, i): i for i in wanted if outputs[i].size > _FEW_ELEMENTS}
+    edited = {position: i for position, i in sources.items() if position is not None}
+    others = [i for i in wanted if i not in edited.values()]
+    selector = block.whole(inputs[0])
+    places = {p: block.place(inputs[p]) for p in range(1, len(inputs)) if p not in edited}
+    carries = _start_carries(block, [inputs[p] for p in edited], [outputs[i] for i in edited.values()])
+    places.update(zip(edited, _at_start(carries), strict=True))
+    results = [block.define(outputs[i]) for i in others]
+    branches: list[list[ir.Step]] = []
+    for tape in switch.branches:
+        needed = tape.pruned([tape.outputs[i] for i in (*edited.values(), *others)])
+        branch = block.nested(needed, [places[p] for p in sorted(places)])
+        values = list(map(branch.whole, branch.outputs[len(carries) :]))
+        # Naming each result as a carry keeps it from sharing memory with one of the true carries.
+        branch.steps += [ir.Copy(new, old, carry=new) for new, old in zip(results, values, strict=True)]
+        _hand_on(branch, carries)
+        branches.append(branch.steps)
+    block.steps.append(ir.Switch(selector, branches))
+
+
+def lower_control(block: Block, equation: Equation, lowering: Lowering) -> None:
+    match lowering:
+        case ForLoop():
+            _for_loop(block, equation, lowering)
+        case WhileLoop():
+            _while_loop(block, equation, lowering)
+        case Switch():
+            _switch(block, equation, lowering)
+        case _:
+            assert isinstance(lowering, Fence), f"simplify left {equation.primitive} as {lowering}"
+            places = list(map(block.place, equation.inputs))
+            block.element.places.update(zip(equation.outputs, places, strict=True))
+            block.steps.append(ir.Fence())

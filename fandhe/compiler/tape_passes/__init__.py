@@ -1,0 +1,1 @@
+"""Passes from a tape to a simpler tape. `simplify` runs them."""

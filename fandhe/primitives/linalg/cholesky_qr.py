@@ -1,0 +1,138 @@
+"""The factorisations with a triangular factor: Cholesky and QR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.lowering import Composition, Lowering, always
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Spec, Value, describe, spec_of
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import constant, plus, where
+from fandhe.primitives.linalg import unrolled
+from fandhe.primitives.linalg.matrices import (
+    LAPACK,
+    LinAlgError,
+    Stacked,
+    as_row,
+    dagger,
+    diagonal_mask,
+    hermitian,
+    on_finite,
+    product,
+    rows,
+    triangle,
+)
+from fandhe.primitives.linalg.solve import solve, solve_right
+
+
+def _lower_half(x: Value) -> Value:
+    """The lower triangle with the diagonal halved: of a Hermitian `x`, the `l` with `l + dagger(l) == x`."""
+    return where(diagonal_mask(x), 0.5 * x, triangle(x, lower=True))
+
+
+def _indefinite(a: Value) -> str:
+    return (
+        f"cholesky: Matrix is not positive definite in {describe(a)}. Add a small multiple of the identity, "
+        "or use eigh."
+    )
+
+
+class Cholesky(Stacked):
+    """The lower factor. It reads the lower triangle and the real part of the diagonal."""
+
+    effectful = can_fail = True
+
+    def evaluate(self, a: Value) -> Value:
+        try:
+            if np.isfinite(a).all():
+                return np.linalg.cholesky(a)
+            return on_finite(lambda finite: [np.linalg.cholesky(finite)], np.tril(a))[0]
+        except np.linalg.LinAlgError:
+            raise LinAlgError(_indefinite(a)) from None
+
+    def lower(self, a: Spec) -> Lowering:
+        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+
+    def expand(self, a: Value) -> Any:
+        factor, failed = unrolled.cholesky(a)
+        unrolled.refuse(failed, _indefinite(a))
+        return factor
+
+    def infer(self, a: Spec) -> Spec:
+        return spec_of(a)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        half = solve(out, hermitian(tangents[0], lower=True), "lower")
+        return product(out, _lower_half(solve(out, dagger(half), "lower")))
+
+    def saves(self, needs: Flags) -> Flags:
+        return True, False
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, a: Spec) -> list[Value]:
+        upper = dagger(out)
+        inner = _lower_half(product(upper, triangle(cotangent, lower=True)))
+        whole = solve(upper, dagger(solve(upper, inner, "upper")), "upper")
+        return [_lower_half(whole + dagger(whole))]
+
+
+class QR(Stacked):
+    """The reduced factors of a matrix with at least as many rows as columns.
+
+    With `reflections`, a third result says which columns took a Householder reflection. LAPACK skips those
+    that are already zero below the diagonal.
+    """
+
+    multiple = True
+
+    def evaluate(self, a: Value, *, reflections: bool) -> list[Value]:
+        factors = on_finite(np.linalg.qr, a)
+        return [*factors, np.linalg.qr(a, "raw")[1] != 0] if reflections else factors
+
+    def infer(self, a: Spec, *, reflections: bool) -> list[Spec]:
+        side = (*a.shape[:-2], a.shape[-1])
+        return [spec_of(a), Spec((*side, a.shape[-1]), a.dtype), Spec(side, dtypes.BOOL)][: 2 + reflections]
+
+    def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Any]:
+        q, r = out[:2]
+        moved = solve_right(tangents[0], r, "upper")
+        inside = product(dagger(q), moved)
+        # What is left of `inside` without the rotation of `q`, which is skew-Hermitian.
+        stretch = dagger(_lower_half(inside + dagger(inside)))
+        return [moved - product(q, stretch), product(stretch, r), None][: len(out)]
+
+    def saves(self, needs: Flags) -> Flags:
+        return True, False
+
+    def vjp(
+        self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Spec, **_: Any
+    ) -> list[Any]:
+        (q, r), (dq, dr) = out[:2], cotangent[:2]
+        stretch = plus(
+            None if dr is None else product(triangle(dr, lower=False), dagger(r)),
+            None if dq is None else -product(dagger(q), dq),
+        )
+        return [solve_right(plus(dq, product(q, hermitian(stretch, lower=False))), dagger(r), "lower")]
+
+    lower = always(LAPACK)
+
+
+cholesky_p = Cholesky("cholesky")
+qr_p = QR("qr")
+
+
+def complement(q: Value, reflected: Value) -> Value:
+    """The columns that Householder's method adds to the `q` of `qr_p` to make it square.
+
+    With `y = eye - q`, the product of the reflections is `1 - y @ inv(dagger(y[:n])) @ dagger(y)`, the
+    basis-kernel form of Sun and Bischof (1995). So this very basis has a derivative, not only its span.
+    """
+    m, n = q.shape[-2:]
+    # A skipped reflection would have changed the sign of its own column, and nothing else.
+    y = np.eye(m, n, dtype=q.dtype) - q * as_row(where(reflected, constant(1, q), constant(-1, q)))
+    rest = layout.broadcast(np.eye(m, m - n, -n, dtype=q.dtype), (*q.shape[:-1], m - n))
+    return rest - product(y, solve(dagger(rows(y, 0, n)), dagger(rows(y, n))))

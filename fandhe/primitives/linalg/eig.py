@@ -1,0 +1,108 @@
+"""The eigenproblem of a general square matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.lowering import always
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Spec, Value
+from fandhe.primitives.elementwise import chain, conj, constant, convert, plus, where
+from fandhe.primitives.linalg.decomposition import Decomposition, spoil
+from fandhe.primitives.linalg.eigenproblems import gaps_and_ties, rounding
+from fandhe.primitives.linalg.matrices import (
+    LAPACK,
+    as_column,
+    as_row,
+    column_dots,
+    dagger,
+    diagonal_mask,
+    identity,
+    magnitude,
+    masked,
+    on_finite,
+    product,
+)
+from fandhe.primitives.linalg.solve import solve
+from fandhe.primitives.reduction import total
+
+
+def _ties(a: Value, w: Value, v: Value) -> Value:
+    """Where two eigenvalues are closer than rounding the elements of `a` could move them."""
+    gaps, ties = gaps_and_ties(w)
+    drift = rounding(a.dtype) * column_dots(np.abs(solve(v, identity(v)).mT), np.abs(a) @ np.abs(v))
+    return ties | (~(np.abs(gaps) > as_row(drift) + as_column(drift)) & ~diagonal_mask(w))
+
+
+def _over_gaps(x: Value, w: Value, ties: Value) -> Value:
+    """`x[i, j] / (w[j] - w[i])`, with a diagonal of zeros. At a tie it is NaN, unless `x[i, j]` is zero."""
+    gaps = as_row(w) - as_column(w)
+    size = magnitude(gaps)
+    gaps = where(ties, constant(np.nan, w), where(diagonal_mask(w), constant(1, w), gaps / size))
+    return masked(~diagonal_mask(w), chain(1 / gaps, x / size))
+
+
+def _across(v: Value, x: Value) -> Value:
+    """Each column of `x` without its part along that of `v`, whose length is fixed."""
+    return x - chain(v, as_row(column_dots(v, x)))
+
+
+class Eigen(Decomposition):
+    """Complex eigenvalues and unit eigenvectors. As for `eigh`, the caller fixes the phases.
+
+    A last result says which pairs of eigenvalues are tied. The rules invert the whole matrix of
+    eigenvectors, so one unusable column spoils every derivative.
+    """
+
+    def evaluate(self, a: Value, *, vectors: bool, order: int) -> list[Value]:
+        def factorise(finite: Value) -> list[Value]:
+            parts = np.linalg.eig(finite) if vectors else [np.linalg.eigvals(finite)]
+            return [part.astype(dtypes.complex_dtype(a.dtype)) for part in parts]
+
+        out = on_finite(factorise, a)
+        if not vectors:
+            return out
+        w, v = out
+        ties = harmful = _ties(a, w, v) if order else np.zeros(a.shape, bool)
+        if order == 1 and ties.any():
+            # A first derivative survives a tie unless the matrix is defective: two eigenvectors coincide.
+            harmful = ties & ~(np.abs(dagger(v) @ v) < 1 - np.sqrt(np.finfo(a.dtype).eps))
+        return [w, v, np.broadcast_to(as_column(harmful.any((-2, -1))), w.shape).copy(), ties]
+
+    def infer(self, a: Spec, *, vectors: bool, order: int) -> list[Spec]:
+        w = Spec(a.shape[:-1], dtypes.complex_dtype(a.dtype))
+        rest = [Spec(a.shape, w.dtype), Spec(w.shape, dtypes.BOOL), Spec(a.shape, dtypes.BOOL)]
+        return [w, *rest] if vectors else [w]
+
+    def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **params: Any) -> list[Any]:
+        w, v, ties = out[0], spoil(out[1], out[2]), out[3]
+        moved = solve(v, product(convert(tangents[0], v.dtype), v))
+        dw = total(masked(diagonal_mask(w), moved), (w.ndim - 1,))
+        if not params["vectors"]:
+            return [dw]
+        return [dw, _across(v, product(v, _over_gaps(moved, w, ties))), None, None]
+
+    def saves(self, needs: Flags) -> Flags:
+        return True, False
+
+    def vjp(
+        self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Spec, **_: Any
+    ) -> list[Any]:
+        w, v, ties, (dw, dv) = out[0], spoil(out[1], out[2]), out[3], cotangent[:2]
+        moved = None if dw is None else masked(diagonal_mask(w), as_row(dw))
+        if dv is not None:
+            turned = _over_gaps(product(dagger(v), _across(v, dv)), conj(w), ties)
+            if dw is not None:
+                # In `v @ f(w) @ inv(v)` the cotangent at a tie cancels to zero, where the slope of f belongs.
+                turned = where(ties, constant(np.nan, v), turned)
+            moved = plus(moved, turned)
+        return [convert(solve(dagger(v), product(moved, dagger(v))), a.dtype)]
+
+    lower = always(LAPACK)
+
+
+eig_p = Eigen("eig")

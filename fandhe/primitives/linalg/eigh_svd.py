@@ -1,0 +1,226 @@
+"""`eigh` and the SVD, and the primitives that their rules are made of. `problems` has the notation.
+
+The rules treat each column by itself. So a repeated value puts NaN in its own columns only, and the others
+keep their derivatives to any order. They keep `dagger(z) @ dz` zero, which leaves the phase of a complex
+column for the caller to fix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.lowering import PythonCall, always
+from fandhe.core.primitive import Flags
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.primitives import arithmetic, layout
+from fandhe.primitives.elementwise import chain, convert, plus
+from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
+from fandhe.primitives.linalg.eigenproblems import PROBLEMS, exact_ties, gaps_and_ties
+from fandhe.primitives.linalg.matrices import (
+    LAPACK,
+    Stacked,
+    as_column,
+    as_row,
+    column_dots,
+    dagger,
+    diagonal_mask,
+    magnitude,
+    masked,
+    on_finite,
+    per_matrix,
+    product,
+    real_part,
+)
+from fandhe.primitives.reduction import total
+
+
+class Resolvent(Counted):
+    """For each column, the `x` orthogonal to `z` for which `(w - H(a)) x - b` is a multiple of `z`.
+
+    The kernel expands `b` in all the columns of `z`, but the rules differentiate the equation itself. With
+    `span`, only the space that tied columns span matters, so `x` need not turn them within it.
+    """
+
+    def evaluate(
+        self, a: Value, w: Value, z: Value, b: Value, *, problem: str, order: int, span: bool
+    ) -> Value:
+        return PROBLEMS[problem].resolve(a, w, z, b, not order, span and not order)
+
+    def infer(self, a: Spec, w: Spec, z: Spec, b: Spec, **params: Any) -> Spec:
+        return spec_of(b)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value, **params: Any) -> Value:
+        (a, w, z, b), (da, dw, dz, db), problem = args, tangents, PROBLEMS[params["problem"]]
+        change = plus(db, None if da is None else problem.apply(da, out))
+        if dw is not None:
+            change = plus(change, -chain(out, as_row(convert(dw, z.dtype))))
+        if dz is None:
+            return self(a, w, z, change, **params)
+        change = plus(change, -problem.weight * _along(dz, z, b))
+        return self(a, w, z, change, **params) - problem.weight * _along(z, dz, out)
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, **params: Any) -> list[Any]:
+        (a, w, z, b), problem = args, PROBLEMS[params["problem"]]
+        y = self(a, w, z, cotangent, **params)
+        return [
+            problem.outer(a, y, out) if needs[0] else None,
+            -real_part(column_dots(y, out)) if needs[1] else None,
+            -problem.weight * (_along(y, b, z) + _along(out, cotangent, z)) if needs[2] else None,
+            y,
+        ]
+
+    lower = always(PythonCall("it looks for ties in NumPy"))
+
+
+def _along(x: Value, y: Value, z: Value) -> Value:
+    """Each column of `x` times the inner product of those of `y` and `z`."""
+    return chain(x, as_row(column_dots(y, z)))
+
+
+class Aligned(Counted):
+    """`z`, with tied columns turned to those that the direction `da` separates. `moved` is `H(da) z`.
+
+    This is degenerate perturbation theory, and the slopes in these columns are the one-sided derivatives of
+    the sorted values. Under a further derivative, tied columns are NaN.
+    """
+
+    def evaluate(self, w: Value, z: Value, moved: Value, *, problem: str, order: int) -> Value:
+        setting, ties = PROBLEMS[problem], gaps_and_ties(w)[1]
+        tied = ties.any(-1)
+        if order or not tied.any():
+            return spoil(z, tied | setting.vanishing(w))
+        starts = np.concatenate([tied[..., :1], ~np.linalg.diagonal(ties, offset=1)], -1)
+        groups = np.cumsum(starts, -1).astype(w.dtype)
+        blocks = masked((as_row(groups) == as_column(groups)) & as_row(tied), product(dagger(z), moved))
+        blocks = blocks / magnitude(blocks)
+        # Spectra of the blocks lie within 1 of zero, so offsets of 3 keep them apart in one call of eigh.
+        blocks = blocks / np.maximum(np.abs(blocks).sum(-1, keepdims=True).max(-2, keepdims=True), 1)
+        offsets = 3 * masked(diagonal_mask(w), as_row(groups))
+        turn = on_finite(np.linalg.eigh, offsets + (blocks if setting.ascending else -blocks))[1]
+        return spoil(np.where(as_row(tied), z @ turn, z), setting.vanishing(w))
+
+    def infer(self, w: Spec, z: Spec, moved: Spec, **params: Any) -> Spec:
+        return spec_of(z)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value, **params: Any) -> Value:
+        return tangents[1]
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, **params: Any) -> list[Any]:
+        return [None, cotangent, None]
+
+    lower = always(LAPACK)
+
+
+class SpectralGradient(Stacked):
+    """The gradient in `a` of a function of the values alone, whose gradient in them is `g`.
+
+    Its `jvp` holds at ties if the function is symmetric in the tied values, because the tangent of `g` comes
+    from the same aligned columns that it is put back on.
+    """
+
+    def evaluate(self, a: Value, w: Value, z: Value, unusable: Value, g: Value, *, problem: str) -> Value:
+        setting = PROBLEMS[problem]
+        return setting.outer(a, setting.weighted(z, g), z)
+
+    def infer(self, a: Spec, *others: Spec, problem: str) -> Spec:
+        return spec_of(a)
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value, problem: str) -> Value:
+        (a, w, z, _, g), (da, dw, _, _, dg), setting = args, tangents, PROBLEMS[problem]
+        if da is None:
+            return self(*args[:-1], dg, problem=problem)
+        dg, moved = layout.or_zeros(dg, g), setting.apply(da, z)
+        dz = resolvent_p(a, w, z, moved, problem=problem, order=0, span=True)
+        dz = spoil(dz, _is_lopsided(w, dw, g, dg))
+        aligned = aligned_p(w, z, moved, problem=problem, order=0)
+        turning = setting.outer(a, setting.weighted(dz, g), z) + setting.outer(a, setting.weighted(z, g), dz)
+        return turning + setting.outer(a, setting.weighted(aligned, dg), aligned)
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, problem: str) -> list[Any]:
+        (_, _, z, unusable, g), setting = args, PROBLEMS[problem]
+        usable = spoil(z, unusable)
+        moved = setting.apply(cotangent, usable)
+        return [None, None, 2 * setting.weighted(moved, g), None, setting.slopes(usable, moved)]
+
+    lower = always(PythonCall("it runs beside the factorisation, in NumPy"))
+
+
+def _is_lopsided(w: Value, dw: Value, g: Value, dg: Value) -> Value:
+    """Which values move away from an equal one that the function weighs differently: its gradient jumps."""
+    w, dw, g, dg = map(arithmetic.stop_gradient, (w, dw, g, dg))
+
+    def size(x: Value) -> Value:
+        return per_matrix(total(arithmetic.absolute(x), (x.ndim - 1,)))
+
+    jumps = arithmetic.absolute((as_row(g) - as_column(g)) * (as_row(dw) - as_column(dw)))
+    noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * (size(g) * size(dw) + size(dg) * size(w))
+    return total(gaps_and_ties(w)[1] & (jumps > noise), (w.ndim,))
+
+
+def _weighed_unequally(w: Value, g: Value) -> Value:
+    """Which values have a gradient `g` that differs from that of an exactly equal one."""
+    g = arithmetic.stop_gradient(g)
+    noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * per_matrix(total(arithmetic.absolute(g), (g.ndim - 1,)))
+    return total(exact_ties(w) & (arithmetic.absolute(as_row(g) - as_column(g)) > noise), (w.ndim,))
+
+
+class Spectrum(Decomposition):
+    """`eigh` or the SVD, by its name."""
+
+    def evaluate(self, a: Value, *, vectors: bool, order: int, upper: bool = False) -> list[Value]:
+        problem = PROBLEMS[self.name]
+        out = on_finite(lambda finite: problem.factorise(finite, vectors, upper), a)
+        if not vectors:
+            return out
+        w = out[0]
+        return [
+            *out,
+            gaps_and_ties(w)[1].any(-1) | problem.vanishing(w) if order > 1 else np.zeros(w.shape, bool),
+        ]
+
+    def infer(self, a: Spec, *, vectors: bool, **_: Any) -> list[Spec]:
+        length, count = PROBLEMS[self.name].shape(a)
+        w = Spec((*a.shape[:-2], count), dtypes.real_dtype(a.dtype))
+        return (
+            [w, Spec((*a.shape[:-2], length, count), a.dtype), Spec(w.shape, dtypes.BOOL)] if vectors else [w]
+        )
+
+    def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **params: Any) -> list[Any]:
+        (w, z, unusable), (da,), problem = out, tangents, PROBLEMS[self.name]
+        usable = spoil(z, unusable)
+        moved = problem.apply(da, usable)
+        if params["order"] > 1:
+            aligned = aligned_p(w, z, problem.apply(da, z), problem=self.name, order=0)
+            dw = problem.slopes(aligned, problem.apply(da, aligned))
+        else:
+            dw = problem.slopes(usable, moved)
+        if not params["vectors"]:
+            return [dw]
+        return [dw, resolvent_p(a, w, z, moved, problem=self.name, order=0, span=False), None]
+
+    def vjp(
+        self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Value, **_: Any
+    ) -> list[Any]:
+        (w, z, unusable), (dw, dz), problem = out, cotangent[:2], PROBLEMS[self.name]
+        if dz is None:
+            return [spectral_gradient_p(a, *out, dw, problem=self.name)]
+        usable = spoil(z, unusable)
+        turning = resolvent_p(a, w, z, dz, problem=self.name, order=0, span=dw is None)
+        if dw is None:
+            return [problem.outer(a, turning, usable)]
+        # In `z f(w) dagger(z)`, an `f` of zero at a tie leaves nothing in `dz`. Unequal weights give it away.
+        suspect = spoil(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
+        return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
+
+    lower = always(LAPACK)
+
+
+resolvent_p = Resolvent("resolvent")
+aligned_p = Aligned("aligned")
+spectral_gradient_p = SpectralGradient("spectral_gradient")
+eigh_p = Spectrum("eigh")
+svd_p = Spectrum("svd")
