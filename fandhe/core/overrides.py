@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core.array import Array, View, WeakScalar
+from fandhe.core.array import Array, Permuted, View, WeakScalar
 from fandhe.core.errors import DTypeError
 
 # The usual operands, which override nothing.
-PLAIN = frozenset({Array, View, WeakScalar, np.ndarray, np.float32, np.float64, float, int, bool, complex})
+PLAIN = frozenset(
+    {Array, View, Permuted, WeakScalar, np.ndarray, np.float32, np.float64, float, int, bool, complex}
+)
 # Besides the ufuncs, NumPy keeps labels through these. Its other functions convert their arguments.
 _KEEP_LABELS = frozenset({
     *("angle", "argsort", "clip", "cumprod", "cumsum", "imag", "permute_dims", "real", "repeat", "round"),

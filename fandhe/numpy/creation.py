@@ -8,7 +8,7 @@ import numpy as np
 
 from fandhe.backends.interchange import from_cuda
 from fandhe.core import dtypes, foreign, placement
-from fandhe.core.array import Array, ArrayLike, Shared, WeakScalar, new_array
+from fandhe.core.array import Array, ArrayLike, Shared, View, WeakScalar, new_array
 from fandhe.core.devices import CPU, full_name, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.ownership import snapshot
@@ -162,7 +162,8 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     if not copy and source.dtype == dtype:
         return placed("astype", source, device)
     result = operands.owned(operands.converted("astype", source._value, dtype))
-    return _like_in_memory(placed("astype", result, device), x)
+    result = _like_in_memory(placed("astype", result, device), x)
+    return new_array(result._value) if type(x) is View else result
 
 
 @composed

@@ -177,7 +177,7 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
     distinct = list(map(_without_repeats, written, arrays))
     labels, first = distinct[0]
     if len(arrays) == 1 and len(labels) == len(output) and first.dtype == dtype:
-        return manipulation.permute_dims(first, [labels.index(label) for label in output])
+        return manipulation.permute_dims(first, [labels.index(i) for i in output]) if output else first[()]
 
     # An axis of size 1 may broadcast. Without it, a label has one size everywhere.
     terms: list[Term] = []

@@ -208,7 +208,7 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
     array = as_array("flip", m)
     axes = normalize_axes("flip", axis, array.ndim)
     window = tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape))
-    return view(array, views.Sliced(window))
+    return view(array, views.Sliced(window)) if window else array[()]
 
 
 @composed

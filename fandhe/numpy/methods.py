@@ -12,7 +12,7 @@ from fandhe.backends import interchange
 from fandhe.core import dtypes, foreign, placement
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
 from fandhe.core.devices import DeviceValue, full_name
-from fandhe.core.errors import ArgumentError
+from fandhe.core.errors import ArgumentError, UnsupportedError
 from fandhe.core.overrides import PLAIN, outranks, overrides
 from fandhe.core.ownership import snapshot
 from fandhe.numpy import (
@@ -188,9 +188,18 @@ def _astype(
     return result if result is x or order == "K" else in_order(result, order, x)
 
 
+def _view(x: Array, dtype: Any = None) -> Array:
+    """A new view of all the elements. Reading their bytes as another dtype is not supported."""
+    if dtype is not None and dtypes.as_dtype("view", dtype) != x.dtype:
+        raise UnsupportedError(
+            f"view: {x.dtype} cannot be viewed as another dtype. Use x.astype, or x.real and x.imag."
+        )
+    return x[...]
+
+
 def _conj(x: Array) -> Array:
-    """The complex conjugate. A real array returns itself, as in NumPy."""
-    return ew.conj(x) if x.dtype.kind == "c" else x
+    """The complex conjugate. As in NumPy, a real array returns itself, unless it is of bfloat16."""
+    return x if x.dtype.kind in "biuf" else ew.conj(x)
 
 
 def _fill(x: Array, value: ArrayLike) -> None:
@@ -262,6 +271,7 @@ def _members() -> dict[str, Any]:
         "put": _put,
         "sort": _sort,
         "astype": _astype,
+        "view": _view,
         "conj": _conj,
         "conjugate": _conj,
     }

@@ -79,7 +79,8 @@ class Broadcast(Linear):
         return sum_to(cotangent, x.shape)
 
     def batch(self, batched: Flags, x: Value, *, shape: Shape) -> Value:
-        return broadcast(pad_batched_rank(x, len(shape)), (x.shape[0], *shape))
+        # Bound even if the shape stays, so that the result is read-only and cannot be updated in place.
+        return self(pad_batched_rank(x, len(shape)), shape=(x.shape[0], *shape))
 
     lower = always(IndexMap(lambda b, index: index))
 
