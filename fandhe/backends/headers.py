@@ -1,14 +1,15 @@
-"""The hand-written parts of generated code."""
+"""Reads the hand-written headers that generated code embeds."""
 
 import functools
-from pathlib import Path
+import os
 
-_BACKENDS = Path(__file__).resolve().parent
+_BACKENDS = os.path.dirname(os.path.abspath(__file__))
 
 
 @functools.cache
 def header(backend: str, name: str) -> str:
     """The text of `native/<backend>/<name>`. A wheel has a copy inside the back end's package."""
-    shipped = _BACKENDS / backend / "include" / name
-    path = shipped if shipped.is_file() else _BACKENDS.parent.parent / "native" / backend / name
-    return path.read_text(encoding="utf-8")
+    shipped = os.path.join(_BACKENDS, backend, "include")
+    folder = shipped if os.path.isdir(shipped) else os.path.join(_BACKENDS, "..", "..", "native", backend)
+    with open(os.path.join(folder, name), encoding="utf-8") as file:
+        return file.read()

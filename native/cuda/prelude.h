@@ -1,4 +1,4 @@
-/* Starts every CUDA source: see `Dialect`. It includes nothing, since NVRTC comes without headers. */
+/* Starts every CUDA source: see `GpuDialect`. It includes nothing, since NVRTC comes without headers. */
 #ifdef __CUDACC_RTC__
 typedef signed char int8_t;
 typedef short int16_t;

@@ -1,6 +1,6 @@
 /* What the elementwise table's expressions may call on a GPU, beside libm. It is both CUDA C++ and Metal.
  *
- * A dialect's prelude comes first: see `Dialect`. The operands of a call all have one type.
+ * A dialect's prelude comes first: see `GpuDialect`. The operands of a call all have one type.
  */
 struct fd_complex64 {
     float real, imag;

@@ -1,4 +1,4 @@
-/* The start of every Metal source: what `Dialect` asks of a prelude. math.h and wide.h follow it. */
+/* The start of every Metal source: what `GpuDialect` asks of a prelude. math.h and wide.h follow it. */
 #include <metal_stdlib>
 
 /* Even with fast-math off, Metal would fuse a * b + c, and undo the compensation in wide.h. */

@@ -31,7 +31,7 @@ ROOT = Path(__file__).parents[2]
 
 
 class OnNumPy(GpuTrace):
-    half_products = False
+    half_gemm = False
 
     def __init__(self):
         DeviceTrace.__init__(self, "metal")

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from fandhe.backends.cpu.kernels import MAPS
-from fandhe.backends.cpu.library import header
+from fandhe.backends.headers import header
 
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)] or [os.environ.get("CC", "cc")]
 TARGETS = ["-march=haswell", "-march=skylake-avx512"] if platform.machine() == "x86_64" else [""]
@@ -42,7 +42,7 @@ def test_every_function_vectorises_without_system_headers(compiler, target):
     }
     done = subprocess.run(
         shlex.split(f"{compiler} {target} {FLAGS} -S -o - -x c -"),
-        input=TYPES + header("abi.h") + header("vmath.h") + "".join(loops.values()),
+        input=TYPES + header("cpu", "abi.h") + header("cpu", "vmath.h") + "".join(loops.values()),
         capture_output=True,
         text=True,
     )

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterable
 
-from fandhe.backends.cpu import library
+from fandhe.backends.headers import header
 from fandhe.compiler import ir
 
 # The number of the host call that does nothing.
@@ -26,7 +26,7 @@ def source() -> str:
     """The C functions `now` and `interrupted`."""
     constants = {"CLOCK": time.CLOCK_MONOTONIC, "BUDGET": BUDGET, "NANOSECONDS": _NANOSECONDS, "POLL": POLL}
     definitions = "".join(f"#define FD_{name} {value}\n" for name, value in constants.items())
-    return definitions + library.header("interrupts.h")
+    return definitions + header("cpu", "interrupts.h")
 
 
 def work(steps: Iterable[ir.Step]) -> int:

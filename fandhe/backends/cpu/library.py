@@ -7,26 +7,10 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _LIBRARY = os.path.join(_PACKAGE, "libfandhe.so")
-# A wheel has the first; a checkout has the second.
-_HEADER_FOLDERS = (
-    os.path.join(_PACKAGE, "include"),
-    os.path.normpath(os.path.join(_PACKAGE, "..", "..", "..", "native", "cpu")),
-)
 _MAX_THREADS = 256
 _HOW_TO_BUILD = (
     "Build it with `pip install .` or `pip install -e .` in fandhe's source folder; it needs a C compiler."
 )
-
-
-@functools.cache
-def header(name: str) -> str:
-    """The text of a header that generated code embeds, such as `abi.h`."""
-    for folder in _HEADER_FOLDERS:
-        path = os.path.join(folder, name)
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8") as file:
-                return file.read()
-    raise FileNotFoundError(f"fandhe has no header {name!r} in {' or '.join(_HEADER_FOLDERS)}.")
 
 
 @functools.cache

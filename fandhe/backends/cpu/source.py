@@ -6,10 +6,14 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fandhe.backends.cpu import dialect, interrupts, library
-from fandhe.backends.cpu.loops import Function, epilogue_function, indent, kernel_function
+from fandhe.backends.cpu import interrupts
+from fandhe.backends.cpu.dialect import C
+from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function
+from fandhe.backends.headers import header
+from fandhe.backends.renderer.dialect import block, indent
+from fandhe.backends.renderer.statements import Expressions, Frame
 from fandhe.compiler import ir
-from fandhe.compiler.ir.expressions import Expr, walk
+from fandhe.compiler.ir.expressions import Expr
 from fandhe.control.callback import callback_p
 from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
@@ -90,49 +94,57 @@ def _cost(step: ir.Step) -> int:
     return sum(nest.cost for nest in step.nests) if isinstance(step, ir.Kernel) else 0
 
 
-def _is_seen_outside(step: ir.Step) -> bool:
+def _has_side_effects(step: ir.Step) -> bool:
     """Whether another process, or the user's own code, would notice if the step ran twice."""
     if isinstance(step, ir.HostCall):
         return communicates(step.primitive, step.params) or step.primitive is callback_p
-    return any(_is_seen_outside(inner) for block in step.blocks for inner in block)
+    return any(_has_side_effects(inner) for block in step.blocks for inner in block)
+
+
+class _EntryFrame(Frame):
+    """Finds buffers as `fd_run` does: among its `arrays`, or in its `arena`."""
+
+    def __init__(self, program: ir.Program) -> None:
+        super().__init__(C)
+        self._offsets = program.offsets
+        self._slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
+
+    def address(self, buffer: ir.Buffer) -> str:
+        root = buffer.root
+        return f"arrays[{self._slots[root]}]" if root in self._slots else f"arena + {self._offsets[root]}"
+
+    def name(self, buffer: ir.Buffer) -> str:
+        return f"(({C.storage_type(buffer.dtype)} *)({self.address(buffer)}))"
+
+
+class _Inline(Expressions):
+    """Renders an expression as one C expression, with no variables."""
+
+    def _declare(self, expr: Expr, kind: str, text: str) -> str:
+        return f"(({kind})({text}))"
 
 
 class _Writer:
+    """Renders a program's steps as the statements of `fd_run`, and collects the functions that they call."""
+
     def __init__(self, program: ir.Program, timing: bool) -> None:
-        self.program, self.timing = program, timing
+        self.frame, self.timing = _EntryFrame(program), timing
+        self.address, self.typed = self.frame.address, self.frame.name
         self.timed: list[ir.Step] = []
-        self.slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
         self.functions: dict[tuple[str, str], str] = {}
         self.host_calls: list[ir.HostCall] = []
         self.checks: list[ir.Check] = []
         self.stages: list[str] = []
         self.depth = 0
-        # Past a step that is seen outside, the program cannot start again on meeting a far angle.
+        # An angle too large for the vectorised `sin` restarts the program with libm's. After a step with side
+        # effects that is too late, so kernels from there on use libm's from the start.
         self.may_restart = True
         self.polls = False
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
         self.generic = sum(map(_cost, program.all_steps())) > _LARGE_PROGRAM
 
-    def address(self, buffer: ir.Buffer) -> str:
-        root = buffer.root
-        return (
-            f"arrays[{self.slots[root]}]" if root in self.slots else f"arena + {self.program.offsets[root]}"
-        )
-
-    def typed(self, buffer: ir.Buffer) -> str:
-        return f"(({dialect.storage_type(buffer.dtype)} *)({self.address(buffer)}))"
-
-    def scalar(self, root: Expr) -> str:
-        names: dict[Expr, str] = {}
-        for expr in walk([root]):
-            if expr.op == "load":
-                names[expr] = f"{self.typed(expr.data)}[{names[expr.args[0]]}]"
-            else:
-                names[expr] = f"(({dialect.variable_type(expr.dtype)})({dialect.expression(expr, names)}))"
-        return names[root]
-
     def define(self, function: Function, parameters: str, *, inline: bool = False) -> tuple[str, str]:
-        """The name of the function, and its context."""
+        """Adds a function, unless an equal one exists. Returns its name, and the context to pass it."""
         # Inlining everything into fd_run would make compile time grow faster than the program.
         linkage = "static inline" if inline else '__attribute__((noinline, visibility("hidden")))'
         head = f"{linkage} void NAME({parameters})"
@@ -169,7 +181,7 @@ class _Writer:
         fields: dict[str, object] = {"m": m, "n": n, "k": gemm.depth, "c": self.address(gemm.c)}
         for name, operand in (("a", gemm.a), ("b", gemm.b), ("bias", gemm.bias)):
             if operand is not None:
-                fields[name] = f"{self.typed(operand.buffer)} + {self.scalar(operand.offset)}"
+                fields[name] = f"{self.typed(operand.buffer)} + {_Inline(self.frame).value(operand.offset)}"
         for name, (*outer, row, column) in (("a", gemm.a.strides), ("b", gemm.b.strides)):
             fields |= {f"{name}_row": row, f"{name}_col": column}
             fields |= {f"{name}_batch": f"(int64_t[]){_listed(outer)}"} if batch else {}
@@ -184,7 +196,7 @@ class _Writer:
 
     def check(self, check: ir.Check) -> list[str]:
         smallest, largest = (f"*{self.typed(buffer)}" for buffer in (check.smallest, check.largest))
-        low, high = (dialect.literal(check.params[end], INT64) for end in ("low", "high"))
+        low, high = (C.literal(check.params[end], INT64) for end in ("low", "high"))
         self.checks.append(check)
         report = f"report[0] = {len(self.checks) - 1}, report[1] = {smallest}, report[2] = {largest}"
         return [
@@ -208,7 +220,7 @@ class _Writer:
             )
         ]
 
-    def block(self, steps: list[ir.Step]) -> list[str]:
+    def nested(self, steps: list[ir.Step]) -> list[str]:
         self.depth += 1
         lines = indent(self.sequence(steps))
         self.depth -= 1
@@ -220,10 +232,10 @@ class _Writer:
         return f"    {self.leave_if(condition + call, Status.HOST_FAILED)}"
 
     def counted_loop(self, loop: ir.For) -> list[str]:
-        """A long one runs in stretches with a poll after each, so that a step has nothing more to do."""
+        """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
         length, stretch = loop.length, interrupts.BUDGET // interrupts.work(loop.body)
         number = f"    *{self.typed(loop.counter)} = {f'{length - 1} - step' if loop.reverse else 'step'};"
-        body = [number, *self.block(loop.body), "}"]
+        body = [number, *self.nested(loop.body), "}"]
         if length <= stretch:
             return [f"for (int64_t step = 0; step < {length}; step++) {{", *body]
         stop = f"{length} - step < {stretch} ? {length} : step + {stretch}"
@@ -231,7 +243,7 @@ class _Writer:
         return [f"for (int64_t step = 0; step < {length};) {{", *inner, self.poll(), "}"]
 
     def sequence(self, steps: list[ir.Step]) -> list[str]:
-        """A long one is cut into functions, since a C compiler's time grows faster than a function does."""
+        """Many steps are split among functions, since compile time grows faster than a function's length."""
         if len(steps) <= _STEPS_PER_STAGE:
             return [line for step in steps for line in self.step(step)]
         calls = []
@@ -244,7 +256,7 @@ class _Writer:
         return [f"{{ int status = {call}; if (status) return status; }}" for call in calls]
 
     def step(self, step: ir.Step) -> list[str]:
-        self.may_restart = self.may_restart and not _is_seen_outside(step)
+        self.may_restart = self.may_restart and not _has_side_effects(step)
         lines = self._untimed(step)
         if not self.timing or step.blocks or not lines:
             return lines
@@ -269,12 +281,19 @@ class _Writer:
             case ir.While(test, flag):
                 stop = f"    if (!*{self.typed(flag)}) break;"
                 spent = f"__builtin_expect((report[{_WATCH}] -= {interrupts.work([step])}) < 0, 0) && "
-                return ["for (;;) {", *self.block(test), stop, *self.block(step.body), self.poll(spent), "}"]
+                return [
+                    "for (;;) {",
+                    *self.nested(test),
+                    stop,
+                    *self.nested(step.body),
+                    self.poll(spent),
+                    "}",
+                ]
             case ir.Switch(selector, branches):
                 cases = [
                     line
                     for i, steps in enumerate(branches)
-                    for line in (f"case {i}: {{", *self.block(steps), "} break;")
+                    for line in (f"case {i}: {{", *self.nested(steps), "} break;")
                 ]
                 return [f"switch (*{self.typed(selector)}) {{", *cases, "}"]
         assert isinstance(step, ir.Fence), step
@@ -284,8 +303,8 @@ class _Writer:
 def render(program: ir.Program, *, timing: bool = False) -> Source:
     writer = _Writer(program, timing)
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
-    prelude = "\n".join([_INTEGERS, *map(library.header, ("abi.h", "vmath.h", "scalar.h"))])
+    prelude = "\n".join([_INTEGERS, *(header("cpu", name) for name in ("abi.h", "vmath.h", "scalar.h"))])
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
     helpers = [interrupts.source()] if timing or writer.polls else []
-    entry = "\n".join([*helpers, *writer.stages, f"{ENTRY} {{", *indent(body), "}", ""])
+    entry = "\n".join([*helpers, *writer.stages, *block(ENTRY, body), ""])
     return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)

@@ -9,10 +9,10 @@ from fandhe.core.errors import DeviceError
 
 if TYPE_CHECKING:
     from fandhe.backends.gpu.device import Device
-    from fandhe.backends.gpu.dialect import Dialect
+    from fandhe.backends.gpu.dialect import GpuDialect
 
 
-def get_dialect() -> Dialect:
+def get_dialect() -> GpuDialect:
     from fandhe.backends.cuda.dialect import CudaDialect
 
     return CudaDialect()

@@ -1,4 +1,4 @@
-"""Matrix products, by cuBLAS."""
+"""MatrixLayout products, by cuBLAS."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from fandhe.backends.cuda.allocator import Pool
 from fandhe.backends.cuda.libraries import cublas, ffi
-from fandhe.backends.gpu.dialect import Matrix, Product
+from fandhe.backends.gpu.gemm_layout import GemmLayout, MatrixLayout
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.core.errors import ArgumentError
 
@@ -39,7 +39,7 @@ class Blas:
             self._handle, ffi().cast("void *", self._workspace.pointer), _WORKSPACE_BYTES
         )
 
-    def gemm(self, product: Product, a: int, b: int, c: int) -> None:
+    def gemm(self, product: GemmLayout, a: int, b: int, c: int) -> None:
         """cuBLAS stores by columns, so it is asked for the transpose: `b.T @ a.T`."""
         names, cast = cublas().raw, ffi().cast
         kind, result = (getattr(names, _TYPES[dtype.name]) for dtype in (product.dtype, product.result))
@@ -48,7 +48,7 @@ class Blas:
             compute = names.CUBLAS_COMPUTE_32F_FAST_TF32
         scales = ffi().new("double[]" if product.dtype == FLOAT64 else "float[]", [1, 0])
 
-        def operand(address: int, matrix: Matrix) -> tuple[Any, ...]:
+        def operand(address: int, matrix: MatrixLayout) -> tuple[Any, ...]:
             return cast("void *", address), kind, max(matrix.row, matrix.column), matrix.batch
 
         cublas().cublasGemmStridedBatchedEx(

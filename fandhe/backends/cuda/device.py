@@ -15,7 +15,8 @@ from fandhe.backends.cuda.blas import Blas
 from fandhe.backends.cuda.dialect import CudaDialect
 from fandhe.backends.cuda.libraries import driver, ffi
 from fandhe.backends.gpu.device import Address, Device
-from fandhe.backends.gpu.dialect import THREADS, Product
+from fandhe.backends.gpu.dialect import THREADS
+from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.core.foreign import NDArray
 
 # For each compiled function, the sets of addresses that are remembered.
@@ -112,7 +113,7 @@ class CudaDevice(Device):
         arguments = [words + i for i in range(len(words))]
         self._cu.cuLaunchKernel(kernel[0], blocks, 1, 1, THREADS, 1, 1, 0, self.stream, arguments, ffi().NULL)
 
-    def gemm(self, product: Product, a: Address, b: Address, c: Address) -> None:
+    def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
         self._blas.gemm(product, _pointer(a), _pointer(b), _pointer(c))
 
     def repeat(self, work: Callable[[], None], memories: Sequence[Block], notes: dict[Any, Any]) -> None:

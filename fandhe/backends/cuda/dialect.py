@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
-from fandhe.backends.gpu.statements import block
+from fandhe.backends.gpu.dialect import THREADS, GpuDialect
+from fandhe.backends.gpu.statements import Body
 from fandhe.backends.headers import header
+from fandhe.backends.renderer.dialect import block
 
 
-class CudaDialect(Dialect):
+class CudaDialect(GpuDialect):
     prelude = "\n".join([header("cuda", "prelude.h"), header("gpu", "scalar.h"), header("cuda", "double.h")])
     atomic = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "uint32", "uint64")))
-    half_products = True
+    half_gemm = True
 
     def kernel(self, name: str, body: Body) -> str:
         # A written buffer is not restricted, since other threads' writes must be seen after a barrier.

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from fandhe.backends.gpu.dialect import Body, Dialect, Product
+from fandhe.backends.gpu.dialect import GpuDialect
+from fandhe.backends.gpu.gemm_layout import GemmLayout
+from fandhe.backends.gpu.statements import Body
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
@@ -24,7 +26,7 @@ class Device(abc.ABC):
     """One GPU. Its methods are called within `active()`. No copy or launch is empty."""
 
     name: str
-    dialect: Dialect
+    dialect: GpuDialect
     # Whether `repeat` is quicker for memories that it has met before.
     replays: bool = False
 
@@ -65,8 +67,11 @@ class Device(abc.ABC):
     def synchronize(self) -> None:
         """Waits for queued work."""
 
-    def gemm(self, product: Product, a: Address, b: Address, c: Address) -> None:
-        """Queues `c = a @ b`. Needed only if the dialect has no `product`. The offsets are already added."""
+    def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
+        """Queues `c = a @ b`. Needed only if the dialect has no `gemm_kernel`.
+
+        The addresses include the layout's offsets.
+        """
         raise NotImplementedError
 
     def repeat(self, work: Callable[[], None], memories: Sequence[Memory], notes: dict[Any, Any]) -> None:

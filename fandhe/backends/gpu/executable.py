@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
-from fandhe.backends.gpu.dialect import Body
 from fandhe.backends.gpu.plan import Plan
+from fandhe.backends.gpu.statements import Body
 from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
 from fandhe.core.source_lines import add_line

@@ -4,21 +4,45 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import NamedTuple
 
-from fandhe.backends.gpu.dialect import Matrix, Product
 from fandhe.compiler import ir
 from fandhe.compiler.ir import indices
 from fandhe.compiler.ir.expressions import load
 from fandhe.compiler.ir.indices import Index
 from fandhe.compiler.lowering.nests import build_nest
+from fandhe.core.dtypes import DType
 from fandhe.core.spec import Shape
+
+
+class MatrixLayout(NamedTuple):
+    """Where a batch of matrices lies in its buffer, in elements. `row` or `column` is 1, none negative."""
+
+    offset: int
+    batch: int
+    row: int
+    column: int
+
+
+class GemmLayout(NamedTuple):
+    """`batches` products of `m` by `k` and `k` by `n` matrices of `dtype`. The result is contiguous."""
+
+    batches: int
+    m: int
+    n: int
+    k: int
+    a: MatrixLayout
+    b: MatrixLayout
+    dtype: DType
+    # The same, but float32 for half precision.
+    result: DType
 
 
 def _shapes(gemm: ir.Gemm) -> tuple[Shape, Shape]:
     return (*gemm.shape[:-1], gemm.depth), (*gemm.shape[:-2], gemm.depth, gemm.shape[-1])
 
 
-def _matrix(operand: ir.Strided, shape: Shape) -> Matrix | None:
+def _matrix(operand: ir.Strided, shape: Shape) -> MatrixLayout | None:
     """None if the operand is not in that form, or if only the running program knows where it starts."""
     batch = [(size, step) for size, step in zip(shape[:-2], operand.strides, strict=False) if size > 1]
     seamless = all(outer == size * inner for (_, outer), (size, inner) in itertools.pairwise(batch))
@@ -27,17 +51,17 @@ def _matrix(operand: ir.Strided, shape: Shape) -> Matrix | None:
     start, step = operand.offset.data[1], batch[-1][1] if batch else 0
     (rows, columns), (row, column) = shape[-2:], operand.strides[-2:]
     if (column == 1 or columns == 1) and (row >= columns or rows == 1):
-        return Matrix(start, step, max(row, columns), 1)
+        return MatrixLayout(start, step, max(row, columns), 1)
     if (row == 1 or rows == 1) and column >= rows:
-        return Matrix(start, step, 1, column)
+        return MatrixLayout(start, step, 1, column)
     return None
 
 
-def describe(gemm: ir.Gemm) -> Product:
+def describe(gemm: ir.Gemm) -> GemmLayout:
     a, b = map(_matrix, (gemm.a, gemm.b), _shapes(gemm))
     assert a is not None and b is not None, "pack_operands has not run"
     *batch, m, n = gemm.shape
-    return Product(math.prod(batch), m, n, gemm.depth, a, b, gemm.a.buffer.dtype, gemm.c.dtype)
+    return GemmLayout(math.prod(batch), m, n, gemm.depth, a, b, gemm.a.buffer.dtype, gemm.c.dtype)
 
 
 def _packed(operand: ir.Strided, shape: Shape, steps: list[ir.Step]) -> ir.Strided:

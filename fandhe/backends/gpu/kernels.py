@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from fandhe.backends.cpu.dialect import identity_value
-from fandhe.backends.gpu.dialect import THREADS, WARP, Product
+from fandhe.backends.gpu.dialect import THREADS, WARP
+from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.schedule import Grid, Loops
-from fandhe.backends.gpu.statements import KernelFrame, Statements, block, combined, integer_type
+from fandhe.backends.gpu.statements import KernelFrame, ThreadStatements, combined, integer_type
+from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.elementwise import chain
@@ -42,13 +43,15 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
     totals = {store: f"total{i}" for i, store in enumerate(nest.reductions)}
     frame.variables = {}
     lines = frame.unravel("row", kind, outer, nest.extents)
-    last = Statements(frame)
+    last = ThreadStatements(frame)
     for store, total in totals.items():
         assert store.combine is not None
-        start = dialect.literal(identity_value(store.combine, store.buffer.dtype), store.buffer.dtype)
+        start = dialect.identity(store.combine, store.buffer.dtype)
         lines.append(f"{dialect.variable_type(store.buffer.dtype)} {total} = {start};")
     body = frame.unravel("step", kind, inner, nest.extents)
-    body += Statements(frame).run(nest, totals, atomic=grid.atomic)
+    step = ThreadStatements(frame, totals, atomic=grid.atomic)
+    step.add_stores(nest)
+    body += step.lines
     if inner:
         length = frame.number(math.prod(nest.extents[loop] for loop in inner), kind)
         body = block(f"for ({kind} step = part * lanes + lane; step < {length}; step += parts * lanes)", body)
@@ -65,7 +68,7 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
 def grid_lines(frame: KernelFrame, grid: Grid) -> list[str]:
     kind = f"u{integer_type(max(grid.tasks * THREADS, *(nest.size for nest in grid.nests)))}"
     for buffer, length in grid.local.items():
-        frame.localise(buffer, grid.tile * length)
+        frame.keep_in_shared_memory(buffer, grid.tile * length)
     reduces = any(nest.reductions for nest in grid.nests)
     lanes, parts = (frame.number(n, "uint32_t") if reduces else "1" for n in (grid.lanes, grid.parts))
     lines = [
@@ -80,7 +83,7 @@ def grid_lines(frame: KernelFrame, grid: Grid) -> list[str]:
     return lines
 
 
-def _repair(frame: KernelFrame, gemm: ir.Gemm, product: Product) -> list[str]:
+def _repair(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
     """Takes a sum that came out NaN again, with zero winning."""
     dialect, number = frame.dialect, frame.number
     m, n, kind = number(product.m), number(product.n), dialect.variable_type(product.result)
@@ -98,12 +101,12 @@ def _repair(frame: KernelFrame, gemm: ir.Gemm, product: Product) -> list[str]:
     return block("if (product != product)", ["product = 0;", *loop])
 
 
-def finish_lines(frame: KernelFrame, gemm: ir.Gemm, product: Product) -> list[str]:
-    """What `Dialect.product` calls `finish`."""
+def finish_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
+    """What `GpuDialect.gemm_kernel` calls `finish`."""
     lines = _repair(frame, gemm, product) if gemm.zero_wins else []
     kind = f"u{integer_type(gemm.c.size)}"
     if gemm.bias is not None:
-        start = Statements(frame)
+        start = ThreadStatements(frame)
         index = f"{start.index(gemm.bias.offset)} + ({kind})element % {frame.number(product.n, kind)}"
         lines += block("", [*start.lines, f"product = product + {frame.element(gemm.bias.buffer, index)};"])
     if gemm.relu:
@@ -112,7 +115,9 @@ def finish_lines(frame: KernelFrame, gemm: ir.Gemm, product: Product) -> list[st
     if gemm.epilogue is not None:
         extents = gemm.epilogue.extents
         loops = frame.unravel(f"({kind})element", kind, range(len(extents)), extents)
-        lines += block("", loops + Statements(frame).run(gemm.epilogue, {}))
+        step = ThreadStatements(frame)
+        step.add_stores(gemm.epilogue)
+        lines += block("", loops + step.lines)
     return lines
 
 

@@ -6,11 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 from fandhe.backends.gpu import kernels
-from fandhe.backends.gpu.dialect import Body, Dialect, Product
-from fandhe.backends.gpu.gemm_layout import describe, pack_operands
+from fandhe.backends.gpu.dialect import GpuDialect
+from fandhe.backends.gpu.gemm_layout import GemmLayout, describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
 from fandhe.backends.gpu.schedule import Grid, schedule
-from fandhe.backends.gpu.statements import KernelFrame, block
+from fandhe.backends.gpu.statements import Body, KernelFrame
+from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
@@ -44,7 +45,7 @@ class Launch(NamedTuple):
 class Lowered:
     """A function at one signature: its `tape`, its `program` of loops, and the `source` of its kernels."""
 
-    def __init__(self, tape: Tape, dialect: Dialect) -> None:
+    def __init__(self, tape: Tape, dialect: GpuDialect) -> None:
         plan = Plan(tape, dialect, generic=False)
         self.tape, self.program = tape, plan.program
         self.source = dialect.source(list(plan.bodies))[0]
@@ -53,7 +54,7 @@ class Lowered:
 class Plan:
     """A `generic` one is for a single primitive. Its sizes are arguments, so others give the same kernels."""
 
-    def __init__(self, tape: Tape, dialect: Dialect, *, generic: bool) -> None:
+    def __init__(self, tape: Tape, dialect: GpuDialect, *, generic: bool) -> None:
         self._dialect, self._generic = dialect, generic
         deal = partial(schedule, atomic=dialect.atomic, generic=generic)
         fusion = () if generic else (fuse, fuse_epilogues)
@@ -66,7 +67,7 @@ class Plan:
         # The kernels, with their numbers.
         self.bodies: dict[Body, int] = {}
         # What each step queues: a product by the device's library, and then a kernel.
-        self.products: dict[ir.Step, Product] = {}
+        self.products: dict[ir.Step, GemmLayout] = {}
         self.launches: dict[ir.Step, Launch] = {}
         # Kernels run on past a failed check, safely. The first leaves its number and extremes in the report.
         self.checks: list[ir.Check] = []
@@ -99,7 +100,7 @@ class Plan:
         product = describe(gemm)
         operands = frame.name(gemm.a.buffer), frame.name(gemm.b.buffer)
         finish = kernels.finish_lines(frame, gemm, product)
-        fused = self._dialect.product(product, frame, *operands, finish)
+        fused = self._dialect.gemm_kernel(product, frame, *operands, finish)
         if fused is None:
             self.products[gemm] = product
         if fused or gemm.zero_wins or gemm.bias or gemm.epilogue:

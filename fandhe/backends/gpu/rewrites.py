@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, cast
 
-from fandhe.backends.gpu.dialect import Dialect
+from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
@@ -35,7 +35,7 @@ def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
 
 
 class _Rewriter(Simplifier):
-    def __init__(self, dialect: Dialect, generic: bool) -> None:
+    def __init__(self, dialect: GpuDialect, generic: bool) -> None:
         super().__init__()
         self._dialect, self._generic = dialect, generic
 
@@ -60,7 +60,7 @@ class _Rewriter(Simplifier):
         if self._generic:
             # As loops, a small one would need new kernels.
             return self.record(matmul_p, a, b, zero_wins=zero_wins)
-        parts = self._dialect.depth_parts(product_shape(a, b), a.shape[-1])
+        parts = self._dialect.split_k(product_shape(a, b), a.shape[-1])
         return _split_product(a, b, parts, zero_wins) if parts > 1 else NotImplemented
 
 
@@ -85,6 +85,6 @@ def _narrow_products(tape: Tape) -> Tape:
     return Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs)
 
 
-def prepare(tape: Tape, *, dialect: Dialect, generic: bool) -> Tape:
+def prepare(tape: Tape, *, dialect: GpuDialect, generic: bool) -> Tape:
     tape = simplify(tape, cast("type[Simplifier]", partial(_Rewriter, dialect, generic)))
-    return _narrow_products(tape) if dialect.half_products else tape
+    return _narrow_products(tape) if dialect.half_gemm else tape

@@ -75,7 +75,7 @@ def _half_operands(*operands: Value) -> list[Value]:
 class GpuTrace(DeviceTrace):
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
-        self.device, self.half_products = device, device.dialect.half_products
+        self.device, self.half_gemm = device, device.dialect.half_gemm
 
     def memory_of(self, x: DeviceValue) -> Memory:
         if x.memory is None:
@@ -109,7 +109,7 @@ class GpuTrace(DeviceTrace):
         placement.check_together(primitive.name, self.location, args)
         spec, first = primitive.infer(*args, **params), args[0]
         placement.check_step(self.location, primitive, args, spec)
-        if self.half_products and (narrow := self._narrow_result(primitive, first, params)) is not None:
+        if self.half_gemm and (narrow := self._narrow_result(primitive, first, params)) is not None:
             return DeviceValue(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
             return DeviceValue(self, self.memory_of(first), spec)

@@ -9,11 +9,11 @@ from fandhe.core.errors import DeviceError
 
 if TYPE_CHECKING:
     from fandhe.backends.gpu.device import Device
-    from fandhe.backends.gpu.dialect import Dialect
+    from fandhe.backends.gpu.dialect import GpuDialect
 
 
 @functools.cache
-def get_dialect() -> Dialect:
+def get_dialect() -> GpuDialect:
     from fandhe.backends.metal.dialect import MetalDialect
 
     return MetalDialect()

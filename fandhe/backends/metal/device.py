@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device
-from fandhe.backends.gpu.dialect import THREADS, Body, Dialect
+from fandhe.backends.gpu.dialect import THREADS, GpuDialect
+from fandhe.backends.gpu.statements import Body
 from fandhe.backends.metal.allocator import Buffer, Buffers, Lease
 from fandhe.backends.metal.commands import Commands
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
@@ -40,7 +41,7 @@ class MetalDevice(Device):
 
     name = "metal"
 
-    def __init__(self, runtime: Runtime, gpu: Any, dialect: Dialect) -> None:
+    def __init__(self, runtime: Runtime, gpu: Any, dialect: GpuDialect) -> None:
         self.dialect, self._runtime, self._gpu = dialect, runtime, gpu
         with runtime.pool():
             self._commands = Commands(runtime, gpu)

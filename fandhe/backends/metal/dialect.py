@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.dialect import THREADS, Body, Dialect, Frame, Product
-from fandhe.backends.gpu.statements import block
+from fandhe.backends.gpu.dialect import THREADS, GpuDialect
+from fandhe.backends.gpu.gemm_layout import GemmLayout
+from fandhe.backends.gpu.statements import Body, KernelFrame
 from fandhe.backends.headers import header
 from fandhe.backends.metal import gemm_kernels
+from fandhe.backends.renderer.dialect import block
 from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Shape
@@ -32,7 +34,7 @@ def _indexable(name: str, pointer: str, dtype: DType) -> str:
     return f"const auto {name} = {f'fd_wides({pointer})' if dtype == FLOAT64 else pointer};"
 
 
-class MetalDialect(Dialect):
+class MetalDialect(GpuDialect):
     """A kernel's arguments are one struct of addresses and numbers, since Metal binds only 31 buffers."""
 
     atomic = frozenset({FLOAT32, np.dtype(np.int32), np.dtype(np.uint32)})
@@ -60,14 +62,14 @@ class MetalDialect(Dialect):
         struct = "\n".join(block(f"struct {name}_arguments", fields))
         return "\n".join([f"{struct};", *block(heading, [*lines, *body.lines]), ""])
 
-    def product(
-        self, product: Product, frame: Frame, a: str, b: str, finish: list[str]
+    def gemm_kernel(
+        self, product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
     ) -> tuple[list[str], int]:
         write = gemm_kernels.tiled if product.dtype == FLOAT32 else gemm_kernels.compensated
         return write(product, frame, a, b, finish)
 
-    def depth_parts(self, shape: Shape, depth: int) -> int:
-        return gemm_kernels.depth_parts(shape, depth)
+    def split_k(self, shape: Shape, depth: int) -> int:
+        return gemm_kernels.split_k(shape, depth)
 
     def storage_type(self, dtype: DType) -> str:
         return "uint64_t" if dtype == FLOAT64 else super().storage_type(dtype)

@@ -1,11 +1,13 @@
-"""Kernels for matrix products, with the epilogue fused: see `Dialect.product`."""
+"""Kernels for matrix products, with the epilogue fused: see `GpuDialect.gemm_kernel`."""
 
 from __future__ import annotations
 
 import math
 
-from fandhe.backends.gpu.dialect import THREADS, Frame, Matrix, Product
-from fandhe.backends.gpu.statements import block
+from fandhe.backends.gpu.dialect import THREADS
+from fandhe.backends.gpu.gemm_layout import GemmLayout, MatrixLayout
+from fandhe.backends.gpu.statements import KernelFrame
+from fandhe.backends.renderer.dialect import block
 from fandhe.core.dtypes import FLOAT32
 from fandhe.core.spec import Shape
 
@@ -14,28 +16,30 @@ TILE = 64  # FD_TILE in gemm.h
 _BUSY, _SHALLOWEST = 128, 256
 
 
-def depth_parts(shape: Shape, depth: int) -> int:
+def split_k(shape: Shape, depth: int) -> int:
     """Fewer than four parts would not pay for the pass that adds them up."""
     tiles = math.prod(shape[:-2]) * -(-shape[-2] // TILE) * -(-shape[-1] // TILE)
     parts = min(_BUSY // tiles, depth // _SHALLOWEST)
     return parts if parts >= 4 else 1
 
 
-def _sizes(product: Product, frame: Frame) -> str:
+def _sizes(product: GemmLayout, frame: KernelFrame) -> str:
     m, n, depth = map(frame.number, (product.m, product.n, product.k))
     return f"const int64_t m = {m}, n = {n}, depth = {depth};"
 
 
-def _index(frame: Frame, matrix: Matrix, row: str, column: str) -> str:
+def _index(frame: KernelFrame, matrix: MatrixLayout, row: str, column: str) -> str:
     offset, *strides = map(frame.number, matrix)
     return " + ".join([offset, *map("{} * {}".format, ("batch", row, column), strides)])
 
 
-def tiled(product: Product, frame: Frame, a: str, b: str, finish: list[str]) -> tuple[list[str], int]:
+def tiled(
+    product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+) -> tuple[list[str], int]:
     down, across = -(-product.m // TILE), -(-product.n // TILE)
     tile = frame.shared(FLOAT32, TILE * TILE)
 
-    def part(name: str, matrix: Matrix, corner: tuple[str, str], size: str) -> str:
+    def part(name: str, matrix: MatrixLayout, corner: tuple[str, str], size: str) -> str:
         strides = f"{frame.number(matrix.row)}, {frame.number(matrix.column)}"
         return f"fd_matrix{{{name} + {_index(frame, matrix, *corner)}, {size}, {strides}}}"
 
@@ -60,7 +64,9 @@ def tiled(product: Product, frame: Frame, a: str, b: str, finish: list[str]) -> 
     return lines, product.batches * down * across
 
 
-def compensated(product: Product, frame: Frame, a: str, b: str, finish: list[str]) -> tuple[list[str], int]:
+def compensated(
+    product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+) -> tuple[list[str], int]:
     """For float64, which average pooling sums in: a thread for each element."""
     term = f"{a}[{_index(frame, product.a, 'row', 'k')}] * {b}[{_index(frame, product.b, 'k', 'column')}]"
     lines = [

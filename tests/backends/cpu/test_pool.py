@@ -11,6 +11,7 @@ import pytest
 
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.kernels import matmul
+from fandhe.backends.headers import header
 
 ffi, lib = library.load()
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and CPU affinity")
@@ -165,7 +166,7 @@ def test_missing_library_is_explained(monkeypatch, tmp_path):
 
 def test_unknown_header_and_variant_are_refused():
     with pytest.raises(FileNotFoundError, match="no header"):
-        library.header("absent.h")
+        header("cpu", "absent.h")
     with pytest.raises(ValueError, match="plain"):
         library.use_variant("mmx")
 
