@@ -10,7 +10,10 @@ from types import ModuleType
 # For each module, the former modules whose public names it has now. All are within `fandhe`.
 _FORMER_MODULES = {
     "core.placement": "numpy.placement",
+    "transforms.gradcheck": "transforms.checking",
     "transforms.second_order": "transforms.products",
+    "transforms.stop_gradient": "transforms.stopping",
+    "transforms.vmap": "transforms.batching",
     "nn": """nn.activations nn.attention nn.cells nn.classification nn.ctc nn.dense nn.interpolation
         nn.layers.normalizing nn.lookup nn.losses nn.metric nn.noise nn.normalization nn.rearrange""",
 }
