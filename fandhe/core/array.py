@@ -256,11 +256,13 @@ _Path: TypeAlias = "tuple[Lens, _Path] | None"
 class View(Array):
     """A handle that aliases part of another, as NumPy's slices, reshapes and transposes do."""
 
-    __slots__ = ("_cached", "_path", "_root")
+    __slots__ = ("_cached", "_layout", "_path", "_root")
 
     def __init__(self, parent: Array, lens: Lens | None) -> None:
         self._root: Array = parent
         self._path: _Path = None
+        # NumPy's shape and strides for this view, once they have been worked out.
+        self._layout: tuple[Shape, Shape] | None = None
         self._cached = parent._value
         if isinstance(parent, View):
             self._root, self._path = parent._root, parent._path

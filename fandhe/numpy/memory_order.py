@@ -105,16 +105,29 @@ def _ask_numpy(function: Function, args: Any, options: Any) -> list[tuple[Shape,
     return [(x.shape, _slowest_first(x.strides)) for x in map(np.asarray, parts)]
 
 
+def _layouts(operands: Iterable[Any]) -> list[tuple[Shape, Shape | None]]:
+    """The shape and strides of each array among the operands. Strides of None stand for C order."""
+    found: list[tuple[Shape, Shape | None]] = []
+    for x in operands:
+        if type(x) is Permuted:
+            found += (x._layout or views.numpy_layout(x),)
+        elif isinstance(x, Array):
+            found += ((x._value.shape, None),)
+        elif isinstance(x, np.ndarray):
+            found += ((x.shape, None if x.flags.c_contiguous else _strides(x)),)
+    return found
+
+
 @functools.lru_cache(1024)
-def _ufunc_order(*operands: _StandIn) -> Shape:
-    arrays = [x.build() for x in operands]
-    loop = np.nditer([*arrays, None], ["zerosize_ok"], op_dtypes=[*(x.dtype for x in arrays), bool])
+def _ufunc_order(*layouts: tuple[Shape, Shape | None]) -> Shape:
+    arrays = [_stand_in(n, strides or views.dense_strides(n), "b").build() for n, strides in layouts]
+    loop = np.nditer([*arrays, None], ["zerosize_ok"])
     return _slowest_first(loop.operands[-1].strides)
 
 
-def iteration_order(*operands: Any) -> Shape:
-    """The axes, from the slowest to the fastest, as a ufunc or `order="K"` goes through these operands."""
-    return _ufunc_order(*[_summary(x) for x in operands if isinstance(x, (Array, np.ndarray))])
+def iteration_order(x: Any) -> Shape:
+    """The axes of an array, from the slowest to the fastest, as a ufunc or `order="K"` goes through them."""
+    return _ufunc_order(*_layouts([x]))
 
 
 def is_permuted(x: Any) -> bool:
@@ -175,13 +188,22 @@ def in_order(result: Array, order: str | None, model: Any = None) -> Array:
     return Array(result._value) if type(result) is Permuted else result
 
 
+@functools.lru_cache(1024)
+def _ufunc_lens(shape: Shape, *layouts: tuple[Shape, Shape | None]) -> views.Ordered | None:
+    axes = _ufunc_order(*layouts)
+    extra = len(shape) - len(axes)
+    return _lens(shape, (*range(extra), *(extra + axis for axis in axes)))
+
+
 def as_ufunc(result: Array, *operands: Any) -> Array:
     """`result`, laid out as that of a ufunc of these operands."""
-    if PERMUTABLE.isdisjoint(map(type, operands)) or not any(map(is_permuted, operands)):
-        return Array(result._value) if type(result) is Permuted else result
-    axes, rank = iteration_order(*operands), result.ndim
-    extra = rank - len(axes)
-    return laid_out(result, (*range(extra), *(extra + axis for axis in axes)) if extra else axes)
+    value = result._value
+    is_plain = len(value.shape) < 2 or PERMUTABLE.isdisjoint(map(type, operands))
+    if is_plain or (lens := _ufunc_lens(value.shape, *_layouts(operands))) is None:
+        return Array(value) if type(result) is Permuted else result
+    result = Permuted(Array(value), lens)
+    result._layout = value.shape, lens.strides
+    return result
 
 
 def axis_orders(leaves: Iterable[Any]) -> dict[int, Shape]:

@@ -12,6 +12,7 @@ from fandhe.core.array import Array, ArrayLike, Permuted, View, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.foreign import borrow
+from fandhe.core.overrides import PLAIN
 from fandhe.core.spec import Value
 from fandhe.numpy.memory_order import PERMUTABLE, as_ufunc, is_permuted
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
@@ -107,6 +108,8 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:
             return Array(primitive(value))
+        if type(x) is Permuted and (value := x._value).dtype in direct:
+            return as_ufunc(Array(primitive(value)), x)
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
             return as_ufunc(of_complex(x), x)
         return apply(primitive, x)
@@ -136,10 +139,15 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
                 and (x2.shape == a.shape or x2.flags.c_contiguous)
             ):
                 b = borrow(primitive.name, x2)
+            elif type(x2) is Permuted:
+                return as_ufunc(function(x1, Array(x2._value)), x1, x2)
             else:
                 return general(x1, x2)
             if b.dtype is dtype and dtype in direct:
                 return Array(primitive(b, a) if reflected else primitive(a, b))
+        elif type(x1) is Permuted and type(x2) in PLAIN:
+            other = Array(x2._value) if type(x2) is Permuted else x2
+            return as_ufunc(function(Array(x1._value), other), x1, x2)
         return general(x1, x2)
 
     return function

@@ -209,7 +209,8 @@ class Broadcast(NamedTuple):
         )
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
-        return self.shape, np.broadcast_to(outline(shape, strides), self.shape).strides
+        kept = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+        return self.shape, (*[0] * (len(self.shape) - len(shape)), *kept)
 
 
 @functools.lru_cache(1024)
@@ -234,11 +235,15 @@ def _root_and_lenses(x: Array) -> tuple[Array, list[Lens]]:
 
 def numpy_layout(x: Array) -> Layout:
     """The shape and strides that `x` would have in NumPy. The strides count elements."""
-    root, lenses = _root_and_lenses(x)
-    found = root.shape, dense_strides(root.shape)
-    for lens in lenses:
-        found = lens.layout(*found)
-    return found
+    if not isinstance(x, View):
+        return x.shape, dense_strides(x.shape)
+    if x._layout is None:
+        shape = x._root.shape
+        found = shape, dense_strides(shape)
+        for lens in x._lenses():
+            found = lens.layout(*found)
+        x._layout = found
+    return x._layout
 
 
 def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | None:
