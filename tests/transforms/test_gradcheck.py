@@ -45,7 +45,7 @@ def test_a_rule_that_is_wrong_only_at_second_order():
 
 
 def test_a_primitive_whose_reverse_rule_alone_is_wrong(monkeypatch):
-    monkeypatch.setattr("fandhe.primitives.reduction.CumulativeSum.adjoint", lambda self, g, x, axis: g)
+    monkeypatch.setattr("fandhe.primitives.cumulative.CumulativeSum.adjoint", lambda self, g, x, axis: g)
     with pytest.raises(AssertionError, match="gradcheck: reverse mode"):
         fd.gradcheck(xp.cumsum, (normal(3),))
 
