@@ -1,6 +1,8 @@
-"""Devices: their buffers, source dialects, compilers and launchers.
+"""Runs tapes and primitives on a device. Only this package uses cffi.
 
-The compiler is imported on first use, so that programs that never call `jit` do not wait for it.
+`renderer` writes C-style source for every target. `cpu` builds it with the C compiler. `gpu` schedules and
+launches kernels, for `cuda` and `metal`. The compiler is imported on first use, so that programs that never
+call `jit` do not wait for it.
 """
 
 from __future__ import annotations
@@ -9,21 +11,19 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fandhe.backends import cpu as cpu
+from fandhe.backends.devices import backend
 from fandhe.core.devices import CPU
 from fandhe.core.errors import CompileError
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 
 if TYPE_CHECKING:
-    from fandhe.backends.cpu.executable import Lowered as _ForCpu
-    from fandhe.backends.gpu.plan import Lowered as _ForGpu
-
-    Lowered: TypeAlias = _ForCpu | _ForGpu
+    from fandhe.compiler.ir import Program
 
 Runner = Callable[[Sequence[Value]], list[Value]]
 
@@ -71,19 +71,30 @@ def _build(tape: Tape) -> Runner:
 
 
 def executable(tape: Tape) -> Runner:
-    """What runs a tape on NumPy values, and returns arrays that alias nothing. It is kept with the tape."""
+    """The compiled tape, which is cached on it. It takes NumPy values, and returns new arrays."""
     found: Runner | None = tape.derived.get("executable")
     if found is None:
         found = tape.derived["executable"] = _build(tape)
     return found
 
 
+class Lowered:
+    """A function at one signature, for one device: its `tape`, its `program` of loops, and its `source`."""
+
+    def __init__(self, tape: Tape, program: Program, source: str) -> None:
+        self.tape, self.program, self.source = tape, program, source
+
+
 def lowered(tape: Tape, device: str) -> Lowered:
+    """Compiles a tape as far as source. The device need not be present."""
     if device == CPU:
-        from fandhe.backends.cpu.executable import Lowered
+        from fandhe.backends.cpu.source import render
+        from fandhe.compiler.pipeline import compile_tape
 
-        return Lowered(tape)
-    from fandhe.backends.devices import backend
-    from fandhe.backends.gpu import plan
+        program = compile_tape(tape)
+        return Lowered(tape, program, render(program).text)
+    from fandhe.backends.gpu.plan import Plan
 
-    return plan.Lowered(tape, backend(device).get_dialect())
+    dialect = backend(device).get_dialect()
+    plan = Plan(tape, dialect, generic=False)
+    return Lowered(tape, plan.program, dialect.source(list(plan.bodies))[0])

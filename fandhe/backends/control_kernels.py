@@ -16,11 +16,11 @@ from fandhe.core.watching import watcher
 _COMPILING, _COMPILING_EACH = 30_000, 500
 
 
-def _effort(tapes: Iterable[Tape]) -> tuple[int, int]:
+def _size_and_work(tapes: Iterable[Tape]) -> tuple[int, int]:
     """How many equations the tapes hold at any depth, and about how many a replay runs."""
     size = work = 0
     for equation in (equation for tape in tapes for equation in tape.equations):
-        inner_size, inner_work = _effort(tapes_in(equation.params))
+        inner_size, inner_work = _size_and_work(tapes_in(equation.params))
         size += 1 + inner_size
         work += 1 + inner_work * (equation.params["length"] if equation.primitive is scan_p else 1)
     return size, work
@@ -28,7 +28,7 @@ def _effort(tapes: Iterable[Tape]) -> tuple[int, int]:
 
 def _run_scan(*args: Value, **params: Any) -> list[Value]:
     """A loop is compiled if that takes less time than replaying its body would."""
-    size, work = _effort([params["body"]])
+    size, work = _size_and_work([params["body"]])
     if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not can_compile():
         return scan_p.evaluate(*args, **params)
     return executable(record("scan", lambda *values: scan_p(*values, **params), args)[0])(args)

@@ -98,7 +98,7 @@ def _share_cores(host: Any) -> None:
     host.Free()
     share = sum(1 / sum(cpu in cpus for cpus in everyone) for cpu in mine)
     if not os.environ.get("FANDHE_NUM_THREADS", "").strip():
-        library.load()[1].fd_set_threads(int(round(share, 6)))
+        library.set_threads(int(round(share, 6)))
 
 
 @functools.cache

@@ -75,7 +75,7 @@ def compiled(device, monkeypatch):
     backend, names = open_gpu("test", device).device, []
     # Metal's copies, of words and of bytes, have kernels of their own.
     fd.jit(lambda *xs: xs)(*fd.device_put((normal(3), np.ones(3, bool)), device))
-    trace._remembered.cache_clear()
+    trace._cached_tape_of.cache_clear()
     monkeypatch.setattr(backend, "generic_kernels", {})
     compile_ = backend.compile
     monkeypatch.setattr(backend, "compile", lambda source, new: names.extend(new) or compile_(source, new))

@@ -31,15 +31,6 @@ _LARGEST_KEPT_ARENA = 1 << 28
 _SYSTEM_REFUSALS = ("failed to map", "not permitted", "Permission denied", "allocate memory", "open files")
 
 
-class Lowered:
-    """A function at one signature: its `tape`, its `program` of loops, and its C `source`."""
-
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
-        self.program = compile_tape(tape)
-        self.source = render(self.program).text
-
-
 class _Failure(threading.local):
     """What this thread's last host call raised."""
 
@@ -103,7 +94,7 @@ class Executable:
 
     def _build(self, definitions: str = "") -> None:
         def build(target: Path) -> None:
-            parts = self._source.parts(library.load()[1].fd_get_threads())
+            parts = self._source.parts(library.get_threads())
             self._compiler.build([definitions + part for part in parts], target)
 
         key = self._compiler.identity + definitions + self._source.text

@@ -29,6 +29,15 @@ def load() -> tuple[Any, Any]:
     return ffi, lib
 
 
+def get_threads() -> int:
+    """The number of threads that share a job, the caller included."""
+    return int(load()[1].fd_get_threads())
+
+
+def set_threads(count: int) -> None:
+    load()[1].fd_set_threads(count)
+
+
 def variants() -> list[str]:
     """The instruction sets that this machine can run, best first. The first is the default."""
     ffi, lib = load()

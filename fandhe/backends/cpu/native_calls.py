@@ -1,4 +1,4 @@
-"""Convolution and max pooling as the native library takes them, for op-by-op and compiled code alike."""
+"""Makes a primitive's `NativeCall` op by op, as compiled code would."""
 
 from __future__ import annotations
 

@@ -58,7 +58,7 @@ class Compiler:
 
     @property
     def identity(self) -> str:
-        """Everything but the source that the machine code depends on. It runs no process."""
+        """The part of a cache key that is not the source: the compiler, its flags and the processor."""
         # A launcher, as in "ccache gcc", stays the same when the compiler behind it changes.
         programs = [os.stat(path) for path in map(shutil.which, self.command) if path]
         versions = [(status.st_size, status.st_mtime_ns) for status in programs]

@@ -1,4 +1,4 @@
-"""Memory for compiled functions. Fresh pages cost more than small kernels do, so it is reused."""
+"""The arena and outputs of a compiled function, reused because page faults cost more than small kernels."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ def _rounded(nbytes: int) -> int:
 
 
 class Block:
-    """It is `lent` if another library may use it, on any stream."""
+    """An allocation, which returns to the pool when dropped. If `lent`, another library may be using it."""
 
     __slots__ = ("_returned", "_size", "lent", "pointer")
 

@@ -95,7 +95,7 @@ class CudaDevice(Device):
             destroy, handle = self._garbage.popleft()
             getattr(self._cu, destroy)(handle)
 
-    def hold_back(self, stream: int) -> None:
+    def make_stream_wait(self, stream: int) -> None:
         """Makes another library's stream wait for the work that is queued on ours."""
         self._cu.cuEventRecord(self._event, self.stream)
         self._cu.cuStreamWaitEvent(ffi().cast("CUstream", stream), self._event, 0)
@@ -116,15 +116,15 @@ class CudaDevice(Device):
     def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
         self._blas.gemm(product, _pointer(a), _pointer(b), _pointer(c))
 
-    def repeat(self, work: Callable[[], None], memories: Sequence[Block], notes: dict[Any, Any]) -> None:
+    def repeat(self, work: Callable[[], None], memories: Sequence[Block], graphs: dict[Any, Any]) -> None:
         """A graph holds addresses, so one is recorded for each set of them that comes a second time."""
         key = (self._pool.releases, *[memory.pointer for memory in memories])
-        if key not in notes:
-            if len(notes) == _MOST_GRAPHS:
-                del notes[next(iter(notes))]
-            notes[key] = None
+        if key not in graphs:
+            if len(graphs) == _MOST_GRAPHS:
+                del graphs[next(iter(graphs))]
+            graphs[key] = None
             return work()
-        graph = notes[key] = notes.pop(key) or self._record(work)
+        graph = graphs[key] = graphs.pop(key) or self._record(work)
         self._cu.cuGraphLaunch(graph.handle, self.stream)
 
     def _record(self, work: Callable[[], None]) -> _Owned:

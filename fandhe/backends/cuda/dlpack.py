@@ -29,7 +29,7 @@ def _device(gpu: DeviceTrace) -> CudaDevice:
     return gpu.device
 
 
-def _relocated(capsule: Any, kind: int, index: int) -> Any:
+def _with_device(capsule: Any, kind: int, index: int) -> Any:
     device = (ctypes.c_int32 * 2).from_address(foreign.tensor_address(capsule) + foreign.DEVICE_OFFSET)
     device[0], device[1] = kind, index
     return capsule
@@ -51,7 +51,7 @@ def export(x: DeviceValue, *, stream: Any, max_version: Any, share: bool) -> Any
         own = cast(GpuTrace, x.trace).memory_of(x)
         memory = own if share else _copied(device, own.pointer, x.size * x.dtype.itemsize)
         if stream != _NO_STREAM:
-            device.hold_back(stream or _LEGACY_STREAM)
+            device.make_stream_wait(stream or _LEGACY_STREAM)
     # The consumer's work may still be queued when it lets go.
     memory.lent = True
     interface = {
@@ -62,17 +62,17 @@ def export(x: DeviceValue, *, stream: Any, max_version: Any, share: bool) -> Any
     }
     owner = SimpleNamespace(__array_interface__=interface, memory=memory)
     capsule = foreign.producer(np.asarray(owner).view(x.dtype)).__dlpack__(max_version=max_version)
-    return _relocated(capsule, foreign.DLPACK_CUDA, device.index)
+    return _with_device(capsule, foreign.DLPACK_CUDA, device.index)
 
 
-class _Disguised:
+class _HostProducer:
     """A producer that is told of our stream, and claims to be on the CPU."""
 
     def __init__(self, source: Any, stream: int) -> None:
         self._source, self._stream, self.dtype = source, stream, getattr(source, "dtype", "")
 
     def __dlpack__(self, **options: Any) -> Any:
-        return _relocated(self._source.__dlpack__(stream=self._stream), foreign.DLPACK_CPU, 0)
+        return _with_device(self._source.__dlpack__(stream=self._stream), foreign.DLPACK_CPU, 0)
 
 
 def take(gpu: DeviceTrace, source: Any) -> DeviceValue:
@@ -80,7 +80,7 @@ def take(gpu: DeviceTrace, source: Any) -> DeviceValue:
     device = _device(gpu)
     with device.active():
         view = foreign.buffer_of(
-            "from_dlpack", _Disguised(source, int(ffi().cast("uintptr_t", device.stream)))
+            "from_dlpack", _HostProducer(source, int(ffi().cast("uintptr_t", device.stream)))
         )
         try:
             if not view.flags.c_contiguous:

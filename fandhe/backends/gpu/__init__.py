@@ -1,4 +1,4 @@
-"""What all GPUs share: the schedule, the kernels' text, and the host code that runs a program.
+"""What CUDA and Metal share: scheduling, kernel bodies, and the host code that runs a program.
 
 A back end supplies a `GpuDialect` and a `Device`.
 """

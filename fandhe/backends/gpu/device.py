@@ -1,4 +1,4 @@
-"""What the shared layer needs of a GPU: memory, a compiler, and one queue that runs work in order."""
+"""The interface of a GPU back end: memory, a compiler, and one queue that runs work in order."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ class Device(abc.ABC):
 
     @functools.cached_property
     def generic_kernels(self) -> dict[Body, Any]:
-        """Those that have been compiled for single primitives."""
+        """The kernels that have been compiled for single primitives."""
         return {}
 
     @abc.abstractmethod
     def active(self) -> AbstractContextManager[object]:
-        """Gives this thread the device to itself. It nests. By its end, all queued work is on its way."""
+        """Gives this thread the device to itself. It nests. Its end submits all queued work."""
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -74,9 +74,9 @@ class Device(abc.ABC):
         """
         raise NotImplementedError
 
-    def repeat(self, work: Callable[[], None], memories: Sequence[Memory], notes: dict[Any, Any]) -> None:
+    def repeat(self, work: Callable[[], None], memories: Sequence[Memory], graphs: dict[Any, Any]) -> None:
         """Does `work`, which only queues kernels, products and copies, and always the same for `memories`.
 
-        A device that can record work and replay it keeps its recordings in `notes`.
+        A device that can record work and replay it keeps its recordings in `graphs`.
         """
         work()

@@ -46,17 +46,17 @@ class GpuDialect(Dialect):
         return "\n".join([self.prelude, *map(self.kernel, names, bodies)]), names
 
     def gemm_kernel(
-        self, product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+        self, product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
     ) -> tuple[list[str], int] | None:
         """The lines and the blocks of a kernel that multiplies the buffers `a` and `b`, or None for `gemm`.
 
-        For each element of the result it runs `finish` in a scope of its own, with the variable `product`,
-        which that may change and will store, and its flat position in the int64 `element`.
+        It runs `epilogue` for each element of the result, in a scope of its own. There the variable `product`
+        has the element, and the int64 `element` its flat position. `epilogue` stores it.
         """
         return None
 
     def split_k(self, shape: Shape, depth: int) -> int:
-        """Into how many products to split the sum of one whose result has `shape`, to keep the GPU busy."""
+        """Into how many parts to split the depth of a product with a result of `shape`, to fill the GPU."""
         return 1
 
     def complex_type(self, dtype: DType) -> str:

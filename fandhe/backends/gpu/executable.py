@@ -1,4 +1,4 @@
-"""A tape, compiled for a GPU. The host walks its steps, and queues their kernels."""
+"""A tape, compiled for a GPU. The host interprets its control flow, and queues its kernels."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
 
 
 def _generic_kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
-    """Primitives have many kernels in common, and there are only so many, so each is kept by itself."""
+    """Primitives share many kernels, and their number is bounded, so each is cached separately."""
     loaded = device.generic_kernels
     if missing := [body for body in bodies if body not in loaded]:
         loaded.update(zip(missing, device.compile(*device.dialect.source(missing)), strict=True))
@@ -75,8 +75,9 @@ class Executable:
         for slot, buffer in enumerate([*program.inputs, *self._made, *program.constants], 1):
             self._places[buffer] = slot, 0
         self._repeats = not generic and 1 < _length(program.steps) <= _LONGEST_RECORDING
-        self._notes: dict[Any, Any] = {}
-        # A program that keeps each loss would never meet an address twice, so scalars go through fixed ones.
+        self._graphs: dict[Any, Any] = {}
+        # A graph is replayed only for the same addresses. A caller that keeps each loss gets a new address
+        # every time, so scalars are copied through fixed ones.
         self._scalars = [
             (slot, device.allocate(buffer.nbytes), buffer)
             for slot, buffer in enumerate([*program.inputs, *program.outputs], 1)
@@ -94,7 +95,7 @@ class Executable:
             memories[slot] = fixed
         run = _Run(self, self._places, memories)
         if self._repeats:
-            device.repeat(run.start, run.memories, self._notes)
+            device.repeat(run.start, run.memories, self._graphs)
         else:
             run.start()
         for slot, fixed, buffer in self._scalars:
@@ -105,6 +106,8 @@ class Executable:
 
 
 class _Run:
+    """One call. `places` gives each buffer's position in `memories`, and its offset there."""
+
     def __init__(self, code: Executable, places: dict[ir.Buffer, tuple[int, int]], memories: list[Memory]):
         self.device, self.plan, self.kernels = code.device, code.plan, code.kernels
         self.places, self.memories = places, memories
@@ -138,8 +141,8 @@ class _Run:
 
     def step(self, step: ir.Step) -> None:
         match step:
-            case ir.Gemm(a, b, c) if step in self.plan.products:
-                product = self.plan.products[step]
+            case ir.Gemm(a, b, c) if step in self.plan.library_gemms:
+                product = self.plan.library_gemms[step]
                 operands = self.address(a.buffer, product.a.offset), self.address(b.buffer, product.b.offset)
                 self.device.gemm(product, *operands, self.address(c))
             case ir.Copy(target, source) if target.size:

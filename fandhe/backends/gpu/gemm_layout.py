@@ -81,6 +81,7 @@ def _packed(operand: ir.Strided, shape: Shape, steps: list[ir.Step]) -> ir.Strid
 
 
 def pack_operands(program: ir.Program) -> ir.Program:
+    """The program, changed in place, with a contiguous copy of each operand that BLAS could not take."""
     for block in program.all_blocks():
         steps: list[ir.Step] = []
         for step in block:

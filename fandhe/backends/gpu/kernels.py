@@ -1,4 +1,4 @@
-"""The kernels that run a grid, and that finish a matrix product."""
+"""The bodies of GPU kernels: a `Grid`'s loops and reductions, and a matrix product's epilogue."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.elementwise import chain
 
 
-def _across_lanes(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) -> list[str]:
+def _reduce_lanes(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) -> list[str]:
     """Leaves in each row's first thread the totals of all its threads: by shuffles, then in shared memory."""
     dialect, lines = frame.dialect, []
     if lanes > 1 or frame.generic:
@@ -37,7 +37,7 @@ def _across_lanes(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) -
 
 
 def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str) -> list[str]:
-    """Threads that have no row still reach each barrier and shuffle."""
+    """One nest of a kernel. Threads that have no row still reach each barrier and shuffle."""
     dialect = frame.dialect
     inner = [loop for loop in range(len(nest.extents)) if loop not in outer]
     totals = {store: f"total{i}" for i, store in enumerate(nest.reductions)}
@@ -61,7 +61,7 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
             index = f"part * {frame.number(store.buffer.size, kind)} + {last.index(store.index)}"
             place = frame.element(grid.partials.get(store.buffer, store.buffer), index, write=True)
             last.lines.append(f"{place} = {total};")
-        lines += _across_lanes(frame, totals, grid.lanes) + block("if (active && lane == 0)", last.lines)
+        lines += _reduce_lanes(frame, totals, grid.lanes) + block("if (active && lane == 0)", last.lines)
     return block("", lines)
 
 
@@ -83,8 +83,8 @@ def grid_lines(frame: KernelFrame, grid: Grid) -> list[str]:
     return lines
 
 
-def _repair(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
-    """Takes a sum that came out NaN again, with zero winning."""
+def _recompute_nan(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
+    """Computes an element again if it came out NaN, counting zero times anything as zero."""
     dialect, number = frame.dialect, frame.number
     m, n, kind = number(product.m), number(product.n), dialect.variable_type(product.result)
     terms = []
@@ -101,9 +101,9 @@ def _repair(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]
     return block("if (product != product)", ["product = 0;", *loop])
 
 
-def finish_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
-    """What `GpuDialect.gemm_kernel` calls `finish`."""
-    lines = _repair(frame, gemm, product) if gemm.zero_wins else []
+def epilogue_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
+    """The statements that take one element of a product through bias, activation and the fused nest."""
+    lines = _recompute_nan(frame, gemm, product) if gemm.zero_wins else []
     kind = f"u{integer_type(gemm.c.size)}"
     if gemm.bias is not None:
         start = ThreadStatements(frame)
@@ -121,11 +121,11 @@ def finish_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list
     return lines
 
 
-def after_library(frame: KernelFrame, gemm: ir.Gemm, finish: list[str]) -> tuple[list[str], int]:
-    """The lines and the blocks of a kernel that finishes what `Device.gemm` has stored."""
+def epilogue_kernel(frame: KernelFrame, gemm: ir.Gemm, epilogue: list[str]) -> tuple[list[str], int]:
+    """The lines and the blocks of a kernel that runs `epilogue` on what `Device.gemm` has stored."""
     start = f"{frame.dialect.variable_type(gemm.c.dtype)} product = {frame.element(gemm.c, 'element')};"
     lines = [
         f"const int64_t element = (int64_t)fd_block * {THREADS} + fd_thread;",
-        *block(f"if (element < {frame.number(gemm.c.size)})", [start, *finish]),
+        *block(f"if (element < {frame.number(gemm.c.size)})", [start, *epilogue]),
     ]
     return lines, -(-gemm.c.size // THREADS)

@@ -42,34 +42,29 @@ class Launch(NamedTuple):
     numbers: list[int]
 
 
-class Lowered:
-    """A function at one signature: its `tape`, its `program` of loops, and the `source` of its kernels."""
-
-    def __init__(self, tape: Tape, dialect: GpuDialect) -> None:
-        plan = Plan(tape, dialect, generic=False)
-        self.tape, self.program = tape, plan.program
-        self.source = dialect.source(list(plan.bodies))[0]
-
-
 class Plan:
-    """A `generic` one is for a single primitive. Its sizes are arguments, so others give the same kernels."""
+    """A tape's program, its kernels, and what each step launches.
+
+    A `generic` plan is for a single primitive. Its sizes are kernel arguments, so it shares its kernels with
+    the plans for other sizes.
+    """
 
     def __init__(self, tape: Tape, dialect: GpuDialect, *, generic: bool) -> None:
         self._dialect, self._generic = dialect, generic
-        deal = partial(schedule, atomic=dialect.atomic, generic=generic)
+        to_grids = partial(schedule, atomic=dialect.atomic, generic=generic)
         fusion = () if generic else (fuse, fuse_epilogues)
         self.program = compile_tape(
             tape,
             partial(prepare, dialect=dialect, generic=generic),
-            (pack_operands, coalesce, *fusion, deal, plan_memory),
+            (pack_operands, coalesce, *fusion, to_grids, plan_memory),
             unroll=not generic,
         )
         # The kernels, with their numbers.
         self.bodies: dict[Body, int] = {}
         # What each step queues: a product by the device's library, and then a kernel.
-        self.products: dict[ir.Step, GemmLayout] = {}
+        self.library_gemms: dict[ir.Step, GemmLayout] = {}
         self.launches: dict[ir.Step, Launch] = {}
-        # Kernels run on past a failed check, safely. The first leaves its number and extremes in the report.
+        # Kernels run on safely after a failed check. The first failure leaves its number and extremes here.
         self.checks: list[ir.Check] = []
         self.report = ir.Buffer(3, INT64)
         for step in self.program.all_steps():
@@ -99,9 +94,9 @@ class Plan:
     def _gemm(self, gemm: ir.Gemm, frame: KernelFrame) -> None:
         product = describe(gemm)
         operands = frame.name(gemm.a.buffer), frame.name(gemm.b.buffer)
-        finish = kernels.finish_lines(frame, gemm, product)
-        fused = self._dialect.gemm_kernel(product, frame, *operands, finish)
+        epilogue = kernels.epilogue_lines(frame, gemm, product)
+        fused = self._dialect.gemm_kernel(product, frame, *operands, epilogue)
         if fused is None:
-            self.products[gemm] = product
+            self.library_gemms[gemm] = product
         if fused or gemm.zero_wins or gemm.bias or gemm.epilogue:
-            self._add(gemm, frame, *(fused or kernels.after_library(frame, gemm, finish)))
+            self._add(gemm, frame, *(fused or kernels.epilogue_kernel(frame, gemm, epilogue)))

@@ -1,4 +1,4 @@
-"""Tape to tape: `simplify`, with what a GPU lacks or would run on one thread put in other primitives."""
+"""Tape passes for GPUs: `simplify`, parallel forms of serial primitives, and split-k and half products."""
 
 from __future__ import annotations
 

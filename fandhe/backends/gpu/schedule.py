@@ -1,4 +1,4 @@
-"""Deals the steps of loops to threads.
+"""Maps loop nests onto GPU threads and blocks.
 
 Neighbouring threads take neighbouring steps of the innermost loop, so that their accesses coalesce. Nests
 that work row by row, as in softmax, share a kernel, and pass their results on in shared memory.
@@ -65,11 +65,12 @@ def _loops(nest: ir.Nest, mask: int = -1) -> Loops:
 
 
 def _lanes(length: int) -> int:
+    """How many threads share a row of `length` elements."""
     enough = 1 << (length - 1).bit_length()
     return min(enough, max(WARP, enough // 8), THREADS)
 
 
-def _separated(nest: ir.Nest) -> list[ir.Nest]:
+def _split_reductions(nest: ir.Nest) -> list[ir.Nest]:
     """One nest for each set of loops that is reduced. The last also makes the stores that reduce nothing."""
     kinds = list(dict.fromkeys(store.index.axes for store in nest.reductions))
     if len(kinds) < 2:
@@ -103,7 +104,7 @@ def _stays_in_row(nest: ir.Nest, outer: Loops, buffer: ir.Buffer, index: Expr) -
     return not rest and low >= 0 and high < length
 
 
-def _by_rows(nests: list[ir.Nest]) -> Grid | None:
+def _row_kernel(nests: list[ir.Nest]) -> Grid | None:
     """One kernel for the nests, if one reduces rows, and no row needs what another row writes."""
     first = next((nest for nest in nests if nest.reductions), None)
     if first is None or sum(nest.cost for nest in nests) > _LARGEST_KERNEL:
@@ -121,6 +122,7 @@ def _by_rows(nests: list[ir.Nest]) -> Grid | None:
 
 
 def _reduction(nest: ir.Nest, generic: bool) -> list[ir.Step]:
+    """The kernel for a reduction, and if it is split into parts, a second that adds them up."""
     kept = _loops(nest, nest.reductions[0].index.axes)
     rows = math.prod(nest.extents[loop] for loop in kept)
     length = nest.size // rows
@@ -141,7 +143,7 @@ def _reduction(nest: ir.Nest, generic: bool) -> list[ir.Step]:
     return steps
 
 
-def _alone(nest: ir.Nest, atomic: frozenset[DType], generic: bool) -> list[ir.Step]:
+def _unfused(nest: ir.Nest, atomic: frozenset[DType], generic: bool) -> list[ir.Step]:
     if nest.reductions:
         return _reduction(nest, generic)
     commutes = all(
@@ -161,7 +163,7 @@ def _users(steps: Iterable[ir.Step]) -> Counter[ir.Buffer]:
     return Counter(root for step in steps for root in _roots([*step.reads(), *step.writes()]))
 
 
-def _state(step: ir.Step) -> list[ir.Buffer]:
+def _control_buffers(step: ir.Step) -> list[ir.Buffer]:
     """What a loop or a branch needs in memory, whoever else uses it."""
     if isinstance(step, ir.While):
         return [step.flag, *step.carries]
@@ -170,7 +172,8 @@ def _state(step: ir.Step) -> list[ir.Buffer]:
     )
 
 
-def _localise(grid: Grid, users: Counter[ir.Buffer]) -> None:
+def _use_shared_memory(grid: Grid, users: Counter[ir.Buffer]) -> None:
+    """Moves the temporaries that only this kernel uses into shared memory, smallest first."""
     inside, room = _users(grid.nests), _SHARED_BYTES
     for buffer in sorted(dict.fromkeys(grid.writes()), key=lambda buffer: buffer.nbytes):
         needed = grid.tile * buffer.nbytes // grid.rows
@@ -184,26 +187,32 @@ class _Group:
         self.nests, self._closed = [nest], closed
 
     def accepts(self, nest: ir.Nest) -> bool:
-        return not self._closed and _by_rows([*self.nests, nest]) is not None
+        return not self._closed and _row_kernel([*self.nests, nest]) is not None
 
     def add(self, nest: ir.Nest) -> None:
         self.nests.append(nest)
 
 
 def schedule(program: ir.Program, *, atomic: frozenset[DType], generic: bool) -> ir.Program:
-    """In a `generic` program sizes choose no kernel: nests never share one, and sums take two passes."""
+    """The program, changed in place, with every nest in a `Grid`.
+
+    A `generic` program's kernels must not depend on its sizes, so nests never share a kernel, and every
+    reduction takes two passes.
+    """
     for block in program.all_blocks():
         block[:] = [
-            each for step in block for each in (_separated(step) if isinstance(step, ir.Nest) else [step])
+            each
+            for step in block
+            for each in (_split_reductions(step) if isinstance(step, ir.Nest) else [step])
         ]
     users = _users(step for step in program.all_steps() if not step.blocks)
-    users.update(buffer.root for step in program.all_steps() for buffer in _state(step))
+    users.update(buffer.root for step in program.all_steps() for buffer in _control_buffers(step))
 
     def kernels(group: _Group) -> list[ir.Step]:
-        grid = _by_rows(group.nests) if len(group.nests) > 1 else None
+        grid = _row_kernel(group.nests) if len(group.nests) > 1 else None
         if grid is None:
-            return _alone(group.nests[0], atomic, generic)
-        _localise(grid, users)
+            return _unfused(group.nests[0], atomic, generic)
+        _use_shared_memory(grid, users)
         return [grid]
 
     for block in program.all_blocks():

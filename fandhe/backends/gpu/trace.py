@@ -1,4 +1,4 @@
-"""Values that live on a GPU, and how primitives and tapes run on them."""
+"""Runs primitives and tapes on the values that live on a GPU."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
+from fandhe.control.call import call_p
+from fandhe.control.checkpoint import barrier_p, checkpoint_p
+from fandhe.control.custom import custom_jvp_p, custom_vjp_p
 from fandhe.core import dtypes, placement
 from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.foreign import NDArray
@@ -26,12 +29,10 @@ from fandhe.primitives.spatial.convolution import Convolution
 from fandhe.primitives.spatial.pooling import max_pool_p
 
 # These matter only to derivatives. Op by op they run the function that they hold, which may be any Python.
-_WRAPPERS = ("custom_jvp", "custom_vjp", "checkpoint", "barrier")
+_WRAPPERS = (custom_jvp_p, custom_vjp_p, checkpoint_p, barrier_p)
 
 
-def _one_operation(
-    primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any
-) -> Tape:
+def _tape_of(primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any) -> Tape:
     """A tape that widens or broadcasts its inputs to `specs`, and applies a primitive."""
     inputs, equations, operands = list(map(Var, stored)), [], []
     for var, spec in zip(inputs, specs, strict=True):
@@ -47,10 +48,10 @@ def _one_operation(
     )
 
 
-_remembered = functools.lru_cache(maxsize=4096, typed=True)(_one_operation)
+_cached_tape_of = functools.lru_cache(maxsize=4096, typed=True)(_tape_of)
 
 
-def _recurs(primitive: Primitive, params: Params) -> bool:
+def _is_cacheable(primitive: Primitive, params: Params) -> bool:
     """Control flow and callbacks bring new parameters at each call, which a cache would keep alive."""
     try:
         hash(tuple(params.values()))
@@ -73,11 +74,14 @@ def _half_operands(*operands: Value) -> list[Value]:
 
 
 class GpuTrace(DeviceTrace):
+    """Op by op, each primitive becomes a one-equation tape, compiled with its sizes as arguments."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device.name)
         self.device, self.half_gemm = device, device.dialect.half_gemm
 
     def memory_of(self, x: DeviceValue) -> Memory:
+        """The memory of `x`. A lazily widened value is computed first."""
         if x.memory is None:
             flat = _flattened(self, (x.narrow,), x.shape)
             x.memory = self._apply(convert_p, flat, {"dtype": x.dtype})[0].memory
@@ -101,9 +105,9 @@ class GpuTrace(DeviceTrace):
             placement.check_together(
                 primitive.name, self.location, (x for x in args if type(x) is DeviceValue)
             )
-            if primitive.name == "call":
+            if primitive is call_p:
                 return self._run(params["tape"], args, generic=False)
-            if primitive.name in _WRAPPERS:
+            if primitive in _WRAPPERS:
                 return primitive.evaluate(*args, **params)
             return self._apply(primitive, args, params)
         placement.check_together(primitive.name, self.location, args)
@@ -132,8 +136,8 @@ class GpuTrace(DeviceTrace):
         if primitive is matmul_p or isinstance(primitive, Convolution):
             stored = _half_operands(*args) or stored
         signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
-        generic = _recurs(primitive, params)
-        tape = (_remembered if generic else _one_operation)(*signature, **params)
+        generic = _is_cacheable(primitive, params)
+        tape = (_cached_tape_of if generic else _tape_of)(*signature, **params)
         return self._run(tape, stored, generic=generic)
 
     def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:

@@ -1,4 +1,4 @@
-"""An Apple GPU, as the shared layer uses it."""
+"""The `Device` for an Apple GPU."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Pipeline:
 
 
 class MetalDevice(Device):
-    """All that is queued within one outermost `active()` goes in one command buffer, unless it is awaited."""
+    """The work of one outermost `active()` goes in one command buffer, unless the host waits midway."""
 
     name = "metal"
 
@@ -91,7 +91,7 @@ class MetalDevice(Device):
         self._commands.wait_for(self._commands.current)
 
     def copy(self, target: Address, source: Address, nbytes: int) -> None:
-        """By a kernel, since a blit would need an encoder of its own."""
+        """Copies with a kernel, since a blit would need an encoder of its own."""
         width = 1 if (target.offset | source.offset | nbytes) % 4 else 4
         if width not in self._copiers:
             word = np.dtype(f"u{width}")

@@ -63,10 +63,10 @@ class MetalDialect(GpuDialect):
         return "\n".join([f"{struct};", *block(heading, [*lines, *body.lines]), ""])
 
     def gemm_kernel(
-        self, product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+        self, product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
     ) -> tuple[list[str], int]:
         write = gemm_kernels.tiled if product.dtype == FLOAT32 else gemm_kernels.compensated
-        return write(product, frame, a, b, finish)
+        return write(product, frame, a, b, epilogue)
 
     def split_k(self, shape: Shape, depth: int) -> int:
         return gemm_kernels.split_k(shape, depth)

@@ -17,7 +17,7 @@ _BUSY, _SHALLOWEST = 128, 256
 
 
 def split_k(shape: Shape, depth: int) -> int:
-    """Fewer than four parts would not pay for the pass that adds them up."""
+    """The number of parts. Fewer than four would not pay for the pass that adds them up."""
     tiles = math.prod(shape[:-2]) * -(-shape[-2] // TILE) * -(-shape[-1] // TILE)
     parts = min(_BUSY // tiles, depth // _SHALLOWEST)
     return parts if parts >= 4 else 1
@@ -34,7 +34,7 @@ def _index(frame: KernelFrame, matrix: MatrixLayout, row: str, column: str) -> s
 
 
 def tiled(
-    product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+    product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
 ) -> tuple[list[str], int]:
     down, across = -(-product.m // TILE), -(-product.n // TILE)
     tile = frame.shared(FLOAT32, TILE * TILE)
@@ -48,7 +48,7 @@ def tiled(
         "if (row >= m || column >= n) continue;",
         "const int64_t element = (batch * m + row) * n + column;",
         f"float product = {tile}[place];",
-        *finish,
+        *epilogue,
     ]
     lines = [
         _sizes(product, frame),
@@ -65,9 +65,9 @@ def tiled(
 
 
 def compensated(
-    product: GemmLayout, frame: KernelFrame, a: str, b: str, finish: list[str]
+    product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
 ) -> tuple[list[str], int]:
-    """For float64, which average pooling sums in: a thread for each element."""
+    """A product in emulated float64, which average pooling sums in. Each element has a thread."""
     term = f"{a}[{_index(frame, product.a, 'row', 'k')}] * {b}[{_index(frame, product.b, 'k', 'column')}]"
     lines = [
         _sizes(product, frame),
@@ -76,6 +76,6 @@ def compensated(
         f"if (batch >= {frame.number(product.batches)}) return;",
         "fd_wide product = 0.0f;",
         f"for (int64_t k = 0; k < depth; k++) product = product + {term};",
-        *finish,
+        *epilogue,
     ]
     return lines, -(-product.batches * product.m * product.n // THREADS)

@@ -165,7 +165,7 @@ def test_missing_library_is_explained(monkeypatch, tmp_path):
 
 
 def test_unknown_header_and_variant_are_refused():
-    with pytest.raises(FileNotFoundError, match="no header"):
+    with pytest.raises(FileNotFoundError, match=r"native/cpu/absent\.h"):
         header("cpu", "absent.h")
     with pytest.raises(ValueError, match="plain"):
         library.use_variant("mmx")
