@@ -40,7 +40,7 @@ class Array:
     """An n-dimensional array. Make one with `fandhe.numpy.asarray` or another creation function.
 
     Assignment rebinds the handle to a new value, which is how it can be differentiated and compiled.
-    `fandhe.numpy.methods` fills in the operators and NumPy's methods.
+    `fandhe.numpy.dispatch.methods` fills in the operators and NumPy's methods.
     """
 
     __slots__ = ("__weakref__", "_value", "_version")

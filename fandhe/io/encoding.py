@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import optree
 
+from fandhe._moved import MOVED
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import DTypeError
@@ -112,7 +113,7 @@ class Encoder:
 
 def _named_tuple(module: str, name: str, fields: list[str], values: Iterable[Tree]) -> Tree:
     """A named tuple of the saved class if that is already imported, or else of a new class."""
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(MOVED.get(module, module))
     for step in name.split("."):
         found = getattr(found, "__dict__", {}).get(step)
     if not (optree.is_namedtuple_class(found) and list(found._fields) == fields):

@@ -15,48 +15,49 @@ import numpy as _numpy
 
 from fandhe.core.array import Array as _Array
 from fandhe.core.namespaces import export_operations as _export_operations
-from fandhe.numpy import inspection as _inspection
 from fandhe.numpy import memory_order as _memory_order
-from fandhe.numpy import methods as _methods
-from fandhe.numpy import protocols as _protocols
-from fandhe.numpy import scalar_types as _scalar_types
-from fandhe.numpy.creation import *
-from fandhe.numpy.cumulative import *
-from fandhe.numpy.datatypes import *
-from fandhe.numpy.elementwise import *
-from fandhe.numpy.elementwise_extras import *
-from fandhe.numpy.joining import *
-from fandhe.numpy.manipulation import *
-from fandhe.numpy.products import *
-from fandhe.numpy.ranges import *
-from fandhe.numpy.reductions import *
-from fandhe.numpy.selection import *
-from fandhe.numpy.sorting import *
-from fandhe.numpy.updates import *
+from fandhe.numpy.arithmetic.elementwise_extras import *
+from fandhe.numpy.arithmetic.elementwise_standard import *
+from fandhe.numpy.arithmetic.linspace import *
+from fandhe.numpy.arithmetic.matmul import *
+from fandhe.numpy.arithmetic.reductions import *
+from fandhe.numpy.arrays import inspection as _inspection
+from fandhe.numpy.arrays import scalar_types as _scalar_types
+from fandhe.numpy.arrays.creation import *
+from fandhe.numpy.arrays.datatypes import *
+from fandhe.numpy.arrays.manipulation import *
+from fandhe.numpy.dispatch import methods as _methods
+from fandhe.numpy.dispatch import protocols as _protocols
+from fandhe.numpy.indexing.assignment import *
+from fandhe.numpy.indexing.index_arrays import *
+from fandhe.numpy.indexing.selection import *
+from fandhe.numpy.indexing.sorting import *
+from fandhe.numpy.numerics.cumulative_reductions import *
+from fandhe.numpy.rearranging.joining import *
 
 if _typing.TYPE_CHECKING:
     from fandhe.numpy import fft as fft
     from fandhe.numpy import linalg as linalg
     from fandhe.numpy import special as special
-    from fandhe.numpy.calculus import *
-    from fandhe.numpy.comparison import *
-    from fandhe.numpy.convolution import *
-    from fandhe.numpy.diagonals import *
-    from fandhe.numpy.distances import *
-    from fandhe.numpy.einstein import *
-    from fandhe.numpy.histograms import *
-    from fandhe.numpy.interpolation import *
-    from fandhe.numpy.nan_reductions import *
-    from fandhe.numpy.padding import *
-    from fandhe.numpy.polynomials import *
-    from fandhe.numpy.products_extras import *
-    from fandhe.numpy.quantiles import *
-    from fandhe.numpy.repetition import *
-    from fandhe.numpy.scattering import *
-    from fandhe.numpy.searching import *
-    from fandhe.numpy.sets import *
-    from fandhe.numpy.splitting import *
-    from fandhe.numpy.statistics import *
+    from fandhe.numpy.arithmetic.comparison import *
+    from fandhe.numpy.arithmetic.nan_reductions import *
+    from fandhe.numpy.indexing.diagonals import *
+    from fandhe.numpy.indexing.scatter import *
+    from fandhe.numpy.indexing.searching import *
+    from fandhe.numpy.indexing.sets import *
+    from fandhe.numpy.numerics.calculus import *
+    from fandhe.numpy.numerics.convolve import *
+    from fandhe.numpy.numerics.distances import *
+    from fandhe.numpy.numerics.dot_products import *
+    from fandhe.numpy.numerics.einsum import *
+    from fandhe.numpy.numerics.histograms import *
+    from fandhe.numpy.numerics.interp import *
+    from fandhe.numpy.numerics.polynomials import *
+    from fandhe.numpy.numerics.quantiles import *
+    from fandhe.numpy.numerics.statistics import *
+    from fandhe.numpy.rearranging.padding import *
+    from fandhe.numpy.rearranging.repetition import *
+    from fandhe.numpy.rearranging.splitting import *
 
 newaxis = None
 ndarray = _Array
@@ -71,11 +72,12 @@ _protocols.install(globals())
 # What `Array` and the protocols do not need loads on first use, which keeps `import fandhe` quick.
 _EXTENSIONS = ("fft", "linalg", "special")
 # A name is looked for in this order. The last two bring all of `linalg` with them.
-_LATER = (
-    *("repetition", "searching", "sets", "splitting", "diagonals", "comparison", "calculus", "padding"),
-    *("statistics", "nan_reductions", "quantiles", "histograms", "scattering", "polynomials"),
-    *("interpolation", "convolution", "einstein", "products_extras", "distances"),
-)
+_LAZY_MODULES = """
+    rearranging.repetition indexing.searching indexing.sets rearranging.splitting indexing.diagonals
+    arithmetic.comparison numerics.calculus rearranging.padding numerics.statistics arithmetic.nan_reductions
+    numerics.quantiles numerics.histograms indexing.scatter numerics.polynomials numerics.interp
+    numerics.convolve numerics.einsum numerics.dot_products numerics.distances
+""".split()  # noqa: SIM905
 _OTHER_SCALAR_NAMES = ("bool_", "int_", "intp", "single", "double")
 # These are NumPy's own, because they do not compute with arrays of ours.
 _FORWARDED = (
@@ -94,7 +96,7 @@ def _load(part: str) -> None:
 
 
 def __dir__() -> list[str]:
-    for part in _LATER:
+    for part in _LAZY_MODULES:
         _load(part)
     own = (name for name, value in globals().items() if not isinstance(value, _types.ModuleType))
     return sorted({*(name for name in own if name[0] != "_" or name[1] == "_"), *_EXTENSIONS, "bfloat16"})
@@ -112,7 +114,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name.isidentifier() and name[0] != "_":
         if _importlib_util.find_spec(f"{__name__}.{name}"):
             return _import_module(f"{__name__}.{name}")
-        for part in _LATER:
+        for part in _LAZY_MODULES:
             _load(part)
             if name in globals():
                 return globals()[name]

@@ -196,9 +196,9 @@ def test_a_name_loads_no_more_than_it_needs():
 def loaded(*names):
     return [f"fandhe.{name}" in sys.modules for name in names]
 
-assert not any(loaded("numpy.repetition", "numpy.linalg", "transforms", "compiler"))
+assert not any(loaded("numpy.rearranging.repetition", "numpy.linalg", "transforms", "compiler"))
 xp.tile
-assert loaded("numpy.repetition", "numpy.einstein", "numpy.linalg") == [True, False, False]
+assert loaded("numpy.rearranging.repetition", "numpy.numerics.einsum", "numpy.linalg") == [True, False, False]
 """)
 
 

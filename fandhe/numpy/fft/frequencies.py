@@ -12,7 +12,7 @@ from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.placement import placed
 from fandhe.core.spec import Value
 from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axis, owned
-from fandhe.numpy.repetition import roll
+from fandhe.numpy.rearranging.repetition import roll
 from fandhe.primitives.elementwise import convert
 
 

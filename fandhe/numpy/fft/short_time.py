@@ -9,10 +9,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy import manipulation, reductions
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arrays import manipulation
 from fandhe.numpy.fft.transforms import fft, ifft, irfft, rfft
 from fandhe.numpy.operands import as_array, as_integers, check_choice, inexact_dtype, working_dtype
-from fandhe.numpy.padding import pad
+from fandhe.numpy.rearranging.padding import pad
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 

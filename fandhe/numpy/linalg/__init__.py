@@ -5,14 +5,14 @@ from numpy.linalg import LinAlgError
 
 from fandhe.core.namespaces import export_operations as _export_operations
 from fandhe.numpy import memory_order as _memory_order
+from fandhe.numpy.arithmetic.matmul import matmul, tensordot, vecdot
+from fandhe.numpy.arrays.manipulation import matrix_transpose
 from fandhe.numpy.linalg.factorisations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from fandhe.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
+from fandhe.numpy.linalg.matrix_functions import diagonal, expm, matrix_power, multi_dot, outer, trace
 from fandhe.numpy.linalg.norms import cond, matrix_norm, norm
-from fandhe.numpy.linalg.products import diagonal, expm, matrix_power, multi_dot, outer, trace
 from fandhe.numpy.linalg.systems import det, inv, slogdet, solve, solve_triangular, tensorinv, tensorsolve
 from fandhe.numpy.linalg.vectors import cross, vector_norm
-from fandhe.numpy.manipulation import matrix_transpose
-from fandhe.numpy.products import matmul, tensordot, vecdot
 
 __all__ = [
     "LinAlgError",

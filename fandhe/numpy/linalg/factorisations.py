@@ -10,10 +10,10 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
-from fandhe.numpy.linalg.operands import matrices, result
+from fandhe.numpy.indexing.selection import take_along_axis
+from fandhe.numpy.indexing.sorting import argsort
+from fandhe.numpy.linalg.matrix_operands import matrices, result
 from fandhe.numpy.operands import check_choice
-from fandhe.numpy.selection import take_along_axis
-from fandhe.numpy.sorting import argsort
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.arithmetic import absolute, divide, imag, stop_gradient, subtract
 from fandhe.primitives.contraction import matmul

@@ -11,12 +11,13 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
-from fandhe.numpy import elementwise, reductions
-from fandhe.numpy.composing import composed
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arithmetic.matmul import matmul
+from fandhe.numpy.error_names import composed
 from fandhe.numpy.linalg.factorisations import svd, thin_svd
-from fandhe.numpy.linalg.operands import check_matrices, floating, matrices, result, right_hand_side
+from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result, right_hand_side
 from fandhe.numpy.operands import as_array, promoted, value_of
-from fandhe.numpy.products import matmul
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import convert, where
@@ -71,7 +72,7 @@ def _pseudoinverse(operation: str, a: Value, rtol: ArrayLike) -> tuple[Value, Va
         a = layout.broadcast(a, (*batch, *a.shape[-2:]))
     u, s, v = thin_svd(a)
     kept = _kept(operation, s, a.shape[-2], rtol)
-    weights = 1 / elementwise.where(kept | elementwise.isnan(Array(s)), Array(s), np.inf)
+    weights = 1 / ew.where(kept | ew.isnan(Array(s)), Array(s), np.inf)
     from_factors = matmul(Array(v) * weights[..., None, :], Array(m.dagger(u)))._value
     x = pseudoinverse_p(a, stop_gradient(from_factors))
     # The rule for a fixed rank takes what is dropped to be zero. If it is not, the factors must be followed.
@@ -112,7 +113,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> tuple[Array, Array, 
     matrix, dtype = floating(matrix)
     columns, batch = right_hand_side("lstsq", matrix, floating(given)[0])
     if rcond is not None:
-        rcond = elementwise.where(elementwise.less(rcond, 0), float(np.finfo(matrix.dtype).eps), rcond)
+        rcond = ew.where(ew.less(rcond, 0), float(np.finfo(matrix.dtype).eps), rcond)
     inverse, s, kept = _pseudoinverse("lstsq", matrix, rcond)
     x = matmul(Array(inverse), Array(columns))
     # A step of refinement, which is zero but for rounding, makes the residual as small as a solver's.
@@ -120,7 +121,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> tuple[Array, Array, 
     x = x + fixed[0] @ (fixed[2] - fixed[1] @ fixed[3])
     if matrix.shape[-2] > matrix.shape[-1]:
         errors = Array(columns) - Array(matrix) @ x
-        residuals = elementwise.real(reductions.sum(elementwise.conj(errors) * errors, -2))._value
+        residuals = ew.real(reductions.sum(ew.conj(errors) * errors, -2))._value
     else:
         residuals = np.zeros((*batch, 0), s.dtype)
     solution = x[..., 0] if given.ndim == 1 else x

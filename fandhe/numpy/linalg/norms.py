@@ -8,9 +8,10 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape, Value, describe
-from fandhe.numpy import elementwise, reductions
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.linalg.factorisations import singular_values
-from fandhe.numpy.linalg.operands import check_matrices, floating, matrices, result
+from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result
 from fandhe.numpy.linalg.systems import slogdet
 from fandhe.numpy.linalg.vectors import norm_along
 from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
@@ -93,13 +94,13 @@ def cond(x: ArrayLike, p: Order | None = None) -> Array:
     if p in (None, 2, -2):
         s = Array(singular_values(value))
         top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
-        ratio = elementwise.where(s[..., 0] == 0, 1, top) / bottom
+        ratio = ew.where(s[..., 0] == 0, 1, top) / bottom
     else:
         check_matrices("cond", value, square=True)
         flat = slogdet(Array(stop_gradient(value))).sign == 0
         regular = where(m.per_matrix(flat._value), m.identity(value), value)
         both = (regular, solve(regular, m.identity(value)))
-        ratio = elementwise.multiply(*(Array(_matrix_norm("cond", each, p)) for each in both))
-        ratio = elementwise.where(flat, math.inf, ratio)
-    singular = elementwise.isnan(ratio) & ~reductions.any(elementwise.isnan(Array(value)), (-2, -1))
-    return result(elementwise.where(singular, math.inf, ratio)._value, dtypes.real_dtype(dtype))
+        ratio = ew.multiply(*(Array(_matrix_norm("cond", each, p)) for each in both))
+        ratio = ew.where(flat, math.inf, ratio)
+    singular = ew.isnan(ratio) & ~reductions.any(ew.isnan(Array(value)), (-2, -1))
+    return result(ew.where(singular, math.inf, ratio)._value, dtypes.real_dtype(dtype))

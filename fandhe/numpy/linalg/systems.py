@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy.linalg.operands import check_matrices, floating, matrices, result, right_hand_side
+from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result, right_hand_side
 from fandhe.numpy.operands import check_choice, normalize_axes, promoted, value_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where

@@ -9,8 +9,9 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
-from fandhe.numpy import elementwise, reductions
-from fandhe.numpy.linalg.operands import floating, result
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.linalg.matrix_operands import floating, result
 from fandhe.numpy.memory_order import laid_out
 from fandhe.numpy.operands import Axes, normalize_axes, normalize_axis, promoted, value_of, working_dtype
 from fandhe.primitives import arithmetic, concatenation, layout
@@ -50,18 +51,18 @@ def _euclidean(x: Value, axes: Shape) -> Value:
 
 
 def _power_norm(x: Array, axes: Shape, p: float) -> Array:
-    sizes = elementwise.abs(x)
+    sizes = ew.abs(x)
     extreme = (reductions.max if p > 0 else reductions.min)(sizes, axes, keepdims=True)
     if math.isinf(p):
         return extreme
     # Dividing by the element that dominates keeps the powers in range. The norm does not depend on it.
     unit = Array(arithmetic.stop_gradient(extreme._value))
     usable = (unit > 0) & (unit < math.inf)
-    unit = elementwise.where(usable, unit, 1)
+    unit = ew.where(usable, unit, 1)
     if p % 2:
         powers = (sizes / unit) ** p
     elif x.dtype.kind == "c":
-        powers = ((elementwise.real(x) / unit) ** 2 + (elementwise.imag(x) / unit) ** 2) ** (p / 2)
+        powers = ((ew.real(x) / unit) ** 2 + (ew.imag(x) / unit) ** 2) ** (p / 2)
     else:
         powers = (x / unit) ** p
     return reductions.sum(powers, axes, keepdims=True) ** (1 / p) * unit
@@ -77,7 +78,7 @@ def norm_along(operation: str, x: Value, axes: Shape, order: float | str) -> Val
     if order == 0:
         return reductions.sum(Array(x) != 0, axes, real)._value
     if order == 1:
-        return reductions.sum(elementwise.abs(Array(x)), axes)._value
+        return reductions.sum(ew.abs(Array(x)), axes)._value
     if not math.prod(x.shape[axis] for axis in axes):
         return layout.full(shape, 0 if order > 0 else math.inf, real).copy()
     return layout.reshape(_power_norm(Array(x), axes, float(order))._value, shape)

@@ -1,6 +1,6 @@
 """Special functions, as in `scipy.special`."""
 
-from fandhe.numpy.elementwise_extras import sinc
+from fandhe.numpy.arithmetic.elementwise_extras import sinc
 from fandhe.numpy.special.exponential import (
     entr,
     expit,

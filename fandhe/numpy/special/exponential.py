@@ -10,9 +10,9 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape, Value
-from fandhe.numpy import elementwise as ew
-from fandhe.numpy import reductions
-from fandhe.numpy.formulas import evaluate, floating
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.float_operands import evaluate, floating
 from fandhe.numpy.operands import Axes, normalize_axes
 from fandhe.primitives import arithmetic, layout, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where

@@ -8,7 +8,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy.formulas import evaluate
+from fandhe.numpy.float_operands import evaluate
 from fandhe.numpy.operands import value_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where

@@ -6,7 +6,7 @@ import math
 
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Value
-from fandhe.numpy.formulas import evaluate
+from fandhe.numpy.float_operands import evaluate
 from fandhe.primitives.arithmetic import minimum
 from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.special import error_function

@@ -1,0 +1,53 @@
+"""Comparing whole arrays, and comparing to a tolerance."""
+
+from __future__ import annotations
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arrays import creation
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.float_operands import floating
+from fandhe.numpy.operands import as_array
+
+__all__ = ["allclose", "array_equal", "isclose"]
+
+
+@composed
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
+
+    >>> isclose([1.0, 1e-9], [1.1, 0.0])
+    Array([False,  True], dtype=bool)
+    """
+    x, y = map(Array, floating("isclose", a, b, real=False)[0])
+    finite = ew.isfinite(y)
+    target = ew.where(finite, y, 0)
+    close: Array = ((ew.abs(x - target) <= ew.abs(target) * rtol + atol) & finite) | (x == y)
+    return close | (ew.isnan(x) & ew.isnan(y)) if equal_nan else close
+
+
+@composed
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `isclose` holds everywhere, as a 0-d array.
+
+    >>> allclose([1.0, 2.0], [1.0, 2.000001])
+    Array(True, dtype=bool)
+    """
+    return reductions.all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    """Whether the arrays have one shape and equal elements.
+
+    >>> array_equal([1, 2], [[1, 2]])
+    Array(False, dtype=bool)
+    """
+    a, b = as_array("array_equal", a1), as_array("array_equal", a2)
+    if a.shape != b.shape:
+        return creation.asarray(False)
+    return reductions.all((a == b) | (ew.isnan(a) & ew.isnan(b)) if equal_nan else a == b)

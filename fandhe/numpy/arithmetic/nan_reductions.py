@@ -1,0 +1,153 @@
+"""Reductions that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.operands import Axes, as_array, inexact_dtype
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
+
+
+def _without_nan(x: Array) -> Array:
+    return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
+
+
+@composed
+def nansum(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """The sum along `axis` of the elements that are not NaN.
+
+    >>> nansum([1.0, math.nan, 3.0])
+    Array(4., dtype=float64)
+    """
+    numbers = _without_nan(as_array("nansum", a))
+    return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+@composed
+def nanmean(
+    a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
+) -> Array:
+    """The mean along `axis` of the elements that are not NaN, or NaN if there are none.
+
+    >>> nanmean([1.0, math.nan, 3.0])
+    Array(2., dtype=float64)
+    """
+    x = as_array("nanmean", a)
+    total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
+    mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
+    return Array(
+        convert(mean._value, inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype))
+    )
+
+
+def _extremum_of_numbers(
+    reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, initial: ArrayLike, **options: Any
+) -> Array:
+    if not dtypes.is_inexact(x.dtype):
+        return reduce(x, axis, initial=initial, **options)
+    missing = ew.isnan(x)
+    best = reduce(ew.where(missing, worst, x), axis, initial=initial, **options)
+    return ew.where(reductions.all(missing, axis, **options), math.nan, best) if initial is None else best
+
+
+@composed
+def nanmax(
+    a: ArrayLike,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """`max` of the elements that are not NaN, or NaN if there are none.
+
+    >>> nanmax([1.0, math.nan, 3.0])
+    Array(3., dtype=float64)
+    """
+    x = as_array("nanmax", a)
+    return _extremum_of_numbers(reductions.max, -math.inf, x, axis, initial, keepdims=keepdims, where=where)
+
+
+@composed
+def nanmin(
+    a: ArrayLike,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """`min` of the elements that are not NaN, or NaN if there are none."""
+    x = as_array("nanmin", a)
+    return _extremum_of_numbers(reductions.min, math.inf, x, axis, initial, keepdims=keepdims, where=where)
+
+
+def _spread_of_numbers(
+    spread: Callable[..., Array],
+    x: ArrayLike,
+    axis: Axes,
+    dtype: Any,
+    ddof: float,
+    keepdims: bool,
+    where: ArrayLike,
+    mean: ArrayLike,
+) -> Array:
+    x = as_array(spread.__name__, x)
+    present = ~ew.isnan(x) & as_array(spread.__name__, where)
+    found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
+    if not dtypes.is_inexact(x.dtype):
+        return found
+    return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
+
+
+@composed
+def nanvar(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
+) -> Array:
+    """`var` of the elements that are not NaN, or NaN if there are at most `ddof`.
+
+    >>> nanvar([1.0, math.nan, 3.0], ddof=1)
+    Array(2., dtype=float64)
+    """
+    return _spread_of_numbers(reductions.var, a, axis, dtype, correction or ddof, keepdims, where, mean)
+
+
+@composed
+def nanstd(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
+) -> Array:
+    """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
+    return _spread_of_numbers(reductions.std, a, axis, dtype, correction or ddof, keepdims, where, mean)

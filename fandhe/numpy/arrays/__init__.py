@@ -1,0 +1,1 @@
+"""Creating and reshaping arrays, and their dtypes."""

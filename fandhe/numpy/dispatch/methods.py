@@ -1,0 +1,310 @@
+"""The operators and methods of `Array`, which `core` cannot define without importing this package."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fandhe.backends import interchange
+from fandhe.core import dtypes, foreign, placement
+from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
+from fandhe.core.devices import DeviceValue, full_name
+from fandhe.core.errors import ArgumentError, UnsupportedError
+from fandhe.core.overrides import PLAIN, outranks, overrides
+from fandhe.core.ownership import snapshot
+from fandhe.numpy import subscripts
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import matmul, reductions
+from fandhe.numpy.arrays import creation, datatypes, inspection, manipulation
+from fandhe.numpy.dispatch.signatures import Translation, namespace
+from fandhe.numpy.indexing import assignment, sorting
+from fandhe.numpy.memory_order import ORDERS, in_order, is_in_order
+from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
+from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, shortcut
+from fandhe.primitives.elementwise import convert
+
+_OPERANDS = (Array, float, int, np.ndarray, np.generic, complex, list, tuple, range)
+_ARITHMETIC = (
+    ew.add,
+    ew.subtract,
+    ew.multiply,
+    ew.negative,
+    ew.pow,
+    ew.floor_divide,
+    ew.remainder,
+    ew.invert,
+    ew.positive,
+    ew.abs,
+    ew.left_shift,
+    ew.right_shift,
+)
+# Methods that are NumPy's function of the same name, with the array as its first argument.
+_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
+    *("cumprod", "cumsum", "argsort", "nonzero", "searchsorted", "take", "ravel", "repeat"),
+    *("squeeze", "swapaxes", "clip", "round", "diagonal", "dot", "trace"),
+)
+
+
+def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
+    """Operators on Python scalars give Python scalars, so their traced stand-ins stay weak."""
+    if function in _ARITHMETIC:
+        xs = tuple(map(_bool_as_int, xs))
+    if function is ew.pow and type(xs[1]) is int and xs[1] < 0:
+        xs = (xs[0], float(xs[1]))
+    return WeakScalar(function(*xs)._value)
+
+
+def _bool_as_int(x: ArrayLike) -> ArrayLike:
+    if isinstance(x, Array):
+        return WeakScalar(convert(x._value, dtypes.INT64)) if x.dtype.kind == "b" else x
+    return +x
+
+
+def _unary(function: Unary) -> Callable[[Array], Array]:
+    return lambda x: _between_python_scalars(function, x) if type(x) is WeakScalar else function(x)
+
+
+def _deferred(ufunc: np.ufunc, x: Array, other: Any, reflected: bool) -> Any:
+    """What an operator returns if the work is for `other` to do, as NEP 13 has it, or else None."""
+    if overrides(type(other), "__array_ufunc__"):
+        if other.__array_ufunc__ is None:
+            return NotImplemented
+        return ufunc(other, x) if reflected else ufunc(x, other)
+    if outranks(other) or overrides(type(other), "__array_function__"):
+        return NotImplemented
+    is_operand = (
+        isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__")
+    )
+    return None if is_operand else NotImplemented
+
+
+def _divmod(*, reflected: bool = False) -> Callable[[Array, Any], Any]:
+    def operator(x: Array, other: Any) -> Any:
+        if (result := _deferred(np.divmod, x, other, reflected)) is not None:
+            return result
+        return (other // x, other % x) if reflected else (x // other, x % other)
+
+    return operator
+
+
+def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, Any], Any]:
+    ufunc = getattr(np, function.__name__)
+
+    def operator(x: Array, other: Any) -> Any:
+        if type(other) not in PLAIN and (result := _deferred(ufunc, x, other, reflected)) is not None:
+            return result
+        if type(x) is WeakScalar and is_weak(other):
+            return _between_python_scalars(function, *((other, x) if reflected else (x, other)))
+        return function(other, x) if reflected else function(x, other)
+
+    primitive = PRIMITIVE_OF.get(function)
+    return operator if primitive is None else shortcut(primitive, operator, reflected=reflected)
+
+
+def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
+    plain, ufunc = _binary(function), getattr(np, function.__name__)
+
+    def operator(x: Array, other: Any) -> Any:
+        if type(other) not in PLAIN and overrides(type(other), "__array_ufunc__") and not is_scalar(x):
+            return ufunc(x, other, out=(x,))
+        result = plain(x, other)
+        return (
+            result
+            if result is NotImplemented or is_scalar(x)
+            else assignment.store(function.__name__, x, result)
+        )
+
+    return operator
+
+
+def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
+    if api_version is not None and api_version not in inspection.VERSIONS:
+        raise ArgumentError(f"__array_namespace__: version {api_version!r} of the standard is not supported.")
+    return namespace()
+
+
+def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
+    """`x` on `device`."""
+    check_choice("to_device", "stream", stream, (None,))
+    return placement.placed("to_device", x, full_name("to_device", device))
+
+
+def _dlpack(
+    x: Array,
+    /,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: Any = None,
+    copy: bool | None = None,
+) -> Any:
+    if type(x._value) is DeviceValue:
+        return interchange.export(x._value, stream, max_version, dl_device, copy)
+    buffer = np.array(x) if copy else foreign.lend(x)
+    if copy is None and min(buffer.strides, default=0) < 0:
+        # PyTorch aborts on a negative stride.
+        buffer = buffer.copy()
+    return foreign.producer(buffer).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+
+
+def _reshape(x: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    """`xp.reshape`. The sizes may be separate arguments."""
+    return manipulation.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+def _transpose(x: Array, *axes: Any) -> Array:
+    """`xp.permute_dims`. The axes may be separate arguments."""
+    return manipulation.permute_dims(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _flatten(x: Array, order: str = "C") -> Array:
+    """A copy of the elements along one axis."""
+    return creation.copy(manipulation.ravel(x, order))
+
+
+def _copy(x: Array, order: str = "C") -> Array:
+    """An array with the same elements that aliases nothing."""
+    check_choice("copy", "order", order, ORDERS)
+    return fresh(x, snapshot(x._value)) if is_scalar(x) else in_order(creation.copy(x), order, x)
+
+
+def _astype(
+    x: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+) -> Array:
+    """`xp.astype`, with the arguments of NumPy's method."""
+    check_choice("astype", "order", order, ORDERS)
+    datatypes.check_casting("astype", x, dtypes.as_dtype("astype", dtype), casting)
+    result = creation.astype(x, dtype, copy=copy or not is_in_order(x, order))
+    return result if result is x or order == "K" else in_order(result, order, x)
+
+
+def _view(x: Array, dtype: Any = None) -> Array:
+    """A new view of all the elements. Reading their bytes as another dtype is not supported."""
+    if dtype is not None and dtypes.as_dtype("view", dtype) != x.dtype:
+        raise UnsupportedError(
+            f"view: {x.dtype} cannot be viewed as another dtype. Use x.astype, or x.real and x.imag."
+        )
+    return x[...]
+
+
+def _conj(x: Array) -> Array:
+    """The complex conjugate. As in NumPy, a real array returns itself, unless it is of bfloat16."""
+    return x if x.dtype.kind in "biuf" else ew.conj(x)
+
+
+def _fill(x: Array, value: ArrayLike) -> None:
+    """Sets every element to `value`."""
+    x[...] = value
+
+
+def _sort(
+    x: Array, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
+) -> None:
+    """Sorts in place along `axis`."""
+    x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind, order)
+
+
+def _put(x: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
+    """`xp.put` of this array."""
+    assignment.put(x, indices, values, mode)
+
+
+def _round(x: Array, ndigits: int | None = None) -> Any:
+    return int(ew.round(x)) if ndigits is None else ew.round(x, ndigits)
+
+
+def _writable(part: Callable[[Array], Any]) -> property:
+    """An attribute that is a view, so that assigning to it fills the view."""
+    return property(part, lambda x, values: part(x).__setitem__(..., values), doc=part.__doc__)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    translation = Translation(name, getattr(np, name), lambda: getattr(namespace(), name))
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return translation(*args, **kwargs)
+
+    named(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
+    return method
+
+
+def _members() -> dict[str, Any]:
+    members: dict[str, Any] = {
+        "__getitem__": subscripts.getitem,
+        "__setitem__": subscripts.setitem,
+        "__contains__": lambda x, item: bool(reductions.any(x == item)),
+        "__copy__": lambda x: _copy(x, "K"),
+        "__deepcopy__": lambda x, memo: _copy(x, "K"),
+        "__round__": _round,
+        "__divmod__": _divmod(),
+        "__rdivmod__": _divmod(reflected=True),
+        "__array_namespace__": _namespace,
+        "__dlpack__": _dlpack,
+        "__dlpack_device__": lambda x: interchange.dlpack_device(x.device),
+        # Above a DataFrame's, so that pandas' operators leave the work to ours.
+        "__pandas_priority__": 5000,
+        "T": property(manipulation.permute_dims),
+        "mT": property(manipulation.matrix_transpose),
+        "real": _writable(ew.real),
+        "imag": _writable(ew.imag),
+        "flat": _writable(assignment.Flat),
+        "at": property(assignment.At),
+        "itemsize": property(lambda x: x.dtype.itemsize),
+        "nbytes": property(lambda x: x.size * x.dtype.itemsize),
+        "to_device": _to_device,
+        "block_until_ready": placement.block_until_ready,
+        "reshape": _reshape,
+        "transpose": _transpose,
+        "flatten": _flatten,
+        "copy": _copy,
+        "fill": _fill,
+        "put": _put,
+        "sort": _sort,
+        "astype": _astype,
+        "view": _view,
+        "conj": _conj,
+        "conjugate": _conj,
+    }
+    members |= {name: _method(name) for name in _FUNCTIONS}
+    for name, unary in {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}.items():
+        members[f"__{name}__"] = _unary(unary)
+    comparisons = {
+        "eq": ew.equal,
+        "ne": ew.not_equal,
+        "lt": ew.less,
+        "le": ew.less_equal,
+        "gt": ew.greater,
+        "ge": ew.greater_equal,
+    }
+    for name, function in comparisons.items():
+        members[f"__{name}__"] = _binary(function)
+    operators = {
+        "add": ew.add,
+        "sub": ew.subtract,
+        "mul": ew.multiply,
+        "truediv": ew.divide,
+        "floordiv": ew.floor_divide,
+        "mod": ew.remainder,
+        "pow": ew.pow,
+        "matmul": matmul.matmul,
+        "and": ew.bitwise_and,
+        "or": ew.bitwise_or,
+        "xor": ew.bitwise_xor,
+        "lshift": ew.left_shift,
+        "rshift": ew.right_shift,
+    }
+    for name, function in operators.items():
+        members[f"__{name}__"] = _binary(function)
+        members[f"__r{name}__"] = _binary(function, reflected=True)
+        members[f"__i{name}__"] = _in_place(function)
+    return members
+
+
+def install() -> None:
+    """Gives `Array` its operators and methods."""
+    for name, member in _members().items():
+        setattr(Array, name, member)

@@ -1,0 +1,269 @@
+"""NumPy's dispatch protocols: `np.sin(x)` and `np.sum(x)` on an `Array` run fandhe's functions.
+
+What fandhe lacks runs in NumPy itself if nothing is traced, and is otherwise an error that names it.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes, pytree
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import DeviceValue
+from fandhe.core.errors import TracerBoolError, UnsupportedError
+from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
+from fandhe.core.placement import values_in
+from fandhe.core.trace import Tracer
+from fandhe.numpy import views
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arrays import creation, datatypes, manipulation
+from fandhe.numpy.dispatch.signatures import Translation, is_hint, namespace, refusal, take_order
+from fandhe.numpy.dispatch.ufunc_methods import Folds
+from fandhe.numpy.indexing.assignment import store
+from fandhe.numpy.memory_order import in_order, is_fortran, iteration_order
+from fandhe.numpy.operands import as_array, is_weak
+from fandhe.numpy.ufuncs import apply
+from fandhe.primitives import arithmetic
+
+Function = Callable[..., Any]
+
+_FOLDS = ("accumulate", "at", "outer", "reduce")
+_VIEWS = (np.dsplit, np.rollaxis, np.lib.stride_tricks.sliding_window_view)
+# SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
+_SCIPY_NAMES = {"psi": "digamma"}
+_SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
+
+
+def _reciprocal(x: ArrayLike) -> Array:
+    """NumPy's stays within the integers."""
+    array = as_array("reciprocal", x)
+    if dtypes.is_inexact(array.dtype):
+        return ew.reciprocal(array)
+    return array * (ew.abs(array) == 1)
+
+
+def _has_real_eigenvalues(a: ArrayLike, values: Array) -> bool:
+    """Whether NumPy would return them as real, which depends on the data and so is never so when compiled."""
+    if datatypes.iscomplexobj(a) or np.iscomplexobj(np.linalg.eigvals([[1.0]])):
+        return False
+    try:
+        return not values.imag.any()
+    except TracerBoolError:
+        return False
+
+
+def _eig(a: ArrayLike) -> Any:
+    found = namespace().linalg.eig(a)
+    return found._make(part.real.copy() for part in found) if _has_real_eigenvalues(a, found[0]) else found
+
+
+def _eigvals(a: ArrayLike) -> Any:
+    values = namespace().linalg.eigvals(a)
+    return values.real.copy() if _has_real_eigenvalues(a, values) else values
+
+
+# Where NumPy's meaning is not the standard's, or where NumPy's own would look at the wrong thing.
+_NUMPY_MEANINGS: dict[Function, Function] = {
+    np.shares_memory: views.shares_memory,
+    np.may_share_memory: views.shares_memory,
+    np.linalg.eig: _eig,
+    np.linalg.eigvals: _eigvals,
+    np.reciprocal: _reciprocal,
+    np.floor_divide: partial(apply, arithmetic.floor_divide),
+}
+
+
+def _lacking(name: str) -> UnsupportedError:
+    return UnsupportedError(f"{name}: fandhe has no such function. Write it with those of fandhe.numpy.")
+
+
+def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
+    leaves, structure = pytree.flatten((args, kwargs))
+    for leaf in leaves:
+        if isinstance(leaf, Array) and type(leaf._value) is DeviceValue:
+            advice = f"NumPy's own cannot see a value on {leaf.device}. Pass np.asarray(x)."
+            raise UnsupportedError(f"{error} {advice}") from None
+        if isinstance(leaf, Array) and isinstance(leaf._value, Tracer):
+            transform = leaf._value.trace.transform
+            raise UnsupportedError(f"{error} NumPy's own cannot see a value traced by {transform}.") from None
+    # NumPy may write to an argument, as it does to `out`. It gets copies, and any change is carried back.
+    plain = [_copy_in_order(x) if isinstance(x, Array) else x for x in leaves]
+    call: Any = structure.unflatten(plain)
+    result = function(*call[0], **call[1])
+    for x, copy in zip(leaves, plain, strict=True):
+        if isinstance(x, Array):
+            if copy.tobytes() != np.asarray(x).tobytes():
+                x[...] = copy
+            result = _as_views(result, x, copy)
+    return result
+
+
+def _copy_in_order(x: Array, elements: Any = None) -> np.ndarray[Any, Any]:
+    """A NumPy array of `elements`, by default those of `x`, with its axes in memory as `x` has them."""
+    axes = iteration_order(x)
+    ordered = np.asarray(x if elements is None else elements).transpose(axes).copy()
+    return ordered.transpose(np.argsort(axes))
+
+
+def _as_views(result: Any, x: Array, copy: np.ndarray[Any, Any]) -> Any:
+    """NumPy's `result`, with each view of `copy` replaced by the same view of `x`."""
+    if type(result) in (tuple, list):
+        return type(result)(_as_views(part, x, copy) for part in result)
+    if result is copy:
+        return x
+    if not isinstance(result, np.ndarray) or not np.may_share_memory(result, copy):
+        return result
+    if result.dtype == copy.dtype:
+        return views.strided_view(manipulation.permute_dims(x, iteration_order(x)), copy, result)
+    result.setflags(write=False)  # A write would not reach `x`.
+    return result
+
+
+def _viewing(function: Function) -> Function:
+    """NumPy's `function`, which returns views whatever the elements are, for an array that may be traced."""
+
+    @wraps(function)
+    def ours(x: Array, /, *args: Any, **kwargs: Any) -> Any:
+        blank = _copy_in_order(x, np.empty(x.shape, x.dtype))
+        return _as_views(function(blank, *args, **kwargs), x, blank)
+
+    return ours
+
+
+@cache
+def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
+    """The name of a ufunc, and our function for it. Any library can give a ufunc any name."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return f"numpy.{name}", _NUMPY_MEANINGS.get(ufunc, getattr(namespace(), name, None))
+    if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
+        home = namespace() if name in _SCIPY_IN_MAIN else namespace().special
+        ours = getattr(home, _SCIPY_NAMES.get(name, name), None)
+        return f"scipy.special.{name}", ours if callable(ours) else None
+    return name, None
+
+
+def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
+    outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
+    passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
+    order, unsafe = take_order(options), options.get("casting") == "unsafe"
+    if order == "A":
+        order = "F" if all(is_fortran(x) for x in args if datatypes.ndim(x) > 1) else "C"
+    for option, value in options.items():
+        if not is_hint(option, value) and not (option == "casting" and unsafe):
+            raise refusal(name, option, value)
+    if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
+        for x in args:
+            if not (unsafe or (is_weak(x) and datatypes.result_type(x, dtype) == dtype)):
+                datatypes.check_casting(name, as_array(name, x), dtype, "same_kind")
+        args = [creation.astype(x, dtype) for x in args]
+    results = function(*args, **passed)
+    finished = []
+    for result, out in zip(
+        results if ufunc.nout > 1 else [results], outs or [None] * ufunc.nout, strict=True
+    ):
+        if out is not None and ufunc.signature is None:
+            result = manipulation.broadcast_arrays(result, out)[0]
+        if out is not None and (
+            unsafe or (where is not True and datatypes.can_cast(result, out.dtype, "same_kind"))
+        ):
+            result = creation.astype(result, out.dtype)
+        if where is not True:
+            rest = creation.zeros((), result.dtype) if out is None else out
+            result = ew.where(where, result, rest)
+        if order:
+            result = in_order(result, order)
+        finished.append(result if out is None else store(name, out, result))
+    return tuple(finished) if ufunc.nout > 1 else finished[0]
+
+
+def _call_method(
+    name: str, ufunc: np.ufunc, function: Function, method: str, args: Any, options: dict[str, Any]
+) -> Any:
+    if method not in _FOLDS or ufunc.nin != 2 or ufunc.nout != 1:
+        raise _lacking(name)
+    if method == "outer":
+        return _call_ufunc(name, ufunc, Folds(ufunc, function).outer, args, options)
+    (out,) = options.pop("out", (None,))
+    return getattr(Folds(ufunc, function), method)(*args, **options, **({} if out is None else {"out": out}))
+
+
+def _overriding(ufunc: np.ufunc, operands: tuple[Any, ...]) -> list[Any]:
+    """The operands that ask to run the ufunc themselves. xarray's have no `matmul` to run."""
+    return [
+        x
+        for x in operands
+        if (overrides(type(x), "__array_ufunc__") or (isinstance(x, np.ndarray) and outranks(x)))
+        and not (ufunc.signature and is_xarray(x))
+    ]
+
+
+def _any_traced(*trees: Any) -> bool:
+    return any(isinstance(value, Tracer) for value in values_in(trees))
+
+
+def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    name, function = _ufunc_counterpart(ufunc)
+    if kwargs or type(args[0]) not in PLAIN or type(args[-1]) not in PLAIN or len(args) > 2:
+        others = _overriding(ufunc, (*args, *kwargs.get("out", ()), kwargs.get("where")))
+        if not all(map(holds_only_numpy, others)):
+            return NotImplemented
+        # They cannot wrap a traced value either. Ours then goes on, and raises if it would lose something.
+        if others and not _any_traced(args, kwargs):
+            return _in_numpy(_lacking(name), getattr(ufunc, method), args, kwargs)
+    try:
+        if function is None:
+            raise _lacking(name)
+        if method != "__call__":
+            return _call_method(f"{name}.{method}", ufunc, function, method, args, dict(kwargs))
+        return _call_ufunc(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)
+    except UnsupportedError as error:
+        lack = error
+    return _in_numpy(lack, getattr(ufunc, method), args, kwargs)
+
+
+@cache
+def _translation(function: Function) -> Translation | None:
+    ours = _NUMPY_MEANINGS.get(function)
+    if ours is None and function.__module__ in ("numpy", "numpy.linalg", "numpy.fft"):
+        home = importlib.import_module(f"fandhe.{function.__module__}")
+        ours = getattr(home, function.__name__, None)
+    if function in _VIEWS:
+        ours = _viewing(function)
+    if not callable(ours):
+        return None
+    return Translation(f"{function.__module__}.{function.__name__}", function, lambda: ours)
+
+
+def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if len(types) > 1 and (others := [each for each in types if overrides(each, "__array_function__")]):
+        if not all(issubclass(each, np.ndarray) for each in others):
+            return NotImplemented
+        if not _any_traced(args, kwargs):
+            return _in_numpy(_lacking(function.__name__), function, args, kwargs)
+    translation = _translation(function)
+    try:
+        if translation is None:
+            raise _lacking(f"{function.__module__}.{function.__name__}")
+        return translation(*args, **kwargs)
+    except UnsupportedError as error:
+        lack = error
+    return _in_numpy(lack, function, args, kwargs)
+
+
+def install(functions: dict[str, Any]) -> None:
+    """Gives `Array` the protocols, and our binary functions the methods of NumPy's ufuncs."""
+    for name, protocol in {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}.items():
+        setattr(Array, name, protocol)
+    for name, function in functions.items():
+        ufunc = vars(np).get(name)
+        if isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout, ufunc.signature) == (2, 1, None):
+            for method in _FOLDS:
+                setattr(function, method, getattr(Folds(ufunc, function), method))

@@ -1,0 +1,1 @@
+"""Selecting, sorting, searching and assigning elements by position."""

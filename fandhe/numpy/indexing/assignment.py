@@ -1,0 +1,259 @@
+"""Ways to change elements other than `x[index] = v`: `x.at`, `x.flat`, `out=` and NumPy's functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import DeviceValue, is_traced
+from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
+from fandhe.core.spec import describe, spec_of
+from fandhe.core.trace import Tracer
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.arrays.datatypes import can_cast, check_casting
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.indexing import index_arrays, selection
+from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
+from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
+from fandhe.numpy.ufuncs import Binary
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import check_index
+
+__all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
+
+
+def _check_kind(operation: str, result: Array, target: Any) -> None:
+    if result.dtype != target.dtype and not can_cast(result.dtype, dtypes.native(target.dtype), "same_kind"):
+        raise DTypeError(
+            f"{operation}: the result {describe(result)} cannot be stored in {describe(target)}. "
+            "Convert the array first, or assign the result to a name, as in x = x + y."
+        )
+
+
+def widened(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Array:
+    """The operand of a reduction into `out`, in the dtype that NumPy would compute it in."""
+    array, target = as_array(operation, x), as_array(operation, out)
+    if is_traced(array._value) and target.dtype.kind in "iu":
+        assigned_value(operation, array, target.dtype)  # refuses to drop a derivative
+    return creation.astype(array, common_dtype(array, target), copy=False) if dtype is None else array
+
+
+def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -> Any:
+    """Writes `result` over `target`, an `Array` or a NumPy array, under NumPy's rules for `out=`."""
+    if not isinstance(target, (Array, np.ndarray)):
+        raise DTypeError(f"{operation}: can write only to an array, not to {type(target).__name__}.")
+    if result.shape != target.shape:
+        raise ShapeError(
+            f"{operation}: the result {describe(result)} does not fit {describe(target)} in place. "
+            "Assign it to a name instead, as in x = x + y."
+        )
+    if unsafe:
+        result = creation.astype(result, target.dtype, copy=False)
+    _check_kind(operation, result, target)
+    if isinstance(target, Array):
+        value = owned(convert(result._value, target.dtype))._value
+        target._edit(lambda _: value)
+    elif type(result._value) is DeviceValue:
+        raise DeviceError(
+            f"{operation}: a NumPy array cannot be updated in place with a value on {result.device}. "
+            "Write total = total + x, or total += np.asarray(x)."
+        )
+    elif isinstance(result._value, Tracer):
+        raise TracerConversionError(
+            f"{operation}: a NumPy array cannot be updated in place with a traced value. "
+            "Write total = total + x, or make the array with np.zeros_like(x) or xp.zeros."
+        )
+    else:
+        target[...] = result._value
+    return target
+
+
+def assign(operation: str, target: Any, index: Any, values: ArrayLike) -> None:
+    """`target[index] = values`, for an `Array` or a NumPy array."""
+    if isinstance(target, Array):
+        target[index] = values
+    else:
+        store(operation, target, At(as_array(operation, target), index).set(values))
+
+
+class At:
+    """`x.at[index]`: updates that return a new array and leave `x` as it is.
+
+    >>> import fandhe.numpy as xp
+    >>> xp.ones(3).at[[0, 0, 2]].multiply([2.0, 3.0, 4.0])
+    Array([6., 1., 4.], dtype=float64)
+    """
+
+    def __init__(self, x: Array, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        raise DTypeError("x.at is not a sequence. Write x.at[index].set(values).")
+
+    def get(self) -> Array:
+        """A copy of `x[index]`."""
+        return owned(getitem(self._x, self._index)._value)
+
+    def set(self, values: ArrayLike) -> Array:
+        """`x` with `values` at the index. Of several for one place, the last wins."""
+        return owned(writer(spec_of(self._x), self._index, values)(self._x._value))
+
+    def add(self, values: ArrayLike) -> Array:
+        """`x` with `values` added at the index. Several for one place all count."""
+        return owned(writer(spec_of(self._x), self._index, values, add=True)(self._x._value))
+
+    def multiply(self, values: ArrayLike) -> Array:
+        """`x` multiplied by `values` at the index. Several for one place all count."""
+        return self._combined(ew.multiply, "prod", values)
+
+    def min(self, values: ArrayLike) -> Array:
+        """`x` with the least of its element and the `values` for it, at each place of the index."""
+        return self._combined(ew.minimum, "min", values)
+
+    def max(self, values: ArrayLike) -> Array:
+        """`x` with the greatest of its element and the `values` for it, at each place of the index."""
+        return self._combined(ew.maximum, "max", values)
+
+    def _combined(self, combine: Binary, reduce: str, values: ArrayLike) -> Array:
+        x, index = self._x, self._index
+        if not may_repeat(index):
+            hit = At(creation.zeros(x.shape, bool), index).set(True)
+            return ew.where(hit, combine(x, At(creation.ones_like(x), index).set(values)), x)
+        from fandhe.numpy.indexing.scatter import scatter  # loads on first use
+
+        places = creation.arange(x.size).reshape(x.shape)[index]
+        new = Array(fit(assigned_value("assignment", values, x.dtype), places.shape))
+        return manipulation.reshape(scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape)
+
+
+class Flat:
+    """`x.flat`: the elements of `x` along one axis, to read or to assign."""
+
+    def __init__(self, x: Array) -> None:
+        self._x = x
+
+    def __len__(self) -> int:
+        return self._x.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self._x[place] for place in np.ndindex(self._x.shape))
+
+    def _place(self, index: Any) -> tuple[Any, ...]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of bounds for size {len(self)}")
+        return np.unravel_index(index % len(self), self._x.shape)
+
+    def __getitem__(self, index: Any) -> Array:
+        if isinstance(index, (int, np.integer)):
+            return self._x[self._place(index)]
+        return creation.copy(manipulation.ravel(self._x)[index])
+
+    def __setitem__(self, index: Any, values: ArrayLike) -> None:
+        if isinstance(index, (int, np.integer)):
+            self._x[self._place(index)] = values
+        else:
+            put(self._x, creation.arange(len(self))[index], values)
+
+
+def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Array:
+    """`count` of the `values`, which start again when they run out."""
+    flat = manipulation.ravel(Array(assigned_value(operation, values, target.dtype)))
+    if count and not flat.size:
+        raise ShapeError(f"{operation}: there are no values for {count} places.")
+    return flat if flat.size == count else flat[np.arange(count) % max(flat.size, 1)]
+
+
+def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
+    """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed.
+
+    A position out of range is an error, unless `mode` is "wrap" or "clip".
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> put(x, [0, -1], [5, 6])
+    >>> x
+    Array([5., 0., 6.], dtype=float64)
+    """
+    target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
+    positions = selection.in_range("put", positions, target.size, mode)
+    flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
+    assign("put", a, index_arrays.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
+
+
+@composed
+def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
+    """Sets `a` to `values`, repeated up to its size, where `mask` holds.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> putmask(x, [True, False, True], [5, 6, 7])
+    >>> x
+    Array([5., 0., 7.], dtype=float64)
+    """
+    target = as_array("putmask", a)
+    new = manipulation.reshape(_cycled("putmask", values, target, target.size), target.shape)
+    store("putmask", a, ew.where(manipulation.reshape(mask, target.shape), new, target))
+
+
+def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
+    """Sets the elements of `arr` that `take_along_axis` would take.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros((1, 3))
+    >>> put_along_axis(x, [[2]], 7, axis=1)
+    >>> x
+    Array([[0., 0., 7.]], dtype=float64)
+    """
+    target = as_array("put_along_axis", arr)
+    axis = normalize_axis("put_along_axis", axis, target.ndim)
+    assign("put_along_axis", arr, selection.lines_index("put_along_axis", target, indices, axis), values)
+
+
+def fill_diagonal(a: Any, val: ArrayLike, wrap: bool = False) -> None:
+    """Sets the main diagonal of `a`, going round `val` as often as needed.
+
+    With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros((2, 2))
+    >>> fill_diagonal(x, [1, 2])
+    >>> x
+    Array([[1., 0.],
+           [0., 2.]], dtype=float64)
+    """
+    target = as_array("fill_diagonal", a)
+    if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
+        raise ShapeError(f"fill_diagonal: {describe(target)} must be a matrix, or have axes of one size.")
+    index = (np.arange(min(target.shape)),) * target.ndim
+    if wrap and target.ndim == 2:
+        index = np.unravel_index(np.arange(0, target.size, target.shape[1] + 1), target.shape)
+    assign("fill_diagonal", a, index, _cycled("fill_diagonal", val, target, len(index[0])))
+
+
+@composed
+def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
+    """Sets `dst` to `src` where `where` holds.
+
+    >>> import fandhe.numpy as xp
+    >>> x = xp.zeros(3)
+    >>> copyto(x, 7, where=[True, False, True])
+    >>> x
+    Array([7., 0., 7.], dtype=float64)
+    """
+    target, source = as_array("copyto", dst), as_operand("copyto", src)
+    if is_weak(source):
+        source = Array(assigned_value("copyto", source, common_dtype(target, source)))
+    if casting == "same_kind":
+        _check_kind("copyto", source, target)
+    else:
+        check_casting("copyto", source, target.dtype, casting)
+    new = Array(fit(convert(source._value, target.dtype), target.shape))
+    store("copyto", dst, new if where is True else ew.where(where, new, target))

@@ -1,0 +1,107 @@
+"""`scatter`: writing by position along an axis."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arrays import creation
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.indexing import selection, sorting
+from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
+from fandhe.numpy.subscripts import assigned_value, fit
+from fandhe.primitives import concatenation, layout
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import scatter_extremum_p
+
+__all__ = ["scatter"]
+
+
+def _neutral(reduce: str, dtype: DType) -> ArrayLike:
+    if reduce not in ("max", "min"):
+        return np.array(reduce == "prod", dtype)
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if reduce == "max" else np.iinfo(dtype).max
+    return reduce == "min" if dtype.kind == "b" else -math.inf if reduce == "max" else math.inf
+
+
+def _multiplied(x: Array, factors: Array, places: Array) -> Array:
+    """Running products within each place's factors. It never divides, so zeros are right to any order."""
+    order = sorting.argsort(places)
+    places, factors, reach = places[order], factors[order], 1
+    while reach < places.size:
+        merged = ew.where(
+            places[reach:] == places[:-reach], factors[reach:] * factors[:-reach], factors[reach:]
+        )
+        factors, reach = Array(concatenation.concat([factors[:reach]._value, merged._value], 0)), 2 * reach
+    # The last write to a place holds all its factors.
+    out: Array = x.at[places].set(x[places] * factors)
+    return out
+
+
+def _reduced(x: Array, updates: Array, places: Array, reduce: str, include_self: bool) -> Array:
+    """`scatter` on vectors."""
+    if not include_self:
+        x = x.at[places].set(_neutral(reduce, x.dtype))
+    if reduce in ("max", "min"):
+        operands = ordered("scatter", x._value), updates._value, places._value
+        return Array(scatter_extremum_p(*operands, largest=reduce == "max"))
+    if reduce == "prod":
+        return _multiplied(x, updates, places)
+    total: Array = x.at[places].add(updates)
+    if reduce == "sum":
+        return total
+    count = ew.maximum(creation.full(x.shape, int(include_self)).at[places].add(1), 1)
+    return total / creation.astype(count, x.dtype) if dtypes.is_inexact(x.dtype) else total // count
+
+
+@composed
+def scatter(
+    x: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    axis: int = 0,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Array:
+    """A copy of `x` with `updates` at the places that `take_along_axis(x, indices, axis)` reads.
+
+    Of several updates to one place the last wins, unless `reduce` is "sum", "prod", "mean", "max" or "min".
+    Those take in the element that was there, if `include_self`. The mean of integers is rounded down.
+
+    >>> scatter([1, 1, 1], [0, 0, 2], [5, 6, 7], reduce="sum")
+    Array([12,  1,  8], dtype=int64)
+    """
+    check_choice("scatter", "reduce", reduce, (None, "sum", "prod", "mean", "max", "min"))
+    array, positions = as_array("scatter", x), selection.as_positions("scatter", indices)
+    axis = normalize_axis("scatter", axis, array.ndim)
+    sizes = enumerate(zip(positions.shape, array.shape, strict=False))
+    if positions.ndim != array.ndim or any(i != axis and n not in (1, size) for i, (n, size) in sizes):
+        raise ShapeError(
+            f"scatter: the indices {describe(positions)} must have the size of {describe(array)}, or 1, "
+            f"on every axis but {axis}. To write to a part of the array, use x.at[index]."
+        )
+    index = selection.lines_index("scatter", array, positions, axis)
+    values = Array(assigned_value("scatter", updates, array.dtype))
+    if reduce is None:
+        written: Array = array.at[index].set(values)
+        return written
+    places = Array(np.arange(array.size, dtype=np.int64).reshape(array.shape))[index]
+    dtype = working_dtype(array.dtype)
+    start, new, flat_places = (
+        Array(layout.reshape(each, (each.size,)))
+        for each in (
+            convert(array._value, dtype),
+            fit(convert(values._value, dtype), places.shape),
+            places._value,
+        )
+    )
+    out = _reduced(start, new, flat_places, reduce, include_self)
+    return owned(convert(layout.reshape(out._value, array.shape), array.dtype))

@@ -1,0 +1,78 @@
+"""Finding positions: in a sorted vector, or of the nonzero elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.placement import placed_like
+from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.error_names import composed, promoted_by_value
+from fandhe.numpy.indexing import selection
+from fandhe.numpy.memory_order import in_order
+from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
+from fandhe.numpy.subscripts import known_mask, positions_of
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.sort import search
+
+__all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
+
+
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """The positions at which `v` would go in the vector `a`, which is sorted, or is by `sorter`.
+
+    >>> searchsorted([1, 2, 2, 3], 2, side="right")
+    Array(3, dtype=int64)
+    """
+    check_choice("searchsorted", "side", side, ("left", "right"))
+    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", a, v))
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
+    if sorter is not None:
+        order = value_of("searchsorted", sorter)
+        if order.shape != table.shape:
+            raise ShapeError(f"searchsorted: the sorter {describe(order)} does not fit {describe(table)}.")
+        table = selection.take(Array(table), Array(order))._value
+    return Array(search(table, wanted, right=side == "right"))
+
+
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched.
+
+    >>> nonzero([0, 7, 7])
+    (Array([1, 2], dtype=int64),)
+    """
+    return positions_of("nonzero", a)
+
+
+def flatnonzero(a: ArrayLike) -> Array:
+    """The positions of the nonzero elements in the flattened array.
+
+    >>> flatnonzero([[0, 7], [7, 0]])
+    Array([1, 2], dtype=int64)
+    """
+    return placed_like(a, np.flatnonzero(known_mask("flatnonzero", a)))
+
+
+def argwhere(a: ArrayLike) -> Array:
+    """The positions of the nonzero elements, one in each row.
+
+    >>> argwhere([[0, 7], [7, 0]])
+    Array([[0, 1],
+           [1, 0]], dtype=int64)
+    """
+    return in_order(placed_like(a, np.argwhere(known_mask("argwhere", a))), "F")
+
+
+@composed
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The number of nonzero elements along `axis`.
+
+    >>> count_nonzero([[0, 7], [7, 7]], axis=1)
+    Array([1, 2], dtype=int64)
+    """
+    hits = convert(value_of("count_nonzero", a), dtypes.BOOL)
+    return reductions.sum(Array(hits), axis, keepdims=keepdims)

@@ -1,0 +1,130 @@
+"""Functions that pick elements by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import concrete
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.memory_order import in_order
+from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
+from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
+from fandhe.primitives import concatenation, layout
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["delete", "insert", "select", "take", "take_along_axis"]
+
+
+def as_positions(operation: str, indices: ArrayLike) -> Array:
+    array = as_array(operation, indices)
+    if isinstance(indices, (list, tuple)) and not array.size:
+        return Array(np.zeros(array.shape, np.int64))
+    if array.dtype.kind not in "iu":
+        raise DTypeError(f"{operation}: indices must be integers, not {describe(array)}.")
+    return array
+
+
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The elements at `indices` along `axis`, or in the flattened array.
+
+    An index out of range is an error, unless `mode` is "wrap" or "clip".
+
+    >>> take([5, 6, 7], [-1, 3], mode="wrap")
+    Array([7, 5], dtype=int64)
+    """
+    value, axis = along_axis("take", a, axis)
+    positions = in_range("take", as_positions("take", indices), value.shape[axis], mode)
+    return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)
+
+
+def in_range(operation: str, positions: Array, size: int, mode: str) -> Array:
+    """`positions` wrapped or clipped into an axis of `size`, if NumPy's `mode` asks for that."""
+    check_choice(operation, "mode", mode, ("raise", "wrap", "clip"))
+    if mode == "raise" or not size:
+        return positions
+    positions = Array(convert(positions._value, dtypes.INT64))
+    return positions % size if mode == "wrap" else ew.clip(positions, 0, size - 1)
+
+
+def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
+    """The index that picks, from each line of `x` along `axis`, the elements at that line's `indices`."""
+    positions = as_positions(operation, indices)
+    if positions.ndim != x.ndim:
+        raise ShapeError(
+            f"{operation}: {describe(x)} and its indices {describe(positions)} must have the same "
+            "number of axes. Add one with indices[..., None]."
+        )
+    return tuple(positions if i == axis else Array(layout.iota(x.shape, i)) for i in range(x.ndim))
+
+
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
+    """For each line along `axis`, the elements at that line's `indices`.
+
+    >>> take_along_axis([[5, 6], [7, 8]], [[1], [0]])
+    Array([[6],
+           [7]], dtype=int64)
+    """
+    value, axis = along_axis("take_along_axis", arr, axis)
+    return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
+
+
+@composed
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
+    """For each element, the choice of the first condition that holds, or `default`.
+
+    >>> select([[True, False, False], [True, True, False]], [1, 2], default=9)
+    Array([1, 2, 9], dtype=int64)
+    """
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ShapeError(f"select: there are {len(condlist)} conditions for {len(choicelist)} choices.")
+    *choices, result = map(Array, promoted("select", *choicelist, default))
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = ew.where(condition, choice, result)
+    return result
+
+
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+    """`arr`, or its flattening, without the positions, slice or mask `obj` along `axis`.
+
+    >>> delete([5, 6, 7], 1)
+    Array([5, 7], dtype=int64)
+    """
+    value, axis = along_axis("delete", arr, axis)
+    kept = Array(np.ones(value.shape[axis], bool))
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    places = positions_of("delete", kept)[0]
+    if isinstance(obj, slice) or ((given := as_array("delete", obj)).size == 1 and given.dtype.kind != "b"):
+        return in_order(take(Array(value), places, axis), "A", arr)
+    return (as_array("delete", arr) if value.ndim > 1 else Array(value))[(slice(None),) * axis + (places,)]
+
+
+@composed
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+    """`arr`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`.
+
+    >>> insert([5, 6], 1, [0, 0])
+    Array([5, 0, 0, 6], dtype=int64)
+    """
+    value, axis = along_axis("insert", arr, axis)
+    new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
+    listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
+    if (given := as_array("insert", listed)).dtype.kind == "b" and given.ndim == 1:
+        listed = positions_of("insert", given)[0]
+    places = concrete(convert(as_positions("insert", listed)._value, dtypes.INT64), "insert")
+    if places.ndim > 1:
+        raise ShapeError(f"insert: the positions {describe(places)} must be one number or a vector.")
+    new = layout.reshape(new, (1,) * (value.ndim - new.ndim) + new.shape)
+    if not places.shape:
+        new = layout.move_axis(new, 0, axis)
+    count = new.shape[axis] if places.size == 1 else places.size
+    sources = np.insert(np.arange(size), places, np.arange(size, size + count))
+    new = fit(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
+    return in_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)

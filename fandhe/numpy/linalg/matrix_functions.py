@@ -1,0 +1,108 @@
+"""Products, powers and diagonals of matrices, and their exponential."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic.matmul import matmul
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.indexing import diagonals
+from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
+from fandhe.numpy.linalg.systems import inverse
+from fandhe.numpy.operands import as_array, owned
+from fandhe.primitives.linalg.expm import expm_p
+from fandhe.primitives.linalg.matrices import identity
+
+
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
+    """The diagonal of each matrix, or the one `offset` above it."""
+    array = as_array("diagonal", x)
+    check_matrices("diagonal", array)
+    return diagonals.diagonal(array, offset, -2, -1)
+
+
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    """The sum along `diagonal`."""
+    array = as_array("trace", x)
+    check_matrices("trace", array)
+    return diagonals.trace(array, offset, -2, -1, dtype)
+
+
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The matrix of the products of each element of the vector `x1` with each of the vector `x2`."""
+    a, b = as_array("outer", x1), as_array("outer", x2)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise ShapeError(f"outer: {describe(a)} and {describe(b)} must be vectors. xp.outer flattens them.")
+    return a[:, None] * b
+
+
+def matrix_power(a: ArrayLike, n: int) -> Array:
+    """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse.
+
+    >>> matrix_power([[1, 1], [1, 0]], 10)[0]
+    Array([89, 55], dtype=int64)
+    """
+    base = as_array("matrix_power", a)
+    check_matrices("matrix_power", base, square=True)
+    if not hasattr(n, "__index__"):
+        raise DTypeError(f"matrix_power: the exponent must be an integer, not {n!r}.")
+    n = operator.index(n)
+    if n == 1 and isinstance(a, Array):
+        return a  # NumPy makes no copy
+    if n == 0:
+        return Array(identity(base).copy())
+    base = inverse("matrix_power", base) if n < 0 else base
+    power = base
+    for bit in f"{abs(n):b}"[1:]:
+        power = power @ power @ base if bit == "1" else power @ power
+    return owned(power._value)
+
+
+@composed
+def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
+    """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
+
+    >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])
+    Array(4, dtype=int64)
+    """
+    factors = [as_array("multi_dot", x) for x in arrays]
+    if len(factors) < 2:
+        raise ArgumentError(f"multi_dot: there must be at least two arrays, not {len(factors)}.")
+    for i, factor in enumerate(factors):
+        if factor.ndim != 2 and (factor.ndim != 1 or 0 < i < len(factors) - 1):
+            raise ShapeError(f"multi_dot: array {i} is {describe(factor)}, and must be a matrix.")
+    first, last = factors[0], factors[-1]
+    sizes = [first.shape[0] if first.ndim == 2 else 1, *(factor.shape[0] for factor in factors[1:])]
+    sizes.append(last.shape[1] if last.ndim == 2 else 1)
+
+    @functools.cache
+    def plan(start: int, stop: int) -> tuple[int, int]:
+        """The least cost of `factors[start:stop]`, and where to split it."""
+        costs = (
+            (plan(start, i)[0] + plan(i, stop)[0] + sizes[start] * sizes[i] * sizes[stop], i)
+            for i in range(start + 1, stop)
+        )
+        return min(costs, default=(0, start))
+
+    def run(start: int, stop: int) -> Array:
+        split = plan(start, stop)[1]
+        return factors[start] if split == start else matmul(run(start, split), run(split, stop))
+
+    return run(0, len(factors))
+
+
+def expm(A: ArrayLike, /) -> Array:
+    """The matrix exponential.
+
+    >>> expm([[0.0, 2.0], [0.0, 0.0]])
+    Array([[1., 2.],
+           [0., 1.]], dtype=float64)
+    """
+    value, dtype = matrices("expm", A, square=True)
+    return result(expm_p(value), dtype)

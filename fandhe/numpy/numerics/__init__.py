@@ -1,0 +1,1 @@
+"""Statistics, numerical methods and tensor products, composed of the simpler functions."""

@@ -1,0 +1,133 @@
+"""Differences and integrals of samples."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.operands import (
+    Axes,
+    as_array,
+    as_operand,
+    check_choice,
+    common_dtype,
+    inexact_dtype,
+    normalize_axes,
+    normalize_axis,
+)
+from fandhe.numpy.rearranging import joining
+from fandhe.primitives.indexing import cut
+
+__all__ = ["diff", "gradient", "trapezoid"]
+
+
+@composed
+def diff(
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Array:
+    """Differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` on.
+
+    >>> diff([1, 4, 9], prepend=0)
+    Array([1, 3, 5], dtype=int64)
+    """
+    array = as_array("diff", a)
+    axis = normalize_axis("diff", axis, array.ndim)
+    if n < 0:
+        raise ArgumentError(f"diff: the order n must not be negative, but is {n}.")
+    if n and (prepend is not None or append is not None):
+        edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+        parts = [as_array("diff", part) for part in (prepend, array, append) if part is not None]
+        array = joining.concat([p if p.ndim else manipulation.broadcast_to(p, edge) for p in parts], axis)
+    for _ in range(n):
+        positions = range(array.shape[axis])
+        later, earlier = (Array(cut(array._value, axis, part)) for part in (positions[1:], positions[:-1]))
+        array = later != earlier if array.dtype.kind == "b" else later - earlier
+    return array
+
+
+def steps_between(points: Array, axis: int = -1) -> Array:
+    """`diff` of coordinates. Integers are subtracted in int64, where small or unsigned ones do not wrap."""
+    return diff(
+        points if dtypes.is_inexact(points.dtype) else creation.astype(points, dtypes.INT64), axis=axis
+    )
+
+
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+    """`gradient` along the last axis, from divided differences."""
+    count = f.shape[-1]
+    if count <= edge_order or spacing.shape not in ((), (count,)):
+        raise ShapeError(
+            f"gradient: an axis needs more than {edge_order} points, and a spacing or their coordinates. "
+            f"This one has {count}, and {describe(spacing)}."
+        )
+    steps = creation.astype(steps_between(spacing) if spacing.ndim else spacing, dtypes.real_dtype(f.dtype))
+    first = diff(f) / steps
+    if spacing.ndim:
+        before, after = steps[:-1], steps[1:]
+        inner = (first[..., :-1] * after + first[..., 1:] * before) / (before + after)
+    else:
+        # The middle sample has no weight here, so a NaN or a spike in it must not show.
+        inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
+    start, end = first[..., :1], first[..., -1:]
+    if edge_order == 2:
+        start, end = 2 * start - inner[..., :1], 2 * end - inner[..., -1:]
+    return joining.concat([start, inner, end], -1)
+
+
+@composed
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
+    """Finite differences of samples along `axis`: an array for one axis, and a tuple for several.
+
+    `varargs` are the spacings or the coordinates: one spacing for all axes, or one entry for each.
+
+    >>> gradient([0.0, 1.0, 4.0], 0.5)
+    Array([2., 4., 6.], dtype=float64)
+    """
+    check_choice("gradient", "edge_order", edge_order, (1, 2))
+    array = as_array("gradient", f)
+    array = creation.astype(array, inexact_dtype(array.dtype))
+    axes = normalize_axes("gradient", axis, array.ndim)
+    spacings = [as_array("gradient", each) for each in varargs or (1.0,)]
+    if len(spacings) == 1 and not spacings[0].ndim:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise ArgumentError(f"gradient: there are {len(spacings)} spacings for {len(axes)} axes.")
+    found = tuple(
+        creation.copy(
+            manipulation.moveaxis(_slopes(manipulation.moveaxis(array, i, -1), spacing, edge_order), -1, i)
+        )
+        for i, spacing in zip(axes, spacings, strict=True)
+    )
+    return found[0] if len(found) == 1 else found
+
+
+@composed
+def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+    """The integral along `axis` by the trapezoidal rule, of samples at the points `x`, or `dx` apart.
+
+    >>> trapezoid([0, 2, 2], dx=0.5)
+    Array(1.5, dtype=float64)
+    """
+    heights = as_array("trapezoid", y)
+    axis = normalize_axis("trapezoid", axis, heights.ndim) - heights.ndim
+    later, earlier = ((..., part, *[slice(None)] * (-1 - axis)) for part in (slice(1, None), slice(-1)))
+    if x is not None:
+        points = given = as_array("trapezoid", x)
+        if points.ndim == 1:
+            points = points[(..., *[None] * (-1 - axis))]
+        if points.ndim < -axis or points.shape[axis] != heights.shape[axis]:
+            raise ShapeError(
+                f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
+            )
+        dx = creation.astype(
+            steps_between(points, axis), inexact_dtype(common_dtype(heights, points)), copy=False
+        )
+    if not dtypes.is_inexact(heights.dtype):
+        heights = creation.astype(heights, inexact_dtype(common_dtype(heights, as_operand("trapezoid", dx))))
+    return reductions.sum((heights[later] / 2 + heights[earlier] / 2) * dx, axis)

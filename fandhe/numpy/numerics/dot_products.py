@@ -1,0 +1,103 @@
+"""NumPy's products of arrays beyond the standard's, which are in `products`."""
+
+from __future__ import annotations
+
+import operator
+
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ShapeError
+from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic import matmul
+from fandhe.numpy.arrays import manipulation
+from fandhe.numpy.error_names import composed
+from fandhe.numpy.linalg import vectors
+from fandhe.numpy.operands import as_array
+from fandhe.primitives import layout
+
+__all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
+
+
+def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
+    """The sum of products over the last axis of `a` and `axis` of `b`."""
+    left, right = as_array(operation, a), as_array(operation, b)
+    if not left.ndim or not right.ndim:
+        return left * right
+    axis = max(axis, -right.ndim)
+    if left.shape[-1] != right.shape[axis]:
+        raise ShapeError(
+            f"{operation}: axis -1 of {describe(left)} and axis {axis} of {describe(right)} differ in size."
+        )
+    if right.ndim == -axis:
+        return matmul.matmul(left, right)
+    return matmul.tensordot(left, right, (-1, axis))
+
+
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """Sums of products over the last axis of `a` and the last but one of `b`, or its only one.
+
+    >>> dot([[1, 2], [3, 4]], [1, 1])
+    Array([3, 7], dtype=int64)
+    """
+    return _contracted("dot", a, b, -2)
+
+
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """Sums of products over the last axes, with no conjugation.
+
+    >>> inner([[1, 2], [3, 4]], [[1, 0]])
+    Array([[1],
+           [3]], dtype=int64)
+    """
+    return _contracted("inner", a, b, -1)
+
+
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+    """The sum of `conj(a) * b`, with both flattened.
+
+    >>> vdot([1j, 1], [1j, 1])
+    Array(2.+0.j, dtype=complex128)
+    """
+    left, right = as_array("vdot", a), as_array("vdot", b)
+    if left.size != right.size:
+        raise ShapeError(f"vdot: {describe(left)} and {describe(right)} must have as many elements.")
+    return matmul.vecdot(manipulation.ravel(left), manipulation.ravel(right))
+
+
+@composed
+def outer(a: ArrayLike, b: ArrayLike) -> Array:
+    """The matrix of the products of each element of `a` with each of `b`.
+
+    >>> outer([1, 2], [1, 10])
+    Array([[ 1, 10],
+           [ 2, 20]], dtype=int64)
+    """
+    return manipulation.reshape(a, (-1, 1)) * manipulation.ravel(b)
+
+
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
+    """The Kronecker product: blocks that are `b` times each element of `a`.
+
+    >>> kron([1, 10], [1, 2])
+    Array([ 1,  2, 10, 20], dtype=int64)
+    """
+    left, right = as_array("kron", a), as_array("kron", b)
+    rank = max(left.ndim, right.ndim)
+    blocks, within = ((1,) * (rank - x.ndim) + x.shape for x in (left, right))
+    spaced = manipulation.reshape(left, [n for size in blocks for n in (size, 1)])
+    product = spaced * manipulation.reshape(right, [n for size in within for n in (1, size)])
+    return Array(layout.reshape(product._value, tuple(map(operator.mul, blocks, within))))
+
+
+@composed
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """Cross products of 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three.
+
+    >>> cross([1, 0, 0], [0, 1, 0])
+    Array([0, 0, 1], dtype=int64)
+    """
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
+    return manipulation.moveaxis(out, -1, axisc)

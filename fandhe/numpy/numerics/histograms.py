@@ -1,0 +1,150 @@
+"""Counting elements in bins. The counts are differentiable in their weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import FLOAT64, INT64
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.spec import Value, describe
+from fandhe.core.trace import concrete
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import linspace, reductions
+from fandhe.numpy.arrays import creation
+from fandhe.numpy.error_names import promoted_by_value
+from fandhe.numpy.indexing import searching
+from fandhe.numpy.numerics import calculus
+from fandhe.numpy.operands import (
+    as_array,
+    as_integers,
+    as_operand,
+    as_shape,
+    check_choice,
+    common_dtype,
+    inexact_dtype,
+    ordered,
+    owned,
+    value_of,
+)
+from fandhe.primitives import indexing, layout
+from fandhe.primitives.checks import require
+from fandhe.primitives.elementwise import convert
+
+__all__ = ["bincount", "digitize", "histogram"]
+
+_ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
+
+
+def _tally(operation: str, places: Value, weights: ArrayLike, count: int) -> Value:
+    """The number of `places`, which are in range, at each position, or their weight in double precision."""
+    amounts = layout.full(places.shape, 1, INT64) if weights is None else value_of(operation, weights)
+    if amounts.shape != places.shape:
+        raise ShapeError(
+            f"{operation}: the weights {describe(amounts)} must have the data's shape, {places.shape}."
+        )
+    amounts = convert(
+        amounts, dtypes.accumulator(amounts.dtype) if dtypes.is_inexact(amounts.dtype) else INT64
+    )
+    flat = (layout.reshape(each, (each.size,)) for each in (amounts, places))
+    return indexing.scatter_p(layout.full((count,), 0, amounts.dtype), *flat, add=True, unique=False)
+
+
+def bincount(
+    x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """How often each whole number occurs in `x`, or the sum of its `weights`.
+
+    Where `x` is compiled or batched, give the `length` of the result, which every element must be below.
+
+    >>> bincount([0, 2, 2], length=4)
+    Array([1, 0, 2, 0], dtype=int64)
+    """
+    value = value_of("bincount", x)
+    if value.ndim != 1:
+        raise ShapeError(f"bincount: {describe(value)} is not a vector. Use xp.ravel or fd.vmap.")
+    if value.size and value.dtype.kind not in "biu":
+        raise DTypeError(f"bincount: needs integers, not {describe(value)}. Use xp.histogram.")
+    value, (least,) = convert(value, INT64), as_shape("bincount", [minlength])
+    if length is None:
+        length = int(concrete(value, "bincount without length=").max(initial=-1)) + 1
+    count = max(as_shape("bincount", [length])[0], least)
+    message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
+    places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
+    out = _tally("bincount", places, weights, count)
+    return Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
+    """The bin of each element, between edges that rise or fall. `right` says which edge a bin includes.
+
+    >>> digitize([0.5, 1.0, 7.0], [0, 1, 2])
+    Array([1, 2, 3], dtype=int64)
+    """
+    edges = as_array("digitize", bins)
+    if edges.ndim != 1:
+        raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
+    points, edges = (Array(ordered("digitize", each)) for each in promoted_by_value("digitize", x, edges))
+    rising, falling = (~reductions.any(steps) for steps in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
+    require("digitize", (rising | falling)._value, "the bins must be sorted, in either direction.")
+    below = searching.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
+    return ew.where(rising, below, edges.size - below)
+
+
+def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
+    (count,) = as_integers("histogram", [bins])
+    if count < 1:
+        raise ArgumentError(f"histogram: the number of bins must be positive, not {count}.")
+    if limits is None:
+        limits = (reductions.min(data), reductions.max(data)) if data.size else (0, 1)
+    if len(limits) != 2:
+        raise ArgumentError(f"histogram: range must be a pair, not {limits!r}.")
+    dtype = inexact_dtype(common_dtype(data, *(as_operand("histogram", end) for end in limits)))
+    low, high = (creation.asarray(end, FLOAT64) for end in limits)
+    sound = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
+    require("histogram", sound._value, "the range must be finite and rising. For data with NaN, give range=.")
+    margin = ew.where(low == high, 0.5, 0.0)
+    edges: Array = linspace.linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    return edges
+
+
+def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
+    if isinstance(bins, str):
+        check_choice("histogram", "bins", bins, _ESTIMATORS)
+        if weights is not None:
+            raise ArgumentError(f"histogram: bins={bins!r} does not take weights. Give a number of bins.")
+        known = concrete(data._value, f"histogram with bins={bins!r}", piecewise_constant=True)
+        bins = len(np.histogram_bin_edges(known, bins, limits)) - 1
+    edges = as_array("histogram", bins)
+    if not edges.ndim:
+        return _even_edges(data, bins, limits)
+    if edges.ndim > 1 or not edges.size:
+        raise ShapeError(f"histogram: bins must be a number or a vector of edges, not {describe(edges)}.")
+    if limits is not None:
+        raise ArgumentError("histogram: range has no meaning when bins gives the edges. Leave it out.")
+    require("histogram", (edges[1:] >= edges[:-1])._value, "the edges in bins must not decrease.")
+    return edges if edges is bins else owned(edges._value)
+
+
+def histogram(
+    a: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
+) -> tuple[Array, Array]:
+    """The counts, weights or density in each bin, and the edges. Only the last bin holds its right edge.
+
+    `bins` is a number of equal bins over `range`, the edges, or the name of one of NumPy's estimators.
+
+    >>> histogram([0, 1, 1, 2], bins=2)
+    (Array([1, 3], dtype=int64), Array([0., 1., 2.], dtype=float64))
+    """
+    data = Array(ordered("histogram", value_of("histogram", a)))
+    edges = _edges(data, bins, range, weights)
+    # What lies outside goes to a spare bin at either end.
+    places = ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
+    counts = Array(_tally("histogram", places._value, weights, edges.size + 1))[1:-1]
+    if density:
+        return counts / calculus.steps_between(edges) / reductions.sum(counts), edges
+    dtype = INT64 if weights is None else value_of("histogram", weights).dtype
+    return Array(convert(counts._value, dtype if dtypes.is_inexact(dtype) else INT64)), edges
