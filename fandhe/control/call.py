@@ -8,13 +8,15 @@ from typing import Any
 
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import present, uncompress
-from fandhe.interpreters.tape_transforms import batch_tape, cached, jvp_tape, vjp_tapes
+from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape, vjp_tapes
 from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 
@@ -24,9 +26,7 @@ def _only(tape: Tape, live: Flags) -> Tape:
     return tape.pruned(list(compress(tape.outputs, live)))
 
 
-class CompiledCall(Primitive):
-    multiple = True
-
+class CompiledCall(HigherOrder):
     def evaluate(self, *args: Value, tape: Tape) -> list[Value]:
         return tape(*args)
 

@@ -14,7 +14,9 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import present, uncompress
-from fandhe.interpreters.tape_transforms import batch_tape, cached, jvp_tape
+from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace, Selective
 from fandhe.primitives import layout
 
@@ -62,9 +64,7 @@ def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
     return whole.pruned(whole.outputs), tuple(reached)
 
 
-class Checkpoint(Primitive):
-    multiple = True
-
+class Checkpoint(HigherOrder):
     def evaluate(self, *args: Value, tape: Tape, prevent_cse: bool) -> list[Value]:
         return tape(*args)
 

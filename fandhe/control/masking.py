@@ -13,7 +13,8 @@ from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.tape_transforms import batch_tape, cached
+from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_transforms import batch_tape
 from fandhe.primitives import (
     arithmetic,
     concatenation,

@@ -11,13 +11,14 @@ import numpy as np
 
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import with_batch_axis
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import Selective
@@ -75,10 +76,11 @@ def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape,
     return body, [*consts, *compress(carry, same)], changing
 
 
-class Scan(Primitive):
+class Scan(HigherOrder):
     """Operands: constants, carry, xs. `body` takes a row of xs, and gives the carry and a row of ys."""
 
-    multiple = True
+    def carry(self, params: Params) -> range:
+        return range(params["num_consts"], params["num_consts"] + params["num_carry"])
 
     def evaluate(
         self, *args: Value, body: Tape, length: int, reverse: bool, num_consts: int, num_carry: int

@@ -13,12 +13,13 @@ from fandhe.core import dtypes
 from fandhe.core.devices import is_traced
 from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import dense, groups, present, uncompress
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import Selective
@@ -44,10 +45,8 @@ def _in_any(flags: Iterable[Flags]) -> Flags:
     return tuple(map(any, zip(*flags, strict=True)))
 
 
-class Cond(Primitive):
+class Cond(HigherOrder):
     """Operands: an int64 scalar that is in range, and then what each of `branches` takes."""
-
-    multiple = True
 
     def evaluate(self, index: Value, *args: Value, branches: tuple[Tape, ...]) -> list[Value]:
         return branches[index](*args)

@@ -13,12 +13,13 @@ from fandhe.control.switch import Branch, switch_values
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Lowering, WhileLoop
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
@@ -49,13 +50,17 @@ def while_values(
     return merged(changing, outs, carry)
 
 
-class While(Primitive):
+class While(HigherOrder):
     """Operands: constants and carry. `cond` maps them to a boolean, and `body` to the next carry.
 
     `max_steps`, unless it is None, says that `body` raises if it is run more often than that.
     """
 
-    multiple = True
+    def bodies(self, params: Params) -> Sequence[Tape]:
+        return [params["body"]]
+
+    def carry(self, params: Params) -> range:
+        return range(params["num_consts"], len(params["body"].inputs))
 
     def evaluate(self, *args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any) -> list[Value]:
         values = list(args)

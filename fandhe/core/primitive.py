@@ -43,6 +43,8 @@ class Primitive(dispatch.Dispatcher):
     updates: ClassVar[bool] = False
     # False if it is piecewise constant: derivative transforms then do not trace its result.
     differentiable: bool = True
+    # Whether a result may be a square root, which derivative transforms note in case it is squared.
+    makes_roots: bool = False
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -161,8 +161,11 @@ class Tracer(Shaped):
 class DerivativeTracer(Tracer):
     """A value that carries a derivative, and whose `primal` Python may branch on."""
 
-    __slots__ = ("primal",)
+    __slots__ = ("number", "primal", "root")
     primal: Value
+    # Set on some tracers only, by `fandhe.interpreters.squares`.
+    number: int
+    root: Any
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         if keeps_derivative:

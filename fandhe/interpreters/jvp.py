@@ -10,6 +10,7 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
+from fandhe.interpreters.squares import DerivativeTrace
 
 
 class ForwardTracer(DerivativeTracer):
@@ -21,7 +22,7 @@ class ForwardTracer(DerivativeTracer):
         self.shape, self.dtype = primal.shape, primal.dtype
 
 
-class ForwardTrace(Trace):
+class ForwardTrace(DerivativeTrace):
     def wrap(self, primal: Value, tangent: Value | None) -> Value:
         if tangent is None or not dtypes.is_inexact(primal.dtype):
             return primal
@@ -42,8 +43,12 @@ class ForwardTrace(Trace):
             return primitive(*primals, **params)
         out, tangent = self.push(primitive, primals, list(map(self.tangent, args)), params)
         if primitive.multiple:
-            return [self.wrap(*pair) for pair in zip(out, tangent, strict=True)]
-        return self.wrap(out, tangent)
+            out = [self.wrap(*pair) for pair in zip(out, tangent, strict=True)]
+        else:
+            out = self.wrap(out, tangent)
+        if primitive.makes_roots:
+            self.note_roots(primitive, args, params, out)
+        return out
 
     def run(
         self, function: Callable[..., Sequence[Value]], primals: Sequence[Value], tangents: Sequence[Any]
@@ -51,6 +56,7 @@ class ForwardTrace(Trace):
         """The results of a function of flat values, and their tangents. None is a zero tangent."""
         with self:
             outs = function(*(self.wrap(*pair) for pair in zip(primals, tangents, strict=True)))
+            self.check_results(outs)
         return list(map(self.primal, outs)), list(map(self.tangent, outs))
 
 

@@ -13,7 +13,8 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, Var, record
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import uncompress
-from fandhe.interpreters.tape_transforms import cached, vjp_tapes
+from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_transforms import vjp_tapes
 
 
 class Split(NamedTuple):

@@ -2,14 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
 from itertools import compress
-from typing import Any, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Each new batch size derives another tape. Past this many on one tape, the oldest goes.
+MOST_KEPT = 256
+
+
+def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Tape, P], R]:
+    """Keeps what a function derives from a tape on that tape. Its other arguments must be hashable."""
+
+    @wraps(derive)
+    def lookup(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        key = (derive, args, *kwargs.items())
+        found: R | None = tape.derived.get(key)
+        if found is None:
+            for old in [each for each in list(tape.derived) if type(each) is tuple][: 1 - MOST_KEPT]:
+                tape.derived.pop(old, None)
+            found = tape.derived[key] = derive(tape, *args, **kwargs)
+        return found
+
+    return lookup
 
 
 def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:

@@ -5,10 +5,8 @@ Each result is cached on the tape that it came from, so that it is traced, and c
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import wraps
 from itertools import compress
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
@@ -17,29 +15,8 @@ from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import present, uncompress
 from fandhe.interpreters.jvp import ForwardTrace
+from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.vjp import ReverseTrace
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-# Each new batch size derives another tape. Past this many on one tape, the oldest goes.
-MOST_KEPT = 256
-
-
-def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Tape, P], R]:
-    """Keeps what a function derives from a tape on that tape. Its other arguments must be hashable."""
-
-    @wraps(derive)
-    def lookup(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        key = (derive, args, *kwargs.items())
-        found: R | None = tape.derived.get(key)
-        if found is None:
-            for old in [each for each in list(tape.derived) if type(each) is tuple][: 1 - MOST_KEPT]:
-                tape.derived.pop(old, None)
-            found = tape.derived[key] = derive(tape, *args, **kwargs)
-        return found
-
-    return lookup
 
 
 @cached

@@ -11,6 +11,7 @@ from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import QUIET, Flags, Pullback
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Trace
+from fandhe.interpreters.squares import DerivativeTrace
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
@@ -41,7 +42,7 @@ class ReverseTracer(DerivativeTracer):
         self.shape, self.dtype = primal.shape, primal.dtype
 
 
-class ReverseTrace(Trace):
+class ReverseTrace(DerivativeTrace):
     """Each traced value has a numbered slot, where the backward pass gathers its cotangent."""
 
     tracer = ReverseTracer
@@ -79,6 +80,7 @@ class ReverseTrace(Trace):
             inputs = [self.wrap(x) if need else x for x, need in zip(primals, wanted, strict=True)]
             sources = tuple(map(self.slot, inputs))
             outs = function(*inputs)
+            self.check_results(outs)
         backward = Backward(self.nodes, self.slots, sources, tuple(map(self.slot, outs)))
         self.nodes, self.keep = [], Snapshots()
         return list(map(self.primal, outs)), backward

@@ -2,15 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from fandhe.core.dtypes import INT64
-from fandhe.core.errors import ArgumentError
-from fandhe.core.spec import Value
+from fandhe.core.errors import ArgumentError, NaNError
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.trace import Params
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
-from fandhe.primitives.reduction import prod_p
+from fandhe.primitives.reduction import prod_p, total
 
 
 def require(operation: str, holds: Value, advice: str, error: type[Exception] = ArgumentError) -> None:
     """Raises `error` unless the boolean `holds` is true everywhere."""
     every = prod_p(holds, axes=tuple(range(holds.ndim))) if holds.shape else holds
     check_range_p(convert(every, INT64), low=1, high=2, error=error, message=f"{operation}: {advice}")
+
+
+def anywhere(mask: Value) -> Value:
+    return total(mask, tuple(range(mask.ndim)))
+
+
+def forbid(mask: Value, message: str) -> None:
+    """Raises `NaNError`, when the program runs, if any element is true."""
+    check_range_p(convert(anywhere(mask), INT64), low=0, high=1, error=NaNError, message=message)
+
+
+class Kink(Primitive):
+    """Returns `x`, and raises if it is differentiated twice while `mask` is true anywhere.
+
+    `order` counts the derivatives so far.
+    """
+
+    effectful = True
+
+    def evaluate(self, x: Value, mask: Value, *, message: str, order: int) -> Value:
+        return x
+
+    expand = evaluate
+
+    def infer(self, x: Spec, mask: Spec, **params: Any) -> Spec:
+        return spec_of(x)
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        if params["order"]:
+            forbid(args[1], params["message"])
+        return self(*args, **params | {"order": 1}), tangents[0]
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        return self.push(args, [None], params)[0], lambda cotangent: [cotangent, None]
+
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
+        return self(*layout.batch_all(batched, args), **params)
+
+
+kink_p = Kink("kink")

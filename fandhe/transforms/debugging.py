@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
@@ -14,15 +14,16 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import NaNError
 from fandhe.core.primitive import Flags, Linear, Primitive
-from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.watching import unwatched, watcher, watching
-from fandhe.interpreters import vjp
-from fandhe.primitives import arithmetic, contraction, indexing, reduction
+from fandhe.interpreters import roots, vjp
+from fandhe.primitives import arithmetic, contraction, reduction, transcendental
+from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
+from fandhe.primitives.linalg.length import length_p
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
@@ -32,16 +33,12 @@ def _is_nan(x: Value) -> Value:
     return x != x
 
 
-def _anywhere(mask: Value) -> Value:
-    return reduction.total(mask, tuple(range(mask.ndim)))
+def _message(place: str, fault: str) -> str:
+    return place.replace("{}", "{ }").replace("\0", fault)
 
 
 def _forbid(mask: Value, place: str, fault: str) -> None:
-    """Raises, when the program runs, if any element is true."""
-    message = place.replace("{}", "{ }").replace("\0", fault)
-    indexing.check_range_p(
-        convert(_anywhere(mask), dtypes.INT64), low=0, high=1, error=NaNError, message=message
-    )
+    forbid(mask, _message(place, fault))
 
 
 def _enter(place: str) -> None:
@@ -82,6 +79,7 @@ class Probe(Linear):
 
 
 probe_p = Probe("probe")
+roots.IDENTITIES.add(probe_p)
 
 
 def _probed(x: Value, place: str, result: bool) -> Value:
@@ -95,7 +93,7 @@ def _made_nan(primitive: Primitive, out: Value, args: Sequence[Value]) -> Value:
     made = _is_nan(out)
     for arg in args:
         if dtypes.is_inexact(arg.dtype):
-            made = made & ~(_is_nan(arg) if each else _anywhere(_is_nan(arg)))
+            made = made & ~(_is_nan(arg) if each else anywhere(_is_nan(arg)))
     return made
 
 
@@ -111,6 +109,27 @@ def _zero_wins(primitive: Primitive, args: Sequence[Value]) -> Value:
             contraction.matmul(*(convert(m, dtypes.FLOAT32) for m in pair)) > 0 for pair in pairs
         )
     return first | second
+
+
+def _ties(out: Value, x: Value, *, axes: Shape) -> Value:
+    return reduction.total(convert(x == reduction.keep_axes(out, x.shape, axes), dtypes.INT64), axes) > 1
+
+
+# Where each primitive has no second derivative, from its result and operands.
+_KINKS: dict[Primitive, Callable[..., Value]] = {
+    **dict.fromkeys([arithmetic.absolute, transcendental.hypot, length_p], lambda out, *_, **__: out == 0),
+    **dict.fromkeys([arithmetic.relu, arithmetic.sign, arithmetic.copysign], lambda out, x, *_: x == 0),
+    **dict.fromkeys([arithmetic.maximum, arithmetic.minimum], lambda out, x, y: x == y),
+    **dict.fromkeys([reduction.max_p, reduction.min_p], _ties),
+    arithmetic.clip: lambda out, x, low, high: (x == low) | (x == high),
+}
+
+
+def _check_kink(primitive: Primitive, out: Value, args: Sequence[Value], params: Params, place: str) -> None:
+    traced = out if primitive.differentiable else args[0]
+    if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
+        fault = "a second derivative was taken at its kink, which can hide curvature"
+        kink_p(traced, _KINKS[primitive](out, *args, **params), message=_message(place, fault), order=0)
 
 
 class _Debugger:
@@ -129,6 +148,8 @@ class _Debugger:
         out = unwatched(primitive, *args, **params)
         if place is None:
             return out
+        if self.strict and primitive in _KINKS:
+            _check_kink(primitive, out, args, params, place)
         outs = out if primitive.multiple else [out]
         for each in outs:
             if dtypes.is_inexact(each.dtype) and (isinstance(each, Tracer) or np.isnan(each).any()):
@@ -162,7 +183,8 @@ def debug_nans(enabled: bool = True, *, strict: bool = False) -> AbstractContext
     """A context in which the first operation to make a NaN, forward or backward, raises `NaNError`.
 
     The error, a `FloatingPointError`, names the line that the operation came from. With `strict`, it is also
-    raised where a zero beat an infinite or NaN slope. Inside, this thread runs compiled functions op by op.
+    raised where a zero beat an infinite or NaN slope, and where a second derivative is taken at a kink.
+    Inside, this thread runs compiled functions op by op.
 
     >>> import fandhe.numpy as xp
     >>> with debug_nans():  # doctest: +ELLIPSIS

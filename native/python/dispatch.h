@@ -23,9 +23,9 @@
 #include "../cpu/kernels.h"
 
 #define FD_NAMES(X) \
-    X(_reads) X(differentiable) X(dtype) X(handle) X(infer) X(keep) X(kernel) X(level) X(multiple) X(nodes) \
-    X(partials) X(primal) X(pull) X(record_several) X(scale_back) X(shape) X(slot) X(slots) X(sum_to) \
-    X(trace) X(tracer)
+    X(_reads) X(differentiable) X(dtype) X(handle) X(infer) X(keep) X(kernel) X(level) X(makes_roots) \
+    X(multiple) X(nodes) X(note_roots) X(partials) X(primal) X(pull) X(record_several) X(scale_back) \
+    X(shape) X(slot) X(slots) X(sum_to) X(trace) X(tracer)
 
 /* The attributes that are looked up, as interned strings. */
 typedef struct {

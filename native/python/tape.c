@@ -64,6 +64,15 @@ static PyObject *record_one(PyObject *trace, PyObject *type, PyObject *out, PyOb
     return result;
 }
 
+static int note_roots(PyObject *trace, PyObject *primitive, PyObject *args, PyObject *params, PyObject *out) {
+    const int makes_roots = fd_flag(primitive, fd_name.makes_roots);
+    if (makes_roots <= 0) return makes_roots;
+    PyObject *nothing = PyObject_VectorcallMethod(
+        fd_name.note_roots, (PyObject *[]){trace, primitive, args, params, out}, 5, NULL);
+    Py_XDECREF(nothing);
+    return nothing ? 0 : -1;
+}
+
 PyObject *fd_record(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
     if (count != 4 || !PyTuple_Check(given[2]) || !PyDict_Check(given[3]))
         return PyErr_Format(PyExc_TypeError, "record: expected a trace, a primitive, a tuple and a dict.");
@@ -87,6 +96,7 @@ PyObject *fd_record(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssiz
     if (multiple > 0)
         result = PyObject_VectorcallMethod(fd_name.record_several,
                                            (PyObject *[]){trace, out, pullback, parents}, 4, NULL);
+    if (result && note_roots(trace, primitive, args, params, result) < 0) Py_CLEAR(result);
 done:
     Py_XDECREF(primals);
     Py_XDECREF(parents);

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fandhe as fd
-from fandhe.interpreters import tape_transforms
+from fandhe.interpreters import tape_edits
 from fandhe.transforms import jit
 from tests.hard_use.processes import run_python
 
@@ -70,7 +70,7 @@ def test_a_function_keeps_only_its_latest_signatures(monkeypatch):
 
 
 def test_a_tape_keeps_only_its_latest_transforms(monkeypatch):
-    monkeypatch.setattr(tape_transforms, "MOST_KEPT", 4)
+    monkeypatch.setattr(tape_edits, "MOST_KEPT", 4)
     function, tapes = fd.vmap(fd.jit(lambda x: x + 1)), []
     for n in range(10):
         tapes.append(weakref.ref(fd.make_tape(function)(np.ones(n)).equations[0].params["tape"]))

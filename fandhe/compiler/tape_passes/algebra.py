@@ -220,6 +220,8 @@ def _reduce(combine: Any, x: Value, axes: Shape) -> Any:
 
 RULES: dict[Primitive, Callable[..., Any]] = {
     arithmetic.stop_gradient: lambda trace, x: x,
+    arithmetic.surrogate: lambda trace, x, y: x,
+    arithmetic.with_square: lambda trace, x, y: x,
     multiply: _multiply,
     chain: _chain,
     transcendental.power: _power,

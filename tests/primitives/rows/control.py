@@ -3,6 +3,8 @@ import numpy as np
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.control.checkpoint import barrier_p
+from fandhe.primitives.arithmetic import surrogate, with_square
+from fandhe.primitives.checks import kink_p
 from fandhe.transforms.debugging import probe_p
 from tests.primitives.table import Row, integers, real
 
@@ -67,6 +69,9 @@ ROWS = [
     Row("checkpoint", fd.checkpoint(cell), cell, (real(), real(2), real(2))),
     Row("barrier", on_values(barrier_p), lambda *xs: xs, (real(2), real(3), integers(2))),
     Row("probe", on_values(probe_p, place="", result=True), lambda x: x, (real(3),)),
+    Row("kink", on_values(kink_p, message="", order=0), lambda x, _: x, (real(3), np.zeros(3, bool))),
+    Row("surrogate", lambda x: on_values(surrogate)(x * x, x**2), np.square, (real(3),)),
+    Row("with_square", lambda x: on_values(with_square)(x, x * x), lambda x: x, (real(3),)),
     Row("pure_callback", called_back, np.sort, (integers(5),)),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),
     Row("while", grown, grown_in_python, (real(2, low=0.1), real(low=1.3))),

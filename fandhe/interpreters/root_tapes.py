@@ -1,0 +1,122 @@
+"""Roots that enter or leave a call, a branch or a loop.
+
+Such a value crosses together with its square, stacked on a last axis, so the primitive keeps its signature.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+
+from fandhe.core import dtypes
+from fandhe.core.collective import communicates
+from fandhe.core.ownership import snapshot
+from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.spec import Spec, Value
+from fandhe.core.tape import Tape, record, tapes_in
+from fandhe.core.trace import Params, Trace, Tracer
+from fandhe.interpreters.higher_order import HigherOrder, map_tapes
+from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere
+from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives import concatenation
+from fandhe.primitives.arithmetic import sqrt, square, with_square
+from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.elementwise import multiply
+from fandhe.primitives.indexing import cut
+from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.transcendental import hypot, power
+
+
+def is_source(primitive: Primitive, last: Value | None, following: bool) -> bool:
+    """Whether a result is a root that needs following. `last` is the last operand, or None if unknown."""
+    if primitive is power:
+        return last is not None and last.size == 1 and not isinstance(last, Tracer) and everywhere(last, 0.5)
+    return primitive in (sqrt, with_square) or (following and primitive in RADICANDS)
+
+
+@cached
+def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags, bool]:
+    """Which outputs may be roots, and whether a root may be squared. With `following` None, none is made."""
+    found, is_squared = set(compress(tape.inputs, inputs)), False
+    for equation in tape.equations:
+        primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
+        if isinstance(primitive, HigherOrder):
+            given, results = _propagate(primitive, equation.params, flags, following)
+            is_squared |= _squares(equation.params, given)
+        else:
+            last = tape.constants.get(equation.inputs[-1]) if flags else None
+            made = following is not None and is_source(primitive, last, following)
+            results = (made or (any(flags) and (primitive in CARRIERS or primitive in IDENTITIES)),)
+            is_squared |= primitive in (square, power, hypot, length_p) and any(flags)
+            is_squared |= primitive in (multiply, matmul_p) and all(flags)
+        found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
+    return tuple(var in found for var in tape.outputs), is_squared
+
+
+def _propagate(
+    primitive: HigherOrder, params: Params, flags: Flags, following: bool | None
+) -> tuple[Flags, Flags]:
+    return primitive.propagate(params, flags, lambda tape, inputs: _analysis(tape, inputs, following)[0])
+
+
+def _squares(params: Params, inputs: Flags) -> bool:
+    return any(inputs) and any(_analysis(tape, inputs, None)[1] for tape in tapes_in(params))
+
+
+def _pair(x: Value) -> Value:
+    return concatenation.stack([x, square(x)], x.ndim)
+
+
+def _unpair(pair: Value) -> Value:
+    return with_square(cut(pair, pair.ndim - 1, 0), cut(pair, pair.ndim - 1, 1))
+
+
+def _where(flags: Flags, change: Callable[[Value], Value], values: Sequence[Value]) -> list[Value]:
+    start = len(values) - len(flags)
+    return [change(x) if i >= start and flags[i - start] else x for i, x in enumerate(values)]
+
+
+@cached
+def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags) -> Tape:
+    specs = _where(inputs, lambda var: Spec((*var.shape, 2), var.dtype), tape.inputs)
+    return record("vjp", lambda *xs: _where(outputs, _pair, tape(*_where(inputs, _unpair, xs))), specs)[0]
+
+
+def _paired(
+    primitive: HigherOrder, args: Sequence[Value], params: Params, inputs: Flags, outputs: Flags
+) -> tuple[tuple[Value, ...], Params]:
+    bodies = primitive.bodies(params)
+    changed = map_tapes(params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else ()))
+    return tuple(_where(inputs, _pair, args)), changed
+
+
+def with_squares(
+    trace: Trace, primitive: HigherOrder, args: Sequence[Value], params: Params, flags: Flags
+) -> list[Value] | None:
+    """The results, if the tapes square one of the flagged operands or a root from an earlier step."""
+    inputs, outputs = _propagate(primitive, params, flags, True)
+    if not _squares(params, inputs):
+        return None
+    return _where(
+        outputs, _unpair, trace.process(primitive, *_paired(primitive, args, params, inputs, outputs))
+    )
+
+
+def root_results(primitive: HigherOrder, params: Params, flags: Flags, following: bool) -> list[int]:
+    """The results that may be roots. Squaring one runs the primitive again, which a collective forbids."""
+    found = [i for i, flag in enumerate(_propagate(primitive, params, flags, following)[1]) if flag]
+    return [] if not found or communicates(primitive, params) else found
+
+
+def result_rule(
+    primitive: HigherOrder, args: Sequence[Value], params: Params, flags: Flags, i: int
+) -> Callable[[], Parts]:
+    """A function that gives the radicand of result `i`."""
+    operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
+
+    def rule() -> Parts:
+        paired, changed = _paired(primitive, operands, params, *_propagate(primitive, params, flags, True))
+        pair = primitive(*paired, **changed)[i]
+        return Parts(cut(pair, pair.ndim - 1, 1))
+
+    return rule

@@ -1,0 +1,209 @@
+"""Values that are square roots of smooth functions, and the operations under which they stay so.
+
+`abs(x)`, `hypot(x, y)`, a norm and `sqrt(x)` have no slope where they are 0, but their squares do. The chain
+rule cannot recover it, so a derivative trace notes the radicand of each such value. `squares.py` uses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.ownership import snapshot
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Shape, Value
+from fandhe.core.trace import Params, Tracer
+from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives.arithmetic import absolute, divide, sqrt, square, subtract, with_square
+from fandhe.primitives.elementwise import (
+    add,
+    chain,
+    conj,
+    conj_p,
+    constant,
+    convert,
+    convert_p,
+    multiply,
+    negative,
+    where,
+)
+from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.reduction import sum_p, total
+from fandhe.primitives.transcendental import hypot, power
+
+# A root holds on to the values that it came from, so a long chain of operations is not followed.
+MAX_DEPTH = 32
+
+# Each source of roots, with its radicand as a function of its operands. For `power`, the exponent is 0.5.
+RADICANDS: dict[Primitive, Callable[..., Value]] = {
+    absolute: lambda x: (
+        convert(x * conj(x), dtypes.real_dtype(x.dtype)) if x.dtype.kind == "c" else square(x)
+    ),
+    hypot: lambda x, y: add(square(x), square(y)),
+    length_p: lambda x, axes: total(square(x), axes),
+    sqrt: lambda x: x,
+    power: lambda x, y: x,
+    with_square: lambda x, y: y,
+}
+for _source in RADICANDS:
+    _source.makes_roots = True
+
+# Primitives that return their operand. Modules above this one add their own.
+IDENTITIES: set[Primitive] = set()
+_MOVES = {layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
+# Those that take each element of their result from one of several operands.
+_JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p}
+# The primitives whose result may be a root if an operand is.
+CARRIERS = {*_MOVES, *_JOINS, layout.reshape_p, convert_p, conj_p, negative, multiply, divide}
+
+
+class Parts(NamedTuple):
+    """A value as `factor * sqrt(radicand)`, up to the sign of the root. None is a factor of 1."""
+
+    radicand: Value
+    factor: Value | None = None
+
+
+class Root:
+    """What is known of one traced value. Its parts are computed only if it comes to be squared.
+
+    Two values with equal `number` and `shape` have the same radicand. `real` says that its root is real.
+    `rule` gives the parts from `inputs`, and gets the parts of those that are roots.
+    """
+
+    __slots__ = ("_inputs", "_parts", "_rule", "depth", "kinks", "number", "real", "shape")
+
+    def __init__(
+        self, number: int, shape: Shape, real: bool, rule: Callable[..., Parts], *inputs: Any
+    ) -> None:
+        self.number, self.shape, self.real = number, shape, real
+        self._rule, self._inputs = rule, inputs
+        self._parts: Parts | None = None
+        self.depth = 0
+        # The checks of `debug_nans` that wait to see whether this value is squared.
+        self.kinks: set[Any] = set()
+
+    def parts(self) -> Parts:
+        # Not recursive, since an array filled in a loop is a root with a long line of ancestors.
+        stack = [self]
+        while stack:
+            top = stack[-1]
+            if waiting := [x for x in top._inputs if type(x) is Root and x._parts is None]:
+                stack += waiting
+            elif stack.pop()._parts is None:
+                top._parts = top._rule(*(x._parts if type(x) is Root else x for x in top._inputs))
+                top._inputs = ()
+        assert self._parts is not None
+        return self._parts
+
+    def flat_number(self, shape: Shape) -> int:
+        """The number of the radicand once it is broadcast to `shape` and flattened."""
+        return self.number if shape == self.shape else hash((self.number, self.shape, shape))
+
+    def derive(self, rule: Callable[..., Parts], *inputs: Any) -> Root:
+        """A root with the same radicand."""
+        return Root(self.number, self.shape, self.real, rule, self, *inputs)
+
+
+def squared(x: Parts | Value) -> Value:
+    if type(x) is not Parts:
+        return square(x)
+    return x.radicand if x.factor is None else chain(square(x.factor), x.radicand)
+
+
+def everywhere(x: Value, number: float) -> bool:
+    """Whether `x` is a constant, and all its elements are `number`."""
+    return not isinstance(x, Tracer) and bool(np.all(x == number))
+
+
+def source_root(primitive: Primitive, args: Sequence[Value], params: Params, out: Value, number: int) -> Root:
+    """The root that one of `RADICANDS` makes."""
+    operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
+    real = out.dtype.kind != "c"
+    return Root(number, out.shape, real, lambda: Parts(RADICANDS[primitive](*operands, **params)))
+
+
+def carried_root(
+    primitive: Primitive,
+    args: Sequence[Value],
+    params: Params,
+    roots: Sequence[Root | None],
+    out: Value,
+    number: Callable[[Value], int],
+) -> Root | None:
+    """The root of a result, if it has one, from the `roots` of the operands. `number` numbers a value."""
+    if primitive in _JOINS:
+        return None if params.get("add") else _joined(primitive, args, params, roots, out, number(out))
+    if primitive in (multiply, add):
+        i = int(roots[1] is not None)
+        root, other = roots[i], args[1 - i]
+    else:
+        root, other = roots[0], args[-1]
+    if root is None:
+        return None
+    if primitive in IDENTITIES or (primitive in (add, subtract) and everywhere(other, 0)):
+        return root.derive(lambda parts: parts)
+    if primitive in (multiply, divide):
+        return root.derive(_times if primitive is multiply else _over, snapshot(other))
+    if primitive is negative:
+        return root.derive(_times, constant(-1, out))
+    shape, new_shape = args[0].shape, out.shape
+    if primitive in (convert_p, conj_p) and (root.real or (primitive is convert_p and out.dtype.kind == "c")):
+        return root.derive(lambda parts: _each(parts, lambda x: primitive(x, **params)))
+    if _is_reshape(primitive, args[0], params, out):
+
+        def reshaped(parts: Parts) -> Parts:
+            return _each(parts, lambda x: layout.reshape(layout.broadcast(x, shape), new_shape))
+
+        return Root(root.flat_number(shape), new_shape, root.real, reshaped, root)
+    if primitive in _MOVES:
+
+        def moved(parts: Parts, *indices: Value) -> Parts:
+            return _each(parts, lambda x: primitive(layout.broadcast(x, shape), *indices, **params))
+
+        key = hash((root.flat_number(shape), shape, primitive, *params.values(), *map(number, args[1:])))
+        return Root(key, new_shape, root.real, moved, root, *map(snapshot, args[1:]))
+    return None
+
+
+def _is_reshape(primitive: Primitive, x: Value, params: Params, out: Value) -> bool:
+    if primitive is layout.transpose_p:
+        order = [axis for axis in params["axes"] if x.shape[axis] != 1]
+        return order == sorted(order)
+    return primitive in (layout.reshape_p, sum_p) and (x.size, x.dtype) == (out.size, out.dtype)
+
+
+def _each(parts: Parts, change: Callable[[Value], Value]) -> Parts:
+    return Parts(change(parts.radicand), None if parts.factor is None else change(parts.factor))
+
+
+def _times(parts: Parts, other: Value) -> Parts:
+    return Parts(parts.radicand, other if parts.factor is None else multiply(parts.factor, other))
+
+
+def _over(parts: Parts, other: Value) -> Parts:
+    return Parts(parts.radicand, divide(constant(1, other) if parts.factor is None else parts.factor, other))
+
+
+def _joined(
+    primitive: Primitive,
+    args: Sequence[Value],
+    params: Params,
+    roots: Sequence[Root | None],
+    out: Value,
+    number: int,
+) -> Root:
+    """The square of a selection of elements is the same selection of their squares."""
+    shapes = [x.shape if dtypes.is_inexact(x.dtype) else None for x in args]
+
+    def rule(*inputs: Any) -> Parts:
+        pairs = zip(inputs, shapes, strict=True)
+        return Parts(
+            primitive(*(x if s is None else layout.broadcast(squared(x), s) for x, s in pairs), **params)
+        )
+
+    inputs = [root or snapshot(x) for root, x in zip(roots, args, strict=True)]
+    return Root(number, out.shape, out.dtype.kind != "c", rule, *inputs)

@@ -1,0 +1,216 @@
+"""Squares of abs, norms, hypot and sqrt have exact derivatives where those are 0."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from tests.transforms.comparing import assert_close, both_ways, forward, normal, second_derivatives
+
+DATA = np.array([1 + 1j, 2.0, -0.5j])
+WEIGHTS = np.array([1.0, 2.0, 3.0])
+
+# Each root of x, with the polynomial that is its square. All are 0 at x = 0, in some element or in all.
+ROOTS = {
+    "abs": (lambda x: abs(x), lambda x: x * x),
+    "complex": (lambda x: np.abs((x + 2) * DATA - 2 * DATA), lambda x: x * x * abs(DATA) ** 2),
+    "partly_zero": (lambda x: abs(x + WEIGHTS - 2), lambda x: (x + WEIGHTS - 2) ** 2),
+    "norm": (lambda x: np.linalg.norm(x * WEIGHTS), lambda x: 14 * x * x),
+    "complex_norm": (lambda x: np.linalg.norm(x * DATA), lambda x: 6.25 * x * x),
+    "frobenius": (lambda x: np.linalg.norm(x * np.eye(3)), lambda x: 3 * x * x),
+    "rows": (lambda x: np.linalg.norm(x * np.ones((3, 2)), axis=1), lambda x: 2 * x * x * np.ones(3)),
+    "hypot": (lambda x: np.hypot(x, 2 * x), lambda x: 5 * x * x),
+    "nested_hypot": (lambda x: np.hypot(np.hypot(x, 2 * x), x), lambda x: 6 * x * x),
+    "sqrt": (lambda x: np.sqrt(3 * x * x), lambda x: 3 * x * x),
+    "half_power": (lambda x: (x + x * x) ** 0.5, lambda x: x + x * x),
+    "std": (lambda x: np.std(x * WEIGHTS), lambda x: x * x * 2 / 3),
+}
+
+
+def twice(r):
+    return r * r
+
+
+def filled(r):
+    out = xp.zeros((2, *r.shape))
+    out[1] = r
+    return out
+
+
+# Ways to write the sum of the squares of r, or a function that is the same up to the second order.
+SQUARES = {
+    "power": lambda r: r**2,
+    "float_power": lambda r: np.power(r, 2.0),
+    "array_power": lambda r: r ** np.full(r.shape, 2.0),
+    "square": np.square,
+    "product": twice,
+    "scaled": lambda r: (r / 2) ** 2 * 4,
+    "factor_between": lambda r: -0.5 * r * -2 * r,
+    "dot": lambda r: np.dot(np.ravel(r), np.ravel(r)),
+    "einsum": lambda r: np.einsum("i,i", np.ravel(r), np.ravel(r)),
+    "norm": lambda r: np.linalg.norm(np.ravel(r)) ** 2,
+    "indexed": lambda r: np.ravel(r)[::-1, None].T ** 2,
+    "gathered": lambda r: np.ravel(r)[np.arange(r.size)] ** 2,
+    "stacked": lambda r: np.stack([r, 0 * r]) ** 2,
+    "selected": lambda r: np.where(r >= 0, r, 1.0) ** 2,
+    "stored": lambda r: filled(r) ** 2,
+    "minus_zero": lambda r: (r - 0.0) ** 2,
+    "amplitude": lambda r: abs(r * np.exp(1j)) ** 2,
+    "in_jit": fd.jit(twice),
+    "in_checkpoint": fd.checkpoint(twice),
+    "in_vmap": lambda r: fd.vmap(twice)(np.ravel(r)),
+    "in_scan": lambda r: fd.scan(lambda c, y: (c + y * y, None), 0.0, np.ravel(r))[0],
+}
+
+
+def check(f, polynomial, run=lambda f: f, at=0.0):
+    got = run(lambda x: (f(x), fd.grad(f)(x), forward(f)(x), *second_derivatives(f, x)))(xp.asarray(at))
+    low, middle, high = (float(np.sum(polynomial(at + step))) for step in (-1, 0, 1))
+    assert_close(got, (middle, *[(high - low) / 2] * 2, *[high - 2 * middle + low] * 4))
+
+
+@both_ways
+@pytest.mark.parametrize("name", ROOTS)
+def test_each_root(name, run):
+    root, polynomial = ROOTS[name]
+    check(lambda x: np.sum(root(x) ** 2), polynomial, run)
+
+
+@pytest.mark.parametrize("at", [0.0, 0.3])
+@pytest.mark.parametrize("spelling", SQUARES)
+def test_each_way_to_write_a_square(spelling, at):
+    for name in ("complex", "partly_zero", "norm", "half_power"):
+        root, polynomial = ROOTS[name]
+        check(lambda x, root=root: np.sum(SQUARES[spelling](root(x))), polynomial, at=at)
+
+
+def test_compiled_ways_to_write_a_square():
+    root, polynomial = ROOTS["partly_zero"]
+
+    def f(x):
+        return sum(np.sum(square(root(x))) for square in SQUARES.values()) / len(SQUARES)
+
+    check(f, polynomial, fd.jit)
+    assert_close(fd.hessian(fd.jit(f))(0.0), 6)
+    assert_close(fd.grad(fd.jit(fd.grad(f)))(0.0), 6)
+
+
+@pytest.mark.parametrize("name", ["complex", "norm", "hypot", "sqrt"])
+def test_a_root_that_is_computed_twice(name):
+    root, polynomial = ROOTS[name]
+    check(lambda x: np.sum(root(x) * root(x)), polynomial)
+
+
+def carried(root, x):
+    """The root made in one step is squared in the next."""
+    return fd.scan(lambda c, _: ((root(x), c[0] ** 2), None), (0.0, 0.0), np.ones(2))[0][1]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "square",
+    [
+        lambda root, x: fd.jit(root)(x) ** 2,
+        lambda root, x: fd.checkpoint(fd.jit(root))(x) ** 2,
+        lambda root, x: fd.vmap(root)(x * np.ones(2))[0] ** 2,
+        lambda root, x: fd.cond(x < 1, root, np.sin, x) ** 2,
+        lambda root, x: fd.cond(x < 1, twice, np.sin, root(x)),
+        lambda root, x: fd.scan(lambda c, _: (c, root(c)), x, np.ones(2))[1][1] ** 2,
+        lambda root, x: fd.fori_loop(0, 2, lambda i, c: root(x), 1.0) ** 2,
+        lambda root, x: fd.while_loop(lambda r: r > 0.5, lambda r: root(x), 1 + x, max_steps=2) ** 2,
+        carried,
+    ],
+)
+def test_across_calls_branches_and_loops(square, run):
+    root, polynomial = ROOTS["norm"]
+    check(lambda x: square(root, x), polynomial, run)
+
+
+def test_an_exponent_that_is_traced():
+    curvature = fd.jit(fd.hessian(lambda x, p: abs(x) ** p))
+    assert_close([curvature(0.0, 2.0), curvature(0.0, 3.0), curvature(-2.0, 2.0)], (2, 0, 2))
+
+
+def test_higher_powers_and_orders():
+    def fourth(f):
+        return fd.grad(forward(fd.grad(fd.grad(f))))(0.0)
+
+    assert_close(fourth(lambda x: np.hypot(x, x) ** 4), 96)
+    assert_close(fourth(lambda x: np.exp(-(abs(x) ** 2))), 12)
+    assert_close(fd.hessian(lambda x: np.sqrt(x) ** 4)(0.0), 2)
+
+
+@both_ways
+def test_a_kernel_on_pairwise_distances(run):
+    def total(distance, points, scale):
+        return np.sum(np.exp(-distance(points[:, None] - points[None], scale)))
+
+    points = normal(3, 2)[[0, 0, 1]]
+    got = run(fd.hessian(lambda *a: total(lambda d, s: (np.linalg.norm(d, axis=-1) / s) ** 2, *a), (0, 1)))
+    want = fd.hessian(lambda *a: total(lambda d, s: np.sum(d * d, -1) / s**2, *a), (0, 1))
+    assert_close(got(points, 1.5), want(points, 1.5))
+
+
+def test_a_norm_of_magnitudes_of_which_one_is_zero():
+    x = np.array([0.0, 3.0, 4.0])
+    assert_close(fd.hessian(lambda x: np.linalg.norm(abs(x)))(x), (np.eye(3) - np.outer(x, x) / 25) / 5)
+
+
+def test_true_kinks_keep_their_convention():
+    for f in (lambda x: abs(x[0]) * abs(x[1]), lambda x: abs(x)[0] * abs(x)[1], lambda x: abs(x).sum() ** 2):
+        assert not fd.hessian(f)(np.zeros(2)).any()
+
+
+def test_values_are_those_of_the_function_as_written():
+    x = normal(50)
+    got = fd.jvp(fd.value_and_grad(lambda x: np.sum(np.sqrt(abs(x)) ** 2)), (x,), (x,))[0][0]
+    assert got == xp.sum(xp.sqrt(abs(x)) ** 2)
+    assert np.isnan(fd.jit(fd.value_and_grad(lambda x: np.sqrt(x) ** 2))(-1.0)[0])
+
+
+def test_a_scale_whose_square_overflows():
+    assert_close(fd.jit(fd.grad(lambda x: (abs(x) * 1e200) ** 2))(1e-200), 2e200)
+
+
+def test_an_array_filled_in_a_long_loop():
+    def f(x):
+        out = xp.zeros(1200)
+        for i in range(1200):
+            out[i] = np.sqrt(x)
+        return np.sum(out**2)
+
+    assert fd.grad(f)(0.0) == 1200
+
+
+KINKS = {
+    "abs": lambda x: (1 + abs(x)) * np.exp(-abs(x)),
+    "length": lambda x: np.cos(np.linalg.norm(x * WEIGHTS)),
+    "hypot": lambda x: np.hypot(x, x),
+    "relu": lambda x: fd.nn.relu(x) ** 2,
+    "maximum": lambda x: np.maximum(x, -x) ** 2,
+    "max": lambda x: np.max(x * WEIGHTS) ** 2,
+    "clip": lambda x: np.clip(x, 0, 1) ** 2,
+    "sign": lambda x: (x * np.sign(x)) ** 2,
+}
+
+
+@pytest.mark.parametrize("name", KINKS)
+@pytest.mark.parametrize(
+    "inside", [lambda f: f, lambda f: lambda x: fd.scan(lambda c, _: (f(c), c), x, DATA[:1])[0]]
+)
+def test_strict_mode_points_at_other_kinks(name, inside):
+    f = inside(KINKS[name])
+    for outer in (forward, fd.grad):
+        for inner in (forward, fd.grad):
+            with fd.debug_nans(strict=True):
+                with pytest.raises(FloatingPointError, match=rf'(?s)^{name}: .* kink.*"{name}": lambda'):
+                    outer(inner(f))(0.0)
+                assert np.isfinite(inner(f)(0.0) + outer(inner(f))(0.5))
+
+
+@pytest.mark.parametrize("spelling", ["power", "product", "scaled", "dot", "indexed", "in_scan"])
+@pytest.mark.parametrize("name", ["abs", "complex", "norm"])
+def test_strict_mode_accepts_squares(name, spelling):
+    root, polynomial = ROOTS[name]
+    with fd.debug_nans(strict=True):
+        check(lambda x: np.sum(SQUARES[spelling](root(x))), polynomial)
