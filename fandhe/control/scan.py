@@ -21,8 +21,10 @@ from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
-from fandhe.interpreters.vjp import Selective
+from fandhe.interpreters.vjp import ReverseTrace, Selective
+from fandhe.interpreters.widening import widen, widened_body
 from fandhe.primitives import layout
+from fandhe.primitives.casts import convert
 
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]
@@ -138,6 +140,16 @@ class Scan(HigherOrder):
             return (var in found for var in body.outputs)
 
         in_carry = fixed_point(in_carry, affected)
+        widened, wide = widened_body(body, self.carry(params), in_consts + in_carry + in_xs)
+        if any(wide):
+
+            def in_float32(*values: Value) -> list[Value]:
+                outs = self(
+                    *merged(wide, map(widen, compress(values, wide)), values), **params | {"body": widened}
+                )
+                return [convert(x, var.dtype) for x, var in zip(outs, body.outputs, strict=True)]
+
+            return ReverseTrace("vjp").run(in_float32, args, needs)
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
         passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)

@@ -1,14 +1,13 @@
 """The few steps that every operation of an uncompiled program takes. They are in C, in native/python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
 import numpy as np
 
 from fandhe.core.foreign import NDArray
-from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.trace import Params
 
@@ -22,17 +21,14 @@ chain: np.ufunc
 relu: np.ufunc
 where: np.ufunc
 
+# Faster versions of the Python functions that name them in `@accelerated`.
+unwatched: Callable[..., Any]
+record: Callable[..., Any]
+sweep: Callable[..., None]
+pull_partials: Callable[..., Any]
+
 class Dispatcher:
-    """The base of `Primitive`."""
-
-    def __call__(self, *args: Value, **params: Any) -> Any:
-        """Goes to the `handle` of the innermost trace among `args`, or with none to `self.kernel`.
-
-        If the kernel raises `ValueError` or `TypeError`, `self.infer` gets the chance to say why.
-        """
-
-def unwatched(primitive: Primitive, /, *args: Value, **params: Any) -> Any:
-    """A call of `primitive` that this thread's watcher does not see."""
+    def __call__(self, *args: Value, **params: Any) -> Any: ...
 
 class UfuncKernel:
     """A kernel that runs the inner loops which `ufunc` has for dtypes of `kinds`. None of those may raise.
@@ -57,27 +53,3 @@ def move_rows(name: str, x: NDArray, part: NDArray, indices: tuple[NDArray, ...]
 
 def reduce(operation: int, x: Value, axes: tuple[int, ...], /) -> Value | None:
     """The sum (0), maximum (1) or minimum (2) over `axes`, taken in float64. None leaves it to NumPy."""
-
-def pull_partials(
-    primitive: Any, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-) -> tuple[Value, Pullback]:
-    """`Elementwise.pull`.
-
-    For each operand that needs a cotangent, it saves the values that `primitive._reads` names. The pullback
-    gives those to its entry of `primitive.partials`, and then calls `primitive.scale_back` and, if the
-    operand was broadcast, `primitive.sum_to`.
-    """
-
-def record(trace: Any, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-    """`ReverseTrace.process`.
-
-    It takes this trace's tracers off `args` and calls `primitive.pull`. It then appends a node to
-    `trace.nodes`, and returns the result in a `trace.tracer` with the next slot. Several results go to
-    `trace.record_several` instead.
-    """
-
-def sweep(nodes: list[Any], sums: list[Any], accumulate: Callable[[list[Any], int, Any], None], /) -> None:
-    """Pops each node, takes its cotangent out of `sums`, and passes the pullback's terms to `accumulate`.
-
-    A slot's first term, if it is a NumPy value, is simply stored.
-    """

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.spec import Spec, Value, describe, spec_of
-from fandhe.core.trace import Params
+from fandhe.core.trace import Params, Tracer
 
 Flags = tuple[bool, ...]
 Pullback = Callable[[Any], Sequence[Any]]
@@ -23,6 +25,35 @@ PRIMITIVES: dict[str, Primitive] = {}
 # this context does what `np.errstate` does, at a tenth of the cost.
 QUIET = dispatch.QUIET
 QUIET.run(np.seterr, all="ignore")
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def accelerated(native: object) -> Callable[[F], F]:
+    """Replaces a function that every operation runs with its C version, from native/python.
+
+    With `FANDHE_DISPATCH=python` the function stays, so that a debugger can step through it.
+    """
+
+    def choose(function: F) -> F:
+        return function if os.environ.get("FANDHE_DISPATCH") == "python" else cast(F, native)
+
+    return choose
+
+
+@accelerated(dispatch.unwatched)
+def unwatched(primitive: Primitive, /, *args: Value, **params: Any) -> Any:
+    """Gives a primitive to the innermost trace among its operands, or with none to its kernel."""
+    if traces := [x.trace for x in args if isinstance(x, Tracer)]:
+        return max(traces, key=lambda trace: trace.level).handle(primitive, args, params)
+    try:
+        return QUIET.copy().run(primitive.kernel, *args, **params)
+    except (TypeError, ValueError) as error:
+        failure = error
+    # Shapes are checked only once NumPy has objected, so that the usual case pays nothing.
+    primitive.infer(*args, **params)
+    raise failure
 
 
 class Primitive(dispatch.Dispatcher):
@@ -51,6 +82,12 @@ class Primitive(dispatch.Dispatcher):
         # What runs op by op. A back end may replace it with something faster.
         self.kernel: Callable[..., Any] = self.evaluate
         PRIMITIVES[name] = self
+
+    @accelerated(dispatch.Dispatcher.__call__)
+    def __call__(self, *args: Value, **params: Any) -> Any:
+        if watcher := dispatch.WATCHERS.get(threading.get_ident()):
+            return watcher(self, args, params)
+        return unwatched(self, *args, **params)
 
     def __repr__(self) -> str:
         return self.name

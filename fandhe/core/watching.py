@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fandhe.core.dispatch import WATCHERS, unwatched
-from fandhe.core.primitive import Primitive
+from fandhe.core.dispatch import WATCHERS
+from fandhe.core.primitive import Primitive, unwatched
 from fandhe.core.spec import Value
 from fandhe.core.trace import Params
 

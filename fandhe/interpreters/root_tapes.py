@@ -23,7 +23,7 @@ from fandhe.primitives.arithmetic import sqrt, square, with_square
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import multiply
 from fandhe.primitives.indexing import cut
-from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.linalg.norm import length_p
 from fandhe.primitives.transcendental import hypot, power
 
 

@@ -18,20 +18,17 @@ from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Params, Tracer
 from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.arithmetic import absolute, divide, sqrt, square, subtract, with_square
+from fandhe.primitives.casts import conj, conj_p, convert, convert_p
 from fandhe.primitives.elementwise import (
     add,
     chain,
-    conj,
-    conj_p,
     constant,
-    convert,
-    convert_p,
     multiply,
     negative,
     where,
 )
-from fandhe.primitives.linalg.length import length_p
-from fandhe.primitives.reduction import sum_p, total
+from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import hypot, power
 
 # A root holds on to the values that it came from, so a long chain of operations is not followed.
@@ -173,7 +170,7 @@ def _is_reshape(primitive: Primitive, x: Value, params: Params, out: Value) -> b
     if primitive is layout.transpose_p:
         order = [axis for axis in params["axes"] if x.shape[axis] != 1]
         return order == sorted(order)
-    return primitive in (layout.reshape_p, sum_p) and (x.size, x.dtype) == (out.size, out.dtype)
+    return primitive in (layout.reshape_p, layout.sum_p) and (x.size, x.dtype) == (out.size, out.dtype)
 
 
 def _each(parts: Parts, change: Callable[[Value], Value]) -> Parts:

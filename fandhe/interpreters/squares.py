@@ -35,7 +35,7 @@ from fandhe.primitives.arithmetic import remainder, sqrt, square, stop_gradient,
 from fandhe.primitives.checks import kink_p
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import chain, constant, multiply, where
-from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.linalg.norm import length_p
 from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import hypot, power
 
@@ -99,7 +99,7 @@ class DerivativeTrace(Trace):
             return False
         while isinstance(x, Tracer) and x.parts:
             x = getattr(x, x.parts[0])
-        return not isinstance(x, (np.ndarray, np.generic)) or np.count_nonzero(x) < x.size
+        return not isinstance(x, (np.ndarray, np.generic)) or int(np.count_nonzero(x)) < x.size
 
     def _mark(self, x: DerivativeTracer, root: Root) -> None:
         x.root, self.following, self.handle = root, True, self.follow_roots
@@ -115,6 +115,7 @@ class DerivativeTrace(Trace):
             roots[0].kinks.add(kink)
             return args[0]
         kinks = set().union(*(root.kinks for root in found)) if self._kinks else set()
+        out: Any
         if isinstance(primitive, HigherOrder):
             out = root_tapes.with_squares(self, primitive, args, params, tuple(x is not None for x in roots))
         else:

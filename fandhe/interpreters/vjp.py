@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fandhe.core import dispatch
+from fandhe.core import dispatch, dtypes
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import QUIET, Flags, Pullback
+from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Value
-from fandhe.core.trace import DerivativeTracer, Trace
+from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters.squares import DerivativeTrace
 from fandhe.primitives import layout
+from fandhe.primitives.casts import convert
 from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
 
@@ -46,7 +47,6 @@ class ReverseTrace(DerivativeTrace):
     """Each traced value has a numbered slot, where the backward pass gathers its cotangent."""
 
     tracer = ReverseTracer
-    process = dispatch.record
 
     def __init__(self, transform: str) -> None:
         super().__init__(transform)
@@ -63,6 +63,23 @@ class ReverseTrace(DerivativeTrace):
 
     def slot(self, value: Value) -> int | None:
         return value.slot if type(value) is ReverseTracer and value.trace is self else None
+
+    @accelerated(dispatch.record)
+    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        """Applies a primitive to the values under this trace's tracers, and records its pullback."""
+        primals, parents = tuple(map(self.primal, args)), tuple(map(self.slot, args))
+        if not primitive.differentiable:
+            return primitive(*primals, **params)
+        needs = tuple(slot is not None for slot in parents)
+        out, pullback = primitive.pull(primals, needs, params, self.keep)
+        if primitive.multiple:
+            out = self.record_several(out, pullback, parents)
+        else:
+            self.nodes.append((pullback, parents, self.slots))
+            out = self.wrap(out)
+        if primitive.makes_roots:
+            self.note_roots(primitive, args, params, out)
+        return out
 
     def record_several(self, outs: Sequence[Value], pullback: Pullback, parents: Slots) -> list[Value]:
         self.nodes.append((pullback, parents, range(self.slots, self.slots + len(outs))))
@@ -103,13 +120,65 @@ class Backward:
         sums.append(cotangents)
         nodes = self.nodes if last else self.nodes.copy()
         nodes.append((list, self.sinks, self.slots))
-        QUIET.copy().run(dispatch.sweep, nodes, sums, accumulate)
-        return [None if slot is None else sums[slot] for slot in self.sources]
+        QUIET.copy().run(sweep, nodes, sums, accumulate)
+        return [None if slot is None else _take(sums, slot) for slot in self.sources]
+
+
+@accelerated(dispatch.sweep)
+def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], int, Any], None]) -> None:
+    """The backward pass. It empties `nodes`, so that what they saved is freed as it goes."""
+    while nodes:
+        pullback, parents, slots = nodes.pop()
+        cotangent = _take(sums, slots)
+        if cotangent is not None:
+            terms = pullback(cotangent)
+            del cotangent  # A patch works in place only if nothing else refers to its base.
+            for slot, term in zip(parents, terms, strict=False):
+                if slot is not None and term is not None:
+                    accumulate(sums, slot, term)
+
+
+def _take(sums: list[Any], slots: int | range) -> Any:
+    """Removes the cotangent of a slot from `sums`, or those of several. None if there is none."""
+    if isinstance(slots, range):
+        each = [_take(sums, slot) for slot in slots]
+        return each if any(x is not None for x in each) else None
+    total, sums[slots] = sums[slots], None
+    return total() if callable(total) else total
 
 
 def accumulate(sums: list[Any], slot: int, term: Any) -> None:
-    if type(term) is Patch:
-        if term.base is None:
-            term.base, sums[slot] = layout.or_zeros(sums[slot], term.spec), None
-        term = overwrite(term, "base", term.edit)
-    sums[slot] = plus(sums[slot], term)
+    """Adds a term to the cotangent of a slot."""
+    if sums[slot] is not None and sums[slot].dtype.itemsize == 2:
+        if type(sums[slot]) is not HalfSum:
+            sums[slot] = HalfSum(sums[slot])
+        sums[slot].add(term)
+    else:
+        term = _applied(term, sums, slot) if type(term) is Patch else term
+        sums[slot] = plus(sums[slot], term)
+
+
+def _applied(patch: Patch, sums: list[Any], slot: int) -> Value:
+    """The term that a patch stands for. If it has no base, it takes in the sum so far."""
+    if patch.base is None:
+        patch.base, sums[slot] = layout.or_zeros(sums[slot], patch.spec), None
+    return overwrite(patch, "base", patch.edit)
+
+
+class HalfSum:
+    """A sum of float16 or bfloat16 terms, which goes on in float32 if there are many. A call gives it."""
+
+    def __init__(self, first: Value) -> None:
+        self.dtype, self._total, self._count = first.dtype, [first], 1
+
+    def add(self, term: Any) -> None:
+        self._count += 1
+        # Widening takes a pass over the array, which the few patches of one step of a loop are not worth.
+        if self._count > (8 if type(term) is Patch else 2):
+            self._total[0] = convert(self._total[0], dtypes.FLOAT32)
+        dtype = self._total[0].dtype
+        term = _applied(term, self._total, 0) if type(term) is Patch else term
+        self._total[0] = plus(self._total[0], convert(term, dtype))
+
+    def __call__(self) -> Value:
+        return convert(self._total.pop(), self.dtype)

@@ -11,8 +11,10 @@ from numpy import ndarray
 from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, PythonCall
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Spec, Value
+from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.primitives.casts import conj as conj
 from fandhe.primitives.casts import convert as convert
@@ -73,7 +75,7 @@ class Elementwise(Primitive):
         shape = layout.broadcast_shapes(self.name, *(arg.shape for arg in args))
         return Spec(shape, dtypes.BOOL if self.predicate else args[-1].dtype)
 
-    def _slope(self, operand: int, values: Sequence[Value]) -> Any:
+    def _slope(self, operand: int, values: Sequence[Value] | Mapping[int, Value]) -> Any:
         partial = self.partials[operand]
         return partial(*[values[i] for i in self._reads[operand]]) if callable(partial) else partial
 
@@ -84,7 +86,23 @@ class Elementwise(Primitive):
                 total = plus(total, scale(tangent, self._slope(operand, (out, *args))))
         return None if total is None else layout.broadcast(total, out.shape)
 
-    pull = dispatch.pull_partials
+    @accelerated(dispatch.pull_partials)
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        """Saves only the values that the needed partials read."""
+        out = self(*args)
+        wanted = [i for i, need in enumerate(needs) if need and self.partials[i] is not None]
+        saved = {k: keep((out, *args)[k]) for i in wanted for k in self._reads[i]}
+        shapes = [arg.shape for arg in args]
+
+        def term(i: int, cotangent: Value) -> Value:
+            return self.sum_to(self.scale_back(self._slope(i, saved), cotangent), shapes[i])
+
+        return out, lambda cotangent: [
+            term(i, cotangent) if i in wanted else None for i in range(len(shapes))
+        ]
+
     sum_to = staticmethod(layout.sum_to)
 
     def scale_back(self, slope: Any, cotangent: Value) -> Value:

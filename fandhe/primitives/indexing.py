@@ -82,7 +82,9 @@ class Slice(Linear):
         return Spec(window_shape(window), x.dtype)
 
     def adjoint(self, cotangent: Value, x: Spec, *, window: Window) -> Patch:
-        return Patch(x, lambda total: update_p(total, cotangent, window=window, add=True))
+        return Patch(
+            x, lambda total: update_p(total, convert(cotangent, total.dtype), window=window, add=True)
+        )
 
     def batch(self, batched: Flags, x: Value, *, window: Window) -> Value:
         return self(x, window=(range(x.shape[0]), *window))
@@ -237,7 +239,10 @@ class Gather(Primitive):
         return (False, False, *(True,) * (len(needs) - 1))
 
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value) -> list[Any]:
-        patch = Patch(x, lambda total: scatter_p(total, cotangent, *indices, add=True, unique=False))
+        patch = Patch(
+            x,
+            lambda total: scatter_p(total, convert(cotangent, total.dtype), *indices, add=True, unique=False),
+        )
         return [patch, *(None for _ in indices)]
 
     def batch(self, batched: Flags, x: Value, *indices: Value) -> Value:

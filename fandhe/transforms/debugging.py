@@ -20,10 +20,10 @@ from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.watching import unwatched, watcher, watching
 from fandhe.interpreters import roots, vjp
-from fandhe.primitives import arithmetic, contraction, reduction, transcendental
+from fandhe.primitives import arithmetic, contraction, layout, reduction, transcendental
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
-from fandhe.primitives.linalg.length import length_p
+from fandhe.primitives.linalg.norm import length_p
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
@@ -112,15 +112,21 @@ def _zero_wins(primitive: Primitive, args: Sequence[Value]) -> Value:
 
 
 def _ties(out: Value, x: Value, *, axes: Shape) -> Value:
-    return reduction.total(convert(x == reduction.keep_axes(out, x.shape, axes), dtypes.INT64), axes) > 1
+    return reduction.total(convert(x == layout.keep_axes(out, x.shape, axes), dtypes.INT64), axes) > 1
 
 
 # Where each primitive has no second derivative, from its result and operands.
 _KINKS: dict[Primitive, Callable[..., Value]] = {
-    **dict.fromkeys([arithmetic.absolute, transcendental.hypot, length_p], lambda out, *_, **__: out == 0),
-    **dict.fromkeys([arithmetic.relu, arithmetic.sign, arithmetic.copysign], lambda out, x, *_: x == 0),
-    **dict.fromkeys([arithmetic.maximum, arithmetic.minimum], lambda out, x, y: x == y),
-    **dict.fromkeys([reduction.max_p, reduction.min_p], _ties),
+    arithmetic.absolute: lambda out, x: out == 0,
+    transcendental.hypot: lambda out, x, y: out == 0,
+    length_p: lambda out, x, axes: out == 0,
+    arithmetic.relu: lambda out, x: x == 0,
+    arithmetic.sign: lambda out, x: x == 0,
+    arithmetic.copysign: lambda out, x, y: x == 0,
+    arithmetic.maximum: lambda out, x, y: x == y,
+    arithmetic.minimum: lambda out, x, y: x == y,
+    reduction.max_p: _ties,
+    reduction.min_p: _ties,
     arithmetic.clip: lambda out, x, low, high: (x == low) | (x == high),
 }
 

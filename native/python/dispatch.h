@@ -1,6 +1,6 @@
 /* fandhe.core.dispatch: the few steps that every operation of an uncompiled program takes.
  *
- * It holds no rule and no mathematics of a primitive. fandhe/core/dispatch.pyi describes what it exports.
+ * It only speeds up what Python also states. fandhe/core/dispatch.pyi lists what it exports.
  */
 
 #pragma once

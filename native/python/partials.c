@@ -1,5 +1,5 @@
 /* Reverse mode for an elementwise primitive: saving what its partial derivatives read, and multiplying by
- * them later. fandhe/primitives/elementwise.py has the partials themselves. */
+ * them later. It is `Elementwise.pull` of fandhe/primitives/elementwise.py, made faster. */
 
 #include "dispatch.h"
 

@@ -1,5 +1,5 @@
 /* Calling a primitive: through this thread's watcher if it has one, then to the innermost trace among the
- * operands, or with none to the kernel. */
+ * operands, or with none to the kernel. It is `Primitive.__call__` of fandhe/core/primitive.py, made faster. */
 
 #include "dispatch.h"
 

@@ -1,5 +1,5 @@
 /* The two inner loops of reverse mode: recording an operation, and running the record backwards.
- * fandhe/transforms/reverse.py has the classes that they work on. */
+ * They are `ReverseTrace.process` and `sweep` of fandhe/interpreters/vjp.py, made faster. */
 
 #include "dispatch.h"
 
@@ -120,6 +120,7 @@ static PyObject *take(PyObject *sums, PyObject *slots) {
     if (PyLong_Check(slots)) {
         PyObject **place = sum_at(sums, slots), *sum = place ? *place : NULL;
         if (place) *place = Py_NewRef(Py_None);
+        if (sum && PyCallable_Check(sum)) Py_SETREF(sum, PyObject_CallNoArgs(sum)); /* a HalfSum */
         return sum;
     }
     PyObject *each = PySequence_List(slots);

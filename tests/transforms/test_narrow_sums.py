@@ -1,0 +1,81 @@
+"""Gradients of float16 and bfloat16 values are summed in float32. A sum of ones would stop at 2048 or 256."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from tests.transforms.comparing import both_ways, normal
+
+STEPS = 4096
+narrow = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+
+
+def wide(x):
+    return xp.astype(x, xp.float32)
+
+
+def stacked(step, start, xs):
+    return xp.sum(wide(fd.scan(step, start, xs)[1]))
+
+
+# Each has a slope of STEPS in w[0].
+LOOPS = {
+    "constant": lambda w, xs: stacked(lambda c, x: (c, w[0] * x), 0.0, xs),
+    "passed_on": lambda w, xs: stacked(lambda c, x: (c, c[0] * x), w, xs),
+    "carry": lambda w, xs: stacked(lambda c, x: (c * x, c), w[0], xs),
+    "gathered": lambda w, xs: stacked(lambda c, i: (c, w[i]), 0.0, np.zeros(STEPS, int)),
+    "product": lambda w, xs: stacked(lambda c, x: (c, w @ (x * xp.ones_like(w))), 0.0, xs),
+    "branch": lambda w, xs: stacked(lambda c, x: (c, fd.cond(x > 0, lambda: w[0], lambda: x)), 0.0, xs),
+    "nested": lambda w, xs: stacked(
+        lambda c, row: (c, stacked(lambda c, x: (c, w[0] * x), 0.0, row)), 0.0, xs.reshape(-1, 1)
+    ),
+    "fori_loop": lambda w, xs: fd.fori_loop(0, STEPS, lambda i, c: c + wide(w[0] * xs[i]), wide(0)),
+    "while_loop": lambda w, xs: fd.while_loop(
+        lambda c: c < STEPS, lambda c: c + wide(w[0]), wide(0), max_steps=STEPS
+    ),
+    "repeated_index": lambda w, xs: xp.sum(wide(w[np.zeros(STEPS, int)])),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("name", LOOPS)
+def test_loops(name, run):
+    w, xs = xp.ones(2, dtype="bfloat16"), xp.ones(STEPS, dtype="bfloat16")
+    slope = run(fd.grad(LOOPS[name]))(w, xs)
+    assert slope.dtype == w.dtype
+    assert float(slope[0]) == STEPS
+
+
+@narrow
+@pytest.mark.parametrize("read", [lambda w: w, lambda w: w[0], lambda w: w[np.array([0])]])
+def test_python_loops(read, dtype):
+    def total(w):
+        return sum(wide(read(w)).sum() for _ in range(2100))
+
+    slope = fd.grad(total)(xp.ones(2, dtype=dtype))
+    assert slope.dtype == xp.dtype(dtype)
+    assert float(slope[0]) == float(xp.asarray(2100.0, dtype=dtype))
+
+
+def test_an_unrolled_loop():
+    slope = fd.jit(fd.grad(lambda w: sum(wide(w * 1) for _ in range(300))))(xp.ones((), dtype="bfloat16"))
+    assert float(slope) == 300
+
+
+@narrow
+def test_values_are_rounded_as_without_a_gradient(dtype):
+    def final(w, xs):
+        return wide(fd.scan(lambda c, x: (c * w + x, None), xs[0], xs)[0]).sum()
+
+    w, xs = xp.asarray(0.9, dtype=dtype), xp.asarray(normal(50, 4), dtype=dtype)
+    value, slope = fd.jit(fd.value_and_grad(final))(w, xs)
+    assert value == fd.jit(final)(w, xs)
+    np.testing.assert_allclose(wide(slope), fd.grad(final)(wide(w), wide(xs)), rtol=0.03)
+
+
+def test_second_derivative_through_a_loop():
+    def total(w):
+        return stacked(lambda c, x: (c, w * w * x), 0.0, xp.ones(STEPS, dtype="bfloat16"))
+
+    assert float(fd.grad(lambda w: wide(fd.grad(total)(w)))(xp.ones((), dtype="bfloat16"))) == 2 * STEPS
