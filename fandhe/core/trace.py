@@ -9,13 +9,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from fandhe.core.errors import EscapedTracerError, FandheError, TracerBoolError, TracerConversionError
 from fandhe.core.spec import Shaped, Value, describe
-
-if TYPE_CHECKING:
-    from fandhe.core.primitive import Primitive
 
 Params = dict[str, Any]
 
@@ -41,7 +38,7 @@ class Trace:
     values of all the others are constants.
     """
 
-    handle: Callable[[Primitive, tuple[Value, ...], Params], Any]
+    handle: Callable[[Any, tuple[Value, ...], Params], Any]
     # Handles from before this epoch may not be written while the trace is open.
     epoch = 0
     # The last conversion that one of its values refused.
@@ -59,7 +56,7 @@ class Trace:
         self.level = next(_levels)
         self.closed = False
 
-    def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+    def process(self, primitive: Any, args: tuple[Value, ...], params: Params) -> Any:
         raise NotImplementedError
 
     def owns(self, value: Value) -> bool:
@@ -112,7 +109,7 @@ def _package(frame: FrameType) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _refusal(transform: str) -> Callable[..., NoReturn]:
-    def refuse(primitive: Primitive, *_: object) -> NoReturn:
+    def refuse(primitive: Any, *_: object) -> NoReturn:
         raise _escaped(primitive.name, transform)
 
     return refuse

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -10,9 +11,9 @@ from fandhe.core import dtypes
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params
-from fandhe.interpreters.flags import fixed_point, groups
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.vjp import Backward, ReverseTrace
 from fandhe.primitives import arithmetic, contraction, layout, reduction
 from fandhe.primitives.elementwise import Elementwise
@@ -36,19 +37,11 @@ def _varying_results(
         return (False,) * count
     if _is_nonlinear(primitive, varying):
         raise UnsupportedError(complaint.replace("{}", primitive.name))
-    if "branches" in params:
-        found = [_varying_outputs(tape, varying[1:], complaint) for tape in params["branches"]]
-        return tuple(map(any, zip(*found, strict=True)))
-    if "body" in params:
-        consts, carry, xs = groups(varying, params["num_consts"], params.get("num_carry", count))
-        carry = fixed_point(
-            carry, lambda flags: _varying_outputs(params["body"], consts + flags + xs, complaint)
-        )
-        if "cond" in params:
-            _varying_outputs(params["cond"], consts + carry, complaint)
-        return carry + _varying_outputs(params["body"], consts + carry + xs, complaint)[len(carry) :]
-    if "tape" in params:
-        return _varying_outputs(params["tape"], varying, complaint)
+    if isinstance(primitive, HigherOrder):
+        inputs, outputs = primitive.propagate(params, varying, partial(_varying_outputs, complaint=complaint))
+        for predicate in set(tapes_in(params)).difference(primitive.bodies(params)):
+            _varying_outputs(predicate, inputs, complaint)
+        return outputs
     # Of any other primitive's several results, some may be constant.
     return (primitive.differentiable and count == 1,) * count
 

@@ -69,7 +69,7 @@ ROWS = [
     Row("checkpoint", fd.checkpoint(cell), cell, (real(), real(2), real(2))),
     Row("barrier", on_values(barrier_p), lambda *xs: xs, (real(2), real(3), integers(2))),
     Row("probe", on_values(probe_p, place="", result=True), lambda x: x, (real(3),)),
-    Row("kink", on_values(kink_p, message="", order=0), lambda x, _: x, (real(3), lambda _: np.zeros(3, bool))),
+    Row("kink", on_values(kink_p, message="", order=0), lambda x, _: x, (real(3), lambda _: np.ones(3) < 0)),
     Row("surrogate", lambda x: on_values(surrogate)(x * x, x**2), np.square, (real(3),)),
     Row("with_square", lambda x: on_values(with_square)(x, x * x), lambda x: x, (real(3),)),
     Row("pure_callback", called_back, np.sort, (integers(5),)),
