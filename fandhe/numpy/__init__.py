@@ -65,7 +65,7 @@ __array_api_version__ = _inspection.VERSIONS[-1]
 __array_namespace_info__ = _inspection.Info
 
 _export_operations(__name__)
-_memory_order.follow(globals(), _numpy, _memory_order.FOLLOWERS & globals().keys())
+_memory_order.follow_numpy_order(globals(), _numpy, _memory_order.FOLLOWS_NUMPY_ORDER & globals().keys())
 _methods.install()
 _protocols.install(globals())
 
@@ -90,7 +90,7 @@ _FORWARDED = (
 def _load(part: str) -> None:
     module = _import_module(f"{__name__}.{part}")
     if names := set(module.__all__) - globals().keys():
-        _memory_order.follow(vars(module), _numpy, _memory_order.FOLLOWERS & names)
+        _memory_order.follow_numpy_order(vars(module), _numpy, _memory_order.FOLLOWS_NUMPY_ORDER & names)
         _export_operations(module.__name__)
         globals().update({name: getattr(module, name) for name in names})
 

@@ -9,7 +9,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
-from fandhe.numpy.memory_order import as_ufunc
+from fandhe.numpy.memory_order import with_ufunc_order
 from fandhe.numpy.operands import as_operand, cast, common_dtype, inexact_dtype, working_dtype
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -30,4 +30,4 @@ def floating(operation: str, *xs: ArrayLike, real: bool = True) -> tuple[list[Va
 def evaluate(operation: str, formula: Callable[..., Value], *xs: ArrayLike, real: bool = True) -> Array:
     """An elementwise `formula` over values, as a function of arrays."""
     values, dtype = floating(operation, *xs, real=real)
-    return as_ufunc(Array(convert(QUIET.copy().run(formula, *values), dtype)), *xs)
+    return with_ufunc_order(Array(convert(QUIET.copy().run(formula, *values), dtype)), *xs)

@@ -1,4 +1,4 @@
-"""From what users pass to the values that primitives take: conversion, promotion and axes."""
+"""Converts arguments to what primitives take: values in a promoted dtype, and normalised axes and shapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
-from fandhe.numpy.memory_order import over_buffer
+from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import convert
 
@@ -109,11 +109,11 @@ def as_array(operation: str, x: ArrayLike) -> Array:
     if isinstance(x, Array) and type(x) is not WeakScalar:
         return x
     array = Array(value_of(operation, x))
-    return over_buffer(array) if type(x) is np.ndarray else array
+    return with_buffer_strides(array) if type(x) is np.ndarray else array
 
 
 def shared_dtype(operands: Sequence[ArrayLike]) -> DType | None:
-    """The one dtype of the arrays among `operands`, if the numbers among them plainly take it too."""
+    """The fast path of promotion: the dtype that all the arrays share, or None if more work is needed."""
     found, has_scalars = None, False
     for x in operands:
         if type(x) is float or type(x) is int:
@@ -163,6 +163,15 @@ def promoted(operation: str, *xs: ArrayLike) -> list[Value]:
     return [cast(operation, x, dtype) for x in operands]
 
 
+def promoted_outside_ufunc(operation: str, *xs: ArrayLike) -> list[Value]:
+    """`promoted`, but a Python integer beside small integers counts as int64, as it does outside ufuncs."""
+    operands = [as_operand(operation, x) for x in xs]
+    dtype = common_dtype(*operands)
+    if dtype.kind in "iu" and dtype.itemsize < 8 and any(map(is_weak, operands)):
+        dtype = dtypes.INT64
+    return [cast(operation, x, dtype) for x in operands]
+
+
 def working_dtype(dtype: DType) -> DType:
     """The dtype to compute in: float32 for the half-precision ones."""
     return dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype
@@ -183,14 +192,14 @@ def total_dtype(operation: str, value: Value, dtype: Any) -> DType:
 
 
 def ordered(operation: str, value: Value) -> Value:
-    """A value that has an order, in its working dtype."""
+    """`value` in its working dtype, for comparing or sorting. Raises if it is complex."""
     if value.dtype.kind == "c":
         raise DTypeError(f"{operation}: {describe(value)} has no order. Take xp.abs or xp.real first.")
     return convert(value, working_dtype(value.dtype))
 
 
 def owned(value: Value) -> Array:
-    """A result that NumPy would have copied, from a value that may be an operand's own."""
+    """An `Array` of `value`, copied if it borrows the buffer of another library."""
     return Array(snapshot(value))
 
 
@@ -252,7 +261,7 @@ def check_choice(operation: str, option: str, given: object, choices: Collection
 
 
 def check_supported(operation: str, option: str, given: object, choices: Collection[object]) -> None:
-    """`check_choice` where NumPy has further choices."""
+    """Like `check_choice`, but raises `UnsupportedError`, because NumPy has further choices."""
     if given not in choices:
         raise UnsupportedError(
             f"{operation}: {option}={given!r} is not supported. Use {' or '.join(map(repr, choices))}."

@@ -55,7 +55,7 @@ class Selection:
     aliases: bool = True
 
 
-def _entry(item: Any) -> Any:
+def _normalize_item(item: Any) -> Any:
     """An item of an index as None, Ellipsis, a slice, an int, or a boolean or int64 value."""
     if item is None or item is Ellipsis or type(item) in (slice, int):
         return item
@@ -85,13 +85,13 @@ def _items(index: Any) -> tuple[Any, ...]:
     return tuple([int(item) if isinstance(item, np.integer) else item for item in index])
 
 
-def _entries(index: Any) -> list[Any]:
-    return list(map(_entry, _items(index)))
+def _normalize_index(index: Any) -> list[Any]:
+    return list(map(_normalize_item, _items(index)))
 
 
 def may_repeat(index: Any) -> bool:
     """Whether the index has an array of integers, and so might name one element twice."""
-    return any(getattr(entry, "shape", ()) and not _is_mask(entry) for entry in _entries(index))
+    return any(getattr(entry, "shape", ()) and not _is_mask(entry) for entry in _normalize_index(index))
 
 
 def _axes_used(entry: Any) -> int:
@@ -108,7 +108,7 @@ def _check_mask(mask: Value, shape: Shape, axis: int) -> None:
         )
 
 
-def _spare_axes(shape: Shape, entries: list[Any]) -> int:
+def _ellipsis_length(shape: Shape, entries: list[Any]) -> int:
     spare = len(shape) - sum(map(_axes_used, entries))
     if spare < 0:
         raise IndexError(f"indexing: too many indices, {len(shape) - spare}, for an array of shape {shape}.")
@@ -125,7 +125,7 @@ def _positions(entry: slice, size: int) -> range:
 
 
 def select(shape: Shape, entries: list[Any]) -> Selection:
-    spare = _spare_axes(shape, entries)
+    spare = _ellipsis_length(shape, entries)
     window: list[int | range] = []
     sizes: list[int] = []  # of the result's axes that do not come from index arrays
     arrays: dict[int, Value] = {}  # by axis of the array
@@ -172,12 +172,12 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
         arrays |= {axis: indexing.check_index(arrays[axis], shape[axis], axis) for axis in unchecked}
     adjacent = places[-1][0] - places[0][0] == len(places) - 1
     start = places[0][1] if adjacent else 0
-    selection = _with_arrays(tuple(window), sizes, start, arrays, index_shapes)
+    selection = _advanced_selection(tuple(window), sizes, start, arrays, index_shapes)
     selection.unique, selection.aliases = unique, aliases
     return selection
 
 
-def _with_arrays(
+def _advanced_selection(
     window: indexing.Window, sizes: list[int], start: int, arrays: dict[int, Value], shapes: list[Shape]
 ) -> Selection:
     """The selection whose index arrays put their axes at `start` among `sizes`."""
@@ -225,8 +225,8 @@ def read(value: Value, selection: Selection) -> Value:
     return layout.reshape(value, selection.shape)
 
 
-def _plain_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | None:
-    """The window of the commonest views: a part of the array, by Python's integers and slices of them."""
+def _basic_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | None:
+    """The fast path for an index of Python integers and slices: its window, or None."""
     if len(items) > len(shape):
         return None
     whole = tuple(map(range, shape))
@@ -241,7 +241,7 @@ def _plain_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | Non
     return tuple(window) if range in map(type, window) and tuple(window) != whole else None
 
 
-def _outline(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any, ...]:
+def _layout_only_index(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any, ...]:
     """An index that gives a result of the same layout, and fits an array of any size."""
     plain = (0 if type(e) is int else Array(e) if hasattr(e, "shape") else e for e in entries)
     return tuple(i if memory_order.is_permuted(i) else e for i, e in zip(items, plain, strict=True))
@@ -254,9 +254,9 @@ def getitem(x: Array, index: Any) -> Array:
     if element := views.element_of_root(x, items):
         return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
-    if window := _plain_window(shape, items):
+    if window := _basic_window(shape, items):
         return (view if type(x) is Permuted else View)(x, views.Sliced(window))
-    entries = _entries(index)
+    entries = _normalize_index(index)
     selection = select(shape, entries)
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
     if not selection.aliases or any(type(item) in (np.ndarray, View, Permuted) for item in items):
@@ -265,11 +265,13 @@ def getitem(x: Array, index: Any) -> Array:
         if len(selection.shape) > 1 and (
             any(selection.placement[:1]) or memory_order.is_permuted((x, *items))
         ):
-            result = memory_order.as_in_numpy(result, operator.getitem, x, _outline(items, entries))
+            result = memory_order.with_numpy_order(
+                result, operator.getitem, x, _layout_only_index(items, entries)
+            )
         return result
     lenses = _lenses(selection, shape)
     if selection.indices:
-        lenses.append(views.Picked(tuple(map(snapshot, selection.indices))))
+        lenses.append(views.DynamicIndex(tuple(map(snapshot, selection.indices))))
     result = x
     for step in lenses:
         result = view(result, step)
@@ -299,8 +301,8 @@ def scatter_into(value: Value, selection: Selection, part: Value, scatter: Scatt
     return value
 
 
-def fit(part: Value, shape: Shape) -> Value:
-    """What is assigned, broadcast to the shape of its place."""
+def broadcast_for_assignment(part: Value, shape: Shape) -> Value:
+    """The right-hand side of an assignment, broadcast to the shape of its target."""
     extra = max(part.ndim - len(shape), 0)
     if all(size == 1 for size in part.shape[:extra]):
         part = layout.reshape(part, part.shape[extra:])
@@ -333,14 +335,14 @@ def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Valu
 
 
 def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
-    """The mask, aligned, if the index is one traced mask and `part` is the same for each of its hits."""
+    """The mask, shaped for `where`, if the index is one traced mask and `part` does not vary along it."""
     masks = [place for place, entry in enumerate(entries) if _is_mask(entry)]
     if len(masks) != 1 or not isinstance(mask := entries[masks[0]], Tracer):
         return None
     others = [entry for entry in entries if entry is not mask]
     if not all(entry is Ellipsis or (type(entry) is slice and entry == slice(None)) for entry in others):
         return None
-    spare = _spare_axes(target.shape, entries)
+    spare = _ellipsis_length(target.shape, entries)
     axis = sum(spare if entry is Ellipsis else 1 for entry in entries[: masks[0]])
     _check_mask(mask, target.shape, axis)
     trailing = target.shape[axis + mask.ndim :]
@@ -349,15 +351,15 @@ def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
     return layout.reshape(mask, mask.shape + (1,) * len(trailing))
 
 
-def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> Callable[[Value], Value]:
+def make_update(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> Callable[[Value], Value]:
     """The edit that sets `index` of an array like `target` to `part`, or adds `part` there."""
-    new, entries = assigned_value("assignment", part, target.dtype), _entries(index)
+    new, entries = assigned_value("assignment", part, target.dtype), _normalize_index(index)
     mask = _traced_mask(target, entries, new)
     if mask is not None:
-        new = fit(new, target.shape)
+        new = broadcast_for_assignment(new, target.shape)
         return lambda value: where(mask, add_p(value, new) if add else new, value)
     selection = select(target.shape, entries)
-    new = fit(new, selection.shape)
+    new = broadcast_for_assignment(new, selection.shape)
     if 0 in selection.shape:
         return lambda value: value
     if selection.indices:
@@ -384,24 +386,24 @@ def writer(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> C
 def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:
     element = views.element_of_root(x, _items(index))
     if element is None:
-        x._edit(writer(spec_of(x), index, part, add=add))
+        x._edit(make_update(spec_of(x), index, part, add=add))
         return
     root, place = element
-    new = fit(assigned_value("assignment", part, root.dtype), ())
+    new = broadcast_for_assignment(assigned_value("assignment", part, root.dtype), ())
     if isinstance(x, View):
         # The view's own value may pin the buffer, which would stop the write from happening in place.
         x._cached, x._version = None, -1
     root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
 
 
-def known_mask(operation: str, x: ArrayLike) -> Value:
+def concrete_mask(operation: str, x: ArrayLike) -> Value:
     """Which elements are nonzero, for an operation whose shape depends on that."""
     return concrete(convert(value_of(operation, x), dtypes.BOOL), f"{operation}, whose shape varies,")
 
 
-def positions_of(operation: str, x: ArrayLike) -> tuple[Array, ...]:
+def nonzero_indices(operation: str, x: ArrayLike) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements."""
     array = as_array(operation, x)
     if not array.shape:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
-    return tuple(placed_like(array, each) for each in np.nonzero(known_mask(operation, array)))
+    return tuple(placed_like(array, each) for each in np.nonzero(concrete_mask(operation, array)))

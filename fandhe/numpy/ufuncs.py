@@ -1,4 +1,4 @@
-"""How an elementwise primitive becomes a function of arrays, with NumPy's promotion."""
+"""Turns an elementwise primitive into a function of arrays, with NumPy's promotion rules."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.foreign import borrow
 from fandhe.core.overrides import PLAIN
 from fandhe.core.spec import Value
-from fandhe.numpy.memory_order import PERMUTABLE, as_ufunc, is_permuted
+from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_ufunc_order
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
@@ -25,7 +25,7 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
 _INT64_RANGE = range(-(2**63), 2**63)
 _STRONG = frozenset({Array, View})
-# The functions that are one primitive and nothing more.
+# The primitive behind each function that is exactly one primitive.
 PRIMITIVE_OF: dict[Binary, Elementwise] = {}
 
 
@@ -67,7 +67,7 @@ def _is_integer(x: ArrayLike) -> bool:
     return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
-def _unordered(operation: str, x: ArrayLike) -> ArrayLike:
+def _without_memory_order(operation: str, x: ArrayLike) -> ArrayLike:
     return Array(x._value) if type(x) is Permuted else as_operand(operation, x)
 
 
@@ -75,10 +75,12 @@ def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     for x in xs:
         if type(x) in PERMUTABLE and is_permuted(x):
-            return as_ufunc(apply(primitive, *[_unordered(primitive.name, x) for x in xs]), *xs)
+            return with_ufunc_order(
+                apply(primitive, *[_without_memory_order(primitive.name, x) for x in xs]), *xs
+            )
     operands = [as_operand(primitive.name, x) for x in xs]
     dtype = shared_dtype(operands)
-    if dtype is not None and dtype in _direct(primitive):
+    if dtype is not None and dtype in _native_dtypes(primitive):
         return Array(primitive(*[x._value if isinstance(x, Array) else np.array(x, dtype) for x in operands]))
     dtype = _operand_dtype(primitive, common_dtype(*operands))
     if primitive.predicate and len(operands) == 2 and dtype.kind != "b" and all(map(_is_integer, operands)):
@@ -91,38 +93,40 @@ def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
 
 
 @functools.cache
-def _direct(primitive: Elementwise) -> frozenset[DType]:
-    """The dtypes that go to the primitive as they are."""
+def _native_dtypes(primitive: Elementwise) -> frozenset[DType]:
+    """The dtypes that the primitive takes without a conversion."""
     return frozenset(d for d in dtypes.SUPPORTED if d.kind in primitive.kinds and not dtypes.is_half(d))
 
 
-def named(function: Callable[..., Array], name: str, doc: str) -> None:
+def set_public_name(function: Callable[..., Array], name: str, doc: str) -> None:
     function.__name__ = function.__qualname__ = name
     function.__module__ = "fandhe.numpy"
     function.__doc__ = doc
 
 
 def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> Unary:
-    direct = frozenset(dtype for dtype in _direct(primitive) if dtype.kind != "c" or of_complex is None)
+    direct = frozenset(
+        dtype for dtype in _native_dtypes(primitive) if dtype.kind != "c" or of_complex is None
+    )
 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:
             return Array(primitive(value))
         if type(x) is Permuted and (value := x._value).dtype in direct:
-            return as_ufunc(Array(primitive(value)), x)
+            return with_ufunc_order(Array(primitive(value)), x)
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
-            return as_ufunc(of_complex(x), x)
+            return with_ufunc_order(of_complex(x), x)
         return apply(primitive, x)
 
-    named(function, primitive.name, doc)
+    set_public_name(function, primitive.name, doc)
     return function
 
 
-def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False) -> Binary:
-    """`general`, which must come to `primitive` on operands of one dtype, with a quick way there."""
-    direct = _direct(primitive)
+def with_fast_path(primitive: Elementwise, general: Binary, *, reflected: bool = False) -> Binary:
+    """Wraps `general` with a fast path that calls `primitive` directly on operands of one dtype."""
+    direct = _native_dtypes(primitive)
     floats = frozenset(dtype for dtype in direct if dtype.kind == "f")
-    # The Python integers that each dtype takes with no question.
+    # For each dtype, the Python integers that need no overflow check.
     plain = {dtype: _INT64_RANGE for dtype in direct if dtype in floats or dtype == dtypes.INT64}
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -140,21 +144,21 @@ def shortcut(primitive: Elementwise, general: Binary, *, reflected: bool = False
             ):
                 b = borrow(primitive.name, x2)
             elif type(x2) is Permuted:
-                return as_ufunc(function(x1, Array(x2._value)), x1, x2)
+                return with_ufunc_order(function(x1, Array(x2._value)), x1, x2)
             else:
                 return general(x1, x2)
             if b.dtype is dtype and dtype in direct:
                 return Array(primitive(b, a) if reflected else primitive(a, b))
         elif type(x1) is Permuted and type(x2) in PLAIN:
             other = Array(x2._value) if type(x2) is Permuted else x2
-            return as_ufunc(function(Array(x1._value), other), x1, x2)
+            return with_ufunc_order(function(Array(x1._value), other), x1, x2)
         return general(x1, x2)
 
     return function
 
 
 def binary(primitive: Elementwise, doc: str) -> Binary:
-    function = shortcut(primitive, lambda x1, x2: apply(primitive, x1, x2))
-    named(function, primitive.name, doc)
+    function = with_fast_path(primitive, lambda x1, x2: apply(primitive, x1, x2))
+    set_public_name(function, primitive.name, doc)
     PRIMITIVE_OF[function] = primitive
     return function

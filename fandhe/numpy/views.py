@@ -1,4 +1,4 @@
-"""The lenses behind NumPy's views, so that a write through one reaches the array under it."""
+"""NumPy's kinds of view, as lenses: each reads a view from its base array, and writes it back."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ Layout = tuple[Shape, Shape]
 
 
 class Sliced(NamedTuple):
+    """Basic indexing, by integers and slices."""
+
     window: indexing.Window
 
     def get(self, value: Value) -> Value:
@@ -43,7 +45,7 @@ class Sliced(NamedTuple):
         return tuple(entry[next(positions)] if isinstance(entry, range) else entry for entry in self.window)
 
 
-class Picked(NamedTuple):
+class DynamicIndex(NamedTuple):
     """Traced scalar integers on the leading axes."""
 
     indices: tuple[Value, ...]
@@ -88,7 +90,7 @@ class Reshaped(NamedTuple):
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
         """Raises ValueError where NumPy would copy."""
-        return self.shape, outline(shape, strides).reshape(self.shape, copy=False).strides
+        return self.shape, strided_dummy(shape, strides).reshape(self.shape, copy=False).strides
 
     def shape_from(self, shape: Shape) -> Shape:
         return self.shape
@@ -100,7 +102,7 @@ class Reshaped(NamedTuple):
         return tuple(map(int, np.unravel_index(offset, shape)))
 
 
-class Ordered(NamedTuple):
+class MemoryOrder(NamedTuple):
     """The whole of an array, which NumPy would have with these strides rather than in C order."""
 
     strides: Shape
@@ -129,20 +131,20 @@ class Strided(NamedTuple):
     steps: Shape
     writeable: bool
 
-    def _of(self, flat: Value) -> Value:
+    def _select(self, flat: Value) -> Value:
         return as_strided(flat[self.offset :], self.shape, [step * flat.strides[0] for step in self.steps])
 
     def get(self, value: Value) -> Value:
         flat = layout.reshape(value, (value.size,))
         if type(flat) is not np.ndarray:
-            return indexing.gather_p(flat, self._of(np.arange(value.size)).copy())
+            return indexing.gather_p(flat, self._select(np.arange(value.size)).copy())
         # Windows overlap, so a copy could be much larger than the array.
-        part = self._of(flat)
+        part = self._select(flat)
         part.flags.writeable = False
         return part
 
     def put(self, value: Value, part: Value) -> Value:
-        places = self._of(np.arange(value.size)).copy()
+        places = self._select(np.arange(value.size)).copy()
         if not self.writeable or np.unique(places).size < places.size:
             raise AliasingError(
                 "assignment: this view is read-only, or its elements alias each other. "
@@ -161,7 +163,7 @@ class Strided(NamedTuple):
 
 
 def strided_view(x: Array, whole: Value, part: Value) -> Array:
-    """The view that is to `x` what `part` is to `whole`, which has the elements of `x` in C order."""
+    """Applies to `x` the NumPy view that gave `part` from `whole`, a C-ordered array of the same shape."""
     start, origin = (each.__array_interface__["data"][0] for each in (part, whole))
     offset, *steps = (count // whole.itemsize for count in (start - origin, *part.strides))
     # Asking a broadcast whether it is writeable makes NumPy warn.
@@ -169,7 +171,7 @@ def strided_view(x: Array, whole: Value, part: Value) -> Array:
     return view(x, Strided(offset, part.shape, tuple(steps), writeable), permutes=True)
 
 
-class Component(NamedTuple):
+class ComplexPart(NamedTuple):
     """The real or the imaginary part."""
 
     imaginary: bool
@@ -186,7 +188,7 @@ class Component(NamedTuple):
             raise AliasingError(
                 f"assignment: {describe(value)} has no imaginary part. Make it complex first."
             )
-        other = Component(not self.imaginary).get(value)
+        other = ComplexPart(not self.imaginary).get(value)
         real, imaginary = (other, part) if self.imaginary else (part, other)
         # Each term has -0 for its other part, since adding that keeps the sign of a zero.
         return add(conj(convert(real, value.dtype)), negative(arithmetic.imaginary(negative(imaginary))))
@@ -214,8 +216,8 @@ class Broadcast(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def outline(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint8]]:
-    """An array with a layout and no memory, on which NumPy can work out a view. It must never be read."""
+def strided_dummy(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint8]]:
+    """An array with these strides and no memory behind them, for asking NumPy about layout. Never read it."""
     return as_strided(np.zeros(1, np.uint8), shape, strides, writeable=False)
 
 
@@ -249,14 +251,14 @@ def numpy_layout(x: Array) -> Layout:
 def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | None:
     """The array under `x`, and where `x[index]` is in it, if that is one element at a known place.
 
-    Going there directly spares a loop over the elements of a view from rebuilding the view at each step.
+    With it, a loop over the elements of a view does not rebuild the view at each step.
     """
     if set(map(type, index)) != {int}:
         return None
     root, lenses = _root_and_lenses(x)
     steps, shape = [], root.shape
     for lens in lenses:
-        if not isinstance(lens, (Sliced, Transposed, Reshaped, Ordered)):
+        if not isinstance(lens, (Sliced, Transposed, Reshaped, MemoryOrder)):
             return None
         steps.append((lens, shape))
         shape = lens.shape_from(shape)
@@ -272,19 +274,19 @@ def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | N
     return (root, place) if place else None
 
 
-def _root_and_places(x: Array) -> tuple[Array, Value]:
+def _root_and_indices(x: Array) -> tuple[Array, Value]:
     """The array under `x`, and which of its elements `x` shows."""
     root, lenses = _root_and_lenses(x)
     places = np.arange(root.size).reshape(root.shape)
     for lens in lenses:
-        places = places if isinstance(lens, Component) else lens.get(places)
+        places = places if isinstance(lens, ComplexPart) else lens.get(places)
     return root, places
 
 
 def shares_memory(a: Any, b: Any, /) -> bool:
     """Whether a write to one array would show in the other. Sharing an immutable value does not count."""
     if isinstance(a, Array) and isinstance(b, Array):
-        (root, places), (other, others) = _root_and_places(a), _root_and_places(b)
+        (root, places), (other, others) = _root_and_indices(a), _root_and_indices(b)
         if Shared not in (type(root), type(other)):
             return root is other and bool(np.isin(np.asarray(Array(places)), np.asarray(Array(others))).any())
     buffers = (
@@ -295,7 +297,7 @@ def shares_memory(a: Any, b: Any, /) -> bool:
 
 
 def is_contiguous(x: Array) -> bool:
-    return not isinstance(x, View) or bool(outline(*numpy_layout(x)).flags.c_contiguous)
+    return not isinstance(x, View) or bool(strided_dummy(*numpy_layout(x)).flags.c_contiguous)
 
 
 def reshape_aliases(x: Array, shape: Shape) -> bool:

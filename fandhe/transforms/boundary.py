@@ -17,7 +17,7 @@ from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Shape, Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
 from fandhe.core.tracebacks import hide_frames
-from fandhe.numpy.memory_order import as_ufunc, iteration_order, laid_out
+from fandhe.numpy.memory_order import iteration_order, with_axis_order, with_ufunc_order
 from fandhe.numpy.operands import value_of
 from fandhe.primitives.elementwise import convert
 
@@ -59,13 +59,17 @@ def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
 def adopt(operation: str, leaf: Any) -> Any:
     """Wraps an array in a new `Array`, so that writes to it stay local. Other leaves are unchanged."""
     if isinstance(leaf, Array):
-        return as_ufunc(leaf, leaf) if type(leaf) is Permuted else fresh(leaf, leaf._value)
+        return with_ufunc_order(leaf, leaf) if type(leaf) is Permuted else fresh(leaf, leaf._value)
     if type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED:
         handle = Array(foreign.borrow(operation, leaf))
-        return handle if leaf.flags.c_contiguous else as_ufunc(handle, leaf)
+        return handle if leaf.flags.c_contiguous else with_ufunc_order(handle, leaf)
     if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
         is_numeric = dtypes.is_supported(leaf.dtype)
-        return as_ufunc(Array(foreign.borrow(operation, leaf)), leaf) if is_numeric and leaf.shape else leaf
+        return (
+            with_ufunc_order(Array(foreign.borrow(operation, leaf)), leaf)
+            if is_numeric and leaf.shape
+            else leaf
+        )
     return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
 
 
@@ -186,7 +190,7 @@ class Flat:
             for kind, value in zip(self.kinds, values, strict=True)
         ]
         for i, axes in self.orders.items():
-            leaves[i] = laid_out(leaves[i], axes)
+            leaves[i] = with_axis_order(leaves[i], axes)
         return pytree.unflatten(self.structure, leaves)
 
     def check_inexact(self, fix: str) -> None:

@@ -6,14 +6,14 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.operands import as_array
 
 __all__ = ["allclose", "array_equal", "isclose"]
 
 
-@composed
+@names_its_errors
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:
@@ -29,7 +29,7 @@ def isclose(
     return close | (ew.isnan(x) & ew.isnan(y)) if equal_nan else close
 
 
-@composed
+@names_its_errors
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:

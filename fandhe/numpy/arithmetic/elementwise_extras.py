@@ -10,7 +10,7 @@ from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Value
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import evaluate, floating
 from fandhe.numpy.operands import as_array, inexact_dtype, ordered, owned, promoted, value_of
 from fandhe.numpy.subscripts import assigned_value
@@ -69,7 +69,7 @@ def rad2deg(x: ArrayLike, /) -> Array:
 radians, degrees, fix = deg2rad, rad2deg, ew.trunc
 
 
-@composed
+@names_its_errors
 def angle(z: ArrayLike, deg: bool = False) -> Array:
     """The argument of a complex number, in radians or with `deg` in degrees.
 
@@ -90,14 +90,14 @@ def rint(x: ArrayLike, /) -> Array:
     return ew.round(_floating("rint", x))
 
 
-@composed
+@names_its_errors
 def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2` in double precision."""
     base = as_array("float_power", x1)
     return ew.pow(creation.astype(base, dtypes.promote(base.dtype, dtypes.FLOAT64)), x2)
 
 
-@composed
+@names_its_errors
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`maximum` that gives NaN only if both are NaN.
 
@@ -108,14 +108,14 @@ def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ew.where(ew.isnan(b), a, ew.where(ew.isnan(a), b, ew.maximum(a, b)))
 
 
-@composed
+@names_its_errors
 def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`minimum` that gives NaN only if both are NaN."""
     a, b = map(Array, promoted("fmin", x1, x2))
     return ew.where(ew.isnan(b), a, ew.where(ew.isnan(a), b, ew.minimum(a, b)))
 
 
-@composed
+@names_its_errors
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C.
 
@@ -131,7 +131,7 @@ def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return a % ew.where(ew.signbit(a) == ew.signbit(b), b, -b) if a.dtype.kind in "fV" else a % b
 
 
-@composed
+@names_its_errors
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """The floor of the quotient and the remainder, with Python's results for infinities.
 
@@ -141,7 +141,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     return apply(arithmetic.floor_divide, x1, x2), ew.remainder(x1, x2)
 
 
-@composed
+@names_its_errors
 def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`.
 
@@ -182,13 +182,13 @@ def isneginf(x: ArrayLike) -> Array:
     return Array(ordered("isneginf", as_array("isneginf", x)._value)) == -math.inf
 
 
-@composed
+@names_its_errors
 def isreal(x: ArrayLike) -> Array:
     """Whether the imaginary part of each element is zero."""
     return ew.imag(x) == 0
 
 
-@composed
+@names_its_errors
 def iscomplex(x: ArrayLike) -> Array:
     """Whether the imaginary part of each element is not zero."""
     return ew.imag(x) != 0

@@ -1,4 +1,4 @@
-"""Elementwise functions. Operands broadcast and promote as in NumPy 2."""
+"""The Array API's elementwise functions. Operands broadcast and promote as in NumPy 2."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy import views
-from fandhe.numpy.error_names import composed
-from fandhe.numpy.memory_order import as_ufunc, in_order
+from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.memory_order import with_order, with_ufunc_order
 from fandhe.numpy.operands import (
     as_array,
     as_operand,
@@ -24,7 +24,7 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
-from fandhe.numpy.subscripts import positions_of
+from fandhe.numpy.subscripts import nonzero_indices
 from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
@@ -166,16 +166,16 @@ bitwise_right_shift = right_shift = binary(a.right_shift, "`x1 >> x2`.")
 abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
 
 
-@composed
+@names_its_errors
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
     top, bottom = map(Array, promoted("floor_divide", x1, x2))
     if not dtypes.is_inexact(top.dtype):
-        return as_ufunc(apply(a.floor_divide, top, bottom), x1, x2)
-    # The primitive is kept from infinite operands, whose NaN `debug_nans` would report.
+        return with_ufunc_order(apply(a.floor_divide, top, bottom), x1, x2)
+    # Infinite operands are masked, because the primitive would give a NaN that `debug_nans` reports.
     infinite, quotient = isinf(top) | isinf(bottom), apply(a.stop_gradient, divide(top, bottom))
     finite = apply(a.floor_divide, where(infinite, 0, top), where(infinite, 1, bottom))
-    return as_ufunc(where(infinite, quotient, finite), x1, x2)
+    return with_ufunc_order(where(infinite, quotient, finite), x1, x2)
 
 
 def _expm1_of_complex(z: Array) -> Array:
@@ -194,13 +194,13 @@ expm1 = unary(t.expm1, "`exp(x) - 1`, accurate near 0.", _expm1_of_complex)
 tanh = unary(t.tanh, "The hyperbolic tangent.", _tanh_of_complex)
 
 
-@composed
+@names_its_errors
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 > x2`."""
     return less(x2, x1)
 
 
-@composed
+@names_its_errors
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >= x2`."""
     return less_equal(x2, x1)
@@ -208,7 +208,7 @@ def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def positive(x: ArrayLike, /) -> Array:
     """`+x`."""
-    return as_ufunc(owned(value_of("positive", x)), x)
+    return with_ufunc_order(owned(value_of("positive", x)), x)
 
 
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -219,7 +219,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 power = pow
 
 
-@composed
+@names_its_errors
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`."""
     return divide(1, x)
@@ -231,7 +231,7 @@ def sign(x: ArrayLike, /) -> Array:
     if array.dtype.kind != "c":
         return apply(a.sign, array)
     with np.errstate(all="ignore"):
-        return as_ufunc(Array(a.unit(array._value)), x)
+        return with_ufunc_order(Array(a.unit(array._value)), x)
 
 
 def _rounded(primitive: e.Elementwise, x: ArrayLike) -> Array:
@@ -277,7 +277,7 @@ around = round
 def real(val: ArrayLike) -> Array:
     """A view of the real part."""
     array = as_array("real", val)
-    return view(array, views.Component(False) if array.dtype.kind == "c" else views.Reshaped(array.shape))
+    return view(array, views.ComplexPart(False) if array.dtype.kind == "c" else views.Reshaped(array.shape))
 
 
 def imag(val: ArrayLike) -> Array:
@@ -285,13 +285,13 @@ def imag(val: ArrayLike) -> Array:
     array = as_array("imag", val)
     if array.dtype.kind != "c":
         # These zeros are read-only, and alias nothing.
-        return view(in_order(Array(array._value), "A", array), views.Component(True, parts=1))
-    return view(array, views.Component(True))
+        return view(with_order(Array(array._value), "A", array), views.ComplexPart(True, parts=1))
+    return view(array, views.ComplexPart(True))
 
 
 def conj(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
-    return as_ufunc(owned(e.conj(value_of("conj", x))), x)
+    return with_ufunc_order(owned(e.conj(value_of("conj", x))), x)
 
 
 conjugate = conj
@@ -319,31 +319,31 @@ def isfinite(x: ArrayLike, /) -> Array:
     return less(abs(array), math.inf)
 
 
-def _truth(operation: str, x: ArrayLike) -> Array:
-    return as_ufunc(Array(e.convert(value_of(operation, x), dtypes.BOOL)), x)
+def _as_bool(operation: str, x: ArrayLike) -> Array:
+    return with_ufunc_order(Array(e.convert(value_of(operation, x), dtypes.BOOL)), x)
 
 
-@composed
+@names_its_errors
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether both are nonzero."""
-    return _truth("logical_and", x1) & _truth("logical_and", x2)
+    return _as_bool("logical_and", x1) & _as_bool("logical_and", x2)
 
 
-@composed
+@names_its_errors
 def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether either is nonzero."""
-    return _truth("logical_or", x1) | _truth("logical_or", x2)
+    return _as_bool("logical_or", x1) | _as_bool("logical_or", x2)
 
 
-@composed
+@names_its_errors
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether exactly one is nonzero."""
-    return _truth("logical_xor", x1) ^ _truth("logical_xor", x2)
+    return _as_bool("logical_xor", x1) ^ _as_bool("logical_xor", x2)
 
 
 def logical_not(x: ArrayLike, /) -> Array:
     """Whether each element is zero."""
-    return ~_truth("logical_not", x)
+    return ~_as_bool("logical_not", x)
 
 
 @overload
@@ -359,9 +359,9 @@ def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -
     Array([1., 6.], dtype=float64)
     """
     if x1 is None and x2 is None:
-        return positions_of("where", condition)
+        return nonzero_indices("where", condition)
     mask = e.convert(value_of("where", condition), dtypes.BOOL)
-    return as_ufunc(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
+    return with_ufunc_order(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
 
 
 def clip(
@@ -390,13 +390,13 @@ def clip(
         return minimum(maximum(array, False if low is None else low), True if high is None else high)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        low = _within(limits.min if low is None else low, maximum, limits.min)
-        high = _within(limits.max if high is None else high, minimum, limits.max)
+        low = _clamp_bound(limits.min if low is None else low, maximum, limits.min)
+        high = _clamp_bound(limits.max if high is None else high, minimum, limits.max)
     return apply(clip_p, array, -math.inf if low is None else low, math.inf if high is None else high)
 
 
-def _within(bound: ArrayLike, tighter: Binary, limit: int) -> ArrayLike:
-    """A Python integer that clips nothing need not fit the dtype."""
+def _clamp_bound(bound: ArrayLike, tighter: Binary, limit: int) -> ArrayLike:
+    """Limits a Python integer bound to the range of the dtype, so that a loose bound does not overflow."""
     if type(bound) is int:
         return (builtins.max if tighter is maximum else builtins.min)(bound, limit)
     return WeakScalar(tighter(bound, limit)._value) if type(bound) is WeakScalar and limit < 2**63 else bound

@@ -11,16 +11,16 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed, promoted_by_value
-from fandhe.numpy.operands import as_shape
+from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.operands import as_shape, promoted_outside_ufunc
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["geomspace", "linspace", "logspace"]
 
 
-def _ends(operation: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Array, Array, Any]:
+def _endpoints(operation: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Array, Array, Any]:
     """The ends in double precision, and the dtype of the result."""
-    first, last = promoted_by_value(operation, start, stop)
+    first, last = promoted_outside_ufunc(operation, start, stop)
     natural = operands.inexact_dtype(first.dtype)
     wide = dtypes.accumulator(natural)
     return Array(convert(first, wide)), Array(convert(last, wide)), natural if dtype is None else dtype
@@ -30,7 +30,7 @@ def _steps(num: int, first: Array, last: Array) -> Any:
     return np.arange(num).reshape(num, *(1,) * max(first.ndim, last.ndim))
 
 
-@composed
+@names_its_errors
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -50,7 +50,7 @@ def linspace(
     Array([0. , 0.5, 1. ], dtype=float64)
     """
     (num,) = as_shape("linspace", num)
-    first, last, dtype = _ends("linspace", start, stop, dtype)
+    first, last, dtype = _endpoints("linspace", start, stop, dtype)
     count, intervals = _steps(num, first, last), num - 1 if endpoint else num
     step = (last - first) / max(intervals, 1)
     points = ew.where(count == 0, first, ew.where(count == intervals, last, first + count * step))
@@ -60,7 +60,7 @@ def linspace(
     return (points, step if intervals > 0 else step * np.nan) if retstep else points
 
 
-@composed
+@names_its_errors
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -75,19 +75,19 @@ def logspace(
     >>> logspace(0, 3, 4, base=2)
     Array([1., 2., 4., 8.], dtype=float64)
     """
-    first, last, dtype = _ends("logspace", start, stop, dtype)
+    first, last, dtype = _endpoints("logspace", start, stop, dtype)
     first, last, base = manipulation.broadcast_arrays(first, last, base)
     return creation.astype(
         manipulation.moveaxis(base ** linspace(first, last, num, endpoint), 0, axis), dtype
     )
 
 
-@composed
+@names_its_errors
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`num` values from `start` to `stop` with a constant ratio. The ends must be nonzero and of one sign."""
-    first, last, dtype = _ends("geomspace", start, stop, dtype)
+    first, last, dtype = _endpoints("geomspace", start, stop, dtype)
     direction = ew.sign(first)
     exponents = linspace(ew.log10(first / direction), ew.log10(last / direction), num, endpoint)
     count = _steps(num, first, last)

@@ -10,7 +10,7 @@ import numpy as np
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy.memory_order import as_in_numpy, is_permuted
+from fandhe.numpy.memory_order import is_permuted, with_numpy_order
 from fandhe.numpy.operands import normalize_axes, normalize_axis, promoted, working_dtype
 from fandhe.primitives import contraction, layout, reduction
 from fandhe.primitives.elementwise import conj, convert, multiply
@@ -42,7 +42,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     shape = (*out.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     result = Array(convert(layout.reshape(out, shape), a.dtype))
     # Only the axes of a batch can be out of order.
-    return as_in_numpy(result, np.matmul, x1, x2) if rank > 3 and is_permuted((x1, x2)) else result
+    return with_numpy_order(result, np.matmul, x1, x2) if rank > 3 and is_permuted((x1, x2)) else result
 
 
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:

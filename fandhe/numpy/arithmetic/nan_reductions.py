@@ -10,7 +10,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import Axes, as_array, inexact_dtype
 from fandhe.primitives.elementwise import convert
 
@@ -21,7 +21,7 @@ def _without_nan(x: Array) -> Array:
     return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
 
 
-@composed
+@names_its_errors
 def nansum(
     a: ArrayLike,
     axis: Axes = None,
@@ -40,7 +40,7 @@ def nansum(
     return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-@composed
+@names_its_errors
 def nanmean(
     a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: ArrayLike = True
 ) -> Array:
@@ -57,7 +57,7 @@ def nanmean(
     )
 
 
-def _extremum_of_numbers(
+def _nan_extremum(
     reduce: Callable[..., Array], worst: float, x: Array, axis: Axes, initial: ArrayLike, **options: Any
 ) -> Array:
     if not dtypes.is_inexact(x.dtype):
@@ -67,7 +67,7 @@ def _extremum_of_numbers(
     return ew.where(reductions.all(missing, axis, **options), math.nan, best) if initial is None else best
 
 
-@composed
+@names_its_errors
 def nanmax(
     a: ArrayLike,
     axis: Axes = None,
@@ -82,10 +82,10 @@ def nanmax(
     Array(3., dtype=float64)
     """
     x = as_array("nanmax", a)
-    return _extremum_of_numbers(reductions.max, -math.inf, x, axis, initial, keepdims=keepdims, where=where)
+    return _nan_extremum(reductions.max, -math.inf, x, axis, initial, keepdims=keepdims, where=where)
 
 
-@composed
+@names_its_errors
 def nanmin(
     a: ArrayLike,
     axis: Axes = None,
@@ -96,11 +96,11 @@ def nanmin(
 ) -> Array:
     """`min` of the elements that are not NaN, or NaN if there are none."""
     x = as_array("nanmin", a)
-    return _extremum_of_numbers(reductions.min, math.inf, x, axis, initial, keepdims=keepdims, where=where)
+    return _nan_extremum(reductions.min, math.inf, x, axis, initial, keepdims=keepdims, where=where)
 
 
-def _spread_of_numbers(
-    spread: Callable[..., Array],
+def _nan_variance(
+    reduce: Callable[..., Array],
     x: ArrayLike,
     axis: Axes,
     dtype: Any,
@@ -109,15 +109,15 @@ def _spread_of_numbers(
     where: ArrayLike,
     mean: ArrayLike,
 ) -> Array:
-    x = as_array(spread.__name__, x)
-    present = ~ew.isnan(x) & as_array(spread.__name__, where)
-    found = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
+    x = as_array(reduce.__name__, x)
+    present = ~ew.isnan(x) & as_array(reduce.__name__, where)
+    found = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
     if not dtypes.is_inexact(x.dtype):
         return found
     return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
 
 
-@composed
+@names_its_errors
 def nanvar(
     a: ArrayLike,
     axis: Axes = None,
@@ -134,10 +134,10 @@ def nanvar(
     >>> nanvar([1.0, math.nan, 3.0], ddof=1)
     Array(2., dtype=float64)
     """
-    return _spread_of_numbers(reductions.var, a, axis, dtype, correction or ddof, keepdims, where, mean)
+    return _nan_variance(reductions.var, a, axis, dtype, correction or ddof, keepdims, where, mean)
 
 
-@composed
+@names_its_errors
 def nanstd(
     a: ArrayLike,
     axis: Axes = None,
@@ -150,4 +150,4 @@ def nanstd(
     mean: ArrayLike = None,
 ) -> Array:
     """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
-    return _spread_of_numbers(reductions.std, a, axis, dtype, correction or ddof, keepdims, where, mean)
+    return _nan_variance(reductions.std, a, axis, dtype, correction or ddof, keepdims, where, mean)

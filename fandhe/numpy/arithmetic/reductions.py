@@ -1,4 +1,4 @@
-"""Sums, means, extrema and their kin. float32 is accumulated in float64."""
+"""Reductions: sums, products, means, variances and extrema. float32 is accumulated in float64."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
-from fandhe.numpy.memory_order import PERMUTABLE, as_in_numpy, is_permuted
+from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_numpy_order
 from fandhe.numpy.operands import (
     Axes,
     inexact_dtype,
@@ -28,7 +28,7 @@ from fandhe.numpy.operands import (
     working_dtype,
 )
 from fandhe.numpy.subscripts import assigned_value
-from fandhe.numpy.ufuncs import named
+from fandhe.numpy.ufuncs import set_public_name
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import add, convert, multiply
 from fandhe.primitives.elementwise import where as where_p
@@ -77,7 +77,7 @@ def _masked(operation: str, value: Value, where: ArrayLike, neutral: Any) -> Val
     return where_p(mask, value, assigned_value(operation, neutral, value.dtype))
 
 
-def _start(operation: str, initial: ArrayLike, dtype: DType) -> Value:
+def _initial_value(operation: str, initial: ArrayLike, dtype: DType) -> Value:
     start = assigned_value(operation, initial, dtype)
     if start.shape:
         raise ShapeError(f"{operation}: initial= must be one number, not {describe(start)}.")
@@ -107,7 +107,7 @@ def sum(
     value, axes = _operand("sum", a, axis)
     if type(a) in PERMUTABLE and value.ndim > len(axes) + 1 and is_permuted(a):
         result = sum(Array(value), axis, dtype, keepdims=keepdims, initial=initial, where=where)
-        return as_in_numpy(result, np.sum, a, axis, keepdims=keepdims)  # type: ignore[no-any-return]
+        return with_numpy_order(result, np.sum, a, axis, keepdims=keepdims)  # type: ignore[no-any-return]
     if value.dtype.kind == "f" and dtype is None and initial is None and where is True:
         return _result(layout.sum_p(value, axes=axes, dtype=value.dtype), value, axes, keepdims)
     dtype = total_dtype("sum", value, dtype)
@@ -115,7 +115,7 @@ def sum(
     if initial is None:
         return _result(layout.sum_p(terms, axes=axes, dtype=dtype), value, axes, keepdims)
     wide = dtypes.accumulator(dtype)
-    out = add(layout.sum_p(terms, axes=axes, dtype=wide), _start("sum", initial, wide))
+    out = add(layout.sum_p(terms, axes=axes, dtype=wide), _initial_value("sum", initial, wide))
     return _result(convert(out, dtype), value, axes, keepdims)
 
 
@@ -138,7 +138,7 @@ def prod(
     factors = convert(convert(_masked("prod", value, where, 1), dtype), working_dtype(dtype))
     out = reduction.prod_p(factors, axes=axes)
     if initial is not None:
-        out = multiply(out, _start("prod", initial, out.dtype))
+        out = multiply(out, _initial_value("prod", initial, out.dtype))
     return _result(convert(out, dtype), value, axes, keepdims)
 
 
@@ -169,7 +169,7 @@ def mean(
     return _result(out, value, axes, keepdims)
 
 
-def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
+def _define_variance(operation: str, root: bool, doc: str) -> Callable[..., Array]:
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -195,14 +195,14 @@ def _spread(operation: str, root: bool, doc: str) -> Callable[..., Array]:
         dtype = dtypes.real_dtype(_statistic_dtype(operation, value, dtype))
         return _result(convert(out._value, dtype), value, axes, keepdims)
 
-    named(function, operation, doc)
+    set_public_name(function, operation, doc)
     return function
 
 
-var = _spread(
+var = _define_variance(
     "var", False, "The variance along `axis`. Its divisor is the count less `correction` (or `ddof`)."
 )
-std = _spread("std", True, "The square root of `var`. Where it is 0, so is its gradient.")
+std = _define_variance("std", True, "The square root of `var`. Where it is 0, so is its gradient.")
 
 
 def _extremum(
@@ -221,7 +221,7 @@ def _extremum(
             raise ArgumentError(f"{name}: where= needs initial=, the result if no element is selected.")
         out = primitive(candidates, axes=axes)
     else:
-        start = _start(name, initial, candidates.dtype)
+        start = _initial_value(name, initial, candidates.dtype)
         out = layout.broadcast(snapshot(start), layout.reduced_shape(value.shape, axes))
         if value.size:
             out = primitive.combine(primitive(_masked(name, candidates, where, Array(start)), axes=axes), out)
@@ -255,7 +255,7 @@ def min(
 amax, amin = max, min
 
 
-def _position(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+def _arg_extremum(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
     value = ordered(primitive.name, value_of(primitive.name, x))
     if axis is None:
         out = primitive(layout.reshape(value, (value.size,)), axis=0)
@@ -266,12 +266,12 @@ def _position(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, 
 
 def argmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The first position of the largest element along `axis`, or in the flattened array."""
-    return _position(reduction.argmax_p, a, axis, keepdims)
+    return _arg_extremum(reduction.argmax_p, a, axis, keepdims)
 
 
 def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The first position of the smallest element along `axis`, or in the flattened array."""
-    return _position(reduction.argmin_p, a, axis, keepdims)
+    return _arg_extremum(reduction.argmin_p, a, axis, keepdims)
 
 
 def all(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:

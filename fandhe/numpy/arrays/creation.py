@@ -1,4 +1,4 @@
-"""Making arrays."""
+"""Array creation: `asarray`, `zeros`, `arange`, `eye` and the like."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from fandhe.core.placement import device_like, placed
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import operands, subscripts, views
-from fandhe.numpy.error_names import composed
-from fandhe.numpy.memory_order import ORDERS, PERMUTABLE, in_order, is_in_order, over_buffer
+from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.memory_order import ORDERS, PERMUTABLE, is_in_order, with_buffer_strides, with_order
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
@@ -53,7 +53,7 @@ def _dtype(operation: str, dtype: Any, default: Any = None) -> Any:
 
 
 def _like_in_memory(result: Array, model: ArrayLike) -> Array:
-    return in_order(result, "K", model) if type(model) in PERMUTABLE else result
+    return with_order(result, "K", model) if type(model) in PERMUTABLE else result
 
 
 def _ordered(operation: str, result: Array, order: str | None, model: ArrayLike = None) -> Array:
@@ -61,7 +61,7 @@ def _ordered(operation: str, result: Array, order: str | None, model: ArrayLike 
     if order is None or order == ("C" if model is None else "K"):
         return _like_in_memory(result, model)
     operands.check_choice(operation, "order", order, ORDERS[:2] if model is None else ORDERS)
-    return in_order(result, order, model)
+    return with_order(result, order, model)
 
 
 def asarray(
@@ -83,7 +83,7 @@ def asarray(
             return found
         if copy is False:
             raise ArgumentError(f"asarray: order={order!r} needs a copy, but copy=False. Pass copy=None.")
-        return in_order(asarray(found, copy=True) if found is a else found, order, a)
+        return with_order(asarray(found, copy=True) if found is a else found, order, a)
     if device is not None:
         found = asarray(a, dtype, copy=copy)
         if copy is False and found.device != full_name("asarray", device):
@@ -96,7 +96,7 @@ def asarray(
     elif copy is False and not isinstance(a, (list, tuple, range, int, float, complex)):
         buffer = operands.exposed_buffer("asarray", a)
         if foreign.is_plain(buffer) and (dtype is None or dtype == buffer.dtype):
-            return over_buffer(Shared(buffer))
+            return with_buffer_strides(Shared(buffer))
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
     return _like_in_memory(new_array(snapshot(operands.from_sequence("asarray", a, dtype))), a)
@@ -114,7 +114,7 @@ def ascontiguousarray(a: ArrayLike, dtype: Any = None) -> Array:
 def asfortranarray(a: ArrayLike, dtype: Any = None) -> Array:
     """`a` with at least one axis: itself if NumPy would have it in Fortran order, or else a copy."""
     result = array(a, dtype, copy=None, ndmin=1)
-    return result if views.is_contiguous(result.T) else in_order(operands.owned(result._value), "F")
+    return result if views.is_contiguous(result.T) else with_order(operands.owned(result._value), "F")
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -137,7 +137,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(buffer, copy=not foreign.is_plain(buffer) if copy is None else copy)
 
 
-@composed
+@names_its_errors
 def array(
     object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, order: str | None = "K", ndmin: int = 0
 ) -> Array:
@@ -146,7 +146,7 @@ def array(
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-@composed
+@names_its_errors
 def copy(a: ArrayLike, order: str | None = "K") -> Array:
     """An array with the elements of `a` that aliases nothing."""
     return asarray(a, None, order, copy=True)
@@ -166,7 +166,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     return new_array(result._value) if type(x) is View else result
 
 
-@composed
+@names_its_errors
 def full(
     shape: Any, fill_value: ArrayLike, dtype: Any = None, order: str | None = "C", *, device: Any = None
 ) -> Array:
@@ -198,7 +198,7 @@ def ones(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any 
     return _ordered("ones", placed("ones", new_array(one), device), order)
 
 
-@composed
+@names_its_errors
 def empty(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
     """An array to fill in. It starts as zeros, so that results are repeatable."""
     return zeros(shape, dtype, order, device=device)
@@ -296,13 +296,13 @@ def eye(
     return _ordered("eye", placed("eye", matrix, device), order)
 
 
-@composed
+@names_its_errors
 def identity(n: int, dtype: Any = None) -> Array:
     """The identity matrix with `n` rows."""
     return eye(n, dtype=dtype)
 
 
-@composed
+@names_its_errors
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """A matrix with ones on and below diagonal `k`, and zeros above."""
     return tril(ones((N, N if M is None else M), dtype), k)

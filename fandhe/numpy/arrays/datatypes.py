@@ -1,4 +1,4 @@
-"""The dtypes, and questions about them."""
+"""Data type functions: `finfo`, `isdtype`, `can_cast`, `result_type` and the like."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the namespace says about itself."""
+"""The Array API's inspection functions, which report devices, dtypes and capabilities."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Info:
     """The standard's inspection namespace: `xp.__array_namespace_info__()`."""
 
     def capabilities(self) -> dict[str, Any]:
-        """What holds op by op and under the derivative transforms. `jit` and `vmap` need fixed shapes."""
+        """The features available op by op and under `grad`. `jit` and `vmap` need fixed shapes."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> str:

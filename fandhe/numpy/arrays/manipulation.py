@@ -11,7 +11,7 @@ from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
 from fandhe.core.spec import Shape, describe, spec_of
 from fandhe.numpy import memory_order, views
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -48,7 +48,7 @@ __all__ = [
 
 
 def _check_order(operation: str, x: Array, order: str, by_memory: str) -> None:
-    """Orders that follow memory are refused under a transform, which does not see that of its arguments."""
+    """Refuses "A" and "K" for a traced value, since one trace may serve arguments in any memory order."""
     check_supported(operation, "order", order, ("C", "F", *(() if is_traced(x._value) else by_memory)))
 
 
@@ -166,7 +166,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     )
 
 
-def at_least(operation: str, x: ArrayLike, rank: int) -> Array:
+def at_least_nd(operation: str, x: ArrayLike, rank: int) -> Array:
     """A view of `x` with `rank` axes or more, up to three. The first two new ones go in front."""
     array = as_array(operation, x)
     if array.ndim >= rank:
@@ -176,7 +176,7 @@ def at_least(operation: str, x: ArrayLike, rank: int) -> Array:
 
 
 def _each_at_least(rank: int, arrays: Iterable[ArrayLike]) -> Any:
-    found = tuple(at_least(f"atleast_{rank}d", x, rank) for x in arrays)
+    found = tuple(at_least_nd(f"atleast_{rank}d", x, rank) for x in arrays)
     return found[0] if len(found) == 1 else found
 
 
@@ -211,13 +211,13 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
     return view(array, views.Sliced(window)) if window else array[()]
 
 
-@composed
+@names_its_errors
 def flipud(m: ArrayLike) -> Array:
     """`m` with its rows reversed."""
     return flip(m, 0)
 
 
-@composed
+@names_its_errors
 def fliplr(m: ArrayLike) -> Array:
     """`m` with its columns reversed."""
     return flip(m, 1)

@@ -1,4 +1,4 @@
-"""`xp.float32` and its kin: NumPy's scalar types, except that calling one also converts an `Array`."""
+"""The scalar types, such as `xp.float32`. They act as NumPy's, and can also convert an `Array`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _needs_array(x: Any) -> builtins.bool:
 
 
 class ScalarType(type):
-    """The metaclass of a subclass of a NumPy scalar type that equals its base, and has its instances."""
+    """The metaclass of our scalar types. Each equals NumPy's, and `isinstance` treats the two alike."""
 
     _numpy: Any
 

@@ -1,4 +1,4 @@
-"""The operators and methods of `Array`, which `core` cannot define without importing this package."""
+"""The operators and methods of `Array`. They are attached here because `core` cannot import `numpy`."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from fandhe.numpy import subscripts
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import matmul, reductions
 from fandhe.numpy.arrays import creation, datatypes, inspection, manipulation
-from fandhe.numpy.dispatch.signatures import Translation, namespace
+from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace
 from fandhe.numpy.indexing import assignment, sorting
-from fandhe.numpy.memory_order import ORDERS, in_order, is_in_order
+from fandhe.numpy.memory_order import ORDERS, is_in_order, with_order
 from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
-from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, shortcut
+from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, set_public_name, with_fast_path
 from fandhe.primitives.elementwise import convert
 
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, complex, list, tuple, range)
@@ -69,7 +69,7 @@ def _unary(function: Unary) -> Callable[[Array], Array]:
 
 
 def _deferred(ufunc: np.ufunc, x: Array, other: Any, reflected: bool) -> Any:
-    """What an operator returns if the work is for `other` to do, as NEP 13 has it, or else None."""
+    """The operator's result if NEP 13 says to defer to `other`, or else None."""
     if overrides(type(other), "__array_ufunc__"):
         if other.__array_ufunc__ is None:
             return NotImplemented
@@ -102,7 +102,7 @@ def _binary(function: Binary, *, reflected: bool = False) -> Callable[[Array, An
         return function(other, x) if reflected else function(x, other)
 
     primitive = PRIMITIVE_OF.get(function)
-    return operator if primitive is None else shortcut(primitive, operator, reflected=reflected)
+    return operator if primitive is None else with_fast_path(primitive, operator, reflected=reflected)
 
 
 def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
@@ -169,7 +169,7 @@ def _flatten(x: Array, order: str = "C") -> Array:
 def _copy(x: Array, order: str = "C") -> Array:
     """An array with the same elements that aliases nothing."""
     check_choice("copy", "order", order, ORDERS)
-    return fresh(x, snapshot(x._value)) if is_scalar(x) else in_order(creation.copy(x), order, x)
+    return fresh(x, snapshot(x._value)) if is_scalar(x) else with_order(creation.copy(x), order, x)
 
 
 def _astype(
@@ -179,7 +179,7 @@ def _astype(
     check_choice("astype", "order", order, ORDERS)
     datatypes.check_casting("astype", x, dtypes.as_dtype("astype", dtype), casting)
     result = creation.astype(x, dtype, copy=copy or not is_in_order(x, order))
-    return result if result is x or order == "K" else in_order(result, order, x)
+    return result if result is x or order == "K" else with_order(result, order, x)
 
 
 def _view(x: Array, dtype: Any = None) -> Array:
@@ -223,12 +223,12 @@ def _writable(part: Callable[[Array], Any]) -> property:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    translation = Translation(name, getattr(np, name), lambda: getattr(namespace(), name))
+    adapter = SignatureAdapter(name, getattr(np, name), lambda: getattr(namespace(), name))
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        return translation(*args, **kwargs)
+        return adapter(*args, **kwargs)
 
-    named(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
+    set_public_name(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
     return method
 
 

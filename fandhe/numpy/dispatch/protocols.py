@@ -23,17 +23,23 @@ from fandhe.core.trace import Tracer
 from fandhe.numpy import views
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes, manipulation
-from fandhe.numpy.dispatch.signatures import Translation, is_hint, namespace, refusal, take_order
-from fandhe.numpy.dispatch.ufunc_methods import Folds
+from fandhe.numpy.dispatch.signatures import (
+    SignatureAdapter,
+    is_ignorable,
+    namespace,
+    pop_order,
+    unsupported_option,
+)
+from fandhe.numpy.dispatch.ufunc_methods import UfuncMethods
 from fandhe.numpy.indexing.assignment import store
-from fandhe.numpy.memory_order import in_order, is_fortran, iteration_order
+from fandhe.numpy.memory_order import is_fortran, iteration_order, with_order
 from fandhe.numpy.operands import as_array, is_weak
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
 
-_FOLDS = ("accumulate", "at", "outer", "reduce")
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce")
 _VIEWS = (np.dsplit, np.rollaxis, np.lib.stride_tricks.sliding_window_view)
 # SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
 _SCIPY_NAMES = {"psi": "digamma"}
@@ -68,8 +74,8 @@ def _eigvals(a: ArrayLike) -> Any:
     return values.real.copy() if _has_real_eigenvalues(a, values) else values
 
 
-# Where NumPy's meaning is not the standard's, or where NumPy's own would look at the wrong thing.
-_NUMPY_MEANINGS: dict[Function, Function] = {
+# NumPy's functions that differ from the standard's, or that would inspect buffers rather than views.
+_NUMPY_VARIANTS: dict[Function, Function] = {
     np.shares_memory: views.shares_memory,
     np.may_share_memory: views.shares_memory,
     np.linalg.eig: _eig,
@@ -79,11 +85,13 @@ _NUMPY_MEANINGS: dict[Function, Function] = {
 }
 
 
-def _lacking(name: str) -> UnsupportedError:
+def _missing_function(name: str) -> UnsupportedError:
     return UnsupportedError(f"{name}: fandhe has no such function. Write it with those of fandhe.numpy.")
 
 
-def _in_numpy(error: UnsupportedError, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def _fall_back_to_numpy(
+    error: UnsupportedError, function: Function, args: Any, kwargs: dict[str, Any]
+) -> Any:
     """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
     leaves, structure = pytree.flatten((args, kwargs))
     for leaf in leaves:
@@ -126,7 +134,7 @@ def _as_views(result: Any, x: Array, copy: np.ndarray[Any, Any]) -> Any:
     return result
 
 
-def _viewing(function: Function) -> Function:
+def _traceable_view_function(function: Function) -> Function:
     """NumPy's `function`, which returns views whatever the elements are, for an array that may be traced."""
 
     @wraps(function)
@@ -142,7 +150,7 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
     """The name of a ufunc, and our function for it. Any library can give a ufunc any name."""
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
-        return f"numpy.{name}", _NUMPY_MEANINGS.get(ufunc, getattr(namespace(), name, None))
+        return f"numpy.{name}", _NUMPY_VARIANTS.get(ufunc, getattr(namespace(), name, None))
     if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
         home = namespace() if name in _SCIPY_IN_MAIN else namespace().special
         ours = getattr(home, _SCIPY_NAMES.get(name, name), None)
@@ -153,12 +161,12 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
 def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
     outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
     passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
-    order, unsafe = take_order(options), options.get("casting") == "unsafe"
+    order, unsafe = pop_order(options), options.get("casting") == "unsafe"
     if order == "A":
         order = "F" if all(is_fortran(x) for x in args if datatypes.ndim(x) > 1) else "C"
     for option, value in options.items():
-        if not is_hint(option, value) and not (option == "casting" and unsafe):
-            raise refusal(name, option, value)
+        if not is_ignorable(option, value) and not (option == "casting" and unsafe):
+            raise unsupported_option(name, option, value)
     if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
         for x in args:
             if not (unsafe or (is_weak(x) and datatypes.result_type(x, dtype) == dtype)):
@@ -179,7 +187,7 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
             rest = creation.zeros((), result.dtype) if out is None else out
             result = ew.where(where, result, rest)
         if order:
-            result = in_order(result, order)
+            result = with_order(result, order)
         finished.append(result if out is None else store(name, out, result))
     return tuple(finished) if ufunc.nout > 1 else finished[0]
 
@@ -187,12 +195,14 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
 def _call_method(
     name: str, ufunc: np.ufunc, function: Function, method: str, args: Any, options: dict[str, Any]
 ) -> Any:
-    if method not in _FOLDS or ufunc.nin != 2 or ufunc.nout != 1:
-        raise _lacking(name)
+    if method not in _UFUNC_METHODS or ufunc.nin != 2 or ufunc.nout != 1:
+        raise _missing_function(name)
     if method == "outer":
-        return _call_ufunc(name, ufunc, Folds(ufunc, function).outer, args, options)
+        return _call_ufunc(name, ufunc, UfuncMethods(ufunc, function).outer, args, options)
     (out,) = options.pop("out", (None,))
-    return getattr(Folds(ufunc, function), method)(*args, **options, **({} if out is None else {"out": out}))
+    return getattr(UfuncMethods(ufunc, function), method)(
+        *args, **options, **({} if out is None else {"out": out})
+    )
 
 
 def _overriding(ufunc: np.ufunc, operands: tuple[Any, ...]) -> list[Any]:
@@ -215,31 +225,31 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
         others = _overriding(ufunc, (*args, *kwargs.get("out", ()), kwargs.get("where")))
         if not all(map(holds_only_numpy, others)):
             return NotImplemented
-        # They cannot wrap a traced value either. Ours then goes on, and raises if it would lose something.
+        # Those types cannot wrap a traced value, so our function runs, and raises if it would lose data.
         if others and not _any_traced(args, kwargs):
-            return _in_numpy(_lacking(name), getattr(ufunc, method), args, kwargs)
+            return _fall_back_to_numpy(_missing_function(name), getattr(ufunc, method), args, kwargs)
     try:
         if function is None:
-            raise _lacking(name)
+            raise _missing_function(name)
         if method != "__call__":
             return _call_method(f"{name}.{method}", ufunc, function, method, args, dict(kwargs))
         return _call_ufunc(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)
     except UnsupportedError as error:
-        lack = error
-    return _in_numpy(lack, getattr(ufunc, method), args, kwargs)
+        missing = error
+    return _fall_back_to_numpy(missing, getattr(ufunc, method), args, kwargs)
 
 
 @cache
-def _translation(function: Function) -> Translation | None:
-    ours = _NUMPY_MEANINGS.get(function)
+def _adapter_for(function: Function) -> SignatureAdapter | None:
+    ours = _NUMPY_VARIANTS.get(function)
     if ours is None and function.__module__ in ("numpy", "numpy.linalg", "numpy.fft"):
         home = importlib.import_module(f"fandhe.{function.__module__}")
         ours = getattr(home, function.__name__, None)
     if function in _VIEWS:
-        ours = _viewing(function)
+        ours = _traceable_view_function(function)
     if not callable(ours):
         return None
-    return Translation(f"{function.__module__}.{function.__name__}", function, lambda: ours)
+    return SignatureAdapter(f"{function.__module__}.{function.__name__}", function, lambda: ours)
 
 
 def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -247,15 +257,15 @@ def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs:
         if not all(issubclass(each, np.ndarray) for each in others):
             return NotImplemented
         if not _any_traced(args, kwargs):
-            return _in_numpy(_lacking(function.__name__), function, args, kwargs)
-    translation = _translation(function)
+            return _fall_back_to_numpy(_missing_function(function.__name__), function, args, kwargs)
+    adapter = _adapter_for(function)
     try:
-        if translation is None:
-            raise _lacking(f"{function.__module__}.{function.__name__}")
-        return translation(*args, **kwargs)
+        if adapter is None:
+            raise _missing_function(f"{function.__module__}.{function.__name__}")
+        return adapter(*args, **kwargs)
     except UnsupportedError as error:
-        lack = error
-    return _in_numpy(lack, function, args, kwargs)
+        missing = error
+    return _fall_back_to_numpy(missing, function, args, kwargs)
 
 
 def install(functions: dict[str, Any]) -> None:
@@ -265,5 +275,5 @@ def install(functions: dict[str, Any]) -> None:
     for name, function in functions.items():
         ufunc = vars(np).get(name)
         if isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout, ufunc.signature) == (2, 1, None):
-            for method in _FOLDS:
-                setattr(function, method, getattr(Folds(ufunc, function), method))
+            for method in _UFUNC_METHODS:
+                setattr(function, method, getattr(UfuncMethods(ufunc, function), method))

@@ -1,4 +1,4 @@
-"""Calls written for one of NumPy's signatures, handed to the function of ours that does the same."""
+"""Adapts a call with NumPy's signature to the matching function of `fandhe.numpy`."""
 
 from __future__ import annotations
 
@@ -14,31 +14,22 @@ import numpy as np
 
 from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
-from fandhe.numpy.indexing.assignment import store, widened
-from fandhe.numpy.memory_order import ORDERS, in_order
+from fandhe.numpy.indexing.assignment import reduction_operand, store
+from fandhe.numpy.memory_order import ORDERS, with_order
 from fandhe.numpy.views import shares_memory
 
 _NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 # These compute in a dtype that holds that of `out=`. The first kind may then narrow the result to fit it.
-_FOLDS: tuple[Any, ...] = (
-    np.sum,
-    np.prod,
-    np.max,
-    np.min,
-    np.amax,
-    np.amin,
-    np.cumsum,
-    np.cumprod,
-    np.nansum,
-    np.trace,
+_REDUCTIONS: tuple[Any, ...] = (
+    *(np.sum, np.nansum, np.prod, np.trace, np.max, np.min, np.amax, np.amin),
+    *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
 )
-_FOLDS += (np.cumulative_sum, np.cumulative_prod)
 _MOMENTS = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
 
 # Options about subclasses and speed, with the values under which they cannot change a result.
-_HINTS: dict[str, tuple[Any, ...]] = {
+_IGNORABLE_OPTIONS: dict[str, tuple[Any, ...]] = {
     "assume_unique": (False, True),
     "casting": ("same_kind",),
     "order": (None,),
@@ -52,7 +43,7 @@ def namespace() -> ModuleType:
     return sys.modules["fandhe.numpy"]
 
 
-def refusal(name: str, option: str, value: Any) -> UnsupportedError:
+def unsupported_option(name: str, option: str, value: Any) -> UnsupportedError:
     shown = f"{option}={value!r}" if value is None or isinstance(value, (str, int, float)) else f"{option}="
     return UnsupportedError(f"{name}: fandhe does not support {shown}. Leave it out, or compose the result.")
 
@@ -65,17 +56,17 @@ def _is_among(value: Any, choices: tuple[Any, ...]) -> bool:
     )
 
 
-def is_hint(option: str, value: Any) -> bool:
-    return _is_among(value, _HINTS.get(option, ()))
+def is_ignorable(option: str, value: Any) -> bool:
+    return _is_among(value, _IGNORABLE_OPTIONS.get(option, ()))
 
 
-def take_order(options: dict[str, Any]) -> str | None:
+def pop_order(options: dict[str, Any]) -> str | None:
     """Removes an `order=` that is about memory, and returns it unless it is "K", the usual one."""
     order = options.pop("order") if _is_among(options.get("order"), ORDERS) else None
     return None if order == "K" else order
 
 
-class Translation:
+class SignatureAdapter:
     """Calls `ours` with arguments that were meant for NumPy's `theirs`.
 
     Required arguments go by position, and options by NumPy's name. An option that `ours` lacks is refused,
@@ -156,14 +147,14 @@ class Translation:
         args += tuple(kwargs.pop(each.name, each.default) for each in leading)
         out = kwargs.pop("out", None)
         if out is not None and kwargs.get("casting", "same_kind") != "same_kind":
-            raise refusal(self.name, "casting", kwargs["casting"])
-        order = None if "order" in self._keywords else take_order(kwargs)
-        if out is not None and self.theirs in _FOLDS + _MOMENTS:
-            args = (widened(self.name, args[0], out, kwargs.get("dtype")), *args[1:])
+            raise unsupported_option(self.name, "casting", kwargs["casting"])
+        order = None if "order" in self._keywords else pop_order(kwargs)
+        if out is not None and self.theirs in _REDUCTIONS + _MOMENTS:
+            args = (reduction_operand(self.name, args[0], out, kwargs.get("dtype")), *args[1:])
         result = self.ours(*args, **self._options(kwargs))
         if order and not any(shares_memory(result, x) for x in args if isinstance(x, Array)):
-            result = in_order(result, order, args[0])
-        return result if out is None else store(self.name, out, result, unsafe=self.theirs in _FOLDS)
+            result = with_order(result, order, args[0])
+        return result if out is None else store(self.name, out, result, unsafe=self.theirs in _REDUCTIONS)
 
     def _options(self, given: dict[str, Any]) -> dict[str, Any]:
         options = {}
@@ -172,8 +163,8 @@ class Translation:
                 continue
             if option in self._keywords or self._is_open:
                 options[option] = value
-            elif not is_hint(option, value) and not (
+            elif not is_ignorable(option, value) and not (
                 option in self._their and _is_among(value, (self._their[option].default,))
             ):
-                raise refusal(self.name, option, value)
+                raise unsupported_option(self.name, option, value)
         return options

@@ -15,13 +15,13 @@ from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import elementwise_extras, reductions
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.dispatch.signatures import namespace, refusal
-from fandhe.numpy.indexing.assignment import At, assign, store, widened
-from fandhe.numpy.memory_order import as_in_numpy, as_ufunc, is_permuted
+from fandhe.numpy.dispatch.signatures import namespace, unsupported_option
+from fandhe.numpy.indexing.assignment import At, assign, reduction_operand, store
+from fandhe.numpy.memory_order import is_permuted, with_numpy_order, with_ufunc_order
 from fandhe.numpy.numerics import cumulative_reductions
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
 from fandhe.numpy.rearranging import joining
-from fandhe.numpy.subscripts import assigned_value, fit, may_repeat, setitem
+from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, may_repeat, setitem
 from fandhe.numpy.ufuncs import Binary
 
 _REDUCTIONS: dict[Any, Any] = {
@@ -30,7 +30,7 @@ _REDUCTIONS: dict[Any, Any] = {
     ew.maximum: reductions.max,
     ew.minimum: reductions.min,
 }
-_RUNNING = {ew.add: cumulative_reductions.cumsum, ew.multiply: cumulative_reductions.cumprod}
+_CUMULATIVE = {ew.add: cumulative_reductions.cumsum, ew.multiply: cumulative_reductions.cumprod}
 _UPDATES = {ew.add: At.add, ew.multiply: At.multiply, ew.maximum: At.max, ew.minimum: At.min}
 _LOGICAL = (ew.logical_and, ew.logical_or, ew.logical_xor)
 # The order of their operands does not matter, so they fold in a logarithmic number of steps.
@@ -42,13 +42,13 @@ _REORDERABLE = (
 )
 
 
-class Folds:
+class UfuncMethods:
     """The methods of `ufunc`, computed with our `function`."""
 
     def __init__(self, ufunc: np.ufunc, function: Binary) -> None:
         self._ufunc, self._function, self._name = ufunc, function, ufunc.__name__
 
-    def _rows(self, operation: str, x: ArrayLike, dtype: Any) -> Array:
+    def _operand(self, operation: str, x: ArrayLike, dtype: Any) -> Array:
         """`x` in the dtype that the fold runs in."""
         array = as_array(operation, x)
         if dtype is None:
@@ -66,24 +66,24 @@ class Folds:
         initial: ArrayLike = None,
         where: ArrayLike = True,
     ) -> Any:
-        """The function folded along `axis`."""
+        """The function reduced along `axis`."""
         name = f"{self._name}.reduce"
         if out is not None:
-            array = widened(name, array, out, dtype)
+            array = reduction_operand(name, array, out, dtype)
         if self._function in (ew.add, ew.multiply):
             result = _REDUCTIONS[self._function](
                 array, axis, dtype, keepdims=keepdims, initial=initial, where=where
             )
         elif self._function in _REDUCTIONS:
-            rows = self._rows(name, array, dtype)
+            rows = self._operand(name, array, dtype)
             result = _REDUCTIONS[self._function](rows, axis, keepdims=keepdims, initial=initial, where=where)
         else:
-            rows = self._rows(name, array, dtype)
+            rows = self._operand(name, array, dtype)
             axes = normalize_axes(name, axis, rows.ndim)
             result = self._fold(name, rows, axes, initial, where)
             result = manipulation.expand_dims(result, axes) if keepdims else result
         if out is None and is_permuted(array):
-            return as_in_numpy(result, np.add.reduce, array, axis, keepdims=keepdims)
+            return with_numpy_order(result, np.add.reduce, array, axis, keepdims=keepdims)
         return result if out is None else store(name, out, result, unsafe=True)
 
     def _fold(
@@ -95,7 +95,7 @@ class Folds:
         neutral = None if identity is None else creation.astype(identity, x.dtype)
         if where is not True:
             if neutral is None:
-                raise refusal(name, "where", where)
+                raise unsupported_option(name, "where", where)
             x = ew.where(manipulation.broadcast_to(where, x.shape), x, neutral)
         x = manipulation.moveaxis(x, axes, range(len(axes)))
         rest = x.shape[len(axes) :]
@@ -114,15 +114,15 @@ class Folds:
         return Array(creation.copy(rows[0])._value)
 
     def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
-        """Each step of the function folded along `axis`."""
+        """The partial results of `reduce` along `axis`."""
         name, function = f"{self._name}.accumulate", self._function
         axis = normalize_axis(name, axis, as_array(name, array).ndim)
         if out is not None:
-            array = widened(name, array, out, dtype)
-        if function in _RUNNING:
-            result = _RUNNING[function](array, axis, dtype)
+            array = reduction_operand(name, array, out, dtype)
+        if function in _CUMULATIVE:
+            result = _CUMULATIVE[function](array, axis, dtype)
         else:
-            rows = manipulation.moveaxis(self._rows(name, array, dtype), axis, 0)
+            rows = manipulation.moveaxis(self._operand(name, array, dtype), axis, 0)
             if function in _REORDERABLE:
                 for step in range(max(len(rows) - 1, 0).bit_length()):
                     rows[1 << step :] = function(rows[: -(1 << step)], rows[1 << step :])
@@ -130,7 +130,7 @@ class Folds:
                 for i in range(1, len(rows)):
                     rows[i] = function(rows[i - 1], rows[i])
             result = creation.copy(manipulation.moveaxis(rows, 0, axis))
-        return as_ufunc(result, array) if out is None else store(name, out, result, unsafe=True)
+        return with_ufunc_order(result, array) if out is None else store(name, out, result, unsafe=True)
 
     def outer(self, x1: ArrayLike, x2: ArrayLike, /) -> Array:
         """The function of every pair of an element of `x1` and one of `x2`."""
@@ -157,7 +157,7 @@ class Folds:
             # This differs from NumPy's result by rounding alone.
             self._scatter(name, a, indices, operand)
         else:
-            self._in_turn(name, a, indices, operand)
+            self._at_sequentially(name, a, indices, operand)
 
     def _scatter(self, name: str, a: Any, indices: Any, b: Array) -> None:
         function, target = self._function, as_array(name, a)
@@ -169,8 +169,8 @@ class Folds:
         else:
             store(name, a, _UPDATES[function](At(target, indices), b))
 
-    def _in_turn(self, name: str, a: Any, indices: Any, b: Array) -> None:
-        """`at` in rounds, in each of which a position comes up once at most."""
+    def _at_sequentially(self, name: str, a: Any, indices: Any, b: Array) -> None:
+        """`at` where the order matters. Each round updates a position at most once."""
         target = as_array(name, a)
         axes = (
             manipulation.broadcast_to(axis, target.shape) for axis in np.indices(target.shape, sparse=True)
@@ -182,7 +182,7 @@ class Folds:
                 "so the indices cannot be traced. Use add, multiply, maximum or minimum, in one dtype."
             )
         places = np.ravel_multi_index(tuple(map(np.asarray, chosen)), target.shape).ravel()
-        operands = Array(fit(b._value, chosen[0].shape)).ravel()
+        operands = Array(broadcast_for_assignment(b._value, chosen[0].shape)).ravel()
         distinct, slots, counts = np.unique(places, return_inverse=True, return_counts=True)
         index = np.unravel_index(distinct, target.shape)
         part = target[index]

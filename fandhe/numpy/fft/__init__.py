@@ -47,4 +47,4 @@ __all__ = [
 ]
 
 _export_operations(__name__)
-_memory_order.follow(globals(), _numpy.fft, {*__all__} & {*_numpy.fft.__all__})
+_memory_order.follow_numpy_order(globals(), _numpy.fft, {*__all__} & {*_numpy.fft.__all__})

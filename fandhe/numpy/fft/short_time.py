@@ -19,7 +19,7 @@ from fandhe.primitives.indexing import check_range_p
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 # Where the squared windows add up to less than this, the signal cannot be recovered.
-_LEAST_COVER = 1e-11
+_MIN_WINDOW_POWER = 1e-11
 
 
 def _pad_last(x: Array, before: int, after: int, mode: str = "constant") -> Array:
@@ -131,6 +131,6 @@ def istft(
     kept = slice(margin, (-margin or None) if length is None else margin + length)
     signal, cover = (_overlap_add(each, hop)[..., kept] for each in (frames, power))
     message = "istft: the windows leave {} samples uncovered. Use a shorter hop_length, or center=True."
-    gaps = reductions.sum(cover < _LEAST_COVER)._value
+    gaps = reductions.sum(cover < _MIN_WINDOW_POWER)._value
     check_range_p(convert(gaps, dtypes.INT64), low=0, high=1, error=ArgumentError, message=message)
     return _pad_last(signal / cover, 0, 0 if length is None else length - signal.shape[-1])

@@ -25,7 +25,7 @@ from fandhe.primitives.indexing import cut
 Sizes = Sequence[int] | None
 
 
-def _fitted(x: Value, axis: int, length: int) -> Value:
+def _crop_or_pad(x: Value, axis: int, length: int) -> Value:
     """`x` cut, or padded with zeros, to `length` along `axis`."""
     if x.shape[axis] >= length:
         return cut(x, axis, range(length))
@@ -38,7 +38,9 @@ def _checked_norm(operation: str, norm: str | None) -> str:
     return norm or "backward"
 
 
-def _along(operation: str, kind: Kind, x: Value, n: int | None, axis: int, norm: str | None) -> Value:
+def _transform_axis(
+    operation: str, kind: Kind, x: Value, n: int | None, axis: int, norm: str | None
+) -> Value:
     axis = normalize_axis(operation, axis, x.ndim)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
@@ -51,12 +53,12 @@ def _along(operation: str, kind: Kind, x: Value, n: int | None, axis: int, norm:
         raise DTypeError(f"{operation}: {describe(x)} is not real. Use fft, or take xp.real first.")
     dtype = working_dtype(inexact_dtype(x.dtype))
     x = convert(x, dtype if kind == "rfft" else dtypes.complex_dtype(dtype))
-    x = _fitted(x, axis, n // 2 + 1 if kind == "irfft" else n)
+    x = _crop_or_pad(x, axis, n // 2 + 1 if kind == "irfft" else n)
     return fourier_p(x, kind=kind, n=n, axis=axis, norm=_checked_norm(operation, norm))
 
 
 def _one_axis(kind: Kind, a: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
-    return Array(_along(kind, kind, value_of(kind, a), n, axis, norm))
+    return Array(_transform_axis(kind, kind, value_of(kind, a), n, axis, norm))
 
 
 def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, norm: str | None) -> Array:
@@ -81,7 +83,7 @@ def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, 
     steps = list(zip([*[others] * (len(named) - 1), kind], sizes, named, strict=True))
     # A real transform is next to the real signal: it comes first going forward, and last coming back.
     for step, n, axis in steps if kind == "irfft" else reversed(steps):
-        x = _along(operation, step, x, x.shape[axis] if n == -1 else n, axis, norm)
+        x = _transform_axis(operation, step, x, x.shape[axis] if n == -1 else n, axis, norm)
     return Array(x)
 
 
@@ -126,13 +128,13 @@ def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The real `fft` of a signal of length `n` with Hermitian symmetry, from its first half `a`."""
     opposite = OPPOSITE_NORM[_checked_norm("hfft", norm)]
-    return Array(_along("hfft", "irfft", conj(value_of("hfft", a)), n, axis, opposite))
+    return Array(_transform_axis("hfft", "irfft", conj(value_of("hfft", a)), n, axis, opposite))
 
 
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The inverse of `hfft`."""
     opposite = OPPOSITE_NORM[_checked_norm("ihfft", norm)]
-    return Array(conj(_along("ihfft", "rfft", value_of("ihfft", a), n, axis, opposite)))
+    return Array(conj(_transform_axis("ihfft", "rfft", value_of("ihfft", a), n, axis, opposite)))
 
 
 def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = "backward") -> Array:

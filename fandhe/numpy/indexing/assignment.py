@@ -16,10 +16,10 @@ from fandhe.core.trace import Tracer
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.arrays.datatypes import can_cast, check_casting
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import index_arrays, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
-from fandhe.numpy.subscripts import assigned_value, fit, getitem, may_repeat, writer
+from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, make_update, may_repeat
 from fandhe.numpy.ufuncs import Binary
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_index
@@ -35,7 +35,7 @@ def _check_kind(operation: str, result: Array, target: Any) -> None:
         )
 
 
-def widened(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Array:
+def reduction_operand(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Array:
     """The operand of a reduction into `out`, in the dtype that NumPy would compute it in."""
     array, target = as_array(operation, x), as_array(operation, out)
     if is_traced(array._value) and target.dtype.kind in "iu":
@@ -103,23 +103,23 @@ class At:
         return owned(getitem(self._x, self._index)._value)
 
     def set(self, values: ArrayLike) -> Array:
-        """`x` with `values` at the index. Of several for one place, the last wins."""
-        return owned(writer(spec_of(self._x), self._index, values)(self._x._value))
+        """`x` with `values` at the index. For a repeated position, the last value is kept."""
+        return owned(make_update(spec_of(self._x), self._index, values)(self._x._value))
 
     def add(self, values: ArrayLike) -> Array:
-        """`x` with `values` added at the index. Several for one place all count."""
-        return owned(writer(spec_of(self._x), self._index, values, add=True)(self._x._value))
+        """`x` with `values` added at the index. Repeated positions accumulate."""
+        return owned(make_update(spec_of(self._x), self._index, values, add=True)(self._x._value))
 
     def multiply(self, values: ArrayLike) -> Array:
-        """`x` multiplied by `values` at the index. Several for one place all count."""
+        """`x` multiplied by `values` at the index. Repeated positions accumulate."""
         return self._combined(ew.multiply, "prod", values)
 
     def min(self, values: ArrayLike) -> Array:
-        """`x` with the least of its element and the `values` for it, at each place of the index."""
+        """`x` with each indexed element replaced by the minimum of itself and its `values`."""
         return self._combined(ew.minimum, "min", values)
 
     def max(self, values: ArrayLike) -> Array:
-        """`x` with the greatest of its element and the `values` for it, at each place of the index."""
+        """`x` with each indexed element replaced by the maximum of itself and its `values`."""
         return self._combined(ew.maximum, "max", values)
 
     def _combined(self, combine: Binary, reduce: str, values: ArrayLike) -> Array:
@@ -130,7 +130,7 @@ class At:
         from fandhe.numpy.indexing.scatter import scatter  # loads on first use
 
         places = creation.arange(x.size).reshape(x.shape)[index]
-        new = Array(fit(assigned_value("assignment", values, x.dtype), places.shape))
+        new = Array(broadcast_for_assignment(assigned_value("assignment", values, x.dtype), places.shape))
         return manipulation.reshape(scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape)
 
 
@@ -163,8 +163,8 @@ class Flat:
             put(self._x, creation.arange(len(self))[index], values)
 
 
-def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Array:
-    """`count` of the `values`, which start again when they run out."""
+def _repeat_to_length(operation: str, values: ArrayLike, target: Array, count: int) -> Array:
+    """`values`, flattened and repeated or cut to `count` elements."""
     flat = manipulation.ravel(Array(assigned_value(operation, values, target.dtype)))
     if count and not flat.size:
         raise ShapeError(f"{operation}: there are no values for {count} places.")
@@ -172,7 +172,7 @@ def _cycled(operation: str, values: ArrayLike, target: Array, count: int) -> Arr
 
 
 def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
-    """Sets the elements at the positions `ind` of the flattened `a`, going round `v` as often as needed.
+    """Sets the elements at the positions `ind` of the flattened `a`, repeating `v` as often as needed.
 
     A position out of range is an error, unless `mode` is "wrap" or "clip".
 
@@ -182,13 +182,18 @@ def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     >>> x
     Array([5., 0., 6.], dtype=float64)
     """
-    target, positions = as_array("put", a), manipulation.ravel(selection.as_positions("put", ind))
-    positions = selection.in_range("put", positions, target.size, mode)
+    target, positions = as_array("put", a), manipulation.ravel(selection.as_indices("put", ind))
+    positions = selection.apply_index_mode("put", positions, target.size, mode)
     flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
-    assign("put", a, index_arrays.unravel_index(flat, target.shape), _cycled("put", v, target, flat.size))
+    assign(
+        "put",
+        a,
+        index_arrays.unravel_index(flat, target.shape),
+        _repeat_to_length("put", v, target, flat.size),
+    )
 
 
-@composed
+@names_its_errors
 def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Sets `a` to `values`, repeated up to its size, where `mask` holds.
 
@@ -199,7 +204,7 @@ def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
     Array([5., 0., 7.], dtype=float64)
     """
     target = as_array("putmask", a)
-    new = manipulation.reshape(_cycled("putmask", values, target, target.size), target.shape)
+    new = manipulation.reshape(_repeat_to_length("putmask", values, target, target.size), target.shape)
     store("putmask", a, ew.where(manipulation.reshape(mask, target.shape), new, target))
 
 
@@ -214,11 +219,11 @@ def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int) -
     """
     target = as_array("put_along_axis", arr)
     axis = normalize_axis("put_along_axis", axis, target.ndim)
-    assign("put_along_axis", arr, selection.lines_index("put_along_axis", target, indices, axis), values)
+    assign("put_along_axis", arr, selection.along_axis_index("put_along_axis", target, indices, axis), values)
 
 
 def fill_diagonal(a: Any, val: ArrayLike, wrap: bool = False) -> None:
-    """Sets the main diagonal of `a`, going round `val` as often as needed.
+    """Sets the main diagonal of `a`, repeating `val` as often as needed.
 
     With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
 
@@ -235,10 +240,10 @@ def fill_diagonal(a: Any, val: ArrayLike, wrap: bool = False) -> None:
     index = (np.arange(min(target.shape)),) * target.ndim
     if wrap and target.ndim == 2:
         index = np.unravel_index(np.arange(0, target.size, target.shape[1] + 1), target.shape)
-    assign("fill_diagonal", a, index, _cycled("fill_diagonal", val, target, len(index[0])))
+    assign("fill_diagonal", a, index, _repeat_to_length("fill_diagonal", val, target, len(index[0])))
 
 
-@composed
+@names_its_errors
 def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
     """Sets `dst` to `src` where `where` holds.
 
@@ -255,5 +260,5 @@ def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: ArrayLik
         _check_kind("copyto", source, target)
     else:
         check_casting("copyto", source, target.dtype, casting)
-    new = Array(fit(convert(source._value, target.dtype), target.shape))
+    new = Array(broadcast_for_assignment(convert(source._value, target.dtype), target.shape))
     store("copyto", dst, new if where is True else ew.where(where, new, target))

@@ -1,4 +1,4 @@
-"""Diagonals."""
+"""`diagonal`, `diag` and `trace`."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from fandhe.core.spec import describe
 from fandhe.numpy import operands
 from fandhe.numpy.indexing import selection
 from fandhe.numpy.operands import as_array, as_integers, as_shape
-from fandhe.numpy.subscripts import positions_of
+from fandhe.numpy.subscripts import nonzero_indices
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 
@@ -53,7 +53,7 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
         if line.ndim != 1:
             raise ShapeError(f"ix_: {describe(line)} is not a vector.")
         line = (
-            positions_of("ix_", line)[0] if line.dtype.kind == "b" else selection.as_positions("ix_", given)
+            nonzero_indices("ix_", line)[0] if line.dtype.kind == "b" else selection.as_indices("ix_", given)
         )
         found.append(line[(None,) * axis + (slice(None),) + (None,) * (len(args) - axis - 1)])
     return tuple(found)
@@ -67,7 +67,7 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Arr
     """
     operands.check_choice("unravel_index", "order", order, ("C", "F"))
     sizes, step = as_shape("unravel_index", shape), -1 if order == "C" else 1
-    flat = convert(selection.as_positions("unravel_index", indices)._value, dtypes.INT64)
+    flat = convert(selection.as_indices("unravel_index", indices)._value, dtypes.INT64)
     message = f"unravel_index: index {{}} is out of bounds for shape {sizes}"
     rest = Array(check_range_p(flat, low=0, high=int(np.prod(sizes)), error=ShapeError, message=message))
     found = []

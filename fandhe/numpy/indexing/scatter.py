@@ -13,10 +13,10 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection, sorting
 from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
-from fandhe.numpy.subscripts import assigned_value, fit
+from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import scatter_extremum_p
@@ -24,7 +24,7 @@ from fandhe.primitives.indexing import scatter_extremum_p
 __all__ = ["scatter"]
 
 
-def _neutral(reduce: str, dtype: DType) -> ArrayLike:
+def _identity_element(reduce: str, dtype: DType) -> ArrayLike:
     if reduce not in ("max", "min"):
         return np.array(reduce == "prod", dtype)
     if dtype.kind in "iu":
@@ -32,8 +32,8 @@ def _neutral(reduce: str, dtype: DType) -> ArrayLike:
     return reduce == "min" if dtype.kind == "b" else -math.inf if reduce == "max" else math.inf
 
 
-def _multiplied(x: Array, factors: Array, places: Array) -> Array:
-    """Running products within each place's factors. It never divides, so zeros are right to any order."""
+def _scatter_product(x: Array, factors: Array, places: Array) -> Array:
+    """Multiplies by a segmented scan. It never divides, so derivatives at zeros are right to any order."""
     order = sorting.argsort(places)
     places, factors, reach = places[order], factors[order], 1
     while reach < places.size:
@@ -46,15 +46,15 @@ def _multiplied(x: Array, factors: Array, places: Array) -> Array:
     return out
 
 
-def _reduced(x: Array, updates: Array, places: Array, reduce: str, include_self: bool) -> Array:
+def _scatter_reduce(x: Array, updates: Array, places: Array, reduce: str, include_self: bool) -> Array:
     """`scatter` on vectors."""
     if not include_self:
-        x = x.at[places].set(_neutral(reduce, x.dtype))
+        x = x.at[places].set(_identity_element(reduce, x.dtype))
     if reduce in ("max", "min"):
         operands = ordered("scatter", x._value), updates._value, places._value
         return Array(scatter_extremum_p(*operands, largest=reduce == "max"))
     if reduce == "prod":
-        return _multiplied(x, updates, places)
+        return _scatter_product(x, updates, places)
     total: Array = x.at[places].add(updates)
     if reduce == "sum":
         return total
@@ -62,7 +62,7 @@ def _reduced(x: Array, updates: Array, places: Array, reduce: str, include_self:
     return total / creation.astype(count, x.dtype) if dtypes.is_inexact(x.dtype) else total // count
 
 
-@composed
+@names_its_errors
 def scatter(
     x: ArrayLike,
     indices: ArrayLike,
@@ -74,13 +74,13 @@ def scatter(
     """A copy of `x` with `updates` at the places that `take_along_axis(x, indices, axis)` reads.
 
     Of several updates to one place the last wins, unless `reduce` is "sum", "prod", "mean", "max" or "min".
-    Those take in the element that was there, if `include_self`. The mean of integers is rounded down.
+    With `include_self`, those include the original element. The mean of integers is rounded down.
 
     >>> scatter([1, 1, 1], [0, 0, 2], [5, 6, 7], reduce="sum")
     Array([12,  1,  8], dtype=int64)
     """
     check_choice("scatter", "reduce", reduce, (None, "sum", "prod", "mean", "max", "min"))
-    array, positions = as_array("scatter", x), selection.as_positions("scatter", indices)
+    array, positions = as_array("scatter", x), selection.as_indices("scatter", indices)
     axis = normalize_axis("scatter", axis, array.ndim)
     sizes = enumerate(zip(positions.shape, array.shape, strict=False))
     if positions.ndim != array.ndim or any(i != axis and n not in (1, size) for i, (n, size) in sizes):
@@ -88,7 +88,7 @@ def scatter(
             f"scatter: the indices {describe(positions)} must have the size of {describe(array)}, or 1, "
             f"on every axis but {axis}. To write to a part of the array, use x.at[index]."
         )
-    index = selection.lines_index("scatter", array, positions, axis)
+    index = selection.along_axis_index("scatter", array, positions, axis)
     values = Array(assigned_value("scatter", updates, array.dtype))
     if reduce is None:
         written: Array = array.at[index].set(values)
@@ -99,9 +99,9 @@ def scatter(
         Array(layout.reshape(each, (each.size,)))
         for each in (
             convert(array._value, dtype),
-            fit(convert(values._value, dtype), places.shape),
+            broadcast_for_assignment(convert(values._value, dtype), places.shape),
             places._value,
         )
     )
-    out = _reduced(start, new, flat_places, reduce, include_self)
+    out = _scatter_reduce(start, new, flat_places, reduce, include_self)
     return owned(convert(layout.reshape(out._value, array.shape), array.dtype))

@@ -10,11 +10,11 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.error_names import composed, promoted_by_value
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection
-from fandhe.numpy.memory_order import in_order
-from fandhe.numpy.operands import Axes, check_choice, ordered, value_of
-from fandhe.numpy.subscripts import known_mask, positions_of
+from fandhe.numpy.memory_order import with_order
+from fandhe.numpy.operands import Axes, check_choice, ordered, promoted_outside_ufunc, value_of
+from fandhe.numpy.subscripts import concrete_mask, nonzero_indices
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
 
@@ -28,7 +28,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
     Array(3, dtype=int64)
     """
     check_choice("searchsorted", "side", side, ("left", "right"))
-    table, wanted = (ordered("searchsorted", value) for value in promoted_by_value("searchsorted", a, v))
+    table, wanted = (ordered("searchsorted", value) for value in promoted_outside_ufunc("searchsorted", a, v))
     if table.ndim != 1:
         raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")
     if sorter is not None:
@@ -45,7 +45,7 @@ def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     >>> nonzero([0, 7, 7])
     (Array([1, 2], dtype=int64),)
     """
-    return positions_of("nonzero", a)
+    return nonzero_indices("nonzero", a)
 
 
 def flatnonzero(a: ArrayLike) -> Array:
@@ -54,7 +54,7 @@ def flatnonzero(a: ArrayLike) -> Array:
     >>> flatnonzero([[0, 7], [7, 0]])
     Array([1, 2], dtype=int64)
     """
-    return placed_like(a, np.flatnonzero(known_mask("flatnonzero", a)))
+    return placed_like(a, np.flatnonzero(concrete_mask("flatnonzero", a)))
 
 
 def argwhere(a: ArrayLike) -> Array:
@@ -64,10 +64,10 @@ def argwhere(a: ArrayLike) -> Array:
     Array([[0, 1],
            [1, 0]], dtype=int64)
     """
-    return in_order(placed_like(a, np.argwhere(known_mask("argwhere", a))), "F")
+    return with_order(placed_like(a, np.argwhere(concrete_mask("argwhere", a))), "F")
 
 
-@composed
+@names_its_errors
 def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The number of nonzero elements along `axis`.
 

@@ -13,17 +13,17 @@ from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_standard as ew
-from fandhe.numpy.error_names import composed
-from fandhe.numpy.memory_order import in_order
+from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
-from fandhe.numpy.subscripts import assigned_value, fit, getitem, positions_of
+from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, nonzero_indices
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["delete", "insert", "select", "take", "take_along_axis"]
 
 
-def as_positions(operation: str, indices: ArrayLike) -> Array:
+def as_indices(operation: str, indices: ArrayLike) -> Array:
     array = as_array(operation, indices)
     if isinstance(indices, (list, tuple)) and not array.size:
         return Array(np.zeros(array.shape, np.int64))
@@ -41,11 +41,11 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str
     Array([7, 5], dtype=int64)
     """
     value, axis = along_axis("take", a, axis)
-    positions = in_range("take", as_positions("take", indices), value.shape[axis], mode)
+    positions = apply_index_mode("take", as_indices("take", indices), value.shape[axis], mode)
     return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)
 
 
-def in_range(operation: str, positions: Array, size: int, mode: str) -> Array:
+def apply_index_mode(operation: str, positions: Array, size: int, mode: str) -> Array:
     """`positions` wrapped or clipped into an axis of `size`, if NumPy's `mode` asks for that."""
     check_choice(operation, "mode", mode, ("raise", "wrap", "clip"))
     if mode == "raise" or not size:
@@ -54,9 +54,9 @@ def in_range(operation: str, positions: Array, size: int, mode: str) -> Array:
     return positions % size if mode == "wrap" else ew.clip(positions, 0, size - 1)
 
 
-def lines_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
+def along_axis_index(operation: str, x: Value, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
     """The index that picks, from each line of `x` along `axis`, the elements at that line's `indices`."""
-    positions = as_positions(operation, indices)
+    positions = as_indices(operation, indices)
     if positions.ndim != x.ndim:
         raise ShapeError(
             f"{operation}: {describe(x)} and its indices {describe(positions)} must have the same "
@@ -73,10 +73,10 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
            [7]], dtype=int64)
     """
     value, axis = along_axis("take_along_axis", arr, axis)
-    return getitem(Array(value), lines_index("take_along_axis", value, indices, axis))
+    return getitem(Array(value), along_axis_index("take_along_axis", value, indices, axis))
 
 
-@composed
+@names_its_errors
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
     """For each element, the choice of the first condition that holds, or `default`.
 
@@ -100,13 +100,13 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     value, axis = along_axis("delete", arr, axis)
     kept = Array(np.ones(value.shape[axis], bool))
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
-    places = positions_of("delete", kept)[0]
+    places = nonzero_indices("delete", kept)[0]
     if isinstance(obj, slice) or ((given := as_array("delete", obj)).size == 1 and given.dtype.kind != "b"):
-        return in_order(take(Array(value), places, axis), "A", arr)
+        return with_order(take(Array(value), places, axis), "A", arr)
     return (as_array("delete", arr) if value.ndim > 1 else Array(value))[(slice(None),) * axis + (places,)]
 
 
-@composed
+@names_its_errors
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     """`arr`, or its flattening, with `values` put in before the positions or mask `obj` along `axis`.
 
@@ -117,8 +117,8 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     new, size = assigned_value("insert", values, value.dtype), value.shape[axis]
     listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
     if (given := as_array("insert", listed)).dtype.kind == "b" and given.ndim == 1:
-        listed = positions_of("insert", given)[0]
-    places = concrete(convert(as_positions("insert", listed)._value, dtypes.INT64), "insert")
+        listed = nonzero_indices("insert", given)[0]
+    places = concrete(convert(as_indices("insert", listed)._value, dtypes.INT64), "insert")
     if places.ndim > 1:
         raise ShapeError(f"insert: the positions {describe(places)} must be one number or a vector.")
     new = layout.reshape(new, (1,) * (value.ndim - new.ndim) + new.shape)
@@ -126,5 +126,5 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         new = layout.move_axis(new, 0, axis)
     count = new.shape[axis] if places.size == 1 else places.size
     sources = np.insert(np.arange(size), places, np.arange(size, size + count))
-    new = fit(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
-    return in_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)
+    new = broadcast_for_assignment(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
+    return with_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)

@@ -1,4 +1,4 @@
-"""Arrays as sets. The shapes of the `unique` family depend on the data, so it is not compiled or batched."""
+"""`unique` and `isin`. The shape of a `unique` result depends on the data, so it cannot be compiled."""
 
 from __future__ import annotations
 
@@ -12,10 +12,17 @@ from fandhe.core.placement import placed_like
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.error_names import promoted_by_value
 from fandhe.numpy.indexing import selection, sorting
-from fandhe.numpy.memory_order import laid_out
-from fandhe.numpy.operands import along_axis, as_array, as_operand, check_choice, value_of, working_dtype
+from fandhe.numpy.memory_order import with_axis_order
+from fandhe.numpy.operands import (
+    along_axis,
+    as_array,
+    as_operand,
+    check_choice,
+    promoted_outside_ufunc,
+    value_of,
+    working_dtype,
+)
 from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
@@ -52,14 +59,14 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-def _known(operation: str, value: Value) -> Value:
+def _concrete_value(operation: str, value: Value) -> Value:
     known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
     return convert(known, working_dtype(known.dtype))
 
 
 def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
     value = value_of(operation, x)
-    _, first, inverse, counts = np.unique_all(_known(operation, value))
+    _, first, inverse, counts = np.unique_all(_concrete_value(operation, value))
     values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
     found = (placed_like(x, each) for each in (first, inverse.reshape(value.shape), counts))
     return UniqueAllResult(Array(values), *found)
@@ -131,14 +138,23 @@ def unique(
     array = as_array("unique", ar)
     value, along = along_axis("unique", array, axis)
     _, first, inverse, counts = np.unique(
-        _known("unique", value), True, True, True, None if axis is None else along, equal_nan=equal_nan
+        _concrete_value("unique", value),
+        True,
+        True,
+        True,
+        None if axis is None else along,
+        equal_nan=equal_nan,
     )
     inverse = inverse.reshape(array.shape if axis is None else -1)
     found = _results(
         value, along, first, (return_index, first), (return_inverse, inverse), (return_counts, counts)
     )
     axes = (along, *(i for i in range(value.ndim) if i != along))  # NumPy has each slice in one piece
-    return (laid_out(found[0], axes), *found[1:]) if isinstance(found, tuple) else laid_out(found, axes)
+    return (
+        (with_axis_order(found[0], axes), *found[1:])
+        if isinstance(found, tuple)
+        else with_axis_order(found, axes)
+    )
 
 
 def unique_consecutive(
@@ -153,7 +169,7 @@ def unique_consecutive(
     """
     array = as_array("unique_consecutive", x)
     value, along = along_axis("unique_consecutive", array, axis)
-    slices = np.moveaxis(_known("unique_consecutive", value), along, 0)
+    slices = np.moveaxis(_concrete_value("unique_consecutive", value), along, 0)
     starts = np.ones(len(slices), bool)
     starts[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
     first = np.flatnonzero(starts)
@@ -163,7 +179,7 @@ def unique_consecutive(
     )
 
 
-def _among(wanted: Value, table: Value) -> Array:
+def _is_member(wanted: Value, table: Value) -> Array:
     wanted, table = (arithmetic.stop_gradient(convert(x, working_dtype(x.dtype))) for x in (wanted, table))
     table = layout.reshape(table, (table.size,))
     if not isinstance(wanted, Tracer) and not isinstance(table, Tracer):
@@ -193,9 +209,9 @@ def isin(
     check_choice("isin", "kind", kind, (None, "sort", "table"))
     operands = [as_operand("isin", x) for x in (element, test_elements)]
     if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
-        # With uint64 they would meet in float64, which rounds. What both can hold is at least 0 in int64.
+        # Signed and uint64 would promote to float64, which rounds. A match is never negative as an int64.
         wanted, table = (convert(x._value, INT64) for x in operands)
-        found = _among(wanted, table) & (Array(wanted) >= 0)
+        found = _is_member(wanted, table) & (Array(wanted) >= 0)
     else:
-        found = _among(*promoted_by_value("isin", *operands))
+        found = _is_member(*promoted_outside_ufunc("isin", *operands))
     return ~found if invert else found

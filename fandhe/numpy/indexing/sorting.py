@@ -1,4 +1,4 @@
-"""Sorting, and the elements of a given rank. NaN sorts after every number."""
+"""Sorting, `topk` and `kthvalue`. NaN sorts after every number."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Picked(NamedTuple):
     indices: Array
 
 
-def _order(value: Value, axis: int, descending: bool) -> Value:
+def _stable_argsort(value: Value, axis: int, descending: bool) -> Value:
     value = convert(value, working_dtype(value.dtype))
     if not descending:
         return argsort_p(value, axis=axis)
@@ -63,7 +63,7 @@ def argsort(
     """
     check_choice("argsort", "kind", kind, _KINDS)
     check_choice("argsort", "order", order, (None,))
-    return Array(_order(*along_axis("argsort", a, axis), descending))
+    return Array(_stable_argsort(*along_axis("argsort", a, axis), descending))
 
 
 def sort(
@@ -75,7 +75,7 @@ def sort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> Array:
-    """`a` sorted along `axis`, or flattened. Each element takes its derivative with it.
+    """`a` sorted along `axis`, or flattened. Derivatives are permuted in the same way.
 
     >>> sort([2, 3, 1], descending=True)
     Array([3, 2, 1], dtype=int64)
@@ -85,10 +85,10 @@ def sort(
     value, axis = along_axis("sort", a, axis)
     if type(value) is np.ndarray and not descending and _ties_are_identical(value):
         return Array(np.sort(value, axis))
-    return Array(along(value, _order(value, axis, descending), axis))
+    return Array(along(value, _stable_argsort(value, axis, descending), axis))
 
 
-def _ranked(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
+def _first_k(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
     """`x`, the positions of its first `k` elements in order, and the axis."""
     array, (k,) = as_array(operation, x), as_integers(operation, [k])
     axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
@@ -108,7 +108,7 @@ def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: boo
     >>> topk([1, 5, 3], 2).indices
     Array([1, 2], dtype=int64)
     """
-    array, places, axis = _ranked("topk", x, k, axis, largest)
+    array, places, axis = _first_k("topk", x, k, axis, largest)
     return Picked(Array(along(array._value, places._value, axis)), places)
 
 
@@ -118,6 +118,6 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1, keepdims: bool = False) -> Pi
     >>> kthvalue([20, 30, 10], 2).values
     Array(20, dtype=int64)
     """
-    array, places, axis = _ranked("kthvalue", x, k, axis, False)
+    array, places, axis = _first_k("kthvalue", x, k, axis, False)
     found = along(array._value, places._value, axis), places._value
     return Picked(*(Array(each if keepdims else indexing.cut(each, axis, 0)) for each in found))

@@ -53,8 +53,8 @@ __all__ = [
 
 _export_operations(__name__)
 # The others are those of `fandhe.numpy`, or have their results in NumPy's order as they are.
-_FOLLOWERS = (
+_FOLLOWS_NUMPY_ORDER = (
     "cholesky cond det eig eigh eigvals eigvalsh inv matrix_norm matrix_power matrix_rank norm pinv qr "
     "slogdet solve svd svdvals trace vector_norm"
 )
-_memory_order.follow(globals(), _numpy.linalg, _FOLLOWERS.split())
+_memory_order.follow_numpy_order(globals(), _numpy.linalg, _FOLLOWS_NUMPY_ORDER.split())

@@ -101,8 +101,8 @@ def _phases(vectors: Value, score: Value) -> Value:
     return m.as_row(divide(conj(pivot), convert(size, pivot.dtype)))
 
 
-def _rephased(columns: Value, leading: Value) -> Value:
-    """`columns`, turned so that the first sizeable element of each column of `leading` is real."""
+def _normalize_phases(columns: Value, leading: Value) -> Value:
+    """`columns` times the phases that make the first large element of each column of `leading` real."""
     if columns.dtype.kind != "c" or not columns.size:
         return columns
     sizes = absolute(stop_gradient(leading))
@@ -119,7 +119,7 @@ def _hermitian(operation: str, a: ArrayLike, uplo: str) -> tuple[Value, dtypes.D
 def _eigh(a: Value, *, upper: bool) -> tuple[Value, Value]:
     w, v, _ = eigh_p(a, vectors=True, order=0, upper=upper)
     # LAPACK makes the first row real, or from the upper triangle the last.
-    return w, _rephased(v, cut(v, v.ndim - 2, range(v.shape[-2])[::-1]) if upper else v)
+    return w, _normalize_phases(v, cut(v, v.ndim - 2, range(v.shape[-2])[::-1]) if upper else v)
 
 
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
@@ -164,7 +164,7 @@ def thin_svd(a: Value) -> tuple[Value, Value, Value]:
     """`u`, `s` and `v`, with `a == (u * s) @ dagger(v)`."""
     s, both, _ = svd_p(a, vectors=True, order=0)
     height = a.shape[-2]
-    both = _rephased(both, m.rows(both, height))
+    both = _normalize_phases(both, m.rows(both, height))
     return m.rows(both, 0, height), s, m.rows(both, height)
 
 
@@ -181,7 +181,7 @@ def singular_values(a: Value) -> Value:
     return svd_p(a, vectors=False, order=0)[0]
 
 
-def _completed(a: Value, u: Value, s: Value) -> Value:
+def _complete_basis(a: Value, u: Value, s: Value) -> Value:
     """The left singular vectors `u` of a tall `a`, and more orthonormal columns to make them square."""
     if not u.size:
         return layout.broadcast(np.eye(a.shape[-2], dtype=a.dtype), (*a.shape[:-1], a.shape[-2])).copy()
@@ -210,9 +210,9 @@ def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermi
         return result(singular_values(value), dtype)
     u, s, v = _hermitian_svd(value) if hermitian else thin_svd(value)
     if full_matrices and value.shape[-2] > value.shape[-1]:
-        u = _completed(value, u, s)
+        u = _complete_basis(value, u, s)
     elif full_matrices and value.shape[-2] < value.shape[-1]:
-        v = _completed(m.dagger(value), v, s)
+        v = _complete_basis(m.dagger(value), v, s)
     return SVDResult(result(u, dtype), result(s, dtype), result(m.dagger(v), dtype))
 
 

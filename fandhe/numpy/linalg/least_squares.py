@@ -1,4 +1,4 @@
-"""Rank, the pseudoinverse and least squares: what treats small singular values as zero."""
+"""`matrix_rank`, `pinv` and `lstsq`, which treat small singular values as zero."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fandhe.core.trace import Tracer
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arithmetic.matmul import matmul
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.linalg.factorisations import svd, thin_svd
 from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result, right_hand_side
 from fandhe.numpy.operands import as_array, promoted, value_of
@@ -33,7 +33,7 @@ def _threshold(operation: str, tolerance: ArrayLike, s: Value) -> Array:
     return Array(m.as_column(value))
 
 
-def _kept(operation: str, s: Value, longer_side: int, rtol: ArrayLike) -> Array:
+def _above_cutoff(operation: str, s: Value, longer_side: int, rtol: ArrayLike) -> Array:
     """Which singular values count. By default, those above what rounding the elements could produce."""
     if rtol is None:
         rtol = longer_side * float(np.finfo(s.dtype).eps)
@@ -58,7 +58,7 @@ def matrix_rank(
     value = stop_gradient(floating(array._value)[0])
     s = svd(Array(value), compute_uv=False, hermitian=hermitian)._value
     if tol is None:
-        return reductions.sum(_kept("matrix_rank", s, max(value.shape[-2:]), rtol), -1)
+        return reductions.sum(_above_cutoff("matrix_rank", s, max(value.shape[-2:]), rtol), -1)
     return reductions.sum(Array(s) > _threshold("matrix_rank", tol, s), -1)
 
 
@@ -71,11 +71,11 @@ def _pseudoinverse(operation: str, a: Value, rtol: ArrayLike) -> tuple[Value, Va
         batch = layout.broadcast_shapes(operation, a.shape[:-2], value_of(operation, rtol).shape)
         a = layout.broadcast(a, (*batch, *a.shape[-2:]))
     u, s, v = thin_svd(a)
-    kept = _kept(operation, s, a.shape[-2], rtol)
+    kept = _above_cutoff(operation, s, a.shape[-2], rtol)
     weights = 1 / ew.where(kept | ew.isnan(Array(s)), Array(s), np.inf)
     from_factors = matmul(Array(v) * weights[..., None, :], Array(m.dagger(u)))._value
     x = pseudoinverse_p(a, stop_gradient(from_factors))
-    # The rule for a fixed rank takes what is dropped to be zero. If it is not, the factors must be followed.
+    # That rule assumes that the dropped singular values are zero. If they are not, differentiate the SVD.
     truncated = reductions.any(~kept & (Array(s) > Array(resolution(s))), -1)._value
     if isinstance(truncated, Tracer) or truncated.any():
         x = where(m.per_matrix(truncated), from_factors, x)
@@ -98,7 +98,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol
     return result(_pseudoinverse("pinv", value, rtol if rcond is None else rcond)[0], dtype)
 
 
-@composed
+@names_its_errors
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     """`(x, residuals, rank, singular values)`, where `x` is the shortest that minimises `norm(a @ x - b)`.
 

@@ -11,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic.matmul import matmul
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
 from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
@@ -64,7 +64,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     return owned(power._value)
 
 
-@composed
+@names_its_errors
 def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
     """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
 

@@ -1,4 +1,4 @@
-"""The operands of linear algebra: values in a dtype that LAPACK has, and the way back from it."""
+"""Checks the operands of linear algebra, and converts them to and from the dtypes that LAPACK has."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-def _solved(operation: str, a: Value, b: Value, form: Form) -> Array:
+def _solve(operation: str, a: Value, b: Value, form: Form) -> Array:
     (a, dtype), (sides, batch) = floating(a), right_hand_side(operation, a, floating(b)[0])
     shape = (*batch, *sides.shape[-2:])
     sides = layout.broadcast(sides, shape)
@@ -45,7 +45,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """
     matrix, sides = promoted("solve", a, b)
     check_matrices("solve", matrix, square=True)
-    return _solved("solve", matrix, sides, "full")
+    return _solve("solve", matrix, sides, "full")
 
 
 def solve_triangular(
@@ -66,7 +66,7 @@ def solve_triangular(
         matrix = where(m.diagonal_mask(matrix), constant(1, matrix), matrix)
     if trans not in (0, "N"):
         matrix, lower = layout.matrix_transpose(matrix) if trans in (1, "T") else m.dagger(matrix), not lower
-    return _solved("solve_triangular", matrix, sides, "lower" if lower else "upper")
+    return _solve("solve_triangular", matrix, sides, "lower" if lower else "upper")
 
 
 def inverse(operation: str, a: ArrayLike) -> Array:
@@ -94,7 +94,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Array:
             f"tensorsolve: {describe(tensor)} and {describe(sides)} are not a square system. The first must "
             "have the axes of the second, and then axes with as many elements again."
         )
-    x = _solved("tensorsolve", layout.reshape(tensor, (size, size)), layout.reshape(sides, (size,)), "full")
+    x = _solve("tensorsolve", layout.reshape(tensor, (size, size)), layout.reshape(sides, (size,)), "full")
     return Array(layout.reshape(x._value, shape))
 
 

@@ -12,7 +12,7 @@ from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.linalg.matrix_operands import floating, result
-from fandhe.numpy.memory_order import laid_out
+from fandhe.numpy.memory_order import with_axis_order
 from fandhe.numpy.operands import Axes, normalize_axes, normalize_axis, promoted, value_of, working_dtype
 from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.elementwise import convert
@@ -39,7 +39,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     parts = [(u[i] * v[j] - u[j] * v[i])._value for i, j in ((1, 2), (2, 0), (0, 1))]
     along = axis % rank
     result = Array(convert(concatenation.stack(parts, along), a.dtype))
-    return laid_out(result, (*(i for i in range(rank) if i != along), along))
+    return with_axis_order(result, (*(i for i in range(rank) if i != along), along))
 
 
 def _euclidean(x: Value, axes: Shape) -> Value:

@@ -1,4 +1,4 @@
-"""Differences and integrals of samples."""
+"""Finite differences and quadrature: `diff`, `gradient` and `trapezoid`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -27,7 +27,7 @@ from fandhe.primitives.indexing import cut
 __all__ = ["diff", "gradient", "trapezoid"]
 
 
-@composed
+@names_its_errors
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Array:
@@ -51,14 +51,14 @@ def diff(
     return array
 
 
-def steps_between(points: Array, axis: int = -1) -> Array:
+def coordinate_diff(points: Array, axis: int = -1) -> Array:
     """`diff` of coordinates. Integers are subtracted in int64, where small or unsigned ones do not wrap."""
     return diff(
         points if dtypes.is_inexact(points.dtype) else creation.astype(points, dtypes.INT64), axis=axis
     )
 
 
-def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+def _gradient_along_last(f: Array, spacing: Array, edge_order: int) -> Array:
     """`gradient` along the last axis, from divided differences."""
     count = f.shape[-1]
     if count <= edge_order or spacing.shape not in ((), (count,)):
@@ -66,7 +66,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
             f"gradient: an axis needs more than {edge_order} points, and a spacing or their coordinates. "
             f"This one has {count}, and {describe(spacing)}."
         )
-    steps = creation.astype(steps_between(spacing) if spacing.ndim else spacing, dtypes.real_dtype(f.dtype))
+    steps = creation.astype(coordinate_diff(spacing) if spacing.ndim else spacing, dtypes.real_dtype(f.dtype))
     first = diff(f) / steps
     if spacing.ndim:
         before, after = steps[:-1], steps[1:]
@@ -80,7 +80,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     return joining.concat([start, inner, end], -1)
 
 
-@composed
+@names_its_errors
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
     """Finite differences of samples along `axis`: an array for one axis, and a tuple for several.
 
@@ -100,14 +100,16 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
         raise ArgumentError(f"gradient: there are {len(spacings)} spacings for {len(axes)} axes.")
     found = tuple(
         creation.copy(
-            manipulation.moveaxis(_slopes(manipulation.moveaxis(array, i, -1), spacing, edge_order), -1, i)
+            manipulation.moveaxis(
+                _gradient_along_last(manipulation.moveaxis(array, i, -1), spacing, edge_order), -1, i
+            )
         )
         for i, spacing in zip(axes, spacings, strict=True)
     )
     return found[0] if len(found) == 1 else found
 
 
-@composed
+@names_its_errors
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along `axis` by the trapezoidal rule, of samples at the points `x`, or `dx` apart.
 
@@ -126,7 +128,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
                 f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
             )
         dx = creation.astype(
-            steps_between(points, axis), inexact_dtype(common_dtype(heights, points)), copy=False
+            coordinate_diff(points, axis), inexact_dtype(common_dtype(heights, points)), copy=False
         )
     if not dtypes.is_inexact(heights.dtype):
         heights = creation.astype(heights, inexact_dtype(common_dtype(heights, as_operand("trapezoid", dx))))

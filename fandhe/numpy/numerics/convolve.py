@@ -7,7 +7,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import as_array, check_choice, promoted, working_dtype
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import convert
@@ -54,7 +54,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     return Array(convert(indexing.cut(out, 0, range(start, start + count)), dtype))
 
 
-@composed
+@names_its_errors
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     """The cross-correlation of two vectors: `c[k] = sum(a[n + k] * conj(v[n]))`.
 

@@ -1,4 +1,4 @@
-"""Running sums, products and extrema."""
+"""Cumulative sums, products and extrema."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from fandhe.primitives.sort import along
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "logcumsumexp"]
 
 
-def _running(
+def _cumulative(
     operation: str, primitive: Primitive, x: ArrayLike, axis: int | None, dtype: Any, include_initial: bool
 ) -> Array:
     value = value_of(operation, x)
@@ -54,7 +54,7 @@ def cumulative_sum(
     >>> cumulative_sum([1, 2, 3], include_initial=True)
     Array([0, 1, 3, 6], dtype=int64)
     """
-    return _running("cumulative_sum", cumsum_p, x, axis, dtype, include_initial)
+    return _cumulative("cumulative_sum", cumsum_p, x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
@@ -65,7 +65,7 @@ def cumulative_prod(
     >>> cumulative_prod([2, 3, 4], include_initial=True)
     Array([ 1,  2,  6, 24], dtype=int64)
     """
-    return _running("cumulative_prod", cumprod_p, x, axis, dtype, include_initial)
+    return _cumulative("cumulative_prod", cumprod_p, x, axis, dtype, include_initial)
 
 
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
@@ -74,7 +74,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     >>> cumsum([[1, 2], [3, 4]])
     Array([ 1,  3,  6, 10], dtype=int64)
     """
-    return _running("cumsum", cumsum_p, a, axis, dtype, False)
+    return _cumulative("cumsum", cumsum_p, a, axis, dtype, False)
 
 
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
@@ -83,10 +83,10 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     >>> cumprod([1, 2, 3])
     Array([1, 2, 6], dtype=int64)
     """
-    return _running("cumprod", cumprod_p, a, axis, dtype, False)
+    return _cumulative("cumprod", cumprod_p, a, axis, dtype, False)
 
 
-def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:
+def _associative_scan(combine: Elementwise, x: Value, axis: int) -> Value:
     """Running results of an associative `combine`, by merging neighbours: linear work in log(n) steps."""
     count = x.shape[axis]
     if count <= 1:
@@ -95,18 +95,18 @@ def _accumulate(combine: Elementwise, x: Value, axis: int) -> Value:
         return QUIET.copy().run(combine.reference.accumulate, x, axis)
     odd, even = range(1, count, 2), range(2, count, 2)
     pairs = combine(indexing.cut(x, axis, range(0, count - 1, 2)), indexing.cut(x, axis, odd))
-    pairs = _accumulate(combine, pairs, axis)
+    pairs = _associative_scan(combine, pairs, axis)
     rest = combine(indexing.cut(pairs, axis, range(len(even))), indexing.cut(x, axis, even))
     return indexing.paste(indexing.paste(x, axis, odd, pairs), axis, even, rest)
 
 
-def _running_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:
+def _cumulative_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:
     value = value_of(operation, x)
     axis = normalize_axis(operation, axis, value.ndim)
     keys = arithmetic.stop_gradient(ordered(operation, value))
-    record = (keys == _accumulate(combine, keys, axis)) | (keys != keys)
+    record = (keys == _associative_scan(combine, keys, axis)) | (keys != keys)
     steps = layout.iota(value.shape, axis)
-    places = _accumulate(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
+    places = _associative_scan(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
     return Picked(Array(along(value, places, axis)), Array(places))
 
 
@@ -116,7 +116,7 @@ def cummax(x: ArrayLike, axis: int = -1) -> Picked:
     >>> cummax([1, 3, 2]).values
     Array([1, 3, 3], dtype=int64)
     """
-    return _running_extremum("cummax", arithmetic.maximum, x, axis)
+    return _cumulative_extremum("cummax", arithmetic.maximum, x, axis)
 
 
 def cummin(x: ArrayLike, axis: int = -1) -> Picked:
@@ -125,7 +125,7 @@ def cummin(x: ArrayLike, axis: int = -1) -> Picked:
     >>> cummin([3, 1, 2]).indices
     Array([0, 1, 1], dtype=int64)
     """
-    return _running_extremum("cummin", arithmetic.minimum, x, axis)
+    return _cumulative_extremum("cummin", arithmetic.minimum, x, axis)
 
 
 def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
@@ -136,4 +136,4 @@ def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
     """
     (value,), dtype = floating("logcumsumexp", x)
     axis = normalize_axis("logcumsumexp", axis, value.ndim)
-    return owned(convert(_accumulate(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype))
+    return owned(convert(_associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype))

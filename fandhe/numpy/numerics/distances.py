@@ -17,7 +17,7 @@ __all__ = ["cdist"]
 def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
     """The `p`-norm of the difference of each row of `x1` and each row of `x2`. Leading axes broadcast.
 
-    Near points keep their digits, and a distance of 0 has slope 0.
+    It is accurate for nearby points, and its gradient at a distance of 0 is 0.
 
     >>> cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]])
     Array([[5., 1.]], dtype=float64)

@@ -1,4 +1,4 @@
-"""NumPy's products of arrays beyond the standard's, which are in `products`."""
+"""NumPy's products beyond the standard: `dot`, `inner`, `outer`, `kron`, `cross` and `vdot`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import matmul
 from fandhe.numpy.arrays import manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.linalg import vectors
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
@@ -17,7 +17,7 @@ from fandhe.primitives import layout
 __all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
 
 
-def _contracted(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
+def _contract(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
     """The sum of products over the last axis of `a` and `axis` of `b`."""
     left, right = as_array(operation, a), as_array(operation, b)
     if not left.ndim or not right.ndim:
@@ -38,7 +38,7 @@ def dot(a: ArrayLike, b: ArrayLike) -> Array:
     >>> dot([[1, 2], [3, 4]], [1, 1])
     Array([3, 7], dtype=int64)
     """
-    return _contracted("dot", a, b, -2)
+    return _contract("dot", a, b, -2)
 
 
 def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
@@ -48,7 +48,7 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     Array([[1],
            [3]], dtype=int64)
     """
-    return _contracted("inner", a, b, -1)
+    return _contract("inner", a, b, -1)
 
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
@@ -63,7 +63,7 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     return matmul.vecdot(manipulation.ravel(left), manipulation.ravel(right))
 
 
-@composed
+@names_its_errors
 def outer(a: ArrayLike, b: ArrayLike) -> Array:
     """The matrix of the products of each element of `a` with each of `b`.
 
@@ -88,7 +88,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return Array(layout.reshape(product._value, tuple(map(operator.mul, blocks, within))))
 
 
-@composed
+@names_its_errors
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

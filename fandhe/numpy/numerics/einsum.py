@@ -26,7 +26,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 # The axes under an ellipsis take labels from here up, counting from the last.
-_SPARE = 0x100
+_FIRST_ELLIPSIS_LABEL = 0x100
 
 
 Term = tuple[str, Value]
@@ -49,8 +49,8 @@ def _equation(arguments: Sequence[Any]) -> tuple[str, Sequence[ArrayLike]]:
     return ",".join(map(_from_sublist, arguments[1::2])) + output, arguments[:-1:2]
 
 
-def _spread(term: str, count: int) -> str:
-    return term.replace("...", "".join(chr(_SPARE + i) for i in reversed(range(count))))
+def _expand_ellipsis(term: str, count: int) -> str:
+    return term.replace("...", "".join(chr(_FIRST_ELLIPSIS_LABEL + i) for i in reversed(range(count))))
 
 
 @functools.lru_cache(1024)
@@ -66,7 +66,7 @@ def _parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:
     hidden = [
         len(shape) - len(term) + 3 if "." in term else 0 for term, shape in zip(written, shapes, strict=True)
     ]
-    terms = list(map(_spread, written, hidden))
+    terms = list(map(_expand_ellipsis, written, hidden))
     sizes: dict[str, int] = {}
     for text, term, shape in zip(written, terms, shapes, strict=True):
         if len(term) != len(shape):
@@ -79,7 +79,7 @@ def _parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:
                 )
     if not arrow:
         right = "..." + "".join(letter for letter in _LETTERS if left.count(letter) == 1)
-    output = _spread(right, max(hidden))
+    output = _expand_ellipsis(right, max(hidden))
     if len(set(output)) < len(output) or not set(output) <= set("".join(terms)):
         raise ArgumentError(
             f"einsum: each label of the output of {equation!r} must come once, from an operand."
@@ -92,7 +92,7 @@ def _parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:
 
 
 @functools.lru_cache(1024)
-def _order(equation: str, shapes: tuple[Shape, ...], strategy: str) -> list[Shape]:
+def _plan_contractions(equation: str, shapes: tuple[Shape, ...], strategy: str) -> list[Shape]:
     import opt_einsum
 
     path: list[Shape] = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=strategy)[0]
@@ -117,12 +117,12 @@ def _path(terms: list[Term], output: str, optimize: Any) -> Sequence[Sequence[in
     if len(terms) <= 2:
         return [range(len(terms))]
     equation = ",".join(labels for labels, _ in terms) + "->" + output
-    return _order(
+    return _plan_contractions(
         equation, tuple(x.shape for _, x in terms), optimize if isinstance(optimize, str) else "auto"
     )
 
 
-def _without_repeats(labels: str, x: Array) -> tuple[str, Array]:
+def _take_diagonals(labels: str, x: Array) -> tuple[str, Array]:
     while repeated := [label for label in labels if labels.count(label) > 1]:
         first = labels.index(repeated[0])
         x = diagonal_view("einsum", x, 0, (first, labels.index(repeated[0], first + 1)), writeable=True)
@@ -130,13 +130,13 @@ def _without_repeats(labels: str, x: Array) -> tuple[str, Array]:
     return labels, x
 
 
-def _summed(term: Term, needed: str) -> Term:
+def _sum_unneeded(term: Term, needed: str) -> Term:
     labels, x = term
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
     return "".join(label for label in labels if label in needed), reduction.total(x, axes)
 
 
-def _arranged(term: Term, groups: Iterable[str]) -> Value:
+def _group_axes(term: Term, groups: Iterable[str]) -> Value:
     """The term with one axis for each group of labels. Labels that it lacks have size 1."""
     labels, x = term
     present = [[labels.index(label) for label in group if label in labels] for group in groups]
@@ -144,8 +144,8 @@ def _arranged(term: Term, groups: Iterable[str]) -> Value:
     return layout.reshape(layout.transpose(x, tuple(itertools.chain(*present))), shape)
 
 
-def _product(a: Term, b: Term, needed: str) -> Term:
-    a, b = _summed(a, needed + b[0]), _summed(b, needed + a[0])
+def _contract_pair(a: Term, b: Term, needed: str) -> Term:
+    a, b = _sum_unneeded(a, needed + b[0]), _sum_unneeded(b, needed + a[0])
     batch = "".join(label for label in a[0] if label in b[0] and label in needed)
     inner = "".join(label for label in a[0] if label not in needed)
     rows, columns = (
@@ -153,10 +153,10 @@ def _product(a: Term, b: Term, needed: str) -> Term:
     )
     if not inner or not rows + columns:
         labels = a[0] + columns
-        return _summed((labels, multiply(_arranged(a, labels), _arranged(b, labels))), needed)
+        return _sum_unneeded((labels, multiply(_group_axes(a, labels), _group_axes(b, labels))), needed)
     sizes = dict(zip(a[0] + b[0], a[1].shape + b[1].shape, strict=True))
     out = matmul.matmul(
-        Array(_arranged(a, (*batch, rows, inner))), Array(_arranged(b, (*batch, inner, columns)))
+        Array(_group_axes(a, (*batch, rows, inner))), Array(_group_axes(b, (*batch, inner, columns)))
     )
     labels = batch + rows + columns
     return labels, layout.reshape(out._value, tuple(sizes[label] for label in labels))
@@ -175,7 +175,7 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
     dtype = common_dtype(*arrays) if dtype is None else dtypes.as_dtype("einsum", dtype)
     arrays = [as_array("einsum", x) for x in arrays]
     written, output = _parse(equation, tuple(x.shape for x in arrays))
-    distinct = list(map(_without_repeats, written, arrays))
+    distinct = list(map(_take_diagonals, written, arrays))
     labels, first = distinct[0]
     if len(arrays) == 1 and len(labels) == len(output) and first.dtype == dtype:
         return manipulation.permute_dims(first, [labels.index(i) for i in output]) if output else first[()]
@@ -193,6 +193,6 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
         result = taken.pop(0)
         while taken:
             other = taken.pop(0)
-            result = _product(result, other, wanted + "".join(labels for labels, _ in terms + taken))
+            result = _contract_pair(result, other, wanted + "".join(labels for labels, _ in terms + taken))
         terms.append(result)
-    return owned(convert(_arranged(_summed(terms[0], wanted), output), dtype))
+    return owned(convert(_group_axes(_sum_unneeded(terms[0], wanted), output), dtype))

@@ -15,7 +15,6 @@ from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import linspace, reductions
 from fandhe.numpy.arrays import creation
-from fandhe.numpy.error_names import promoted_by_value
 from fandhe.numpy.indexing import searching
 from fandhe.numpy.numerics import calculus
 from fandhe.numpy.operands import (
@@ -28,6 +27,7 @@ from fandhe.numpy.operands import (
     inexact_dtype,
     ordered,
     owned,
+    promoted_outside_ufunc,
     value_of,
 )
 from fandhe.primitives import indexing, layout
@@ -39,7 +39,7 @@ __all__ = ["bincount", "digitize", "histogram"]
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
 
 
-def _tally(operation: str, places: Value, weights: ArrayLike, count: int) -> Value:
+def _count_into_bins(operation: str, places: Value, weights: ArrayLike, count: int) -> Value:
     """The number of `places`, which are in range, at each position, or their weight in double precision."""
     amounts = layout.full(places.shape, 1, INT64) if weights is None else value_of(operation, weights)
     if amounts.shape != places.shape:
@@ -74,7 +74,7 @@ def bincount(
     count = max(as_shape("bincount", [length])[0], least)
     message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
     places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
-    out = _tally("bincount", places, weights, count)
+    out = _count_into_bins("bincount", places, weights, count)
     return Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
 
 
@@ -87,7 +87,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     edges = as_array("digitize", bins)
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
-    points, edges = (Array(ordered("digitize", each)) for each in promoted_by_value("digitize", x, edges))
+    points, edges = (
+        Array(ordered("digitize", each)) for each in promoted_outside_ufunc("digitize", x, edges)
+    )
     rising, falling = (~reductions.any(steps) for steps in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     require("digitize", (rising | falling)._value, "the bins must be sorted, in either direction.")
     below = searching.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
@@ -104,8 +106,8 @@ def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
         raise ArgumentError(f"histogram: range must be a pair, not {limits!r}.")
     dtype = inexact_dtype(common_dtype(data, *(as_operand("histogram", end) for end in limits)))
     low, high = (creation.asarray(end, FLOAT64) for end in limits)
-    sound = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
-    require("histogram", sound._value, "the range must be finite and rising. For data with NaN, give range=.")
+    valid = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
+    require("histogram", valid._value, "the range must be finite and rising. For data with NaN, give range=.")
     margin = ew.where(low == high, 0.5, 0.0)
     edges: Array = linspace.linspace(low - margin, high + margin, count + 1, dtype=dtype)
     return edges
@@ -143,8 +145,8 @@ def histogram(
     edges = _edges(data, bins, range, weights)
     # What lies outside goes to a spare bin at either end.
     places = ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
-    counts = Array(_tally("histogram", places._value, weights, edges.size + 1))[1:-1]
+    counts = Array(_count_into_bins("histogram", places._value, weights, edges.size + 1))[1:-1]
     if density:
-        return counts / calculus.steps_between(edges) / reductions.sum(counts), edges
+        return counts / calculus.coordinate_diff(edges) / reductions.sum(counts), edges
     dtype = INT64 if weights is None else value_of("histogram", weights).dtype
     return Array(convert(counts._value, dtype if dtypes.is_inexact(dtype) else INT64)), edges

@@ -30,14 +30,14 @@ def _periodic(x: Array, knots: Array, heights: Array, period: ArrayLike) -> tupl
     return x % length, knots, joining.concat([heights[-1:], heights, heights[:1]])
 
 
-def _between(x: Array, knots: Array, heights: Array) -> Array:
+def _interpolate(x: Array, knots: Array, heights: Array) -> Array:
     """The line through the segment that holds `x`, or the nearest one."""
     if knots.size == 1:
         return manipulation.broadcast_to(heights[0], x.shape)
     place = search(knots[1:-1]._value, x._value, right=True)
     x0, x1, y0, y1 = (Array(indexing.gather_p(y._value, place + i)) for y in (knots, heights) for i in (0, 1))
     slope = (y1 - y0) / ew.where(x1 == x0, 1, x1 - x0)
-    # Measuring from a finite end, and from the last knot when on it, gives the knots their own heights.
+    # Start from a finite end, or from the knot that `x` is on, so that the result is exact at the knots.
     from_end = (x == x1) | (ew.isinf(y0) & (x != x0))
     run = creation.astype(x - ew.where(from_end, x1, x0), slope.dtype, copy=False)
     line = ew.where(from_end, y1, y0) + Array(chain(slope._value, run._value))
@@ -73,5 +73,5 @@ def interp(
     require(
         "interp", (~(knots[1:] < knots[:-1]))._value, "xp must not decrease. Sort the points with xp.argsort."
     )
-    out = ew.where(at < knots[0], heights[0] if left is None else left, _between(at, knots, heights))
+    out = ew.where(at < knots[0], heights[0] if left is None else left, _interpolate(at, knots, heights))
     return ew.where(at > knots[-1], heights[-1] if right is None else right, out)

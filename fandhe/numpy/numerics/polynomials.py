@@ -1,4 +1,4 @@
-"""Polynomials."""
+"""Polynomials: `polyval` and `vander`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import promoted_by_value
 from fandhe.numpy.numerics import cumulative_reductions
-from fandhe.numpy.operands import as_array, as_shape, working_dtype
+from fandhe.numpy.operands import as_array, as_shape, promoted_outside_ufunc, working_dtype
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
@@ -22,7 +21,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     >>> polyval([1, 0, -1], 3)
     Array(8, dtype=int64)
     """
-    coefficients, at = promoted_by_value("polyval", p, x)
+    coefficients, at = promoted_outside_ufunc("polyval", p, x)
     if not coefficients.shape:
         raise ShapeError(f"polyval: the coefficients {describe(coefficients)} need an axis. Pass a list.")
     shape = layout.broadcast_shapes("polyval", coefficients.shape[1:], at.shape)

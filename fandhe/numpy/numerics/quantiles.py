@@ -14,7 +14,7 @@ from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.operands import (
     Axes,
@@ -49,8 +49,8 @@ def _halfway(place: Array) -> Array:
     return (ew.floor(place) + ew.ceil(place)) / 2
 
 
-# From the level and the count to a place in the sorted elements. These are whole numbers.
-_PICKING: dict[str, Callable[[Array, int], Array]] = {
+# Each maps the level and the count to a whole position in the sorted elements.
+_DISCRETE: dict[str, Callable[[Array, int], Array]] = {
     "lower": lambda q, n: ew.floor(q * (n - 1)),
     "higher": lambda q, n: ew.ceil(q * (n - 1)),
     "nearest": lambda q, n: ew.round(q * (n - 1)),
@@ -59,7 +59,7 @@ _PICKING: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-_BLENDING: dict[str, Callable[[Array, int], Array]] = {
+_INTERPOLATING: dict[str, Callable[[Array, int], Array]] = {
     "linear": lambda q, n: q * (n - 1),
     "midpoint": lambda q, n: _halfway(q * (n - 1)),
     "averaged_inverted_cdf": lambda q, n: _halfway(q * n) - 0.5,
@@ -80,8 +80,8 @@ def _sorted_lines(operation: str, a: ArrayLike, axis: Axes, keepdims: bool) -> t
     return sorting.sort(Array(layout.reshape(moved, (count, *shape))), axis=0), shape
 
 
-def _or_nan(out: Array, lines: Array, dtype: DType) -> Array:
-    """NaN sorts last, and spoils its whole line."""
+def _propagate_nan(out: Array, lines: Array, dtype: DType) -> Array:
+    """Gives NaN for each line that holds one. NaN sorts last."""
     if dtypes.is_inexact(lines.dtype):
         out = ew.where(ew.isnan(lines[-1]), lines[-1], out)
     return owned(convert(out._value, dtype))
@@ -100,7 +100,7 @@ def median(
     array = as_array("median", a)
     lines, _ = _sorted_lines("median", array, axis, keepdims)
     middle = reductions.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
-    return _or_nan(middle, lines, inexact_dtype(array.dtype))
+    return _propagate_nan(middle, lines, inexact_dtype(array.dtype))
 
 
 def quantile(
@@ -117,7 +117,7 @@ def quantile(
     >>> quantile([1, 2, 4], [0.25, 1.0])
     Array([1.5, 4. ], dtype=float64)
     """
-    check_choice("quantile", "method", method, (*_BLENDING, *_PICKING, *_CONTINUOUS))
+    check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
     array, levels = as_array("quantile", a), as_operand("quantile", q)
     dtype = inexact_dtype(common_dtype(array, levels))
     levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
@@ -128,30 +128,32 @@ def quantile(
     def at(place: Array) -> Array:
         return lines[creation.astype(ew.clip(place, 0, count - 1), INT64)]
 
-    if method in _PICKING:
-        return _or_nan(at(_PICKING[method](levels, count)), lines, array.dtype)
-    if method in _BLENDING:
-        place = _BLENDING[method](levels, count)
+    if method in _DISCRETE:
+        return _propagate_nan(at(_DISCRETE[method](levels, count)), lines, array.dtype)
+    if method in _INTERPOLATING:
+        place = _INTERPOLATING[method](levels, count)
     else:
         alpha, beta = _CONTINUOUS[method]
         place = levels * (count + 1 - alpha - beta) + (alpha - 1)
     place = ew.clip(place, 0, count - 1)
     whole = ew.clip(ew.floor(place), 0, max(count - 2, 0))
-    low, high, share = (
+    low, high, fraction = (
         convert(x._value, working_dtype(dtype))
         for x in (at(whole), at(whole + 1), (place - whole)[(..., *[None] * len(shape))])
     )
-    return _or_nan(Array(QUIET.copy().run(_blend, low, high, share)), lines, dtype)
+    return _propagate_nan(Array(QUIET.copy().run(_lerp, low, high, fraction)), lines, dtype)
 
 
-def _blend(low: Value, high: Value, share: Value) -> Value:
+def _lerp(low: Value, high: Value, fraction: Value) -> Value:
     """Linear interpolation that is exact at both ends, and between equal elements, even infinite ones."""
     gap = high - low
-    finite = where(share < 0.5, low + gap * share, high - gap * (1 - share))
-    return where(arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - share) + chain(high, share))
+    finite = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
+    return where(
+        arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - fraction) + chain(high, fraction)
+    )
 
 
-@composed
+@names_its_errors
 def percentile(
     a: ArrayLike,
     q: ArrayLike,

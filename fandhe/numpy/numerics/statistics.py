@@ -13,7 +13,7 @@ from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import matmul, reductions
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
 from fandhe.numpy.operands import (
     Axes,
@@ -31,8 +31,8 @@ from fandhe.primitives.elementwise import convert
 __all__ = ["average", "corrcoef", "cov", "ptp"]
 
 
-def _laid_along(weights: Array, x: Array, axis: Axes) -> Array:
-    """Weights for each element of `x`, from those or from ones for the axes `axis`, in that order."""
+def _align_weights(weights: Array, x: Array, axis: Axes) -> Array:
+    """`weights`, which have the shape of `x` or of its axes `axis`, shaped to broadcast with `x`."""
     if weights.shape == x.shape:
         return weights
     axes = normalize_axes("average", axis, x.ndim)
@@ -63,18 +63,18 @@ def average(
     if weights is None:
         out = reductions.mean(x, axis, keepdims=keepdims)
     else:
-        shares = _laid_along(as_array("average", weights), x, axis)
-        dtype = dtypes.promote(inexact_dtype(x.dtype), shares.dtype)
-        shares = creation.astype(shares, working_dtype(dtype), copy=False)
-        total = reductions.sum(shares, axis, keepdims=keepdims)
+        aligned = _align_weights(as_array("average", weights), x, axis)
+        dtype = dtypes.promote(inexact_dtype(x.dtype), aligned.dtype)
+        aligned = creation.astype(aligned, working_dtype(dtype), copy=False)
+        total = reductions.sum(aligned, axis, keepdims=keepdims)
         require("average", (total != 0)._value, "the weights sum to zero.", ZeroDivisionError)
-        out = Array(convert((reductions.sum(x * shares, axis, keepdims=keepdims) / total)._value, dtype))
+        out = Array(convert((reductions.sum(x * aligned, axis, keepdims=keepdims) / total)._value, dtype))
     return (out, creation.full(out.shape, total, out.dtype)) if returned else out
 
 
-@composed
+@names_its_errors
 def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The largest element less the smallest, along `axis`.
+    """The largest element minus the smallest, along `axis`.
 
     >>> ptp([3, 9, 4])
     Array(6, dtype=int64)
@@ -103,7 +103,7 @@ def _observation_weights(name: str, given: ArrayLike, data: Array) -> Array:
     return weights
 
 
-@composed
+@names_its_errors
 def cov(
     m: ArrayLike,
     y: ArrayLike = None,
@@ -124,7 +124,7 @@ def cov(
     data = joining.concat([_variables(x, rowvar) for x in ((m,) if y is None else (m, y))])
     dtype = dtypes.promote(data.dtype, FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
     data = creation.astype(data, working_dtype(inexact_dtype(dtype)), copy=False)
-    lost = int(not bias) if ddof is None else ddof
+    correction = int(not bias) if ddof is None else ddof
     frequency, reliability = (
         creation.ones(data.shape[1], dtypes.real_dtype(data.dtype))
         if given is None
@@ -134,12 +134,12 @@ def cov(
     weights = frequency * reliability
     total = reductions.sum(weights)
     centred = data - reductions.sum(data * weights, 1, keepdims=True) / total
-    freedom = ew.clip(total - lost * reductions.sum(weights * reliability) / total, 0)
-    out = matmul.matmul(centred, ew.conj(centred * weights).mT) / freedom
+    degrees_of_freedom = ew.clip(total - correction * reductions.sum(weights * reliability) / total, 0)
+    out = matmul.matmul(centred, ew.conj(centred * weights).mT) / degrees_of_freedom
     return Array(convert(manipulation.squeeze(out)._value, dtype))
 
 
-@composed
+@names_its_errors
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlations between the rows of `x` and `y`, or else the columns.
 
@@ -150,7 +150,7 @@ def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, *, dtype: A
     covariance = cov(x, y, rowvar=rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
-    spread = ew.sqrt(ew.real(diagonals.diagonal(covariance)))
-    found = covariance / spread[:, None] / spread
+    deviations = ew.sqrt(ew.real(diagonals.diagonal(covariance)))
+    found = covariance / deviations[:, None] / deviations
     # Rounding can overshoot. The slope is 0 at either bound, so clipping there loses nothing.
     return found if found.dtype.kind == "c" else ew.clip(found, -1, 1)

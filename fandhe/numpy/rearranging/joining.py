@@ -1,4 +1,4 @@
-"""Joining arrays."""
+"""Joining arrays: `concat`, `stack`, `block`, `r_` and the like."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import linspace
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.arrays.datatypes import check_casting
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import (
     as_array,
     as_operand,
@@ -89,18 +89,18 @@ def stack(
     return Array(concatenation.stack(parts, normalize_axis("stack", axis, parts[0].ndim + 1)))
 
 
-@composed
+@names_its_errors
 def hstack(tup: Iterable[ArrayLike], *, dtype: Any = None, casting: str | None = None) -> Array:
     """The arrays joined along their second axis, or if they are vectors, end to end.
 
     >>> hstack([[1, 2], 3])
     Array([1, 2, 3], dtype=int64)
     """
-    parts = [manipulation.at_least("hstack", x, 1) for x in tup]
+    parts = [manipulation.at_least_nd("hstack", x, 1) for x in tup]
     return concat(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
-@composed
+@names_its_errors
 def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None, casting: str | None = None) -> Array:
     """The arrays joined along their first axis. A vector counts as a row.
 
@@ -108,20 +108,20 @@ def vstack(tup: Iterable[ArrayLike], *, dtype: Any = None, casting: str | None =
     Array([[1, 2],
            [3, 4]], dtype=int64)
     """
-    return concat([manipulation.at_least("vstack", x, 2) for x in tup], 0, dtype=dtype, casting=casting)
+    return concat([manipulation.at_least_nd("vstack", x, 2) for x in tup], 0, dtype=dtype, casting=casting)
 
 
-@composed
+@names_its_errors
 def dstack(tup: Iterable[ArrayLike]) -> Array:
     """The arrays joined along the third axis, after `atleast_3d`.
 
     >>> dstack([[1, 2], [3, 4]]).shape
     (1, 2, 2)
     """
-    return concat((manipulation.at_least("dstack", x, 3) for x in tup), 2)
+    return concat((manipulation.at_least_nd("dstack", x, 3) for x in tup), 2)
 
 
-@composed
+@names_its_errors
 def column_stack(tup: Iterable[ArrayLike]) -> Array:
     """The arrays joined along their second axis. A vector counts as a column.
 
@@ -129,11 +129,11 @@ def column_stack(tup: Iterable[ArrayLike]) -> Array:
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
-    parts = [manipulation.at_least("column_stack", x, 1) for x in tup]
+    parts = [manipulation.at_least_nd("column_stack", x, 1) for x in tup]
     return concat([x if x.ndim > 1 else x[:, None] for x in parts], 1)
 
 
-@composed
+@names_its_errors
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """`values` joined to the end of `arr` along `axis`, or with both flattened.
 
@@ -152,7 +152,7 @@ def _depth(blocks: Any) -> int:
     return depths.pop() + 1
 
 
-@composed
+@names_its_errors
 def block(arrays: Any) -> Array:
     """An array from nested lists of blocks. The innermost lists join along the last axis.
 
@@ -171,7 +171,7 @@ def block(arrays: Any) -> Array:
     return joined(arrays, _depth(arrays), _depth(arrays))
 
 
-class _Joiner:
+class _AxisConcatenator:
     """`r_[a, 0, 1:4]` joins its items along the first axis, and `c_[a, b]` as columns."""
 
     def __init__(self, name: str) -> None:
@@ -196,4 +196,4 @@ class _Joiner:
         return concat((Array(x).reshape(-1, 1) if x.ndim < 2 else Array(x) for x in parts), -1)
 
 
-r_, c_ = _Joiner("r_"), _Joiner("c_")
+r_, c_ = _AxisConcatenator("r_"), _AxisConcatenator("c_")

@@ -1,4 +1,4 @@
-"""Padding."""
+"""`pad`, with its constant, edge, reflect, symmetric and wrap modes."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _widths(pad_width: Any, x: Value) -> list[list[int]]:
     return _pairs("pad_width", widths, x).tolist() if x.ndim else []
 
 
-def _margin(x: Value, axis: int, mode: str, places: range, odd: bool) -> list[Value]:
+def _padding_slices(x: Value, axis: int, mode: str, places: range, odd: bool) -> list[Value]:
     """Slices of `x` that fill `places`, which lie outside it. Slices fuse better than a gather."""
     size = x.shape[axis]
     if not size:
@@ -51,19 +51,19 @@ def _margin(x: Value, axis: int, mode: str, places: range, odd: bool) -> list[Va
         return [_repeated(indexing.cut(x, axis, range(end, end + 1)), x, axis, len(places))]
     run = size - 1 if mode == "reflect" else size
     parts = []
-    for lap in range(places.start // run, (places.stop - 1) // run + 1):
-        source = range(size)[:: -1 if lap % 2 and mode != "wrap" else 1][:run]
-        part = indexing.cut(x, axis, source[max(places.start - lap * run, 0) : places.stop - lap * run])
-        parts.append(_turned(part, x, axis, lap) if odd else part)
+    for period in range(places.start // run, (places.stop - 1) // run + 1):
+        source = range(size)[:: -1 if period % 2 and mode != "wrap" else 1][:run]
+        part = indexing.cut(x, axis, source[max(places.start - period * run, 0) : places.stop - period * run])
+        parts.append(_odd_reflection(part, x, axis, period) if odd else part)
     return parts
 
 
-def _turned(part: Value, x: Value, axis: int, lap: int) -> Value:
-    """`part` after `lap` reflections through the end points of `x`. Each two of them add up to a shift."""
+def _odd_reflection(part: Value, x: Value, axis: int, period: int) -> Value:
+    """`part` after `period` reflections through the end points of `x`. Two reflections make a shift."""
     first, last = (Array(indexing.cut(x, axis, range(i, i + 1))) for i in (0, x.shape[axis] - 1))
-    near, far = (last, first) if lap > 0 else (first, last)
-    out = 2 * near - Array(part) if lap % 2 else Array(part)
-    return (out + abs(lap) // 2 * 2 * (near - far) if abs(lap) > 1 else out)._value
+    near, far = (last, first) if period > 0 else (first, last)
+    out = 2 * near - Array(part) if period % 2 else Array(part)
+    return (out + abs(period) // 2 * 2 * (near - far) if abs(period) > 1 else out)._value
 
 
 def _repeated(fill: Value, x: Value, axis: int, count: int) -> Value:
@@ -81,7 +81,7 @@ def pad(
     """`array` with `pad_width` elements added before and after it on each axis.
 
     `mode` is "constant" (with `constant_values`, by default 0), "edge", "reflect", "symmetric" or "wrap".
-    With `reflect_type="odd"`, the two that mirror also turn the values upside down about the edge's.
+    With `reflect_type="odd"`, "reflect" and "symmetric" also mirror the values about the edge value.
 
     >>> pad([1, 2, 3], (2, 1), mode="reflect")
     Array([3, 2, 1, 2, 3, 2], dtype=int64)
@@ -104,7 +104,7 @@ def pad(
                 fill = indexing.slice_p(fills, window=(axis, side)) if fills.shape else fills
                 sides[side] = [_repeated(fill, x, axis, len(places))]
             elif places:
-                sides[side] = _margin(x, axis, mode, places, odd)
+                sides[side] = _padding_slices(x, axis, mode, places, odd)
         if before or after:
             x = concatenation.concat([*sides[0], x, *sides[1]], axis)
     return owned(x)

@@ -1,4 +1,4 @@
-"""Repeating and shifting elements, and grids."""
+"""`repeat`, `tile`, `roll` and `meshgrid`."""
 
 from __future__ import annotations
 
@@ -50,10 +50,10 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
         )
     if counts.size == 1:
         count = int(counts.item())
-        spread = layout.broadcast(
+        repeated = layout.broadcast(
             layout.reshape(value, (*before, size, 1, *after)), (*before, size, count, *after)
         )
-        return owned(layout.reshape(spread, (*before, size * count, *after)))
+        return owned(layout.reshape(repeated, (*before, size * count, *after)))
     sources = np.repeat(np.arange(size, dtype=np.int64), counts.astype(np.int64))
     return selection.take(Array(value), sources, axis)
 
@@ -68,8 +68,8 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     rank = max(value.ndim, len(counts))
     pairs = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in (counts, value.shape)), strict=True))
     spaced = layout.reshape(value, tuple(n for _, size in pairs for n in (1, size)))
-    spread = layout.broadcast(spaced, tuple(n for pair in pairs for n in pair))
-    return owned(layout.reshape(spread, tuple(map(math.prod, pairs))))
+    repeated = layout.broadcast(spaced, tuple(n for pair in pairs for n in pair))
+    return owned(layout.reshape(repeated, tuple(map(math.prod, pairs))))
 
 
 def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:

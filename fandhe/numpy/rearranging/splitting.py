@@ -1,4 +1,4 @@
-"""Taking an array apart: into pieces, slices or lines."""
+"""Splitting arrays: `split`, `unstack` and `apply_along_axis`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.error_names import composed
+from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import as_array, as_integers, normalize_axis
 from fandhe.numpy.rearranging import joining
 
 __all__ = ["apply_along_axis", "array_split", "hsplit", "split", "unstack", "vsplit"]
 
 
-def _pieces(operation: str, x: ArrayLike, sections: Any, axis: int) -> list[Array]:
+def _split(operation: str, x: ArrayLike, sections: Any, axis: int) -> list[Array]:
     array = as_array(operation, x)
     axis = normalize_axis(operation, axis, array.ndim)
     size, cuts = array.shape[axis], as_integers(operation, sections)
@@ -42,7 +42,7 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array
     >>> [piece.tolist() for piece in split([1, 2, 3, 4], [1, 3])]
     [[1], [2, 3], [4]]
     """
-    return _pieces("split", ary, indices_or_sections, axis)
+    return _split("split", ary, indices_or_sections, axis)
 
 
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
@@ -51,17 +51,17 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
     >>> [piece.tolist() for piece in array_split([1, 2, 3], 2)]
     [[1, 2], [3]]
     """
-    return _pieces("array_split", ary, indices_or_sections, axis)
+    return _split("array_split", ary, indices_or_sections, axis)
 
 
-@composed
+@names_its_errors
 def hsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     """`split` into groups of columns."""
     array = as_array("hsplit", ary)
     return split(array, indices_or_sections, int(array.ndim > 1))
 
 
-@composed
+@names_its_errors
 def vsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     """`split` into groups of rows."""
     array = as_array("vsplit", ary)

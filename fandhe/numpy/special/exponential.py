@@ -18,7 +18,7 @@ from fandhe.primitives import arithmetic, layout, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where
 
 
-def _peak(x: Array, axes: Shape) -> Array:
+def _max_shift(x: Array, axes: Shape) -> Array:
     """The largest real part along `axes`, which are kept."""
     real = ew.real(x) if x.dtype.kind == "c" else x
     if not x.size:
@@ -34,14 +34,14 @@ def _shifted(x: Array, peak: Array) -> Array:
     return x - ew.where(ew.abs(peak) == math.inf, 0, peak)
 
 
-def _log_total(shifted: Array, axes: Shape) -> Array:
+def _log_sum_exp(shifted: Array, axes: Shape) -> Array:
     """`log(sum(exp(shifted)))`, with the largest term's 1 left out so that the rest are not lost in it."""
     top = Array(convert((shifted == 0)._value, shifted.dtype))
     rest = reductions.sum(ew.exp(shifted) - top, axes, keepdims=True)
     return ew.log1p(rest + (reductions.sum(top, axes, keepdims=True) - 1))
 
 
-def _log_weighted_total(shifted: Array, weights: Array, axes: Shape) -> tuple[Array, Array]:
+def _log_weighted_sum_exp(shifted: Array, weights: Array, axes: Shape) -> tuple[Array, Array]:
     """The logarithm of the magnitude of `sum(weights * exp(shifted))`, and its sign."""
     terms = Array(chain(weights._value, ew.exp(shifted)._value))
     top = reductions.sum(ew.where(shifted == 0, terms, 0), axes, keepdims=True)
@@ -70,12 +70,12 @@ def logsumexp(
     shape = layout.broadcast_shapes("logsumexp", *(value.shape for value in values)) or (1,)
     x, *weights = (Array(layout.broadcast(value, shape)) for value in values)
     axes = tuple(sorted(normalize_axes("logsumexp", axis, len(shape))))
-    peak = _peak(ew.where(weights[0] == 0, -math.inf, x) if weights else x, axes)
+    peak = _max_shift(ew.where(weights[0] == 0, -math.inf, x) if weights else x, axes)
     if weights or return_sign or dtype.kind == "c":
-        out, sign = _log_weighted_total(_shifted(x, peak), (*weights, Array(constant(1, x)))[0], axes)
+        out, sign = _log_weighted_sum_exp(_shifted(x, peak), (*weights, Array(constant(1, x)))[0], axes)
         out = out if return_sign else out + ew.log(ew.where(sign == 0, 1, sign))
     else:
-        out = _log_total(_shifted(x, peak), axes)
+        out = _log_sum_exp(_shifted(x, peak), axes)
     out = out + ew.where(peak == -math.inf, 0, peak)
 
     def finish(result: Array, dtype: dtypes.DType) -> Array:
@@ -93,7 +93,7 @@ def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """
     (value,), dtype = floating("softmax", x, real=False)
     array, axes = Array(value), normalize_axes("softmax", axis, value.ndim)
-    terms = ew.exp(array - _peak(array, axes))
+    terms = ew.exp(array - _max_shift(array, axes))
     return Array(convert((terms / reductions.sum(terms, axes, keepdims=True))._value, dtype))
 
 
@@ -105,8 +105,8 @@ def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     """
     (value,), dtype = floating("log_softmax", x, real=False)
     array, axes = Array(value), normalize_axes("log_softmax", axis, value.ndim)
-    shifted = _shifted(array, _peak(array, axes))
-    return Array(convert((shifted - _log_total(shifted, axes))._value, dtype))
+    shifted = _shifted(array, _max_shift(array, axes))
+    return Array(convert((shifted - _log_sum_exp(shifted, axes))._value, dtype))
 
 
 def expit(x: ArrayLike, /) -> Array:
