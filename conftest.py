@@ -3,6 +3,8 @@ import tempfile
 
 import pytest
 
+os.environ.setdefault("FANDHE_VERIFY_IR", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compile_cache():

@@ -1,36 +1,37 @@
-"""The passes, in order."""
+"""The compiler's entry point: tape passes, then lowering, then the back end's choice of loop passes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fandhe.compiler.ir import Program
 from fandhe.compiler.ir.expressions import forget_expressions
-from fandhe.compiler.loop_passes.coalesce import coalesce
-from fandhe.compiler.loop_passes.fuse import fuse
-from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
-from fandhe.compiler.loop_passes.plan_memory import plan_memory
-from fandhe.compiler.loop_passes.tile import tile
-from fandhe.compiler.lowering.lower import Prepare, lower
+from fandhe.compiler.ir.verifier import verify_program
+from fandhe.compiler.lowering.lower import lower
 from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.verifier import run_tape_pass
+from fandhe.compiler.verification import run_pass
 from fandhe.core.tape import Tape
-
-_FOR_CPU = (coalesce, fuse, fuse_epilogues, tile, plan_memory)
 
 
 def compile_tape(
     tape: Tape,
-    prepare: Prepare = simplify,
-    passes: Sequence[Callable[[Program], Program]] = _FOR_CPU,
+    loop_passes: Sequence[Callable[[Program], Program]],
+    tape_pass: Callable[[Tape], Tape] = simplify,
     *,
     unroll: bool = True,
 ) -> Program:
-    """The program that computes a tape, ready for a back end to render."""
+    """The program that computes a tape, ready for a back end to render.
+
+    `tape_pass` also runs on the body of each loop and branch. It must include `simplify`.
+    """
+    prepare = partial(run_tape_pass, tape_pass)
     simplified = prepare(tape)
     try:
-        program = lower(simplified, prepare, unroll=unroll)
-        for improve in passes:
-            program = improve(program)
+        program = run_pass(verify_program, lower, simplified, prepare, unroll=unroll)
+        for loop_pass in loop_passes:
+            program = run_pass(verify_program, loop_pass, program)
         for step in program.all_steps():
             list(step.reads())  # Fills the nests' caches while their expressions are still interned.
         return program

@@ -61,9 +61,9 @@ class Elementwise(Primitive):
         self.differentiable = any(partial is not None for partial in partials)
         self._reads = tuple(map(_reads, partials))
         groups = {kinds: c} if isinstance(c, (str, PythonCall)) else c or {}
-        self._by_kind = {kind: each for group, each in groups.items() for kind in group}
-        self._by_kind["c"] = NO_ARITHMETIC
-        self.c = {kind: text for kind, text in self._by_kind.items() if isinstance(text, str)}
+        self.by_kind = {kind: each for group, each in groups.items() for kind in group}
+        self.by_kind["c"] = NO_ARITHMETIC
+        self.c = {kind: text for kind, text in self.by_kind.items() if isinstance(text, str)}
         if isinstance(reference, np.ufunc):
             # Where C can do it, NumPy's loop has no error to raise.
             self.kernel = UfuncKernel(reference, "".join(self.c))
@@ -120,7 +120,7 @@ class Elementwise(Primitive):
     def lower(self, *args: Spec) -> Lowering:
         if dtypes.is_half(args[-1].dtype):
             return Composition(self._in_float32)
-        stated = self._by_kind.get(args[-1].dtype.kind) or super().lower(*args)
+        stated = self.by_kind.get(args[-1].dtype.kind) or super().lower(*args)
         return self._expression(args) if isinstance(stated, str) else stated
 
     def _expression(self, args: Sequence[Spec]) -> Expression:

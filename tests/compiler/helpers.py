@@ -40,3 +40,7 @@ def simplified(function, *args, by=simplify):
 
 def names(tape):
     return [equation.primitive.name for equation in tape.equations]
+
+
+def loop_bodies(tape):
+    return [equation.params["body"] for equation in tape.equations if "body" in equation.params]

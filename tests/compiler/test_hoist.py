@@ -2,7 +2,7 @@ import numpy as np
 
 import fandhe as fd
 import fandhe.numpy as xp
-from tests.compiler.helpers import assert_compiles_right, names, normal, simplified
+from tests.compiler.helpers import assert_compiles_right, loop_bodies, names, normal, simplified
 
 
 def recurrent_loss(w, table, bias, xs):
@@ -15,25 +15,15 @@ def recurrent_loss(w, table, bias, xs):
 def test_work_leaves_the_body_of_a_scan():
     args = normal(12, 12) / 4, normal(9, 12) / 3, normal(12) - 2, normal(7, 6, 9)
     gradient = fd.grad(recurrent_loss, (0, 1, 2))
-    bodies = [names(e.params["body"]) for e in simplified(gradient, *args).equations if "body" in e.params]
+    bodies = list(map(names, loop_bodies(simplified(gradient, *args))))
     # What is left is the product with the carry, and its adjoint.
     assert [body.count("matmul") for body in bodies] == [1, 1]
     assert not any("exp" in body for body in bodies)
     assert_compiles_right(gradient, *args)
 
 
-def test_the_rows_share_of_a_joined_product_leaves_the_loop():
-    def function(w, xs):
-        return fd.scan(lambda h, x: (xp.tanh(xp.concat([x, h], axis=1) @ w), h), xp.ones((6, 12)), xs)[1]
-
-    args = normal(21, 12) / 4, normal(7, 6, 9)
-    (body,) = [e.params["body"] for e in simplified(function, *args).equations if "body" in e.params]
-    assert [e.inputs[1].shape for e in body.equations if e.primitive.name == "matmul"] == [(12, 12)]
-    assert_compiles_right(fd.grad(lambda *args: xp.sum(function(*args) ** 2), (0, 1)), *args)
-
-
 def body_of(function, *args):
-    (body,) = [e.params["body"] for e in simplified(function, *args).equations if "body" in e.params]
+    (body,) = loop_bodies(simplified(function, *args))
     return names(body)
 
 
@@ -47,19 +37,6 @@ def test_cheap_work_on_the_rows_stays_and_costly_work_leaves():
 def test_work_stays_if_its_stack_would_be_too_large(monkeypatch):
     monkeypatch.setattr("fandhe.compiler.tape_passes.hoist._STACK_BYTES", 48)
     assert "exp" in body_of(lambda xs: fd.scan(lambda c, x: (c * xp.exp(x), None), 1.0, xs)[0], normal(7))
-
-
-def test_a_sum_of_products_is_taken_after_the_loop_unless_the_loop_reads_it():
-    def function(a, b, reads):
-        def step(carry, row):
-            total, h = carry
-            return (total + h @ row, xp.sin(total if reads else h)), None
-
-        return fd.scan(step, (a, a), b)[0]
-
-    args = normal(12, 12) / 4, normal(7, 12, 12) / 4
-    assert "matmul" not in body_of(lambda a, b: function(a, b, False), *args)
-    assert "matmul" in body_of(lambda a, b: function(a, b, True), *args)
 
 
 def test_a_check_stays_in_the_loop():

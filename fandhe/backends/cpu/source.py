@@ -14,10 +14,18 @@ from fandhe.backends.renderer.dialect import block, indent
 from fandhe.backends.renderer.statements import Expressions, Frame
 from fandhe.compiler import ir
 from fandhe.compiler.ir.expressions import Expr
+from fandhe.compiler.loop_passes.coalesce import coalesce
+from fandhe.compiler.loop_passes.fuse import fuse
+from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
+from fandhe.compiler.loop_passes.plan_memory import plan_memory
+from fandhe.compiler.loop_passes.tile import tile
 from fandhe.control.callback import callback_p
 from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import NativeCall
+
+# What a program goes through before `render`.
+LOOP_PASSES = (coalesce, fuse, fuse_epilogues, tile, plan_memory)
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
 # its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the

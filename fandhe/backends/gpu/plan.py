@@ -55,8 +55,8 @@ class Plan:
         fusion = () if generic else (fuse, fuse_epilogues)
         self.program = compile_tape(
             tape,
-            partial(prepare, dialect=dialect, generic=generic),
             (pack_operands, coalesce, *fusion, to_grids, plan_memory),
+            partial(prepare, dialect=dialect, generic=generic),
             unroll=not generic,
         )
         # The kernels, with their numbers.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
@@ -86,5 +86,5 @@ def _narrow_products(tape: Tape) -> Tape:
 
 
 def prepare(tape: Tape, *, dialect: GpuDialect, generic: bool) -> Tape:
-    tape = simplify(tape, cast("type[Simplifier]", partial(_Rewriter, dialect, generic)))
+    tape = simplify(tape, partial(_Rewriter, dialect, generic))
     return _narrow_products(tape) if dialect.half_gemm else tape

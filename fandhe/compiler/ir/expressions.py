@@ -129,6 +129,11 @@ def apply(primitive: Elementwise, *args: Expr) -> Expr:
     return make("apply", dtypes.BOOL if primitive.predicate else args[-1].dtype, args, primitive)
 
 
+def code_size(cost: int) -> int:
+    """How much code an operation of this cost makes. An elementary function is inlined, and is long."""
+    return min(cost, 1) if cost < 16 else 60
+
+
 def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> list[Expr]:
     """The expressions under `roots` that are not in `seen`, each after its operands. It adds to `seen`."""
     seen = set() if seen is None else seen

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from fandhe.compiler import ir
-from fandhe.compiler.ir.expressions import Expr
+from fandhe.compiler.ir.expressions import Expr, code_size
 from fandhe.compiler.loop_passes.dependences import group_nests
-from fandhe.compiler.lowering.unrolling import bulk
 
 # A C compiler's time grows faster than the size of a loop's body.
 _LARGEST_BODY = 1500
@@ -17,7 +16,7 @@ class _Group:
     def __init__(self, nest: ir.Nest) -> None:
         self.nests: list[ir.Nest] = []
         self.extents = nest.extents
-        self.bulk = 0
+        self.size = 0
         self.computed: set[Expr] = set()
         self.defined: set[Expr] = set()
         self.written: set[ir.Buffer] = set()
@@ -25,16 +24,16 @@ class _Group:
 
     def add(self, nest: ir.Nest) -> None:
         self.nests.append(nest)
-        self.bulk += self._added_bulk(nest)
+        self.size += self._added_size(nest)
         self.computed.update(nest.expressions, nest.defined)
         self.defined.update(nest.defined)
         self.written.update(buffer.root for buffer in nest.writes())
 
-    def _added_bulk(self, nest: ir.Nest) -> int:
-        return sum(bulk(expr.cost) for expr in nest.expressions if expr not in self.computed)
+    def _added_size(self, nest: ir.Nest) -> int:
+        return sum(code_size(expr.cost) for expr in nest.expressions if expr not in self.computed)
 
     def accepts(self, nest: ir.Nest) -> bool:
-        if nest.extents != self.extents or self.bulk + self._added_bulk(nest) > _LARGEST_BODY:
+        if nest.extents != self.extents or self.size + self._added_size(nest) > _LARGEST_BODY:
             return False
         if not nest.extents:
             return True  # With no loops, statements simply run in order.

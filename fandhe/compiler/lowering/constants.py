@@ -9,6 +9,7 @@ import numpy as np
 from fandhe.compiler.ir import Buffer, expressions, indices
 from fandhe.compiler.ir.expressions import Expr, apply, literal
 from fandhe.compiler.ir.indices import Index, broadcast_index
+from fandhe.compiler.tape_passes.rewriter import uniform_element
 from fandhe.core import dtypes
 from fandhe.core.ownership import compact
 from fandhe.core.spec import Shape, Value
@@ -16,21 +17,6 @@ from fandhe.primitives.arithmetic import equal
 from fandhe.primitives.elementwise import where
 
 Reader = Callable[[Index], Expr]
-
-
-def uniform_element(value: Value) -> Value | None:
-    """The 0-d element of a constant, if all its elements have the same bits."""
-    value = np.asarray(compact(np.asarray(value)))
-    if not value.size:
-        return None
-    first = np.array(value.flat[0])
-    if value.size > 1:
-        if first.tobytes() != np.array(value.flat[-1]).tobytes():
-            return None
-        patterns = np.ascontiguousarray(value).reshape(-1, 1).view(np.uint8)
-        if (patterns != patterns[0]).any():
-            return None
-    return first
 
 
 def _count(table: Value) -> Reader | None:

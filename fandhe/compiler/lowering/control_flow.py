@@ -1,25 +1,25 @@
-"""Lowers the primitives that hold tapes to loops and branches."""
+"""Lowers `scan`, `while` and `cond` to loops and branches."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 from fandhe.compiler import ir
 from fandhe.compiler.ir import Buffer, expressions, indices
 from fandhe.compiler.ir.indices import fixed
+from fandhe.compiler.lowering.block import Block
 from fandhe.compiler.lowering.elements import Place
 from fandhe.control.call import call_p
 from fandhe.control.scan import scan_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.dtypes import INT64
-from fandhe.core.lowering import Fence, ForLoop, Lowering, Switch, WhileLoop
+from fandhe.core.lowering import ForLoop, Switch, WhileLoop
 from fandhe.core.tape import Equation, Tape, Var, tapes_in
 from fandhe.primitives.layout import reshape_p
 
-if TYPE_CHECKING:
-    from fandhe.compiler.lowering.lower import Block
+# Lowers the tape of a body or a branch, whose inputs lie at the given places.
+Nested = Callable[[Tape, Sequence[Place]], Block]
 
 # An array this small is written whole, from registers, so nothing is gained by changing it in place.
 _FEW_ELEMENTS = 16
@@ -29,7 +29,7 @@ def _start_carries(block: Block, starts: Sequence[Var], results: Sequence[Var]) 
     return [block.define(result, block.copy(start)) for start, result in zip(starts, results, strict=True)]
 
 
-def _hand_on(body: Block, carries: list[Buffer]) -> None:
+def _store_carries(body: Block, carries: list[Buffer]) -> None:
     """Ends a step or a branch. All the new carries are set aside before any old one is overwritten."""
     sources = [body.whole(var) for var in body.outputs[: len(carries)]]
     staged = [Buffer(carry.size, carry.dtype) for carry in carries]
@@ -41,7 +41,7 @@ def _at_start(buffers: list[Buffer]) -> list[Place]:
     return [Place(buffer, fixed(0)) for buffer in buffers]
 
 
-def _for_loop(block: Block, equation: Equation, loop: ForLoop) -> None:
+def lower_for(block: Block, equation: Equation, loop: ForLoop, nested: Nested) -> None:
     tape, first, count, length = loop.body, loop.num_consts, loop.num_carry, loop.length
     consts = list(map(block.place, equation.inputs[:first]))
     sequences = list(map(block.place, equation.inputs[first + count :]))
@@ -58,20 +58,20 @@ def _for_loop(block: Block, equation: Equation, loop: ForLoop) -> None:
 
     slices = map(current, sequences, tape.inputs[first + count :])
     needed = tape.pruned([*tape.outputs[:count], *(tape.outputs[i] for i in stacked)])
-    body = block.nested(needed, [*consts, *_at_start(carries), *slices])
+    body = nested(needed, [*consts, *_at_start(carries), *slices])
     for stack, var in zip(_at_start(stacks), body.outputs[count:], strict=True):
         body.fill(current(stack, var), var)
-    _hand_on(body, carries)
+    _store_carries(body, carries)
     block.steps.append(ir.For(counter, length, loop.reverse, carries, body.steps))
 
 
-def _while_loop(block: Block, equation: Equation, loop: WhileLoop) -> None:
+def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Nested) -> None:
     first = loop.num_consts
     consts = list(map(block.place, equation.inputs[:first]))
     carries = _start_carries(block, equation.inputs[first:], equation.outputs)
-    test, body = (block.nested(tape, [*consts, *_at_start(carries)]) for tape in (loop.cond, loop.body))
+    test, body = (nested(tape, [*consts, *_at_start(carries)]) for tape in (loop.cond, loop.body))
     flag = test.whole(test.outputs[0])
-    _hand_on(body, carries)
+    _store_carries(body, carries)
     block.steps.append(ir.While(test.steps, flag, carries, body.steps))
 
 
@@ -98,7 +98,7 @@ def _edited_input(tape: Tape, result: int) -> int | None:
     return tape.inputs.index(var) if var in tape.inputs else None
 
 
-def _switch(block: Block, equation: Equation, switch: Switch) -> None:
+def lower_switch(block: Block, equation: Equation, switch: Switch, nested: Nested) -> None:
     """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
     inputs, outputs = equation.inputs, equation.outputs
     wanted = [i for i, var in enumerate(outputs) if var in block.used]
@@ -113,25 +113,15 @@ def _switch(block: Block, equation: Equation, switch: Switch) -> None:
     branches: list[list[ir.Step]] = []
     for tape in switch.branches:
         needed = tape.pruned([tape.outputs[i] for i in (*edited.values(), *others)])
-        branch = block.nested(needed, [places[p] for p in sorted(places)])
+        branch = nested(needed, [places[p] for p in sorted(places)])
         values = list(map(branch.whole, branch.outputs[len(carries) :]))
         # Naming each result as a carry keeps it from sharing memory with one of the true carries.
         branch.steps += [ir.Copy(new, old, carry=new) for new, old in zip(results, values, strict=True)]
-        _hand_on(branch, carries)
+        _store_carries(branch, carries)
         branches.append(branch.steps)
     block.steps.append(ir.Switch(selector, branches))
 
 
-def lower_control(block: Block, equation: Equation, lowering: Lowering) -> None:
-    match lowering:
-        case ForLoop():
-            _for_loop(block, equation, lowering)
-        case WhileLoop():
-            _while_loop(block, equation, lowering)
-        case Switch():
-            _switch(block, equation, lowering)
-        case _:
-            assert isinstance(lowering, Fence), f"simplify left {equation.primitive} as {lowering}"
-            places = list(map(block.place, equation.inputs))
-            block.element.places.update(zip(equation.outputs, places, strict=True))
-            block.steps.append(ir.Fence())
+def lower_fence(block: Block, equation: Equation) -> None:
+    block.element.places.update(zip(equation.outputs, list(map(block.place, equation.inputs)), strict=True))
+    block.steps.append(ir.Fence())

@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 
+from fandhe.compiler.ir.expressions import code_size
 from fandhe.core.ownership import compact
 from fandhe.core.spec import Shape
 from fandhe.core.tape import Tape
@@ -26,11 +27,6 @@ _MOST_CODE = 3000
 _MOST_HOT_CODE = 24_000
 
 
-def bulk(cost: int) -> int:
-    """How much code an operation of this cost makes. An elementary function is inlined, and is long."""
-    return min(cost, 1) if cost < 16 else 60
-
-
 class Unrolling:
     """Call it with a shape for the axes to unroll. It goes by shape alone, so that like nests can fuse."""
 
@@ -40,7 +36,7 @@ class Unrolling:
         self._code: Counter[Shape] = Counter()
         for equation in tape.equations:
             if isinstance(equation.primitive, Elementwise):
-                self._code[equation.outputs[0].shape] += bulk(equation.primitive.cost)
+                self._code[equation.outputs[0].shape] += code_size(equation.primitive.cost)
         self._sparse: set[int] = set()
         for constant in tape.constants.values():
             table = compact(np.asarray(constant))

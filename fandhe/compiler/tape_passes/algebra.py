@@ -1,14 +1,15 @@
-"""The rewrites that `simplify` applies. None changes a result by more than rounding."""
+"""Algebraic peephole rewrites, which `simplify` applies. None changes a result by more than rounding."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fandhe.compiler.tape_passes.rewriter import Rewriter
 from fandhe.core.dtypes import DType
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
@@ -26,9 +27,6 @@ from fandhe.primitives import (
 )
 from fandhe.primitives.elementwise import Elementwise, chain, constant, convert, convert_p, multiply, where
 
-if TYPE_CHECKING:
-    from fandhe.compiler.tape_passes.simplify import Simplifier
-
 _LARGEST_POWER = 16
 _MOST_PIECES = 16
 # A matrix product becomes a loop, which can fuse with its neighbours, if it sums at most this many terms,
@@ -38,7 +36,7 @@ _SMALL_WITH_VECTOR = 1 << 14
 _SMALL = 1 << 8
 
 
-def _unbroadcast(trace: Simplifier, x: Value) -> Value:
+def _unbroadcast(trace: Rewriter, x: Value) -> Value:
     if not isinstance(x, Tracer):
         scalar = trace.scalar(x)
         return compact(x) if scalar is None else scalar if x.shape else x
@@ -46,7 +44,7 @@ def _unbroadcast(trace: Simplifier, x: Value) -> Value:
     return x if made is None else made[0][0]
 
 
-def _elementwise(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+def _elementwise(trace: Rewriter, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
     """Computes before broadcasting."""
     narrow = [_unbroadcast(trace, x) for x in args]
     if any(x.shape != y.shape for x, y in zip(args, narrow, strict=True)):
@@ -54,14 +52,14 @@ def _elementwise(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...
     return NotImplemented
 
 
-def _multiply(trace: Simplifier, x: Value, y: Value) -> Any:
+def _multiply(trace: Rewriter, x: Value, y: Value) -> Any:
     for factor, other in ((x, y), (y, x)):
         if other.dtype.kind != "c" and not factor.shape and trace.scalar(factor) == 1:
             return other
     return NotImplemented
 
 
-def _chain(trace: Simplifier, x: Value, y: Value) -> Any:
+def _chain(trace: Rewriter, x: Value, y: Value) -> Any:
     for factor, other in ((x, y), (y, x)):
         if not isinstance(factor, Tracer):
             if not factor.any():
@@ -78,7 +76,7 @@ def _integer_power(x: Value, exponent: int) -> Value:
     return multiply(even, x) if exponent % 2 else even
 
 
-def _power(trace: Simplifier, x: Value, y: Value) -> Any:
+def _power(trace: Rewriter, x: Value, y: Value) -> Any:
     exponent = None if y.shape or x.dtype.kind == "c" else trace.scalar(y)
     if exponent is None or not abs(float(exponent)) <= _LARGEST_POWER or 2 * float(exponent) % 1:
         return NotImplemented
@@ -95,14 +93,14 @@ def _power(trace: Simplifier, x: Value, y: Value) -> Any:
     return _integer_power(1 / x if exponent < 0 else x, int(count))
 
 
-def _where(trace: Simplifier, condition: Value, x: Value, y: Value) -> Any:
+def _where(trace: Rewriter, condition: Value, x: Value, y: Value) -> Any:
     choice = trace.scalar(condition)
     if choice is None:
         return NotImplemented
     return layout.broadcast(x if choice else y, where.infer(condition, x, y).shape)
 
 
-def _convert(trace: Simplifier, x: Value, *, dtype: DType) -> Any:
+def _convert(trace: Rewriter, x: Value, *, dtype: DType) -> Any:
     made = trace.made_by(x, convert_p)
     if made is not None:
         (source,) = made[0]
@@ -111,19 +109,19 @@ def _convert(trace: Simplifier, x: Value, *, dtype: DType) -> Any:
     return NotImplemented
 
 
-def _reshape(trace: Simplifier, x: Value, *, shape: Shape) -> Any:
+def _reshape(trace: Rewriter, x: Value, *, shape: Shape) -> Any:
     made = trace.made_by(x, layout.reshape_p)
     return NotImplemented if made is None else layout.reshape(made[0][0], shape)
 
 
-def _broadcast(trace: Simplifier, x: Value, *, shape: Shape) -> Any:
+def _broadcast(trace: Rewriter, x: Value, *, shape: Shape) -> Any:
     if x.size == math.prod(shape):
         return layout.reshape(x, shape)
     made = trace.made_by(x, layout.broadcast_p)
     return NotImplemented if made is None else layout.broadcast(made[0][0], shape)
 
 
-def _transpose(trace: Simplifier, x: Value, *, axes: Shape) -> Any:
+def _transpose(trace: Rewriter, x: Value, *, axes: Shape) -> Any:
     moved = [axis for axis in axes if x.shape[axis] != 1]
     if moved == sorted(moved):
         return layout.reshape(x, tuple(x.shape[axis] for axis in axes))
@@ -135,7 +133,7 @@ def _transpose(trace: Simplifier, x: Value, *, axes: Shape) -> Any:
     )
 
 
-def _slice(trace: Simplifier, x: Value, *, window: indexing.Window) -> Any:
+def _slice(trace: Rewriter, x: Value, *, window: indexing.Window) -> Any:
     """A slice that lies within one piece of a concatenation is a slice of that piece."""
     if math.prod(shape := indexing.window_shape(window)) == x.size and all(
         isinstance(entry, int) or entry.step == 1 for entry in window
@@ -159,18 +157,18 @@ def _slice(trace: Simplifier, x: Value, *, window: indexing.Window) -> Any:
     return NotImplemented
 
 
-def _concat(trace: Simplifier, *xs: Value, axis: int) -> Any:
+def _concat(trace: Rewriter, *xs: Value, axis: int) -> Any:
     pieces = [x for x in xs if x.size]
     if len(pieces) == 1:
         return pieces[0]
     return concatenation.concat(pieces, axis) if len(pieces) < len(xs) else NotImplemented
 
 
-def _write(trace: Simplifier, x: Value, part: Value, *indices: Value, **params: Any) -> Any:
+def _write(trace: Rewriter, x: Value, part: Value, *indices: Value, **params: Any) -> Any:
     return NotImplemented if part.size else x
 
 
-def _update(trace: Simplifier, x: Value, part: Value, *, window: indexing.Window, add: bool) -> Any:
+def _update(trace: Rewriter, x: Value, part: Value, *, window: indexing.Window, add: bool) -> Any:
     """Writes to bands of a constant, as in the gradient of some slices, make a concatenation.
 
     Each element is then written once, and the pieces can fuse with what computes them.
@@ -198,7 +196,7 @@ def _update(trace: Simplifier, x: Value, part: Value, *, window: indexing.Window
     return concatenation.concat(result, axis)
 
 
-def _matmul(trace: Simplifier, a: Value, b: Value, *, zero_wins: bool) -> Any:
+def _matmul(trace: Rewriter, a: Value, b: Value, *, zero_wins: bool) -> Any:
     (m, depth), n = a.shape[-2:], b.shape[-1]
     small = m * n * depth <= (_SMALL_WITH_VECTOR if 1 in (m, n) else _SMALL)
     if a.dtype.kind == "c" or (depth > _SHALLOW and not small):
@@ -238,7 +236,7 @@ RULES: dict[Primitive, Callable[..., Any]] = {
 }
 
 
-def shrink(trace: Simplifier, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+def shrink(trace: Rewriter, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
     """The result with less work, if it is empty or a broadcast or folds nothing. Else `NotImplemented`."""
     if primitive.multiple:
         return NotImplemented

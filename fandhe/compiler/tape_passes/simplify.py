@@ -1,44 +1,38 @@
-"""Tape to tape: inline calls, fold constants, apply algebra, merge repeats and drop dead code."""
+"""Inlining, constant folding, algebraic rewrites, and elimination of common subexpressions and dead code.
+
+One replay of the tape does all of these, and runs the other passes on the body of each scan.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fandhe.compiler.lowering.constants import uniform_element
 from fandhe.compiler.tape_passes import algebra
-from fandhe.compiler.tape_passes.hoist import streamline_scan
-from fandhe.compiler.tape_passes.matmul_views import absorb_views
+from fandhe.compiler.tape_passes.fold_matmul_views import fold_matmul_views
+from fandhe.compiler.tape_passes.hoist import hoist
+from fandhe.compiler.tape_passes.rewriter import Rewriter
+from fandhe.compiler.tape_passes.sink_sums import SunkSums
+from fandhe.compiler.tape_passes.split_matmuls import split_matmuls
+from fandhe.compiler.tape_passes.verifier import run_tape_pass, verify_tape
+from fandhe.compiler.verification import run_pass
 from fandhe.control.scan import scan_p
 from fandhe.core.collective import communicates
 from fandhe.core.errors import ShapeError
-from fandhe.core.lowering import Composition, Reduction
+from fandhe.core.lowering import Composition, ForLoop, Reduction
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
-from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
+from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
+from fandhe.interpreters.flags import groups
 
 
-class Simplifier(TapeTrace):
-    """Replaying a tape under this trace rewrites each primitive as it goes by."""
+class Simplifier(Rewriter):
+    """Replaying a tape under this trace rewrites each primitive as it is applied."""
 
     def __init__(self) -> None:
-        super().__init__("jit", capture=False)
+        super().__init__()
         self._seen: dict[Any, Any] = {}
-        self._producers: dict[Var, tuple[Equation, tuple[Value, ...]]] = {}
-        self._uniform: dict[int, tuple[Value, Value | None]] = {}
-
-    def scalar(self, value: Value) -> Value | None:
-        """The one number that `value` is filled with, if it is such a constant."""
-        if isinstance(value, TapeTracer):
-            return None
-        if id(value) not in self._uniform:
-            self._uniform[id(value)] = value, uniform_element(value)
-        return self._uniform[id(value)][1]
-
-    def made_by(self, value: Value, primitive: Primitive) -> tuple[tuple[Value, ...], Params] | None:
-        """The operands and parameters of `primitive`, if that is what made `value`."""
-        found = self._producers.get(value.var) if isinstance(value, TapeTracer) else None
-        return (found[1], found[0].params) if found and found[0].primitive is primitive else None
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         try:
@@ -61,22 +55,22 @@ class Simplifier(TapeTrace):
             return lowering.function(*args, **params)
         if isinstance(lowering, Reduction) and lowering.widened:
             return lowering.widened(*args, **params)
-        if primitive is scan_p:
-            result = streamline_scan(self, args, params)
-        elif primitive in algebra.RULES:
+        if isinstance(lowering, ForLoop) and lowering.length > 1:
+            return self._scan(lowering, args, params)
+        if primitive in algebra.RULES:
             result = algebra.RULES[primitive](self, *args, **params)
         return self.record(primitive, *args, **params) if result is NotImplemented else result
 
-    @staticmethod
-    def simplified(tape: Tape) -> Tape:
-        return simplify(tape)
-
-    def record(self, primitive: Primitive, *args: Value, **params: Any) -> Any:
-        """Puts a primitive on the tape as it is."""
-        result = super().process(primitive, args, params)
-        if not primitive.multiple:
-            self._producers[result.var] = self.equations[-1], args
-        return result
+    def _scan(self, loop: ForLoop, args: Sequence[Value], params: Params) -> list[Value]:
+        """Records a scan whose body keeps only the work that has to be done one step at a time."""
+        consts, carry, xs = groups(args, loop.num_consts, loop.num_carry)
+        sums = SunkSums(loop)
+        body = simplify(loop.body)
+        body = run_pass(verify_tape, sums.sink, body)
+        body = run_tape_pass(split_matmuls, simplify(body) if sums.products else body, loop)
+        body, consts, xs = hoist(body, loop, consts, xs)
+        changed = {"body": body, "num_consts": len(consts)}
+        return sums.finish(self.record(scan_p, *consts, *carry, *xs, **params | changed))
 
 
 def _check_sizes(tape: Tape) -> None:
@@ -89,11 +83,15 @@ def _check_sizes(tape: Tape) -> None:
             raise ShapeError(f"{equation.primitive}: {excess[0]} is too big: its size overflows 64 bits.")
 
 
-def simplify(tape: Tape, rewriter: type[Simplifier] = Simplifier) -> Tape:
-    """A new tape with the same results and effects. A back end may add rewrites by a subclass."""
-    with rewriter() as trace:
+def rewrite_equations(tape: Tape, simplifier: Callable[[], Simplifier]) -> Tape:
+    with simplifier() as trace:
         inputs = list(map(trace.new_input, tape.inputs))
         result = trace.finish(QUIET.copy().run(tape, *inputs))[0]
     result = result.pruned(result.outputs)
     _check_sizes(result)
-    return absorb_views(result)
+    return result
+
+
+def simplify(tape: Tape, simplifier: Callable[[], Simplifier] = Simplifier) -> Tape:
+    """A new tape with the same results and effects. A back end may add rewrites by a subclass."""
+    return run_tape_pass(fold_matmul_views, run_tape_pass(rewrite_equations, tape, simplifier))
