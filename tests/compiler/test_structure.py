@@ -6,8 +6,15 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn
+from fandhe.backends.cpu.source import render
 from fandhe.compiler import ir
 from tests.compiler.helpers import assert_compiles_right, nests, normal, program_of, steps
+
+
+def operations(program):
+    """The name of each operation that the program's loops are written with, as often as it is written."""
+    loops = [*nests(program), *(gemm.epilogue for gemm in steps(program, ir.Gemm) if gemm.epilogue)]
+    return [expr.data.name for nest in loops for expr in nest.expressions if expr.op == "apply"]
 
 
 def test_views_broadcasts_and_a_reduction_are_one_loop_nest():
@@ -25,7 +32,7 @@ def test_views_broadcasts_and_a_reduction_are_one_loop_nest():
 def test_a_costly_value_with_two_readers_stays_in_a_register():
     program = program_of(lambda x: (xp.sin(y := xp.exp(x)), xp.sum(y * y)), normal(100, 30))
     assert (len(nests(program)), program.arena_bytes) == (1, 0)
-    assert sum(str(expr.data) == "exp" for expr in nests(program)[0].expressions) == 1
+    assert operations(program).count("exp") == 1
 
 
 def test_softmax_and_its_gradient_work_a_tile_of_rows_at_a_time():
@@ -94,8 +101,8 @@ def test_the_arena_is_reused():
 
 
 def test_equal_kernels_are_compiled_once():
-    source = fd.jit(lambda xs: [xp.sum(xp.exp(x), 0) for x in xs]).lower([normal(40, 30)] * 5).source
-    assert source.count("void kernel") == 1
+    program = program_of(lambda xs: [xp.sum(xp.exp(x), 0) for x in xs], [normal(40, 30)] * 5)
+    assert (len(steps(program, ir.Kernel)), len(render(program).kernels)) == (5, 1)
 
 
 def fill(x):
@@ -126,14 +133,12 @@ def test_a_loop_updates_its_carry_in_place_and_does_not_grow_with_its_length():
     def function(x):
         return fd.fori_loop(1, len(x), lambda i, y: y.at[i].set(xp.sin(y[i - 1]) + y[i]), x)
 
-    short, long = (fd.jit(function).lower(normal(n)) for n in (100, 10_000))
-    assert all(
-        copy.target.size == 1
-        for loop in steps(long.program, ir.For)
-        for copy in loop.body
-        if isinstance(copy, ir.Copy)
-    )
-    assert short.source.count("\n") == long.source.count("\n")
+    short, long = (program_of(function, normal(n)) for n in (100, 10_000))
+    (loop,) = steps(long, ir.For)
+    assert (loop.length, max(carry.size for carry in loop.carries)) == (9999, 10_000)
+    assert all(step.target.size == 1 for step in loop.body if isinstance(step, ir.Copy))
+    assert {nest.size for step in loop.body if isinstance(step, ir.Kernel) for nest in step.nests} == {1}
+    assert sorted(operations(short)) == sorted(operations(long))
     assert_compiles_right(function, normal(100))
 
 
@@ -189,14 +194,17 @@ def test_repeated_shuffles_do_not_overflow_their_index():
 
 
 @pytest.mark.parametrize("rows", [3, 100])
-def test_a_deep_stack_of_small_layers_is_not_written_out_for_each_element(rows):
-    def loss(w, x):
-        for _ in range(60):
-            x = xp.tanh(x @ w)
-        return xp.sum(x)
+def test_small_layers_are_written_out_for_each_element_unless_there_are_many(rows):
+    def copies(layers):
+        def loss(w, x):
+            for _ in range(layers):
+                x = xp.tanh(x @ w)
+            return xp.sum(x)
 
-    source = fd.jit(fd.grad(loss)).lower(normal(3, 3), normal(rows, 3)).source
-    assert source.count("= tanh(") <= 60
+        program = program_of(fd.value_and_grad(loss), normal(3, 3), normal(rows, 3))
+        return operations(program).count("tanh") / layers
+
+    assert (copies(2), copies(60)) == (9 if rows == 3 else 3, 1)
 
 
 def test_zeros_of_a_small_constant_keep_the_sign_of_zero():
@@ -242,13 +250,15 @@ def test_an_unrolled_loop_shares_kernels_that_differ_only_in_their_numbers():
         return function
 
     args = normal(9, 9), normal(9, 9) / 9
-    short, long = (fd.jit(unrolled(steps)).lower(*args).source for steps in (400, 800))
-    assert short.count("void kernel") == long.count("void kernel") < 10
+    short, long = (program_of(unrolled(count), *args) for count in (400, 800))
+    assert len(steps(short, ir.Kernel)) >= 400
+    assert 0 < len(render(short).kernels) == len(render(long).kernels) < 10
     assert_compiles_right(unrolled(400), *args, rtol=1e-9)
 
 
 def test_a_product_with_a_basis_is_a_selection_in_which_zero_still_wins():
     x = np.linspace(0, 4, 30)
     jacobian = fd.jit(fd.jacfwd(xp.sqrt))
-    assert "chain" not in str(jacobian.lower(x).program)
+    used = operations(jacobian.lower(x).program)
+    assert (used.count("where"), used.count("chain")) == (1, 0)
     np.testing.assert_allclose(jacobian(x), np.diag([np.inf, *(0.5 / np.sqrt(x[1:]))]), rtol=1e-15)

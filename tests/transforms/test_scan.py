@@ -5,6 +5,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from benchmarks.checkpoint_memory import peak_bytes
 from fandhe.backends import control_kernels
+from fandhe.compiler import ir
 from fandhe.core.errors import (
     ArgumentError,
     DTypeError,
@@ -121,14 +122,15 @@ def test_no_steps_and_no_carry(run):
 
 
 def test_program_does_not_grow_with_the_trip_count():
-    def lines(length):
+    def size(length):
         f = fd.grad(lambda x: fd.scan(lambda c, _: (xp.sin(c), None), x, length=length)[0])
-        return fd.jit(f).lower(1.0).source.count("\n")
+        steps = list(fd.jit(f).lower(1.0).program.all_steps())
+        assert [step.length for step in steps if isinstance(step, ir.For)] == [length] * 2
+        return sum(nest.cost for step in steps if isinstance(step, ir.Kernel) for nest in step.nests)
 
-    # A loop this long also looks for interrupts, which takes a few lines.
-    assert lines(1000) <= lines(2**19) == lines(2**21)
+    assert size(1000) == size(2**19) == size(2**21)
     # These have no room to compute the cosines ahead of the loop, so they have one kernel fewer.
-    assert lines(2**21) > lines(10**8) == lines(10**10)
+    assert size(2**21) > size(10**8) == size(10**10)
 
 
 def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):

@@ -1,0 +1,102 @@
+"""Which primitives compiled code hands back to Python."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.core import dtypes
+from fandhe.core.array import Array
+from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import NO_ARITHMETIC, Expression, PythonCall
+from fandhe.core.primitive import PRIMITIVES, Primitive
+from fandhe.core.spec import Spec, spec_of
+from fandhe.core.tape import tapes_in
+from fandhe.primitives.elementwise import Elementwise, add
+from tests.compiler.helpers import assert_compiles_right, normal, program_of
+from tests.primitives.test_table import ROWS
+
+# Each costs compiled code the GIL. Arithmetic on complex numbers is a Python call too, and is not listed.
+PYTHON_CALLS = {
+    *("aligned", "eig", "eigh", "expm", "qr", "resolvent", "spectral_gradient", "svd"),
+    *("checked_solve", "cholesky", "cofactors", "det", "slogdet", "solve"),  # but for small matrices
+    *("betainc", "betaincc", "gamma", "gammainc", "gammaincc", "polygamma"),
+    *("all_gather", "argsort", "fourier", "pure_callback"),
+    "conv",  # of complex numbers
+    "pow",  # of integers
+}
+
+
+def python_calls(tape):
+    for equation in simplify(tape).equations:
+        lowering = equation.primitive.lower(*equation.inputs, **equation.params)
+        if isinstance(lowering, PythonCall):
+            yield equation, lowering
+        for inner in tapes_in(equation.params):
+            yield from python_calls(inner)
+
+
+def is_complex(equation):
+    return any(x.dtype.kind == "c" for x in (*equation.inputs, *equation.outputs))
+
+
+def test_the_python_calls_that_remain():
+    def large(a):
+        return xp.linalg.det(a) + xp.linalg.slogdet(a)[1] + xp.sum(xp.linalg.solve(xp.linalg.cholesky(a), a))
+
+    tapes = [fd.make_tape(row.function)(*row.draw()) for row in ROWS]
+    tapes.append(fd.make_tape(fd.value_and_grad(large))(np.eye(20)))
+    calls = [call for tape in tapes for call in python_calls(tape)]
+    found = {e.primitive.name for e, lowering in calls if not (is_complex(e) and lowering == NO_ARITHMETIC)}
+    assert found == PYTHON_CALLS
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, ml_dtypes.bfloat16, np.float32])
+def test_an_elementwise_primitive_has_a_lowering_for_each_dtype_that_it_takes(dtype):
+    x, kind = Spec((3,), np.dtype(dtype)), dtypes.kind(np.dtype(dtype))
+    takers = [each for each in PRIMITIVES.values() if isinstance(each, Elementwise) and kind in each.kinds]
+    called = {each.name for each in takers if isinstance(each.lower(x), PythonCall)}
+    assert takers
+    assert called - PYTHON_CALLS == ({"nextafter"} if dtypes.is_half(x.dtype) else set())
+
+
+def test_every_primitive_states_a_lowering():
+    def states(primitive):
+        if type(primitive).expand is not Primitive.expand:
+            return True
+        if isinstance(primitive, Elementwise):
+            return set(primitive.kinds) <= set(primitive.by_kind)
+        return type(primitive).lower is not Primitive.lower
+
+    assert [name for name, primitive in PRIMITIVES.items() if not states(primitive)] == []
+
+
+class Double(Primitive):
+    def evaluate(self, x):
+        return 2 * x
+
+    def infer(self, x):
+        return spec_of(x)
+
+
+@pytest.fixture
+def double():
+    """A new primitive, and a function of arrays that applies it."""
+    primitive = Double("double")
+    yield primitive, lambda x: Array(primitive(xp.asarray(x)._value))
+    del PRIMITIVES["double"]
+
+
+def test_a_primitive_with_no_lowering_is_an_error_under_jit(double):
+    with pytest.raises(UnsupportedError, match=r"double states no lowering for float64\[5\]"):
+        fd.jit(double[1])(normal(5))
+
+
+def test_a_lowering_is_all_that_a_new_primitive_needs_to_fuse(double):
+    primitive, function = double
+    primitive.lower = lambda x: Expression(lambda b, i: b.apply(add, b.element(x, i), b.element(x, i)))
+    (kernel,) = program_of(lambda x: xp.sum(function(xp.sin(x))), normal(50)).steps
+    assert len(kernel.nests) == 1
+    assert_compiles_right(function, normal(50))
