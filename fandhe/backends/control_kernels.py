@@ -8,9 +8,9 @@ from typing import Any
 from fandhe.backends import can_compile, executable
 from fandhe.control.call import call_p
 from fandhe.control.scan import scan_p
+from fandhe.core.primitive import watcher
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, record, tapes_in
-from fandhe.core.watching import watcher
 
 # What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
 _COMPILING, _COMPILING_EACH = 30_000, 500

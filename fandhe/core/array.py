@@ -225,9 +225,8 @@ class Shared(Array):
         self._check_local()
         value = edit(self._value)
         if isinstance(value, Tracer) or not self._buffer.flags.writeable:
-            reason = (
-                "cannot hold a traced value, or one on a GPU" if isinstance(value, Tracer) else "is read-only"
-            )
+            traced = isinstance(value, Tracer)
+            reason = "cannot hold a traced value, or one on a GPU" if traced else "is read-only"
             raise AliasingError(
                 f"assignment: this array shares another library's buffer, which {reason}. "
                 "Write to a copy: xp.asarray(x, copy=True)."

@@ -62,6 +62,11 @@ def is_foreign(x: object) -> bool:
     return hasattr(type(x), "__dlpack__") and not isinstance(x, Array)
 
 
+def has_buffer(x: object) -> bool:
+    """Whether `x` is an array of any library."""
+    return isinstance(x, Array) or is_foreign(x)
+
+
 def _is_torch(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 

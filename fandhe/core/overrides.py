@@ -59,9 +59,8 @@ def holds_only_numpy(x: object) -> bool:
 def refuse_labels(operation: str, x: Any) -> None:
     """Raises if `x` has labels. The positions 0, 1, 2... that pandas gives by default are none."""
     if _is_pandas(x):
-        labelled = any(
-            not axis.equals(sys.modules["pandas"].RangeIndex(len(axis))) for axis in getattr(x, "axes", ())
-        )
+        default = sys.modules["pandas"].RangeIndex
+        labelled = any(not axis.equals(default(len(axis))) for axis in getattr(x, "axes", ()))
     else:
         labelled = is_xarray(x) and x.ndim > 0
     if labelled:
@@ -86,12 +85,8 @@ def unwrapped(operation: str, x: Any) -> Any:
             "x.m_as(unit) in pint, x.to_value(unit) in Astropy."
         )
     asks = overrides(type(x), "__array_ufunc__") or overrides(type(x), "__array_function__") or outranks(x)
-    if (
-        asks
-        and operation != "asarray"
-        and _package(type(x)) not in ("dask", "polars")
-        and hasattr(x, "__array__")
-    ):
+    is_converted = operation == "asarray" or _package(type(x)) in ("dask", "polars")
+    if asks and not is_converted and hasattr(x, "__array__"):
         raise DTypeError(
             f"{operation}: this {name} overrides NumPy's operations, so it may carry more than its elements. "
             "Pass xp.asarray(x) if they alone are meant."

@@ -20,23 +20,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fandhe.core import dtypes, foreign, pytree
+from fandhe.core import devices, dtypes, foreign, pytree
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, new_array
-from fandhe.core.devices import (
-    CPU,
-    OPENED,
-    DeviceConstant,
-    DeviceValue,
-    LocatedTrace,
-    common_device,
-    device_of,
-    full_name,
-    is_traced,
-    leases,
-    open_gpu,
-    recorder,
-    running_on,
-)
+from fandhe.core.devices import CPU, DeviceConstant, common_device, device_of, full_name, leases, recorder
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DeviceError, DTypeError, UnsupportedError
 from fandhe.core.ownership import compact, snapshot
@@ -157,7 +143,7 @@ def _is_traced_for(name: str) -> bool:
     return name != CPU and (trace := recorder()) is not None and trace.location == name
 
 
-class _ConstantTrace(LocatedTrace):
+class _ConstantTrace(devices.LocatedTrace):
     """Folds operations on one GPU's `DeviceConstant`s. It is below all traces but the GPU's own."""
 
     def __init__(self, name: str) -> None:
@@ -166,8 +152,8 @@ class _ConstantTrace(LocatedTrace):
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         check_together(primitive.name, self.location, args)
-        if not _is_traced_for(self.location) or DeviceValue in map(type, args):
-            put = open_gpu(primitive.name, self.location).put
+        if not _is_traced_for(self.location) or devices.DeviceValue in map(type, args):
+            put = devices.open_gpu(primitive.name, self.location).put
             return primitive(*(put(x.elements) if type(x) is DeviceConstant else x for x in args), **params)
         out = primitive(*(x.elements if type(x) is DeviceConstant else x for x in args), **params)
         if primitive.multiple:
@@ -183,7 +169,7 @@ def _move(operation: str, value: Value, device: object) -> Value:
     name = full_name(operation, device)
     if device_of(value) == name:
         return value
-    if is_traced(value):
+    if devices.is_traced(value):
         check_live(operation, value)
         raise UnsupportedError(
             f"{operation}: this {describe(value)} value is traced by {value.trace.transform}, and cannot be "
@@ -195,13 +181,13 @@ def _move(operation: str, value: Value, device: object) -> Value:
     check_dtypes(operation, name, [elements])
     if _is_traced_for(name):
         return DeviceConstant(_constant_trace(name), snapshot(elements))
-    return open_gpu(operation, name).put(elements)
+    return devices.open_gpu(operation, name).put(elements)
 
 
 def check_device(operation: str, device: object) -> None:
     """Raises unless `device` is None, or one that works here."""
     if device is not None and (name := full_name(operation, device)) != CPU and not _is_traced_for(name):
-        open_gpu(operation, name)
+        devices.open_gpu(operation, name)
 
 
 def placed(operation: str, x: Array, device: object) -> Array:
@@ -224,7 +210,7 @@ def device_put(tree: Tree, device: str) -> Tree:
     check_device("device_put", full_name("device_put", device))
 
     def put(leaf: Any) -> Any:
-        if not isinstance(leaf, Array) and not foreign.is_foreign(leaf):
+        if not foreign.has_buffer(leaf):
             return leaf
         value = leaf._value if isinstance(leaf, Array) else foreign.borrow("device_put", leaf)
         kind = WeakScalar if type(leaf) is WeakScalar else Array
@@ -235,7 +221,7 @@ def device_put(tree: Tree, device: str) -> Tree:
 
 def block_until_ready(x: Array, /) -> Array:
     """`x`, once its device has done all the work that was queued."""
-    trace = OPENED.get(device_of(x._value))
+    trace = devices.OPENED.get(device_of(x._value))
     if trace is not None:
         trace.wait()
     return x
@@ -292,7 +278,7 @@ def as_batch(tree: Tree) -> Tree:
 def run_transform(operation: str, arguments: Tree, compute: Callable[..., Tree], *args: Any) -> Tree:
     """`compute(*args)` on the device of `arguments`. Constant results, like a sum's gradient, go too."""
     if leases:
-        with running_on(device_for(operation, values_in(arguments))):
+        with devices.running_on(device_for(operation, values_in(arguments))):
             results = compute(*args)
     else:
         results = compute(*args)
@@ -328,7 +314,7 @@ def _run_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
     with internal_steps():
         result = function(*args, **kwargs)
         # A result that came out constant goes to the GPU too, unless a tape is going to take it there.
-        if device in OPENED and recorder() is None:
+        if device in devices.OPENED and recorder() is None:
             result = _copied_to(name, result, device, scalars=True)
     for value in values_in(result):
         check_dtypes(name, device_of(value), [value])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
 from fandhe.core import dispatch
+from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.ownership import Snapshots
@@ -18,6 +20,7 @@ from fandhe.core.trace import Params, Tracer
 
 Flags = tuple[bool, ...]
 Pullback = Callable[[Any], Sequence[Any]]
+Watcher = Callable[["Primitive", tuple[Value, ...], Params], Any]
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -85,8 +88,8 @@ class Primitive(dispatch.Dispatcher):
 
     @accelerated(dispatch.Dispatcher.__call__)
     def __call__(self, *args: Value, **params: Any) -> Any:
-        if watcher := dispatch.WATCHERS.get(threading.get_ident()):
-            return watcher(self, args, params)
+        if found := WATCHERS.get(threading.get_ident()):
+            return found(self, args, params)
         return unwatched(self, *args, **params)
 
     def __repr__(self) -> str:
@@ -173,3 +176,26 @@ class Linear(Primitive):
         (x,) = args
         spec = Spec(x.shape, x.dtype)
         return self(x, **params), lambda cotangent: [self.adjoint(cotangent, spec, **params)]
+
+
+def watcher() -> Watcher | None:
+    """This thread's watcher."""
+    return WATCHERS.get(threading.get_ident()) if WATCHERS else None
+
+
+@contextmanager
+def watching(new: Watcher | None) -> Iterator[None]:
+    """Sends this thread's calls of primitives to `new`, such as a debugger, which can call `unwatched`."""
+
+    def install(chosen: Watcher | None) -> None:
+        if chosen is None:
+            WATCHERS.pop(threading.get_ident(), None)
+        else:
+            WATCHERS[threading.get_ident()] = chosen
+
+    before = watcher()
+    install(new)
+    try:
+        yield
+    finally:
+        install(before)

@@ -15,10 +15,10 @@ from fandhe.core import placement
 from fandhe.core.array import start_epoch
 from fandhe.core.devices import CPU, DeviceConstant, LocatedTrace, device_of, gpu_in_use
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import Primitive
-from fandhe.core.source_lines import SourceLine, add_line, is_library
+from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.trace import Params, Tracer, check_live, open_traces, unknown_value
+from fandhe.core.tracebacks import SourceLine, add_line, is_library
 
 
 class Var(Shaped):
@@ -106,6 +106,10 @@ class Tape:
     @cached_property
     def effectful(self) -> bool:
         return any(map(is_effectful, self.equations))
+
+    @cached_property
+    def has_collectives(self) -> bool:
+        return any(communicates(each.primitive, each.params) for each in self.equations)
 
     def __repr__(self) -> str:
         names: dict[Var, str] = {}
@@ -257,3 +261,16 @@ def record(
     """Traces a function of values at the shapes and dtypes of `inputs`. See `TapeTrace.finish`."""
     with TapeTrace(transform) as trace:
         return trace.finish(function(*map(trace.new_input, inputs)))
+
+
+class Collective(Linear):
+    """No pass may drop, merge, move or repeat one for a reason that could hold in one process alone."""
+
+    effectful = True
+
+
+def communicates(primitive: Primitive, params: Params) -> bool:
+    """Whether a primitive is a collective, or holds a tape that has one."""
+    if not primitive.multiple:
+        return isinstance(primitive, Collective)
+    return any(tape.has_collectives for tape in tapes_in(params))

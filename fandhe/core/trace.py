@@ -8,11 +8,11 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any, ClassVar, NoReturn, Self
 
 from fandhe.core.errors import EscapedTracerError, FandheError, TracerBoolError, TracerConversionError
 from fandhe.core.spec import Shaped, Value, describe
+from fandhe.core.tracebacks import package_of
 
 Params = dict[str, Any]
 
@@ -87,7 +87,7 @@ class _RefusedConversion:
 
     def __init__(self, error: TracerConversionError) -> None:
         frame = sys._getframe(1)
-        while frame.f_back is not None and _package(frame) == "fandhe":
+        while frame.f_back is not None and package_of(frame) == "fandhe":
             frame = frame.f_back
         self.error, self.frame, self.instruction = error, frame, frame.f_lasti
 
@@ -97,14 +97,10 @@ class _RefusedConversion:
             return False
         entry = other.__traceback__
         while entry is not None and (entry.tb_frame, entry.tb_lasti) != (self.frame, self.instruction):
-            if entry.tb_next is None and _package(entry.tb_frame) == "scipy":
+            if entry.tb_next is None and package_of(entry.tb_frame) == "scipy":
                 return other.__cause__ is self.error or self.is_hidden_by(other.__cause__)
             entry = entry.tb_next
         return entry is not None
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 @functools.lru_cache(maxsize=64)

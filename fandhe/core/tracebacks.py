@@ -1,12 +1,22 @@
-"""Leaves fandhe's own frames out of tracebacks, unless `FANDHE_TRACEBACK=full` is set."""
+"""What errors show of the user's code.
+
+Tracebacks leave fandhe's own frames out, unless `FANDHE_TRACEBACK=full` is set. An error that is raised after
+the code that caused it was traced ends with that code's `SourceLine`.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import linecache
 import os
 from collections.abc import Callable
-from types import TracebackType
-from typing import ParamSpec, TypeVar
+from types import FrameType, TracebackType
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from fandhe.core.errors import NaNError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,11 +24,21 @@ R = TypeVar("R")
 # Their frames are hidden too, where fandhe called them.
 _DEPENDENCIES = frozenset({"contextlib", "functools", "inspect", "numpy", "opt_einsum", "optree"})
 
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    contextlib.__file__,
+)
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
 
 def _user_frames(entry: TracebackType | None) -> TracebackType | None:
     kept, is_ours = [], False
     while entry is not None:
-        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        package = package_of(entry.tb_frame)
         is_ours = package == "fandhe" or (is_ours and package in _DEPENDENCIES)
         if not is_ours:
             kept.append(entry)
@@ -52,3 +72,23 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
 
     return call
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f'  File "{self.file}", line {self.number}, in {self.function}\n    {text}'.rstrip()
+
+
+def add_line(error: BaseException, line: SourceLine | None) -> None:
+    """Ends the error's message with the line, as a traceback shows one. A `NaNError` has its own."""
+    if line is not None and len(error.args) == 1 and not isinstance(error, NaNError):
+        error.args = (f"{error}\n{line}",)

@@ -9,10 +9,10 @@ import numpy as np
 from fandhe.control.call import call_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
-from fandhe.core.collective import Collective, communicates
 from fandhe.core.lowering import Composition, Lowering, PythonCall, always
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Collective, communicates
 from fandhe.distributed.world import world
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import indexing, layout

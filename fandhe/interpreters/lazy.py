@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from fandhe.core import dtypes
-from fandhe.core.collective import has_collectives
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
@@ -53,7 +52,7 @@ class LazyTrace(TapeTrace):
         known = self._known if piecewise_constant else {}
         sources = self.constants | self._given | known
         needed = tape_edits.excerpt(Tape([], {}, self.equations, []), list(sources), [var])
-        if has_collectives(needed):
+        if needed.has_collectives:
             raise TracerConversionError(
                 f"{conversion} needs the result of a collective inside {self.transform}, where it is not "
                 "known yet. Use fd.cond or xp.where, or call the collective outside."

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import Any, NamedTuple
 
-from fandhe.core.collective import has_collectives
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
@@ -81,7 +80,7 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
     direct = tape_edits.excerpt(whole, [*whole.inputs, *saved], residuals)
     is_smaller = 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs))
     # Sizes can differ between processes, which must agree on the collectives that they run again.
-    if is_smaller and not has_collectives(tape):
+    if is_smaller and not tape.has_collectives:
         again = direct
     else:
         saved = []

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 
 from fandhe.core import dtypes
-from fandhe.core.collective import communicates
 from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Tape, record, tapes_in
+from fandhe.core.tape import Tape, communicates, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere

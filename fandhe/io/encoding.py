@@ -93,7 +93,7 @@ class Encoder:
         return self.encode(key)
 
     def _array(self, leaf: Any, path: Path) -> dict[str, Any]:
-        if not (isinstance(leaf, Array) or foreign.is_foreign(leaf)):
+        if not foreign.has_buffer(leaf):
             raise DTypeError(
                 f"save: {format_path(path)} is a {type(leaf).__name__}, and files hold no code. "
                 "Leaves must be arrays, numbers or strings."

@@ -31,11 +31,6 @@ def is_array(leaf: object) -> bool:
     return isinstance(leaf, (Array, int, float, complex)) or foreign.is_foreign(leaf)
 
 
-def has_buffer(leaf: object) -> bool:
-    """Whether a leaf is an array of any library."""
-    return isinstance(leaf, Array) or foreign.is_foreign(leaf)
-
-
 def library_for(leaves: Iterable[Any], default: Any = None) -> Any:
     """The array library for results: the arguments', if they share one and no transform is running."""
     libraries, scalars = set(), False

@@ -313,7 +313,7 @@ class custom_vjp(_Custom):
         result, residuals = call.pair(call.run(fwd, *call.all_arguments(values)), "(result, residuals)")
         out, outs = call.results(result)
         leaves, structure = pytree.flatten(residuals)
-        numeric = tuple(map(boundary.has_buffer, leaves))
+        numeric = tuple(map(foreign.has_buffer, leaves))
         saved = Flat.of(call.operation, "residuals", list(compress(leaves, numeric)))
         others = merged(numeric, (None for _ in leaves), leaves)
         kept, saved.values, count = saved.values, [], len(saved.values)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -14,18 +12,16 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.devices import is_traced
-from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.primitive import Flags, Linear, Primitive, unwatched, watcher, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
-from fandhe.core.watching import unwatched, watcher, watching
+from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, contraction, layout, reduction, transcendental
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import length_p
-
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
 
 def _is_nan(x: Value) -> Value:
@@ -172,7 +168,7 @@ _INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, vjp.Backward.__c
 def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:
     """The message for a fault of this call, or None if it does not come from a line of the user's."""
     name, summing = primitive.name, False
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame is not None and is_library(frame.f_code.co_filename):
         if frame.f_code is vjp.accumulate.__code__:
             name, summing = "a sum of cotangents", True
         elif frame.f_code in _INTERNAL and not (summing and frame.f_code is _INTERNAL[-1]):
@@ -180,9 +176,7 @@ def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:
         frame = frame.f_back
     if frame is None:
         return None
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    source = linecache.getline(file, line).strip()
-    return f'{name}: \0, at\n  File "{file}", line {line}, in {frame.f_code.co_name}\n    {source}'.rstrip()
+    return f"{name}: \0, at\n{SourceLine(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)}"
 
 
 def debug_nans(enabled: bool = True, *, strict: bool = False) -> AbstractContextManager[None]:

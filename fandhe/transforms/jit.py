@@ -14,13 +14,14 @@ from fandhe.control.call import call_p
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import CPU, common_device, full_name, gpu_in_use, is_traced
+from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.placement import device_for
+from fandhe.core.primitive import watcher
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import entry_point, hide_frames
-from fandhe.core.watching import WATCHERS, watcher
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, static_args

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fandhe.core.foreign import has_buffer
 from fandhe.core.pytree import Structure
-from fandhe.transforms.boundary import has_buffer
 
 _INEXACT = (float, complex, np.inexact)
 _UNIQUE = (str, type, FunctionType, type(None))

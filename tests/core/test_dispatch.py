@@ -13,9 +13,8 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.errors import ShapeError
-from fandhe.core.primitive import PRIMITIVES
+from fandhe.core.primitive import PRIMITIVES, unwatched, watching
 from fandhe.core.trace import Trace, Tracer
-from fandhe.core.watching import unwatched, watching
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.elementwise import add, chain, where
 from fandhe.primitives.layout import reshape_p, sum_p

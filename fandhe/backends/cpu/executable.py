@@ -21,9 +21,9 @@ from fandhe.backends.cpu.workspace import Workspace
 from fandhe.compiler import ir
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.foreign import NDArray
-from fandhe.core.source_lines import add_line
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape
+from fandhe.core.tracebacks import add_line
 
 # A larger arena goes back to the system after each call.
 _LARGEST_KEPT_ARENA = 1 << 28

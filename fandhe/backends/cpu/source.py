@@ -20,9 +20,9 @@ from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.tile import tile
 from fandhe.control.callback import callback_p
-from fandhe.core.collective import communicates
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import NativeCall
+from fandhe.core.tape import communicates
 
 # What a program goes through before `render`.
 LOOP_PASSES = (coalesce, fuse, fuse_epilogues, tile, plan_memory)

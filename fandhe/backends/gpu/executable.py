@@ -13,10 +13,10 @@ from fandhe.backends.gpu.plan import Plan
 from fandhe.backends.gpu.statements import Body
 from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
-from fandhe.core.source_lines import add_line
+from fandhe.core.primitive import unwatched
 from fandhe.core.spec import Shaped, Spec, Value
 from fandhe.core.tape import Tape
-from fandhe.core.watching import unwatched
+from fandhe.core.tracebacks import add_line
 
 # Past this many launches, a recording would take more memory than it is worth.
 _LONGEST_RECORDING = 1 << 14

@@ -17,11 +17,10 @@ from fandhe.core import dtypes, placement
 from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
-from fandhe.core.primitive import Primitive
+from fandhe.core.primitive import Primitive, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.core.trace import Params
-from fandhe.core.watching import watching
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p

@@ -12,9 +12,9 @@ from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, load, walk
 from fandhe.core.lowering import NativeCall, PythonCall
 from fandhe.core.primitive import Primitive
-from fandhe.core.source_lines import SourceLine, add_line
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Params
+from fandhe.core.tracebacks import SourceLine, add_line
 from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.indexing import check_range_p
 

@@ -17,12 +17,11 @@ from fandhe.compiler.tape_passes.split_matmuls import split_matmuls
 from fandhe.compiler.tape_passes.verifier import run_tape_pass, verify_tape
 from fandhe.compiler.verification import run_pass
 from fandhe.control.scan import scan_p
-from fandhe.core.collective import communicates
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import Composition, ForLoop, Reduction
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, communicates
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import groups
 
