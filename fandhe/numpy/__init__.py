@@ -1,5 +1,9 @@
 """The Array API namespace, with NumPy's names beside the standard's. Import it as `xp`."""
 
+# The modules beside this one convert operands, and model NumPy's views and indexing. The folders hold the
+# functions. Each imports only from those before it: arrays, arithmetic, indexing, rearranging, then fft,
+# linalg and special, then numerics, dispatch.
+
 # ruff: noqa: F403
 
 import importlib.util as _importlib_util
