@@ -77,6 +77,16 @@ def test_the_steps_of_a_loop_must_not_race():
             verify_program(in_place)
 
 
+@pytest.mark.parametrize("shape", [(9, 2, 7), (9, 3), (9, 8, 7)])
+def test_a_running_sum_must_be_ordered_if_it_takes_a_loop(shape):
+    compiled = compile_tape(fd.make_tape(lambda x: xp.cumsum(x, axis=1))(normal(*shape)), [])
+    (nest,) = (nest for nest in steps(compiled, ir.Nest) if nest.patch)
+    assert bool(nest.ordered) == (shape[1] == 8)
+    if nest.ordered:
+        nest.ordered = 0
+        assert_rejected(compiled, "reads what another step writes")
+
+
 def test_a_buffer_must_be_written_before_it_is_read():
     x, between, out = buffers(8, "input", "temporary", "output")
     first, second = exponential(between, x), exponential(out, between)

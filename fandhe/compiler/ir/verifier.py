@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, walk
+from fandhe.compiler.ir.indices import terms
 from fandhe.compiler.ir.program import Program
 from fandhe.compiler.ir.steps import Copy, For, Gemm, HostCall, Kernel, Nest, Step, Store, Switch, While
 from fandhe.compiler.verification import VerificationError
@@ -76,6 +77,12 @@ def _verify_store(store: Store, nest: Nest) -> None:
         _require(varies, "the steps of a loop store to one element, and do not combine")
 
 
+def _may_race(read: Expr, written: Expr) -> bool:
+    """Whether the indices move differently, or are one step of some loop apart."""
+    (coefficients, start), (others, other_start) = terms(read), terms(written)
+    return coefficients != others or abs(start - other_start) in map(abs, coefficients.values())
+
+
 def _verify_nest(nest: Nest) -> None:
     _require(all(size > 0 for size in nest.extents), "a loop has no steps")
     for expr in nest.expressions:
@@ -83,11 +90,13 @@ def _verify_nest(nest: Nest) -> None:
     for store in nest.stores:
         _verify_store(store, nest)
     if nest.extents and not nest.ordered:
-        stored = {(store.buffer.root, store.index) for store in nest.stores if store.combine is None}
-        written = {buffer.root for buffer in nest.writes()}
+        stored: dict[Buffer, list[Expr]] = {}
+        for store in nest.stores:
+            if store.kept:
+                stored.setdefault(store.buffer.root, []).append(store.index)
         for load in nest.loads:
-            own = load.data.root not in written or (load.data.root, load.args[0]) in stored
-            _require(own, "a step of an unordered loop reads what another step writes")
+            races = any(_may_race(load.args[0], index) for index in stored.get(load.data.root, ()))
+            _require(not races, "a step of an unordered loop reads what another step writes")
 
 
 def _verify_gemm(gemm: Gemm) -> None:
