@@ -145,7 +145,7 @@ class NativeCall(Lowering):
 
 @dataclass
 class PythonCall(Lowering):
-    """Compiled code takes the GIL and runs the op-by-op kernel. tests/compiler lists those that do."""
+    """Compiled code takes the GIL and runs the op-by-op kernel. A test lists the primitives that do."""
 
     reason: str
 

@@ -22,7 +22,7 @@ from fandhe.primitives.arithmetic import sqrt, square, with_square
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import multiply
 from fandhe.primitives.indexing import cut
-from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.transcendental import hypot, power
 
 
@@ -46,7 +46,7 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
             last = tape.constants.get(equation.inputs[-1]) if flags else None
             made = following is not None and is_source(primitive, last, following)
             results = (made or (any(flags) and (primitive in CARRIERS or primitive in IDENTITIES)),)
-            is_squared |= primitive in (square, power, hypot, length_p) and any(flags)
+            is_squared |= primitive in (square, power, hypot, norm_p) and any(flags)
             is_squared |= primitive in (multiply, matmul_p) and all(flags)
         found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
     return tuple(var in found for var in tape.outputs), is_squared

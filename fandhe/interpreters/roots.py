@@ -27,7 +27,7 @@ from fandhe.primitives.elementwise import (
     negative,
     where,
 )
-from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import hypot, power
 
@@ -40,7 +40,7 @@ RADICANDS: dict[Primitive, Callable[..., Value]] = {
         convert(x * conj(x), dtypes.real_dtype(x.dtype)) if x.dtype.kind == "c" else square(x)
     ),
     hypot: lambda x, y: add(square(x), square(y)),
-    length_p: lambda x, axes: total(square(x), axes),
+    norm_p: lambda x, axes: total(square(x), axes),
     sqrt: lambda x: x,
     power: lambda x, y: x,
     with_square: lambda x, y: y,

@@ -35,7 +35,7 @@ from fandhe.primitives.arithmetic import remainder, sqrt, square, stop_gradient,
 from fandhe.primitives.checks import kink_p
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import chain, constant, multiply, where
-from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import hypot, power
 
@@ -167,7 +167,7 @@ class DerivativeTrace(Trace):
             return surrogate(value, layout.broadcast(smooth, value.shape))
 
         x, y, first, last = args[0], args[-1], roots[0], roots[-1]
-        if primitive in (hypot, length_p):
+        if primitive in (hypot, norm_p):
             return self._length_of_roots(plain(), RADICANDS[primitive](*args, **params))
         if first is None:
             return None

@@ -1,4 +1,4 @@
-"""Checks on the elements of an argument, which hold also when it is compiled or batched."""
+"""Run-time assertions on the elements of an array, which also work under `jit` and `vmap`."""
 
 from __future__ import annotations
 

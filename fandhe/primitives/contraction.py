@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""The matmul primitive, which every tensor contraction is reduced to."""
 
 from __future__ import annotations
 

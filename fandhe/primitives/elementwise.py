@@ -1,4 +1,4 @@
-"""The family of elementwise primitives, and the few members that its own rules are made of."""
+"""The class of elementwise primitives, and the few that its derivative rules use: add, multiply, where."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ def in_blocks(function: Callable[..., Value], *args: Value) -> Value:
 
 
 class Formula(Elementwise):
-    """A row with no C expression. Its partials stand in for the formula's own, which lose accuracy."""
+    """A primitive that compiles to `formula`. Its partials are more accurate than the formula's own."""
 
     def __init__(self, name: str, formula: Callable[..., Value], *partials: Partial) -> None:
         super().__init__(name, self._compute, None, *partials, kinds="f")
@@ -51,14 +51,14 @@ class Formula(Elementwise):
         return self.formula(*(layout.broadcast(arg, shape) for arg in args))
 
 
-def on_host(name: str, formula: Callable[..., Value], *partials: Partial) -> Elementwise:
-    """A row whose formula needs NumPy values, to iterate or to skip costly cases. Compiled code calls it."""
+def python_formula(name: str, formula: Callable[..., Value], *partials: Partial) -> Elementwise:
+    """A primitive that is a Python call under `jit`: its formula iterates or branches on NumPy values."""
     call = PythonCall("its formula needs NumPy values")
     return Elementwise(name, lambda *args: in_blocks(formula, *args), call, *partials, kinds="f")
 
 
 def no_slope(operations: str, parameters: str) -> Partial:
-    """The partial in a parameter that `operations` cannot be differentiated in."""
+    """A partial derivative that raises, for a parameter that `operations` cannot be differentiated in."""
 
     def refuse() -> NoReturn:
         raise UnsupportedError(

@@ -1,4 +1,4 @@
-"""Reading and writing parts of an array: static windows, and integer arrays of positions."""
+"""Slice and update for static windows, gather and scatter for index arrays, and bounds checks."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, contraction, layout, reduction, transcendental
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
-from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.linalg.norm import norm_p
 
 
 def _is_nan(x: Value) -> Value:
@@ -115,7 +115,7 @@ def _ties(out: Value, x: Value, *, axes: Shape) -> Value:
 _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.absolute: lambda out, x: out == 0,
     transcendental.hypot: lambda out, x, y: out == 0,
-    length_p: lambda out, x, axes: out == 0,
+    norm_p: lambda out, x, axes: out == 0,
     arithmetic.relu: lambda out, x: x == 0,
     arithmetic.sign: lambda out, x: x == 0,
     arithmetic.copysign: lambda out, x, y: x == 0,

@@ -45,6 +45,12 @@ def test_what_has_no_loops_is_called_and_an_index_is_checked():
     assert len(steps(program, ir.Check)) == 1
 
 
+def test_evenly_spaced_indices_are_a_stride_and_not_a_table():
+    for positions, tables in (([2, 5, 8, 11, 14], 0), ([2, 5, 8, 11, 15], 1)):
+        program = lowered(lambda x, positions=positions: x[np.array(positions)], normal(20))
+        assert len(program.constants) == tables
+
+
 def test_a_scan_is_one_loop():
     program = lowered(lambda x: fd.scan(lambda carry, row: (carry * row, carry), x[0], x), normal(20, 30))
     assert [(each.length, len(each.carries)) for each in steps(program, ir.For)] == [(20, 1)]

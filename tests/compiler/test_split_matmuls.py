@@ -81,6 +81,14 @@ def test_a_product_stays_whole_if_no_part_could_leave(product):
     assert depths(function, *args) == [H + X]
 
 
+def test_finely_interleaved_pieces_are_not_split():
+    def product(w, x, h):
+        return joined(*(piece for k in range(8) for piece in (x, h[:, 20 * k : 20 * k + 20]))) @ w
+
+    function, args = cell(product, (6, H), (6, X), H + 8 * X)
+    assert depths(function, *args) == [H + 8 * X]
+
+
 def test_half_precision_is_split_after_it_is_widened():
     function, args = CELLS["matrix"]
     tape = fd.make_tape(function)(*(x.astype(np.float16) for x in args))

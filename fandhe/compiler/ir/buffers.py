@@ -17,6 +17,7 @@ class Buffer:
     role: Literal["input", "constant", "output", "temporary"] = "temporary"
     # Whether a patch changes some of its elements after they are first written.
     patched: bool = False
+    # The buffer whose memory it was merged into, by `coalesce` or `fuse_epilogues`.
     home: Buffer | None = None
 
     @property

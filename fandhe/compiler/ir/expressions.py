@@ -1,6 +1,6 @@
 """Scalar expressions: what a loop computes for one element.
 
-Expressions are interned, so equal ones are identical, and a common subexpression is computed once.
+Expressions are interned (hash-consed), so a common subexpression is one object, and is computed once.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ def convert(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else make("convert", dtype, (x,))
 
 
-def blank(dtype: DType) -> Expr:
+def symbolic_zero(dtype: DType) -> Expr:
     """A zero from the chain rule. Unlike a literal, its sign does not count, so adding it does nothing."""
     return make("literal", dtype, (), bytes(dtype.itemsize), (0, 0))
 
@@ -102,10 +102,10 @@ def _selects_constants(x: Expr) -> bool:
 
 
 def _fold(primitive: Elementwise, x: Expr, y: Expr) -> Expr | None:
-    """What is left of a product or sum with an element of a sparse constant."""
+    """Constant folding for sums and products, which removes the work on a sparse constant's zeros."""
     if x.op == y.op == "literal" and primitive in (add, subtract, multiply, negative):
         number = QUIET.copy().run(primitive.reference, *(x.number, y.number)[: len(primitive.partials)])
-        return blank(x.dtype) if (x.bounds or y.bounds) and number == 0 else literal(number, x.dtype)
+        return symbolic_zero(x.dtype) if (x.bounds or y.bounds) and number == 0 else literal(number, x.dtype)
     for first, second in ((x, y), (y, x)):
         if primitive is chain and _selects_constants(first):
             test, *factors = first.args
@@ -114,7 +114,7 @@ def _fold(primitive: Elementwise, x: Expr, y: Expr) -> Expr | None:
             continue
         if primitive is chain and np.isfinite(first.number):
             if first.number == 0:
-                return blank(x.dtype)
+                return symbolic_zero(x.dtype)
             return second if first.number == 1 else apply(multiply, x, y)
         if first.bounds and (primitive is add or (primitive is subtract and first is y)):
             return second

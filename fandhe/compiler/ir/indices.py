@@ -1,4 +1,4 @@
-"""Index arithmetic. An index is a sum of integer multiples of atoms, with known bounds."""
+"""Affine index arithmetic, with bounds. The atoms of an index are loop variables, quotients and clamps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The loop IR as text."""
+"""Prints the loop IR."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from fandhe.primitives.indexing import check_range_p
 
 
 class Step:
-    """Something that runs. `reads` and `writes` include those of the blocks inside it."""
+    """A statement of the program. `reads` and `writes` include those of the blocks inside it."""
 
     @property
     def blocks(self) -> list[list[Step]]:
@@ -54,9 +54,9 @@ class Store:
 
 @dataclass(eq=False)
 class Nest(Step):
-    """Loops of `extents` around some stores. Unless `ordered`, the loops may run in any order.
+    """A perfect loop nest of `extents` around some stores. Unless `ordered`, its steps may run in any order.
 
-    A `patch` changes a buffer that already has its elements. Bit `i` of `ordered` says that loop `i` must
+    A `patch` updates part of an initialised buffer in place. Bit `i` of `ordered` says that loop `i` must
     take its steps one after the other.
     """
 
@@ -71,7 +71,7 @@ class Nest(Step):
 
     @cached_property
     def defined(self) -> dict[Expr, Store]:
-        """The loads whose values the nest has at hand, since it stores them itself."""
+        """The loads of elements that the nest stores itself. Their values are forwarded in registers."""
         plain = (store for store in self.stores if store.combine is None and not store.buffer.patched)
         return {load(store.buffer, store.index): store for store in plain}
 
@@ -107,9 +107,9 @@ class Nest(Step):
 
 @dataclass(eq=False)
 class Kernel(Step):
-    """Nests that share their outermost loop, of `rows` steps, and take turns on each tile of it.
+    """Nests that share their outermost loop, of `rows` steps. They run one after the other on each tile.
 
-    The rows are dealt to `tasks` that may run at once. A `local` buffer exists for one tile only, and has
+    The rows are split among `tasks` that run in parallel. A `local` buffer exists for one tile only, and has
     the given number of elements for each row. A reduction across rows goes, if there are several tasks, to
     the task's own part of its `partials` buffer. None of this depends on the number of threads.
     """
@@ -168,9 +168,9 @@ class Gemm(Step):
 
 @dataclass(eq=False)
 class Copy(Step):
-    """A whole buffer. Unless `required`, the two may be given one memory instead.
+    """Copies a whole buffer. Unless `required`, `coalesce` may give the two the same memory instead.
 
-    `carry` is set where the copy is on its way to becoming that carry of the enclosing loop or switch.
+    `carry` is set if the target is the next value of that carry of the enclosing loop or switch.
     """
 
     target: Buffer
@@ -205,7 +205,7 @@ class HostCall(Step):
 
 @dataclass(eq=False)
 class Check(Step):
-    """Stops the program unless two scalars, the extremes of some integers, pass `check_range`."""
+    """A bounds check: stops the program unless the least and the greatest index pass `check_range`."""
 
     smallest: Buffer
     largest: Buffer

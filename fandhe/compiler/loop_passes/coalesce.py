@@ -1,4 +1,4 @@
-"""Removes each copy whose source is not needed again, by giving the two buffers one memory.
+"""Copy coalescing: removes each copy whose source is dead, by giving the two buffers the same memory.
 
 This is what makes updates happen in place, and results get computed straight into their outputs.
 """

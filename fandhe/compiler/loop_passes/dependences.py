@@ -1,4 +1,4 @@
-"""How early in a block a step may run, and the grouping of nests that this allows."""
+"""Dependence analysis: how far up a block a step may move, and which nests can then be grouped."""
 
 from __future__ import annotations
 

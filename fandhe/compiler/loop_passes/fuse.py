@@ -1,4 +1,4 @@
-"""Merges nests that have the same loops, so that values pass between them in registers."""
+"""Loop fusion: merges nests that have the same loops, so that values pass between them in registers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes the elementwise work after a matrix product part of that product."""
+"""Epilogue fusion: runs the elementwise work after a matmul on each block of it, while that is in cache."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _fits(gemm: ir.Gemm, nest: ir.Nest) -> bool:
     )
 
 
-def _use_built_in(gemm: ir.Gemm, nest: ir.Nest) -> bool:
+def _use_bias_and_relu(gemm: ir.Gemm, nest: ir.Nest) -> bool:
     """Has the microkernel add a bias and apply relu in registers, if that is all that the nest does."""
     if len(nest.stores) > 1:
         return False
@@ -55,12 +55,12 @@ def _attach(gemm: ir.Gemm, nest: ir.Nest, only_reader: bool) -> None:
     if only_reader and last.kept and alike and gemm.c.root.role == "temporary":
         # The product goes straight to where the result will be.
         gemm.c.root.home = last.buffer.root
-        if _use_built_in(gemm, nest):
+        if _use_bias_and_relu(gemm, nest):
             return
     gemm.epilogue = nest
 
 
-def _meeting_place(gemm: ir.Gemm, position: int, nest: ir.Nest, hazards: Hazards, end: int) -> int | None:
+def _fusion_point(gemm: ir.Gemm, position: int, nest: ir.Nest, hazards: Hazards, end: int) -> int | None:
     """Where the two can run together: at the product if the nest's operands are ready, or at the nest."""
     if hazards.read.get(gemm.c.root, -1) > position or hazards.fence > position or not _fits(gemm, nest):
         return None
@@ -78,7 +78,7 @@ def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.St
             position = hazards.written.get(buffer.root, -1)
             gemm = placed.get(position)
             if isinstance(gemm, ir.Gemm) and gemm.c is buffer and isinstance(step, ir.Nest):
-                place = _meeting_place(gemm, position, step, hazards, end)
+                place = _fusion_point(gemm, position, step, hazards, end)
                 if place is not None:
                     _attach(gemm, step, readers[buffer.root] == 1)
                     step = placed.pop(position)

@@ -1,4 +1,4 @@
-"""Places every temporary in one arena. Those that are never alive together share memory."""
+"""Memory planning: packs the temporaries into one arena. Those with disjoint live ranges share memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Groups nests into kernels that work through a few rows at a time, and deals the rows to tasks.
+"""Tiling and parallelisation: groups nests into kernels that take a few rows at a time, split among tasks.
 
 A chain such as softmax then runs on each tile while it is in cache, and what it passes along needs only a
 tile's worth of memory.

@@ -1,4 +1,4 @@
-"""Reading constants. One with a simple pattern is computed from the index, and takes no memory."""
+"""Lowers constants. Uniform, evenly spaced and diagonal ones are computed from the index, with no table."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from fandhe.primitives.elementwise import where
 Reader = Callable[[Index], Expr]
 
 
-def _count(table: Value) -> Reader | None:
+def _arithmetic_progression(table: Value) -> Reader | None:
     """Evenly spaced integers are index arithmetic, so a gather along them is a plain stride."""
     flat = table.reshape(-1)
     if table.dtype != dtypes.INT64:
@@ -58,7 +58,7 @@ def constant_reader(value: Value, store: Callable[[Value], Buffer]) -> Reader:
     if scalar is not None:
         return lambda index: literal(scalar, value.dtype)
     table = compact(value)
-    varying = _count(table) or _diagonal(table) or _stored(store(table), table.shape)
+    varying = _arithmetic_progression(table) or _diagonal(table) or _stored(store(table), table.shape)
 
     def read(index: Index) -> Expr:
         index = broadcast_index(index, table.shape)

@@ -76,7 +76,7 @@ def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Neste
 
 
 def _edited_operand(equation: Equation, result: int) -> int | None:
-    """The position of the operand that this result is, but for some changed elements, if there is one."""
+    """If the result is an operand with some elements updated, the position of that operand."""
     primitive, params = equation.primitive, equation.params
     if primitive is while_p or (primitive is scan_p and result < params["num_carry"]):
         return int(params["num_consts"] + result)

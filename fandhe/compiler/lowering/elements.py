@@ -1,4 +1,4 @@
-"""The expression for one element of a value. Views become index arithmetic here."""
+"""Builds the scalar expression for one element of a value, inlining the producers that have no buffer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds the loops that visit every element of a shape."""
+"""Builds the loop nest that visits every element of a shape."""
 
 from __future__ import annotations
 

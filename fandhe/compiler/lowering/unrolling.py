@@ -1,4 +1,4 @@
-"""Which axes are written out as scalars, so that vectors run along a longer one."""
+"""Chooses the short trailing axes to unroll, so that SIMD lanes run along a longer axis."""
 
 from __future__ import annotations
 

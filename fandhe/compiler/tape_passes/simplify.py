@@ -67,9 +67,9 @@ class Simplifier(Rewriter):
         body = simplify(loop.body)
         body = run_pass(verify_tape, sums.sink, body)
         body = run_tape_pass(split_matmuls, simplify(body) if sums.products else body, loop)
-        body, consts, xs = hoist(body, loop, consts, xs)
-        changed = {"body": body, "num_consts": len(consts)}
-        return sums.finish(self.record(scan_p, *consts, *carry, *xs, **params | changed))
+        body, fixed, rows = run_pass(lambda result: verify_tape(result[0]), hoist, body, loop, consts, xs)
+        changed = {"body": body, "num_consts": len(fixed)}
+        return sums.finish(self.record(scan_p, *fixed, *carry, *rows, **params | changed))
 
 
 def _check_sizes(tape: Tape) -> None:

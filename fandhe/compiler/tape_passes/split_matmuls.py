@@ -24,6 +24,8 @@ from fandhe.primitives.layout import reshape_p, transpose_p
 
 # Each hoisted product takes a stack of its own. With more pieces than this, neighbours share one.
 _MOST_PRODUCTS = 3
+# How many views and nested concatenations are looked through.
+_DEEPEST = 8
 
 
 def _operand_axis(equation: Equation, axis: int) -> int | None:
@@ -44,13 +46,13 @@ class _Splitter:
         self.hoistable = self.invariant | varying
         self.equations: list[Equation] = []
 
-    def _runs(self, var: Var, axis: int) -> list[tuple[Var, bool]]:
+    def _runs(self, var: Var, axis: int, depth: int = 0) -> list[tuple[Var, bool]]:
         """Parts whose concatenation along `axis` is `var`, each with whether it can be hoisted."""
         equation = self.made.get(var)
-        if equation is None or var in self.invariant:
+        if equation is None or var in self.invariant or depth == _DEEPEST:
             return [(var, var in self.hoistable)]
         if equation.primitive is concat_p and equation.params["axis"] == axis:
-            pieces = [run for piece in equation.inputs for run in self._runs(piece, axis)]
+            pieces = [run for piece in equation.inputs for run in self._runs(piece, axis, depth + 1)]
             apart = sum(flag for _, flag in pieces) <= _MOST_PRODUCTS
             runs = []
             for flag, group in itertools.groupby(pieces, key=lambda run: run[1]):
@@ -63,7 +65,7 @@ class _Splitter:
         if inner is None:
             return [(var, var in self.hoistable)]
         runs = []
-        for part, flag in self._runs(equation.inputs[0], inner):
+        for part, flag in self._runs(equation.inputs[0], inner, depth + 1):
             shape = (*var.shape[:axis], part.shape[inner], *var.shape[axis + 1 :])
             params = {"shape": shape} if equation.primitive is reshape_p else equation.params
             runs.append((emit(self.equations, equation.primitive, part, **params), flag))
@@ -77,7 +79,7 @@ class _Splitter:
                 continue
             axis, other_axis = out.ndim - 1 - side, out.ndim - 2 + side
             runs = self._runs(joined, axis)
-            if len(runs) == 1:
+            if not 0 < sum(flag for _, flag in runs) <= _MOST_PRODUCTS or len(runs) == 1:
                 continue
             window, start, terms = list(map(range, other.shape)), 0, []
             for part, _ in runs:

@@ -18,7 +18,7 @@ from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.layout import keep_axes, reduced_shape
-from fandhe.primitives.linalg.norm import length_p
+from fandhe.primitives.linalg.norm import norm_p
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
@@ -47,7 +47,7 @@ def _euclidean(x: Value, axes: Shape) -> Value:
         # Through `abs`, an element that is zero would lose its second derivative.
         parts = [convert(x, dtypes.real_dtype(x.dtype)), arithmetic.imag(x)]
         x, axes = concatenation.stack(parts, x.ndim), (*axes, x.ndim)
-    return length_p(x, axes=axes) if axes else arithmetic.absolute(x)
+    return norm_p(x, axes=axes) if axes else arithmetic.absolute(x)
 
 
 def _power_norm(x: Array, axes: Shape, p: float) -> Array:

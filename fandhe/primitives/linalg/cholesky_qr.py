@@ -17,7 +17,7 @@ from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
     LinAlgError,
-    Stacked,
+    MatrixPrimitive,
     as_row,
     dagger,
     diagonal_mask,
@@ -42,7 +42,7 @@ def _indefinite(a: Value) -> str:
     )
 
 
-class Cholesky(Stacked):
+class Cholesky(MatrixPrimitive):
     """The lower factor. It reads the lower triangle and the real part of the diagonal."""
 
     effectful = can_fail = True
@@ -60,7 +60,7 @@ class Cholesky(Stacked):
 
     def expand(self, a: Value) -> Any:
         factor, failed = unrolled.cholesky(a)
-        unrolled.refuse(failed, _indefinite(a))
+        unrolled.raise_if(failed, _indefinite(a))
         return factor
 
     def infer(self, a: Spec) -> Spec:
@@ -80,7 +80,7 @@ class Cholesky(Stacked):
         return [_lower_half(whole + dagger(whole))]
 
 
-class QR(Stacked):
+class QR(MatrixPrimitive):
     """The reduced factors of a matrix with at least as many rows as columns.
 
     With `reflections`, a third result says which columns took a Householder reflection. LAPACK skips those

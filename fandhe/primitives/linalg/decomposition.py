@@ -1,4 +1,4 @@
-"""What `eigh`, `eig` and the SVD share: knowing how many derivatives are being taken."""
+"""Base classes for `eigh`, `eig` and the SVD, whose rules depend on the order of the derivative."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from fandhe.core.primitive import QUIET, Flags, Pullback
 from fandhe.core.spec import Value
 from fandhe.core.trace import Params
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.linalg.matrices import Stacked, as_row
+from fandhe.primitives.linalg.matrices import MatrixPrimitive, as_row
 
 
-def spoil(z: Value, unusable: Value) -> Value:
-    """`z` with NaN in the columns that a rule must not use. A tangent passes, and so meets the NaN."""
+def mask_with_nan(z: Value, unusable: Value) -> Value:
+    """`z` with NaN in the columns that a rule must not use. Tangents pass through unchanged."""
     return z + as_row(where(unusable, constant(np.nan, z), constant(0, z)))
 
 
-class Counted(Stacked):
+class OrderAware(MatrixPrimitive):
     """A primitive whose parameter `order` counts the derivatives being taken of it, up to two.
 
     At a repeated eigenvalue, some first derivatives are right whose own derivatives would not be.
@@ -36,7 +36,7 @@ class Counted(Stacked):
         return super().pull(args, needs, self.deeper(params), keep)
 
 
-class Decomposition(Counted):
+class Decomposition(OrderAware):
     """The values `w`, and with `vectors` also the columns `z` and flags for those that rules cannot use."""
 
     multiple = True

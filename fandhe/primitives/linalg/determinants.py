@@ -17,7 +17,7 @@ from fandhe.primitives.elementwise import add, chain, conj, convert, multiply, p
 from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
-    Stacked,
+    MatrixPrimitive,
     as_column,
     as_row,
     binary_exponent,
@@ -35,7 +35,7 @@ from fandhe.primitives.linalg.solve import solve
 from fandhe.primitives.transcendental import log
 
 
-class Determinant(Stacked):
+class Determinant(MatrixPrimitive):
     def evaluate(self, a: Value) -> Value:
         return np.linalg.det(a)
 
@@ -160,7 +160,7 @@ def _from_singular_values(a: Value, direction: Value | None = None) -> Value:
     return shifted(per_matrix(phase) * (u.conj() @ core @ vh.conj()), overall - exponents)
 
 
-class LogDeterminant(Stacked):
+class LogDeterminant(MatrixPrimitive):
     """The sign of the determinant, and the logarithm of its magnitude."""
 
     multiple = True

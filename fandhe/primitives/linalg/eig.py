@@ -12,7 +12,7 @@ from fandhe.core.lowering import always
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives.elementwise import chain, conj, constant, convert, plus, where
-from fandhe.primitives.linalg.decomposition import Decomposition, spoil
+from fandhe.primitives.linalg.decomposition import Decomposition, mask_with_nan
 from fandhe.primitives.linalg.eigenproblems import gaps_and_ties, rounding
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
@@ -79,7 +79,7 @@ class Eigen(Decomposition):
         return [w, *rest] if vectors else [w]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **params: Any) -> list[Any]:
-        w, v, ties = out[0], spoil(out[1], out[2]), out[3]
+        w, v, ties = out[0], mask_with_nan(out[1], out[2]), out[3]
         moved = solve(v, product(convert(tangents[0], v.dtype), v))
         dw = total(masked(diagonal_mask(w), moved), (w.ndim - 1,))
         if not params["vectors"]:
@@ -92,7 +92,7 @@ class Eigen(Decomposition):
     def vjp(
         self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Spec, **_: Any
     ) -> list[Any]:
-        w, v, ties, (dw, dv) = out[0], spoil(out[1], out[2]), out[3], cotangent[:2]
+        w, v, ties, (dw, dv) = out[0], mask_with_nan(out[1], out[2]), out[3], cotangent[:2]
         moved = None if dw is None else masked(diagonal_mask(w), as_row(dw))
         if dv is not None:
             turned = _over_gaps(product(dagger(v), _across(v, dv)), conj(w), ties)

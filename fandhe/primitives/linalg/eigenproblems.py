@@ -64,7 +64,7 @@ class Symmetric:
     ascending: ClassVar[bool] = True
 
     def shape(self, a: Spec) -> tuple[int, int]:
-        """That of `z`."""
+        """The shape of the vectors `z`."""
         return a.shape[-2], a.shape[-1]
 
     def factorise(self, a: Value, vectors: bool, upper: bool) -> Sequence[Value]:

@@ -1,4 +1,4 @@
-"""`eigh` and the SVD, and the primitives that their rules are made of. `problems` has the notation.
+"""`eigh` and the SVD, and the primitives that their rules are made of. `eigenproblems` has the notation.
 
 The rules treat each column by itself. So a repeated value puts NaN in its own columns only, and the others
 keep their derivatives to any order. They keep `dagger(z) @ dz` zero, which leaves the phase of a complex
@@ -18,11 +18,11 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import chain, convert, plus
-from fandhe.primitives.linalg.decomposition import Counted, Decomposition, spoil
+from fandhe.primitives.linalg.decomposition import Decomposition, OrderAware, mask_with_nan
 from fandhe.primitives.linalg.eigenproblems import PROBLEMS, exact_ties, gaps_and_ties
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
-    Stacked,
+    MatrixPrimitive,
     as_column,
     as_row,
     column_dots,
@@ -38,7 +38,7 @@ from fandhe.primitives.linalg.matrices import (
 from fandhe.primitives.reduction import total
 
 
-class Resolvent(Counted):
+class Resolvent(OrderAware):
     """For each column, the `x` orthogonal to `z` for which `(w - H(a)) x - b` is a multiple of `z`.
 
     The kernel expands `b` in all the columns of `z`, but the rules differentiate the equation itself. With
@@ -81,7 +81,7 @@ def _along(x: Value, y: Value, z: Value) -> Value:
     return chain(x, as_row(column_dots(y, z)))
 
 
-class Aligned(Counted):
+class Aligned(OrderAware):
     """`z`, with tied columns turned to those that the direction `da` separates. `moved` is `H(da) z`.
 
     This is degenerate perturbation theory, and the slopes in these columns are the one-sided derivatives of
@@ -92,7 +92,7 @@ class Aligned(Counted):
         setting, ties = PROBLEMS[problem], gaps_and_ties(w)[1]
         tied = ties.any(-1)
         if order or not tied.any():
-            return spoil(z, tied | setting.vanishing(w))
+            return mask_with_nan(z, tied | setting.vanishing(w))
         starts = np.concatenate([tied[..., :1], ~np.linalg.diagonal(ties, offset=1)], -1)
         groups = np.cumsum(starts, -1).astype(w.dtype)
         blocks = masked((as_row(groups) == as_column(groups)) & as_row(tied), product(dagger(z), moved))
@@ -101,7 +101,7 @@ class Aligned(Counted):
         blocks = blocks / np.maximum(np.abs(blocks).sum(-1, keepdims=True).max(-2, keepdims=True), 1)
         offsets = 3 * masked(diagonal_mask(w), as_row(groups))
         turn = on_finite(np.linalg.eigh, offsets + (blocks if setting.ascending else -blocks))[1]
-        return spoil(np.where(as_row(tied), z @ turn, z), setting.vanishing(w))
+        return mask_with_nan(np.where(as_row(tied), z @ turn, z), setting.vanishing(w))
 
     def infer(self, w: Spec, z: Spec, moved: Spec, **params: Any) -> Spec:
         return spec_of(z)
@@ -115,7 +115,7 @@ class Aligned(Counted):
     lower = always(LAPACK)
 
 
-class SpectralGradient(Stacked):
+class SpectralGradient(MatrixPrimitive):
     """The gradient in `a` of a function of the values alone, whose gradient in them is `g`.
 
     Its `jvp` holds at ties if the function is symmetric in the tied values, because the tangent of `g` comes
@@ -135,14 +135,14 @@ class SpectralGradient(Stacked):
             return self(*args[:-1], dg, problem=problem)
         dg, moved = layout.or_zeros(dg, g), setting.apply(da, z)
         dz = resolvent_p(a, w, z, moved, problem=problem, order=0, span=True)
-        dz = spoil(dz, _is_lopsided(w, dw, g, dg))
+        dz = mask_with_nan(dz, _is_lopsided(w, dw, g, dg))
         aligned = aligned_p(w, z, moved, problem=problem, order=0)
         turning = setting.outer(a, setting.weighted(dz, g), z) + setting.outer(a, setting.weighted(z, g), dz)
         return turning + setting.outer(a, setting.weighted(aligned, dg), aligned)
 
     def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, problem: str) -> list[Any]:
         (_, _, z, unusable, g), setting = args, PROBLEMS[problem]
-        usable = spoil(z, unusable)
+        usable = mask_with_nan(z, unusable)
         moved = setting.apply(cotangent, usable)
         return [None, None, 2 * setting.weighted(moved, g), None, setting.slopes(usable, moved)]
 
@@ -191,7 +191,7 @@ class Spectrum(Decomposition):
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **params: Any) -> list[Any]:
         (w, z, unusable), (da,), problem = out, tangents, PROBLEMS[self.name]
-        usable = spoil(z, unusable)
+        usable = mask_with_nan(z, unusable)
         moved = problem.apply(da, usable)
         if params["order"] > 1:
             aligned = aligned_p(w, z, problem.apply(da, z), problem=self.name, order=0)
@@ -208,12 +208,12 @@ class Spectrum(Decomposition):
         (w, z, unusable), (dw, dz), problem = out, cotangent[:2], PROBLEMS[self.name]
         if dz is None:
             return [spectral_gradient_p(a, *out, dw, problem=self.name)]
-        usable = spoil(z, unusable)
+        usable = mask_with_nan(z, unusable)
         turning = resolvent_p(a, w, z, dz, problem=self.name, order=0, span=dw is None)
         if dw is None:
             return [problem.outer(a, turning, usable)]
         # In `z f(w) dagger(z)`, an `f` of zero at a tie leaves nothing in `dz`. Unequal weights give it away.
-        suspect = spoil(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
+        suspect = mask_with_nan(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
         return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
 
     lower = always(LAPACK)

@@ -14,7 +14,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
-    Stacked,
+    MatrixPrimitive,
     binary_exponent,
     columns,
     dagger,
@@ -54,7 +54,7 @@ def _exponential(a: Value) -> Value:
     return out
 
 
-class Exponential(Stacked):
+class Exponential(MatrixPrimitive):
     def evaluate(self, a: Value) -> Value:
         wide = a.astype(dtypes.accumulator(a.dtype))
         return on_finite(lambda finite: [_exponential(finite)], wide)[0].astype(a.dtype)

@@ -1,4 +1,4 @@
-"""What the rules and kernels of linear algebra share."""
+"""Helpers on stacks of matrices, for the rules and kernels of linear algebra."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class LinAlgError(FandheError, np.linalg.LinAlgError):
     """A matrix is singular, or not positive definite."""
 
 
-class Stacked(Primitive):
+class MatrixPrimitive(Primitive):
     """A primitive whose operands and results all start with the same batch axes."""
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> Any:
@@ -40,7 +40,7 @@ def dagger(x: Value) -> Value:
 
 
 def product(a: Value, b: Value) -> Value:
-    """The matrix product of a rule."""
+    """A matrix product in which zero beats NaN, for derivative rules."""
     return matmul(a, b, zero_wins=True)
 
 

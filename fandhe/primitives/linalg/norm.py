@@ -20,7 +20,7 @@ from fandhe.primitives.reduction import Reduction, total
 _LOW, _HIGH, _STEP = 2.0**-900, 2.0**900, 2.0**600
 
 
-class Length(Primitive):
+class EuclideanNorm(Primitive):
     """The root of the sum of squares of float32 or float64 elements. Its slope at the origin is 0."""
 
     batch = Reduction.batch
@@ -58,4 +58,4 @@ def _direction(x: Value, length: Value, axes: Shape) -> Value:
     return x / keep_axes(where(length == 0, constant(math.inf, x), length), x.shape, axes)
 
 
-length_p = Length("length")
+norm_p = EuclideanNorm("length")

@@ -17,7 +17,7 @@ from fandhe.primitives.linalg import unrolled
 from fandhe.primitives.linalg.matrices import (
     LAPACK,
     LinAlgError,
-    Stacked,
+    MatrixPrimitive,
     as_row,
     dagger,
     identity,
@@ -59,7 +59,7 @@ def _read(a: Value, form: Form) -> Value:
     return a if form == "full" else triangle(a, lower=form == "lower")
 
 
-class Solve(Stacked):
+class Solve(MatrixPrimitive):
     """The `x` with `a @ x == b`, reading only the part of `a` that `form` names.
 
     A singular matrix gives NaN, except in the columns where `b` is zero: rules need zero to win.
@@ -103,7 +103,7 @@ class Solve(Stacked):
         return super().batch(batched, a, b, **params) if batched[0] else self.shared(a, b, **params)
 
     def shared(self, a: Value, b: Value, **params: Any) -> Value:
-        """For a `b` with more batch axes than `a`. They become columns, so `a` is factorised once."""
+        """Solves for a `b` with more batch axes than `a`. They become columns, so `a` is factorised once."""
         extra = b.ndim - a.ndim
         order = (*range(extra, b.ndim), *range(extra))
         moved = layout.transpose(b, order)
@@ -113,7 +113,7 @@ class Solve(Stacked):
 
 
 class CheckedSolve(Solve):
-    """The same for users: a singular matrix is an error, in the name of `operation`."""
+    """`Solve` for public functions: a singular matrix is an error, in the name of `operation`."""
 
     effectful = can_fail = True
 
@@ -125,7 +125,7 @@ class CheckedSolve(Solve):
 
     def expand(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Any:
         x, singular = unrolled.solve(a, b, form)
-        unrolled.refuse(singular, _singular(operation, a))
+        unrolled.raise_if(singular, _singular(operation, a))
         return x
 
 
@@ -136,7 +136,7 @@ def _singular(operation: str, a: Value) -> str:
     )
 
 
-class PseudoInverse(Stacked):
+class PseudoInverse(MatrixPrimitive):
     """Passes on `x`, the pseudoinverse of `a`, with its derivative among matrices of the same rank.
 
     The rule (Golub and Pereyra, 1973) needs no singular vectors, so repeated singular values do no harm.

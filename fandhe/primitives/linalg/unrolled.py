@@ -48,7 +48,7 @@ def _any(flags: list[Value]) -> Value:
     return functools.reduce(operator.or_, flags)
 
 
-def refuse(failed: Value, message: str) -> None:
+def raise_if(failed: Value, message: str) -> None:
     """Raises `LinAlgError` when the code runs, if any matrix has `failed`."""
     check_range_p(convert(failed, dtypes.INT64), low=0, high=1, error=LinAlgError, message=message)
 

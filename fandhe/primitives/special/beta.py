@@ -1,4 +1,4 @@
-"""The elementwise table: the logarithm of the beta function, and the incomplete beta functions."""
+"""The logarithm of the beta function, and the incomplete beta functions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradient
 from fandhe.primitives.elementwise import chain, constant, where
-from fandhe.primitives.formulas import Formula, no_slope, on_host, piecewise
+from fandhe.primitives.formulas import Formula, no_slope, piecewise, python_formula
 from fandhe.primitives.special.gamma import (
     HALF_LOG_TAU,
     LARGE,
@@ -80,7 +80,7 @@ def _fraction(a: Value, b: Value, x: Value, shortfall: Value) -> Value:
     return out
 
 
-def _sliver(a: Value, b: Value, x: Value, log_x: Value) -> Value:
+def _complement_for_tiny_a(a: Value, b: Value, x: Value, log_x: Value) -> Value:
     """`betaincc` for a tiny `a` and `x` below the mean, where `betainc` rounds to 1."""
     term, series = np.ones_like(x), np.zeros_like(x)
     for n in range(1, 56):
@@ -106,7 +106,7 @@ def _interior(a: Value, b: Value, x: Value, upper: bool) -> Value:
     out = np.where(mirror == upper, near, 1 - near)
     thin = (mirror != upper) & (a < 0.01)
     if thin.any():
-        out[thin] = _sliver(a[thin], b[thin], x[thin], log_x[thin])
+        out[thin] = _complement_for_tiny_a(a[thin], b[thin], x[thin], log_x[thin])
     return np.clip(out, 0, 1)
 
 
@@ -140,14 +140,14 @@ def _density(a: Value, b: Value, x: Value) -> Value:
 
 _no_slope = no_slope("betainc, betaincc", "a and b")
 betaln = Formula("betaln", _betaln, lambda x, y: _betaln_slope(x, y), lambda x, y: _betaln_slope(y, x))
-betainc = on_host(
+betainc = python_formula(
     "betainc",
     lambda a, b, x: _incomplete(a, b, x, upper=False),
     _no_slope,
     _no_slope,
     lambda x, y, z: _density(x, y, z),
 )
-betaincc = on_host(
+betaincc = python_formula(
     "betaincc",
     lambda a, b, x: _incomplete(a, b, x, upper=True),
     _no_slope,

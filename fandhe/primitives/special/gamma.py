@@ -1,4 +1,4 @@
-"""The elementwise table: the gamma function, its logarithm, and the derivatives of that.
+"""The gamma function, its logarithm, and the derivatives of that.
 
 The series are those of chapter 5 of the NIST Digital Library of Mathematical Functions.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, rint
 from fandhe.primitives.elementwise import Elementwise, constant, where
-from fandhe.primitives.formulas import Formula, horner, on_host, piecewise
+from fandhe.primitives.formulas import Formula, horner, piecewise, python_formula
 from fandhe.primitives.transcendental import exp, log, log1p, power, sin
 
 # From here on, the asymptotic series reach double precision with the Bernoulli numbers B2 to B16.
@@ -150,8 +150,10 @@ def _gamma(x: float) -> float:
 
 
 # `exp(gammaln(x))` would lose two digits, and the factorials would not be whole.
-gamma = on_host("gamma", lambda x: np.array(list(map(_gamma, x.tolist()))), lambda x, out: out * digamma(x))
+gamma = python_formula(
+    "gamma", lambda x: np.array(list(map(_gamma, x.tolist()))), lambda x, out: out * digamma(x)
+)
 gammaln: Elementwise = Formula("gammaln", _gammaln, lambda x: digamma(x))
 digamma: Elementwise = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
 # Its first operand, the order, is a whole number from 1 up.
-polygamma: Elementwise = on_host("polygamma", _polygamma, None, lambda x, y: polygamma(x + 1, y))
+polygamma: Elementwise = python_formula("polygamma", _polygamma, None, lambda x, y: polygamma(x + 1, y))

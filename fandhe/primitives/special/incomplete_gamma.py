@@ -1,4 +1,4 @@
-"""The elementwise table: the incomplete gamma functions, by section 8 of the NIST Digital Library."""
+"""The incomplete gamma functions, by section 8 of the NIST Digital Library."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.formulas import no_slope, on_host
+from fandhe.primitives.formulas import no_slope, python_formula
 from fandhe.primitives.special.gamma import HALF_LOG_TAU, gammaln, gammaln_past_two, stirling_error
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
@@ -48,7 +48,7 @@ def _fraction(a: Value, x: Value) -> Value:
     return np.where(going, np.nan, 1 / value)
 
 
-def _sliver(a: Value, x: Value) -> Value:
+def _complement_for_tiny_a(a: Value, x: Value) -> Value:
     """`gammaincc` for a tiny `a` and `x < a + 1`, where `gammainc` rounds to 1."""
     series = sum((-x) ** n / (float(math.factorial(n)) * (a + n)) for n in range(1, 21))
     return -np.expm1(a * log(x) - gammaln_past_two(a) + log1p(a) + log1p(a * series))
@@ -63,7 +63,7 @@ def _incomplete(a: Value, x: Value, upper: bool) -> Value:
         near = np.minimum(exp(_log_kernel(a[chosen], x[chosen])) * tail(a[chosen], x[chosen]), 1)
         out[chosen] = near if is_upper == upper else 1 - near
     if upper and (thin := inside & below & (a < 0.01)).any():
-        out[thin] = _sliver(a[thin], x[thin])
+        out[thin] = _complement_for_tiny_a(a[thin], x[thin])
     return out
 
 
@@ -75,7 +75,9 @@ def _density(a: Value, x: Value) -> Value:
 
 
 _no_slope = no_slope("gammainc, gammaincc, chdtr, chdtrc", "the first argument")
-gammainc = on_host("gammainc", lambda a, x: _incomplete(a, x, False), _no_slope, lambda x, y: _density(x, y))
-gammaincc = on_host(
+gammainc = python_formula(
+    "gammainc", lambda a, x: _incomplete(a, x, False), _no_slope, lambda x, y: _density(x, y)
+)
+gammaincc = python_formula(
     "gammaincc", lambda a, x: _incomplete(a, x, True), _no_slope, lambda x, y: -_density(x, y)
 )
