@@ -137,10 +137,10 @@ class NativeCall(Lowering):
 
     function: str
     struct: str
-    # The struct's fields: the operands and then the results, integers, and an array of `fd_window`.
+    # The struct's fields: the operands and then the results, integers, and perhaps an array of `fd_window`.
     arrays: tuple[str, ...]
     numbers: dict[str, int]
-    windows: list[tuple[int, ...]]
+    windows: Sequence[tuple[int, ...]] = ()
 
 
 @dataclass

@@ -25,7 +25,9 @@ def _prepare(
     ffi, lib = load()
     function = getattr(lib.fd_get_runtime(), problem.function)
     pointer = ffi.typeof(f"{problem.struct} *")
-    fields = problem.numbers | {"windows": ffi.new("fd_window[]", problem.windows)}
+    fields = problem.numbers | (
+        {"windows": ffi.new("fd_window[]", problem.windows)} if problem.windows else {}
+    )
     inferred = primitive.infer(*specs, **params)
     results = inferred if primitive.multiple else [inferred]
 
@@ -41,7 +43,7 @@ def _prepare(
 
 
 def native_kernel(primitive: Primitive) -> Callable[..., Any]:
-    """The op-by-op kernel of a convolution or of max pooling. Other dtypes go to the reference."""
+    """An op-by-op kernel that makes the `NativeCall`. Operands with another lowering go to the reference."""
 
     def kernel(*operands: Value, **params: Any) -> Any:
         run = _prepare(primitive, tuple([(x.shape, x.dtype) for x in operands]), **params)

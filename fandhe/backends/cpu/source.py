@@ -212,8 +212,9 @@ class _Writer:
         ]
 
     def native_call(self, call: ir.HostCall, native: NativeCall) -> list[str]:
-        windows = _listed(map(_listed, native.windows))
-        fields: dict[str, object] = {**native.numbers, "windows": f"(fd_window[]){windows}"}
+        fields: dict[str, object] = {**native.numbers}
+        if native.windows:
+            fields["windows"] = f"(fd_window[]){_listed(map(_listed, native.windows))}"
         fields |= zip(native.arrays, map(self.address, (*call.reads(), *call.writes())), strict=True)
         return [self.call_runtime(native.function, native.struct, fields)]
 
