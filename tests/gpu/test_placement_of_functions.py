@@ -5,6 +5,8 @@ is compiled.
 """
 
 import ast
+import gc
+import inspect
 import re
 import subprocess
 import sys
@@ -15,11 +17,11 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe import optim, random
+from fandhe import nn, optim, random
 from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core.devices import OPENED, DeviceTrace, DeviceValue
 from fandhe.core.errors import DTypeError
-from fandhe.core.placement import is_left_behind
+from fandhe.core.placement import composite, is_left_behind
 from tests.gpu.comparing import assert_close, normal, on_cpu, single
 from tests.nn import test_layers as layers
 from tests.nn import test_transforms as functions
@@ -220,3 +222,22 @@ print(gpu_in_use())
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert done.stdout.split() == ["True", "False", "True", "False"], done.stderr
+
+
+def test_which_functions_are_one_operation():
+    def is_composite(function):
+        wrapper = composite(len).__code__
+        return (
+            getattr(inspect.unwrap(function, stop=lambda f: f.__code__ is wrapper), "__code__", 0) is wrapper
+        )
+
+    assert all(map(is_composite, [xp.mean, xp.einsum, xp.linalg.inv, xp.fft.stft, nn.linear, random.uniform]))
+    # These would be slower, or would exempt the user's own code from the rules.
+    assert not any(map(is_composite, [xp.sum, xp.linalg.matmul, nn.relu, random.split, nn.fit, nn.evaluate]))
+
+
+def test_the_first_array_on_a_gpu_may_come_from_a_composite_function():
+    gc.collect()
+    assert_close(xp.linspace(0, 1, 5, dtype=xp.float32, device="metal"), np.linspace(0, 1, 5, dtype="f4"))
+    with pytest.raises(DTypeError, match="linspace: Metal has no float64"):
+        xp.linspace(0, 1, 5, device="metal")
