@@ -39,6 +39,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "ShapeDtypeStruct",
+    "adapt",
     "checkpoint",
     "cond",
     "custom_jvp",
@@ -84,7 +85,7 @@ __all__ = [
 _sys.modules["fandhe.errors"] = errors
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
-_PACKAGES = ("distributed", "nn", "optim", "random")
+_PACKAGES = ("adapt", "distributed", "nn", "optim", "random")
 _LATER = {
     "transforms.vmap": ("vmap",),
     "transforms.control.branches": ("cond", "switch"),

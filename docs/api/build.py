@@ -8,7 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special"),
-    *("nn", "optim", "random", "tree", "distributed", "errors"),
+    *("adapt", "nn", "optim", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
 

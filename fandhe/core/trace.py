@@ -50,6 +50,8 @@ class Trace:
     side_outputs: dict[object, tuple[list[Value], Callable[[Iterator[Value]], None]]] | None = None
     # Whether any array was assigned to while the trace was open.
     saw_assignment = False
+    # Called once the trace has closed, with the trace and whether its function raised.
+    on_exit: Callable[[Trace, bool], None] | None = None
 
     def __init__(self, transform: str) -> None:
         self.transform = transform
@@ -72,6 +74,9 @@ class Trace:
         self.closed = True
         # Dropping the bound method also lets the trace die without the cycle collector.
         self.handle = _refusal(self.transform)
+        if self.on_exit is not None:
+            on_exit, self.on_exit = self.on_exit, None
+            on_exit(self, any(exception))
         if self.refused is not None:
             refused, self.refused = self.refused, None
             if exception and refused.is_hidden_by(exception[1]):
@@ -165,7 +170,8 @@ class DerivativeTracer(Tracer):
             return self.primal
         raise TracerConversionError(
             f"{conversion} would drop the derivative of this {describe(self)} value, traced by "
-            f"{self.trace.transform}.\nUse fandhe.numpy: xp.sin rather than math.sin, xp.asarray rather than "
+            f"{self.trace.transform}.\nWrap the function in fd.adapt, which follows such code unchanged. Or "
+            "use fandhe.numpy: xp.sin rather than math.sin, xp.asarray rather than "
             "np.array, np.zeros_like(x) rather than np.zeros for an array to fill. If a constant is what "
             "you want, use fd.stop_gradient(x). Compiled code, such as a solver of SciPy's, needs "
             "fd.pure_callback, and fd.custom_jvp for its derivative."

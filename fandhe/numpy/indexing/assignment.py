@@ -66,7 +66,7 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     elif isinstance(result._value, Tracer):
         raise TracerConversionError(
             f"{operation}: a NumPy array cannot be updated in place with a traced value. "
-            "Write total = total + x, or make the array with np.zeros_like(x) or xp.zeros."
+            "Wrap the function in fd.adapt, write total = total + x, or make the array with np.zeros_like(x)."
         )
     else:
         target[...] = result._value

@@ -1,0 +1,311 @@
+"""The lookup that every call goes through: a counterpart, a rewritten function, or the callable as it is."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+from fandhe.adapt import escapes, refusals, shadows
+from fandhe.adapt.rewrite import REWRITTEN, rewritten
+from fandhe.adapt.source import nested_code
+from fandhe.adapt.values import reaches
+
+Function = Callable[..., Any]
+
+# What to call in place of a callable, by its id. `_KEPT` keeps the ids in use.
+TABLE: dict[int, Function] = {}
+_KEPT: list[Any] = []
+# For callables of one exact type, such as `np.ufunc`: a function from the callable to what to call.
+BY_TYPE: dict[type, Callable[[Any], Function]] = {}
+# The same for the functions and classes of a top-level package.
+BY_PACKAGE: dict[str, Callable[[Any], Function]] = {}
+# For the methods of a class, such as `np.ndarray`: a function of the bound method, `self` and the arguments.
+ANY_METHOD: dict[type, Function] = {}
+
+# The parts of the standard library that compute with numbers or call back. The rest is not followed.
+_FOLLOWED = {"_collections_abc", "collections", "colorsys", "contextlib", "copy", "dataclasses", "functools"}
+_FOLLOWED |= {"heapq", "numbers", "operator", "random", "statistics"}
+_UNFOLLOWED = (sys.stdlib_module_names - _FOLLOWED) | {"_pytest", "IPython", "pytest", "tqdm"}
+_NO_SOURCE = "whose source is missing, or was edited after it was imported"
+MISSING: Any = object()
+
+
+def replace(theirs: Any, ours: Function) -> None:
+    """Has adapted code call `ours` wherever it would call `theirs`."""
+    _KEPT.append(theirs)
+    TABLE[id(theirs)] = ours
+
+
+def counterpart(*theirs: Any) -> Callable[[Function], Function]:
+    """`replace`, as a decorator."""
+
+    def decorate(ours: Function) -> Function:
+        for each in theirs:
+            replace(each, ours)
+        return ours
+
+    return decorate
+
+
+def lookup(cls: type, name: str) -> Any:
+    """The member of a class or its bases, without calling any descriptor, or `MISSING`."""
+    for base in cls.__mro__:
+        members = base.__dict__
+        if name in members:
+            return members[name]
+    return MISSING
+
+
+def package_of(x: Any) -> str:
+    name = x.__globals__.get("__name__") if type(x) is FunctionType else getattr(x, "__module__", None)
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def is_python(member: Any) -> bool:
+    """Whether a member of a class is Python code that is worth following."""
+    if type(member) is FunctionType:
+        return (package := package_of(member)) != "fandhe" and package not in _UNFOLLOWED
+    return member is not MISSING and bool(type(member).__flags__ & _HEAP_TYPE) and callable(member)
+
+
+_HEAP_TYPE = 1 << 9
+
+
+def bound(member: Any, instance: Any) -> Function:
+    """What to call for a special method, which Python finds on the type of `instance`."""
+    get = getattr(type(member), "__get__", None)
+    return callee(member if get is None else get(member, instance, type(instance)))
+
+
+def special(x: Any, name: str) -> Function | None:
+    """What to call for a special method of `x`, if it is written in Python."""
+    member = lookup(type(x), name)
+    return bound(member, x) if is_python(member) else None
+
+
+def callee(function: Any) -> Any:
+    """What adapted code calls in place of `function`."""
+    found = TABLE.get(id(function))
+    if found is not None:
+        return found
+    return BY_TYPE.get(type(function), _other)(function)
+
+
+def followed(function: FunctionType) -> Function:
+    """The rewritten `function`, whatever its package."""
+    return rewritten(function) or functools.partial(_call_without_source, function)
+
+
+def _function(function: FunctionType) -> Function:
+    if REWRITTEN.get(id(function.__code__)) is True:
+        return function
+    package = package_of(function)
+    if package in BY_PACKAGE:
+        return BY_PACKAGE[package](function)
+    if package in _UNFOLLOWED and _is_installed(package):
+        return function
+    return followed(function)
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    """False for a module of the user's that only has the name of one in the standard library."""
+    file = getattr(sys.modules.get(package), "__file__", None)
+    library = functools.__file__.removesuffix("functools.py")
+    return package not in sys.stdlib_module_names or file is None or file.startswith(library)
+
+
+def _call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    is_generated = function.__name__ == "__init__" and function.__code__.co_filename == "<string>"
+    if is_generated and args and dataclasses.is_dataclass(args[0]):
+        return _init_dataclass(function, *args, **kwargs)
+    if shadows.SHADOWS:
+        args, kwargs = shadows.all_live((args, kwargs))
+        names = (name for code in nested_code(function.__code__) for name in code.co_names)
+        if reaches([function, args, kwargs, *map(function.__globals__.get, names)], shadows.has_shadow):
+            raise refusals.edge_error(function, _NO_SOURCE)
+    return refusals.call_opaque(function, _NO_SOURCE, *args, **kwargs)
+
+
+def _init_dataclass(init: FunctionType, instance: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A generated `__init__` has no source, so it runs on a stand-in, and its stores are then repeated."""
+    stand_in = _Fields()
+    init(stand_in, *args, **kwargs)
+    store = callee(object.__setattr__ if instance.__dataclass_params__.frozen else setattr)
+    for name, value in vars(stand_in).items():
+        store(instance, name, value)
+    if hasattr(stand_in, "_post_init_args"):
+        callee(instance.__post_init__)(*stand_in._post_init_args)
+
+
+class _Fields:
+    __slots__ = ("__dict__", "_post_init_args")
+
+    def __post_init__(self, *args: Any) -> None:
+        self._post_init_args = args
+
+
+def _method(method: MethodType) -> Function:
+    owner = method.__self__
+    if type(owner) in ANY_METHOD:
+        return functools.partial(ANY_METHOD[type(owner)], method, owner)
+    function = callee(method.__func__)
+    return method if function is method.__func__ else MethodType(function, owner)
+
+
+def _compiled_method(method: Any, cls: type, owner: Any) -> Function:
+    """For a compiled `method` that is bound to `owner`, and defined by `cls` or a base of it."""
+    for base in cls.__mro__:
+        if method.__name__ in base.__dict__ and not is_python(member := base.__dict__[method.__name__]):
+            if id(member) in TABLE:
+                return functools.partial(TABLE[id(member)], owner)
+            if base in ANY_METHOD:
+                return functools.partial(ANY_METHOD[base], method, owner)
+            return method if package_of(base) in sys.stdlib_module_names else refusals.opaque(method)
+    return refusals.opaque(method)
+
+
+def _builtin(function: Any) -> Function:
+    owner = function.__self__
+    if owner is not None and not isinstance(owner, (type(sys), type)):
+        return _compiled_method(function, type(owner), owner)
+    package = package_of(owner if isinstance(owner, type) else function)
+    if package in BY_PACKAGE:
+        return BY_PACKAGE[package](function)
+    return function if package in sys.stdlib_module_names else refusals.opaque(function)  # type: ignore[no-any-return]
+
+
+def _unbound(descriptor: Any) -> Function:
+    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        cls = descriptor.__objclass__
+        if cls in ANY_METHOD and type(owner) in ANY_METHOD:
+            return callee(getattr(shadows.live(owner), descriptor.__name__))(*args, **kwargs)
+        return _compiled_method(descriptor.__get__(owner), cls, owner)(*args, **kwargs)
+
+    return call
+
+
+def _class(cls: type) -> Function:
+    package = package_of(cls)
+    if package in BY_PACKAGE:
+        return BY_PACKAGE[package](cls)
+    return constructor(cls)
+
+
+def constructor(cls: type) -> Function:
+    new = lookup(cls, "__new__")
+    if is_python(getattr(new, "__func__", new)) or is_python(lookup(cls, "__init__")):
+        return functools.partial(construct, cls)
+    is_compiled = (
+        not isinstance(new, staticmethod) and package_of(new.__self__) not in sys.stdlib_module_names
+    )
+    return refusals.opaque(cls) if is_compiled or issubclass(cls, (float, complex)) else cls
+
+
+@counterpart(type.__call__)
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`, with `__new__` and `__init__` followed."""
+    new = cls.__new__
+    if new is object.__new__ and lookup(cls, "__init__") is not object.__init__:
+        instance = new(cls)
+    else:
+        instance = (new if issubclass(cls, tuple) and not is_python(new) else callee(new))(
+            cls, *args, **kwargs
+        )
+    init = lookup(type(instance), "__init__") if cls in type(instance).__mro__ else object.__init__
+    if init is not object.__init__ and (result := bound(init, instance)(*args, **kwargs)) is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return instance
+
+
+def _partial(function: Any) -> Function:
+    return functools.partial(callee(function.func), *function.args, **function.keywords)
+
+
+def _cached(function: Any) -> Function:
+    """`functools.lru_cache` must not keep a traced value, nor answer for one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        record = escapes.current()
+        if record is None or not shadows.reaches_traced(args, kwargs, function.__wrapped__):
+            return function(*args, **kwargs)
+        inner = callee(function.__wrapped__)
+        try:
+            key = id(function), args, tuple(kwargs.items())
+            if key in record.cached:
+                return record.cached[key][0]
+        except TypeError:  # A traced number has no hash.
+            key = None  # type: ignore[assignment]
+        result = inner(*args, **kwargs)
+        record.cached[key] = result, function
+        return result
+
+    return call
+
+
+def _other(function: Any) -> Any:
+    """For an instance with `__call__`, which includes a class with a metaclass."""
+    cls = type(function)
+    if (package := package_of(cls)) in BY_PACKAGE and not isinstance(function, type):
+        return BY_PACKAGE[package](function)
+    call = lookup(cls, "__call__")
+    if call is MISSING:
+        return function
+    if is_python(call):
+        return bound(call, function)
+    if isinstance(function, type):
+        return _class(function) if call is type.__dict__["__call__"] else function
+    if isinstance(function, functools.partial):
+        return _partial(function)
+    if isinstance(function, BuiltinFunctionType):
+        return _builtin(function)
+    if package == "numba" and hasattr(function, "py_func"):
+        return when_traced(function.py_func, refusals.opaque(function))
+    is_standard = package in sys.stdlib_module_names and cls.__flags__ & _HEAP_TYPE and package != "builtins"
+    return function if is_standard or package == "weakref" else refusals.opaque(function)
+
+
+def when_traced(ours: Function, otherwise: Function) -> Function:
+    """Calls `ours` if the arguments lead to a traced value."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (callee(ours) if shadows.reaches_traced(args, kwargs) else otherwise)(*args, **kwargs)
+
+    return call
+
+
+def register(theirs: Any, ours: Function) -> None:
+    """Has adapted code call `ours` in place of `theirs`, when the arguments lead to a traced value."""
+    default = _DEFAULTS.setdefault(id(theirs), TABLE.get(id(theirs)))
+
+    def otherwise(*args: Any, **kwargs: Any) -> Any:
+        return (default or BY_TYPE.get(type(theirs), _other)(theirs))(*args, **kwargs)
+
+    replace(theirs, when_traced(ours, otherwise))
+
+
+_DEFAULTS: dict[int, Function | None] = {}
+
+BY_TYPE |= {
+    FunctionType: _function,
+    MethodType: _method,
+    BuiltinFunctionType: _builtin,
+    MethodWrapperType: lambda method: _compiled_method(method, method.__objclass__, method.__self__),
+    MethodDescriptorType: _unbound,
+    WrapperDescriptorType: _unbound,
+    type: _class,
+    staticmethod: lambda function: callee(function.__func__),
+    functools.partial: _partial,
+    type(_is_installed): _cached,
+}

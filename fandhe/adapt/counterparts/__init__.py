@@ -1,0 +1,1 @@
+"""What adapted code calls in place of the functions that would drop a derivative."""

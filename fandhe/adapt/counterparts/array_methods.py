@@ -1,0 +1,157 @@
+"""The methods and attributes of NumPy's arrays and scalars, where the array or an argument is traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import fandhe.numpy as xp
+from fandhe.adapt import escapes, refusals
+from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute
+from fandhe.adapt.calls import ANY_METHOD, Function, callee
+from fandhe.adapt.counterparts.conversions import as_objects, converted
+from fandhe.adapt.counterparts.numpy_calls import finished
+from fandhe.adapt.items import get_item, set_item
+from fandhe.adapt.shadows import all_live, live
+from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, demoted, holds_traced, root_of, weak
+from fandhe.core import dtypes
+from fandhe.core.array import Array, WeakScalar
+from fandhe.core.errors import UnsupportedError
+from fandhe.numpy import views
+
+_IN_PLACE = frozenset({"fill", "put", "sort", "partition"})
+
+
+def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a `method` that is bound to `x`: an `Array`, or a NumPy array or scalar."""
+    name, current = method.__name__, live(x)
+    if current is not x:
+        return callee(get_attribute(current, name))(*args, **kwargs)
+    if name == "__setitem__" and type(x) in ARRAYS | {np.ndarray}:
+        return set_item(args[1], x, args[0])
+    if kwargs or not ATOMS.issuperset(map(type, args)):
+        args, kwargs = all_live((args, kwargs))
+    if type(x) not in ARRAYS:
+        if name == "astype" and type(x) is np.ndarray and arrays_in(x):
+            return callee(np.array)(x, *args[:1], **{key: kwargs[key] for key in kwargs.keys() & {"dtype"}})
+        if not holds_traced((args, kwargs)):
+            return method(*args, **kwargs)
+        if not (type(x) is np.ndarray or isinstance(x, np.generic)) or not hasattr(Array, name):
+            return refusals.call_opaque(method, refusals.COMPILED, *args, **kwargs)
+        is_written = name in _IN_PLACE or (name.startswith("__i") and name != "__invert__")
+        method = getattr(escapes.writable(x) if is_written else xp.asarray(x), name)
+    if kwargs.get("out") is not None:
+        kwargs["out"] = escapes.writable(kwargs["out"])
+    try:
+        result = method(*args, **kwargs)
+    except UnsupportedError:
+        if name in _IN_PLACE or not hasattr(np, name):
+            raise
+        return callee(getattr(np, name))(x, *args, **kwargs)
+    return (
+        weak(result) if type(x) is WeakScalar and name == "conjugate" else finished(result, (x, args, kwargs))
+    )
+
+
+for _cls in (*ARRAYS, np.ndarray, np.generic):
+    ANY_METHOD[_cls] = _call
+
+
+def _method(name: str) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        ARRAY_ATTRIBUTES[name] = lambda x: functools.partial(function, x)
+        return function
+
+    return decorate
+
+
+def _python_number(x: Array) -> Any:
+    return weak(xp.astype(x, dtypes.PYTHON_TYPES.get(x.dtype.kind, float)))
+
+
+@_method("item")
+def _item(x: Array, *index: Any) -> Any:
+    if not index and x.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    index = index[0] if len(index) == 1 and type(index[0]) is tuple else index or (0,)
+    return _python_number(x.flat[index[0]] if len(index) == 1 and x.ndim else x[index if x.ndim else ()])
+
+
+@_method("tolist")
+def _tolist(x: Array) -> Any:
+    return list(map(_tolist, x)) if x.ndim else _python_number(x)  # type: ignore[arg-type]
+
+
+@_method("astype")
+def _astype(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+    if np.dtype(dtype).kind == "O":
+        return as_objects(x)
+    if not dtypes.is_supported(np.dtype(dtype)):
+        raise UnsupportedError(f"astype: a traced value cannot be held in an array of {np.dtype(dtype)}.")
+    is_unsafe = kwargs.get("casting", args[1] if args[1:] else "unsafe") == "unsafe"
+    return finished((converted(x, dtype) if is_unsafe else x).astype(dtype, *args, **kwargs), (x,))
+
+
+@_method("view")
+def _view(x: Array, dtype: Any = None, type: Any = None) -> Any:
+    if isinstance(dtype, np.ndarray.__class__) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray):
+        raise UnsupportedError(
+            f"adapt: a {refusals.name_of(type)} cannot hold a traced value, since it is a subclass of "
+            "numpy.ndarray. Compute with plain arrays, such as magnitudes in a unit that you choose."
+        )
+    return x.view(dtype)
+
+
+@_method("__array__")
+def _array(x: Array, dtype: Any = None, copy: Any = None) -> Any:
+    return callee(np.asarray)(x, dtype, copy=copy)
+
+
+@_method("__array_wrap__")
+def _array_wrap(x: Array, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    return get_item(array, ()) if return_scalar else array
+
+
+@_method("is_integer")
+def _is_integer(x: Array) -> Any:
+    return demoted(weak(x == xp.floor(x)))
+
+
+@_method("partition")
+def _partition(x: Array, *args: Any, **kwargs: Any) -> None:
+    x[...] = callee(np.partition)(x, *args, **kwargs)
+
+
+class _Flags(SimpleNamespace):
+    def __getitem__(self, key: str) -> Any:
+        names = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
+        return getattr(self, names.get(key, key.lower()))
+
+
+def _flags(x: Array) -> _Flags:
+    layout = views.strided_dummy(*views.numpy_layout(x)).flags
+    orders = {
+        name: getattr(layout, name) for name in ("c_contiguous", "f_contiguous", "contiguous", "forc", "fnc")
+    }
+    return _Flags(
+        **orders, fortran=layout.f_contiguous, writeable=True, aligned=True, owndata=root_of(x) is x
+    )
+
+
+_method("setflags")(lambda x, *args, **kwargs: None)
+_method("__float__")(lambda x: callee(float)(x))
+_method("__complex__")(lambda x: callee(complex)(x))
+_method("__array_namespace__")(lambda x, api_version=None: np)
+for _name in ("argpartition", "choose"):
+    _method(_name)(lambda x, *args, name=_name, **kwargs: callee(getattr(np, name))(x, *args, **kwargs))
+_method("compress")(lambda x, condition, *args, **kwargs: callee(np.compress)(condition, x, *args, **kwargs))
+ARRAY_ATTRIBUTES["flags"] = _flags
+ARRAY_ATTRIBUTES["strides"] = lambda x: tuple(step * x.dtype.itemsize for step in views.numpy_layout(x)[1])
+ARRAY_ATTRIBUTES["base"] = lambda x: None if root_of(x) is x else root_of(x)
+ARRAY_ATTRIBUTES["__array_priority__"] = lambda x: 0.0

@@ -1,0 +1,317 @@
+"""Counterparts of Python's built-in functions, and of those in `itertools`, `functools` and `operator`."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+import itertools
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from fandhe.adapt import escapes
+from fandhe.adapt.attributes import get_attribute, set_attribute
+from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
+from fandhe.adapt.items import get_item, iterable, iterables, set_item
+from fandhe.adapt.operators import OPERATORS, Operand, contains, printable
+from fandhe.adapt.shadows import all_live, live
+from fandhe.adapt.statements import is_instance
+from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, is_traced, known_value, plain_type, weak
+from fandhe.core.array import Array, WeakScalar
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arrays.creation import astype
+
+replace(isinstance, is_instance)
+replace(abs, OPERATORS["abs"])
+replace(operator.getitem, get_item)
+replace(operator.contains, contains)
+replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
+replace(setattr, lambda x, name, value: set_attribute(value, x, name))
+for _function in (range, len, id, issubclass, callable, super, slice, locals, vars, globals, eval, exec):
+    replace(_function, _function)
+
+
+@counterpart(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) in ARRAYS:
+        return plain_type(args[0])
+    if len(args) == 3:  # `type` takes a class's module from the frame that calls it.
+        args = *args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]}
+    return type(*args, **kwargs)
+
+
+@counterpart(hasattr)
+def _hasattr(x: Any, name: str, /) -> bool:
+    if type(x) in ARRAYS:
+        return hasattr(plain_type(x), name)
+    return hasattr(x, name) if type(x) is np.ndarray else _getattr(x, name, MISSING) is not MISSING
+
+
+@counterpart(getattr)
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if default and (type(x) in ARRAYS or type(x) is np.ndarray) and not _hasattr(x, name):
+        return default[0]
+    try:
+        return get_attribute(x, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
+
+
+def scalar(x: Array, dtype: type) -> Any:
+    """`float(x)` or `complex(x)`."""
+    if type(x) is WeakScalar and x.dtype == dtype:
+        return x
+    if x.shape:
+        dtype(np.zeros(x.shape))  # NumPy decides whether an array may stand for a number.
+        x = x.reshape(())
+    if x.dtype.kind == "c" and dtype is float:
+        dtype(1j if type(x) is WeakScalar else np.zeros((), x.dtype)[()])  # an error or a warning
+        x = x.real
+    return weak(x if x.dtype == dtype else astype(x, dtype))
+
+
+@counterpart(float)
+def to_float(x: Any = 0.0, /) -> Any:
+    if type(x) in ATOMS:
+        return float(x)
+    if type(x := live(x)) in ARRAYS:
+        return scalar(x, float)
+    if type(x) is np.ndarray and arrays_in(x):
+        return to_float(x.item())
+    return float(x) if (follow := special(x, "__float__")) is None else to_float(follow())
+
+
+@counterpart(complex)
+def to_complex(*args: Any, **kwargs: Any) -> Any:
+    args, kwargs = all_live((args, kwargs))
+    if len(args) == 1 and (follow := special(args[0], "__complex__") or special(args[0], "__float__")):
+        args = (follow(),)
+    if not arrays_in((args, kwargs)):
+        return complex(*args, **kwargs)
+    parts = dict(zip(("real", "imag"), args, strict=False)) | kwargs
+    real, imag = (
+        scalar(x, complex) if type(x) in ARRAYS else x for x in (parts.get("real", 0), parts.get("imag"))
+    )
+    return real if imag is None else real + 1j * imag
+
+
+def _conversion(function: Function, name: str, plain: Function = live) -> None:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if not args or type(args[0]) in ATOMS:
+            return function(*args, **kwargs)
+        follow = special(args[0], name) if len(args) == 1 and not kwargs else None
+        return function(plain(args[0]) if follow is None else follow(), *args[1:], **kwargs)
+
+    replace(function, convert)
+
+
+_conversion(int, "__int__")
+_conversion(bool, "__bool__")
+_conversion(operator.index, "__index__")
+for _function in (str, repr, format):
+    _conversion(_function, "", printable)
+replace(print, lambda *args, **kwargs: print(*map(printable, args), **kwargs))
+
+
+@counterpart(str.format)
+def _format(text: str, /, *args: Any, **kwargs: Any) -> str:
+    return text.format(*map(printable, args), **{key: printable(x) for key, x in kwargs.items()})
+
+
+@counterpart(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if (follow := special(number, "__round__")) is not None:
+        return follow() if ndigits is None else follow(ndigits)
+    if type(number) not in ARRAYS:
+        return round(number, ndigits)
+    return piecewise_constant(
+        lambda x: round(x, ndigits), lambda x: ew.round(x, ndigits or 0), number, ndigits is None
+    )
+
+
+def piecewise_constant(theirs: Function, ours: Function, x: Array, is_integer: bool) -> Any:
+    """`theirs` of the plain value, which has no derivative to lose, or `ours` if that is not known."""
+    known = known_value(x)
+    if known is not None:
+        return theirs(known)
+    result = astype(ours(x), int) if is_integer else ours(x)
+    return weak(result) if is_integer or type(x) is WeakScalar else result
+
+
+@counterpart(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return OPERATORS["pow"](base, exp) if mod is None else pow(base, exp, mod)
+
+
+@counterpart(divmod)
+def _divmod(a: Any, b: Any, /) -> Any:
+    a, b = live(a), live(b)
+    if {type(a), type(b)} & ARRAYS:
+        return OPERATORS["floordiv"](a, b), OPERATORS["mod"](a, b)
+    return divmod(a, b)
+
+
+@counterpart(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    # Python's own sum of floats is compensated, so it gets the items for as long as they are plain.
+    iterator, rest = iter(iterable(items)), []
+
+    def is_plain(x: Any) -> bool:
+        if type(x) not in ATOMS:
+            rest.append(x)
+        return not rest
+
+    total = sum(itertools.takewhile(is_plain, iterator), start) if type(start) in ATOMS else start
+    return functools.reduce(OPERATORS["add"], itertools.chain(rest, iterator), total)
+
+
+def _extreme(theirs: Function, beats: Function) -> Function:
+    def ours(*args: Any, key: Any = None, **default: Any) -> Any:
+        if key is None and len(args) > 1 and ATOMS.issuperset(map(type, args)):
+            return theirs(*args, **default)
+        if not args or default.keys() - {"default"} or (default and len(args) > 1):
+            return theirs(*args, **default)
+        best = score = MISSING
+        for item in iterable(args[0]) if len(args) == 1 else args:
+            new = item if key is None else callee(key)(item)
+            wins = best is MISSING or beats(new, score)
+            if is_traced(wins) and key is None and known_value(wins) is None:
+                is_weak = all(type(x) in (WeakScalar, float, int) for x in (item, best))
+                best = ew.where(wins, live(item), live(best))
+                best = score = weak(best) if is_weak else best
+            elif wins:
+                best, score = item, new
+        return theirs((), **default) if best is MISSING else best
+
+    return ours
+
+
+replace(max, _extreme(max, OPERATORS["gt"]))
+replace(min, _extreme(min, OPERATORS["lt"]))
+
+
+def _higher_order(theirs: Function, functions: tuple[Any, ...], sequences: slice) -> None:
+    """`theirs` calls the arguments at `functions`, by position or name, and iterates over `sequences`."""
+
+    def ours(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        given[sequences] = map(iterable, given[sequences])
+        for place in functions:
+            if place in kwargs:
+                kwargs[place] = callee(kwargs[place])
+            elif type(place) is int and place < len(given):
+                given[place] = callee(given[place])
+        return theirs(*given, **kwargs)
+
+    replace(theirs, ours)
+
+
+_FIRST, _SECOND, _ALL = slice(1), slice(1, 2), slice(None)
+for _function in (list, tuple, set, frozenset, enumerate, collections.deque, itertools.islice):
+    _higher_order(_function, (), _FIRST)
+for _function in (itertools.combinations, itertools.permutations, itertools.pairwise, itertools.cycle):
+    _higher_order(_function, (), _FIRST)
+for _function in (zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress):
+    _higher_order(_function, (), _ALL)
+for _function in (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile, functools.reduce):
+    _higher_order(_function, (0,), _SECOND)
+_higher_order(map, (0,), slice(1, None))
+
+_higher_order(itertools.groupby, (1, "key"), _FIRST)
+
+replace(any, lambda items, /: any(map(live, iterable(items))))
+replace(all, lambda items, /: all(map(live, iterable(items))))
+replace(itertools.starmap, lambda function, items, /: itertools.starmap(callee(function), iterables(items)))
+
+
+@counterpart(list.sort)
+def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    if key is None and ATOMS.issuperset(map(type, items)):
+        list.sort(items, reverse=reverse)
+    else:
+        list.sort(items, key=lambda x: Operand(x if key is None else callee(key)(x)), reverse=reverse)
+
+
+@counterpart(sorted)
+def _sorted(items: Any, /, **options: Any) -> list[Any]:
+    _sort(result := list(iterable(items)), **options)
+    return result
+
+
+@counterpart(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(callee(iter)(iterable), callee(func or operator.add), initial=initial)
+
+
+@counterpart(iter)
+def _iter(x: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(callee(x), *sentinel)
+    return iter(iterable(x)) if (follow := special(x, "__iter__")) is None else follow()
+
+
+@counterpart(next)
+def _next(x: Any, /, *default: Any) -> Any:
+    follow = special(x, "__next__")
+    return next(x if follow is None else iter(follow, MISSING), *default)
+
+
+@counterpart(reversed)
+def _reversed(x: Any, /) -> Any:
+    if type(x) is np.ndarray and x.ndim:
+        return iterable(x[::-1])
+    return reversed(x) if (follow := special(x, "__reversed__")) is None else follow()
+
+
+def _storing(method: Function, iterates: bool = False) -> None:
+    """A container's `method`, after which it may hold a traced value."""
+
+    def ours(container: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or not ATOMS.issuperset(map(type, args)):
+            escapes.note(container)
+        return method(container, *(map(iterable, args) if iterates else args), **kwargs)
+
+    replace(method, ours)
+
+
+for _function in (list.append, list.insert, list.__setitem__, dict.update, dict.setdefault, dict.__setitem__):
+    _storing(_function)
+for _function in (collections.deque.append, collections.deque.appendleft):
+    _storing(_function)
+_storing(list.extend, iterates=True)
+
+
+@counterpart(copy.copy)
+def _copy(x: Any) -> Any:
+    return copy.copy(live(x)) if isinstance(x, (np.ndarray, Array)) else followed(copy.copy)(x)
+
+
+def _attribute_getter(getter: Any) -> Function:
+    names = getter.__reduce__()[1]
+
+    def get(x: Any, /) -> Any:
+        found = tuple(functools.reduce(get_attribute, name.split("."), x) for name in names)
+        return found if len(names) > 1 else found[0]
+
+    return get
+
+
+def _item_getter(getter: Any) -> Function:
+    indices = getter.__reduce__()[1]
+    return lambda x: tuple(get_item(x, i) for i in indices) if len(indices) > 1 else get_item(x, *indices)
+
+
+def _method_caller(caller: Any) -> Function:
+    make, given = caller.__reduce__()
+    name, *args = (*getattr(make, "args", ()), *given)
+    return lambda x: callee(get_attribute(x, name))(*args, **getattr(make, "keywords", {}))
+
+
+BY_TYPE[operator.attrgetter] = _attribute_getter
+BY_TYPE[operator.itemgetter] = _item_getter
+BY_TYPE[operator.methodcaller] = _method_caller

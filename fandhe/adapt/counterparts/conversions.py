@@ -1,0 +1,246 @@
+"""Counterparts of NumPy's constructors, conversions and type tests, which its protocols do not cover."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+import fandhe.numpy as xp
+from fandhe.adapt import calls
+from fandhe.adapt.attributes import get_attribute
+from fandhe.adapt.calls import Function, callee, counterpart, replace
+from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
+from fandhe.adapt.items import get_item, iterable
+from fandhe.adapt.shadows import all_live, live, reaches_traced
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    NUMBERS,
+    arrays_in,
+    as_plain,
+    demoted,
+    holds_traced,
+    known_value,
+)
+from fandhe.core import dtypes
+from fandhe.core.array import Array, is_scalar, new_array
+from fandhe.core.errors import UnsupportedError
+
+
+def converted(x: Array, dtype: Any) -> Array:
+    """`x`, or its real part if NumPy would discard the rest for `dtype`, with NumPy's warning."""
+    if dtype is None or x.dtype.kind != "c" or np.dtype(dtype).kind in "bc":
+        return x
+    np.zeros(1, x.dtype).astype(dtype)
+    return x.real  # type: ignore[no-any-return]
+
+
+def as_objects(x: Any) -> Any:
+    """An array of objects, with the scalars of `x`."""
+
+    def nested(part: Any) -> Any:
+        if isinstance(part, (list, tuple)) or (type(part) in ARRAYS and part.ndim):
+            return list(map(nested, part))
+        return functools.partial(lambda: part) if type(part) in ARRAYS else part
+
+    result = np.array(nested(x), object)
+    for place in np.ndindex(result.shape):
+        if isinstance(result[place], functools.partial):
+            result[place] = result[place]()
+    return result
+
+
+def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        return np.array(as_objects(x), ndmin=ndmin)
+    if dtype is not None and not dtypes.is_supported(np.dtype(dtype)):
+        raise UnsupportedError(f"array: a traced value cannot be held in an array of {np.dtype(dtype)}.")
+    source = converted(x, dtype) if type(x) in ARRAYS else x
+    if type(source) in ARRAYS and is_scalar(source):
+        source, copy = new_array(source._value), None
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[attr-defined]
+    return finished(xp.array(source, dtype, copy=copy, order=order or "K", ndmin=ndmin), (x,))
+
+
+def _constructor(theirs: Function, ours: Function) -> None:
+    """`ours` takes NumPy's arguments, and runs if the first has an `Array` in it."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not args:
+            name = "object" if theirs is np.array else "a"
+            return call(kwargs.pop(name), **kwargs) if name in kwargs else theirs(**kwargs)
+        kwargs.pop("like", None)
+        x = args[0]
+        if type(x) in ATOMS:
+            return theirs(*args, **kwargs)
+        keeps_objects = type(x) is np.ndarray and (args[1] if args[1:] else kwargs.get("dtype")) is None
+        x = live(x) if keeps_objects else elements(x)
+        if type(x) in ARRAYS or (type(x) is not np.ndarray and arrays_in(x)):
+            return ours(x, *args[1:], **kwargs)
+        return theirs(x if isinstance(x, np.ndarray) else args[0], *args[1:], **kwargs)
+
+    replace(theirs, call)
+
+
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Any:
+    return _array(a, dtype, copy, order)
+
+
+def _new_array(
+    a: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> Any:
+    return _array(a, dtype, copy, order, ndmin)
+
+
+_constructor(np.array, _new_array)
+_constructor(np.asarray, _asarray)
+_constructor(np.asanyarray, _asarray)
+_constructor(np.ascontiguousarray, lambda a, dtype=None: _array(a, dtype, None, "C", 1))
+_constructor(np.asfortranarray, lambda a, dtype=None: _array(a, dtype, None, "F", 1))
+
+
+def _scalar_type(cls: type) -> None:
+    def call(*args: Any) -> Any:
+        if len(args) != 1 or type(args[0]) in ATOMS or not arrays_in(x := elements(args[0])):
+            return cls(*args)
+        result = xp.astype(converted(xp.asarray(x), cls), cls)
+        return demoted(result if result.ndim else Array(result._value))
+
+    replace(cls, call)
+
+
+for _cls in NUMBERS:
+    if issubclass(_cls, (np.number, np.bool)) and _cls is not np.timedelta64:
+        _scalar_type(_cls)
+
+
+def _each(theirs: Function) -> None:
+    """`np.atleast_1d` and its kin return a NumPy array itself, even beside a traced one."""
+
+    def call(*arrays: Any) -> Any:
+        found = [call_function(theirs, callee(np.asanyarray)(x)) for x in arrays]
+        return found[0] if len(found) == 1 else tuple(found)
+
+    replace(theirs, call)
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _each(_function)
+for _function in (np.zeros, np.empty):
+    replace(_function, _function)
+for _function in (np.full, np.require, np.asarray_chkfinite):
+    replace(_function, calls.when_traced(lambda *a, f=_function, **k: calls.followed(f)(*a, **k), _function))
+
+
+def _stand_in(x: Any) -> Any:
+    """A plain value with the type, shape and dtype of `x`, and no elements of its own."""
+    if type(x := live(x)) not in ARRAYS:
+        return x
+    blank = np.broadcast_to(np.zeros((), x.dtype), x.shape)
+    return as_plain(x, blank) if is_scalar(x) else blank
+
+
+def _about_types(theirs: Function) -> None:
+    """`theirs` reads only the types, shapes and dtypes of its arguments."""
+
+    def blank(x: Any) -> Any:
+        return type(x)(map(blank, x)) if type(x) in (list, tuple) and arrays_in(all_live(x)) else _stand_in(x)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not all(type(x) in ATOMS or type(x) in ARRAYS or type(x) is np.ndarray for x in args):
+            args = tuple(map(blank, args))
+            return (
+                theirs(*args, **kwargs) if theirs is np.isscalar else call_function(theirs, *args, **kwargs)
+            )
+        return theirs(*map(_stand_in, args), **kwargs)
+
+    replace(theirs, call)
+
+
+for _function in (np.isscalar, np.ndim, np.shape, np.size, np.iscomplexobj, np.isrealobj, np.result_type):
+    _about_types(_function)
+for _function in (np.can_cast, np.common_type, np.finfo, np.iinfo):
+    _about_types(_function)
+
+
+@counterpart(np.broadcast)
+def _broadcast(*args: Any) -> Any:
+    args = elements(args)
+    return _Broadcast(*args) if arrays_in(args) else np.broadcast(*args)
+
+
+class _Broadcast:
+    def __init__(self, *args: Any) -> None:
+        self.iters = tuple(x.flat for x in xp.broadcast_arrays(*map(xp.asarray, args)))
+        self.shape = np.broadcast_shapes(*(xp.asarray(x).shape for x in args))
+        self.size, self.numiter = len(self.iters[0]), len(args)
+        self.nd = self.ndim = len(self.shape)
+
+    def __iter__(self) -> Any:
+        return map(demoted, zip(*self.iters, strict=True))
+
+
+@counterpart(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(itertools.islice(iterable(iter), None if count < 0 else count))
+    if not arrays_in(found := elements(items)) or len(items) < count:
+        return np.fromiter(items, dtype, count)
+    return _array(found, np.dtype(dtype).base, True, None)
+
+
+@counterpart(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    array = callee(np.asarray)(arr)
+    return ((place, get_item(array, place)) for place in np.ndindex(array.shape))
+
+
+@counterpart(np.arange)
+def _arange(*args: Any, **kwargs: Any) -> Any:
+    """The length is piecewise constant, and the elements move with the start and the step."""
+    args, kwargs = all_live((args, kwargs))
+    if not holds_traced((args, kwargs)):
+        return np.arange(*demoted(args), **kwargs)
+    given = dict(zip(("start", "stop", "step", "dtype"), args, strict=False)) | kwargs
+    if given.get("stop") is None:
+        given["start"], given["stop"] = 0, given["start"]
+    if any(known_value(x) is None for x in arrays_in(given)):
+        return xp.arange(**given)
+    plain = np.arange(**{name: known_value(x) for name, x in given.items()})
+    start, step = given.get("start", 0), 1 if given.get("step") is None else given["step"]
+    if plain.dtype.kind != "f" or not holds_traced((start, step)):
+        return plain
+    return xp.astype(start + np.arange(plain.size) * step, plain.dtype)
+
+
+@counterpart(np.vectorize.__call__)
+def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not reaches_traced(self, args, kwargs) or self.pyfunc is np._NoValue:  # type: ignore[attr-defined]
+        return np.vectorize.__call__(self, *args, **kwargs)
+    if self.signature is not None:
+        return calls.followed(np.vectorize.__call__)(self, *args, **kwargs)  # type: ignore[arg-type]
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    keys = [key for key in given if key not in self.excluded]
+    arrays = callee(np.broadcast_arrays)(*(callee(np.asanyarray)(given[key]) for key in keys))
+    shape = arrays[0].shape if arrays else ()
+
+    def at(place: tuple[int, ...], as_python: bool) -> Any:
+        items = [get_item(x, place) for x in arrays]
+        items = [callee(get_attribute(x, "item"))() if as_python and hasattr(x, "item") else x for x in items]
+        merged = given | dict(zip(keys, items, strict=True))
+        return callee(self.pyfunc)(*(merged[i] for i in range(len(args))), **{k: merged[k] for k in kwargs})
+
+    places = list(np.ndindex(shape))
+    if not places:
+        return np.vectorize.__call__(self, *map(_stand_in, args), **kwargs)
+    # NumPy calls the function once more, for the dtypes of its results.
+    results = [at(places[0], False)] if self.otypes is None else []
+    skipped = len(results) * self.cache
+    probe, results = results, results[:skipped] + [at(place, True) for place in places[skipped:]]
+    rows = [each if type(each) is tuple else (each,) for each in probe + results]
+    otypes = self.otypes or [callee(np.asarray)(x).dtype for x in rows[0]]
+    columns = zip(zip(*rows[len(probe) :], strict=True), otypes, strict=True)
+    outs = [callee(np.array)(list(column), dtype).reshape(shape) for column, dtype in columns]
+    return outs[0] if len(outs) == 1 else tuple(outs)

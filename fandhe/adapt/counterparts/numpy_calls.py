@@ -1,0 +1,226 @@
+"""Any call of NumPy's from adapted code.
+
+With plain arguments NumPy runs it. With traced ones, `fandhe.numpy` does, through NumPy's protocols. Where
+that lacks a function or an option, NumPy's own Python source is followed.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from fandhe.adapt import calls, escapes, refusals
+from fandhe.adapt.calls import ANY_METHOD, BY_PACKAGE, BY_TYPE, Function, bound, is_python, lookup, special
+from fandhe.adapt.shadows import SHADOWS, all_live, original, reaches_traced
+from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, SEQUENCES, arrays_in, demoted, holds_traced
+from fandhe.core.array import Array
+from fandhe.core.errors import UnsupportedError
+from fandhe.core.trace import Tracer
+from fandhe.numpy.arrays.creation import asarray
+from fandhe.numpy.dispatch import protocols
+
+_ARRAY: Any = Array
+_DISPATCHER = type(np.sum)
+# The functions that write to their first argument.
+_WRITERS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
+# The functions that call one of their arguments.
+_CALLERS = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
+_SIMPLE = NUMBERS | ARRAYS
+
+
+def _is_plain(x: Any) -> bool:
+    """Whether `x` is certain to lead to no `Array`. Shadows have already taken their arrays' places."""
+    if type(x) in ATOMS or (type(x) is np.ndarray and x.dtype.kind != "O") or isinstance(x, np.dtype):
+        return True
+    return type(x) in SEQUENCES and (ATOMS.issuperset(map(type, x)) or all(map(_is_plain, x)))
+
+
+def elements(x: Any) -> Any:
+    """`x` with each object that NumPy would read elements from replaced by those, if they may be traced."""
+    if type(x) in ATOMS or type(x) in ARRAYS:
+        return x
+    if isinstance(x, SEQUENCES):
+        if ATOMS.issuperset(map(type, x)):
+            return x
+        return (tuple if isinstance(x, tuple) else list)(map(elements, x))
+    if isinstance(x, np.ndarray):
+        return elements(x.tolist()) if x.dtype.kind == "O" and arrays_in(x) else all_live(x)
+    if callable(x) and not hasattr(x, "__array__"):
+        return x
+    if reaches_traced(x):
+        if (follow := special(x, "__array__")) is not None:
+            return elements(follow())
+        if hasattr(type(x), "__len__") and hasattr(type(x), "__getitem__") and not isinstance(x, dict):
+            return elements(calls.callee(list)(x))
+    return x
+
+
+def _overriding(operands: Any, protocol: str) -> list[Any]:
+    """One operand of each type that implements `protocol` in Python, with subclasses before their bases."""
+    found: list[Any] = []
+    for x in operands:
+        if isinstance(x, SEQUENCES) and protocol == "__array_function__":
+            more = [] if ATOMS.issuperset(map(type, x)) else _overriding(x, protocol)
+        else:
+            more = [x] if type(x) not in _SIMPLE and is_python(lookup(type(x), protocol)) else []
+        for each in more:
+            if type(each) not in map(type, found):
+                found.insert(
+                    next((i for i, y in enumerate(found) if isinstance(each, type(y))), len(found)), each
+                )
+    return found
+
+
+def _defer(others: list[Any], protocol: str, function: Any, *args: Any, **kwargs: Any) -> Any:
+    for other in others:
+        result = bound(lookup(type(other), protocol), other)(function, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    names = " and ".join(type(x).__name__ for x in others)
+    raise TypeError(f"{function.__name__} is not implemented by the {protocol} of {names}.")
+
+
+def finished(result: Any, operands: Any) -> Any:
+    """A result of ours, as adapted code should have it."""
+    result = demoted(result, operands)
+    if not SHADOWS:
+        return result
+    return tuple(map(original, result)) if type(result) is tuple else original(result)
+
+
+def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = all_live((args, kwargs))
+    if all(map(_is_plain, args)) and all(map(_is_plain, kwargs.values())):
+        return getattr(ufunc, method)(*args, **kwargs)
+    if method == "__call__" and len(args) > ufunc.nin:
+        args, kwargs = args[: ufunc.nin], {**kwargs, "out": args[ufunc.nin :]}
+    elif method in ("reduce", "accumulate"):
+        names = ("axis", "dtype", "out", "keepdims", "initial", "where")
+        args, kwargs = args[:1], dict(zip(names, args[1:], strict=False)) | kwargs
+    outs = kwargs.pop("out", None)
+    outs = outs if type(outs) is tuple else (outs,)
+    if any(out is not None for out in outs):
+        kwargs["out"] = outs
+    if not reaches_traced(args, kwargs) and not arrays_in((args, kwargs)):
+        return getattr(ufunc, method)(*args, **kwargs)
+    if others := _overriding((*args, *outs), "__array_ufunc__"):
+        return _defer(others, "__array_ufunc__", ufunc, method, *args, **kwargs)
+    operands = list(map(elements, args))
+    if not arrays_in((operands, kwargs)):
+        return getattr(ufunc, method)(*args, **kwargs)
+    for i, x in enumerate(operands):
+        if isinstance(x, SEQUENCES) and (method, i) != ("at", 1):
+            operands[i] = asarray(x)
+    if holds_traced((operands, kwargs)):
+        if "out" in kwargs:
+            kwargs["out"] = tuple(map(escapes.writable, outs))
+        if method == "at":
+            operands[0] = escapes.writable(operands[0])
+    try:
+        result = _ARRAY.__array_ufunc__(None, ufunc, method, *operands, **kwargs)
+    except UnsupportedError as error:
+        if method == "__call__" and not kwargs:
+            raise refusals.edge_error(ufunc, refusals.COMPILED, UnsupportedError) from error
+        raise
+    if result is NotImplemented:
+        return getattr(ufunc, method)(*operands, **kwargs)
+    return finished(result, (args, kwargs))
+
+
+def _ufunc(ufunc: np.ufunc) -> Function:
+    ours, count = protocols._ufunc_counterpart(ufunc)[1], ufunc.nin
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == count:
+            if ours is not None and type(args[0]) in ARRAYS and (count == 1 or {*map(type, args)} <= _SIMPLE):
+                result = ours(*args)
+                is_traced = type(result) is Array and isinstance(result._value, Tracer)
+                return result if is_traced else finished(result, args)
+            if NUMBERS.issuperset(map(type, args)):
+                return ufunc(*args)
+        return _call_ufunc(ufunc, "__call__", *args, **kwargs)
+
+    if ours is not None or getattr(np, ufunc.__name__, None) is ufunc:
+        calls.replace(ufunc, call)
+    return call
+
+
+def _ufunc_method(method: Any, ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    if method.__name__ not in ("__call__", "accumulate", "at", "outer", "reduce", "reduceat"):
+        return method(*args, **kwargs)
+    return _call_ufunc(ufunc, method.__name__, *args, **kwargs)
+
+
+def _follow(function: Any, args: Any, kwargs: Any, error: Exception | None = None) -> Any:
+    """Runs NumPy's own Python source for `function`."""
+    source = getattr(function, "_implementation", function)
+    if type(source) is FunctionType:
+        return calls.followed(source)(*args, **kwargs)
+    if error is not None:
+        raise refusals.edge_error(function, f"which is compiled code. {error}".rstrip("."), UnsupportedError)
+    return refusals.call_opaque(function, refusals.COMPILED, *args, **kwargs)
+
+
+def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = args, kwargs
+    if SHADOWS:
+        args, kwargs = all_live(given)
+    if all(map(_is_plain, args)) and all(map(_is_plain, kwargs.values())):
+        return function(*args, **kwargs)
+    if function in _CALLERS:
+        return _follow(function, *given)
+    if not all(type(x) in ARRAYS or _is_plain(x) for x in (*args, *kwargs.values())):
+        if not reaches_traced(args, kwargs) and not arrays_in((args, kwargs)):
+            return function(*args, **kwargs)
+        operands = *args, *kwargs.values()
+        if type(function) is _DISPATCHER and (others := _overriding(operands, "__array_function__")):
+            return _defer(others, "__array_function__", function, tuple(map(type, others)), args, kwargs)
+        has_source = type(getattr(function, "_implementation", function)) is FunctionType
+        if has_source and not all(map(_is_made_of_arrays, operands)):
+            return _follow(function, *given)
+        args, kwargs = elements(args), {name: elements(x) for name, x in kwargs.items()}
+    if type(function) is not _DISPATCHER and protocols._adapter_for(function) is None:
+        return _follow(function, *given)
+    if (function in _WRITERS or "out" in kwargs) and holds_traced((args, kwargs)):
+        if "out" in kwargs:
+            kwargs["out"] = escapes.writable(kwargs["out"])
+        elif args:
+            args = escapes.writable(args[0]), *args[1:]
+    try:
+        return finished(_ARRAY.__array_function__(None, function, (Array,), args, kwargs), (args, kwargs))
+    except UnsupportedError as error:
+        lack = error
+    return _follow(function, *given, lack)
+
+
+def _is_made_of_arrays(x: Any) -> bool:
+    if isinstance(x, SEQUENCES):
+        return ATOMS.issuperset(map(type, x)) or all(map(_is_made_of_arrays, x))
+    return type(x) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x)
+
+
+def _of_numpy(thing: Any) -> Function:
+    """For a function, a class or a callable instance of NumPy's."""
+    if type(thing) is FunctionType and "." in thing.__qualname__:
+        return functools.partial(_call_method, thing)
+    if isinstance(thing, type):
+        follow = calls.constructor(thing)
+    elif type(thing) is not _DISPATCHER and (call := special(thing, "__call__")) is not None:
+        return call
+    else:
+        return functools.partial(call_function, thing)
+    return lambda *args, **kwargs: (follow if reaches_traced(args, kwargs) else thing)(*args, **kwargs)
+
+
+def _call_method(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    is_needed = reaches_traced(args, kwargs, function)
+    return (calls.followed(function) if is_needed else function)(*args, **kwargs)
+
+
+BY_TYPE[np.ufunc] = _ufunc
+BY_TYPE[_DISPATCHER] = _of_numpy
+BY_PACKAGE["numpy"] = _of_numpy
+ANY_METHOD[np.ufunc] = _ufunc_method

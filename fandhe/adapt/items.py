@@ -1,0 +1,172 @@
+"""Subscripts and iteration, for adapted code."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fandhe.adapt import escapes
+from fandhe.adapt.calls import special
+from fandhe.adapt.operators import Updated
+from fandhe.adapt.shadows import SHADOWS, all_live, live
+from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, demoted, holds_traced, is_traced
+from fandhe.core import dtypes
+from fandhe.core.array import Shared
+from fandhe.core.trace import Tracer
+from fandhe.numpy.arrays.creation import asarray, astype
+from fandhe.numpy.indexing.assignment import Flat
+from fandhe.numpy.memory_order import with_buffer_strides
+from fandhe.numpy.subscripts import getitem, setitem
+
+_BUILT_IN = frozenset({list, tuple, dict, str, range})
+
+
+def _flat(x: Any) -> Any:
+    """A NumPy array's `flat` as that of its shadow, if it has one."""
+    return Flat(current) if type(current := live(x.base)) in ARRAYS else x
+
+
+def get_item(x: Any, index: Any) -> Any:
+    cls = type(x)
+    if cls is np.ndarray:
+        if SHADOWS and (current := live(x)) is not x:
+            return get_item(current, index)
+        if type(index) is int or not holds_traced(index := all_live(index)):
+            return x[index]
+        # A write through the result would not reach `x`, and `Shared` refuses it.
+        return getitem(with_buffer_strides(Shared(x)), index)
+    if cls in ARRAYS:
+        result = getitem(x, index if type(index) is int or not SHADOWS else all_live(index))
+        return result if isinstance(result._value, Tracer) else demoted(result, (x,))
+    if cls in _BUILT_IN:
+        return x[index]
+    if cls is np.flatiter:
+        return _flat(x)[all_live(index)]
+    follow = special(x, "__getitem__")
+    return live(x)[index] if follow is None else follow(index)
+
+
+def storable(value: Any, dtype: np.dtype[Any]) -> Any:
+    """`value` for an array of `dtype`. NumPy cuts off a fraction for integers, which leaves no derivative."""
+    if dtypes.is_inexact(dtype) or not holds_traced(value):
+        return value
+    return astype(asarray(value), dtype)
+
+
+def set_item(value: Any, x: Any, index: Any) -> None:
+    cls = type(x)
+    if cls is np.ndarray:
+        if not SHADOWS and type(value) in NUMBERS and type(index) is int:
+            x[index] = value
+            return
+        x = live(x)
+        if type(x) is np.ndarray:
+            if x.dtype.kind == "O":
+                return _set_object(value, x, index)
+            value, index = all_live(value), all_live(index)
+            if x.dtype.kind in "biu":
+                value = demoted(storable(value, x.dtype))
+            if not (is_traced(value) or holds_traced((value, index))):
+                x[index] = value
+                return
+            x = escapes.writable(x)
+    elif cls not in ARRAYS:
+        return _set_other(value, x, index)
+    if SHADOWS and type(value) not in ARRAYS:
+        value = all_live(value)
+    if type(index) is not int:
+        index = all_live(index)
+    dtype = x._value.dtype
+    setitem(x, index, value if dtype.kind == "f" else storable(value, dtype))
+
+
+def _set_object(value: Any, x: Any, index: Any) -> None:
+    """An array of objects holds traced scalars as it does any others."""
+    if type(value) in ARRAYS:
+        boxed = np.empty(value.shape if isinstance(x[index], np.ndarray) else (), object)
+        for place in np.ndindex(boxed.shape):
+            boxed[place] = value[place] if boxed.ndim else value
+        value = boxed if boxed.ndim or isinstance(x[index], np.ndarray) else value
+    x[index] = value
+
+
+def _set_other(value: Any, x: Any, index: Any) -> None:
+    if type(x) is np.flatiter or type(x) is Flat:
+        value, index = all_live(value), all_live(index)
+        if type(x) is np.flatiter and holds_traced((value, index)):
+            escapes.writable(x.base)
+        (x if type(x) is Flat else _flat(x))[index] = value
+    elif type(x) not in _BUILT_IN and (follow := special(x, "__setitem__")) is not None:
+        follow(index, value)
+    elif isinstance(x, (list, dict)):
+        x[index] = iterable(value) if type(index) is slice and isinstance(x, list) else value
+        if type(value) not in ATOMS:
+            escapes.note(x)
+    elif isinstance(x, np.ndarray) and holds_traced(all_live(value)):
+        escapes.writable(x)[index] = value
+    else:
+        live(x)[index] = value
+
+
+class ItemTarget:
+    """`x`, where Python assigns to `x[index]` by unpacking, in a `for` or a `with`, or with `+=`."""
+
+    __slots__ = ("x",)
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        set_item(value, self.x, index)
+
+    def __getitem__(self, index: Any) -> Updated:
+        return Updated(get_item(self.x, index))
+
+
+def _rows(x: Any) -> Iterator[Any]:
+    """Each row is read when it is due, since the array may get a shadow in the meantime."""
+    for i in range(len(x)):
+        yield get_item(x, i) if SHADOWS else x[i]
+
+
+def _by_next(step: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = step()
+        except StopIteration:
+            return
+        yield item
+
+
+def _by_subscript(get: Any) -> Iterator[Any]:
+    for i in itertools.count():
+        try:
+            item = get(i)
+        except (IndexError, StopIteration):
+            return
+        yield item
+
+
+def iterable(x: Any) -> Any:
+    """What to iterate over in place of `x`."""
+    cls = type(x)
+    if cls in _BUILT_IN or cls in ARRAYS:
+        return x
+    if cls is np.ndarray:
+        return _rows(x) if x.ndim else x
+    if cls is np.flatiter:
+        return _flat(x)
+    if (start := special(x, "__iter__")) is not None:
+        iterator = start()
+        return iterator if (step := special(iterator, "__next__")) is None else _by_next(step)
+    if not hasattr(cls, "__iter__") and (get := special(x, "__getitem__")) is not None:
+        return _by_subscript(get)
+    return x
+
+
+def iterables(x: Any) -> Any:
+    """`iterable`, where each item is unpacked in turn."""
+    return map(iterable, iterable(x))

@@ -1,0 +1,258 @@
+"""Python's operators, for adapted code. Those of the user's classes are followed, in Python's own order."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fandhe.adapt import escapes
+from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
+from fandhe.adapt.shadows import SHADOWS, all_live, live
+from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, SEQUENCES, arrays_in, demoted, is_traced, known_value
+from fandhe.core.array import WeakScalar, is_scalar
+from fandhe.numpy.arrays.creation import asarray
+
+Binary = Callable[[Any, Any], Any]
+
+_SIMPLE = NUMBERS | ARRAYS
+_NUMERIC = _SIMPLE | {np.ndarray}
+_PYTHON_NUMBERS = frozenset({float, int, bool, complex, WeakScalar})
+_CONCATENATED = (list, tuple, str, bytes, bytearray, deque)
+# By the name of its special method: an operator's symbol, and its ufunc.
+_ARITHMETIC: dict[str, tuple[str, np.ufunc]] = {
+    "add": ("+", np.add),
+    "sub": ("-", np.subtract),
+    "mul": ("*", np.multiply),
+    "truediv": ("/", np.divide),
+    "floordiv": ("//", np.floor_divide),
+    "mod": ("%", np.remainder),
+    "pow": ("** or pow()", np.power),
+    "matmul": ("@", np.matmul),
+    "lshift": ("<<", np.left_shift),
+    "rshift": (">>", np.right_shift),
+    "and": ("&", np.bitwise_and),
+    "or": ("|", np.bitwise_or),
+    "xor": ("^", np.bitwise_xor),
+}
+# These also have the name of their reflection.
+_COMPARISONS: dict[str, tuple[str, np.ufunc, str]] = {
+    "eq": ("==", np.equal, "eq"),
+    "ne": ("!=", np.not_equal, "ne"),
+    "lt": ("<", np.less, "gt"),
+    "le": ("<=", np.less_equal, "ge"),
+    "gt": (">", np.greater, "lt"),
+    "ge": (">=", np.greater_equal, "le"),
+}
+
+
+def printable(x: Any) -> Any:
+    """`x` for a string: its plain value, if that is known."""
+    x = live(x)
+    return x if type(x) not in ARRAYS or (value := known_value(x)) is None else value
+
+
+def _is_numpy(x: Any) -> bool:
+    return isinstance(x, (np.ndarray, np.generic)) or (type(x) in ARRAYS and type(x) is not WeakScalar)
+
+
+def _beside(x: Any, other: Any) -> Any:
+    """The operand `x`, with a list of traced values made an array if `other` would make it one."""
+    if isinstance(x, SEQUENCES) and _is_numpy(other) and arrays_in(parts := all_live(x)):
+        return asarray(parts)
+    if type(x) is np.ndarray and x.dtype.kind == "O" and type(other) in ARRAYS:
+        return asarray(x.tolist())
+    return x
+
+
+def _attempt(x: Any, name: str, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
+    """One side's turn at an operator."""
+    if type(x) is WeakScalar:
+        return NotImplemented  # as a Python number does, beside what is not one
+    if type(x) in _NUMERIC and _is_numpy(x) and is_python(lookup(type(other), "__array_ufunc__")):
+        return callee(ufunc)(*((other, x) if reflected else (x, other)))
+    member = lookup(type(x), name)
+    if name == "__ne__" and member is object.__ne__:
+        equal = _attempt(x, "__eq__", other, ufunc, reflected)
+        return equal if equal is NotImplemented else not equal
+    if member is MISSING:
+        return NotImplemented
+    if is_python(member) or (isinstance(x, np.ndarray) and type(x) is not np.ndarray):
+        return bound(member, x)(other)
+    return getattr(type(x), name)(x, other)
+
+
+def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: Binary) -> Binary:
+    native, is_comparison = getattr(operator, name), name.strip("_") in _COMPARISONS
+
+    def apply(a: Any, b: Any) -> Any:
+        a, b = live(a), live(b)
+        a, b = _beside(a, b), _beside(b, a)
+        left, right = type(a), type(b)
+        if left in _NUMERIC and right in _NUMERIC:
+            return simple(a, b)
+        if left is str and symbol == "%":
+            return a % (tuple(map(printable, b)) if right is tuple else printable(b))
+        first, second = lookup(left, name), lookup(right, reflection)
+        if not (is_python(first) or is_python(second) or is_python(lookup(right, "__array_ufunc__"))):
+            if is_comparison and left in SEQUENCES:
+                a, b = all_live(a), all_live(b)
+            return demoted(native(a, b), (a, b))
+        turns = [(a, name, b, False), (b, reflection, a, True)]
+        if left is right and not is_comparison:
+            del turns[1]
+        elif left is not right and issubclass(right, left):
+            if is_comparison or second is not lookup(left, reflection):
+                turns.reverse()
+        elif isinstance(a, _CONCATENATED) and not is_python(first) and symbol in "+*":
+            turns.reverse()
+        for x, method, other, reflected in turns:
+            if (result := _attempt(x, method, other, ufunc, reflected)) is not NotImplemented:
+                return result
+        if symbol in ("==", "!="):
+            return (a is b) == (symbol == "==")
+        names = f"{left.__name__!r} and {right.__name__!r}"
+        if is_comparison:
+            raise TypeError(f"{symbol!r} not supported between instances of {names}")
+        raise TypeError(f"unsupported operand type(s) for {symbol}: {names}")
+
+    return apply
+
+
+def _like_python(native: Binary) -> Binary:
+    """Python's numbers raise where NumPy's give infinity, and a root of a negative one is complex."""
+
+    def apply(a: Any, b: Any) -> Any:
+        if (type(a) is WeakScalar or type(b) is WeakScalar) and {type(a), type(b)} <= _PYTHON_NUMBERS:
+            is_safe = type(b) is not WeakScalar and (
+                type(b) is int and b > 0 if native is operator.pow else b
+            )
+            known = (None,) if is_safe else (known_value(a), known_value(b))
+            if None not in known and type(native(*known)) is complex:
+                a = a + 0j
+        return native(a, b)
+
+    return apply
+
+
+def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
+    native = getattr(operator, f"__{name}__")
+    careful = _like_python(native) if name in ("truediv", "floordiv", "mod", "pow") else native
+    general = _general(f"__{name}__", f"__r{name}__", symbol, ufunc, careful)
+    quick = _SIMPLE if careful is native else _SIMPLE - {WeakScalar}
+
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) in quick and type(b) in quick:
+            return native(a, b)
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            return careful(live(a), live(b)) if SHADOWS else careful(a, b)
+        return general(a, b)
+
+    return apply
+
+
+def _comparison(name: str, symbol: str, ufunc: np.ufunc, reflection: str) -> Binary:
+    native = getattr(operator, name)
+    general = _general(f"__{name}__", f"__{reflection}__", symbol, ufunc, lambda a, b: demoted(native(a, b)))
+
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) in ATOMS and type(b) in ATOMS:
+            return native(a, b)
+        return demoted(native(a, b)) if type(a) in _SIMPLE and type(b) in _SIMPLE else general(a, b)
+
+    return apply
+
+
+def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
+    method = f"__i{name}__"
+    native = getattr(operator, method)
+
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) in NUMBERS or (type(a) in ARRAYS and is_scalar(a)):
+            return plain(a, b)
+        if type(a) in ARRAYS or isinstance(a, np.ndarray):
+            b = _beside(live(b), a)
+            if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):
+                return callee(ufunc)(a, b, out=(a,))
+            if type(a) in ARRAYS or not is_python(lookup(type(a), method)):
+                target = escapes.writable(a) if is_traced(b) else live(a)
+                if type(target) is np.ndarray and type(b) in ARRAYS:
+                    b = demoted(b)
+                result = native(target, b)
+                return a if result is target else result
+        member = lookup(type(a), method)
+        if member is MISSING:
+            return plain(a, b)
+        if not is_python(member):
+            if type(a) is list and name == "add":
+                callee(a.extend)(b)
+                return a
+            return native(a, b)
+        result = bound(member, a)(b)
+        return plain(a, b) if result is NotImplemented else result
+
+    return apply
+
+
+def _unary(name: str) -> Function:
+    method = f"__{name}__"
+    native = getattr(operator, method)
+
+    def apply(x: Any) -> Any:
+        if type(x) in _SIMPLE:
+            return native(x)
+        follow = special(x, method)
+        return native(live(x)) if follow is None else follow()
+
+    return apply
+
+
+# By the name of the special method, without its underscores.
+OPERATORS: dict[str, Function] = {name: _unary(name) for name in ("neg", "pos", "invert", "abs")}
+OPERATORS |= {name: _comparison(name, *row) for name, row in _COMPARISONS.items()}
+OPERATORS |= {name: _arithmetic(name, *row) for name, row in _ARITHMETIC.items()}
+OPERATORS |= {f"i{name}": _in_place(name, OPERATORS[name], row[1]) for name, row in _ARITHMETIC.items()}
+for _name, _function in OPERATORS.items():
+    replace(getattr(operator, f"__{_name}__"), _function)
+
+
+def contains(container: Any, item: Any) -> bool:
+    follow = special(container, "__contains__")
+    if follow is not None:
+        return bool(follow(item))
+    container, item = live(container), live(item)
+    if isinstance(container, np.ndarray) and type(item) in ARRAYS:
+        return bool((item == container).any())
+    if isinstance(container, (set, frozenset)) and type(item) in ARRAYS and is_scalar(item):
+        return any(item == each for each in container if type(each) in NUMBERS)
+    return item in container
+
+
+class Operand:
+    """An operand of `in` or of a chain of comparisons, so that Python itself decides when to stop."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __contains__(self, item: Operand) -> bool:
+        return contains(self.value, item.value)
+
+
+class Updated:
+    """The old value in `a[i] += b` or `a.x += b`."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+for _name in _COMPARISONS:
+    setattr(Operand, f"__{_name}__", lambda a, b, apply=OPERATORS[_name]: apply(a.value, b.value))
+for _name in _ARITHMETIC:
+    setattr(Updated, f"__i{_name}__", lambda a, b, apply=OPERATORS[f"i{_name}"]: apply(a.value, b))

@@ -1,0 +1,110 @@
+"""The errors at the edge of what can be followed, and the rule that adapted code may not swallow them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from fandhe.adapt import shadows
+from fandhe.adapt.rewrite import REWRITTEN
+from fandhe.adapt.values import arrays_in, as_plain, holds_traced
+from fandhe.core import errors
+from fandhe.core.trace import Tracer, open_traces
+from fandhe.core.tracebacks import SourceLine
+
+# The errors that the plain call would not have had.
+REFUSALS = (
+    errors.TracerConversionError,
+    errors.UnsupportedError,
+    errors.EscapedTracerError,
+    errors.AliasingError,
+)
+
+
+def check_caught(names: tuple[str, ...]) -> None:
+    """Starts each `except` block. A fallback for bad input must not run because a value is traced.
+
+    `names` are those in the clause. One that names an error of fandhe's may catch it.
+    """
+    error = sys.exception()
+    if isinstance(error, REFUSALS):
+        ours = {cls.__name__ for cls in type(error).__mro__ if issubclass(cls, errors.FandheError)}
+        if ours.isdisjoint(names):
+            raise error
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    name = name or type(function).__qualname__
+    module = getattr(function, "__module__", None)
+    if module is None and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        module = "scipy.special"
+    return f"{module}.{name}" if module else name
+
+
+def _call_chain() -> str:
+    lines = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if REWRITTEN.get(id(frame.f_code)) is True:
+            lines.append(str(SourceLine(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)))
+        frame = frame.f_back
+    return "".join(f"\n{line}" for line in ["The calls that led to it:", *lines[::-1]]) if lines else ""
+
+
+def edge_error(function: Any, why: str, kind: type[Exception] = errors.TracerConversionError) -> Exception:
+    name = name_of(function)
+    error = kind(
+        f"adapt: a traced value reached {name}, {why}.{_call_chain()}\n"
+        f"Give it a counterpart with fd.adapt.register({name}, ours). `ours` may be written with NumPy, or "
+        "be an fd.custom_jvp round fd.pure_callback. For a constant, pass fd.stop_gradient(x)."
+    )
+    error.is_edge = True  # type: ignore[attr-defined]
+    return error
+
+
+COMPILED = "which is compiled code and has no counterpart"
+
+
+def _refusals() -> list[Any]:
+    return [trace.refused for trace in open_traces()]
+
+
+def call_opaque(function: Callable[..., Any], why: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls what cannot be followed. It gets NumPy arrays, and must not fail because of a traced one."""
+    if shadows.SHADOWS:
+        args, kwargs = shadows.all_live((args, kwargs))
+    constants = {id(x): x for x in arrays_in((args, kwargs)) if not isinstance(x._value, Tracer)}
+    copies = {key: as_plain(x, x._value) for key, x in constants.items()}
+    if copies:
+        args, kwargs = _substituted((args, kwargs), copies)
+    before = _refusals()
+    try:
+        result = function(*args, **kwargs)
+    except Exception as error:
+        if getattr(error, "is_edge", False) or (before == _refusals() and not holds_traced((args, kwargs))):
+            raise
+        if before == _refusals() and why is not COMPILED and not isinstance(error, REFUSALS):
+            raise
+        raise edge_error(function, why) from error
+    if before != _refusals():
+        raise edge_error(function, why)
+    for key, x in constants.items():
+        if x.ndim and copies[key].tobytes() != x._value.tobytes():
+            x[...] = copies[key]
+    return result
+
+
+def _substituted(x: Any, copies: dict[int, Any]) -> Any:
+    if type(x) in (list, tuple, dict) and any(id(each) in copies for each in arrays_in(x)):
+        if type(x) is dict:
+            return {key: _substituted(part, copies) for key, part in x.items()}
+        return type(x)(_substituted(part, copies) for part in x)
+    return copies.get(id(x), x)
+
+
+def opaque(function: Callable[..., Any], why: str = COMPILED) -> Callable[..., Any]:
+    return functools.partial(call_opaque, function, why)

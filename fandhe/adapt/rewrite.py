@@ -1,0 +1,344 @@
+"""Rewrites a function so that its calls, operators, attributes and subscripts go through `runtime`.
+
+`y[i] = f(a.b) * c` becomes `setitem(mul(callee(f)(getattr(a, "b")), c), y, i)`. The order of evaluation, the
+local variables and the line numbers stay as they were, and each call is still made from the user's frame.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import sys
+import weakref
+from types import CodeType, FunctionType
+from typing import Any
+
+from fandhe.adapt import source
+
+# A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
+# no new global or free variable.
+_RUNTIME = "<fandhe.adapt.runtime>"
+_OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+}
+_UNTOUCHED = ("annotation", "returns", "type_params", "pattern")
+_EQUALITY_TESTS = ("allclose", "array_equal", "array_equiv", "isclose")
+
+
+def _at(new: Any, old: Any) -> Any:
+    return ast.copy_location(new, old)
+
+
+def _hook(name: str, place: Any, *args: Any) -> ast.expr:
+    """A call of `runtime`, at the position of the node `place`."""
+    # Python reports a method call at the last line of its attribute, so that is kept to the first.
+    start = {"lineno": place.lineno, "end_lineno": place.lineno}
+    start |= {"col_offset": place.col_offset, "end_col_offset": place.col_offset}
+    function = ast.Attribute(ast.Constant(_RUNTIME, **start), name, ast.Load(), **start)
+    nodes = [arg if isinstance(arg, ast.AST) else ast.Constant(arg, **start) for arg in args]
+    return _at(ast.Call(function, nodes, []), place)  # type: ignore[no-any-return, arg-type]
+
+
+def _operator(op: ast.AST, place: Any, *operands: ast.expr, prefix: str = "") -> ast.expr:
+    return _hook(f"{prefix}{_OPERATORS[type(op)]}_", place, *operands)
+
+
+def _is_unpacking(target: ast.AST) -> bool:
+    return isinstance(target, (ast.Tuple, ast.List))
+
+
+def _names_declared(function: ast.AST, kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
+    return {name for node in ast.walk(function) if isinstance(node, kind) for name in node.names}
+
+
+class Rewriter:
+    """Makes a new tree and leaves the old one, which the other functions of its file share."""
+
+    def __init__(self, class_name: str) -> None:
+        self.class_name = class_name
+        # The places outside the function that it assigns to, as source text.
+        self.remembered: set[str] = set()
+        self.globals: set[str] = set()
+        self.in_loop = False
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, list):
+            parts = [self.visit(each) for each in node]
+            return [each for part in parts for each in (part if isinstance(part, list) else [part])]
+        if not isinstance(node, ast.AST) or not node._fields:
+            return node
+        return getattr(self, f"visit_{type(node).__name__}", self.children)(node)
+
+    def children(self, node: Any, **given: Any) -> Any:
+        """A copy of `node` with the `given` fields, and with its others rewritten."""
+        new = copy.copy(node)
+        for name, field in ast.iter_fields(node):
+            if name not in _UNTOUCHED:
+                setattr(new, name, given[name] if name in given else self.visit(field))
+        return new
+
+    def mangled(self, name: str) -> str:
+        owner = self.class_name.lstrip("_")
+        return f"_{owner}{name}" if owner and name.startswith("__") and not name.endswith("__") else name
+
+    def test(self, node: ast.expr) -> Any:
+        """An expression whose truth is asked for."""
+        is_new = isinstance(node, (ast.Compare, ast.Constant, ast.UnaryOp, ast.BinOp, ast.BoolOp))
+        return self.visit(node) if is_new else _hook("live", node, self.visit(node))
+
+    def iterable(self, node: ast.expr, target: ast.AST | None = None) -> Any:
+        if target is not None and _is_unpacking(target):
+            return _hook("iterables", node, self.visit(node))
+        return self.visit(node) if _is_unpacking(node) else _hook("iterable", node, self.visit(node))
+
+    # Definitions
+
+    def body(self, node: Any) -> Any:
+        inner = Rewriter(self.class_name)
+        inner.globals = _names_declared(node, ast.Global)
+        shared = inner.globals | _names_declared(node, ast.Nonlocal)
+        for each in ast.walk(node):
+            is_stored = isinstance(getattr(each, "ctx", None), ast.Store)
+            if is_stored and (isinstance(each, (ast.Attribute, ast.Subscript)) or _name(each) in shared):
+                inner.remembered.add(_place(each))
+        body = inner.visit(node.body)
+        if inner.globals:
+            start = int(ast.get_docstring(node, clean=False) is not None)
+            names = tuple(map(self.mangled, inner.globals))
+            body.insert(
+                start, _at(ast.Expr(_hook("note_globals", node.body[start], names)), node.body[start])
+            )
+        return body
+
+    def decorators(self, node: Any) -> list[ast.expr]:
+        return [_hook("callee", each, self.visit(each)) for each in node.decorator_list]
+
+    def visit_FunctionDef(self, node: Any) -> Any:
+        return self.children(node, body=self.body(node), decorator_list=self.decorators(node))
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_Lambda(self, node: ast.Lambda) -> Any:
+        return self.children(node, body=self.body(node))
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        return self.children(node, body=Rewriter(node.name).visit(node.body))
+
+    def visit_TypeAlias(self, node: Any) -> Any:
+        return node
+
+    # Expressions
+
+    def visit_Name(self, node: ast.expr) -> ast.expr:
+        return node
+
+    visit_Constant = visit_Name
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        function = node.func
+        if isinstance(function, ast.Attribute):
+            found = _hook("method", function, self.visit(function.value), self.mangled(function.attr))
+        else:
+            found = _hook("callee", function, self.visit(function))
+        is_equality = getattr(function, "attr", _name(function)) in _EQUALITY_TESTS
+        if is_equality and (place := self.memo_key(node.args[:2])) is not None:
+            found = _hook("memo_test", function, found, place)
+        return self.children(node, func=found)
+
+    def memo_key(self, operands: list[ast.expr]) -> int | None:
+        """Which of two operands is a key that this function saves for its next call, if either is."""
+        if self.in_loop or len(operands) != 2 or any(isinstance(x, ast.Constant) for x in operands):
+            return None
+        return next((i for i, x in enumerate(operands) if _place(x) in self.remembered), None)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        return _operator(node.op, node, self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return self.children(node, operand=self.test(node.operand))
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return _operator(node.op, node, self.visit(node.operand))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self.children(node, values=list(map(self.test, node.values)))
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if any(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops):
+            return self.children(node)
+        operands = [node.left, *node.comparators]
+        new, op = self.visit(operands), node.ops[0]
+        if len(node.ops) > 1 or type(op) not in _OPERATORS:
+            first, *rest = (_hook("Operand", old, each) for old, each in zip(operands, new, strict=True))
+            return self.children(node, left=first, comparators=rest)
+        if isinstance(op, (ast.Eq, ast.NotEq)) and (place := self.memo_key(operands)) is not None:
+            return _hook("memo_compare", node, *new, place, isinstance(op, ast.Eq))
+        return _operator(op, node, *new)
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        if isinstance(node.ctx, ast.Load):
+            return _hook("get_attribute", node, self.visit(node.value), self.mangled(node.attr))
+        return self.target(node) if isinstance(node.ctx, ast.Store) else self.children(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        if isinstance(node.ctx, ast.Load):
+            return _hook("get_item", node, self.visit(node.value), self.visit(node.slice))
+        return self.target(node) if isinstance(node.ctx, ast.Store) else self.children(node)
+
+    def target(self, node: Any) -> Any:
+        """`a.b` or `a[b]`, as a subscript of a proxy for `a`, which Python's own statement then stores to."""
+        if isinstance(node, ast.Attribute):
+            proxy, index = "AttributeTarget", _at(ast.Constant(self.mangled(node.attr)), node)
+        else:
+            proxy, index = "ItemTarget", self.visit(node.slice)
+        return _at(ast.Subscript(_hook(proxy, node, self.visit(node.value)), index, ast.Store()), node)
+
+    def visit_Starred(self, node: ast.Starred) -> Any:
+        if isinstance(node.ctx, ast.Load):
+            return self.children(node, value=self.iterable(node.value))
+        return self.children(node)
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
+        return self.children(node, value=self.iterable(node.value))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        return self.children(node, value=_hook("printable", node.value, self.visit(node.value)))
+
+    def visit_comprehension(self, node: ast.comprehension) -> Any:
+        items = self.visit(node.iter) if node.is_async else self.iterable(node.iter, node.target)
+        return self.children(node, iter=items, ifs=list(map(self.test, node.ifs)))
+
+    # Statements
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        target = node.targets[0]
+        if len(node.targets) > 1:
+            return self.children(node)
+        if isinstance(target, ast.Subscript):
+            parts = self.visit([node.value, target.value, target.slice])
+            return _at(ast.Expr(_hook("set_item", target, *parts)), node)
+        if isinstance(target, ast.Attribute):
+            parts = [*self.visit([node.value, target.value]), self.mangled(target.attr)]
+            return _at(ast.Expr(_hook("set_attribute", target, *parts)), node)
+        return (
+            self.children(node, value=self.iterable(node.value))
+            if _is_unpacking(target)
+            else self.children(node)
+        )
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if not isinstance(node.target, ast.Name):
+            return self.children(node, target=self.target(node.target))
+        old = _at(ast.Name(node.target.id, ast.Load()), node.target)
+        new = _operator(node.op, node, old, self.visit(node.value), prefix="i")
+        return _at(ast.Assign([node.target], new), node)
+
+    def visit_If(self, node: ast.If | ast.IfExp | ast.Assert) -> Any:
+        return self.children(node, test=self.test(node.test))
+
+    visit_IfExp = visit_Assert = visit_If
+
+    def loop(self, node: ast.For | ast.While) -> Any:
+        outer, self.in_loop = self.in_loop, True
+        if isinstance(node, ast.For):
+            new = self.children(node, iter=self.iterable(node.iter, node.target))
+        else:
+            new = self.children(node, test=self.test(node.test))
+        self.in_loop = outer
+        return new
+
+    visit_For = visit_While = loop
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+        names = [_name(each) or getattr(each, "attr", "") for each in ast.walk(node.type or ast.Pass())]
+        check = _at(ast.Expr(_hook("check_caught", node, tuple(names))), node.body[0])
+        return self.children(node, body=[check, *self.visit(node.body)])
+
+    def visit_With(self, node: ast.With) -> Any:
+        items = [
+            self.children(
+                item, context_expr=_hook("context", item.context_expr, self.visit(item.context_expr))
+            )
+            for item in node.items
+        ]
+        return self.children(node, items=items)
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        """A class in a pattern must be a name, so each gets a variable."""
+        cases, setup = copy.deepcopy(node.cases), []
+        for pattern in (each for case in cases for each in ast.walk(case.pattern)):
+            if isinstance(pattern, ast.MatchClass):
+                name, old = f".class{pattern.lineno}_{pattern.col_offset}", pattern.cls
+                stored = _at(ast.Name(name, ast.Store()), old)
+                setup.append(_at(ast.Assign([stored], _hook("class_pattern", old, old)), old))
+                pattern.cls = _at(ast.Name(name, ast.Load()), old)
+        return [*setup, self.children(node, cases=self.visit(cases))]
+
+
+def _name(node: ast.AST) -> str:
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _place(node: Any) -> str:
+    """The text of a name, or of attributes and constant subscripts of one. Other nodes equal nothing."""
+    if isinstance(node, ast.Attribute):
+        return f"{_place(node.value)}.{node.attr}"
+    if isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):
+        return f"{_place(node.value)}[{key}]"
+    return _name(node) or str(id(node))
+
+
+# For the id of each code object seen: its rewritten code, None if it has no source, or True if it is itself
+# rewritten. Code objects are slow to hash, and equal ones may come from different files.
+REWRITTEN: dict[int, Any] = {}
+
+
+def _remember(code: CodeType, result: Any) -> None:
+    REWRITTEN[id(code)] = result
+    weakref.finalize(code, REWRITTEN.pop, id(code), None).atexit = False
+
+
+def _linked(code: CodeType) -> CodeType:
+    """`code`, with the runtime in place of the constant that stands for it."""
+    constants = [
+        _linked(each)
+        if isinstance(each, CodeType)
+        else sys.modules["fandhe.adapt.runtime"]
+        if isinstance(each, str) and each == _RUNTIME
+        else each
+        for each in code.co_consts
+    ]
+    linked = code.replace(co_consts=tuple(constants))
+    _remember(linked, True)
+    return linked
+
+
+def _compiled(code: CodeType, path: list[Any]) -> Any:
+    owners = [node.name for node in path if isinstance(node, ast.ClassDef)]
+    definition = copy.copy(path[-1])
+    definition.body = Rewriter(owners[-1] if owners else "").body(path[-1])
+    module = source.compile_like(code, source.with_definition(path, definition))
+    for new in source.nested_code(module):
+        is_same = (new.co_qualname, new.co_firstlineno) == (code.co_qualname, code.co_firstlineno)
+        if is_same and any(_RUNTIME in each.co_consts for each in source.nested_code(new)):
+            return _linked(new) if new.co_freevars == code.co_freevars else None
+    return True  # It has nothing to rewrite.
+
+
+def rewritten(function: FunctionType) -> FunctionType | None:
+    """`function` with rewritten code, over the same globals and closure. None if it has no usable source."""
+    code = function.__code__
+    new = REWRITTEN.get(id(code), False)
+    if new is False:
+        path = source.find_definition(code, function.__globals__)
+        _remember(code, new := None if path is None else _compiled(code, path))
+    if new is None or new is True:
+        return function if new else None
+    twin = FunctionType(new, function.__globals__, None, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -1,0 +1,15 @@
+"""The names that rewritten code calls."""
+
+# ruff: noqa: F401
+
+from fandhe.adapt.attributes import AttributeTarget, get_attribute, method, set_attribute
+from fandhe.adapt.calls import callee
+from fandhe.adapt.counterparts import array_methods, built_ins, conversions, mathematics, numpy_calls
+from fandhe.adapt.escapes import note_globals
+from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item
+from fandhe.adapt.operators import OPERATORS, Operand, printable
+from fandhe.adapt.refusals import check_caught
+from fandhe.adapt.shadows import live
+from fandhe.adapt.statements import class_pattern, context, memo_compare, memo_test
+
+globals().update({f"{name}_": function for name, function in OPERATORS.items()})

@@ -1,0 +1,137 @@
+"""What adapted code holds. An `Array` stands for the NumPy array or the number that plain code would have."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable, Iterable
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fandhe.core import dtypes
+from fandhe.core.array import Array, Permuted, Shared, View, WeakScalar, is_scalar
+from fandhe.core.errors import TracerConversionError
+from fandhe.core.ownership import exclusive_buffers
+from fandhe.core.trace import Tracer
+from fandhe.numpy.memory_order import iteration_order
+
+ARRAYS = frozenset({Array, View, Permuted, WeakScalar, Shared})
+NUMBERS = frozenset({float, int, bool, complex, *np.sctypeDict.values()} - {np.void, np.object_})
+# The types that hold no array and have no Python methods.
+ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, *(type(np.dtype(t)) for t in "?ilfdD")}
+SEQUENCES = (list, tuple)
+# How many references deep, and how many objects, `reaches` looks.
+_MAX_DEPTH, _MAX_OBJECTS = 6, 5000
+
+
+def is_traced(x: Any) -> bool:
+    return type(x) in ARRAYS and isinstance(x._value, Tracer)
+
+
+def arrays_in(x: Any) -> list[Array]:
+    """The `Array`s in nested lists, tuples, dicts, slices and object arrays."""
+    if type(x) in ARRAYS:
+        return [x]
+    if isinstance(x, SEQUENCES):
+        parts: Iterable[Any] = x
+    elif type(x) is dict:
+        parts = x.values()
+    elif type(x) is slice:
+        parts = x.start, x.stop, x.step
+    elif type(x) is np.ndarray and x.dtype.kind == "O":
+        return [each for each in x.flat if type(each) in ARRAYS]
+    else:
+        return []
+    if ATOMS.issuperset(map(type, parts)):
+        return []
+    return [found for part in parts for found in arrays_in(part)]
+
+
+def holds_traced(x: Any) -> bool:
+    return any(isinstance(each._value, Tracer) for each in arrays_in(x))
+
+
+def _referents(x: Any) -> Iterable[Any]:
+    if isinstance(x, FunctionType):
+        return *(x.__closure__ or ()), x.__defaults__
+    if isinstance(x, np.ndarray):
+        return x.flat if x.dtype.kind == "O" else ()
+    if isinstance(x, (type, ModuleType, Array)):
+        return ()
+    is_data = isinstance(x, (list, tuple, dict, CellType, MethodType, functools.partial))
+    return gc.get_referents(x) if is_data or type(x).__module__ != "builtins" else ()
+
+
+def reaches(roots: Iterable[Any], is_wanted: Callable[[Any], bool]) -> bool:
+    """Whether something wanted is among `roots`, or near them in containers, attributes or closures."""
+    level, seen = list(roots), set[int]()
+    for _ in range(_MAX_DEPTH):
+        level = [x for x in level if type(x) not in ATOMS and id(x) not in seen]
+        if any(map(is_wanted, level)):
+            return True
+        seen.update(map(id, level))
+        if not level or len(seen) > _MAX_OBJECTS:
+            break
+        level = [part for x in level for part in _referents(x)]
+    return False
+
+
+def plain_type(x: Array) -> type:
+    """The type that `x` would have outside a transform."""
+    if type(x) is WeakScalar:
+        return dtypes.PYTHON_TYPES[x.dtype.kind]
+    return x.dtype.type if is_scalar(x) else np.ndarray
+
+
+def as_plain(x: Array, value: Any) -> Any:
+    """A NumPy copy of `value`, with the type and memory order that `x` would have outside a transform."""
+    if is_scalar(x):
+        return value.item() if type(x) is WeakScalar else value[()]
+    if type(x) is not Permuted:
+        return np.array(value, order="C")
+    axes = iteration_order(x)
+    return np.array(value.transpose(axes), order="C").transpose(np.argsort(axes))
+
+
+def known_value(x: Any) -> Any:
+    """The plain value of `x` without its derivative, or None under `jit` or `vmap`, where it is not known."""
+    if type(x) not in ARRAYS:
+        return x
+    value = x._value
+    try:
+        while isinstance(value, Tracer):
+            value = value.concrete("", True)
+    except TracerConversionError:
+        return None
+    return as_plain(x, value)
+
+
+def root_of(x: Array) -> Array:
+    return x._root if isinstance(x, View) else x
+
+
+def demoted(result: Any, operands: Any = ()) -> Any:
+    """The result of one of our functions, with NumPy's types wherever it is not traced.
+
+    So masks, indices and constants can be hashed, cached and handed to compiled code. What aliases an `Array`
+    among the `operands` stays one.
+    """
+    if type(result) in ARRAYS:
+        if isinstance(result._value, Tracer):
+            return result
+        if operands and any(root_of(x) is root_of(result) for x in arrays_in(operands)):
+            return result
+        if type(result) is Array and result.shape and exclusive_buffers(result, "_value"):
+            return np.ascontiguousarray(result._value)
+        return as_plain(result, result._value)
+    if isinstance(result, SEQUENCES) and not ATOMS.issuperset(map(type, result)):
+        return getattr(type(result), "_make", type(result))([demoted(x, operands) for x in result])
+    return result
+
+
+def weak(x: Array) -> Any:
+    """The scalar `x` as a Python number, or as the traced value that stands for one."""
+    value = x._value
+    return WeakScalar(value) if isinstance(value, Tracer) else value.item()
