@@ -90,9 +90,8 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
     {'w': 11, 'b': [22, 33]}
     """
     found, treedef = flatten(tree, is_leaf)
-    return treedef.unflatten(
-        builtins.map(f, found, *[_flatten_up_to("tree.map", treedef, other) for other in rest])
-    )
+    others = [_flatten_up_to("tree.map", treedef, other) for other in rest]
+    return treedef.unflatten(builtins.map(f, found, *others))
 
 
 def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:

@@ -13,7 +13,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.flags import present, uncompress
+from fandhe.interpreters.flags import Values, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape, vjp_tapes
@@ -27,23 +27,21 @@ def _only(tape: Tape, live: Flags) -> Tape:
 
 
 class CompiledCall(HigherOrder):
-    def evaluate(self, *args: Value, tape: Tape) -> list[Value]:
+    def evaluate(self, *args: Value, tape: Tape, **params: Any) -> list[Value]:
         return tape(*args)
 
     expand = evaluate
 
-    def infer(self, *args: Spec, tape: Tape) -> list[Spec]:
+    def infer(self, *args: Spec, tape: Tape, **params: Any) -> list[Spec]:
         return list(map(spec_of, tape.outputs))
 
-    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        moving, count = present(tangents), len(params["tape"].outputs)
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        moving = present(tangents)
         tape, flags = jvp_tape(params["tape"], moving)
-        outs = self(*args, *compress(tangents, moving), tape=tape)
-        return outs[:count], uncompress(flags, outs[count:])
+        outs = self(*args, *compress(tangents, moving), **params | {"tape": tape})
+        return outs[: len(flags)], uncompress(flags, outs[len(flags) :])
 
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Any, Pullback]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         tape = params["tape"]
         if len(tape.outputs) == 1:
             return self._pull_all(args, needs, tape, keep)
@@ -66,7 +64,7 @@ class CompiledCall(HigherOrder):
         return outs, Selective(pullback, affected)
 
     def _pull_all(
-        self, args: Sequence[Value], needs: Flags, tape: Tape, keep: Snapshots
+        self, args: Values, needs: Flags, tape: Tape, keep: Snapshots
     ) -> tuple[list[Value], Selective]:
         """The results, and a pullback that needs a cotangent for each of those that it says are affected."""
         tapes = vjp_tapes(tape, needs)
@@ -80,9 +78,9 @@ class CompiledCall(HigherOrder):
 
         return outs[: len(tape.outputs)], Selective(pullback, tapes.seeded)
 
-    def batch(self, batched: Flags, *args: Value, tape: Tape) -> tuple[list[Value], Flags]:
+    def batch(self, batched: Flags, *args: Value, tape: Tape, **params: Any) -> tuple[list[Value], Flags]:
         mapped, flags = batch_tape(tape, batched, layout.batch_size(batched, args))
-        return self(*args, tape=mapped), flags
+        return self(*args, tape=mapped, **params), flags
 
 
 call_p = CompiledCall("call")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
+from fandhe.control.call import CompiledCall
 from fandhe.core.lowering import Fence, always
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
@@ -13,12 +14,9 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.flags import present, uncompress
-from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.flags import Values, present, uncompress
 from fandhe.interpreters.tape_edits import cached
-from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace, Selective
-from fandhe.primitives import layout
 
 
 class Barrier(Primitive):
@@ -32,14 +30,12 @@ class Barrier(Primitive):
     def infer(self, *args: Spec) -> list[Spec]:
         return list(map(spec_of, args))
 
-    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         moving = present(tangents)
         outs = self(*args, *compress(tangents, moving))
         return outs[: len(args)], uncompress(moving, outs[len(args) :])
 
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Any, Pullback]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         return self(*args), Selective(list, needs)
 
     def batch(self, batched: Flags, *args: Value) -> tuple[list[Value], Flags]:
@@ -64,24 +60,10 @@ def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
     return whole.pruned(whole.outputs), tuple(reached)
 
 
-class Checkpoint(HigherOrder):
-    def evaluate(self, *args: Value, tape: Tape, prevent_cse: bool) -> list[Value]:
-        return tape(*args)
+class Checkpoint(CompiledCall):
+    """A call whose pullback saves only the operands."""
 
-    expand = evaluate
-
-    def infer(self, *args: Spec, tape: Tape, prevent_cse: bool) -> list[Spec]:
-        return list(map(spec_of, tape.outputs))
-
-    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        moving = present(tangents)
-        tape, flags = jvp_tape(params["tape"], moving)
-        outs = self(*args, *compress(tangents, moving), **params | {"tape": tape})
-        return outs[: len(flags)], uncompress(flags, outs[len(flags) :])
-
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Any, Pullback]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         saved, affected = list(map(keep, args)), tape_edits.dependents(params["tape"], needs, smooth=True)
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
@@ -93,10 +75,6 @@ class Checkpoint(HigherOrder):
             return uncompress(reached, self(*operands, **params | {"tape": tape}))
 
         return self(*args, **params), Selective(pullback, [var in affected for var in params["tape"].outputs])
-
-    def batch(self, batched: Flags, *args: Value, tape: Tape, prevent_cse: bool) -> tuple[list[Value], Flags]:
-        mapped, flags = batch_tape(tape, batched, layout.batch_size(batched, args))
-        return self(*args, tape=mapped, prevent_cse=prevent_cse), flags
 
 
 barrier_p = Barrier("barrier")

@@ -10,7 +10,8 @@ through the function itself.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from fandhe.core import dtypes
@@ -52,9 +53,8 @@ class Rule(NamedTuple):
         return self.name
 
     def check(self, values: Iterable[Value]) -> None:
-        if self.level is not None and any(
-            isinstance(x, Tracer) and x.trace.level >= self.level for x in values
-        ):
+        levels = (x.trace.level for x in values if isinstance(x, Tracer))
+        if self.level is not None and any(level >= self.level for level in levels):
             raise ClosureFound
 
 
@@ -94,9 +94,7 @@ class CustomCall(Primitive):
     def infer(self, *args: Spec, function: Any, rule: Rule) -> list[Spec]:
         return list(map(spec_of, function.outputs)) if isinstance(function, Tape) else []
 
-    def push_arguments(
-        self, rule: Rule, args: Values, tangents: Sequence[Any]
-    ) -> tuple[Values, Sequence[Any]]:
+    def push_arguments(self, rule: Rule, args: Values, tangents: Values) -> tuple[Values, Values]:
         raise NotImplementedError
 
     def pull_arguments(
@@ -111,7 +109,7 @@ class CustomCall(Primitive):
         """`Rule.run` as a replay of tapes, and the outer values that it captured, which it takes first."""
         raise NotImplementedError
 
-    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def push(self, args: Values, tangents: Values, params: Params) -> tuple[Any, Any]:
         function, rule = params["function"], params["rule"]
         captured, own = groups(tangents, rule.num_captured)
         if any(present(own)):
@@ -144,9 +142,7 @@ class CustomCall(Primitive):
 
 
 class CustomJvp(CustomCall):
-    def push_arguments(
-        self, rule: Rule, args: Values, tangents: Sequence[Any]
-    ) -> tuple[Values, Sequence[Any]]:
+    def push_arguments(self, rule: Rule, args: Values, tangents: Values) -> tuple[Values, Values]:
         both = rule.run(*args, *map(layout.or_zeros, tangents, args[rule.num_captured :]))
         return both[: len(both) // 2], both[len(both) // 2 :]
 
@@ -157,16 +153,11 @@ class CustomJvp(CustomCall):
             f"custom_jvp: reverse mode needs the rule of {rule.name} to be linear in the tangents, and it "
             "applies {} to one. Make it linear, or use fd.custom_vjp."
         )
-        both, adjoint = transpose(
-            self.name,
-            lambda *tangents: rule.run(*args, *tangents),
-            args[rule.num_captured :],
-            needs,
-            complaint,
-        )
+        linear = partial(rule.run, *args)
+        both, adjoint = transpose(self.name, linear, args[rule.num_captured :], needs, complaint)
         rule.check(both)
 
-        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+        def pullback(cotangents: Values) -> list[Any]:
             try:
                 return adjoint([*(None for _ in cotangents), *cotangents])
             except EscapedTracerError as error:
@@ -182,9 +173,7 @@ class CustomJvp(CustomCall):
 
 
 class CustomVjp(CustomCall):
-    def push_arguments(
-        self, rule: Rule, args: Values, tangents: Sequence[Any]
-    ) -> tuple[Values, Sequence[Any]]:
+    def push_arguments(self, rule: Rule, args: Values, tangents: Values) -> tuple[Values, Values]:
         complaint = (
             f"custom_vjp: forward mode needs the backward rule of {rule.name} to be linear in the cotangent, "
             "and it applies {} to it. Use reverse mode, or fd.custom_jvp."
@@ -192,9 +181,7 @@ class CustomVjp(CustomCall):
         outs, residuals, backward = rule.run(*args)
         residuals = list(map(snapshot, residuals))
         needs = tuple(dtypes.is_inexact(out.dtype) for out in outs)
-        gradients, adjoint = transpose(
-            self.name, lambda *cotangents: backward(*residuals, *cotangents), outs, needs, complaint
-        )
+        gradients, adjoint = transpose(self.name, partial(backward, *residuals), outs, needs, complaint)
         rule.check(gradients)
         return outs, adjoint(tangents, last=True)
 
@@ -214,9 +201,8 @@ class CustomVjp(CustomCall):
             mapped += (True,) * len(outs)
 
             def backward(*given: Value) -> list[Value]:
-                pairs = zip(
-                    _over_batch(inner, given, mapped, size), batched[rule.num_captured :], strict=True
-                )
+                gradients = _over_batch(inner, given, mapped, size)
+                pairs = zip(gradients, batched[rule.num_captured :], strict=True)
                 return [each if flag else reduction.total(each, (0,)) for each, flag in pairs]
 
             results = zip(*trace.unwrap(outs), strict=True)
@@ -228,7 +214,7 @@ class CustomVjp(CustomCall):
         with TapeTrace(self.name) as trace:
             outs, residuals, inner = run(*map(trace.new_input, args))
             residuals = list(map(snapshot, residuals))
-            backward, saved = record(self.name, lambda *cotangents: inner(*residuals, *cotangents), outs)
+            backward, saved = record(self.name, partial(inner, *residuals), outs)
             forward, captured = trace.finish([*outs, *saved])
         count = len(outs)
 

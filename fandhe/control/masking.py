@@ -15,16 +15,9 @@ from fandhe.core.tape import Equation, Tape, Var
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape
-from fandhe.primitives import (
-    arithmetic,
-    concatenation,
-    contraction,
-    indexing,
-    layout,
-    reduction,
-    transcendental,
-)
+from fandhe.primitives import arithmetic, concatenation, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, where
+from fandhe.primitives.transcendental import power
 
 # These take any operands, and in their rules a zero cotangent beats NaN.
 _TOTAL = (
@@ -41,7 +34,7 @@ _TOTAL = (
 def _unsafe_operands(equation: Equation) -> Sequence[Var]:
     if equation.primitive in (indexing.gather_p, indexing.scatter_p):
         return equation.inputs[1 + equation.primitive.updates :]
-    if equation.primitive is transcendental.power and equation.outputs[0].dtype.kind == "i":
+    if equation.primitive is power and equation.outputs[0].dtype.kind == "i":
         return equation.inputs[1:]  # A negative exponent raises.
     return () if isinstance(equation.primitive, _TOTAL) else equation.inputs
 

@@ -38,11 +38,8 @@ def scan_values(
     step: Step, consts: Values, carry: Values, xs: Values, length: int, reverse: bool = False
 ) -> list[Value]:
     """The last carry followed by the stacked rows, for a function of flat values."""
-    body, captured = record(
-        "scan",
-        lambda *values: step(*groups(values, len(consts), len(carry))),
-        [*consts, *carry, *map(row_of, xs)],
-    )
+    specs = [*consts, *carry, *map(row_of, xs)]
+    body, captured = record("scan", lambda *values: step(*groups(values, len(consts), len(carry))), specs)
     return scan_tape(body, [*captured, *consts], carry, xs, length, reverse)
 
 
@@ -51,16 +48,8 @@ def scan_tape(
 ) -> list[Value]:
     body, consts, changing = without_invariants(body, consts, carry)
     count = sum(changing)
-    outs = scan_p(
-        *consts,
-        *compress(carry, changing),
-        *xs,
-        body=body,
-        length=length,
-        reverse=reverse,
-        num_consts=len(consts),
-        num_carry=count,
-    )
+    params = {"length": length, "reverse": reverse, "num_consts": len(consts), "num_carry": count}
+    outs = scan_p(*consts, *compress(carry, changing), *xs, body=body, **params)
     return [*merged(changing, outs[:count], carry), *outs[count:]]
 
 
@@ -118,14 +107,9 @@ class Scan(HigherOrder):
             carried = dense(in_carry, slopes[:n], carry)
             return [*outs[:n], *carried, *outs[n:count], *compress(slopes[n:], moving[n:])]
 
-        outs = scan_values(
-            step,
-            [*consts, *compress(d_consts, in_consts)],
-            [*carry, *dense(in_carry, d_carry, carry)],
-            [*xs, *compress(d_xs, in_xs)],
-            params["length"],
-            params["reverse"],
-        )
+        fixed = [*consts, *compress(d_consts, in_consts)]
+        start, rows = [*carry, *dense(in_carry, d_carry, carry)], [*xs, *compress(d_xs, in_xs)]
+        outs = scan_values(step, fixed, start, rows, params["length"], params["reverse"])
         last, d_last, ys, d_ys = groups(outs, n, sum(in_carry), count - n)
         return [*last, *ys], uncompress(in_carry + moving[n:], d_last + d_ys)
 
@@ -144,9 +128,8 @@ class Scan(HigherOrder):
         if any(wide):
 
             def in_float32(*values: Value) -> list[Value]:
-                outs = self(
-                    *merged(wide, map(widen, compress(values, wide)), values), **params | {"body": widened}
-                )
+                operands = merged(wide, map(widen, compress(values, wide)), values)
+                outs = self(*operands, **params | {"body": widened})
                 return [convert(x, var.dtype) for x, var in zip(outs, body.outputs, strict=True)]
 
             return ReverseTrace("vjp").run(in_float32, args, needs)

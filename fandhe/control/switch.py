@@ -18,7 +18,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.flags import dense, groups, present, uncompress
+from fandhe.interpreters.flags import Values, dense, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
@@ -26,10 +26,10 @@ from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
-Branch = Callable[..., Sequence[Value]]
+Branch = Callable[..., Values]
 
 
-def switch_values(index: Value, branches: Sequence[Branch], args: Sequence[Value]) -> list[Value]:
+def switch_values(index: Value, branches: Sequence[Branch], args: Values) -> list[Value]:
     """`branches[index](*args)` for functions of flat values. The index is a boolean or an int64 in range."""
     if not is_traced(index):
         return list(branches[int(concrete(index, "cond"))](*args))
@@ -54,7 +54,7 @@ class Cond(HigherOrder):
     def infer(self, *args: Spec, branches: tuple[Tape, ...]) -> list[Spec]:
         return list(map(spec_of, branches[0].outputs))
 
-    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         moving, specs = present(tangents[1:]), self.infer(**params)
         pushed = [jvp_tape(branch, moving) for branch in params["branches"]]
         flags, count = _in_any(found for _, found in pushed), len(specs)
@@ -68,9 +68,7 @@ class Cond(HigherOrder):
         outs = switch_values(args[0], _each(branch, params["branches"]), operands)
         return outs[:count], uncompress(flags, outs[count:])
 
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Any, Pullback]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         index, branches, specs = keep(args[0]), params["branches"], self.infer(**params)
         likes = list(map(spec_of, args[1:]))
         parts = [split_vjp(branch, needs[1:], (True,) * len(likes)) for branch in branches]
@@ -86,10 +84,8 @@ class Cond(HigherOrder):
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
             live = present(cotangents)
-            seconds = [
-                for_live_outputs(tape, needs[1:], part, live)
-                for tape, part in zip(branches, parts, strict=True)
-            ]
+            halves = zip(branches, parts, strict=True)
+            seconds = [for_live_outputs(tape, needs[1:], part, live) for tape, part in halves]
             seeded = _in_any(second.seeded for second in seconds)
             reached = _in_any(second.reached for second in seconds)
 
@@ -131,7 +127,7 @@ class Cond(HigherOrder):
         return Switch(branches)
 
 
-def _for_lanes(tape: Tape, active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
+def _for_lanes(tape: Tape, active: Value, args: Values, batched: Flags) -> list[Value]:
     """A branch over a batch. One that could fail is skipped if no lane takes it."""
 
     def run(active: Value, *values: Value) -> list[Value]:

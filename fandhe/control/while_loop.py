@@ -104,13 +104,10 @@ class While(HigherOrder):
 
         # In the one step too many, the body raises if the loop is still running.
         steps = params["max_steps"] + 1
-        block = math.isqrt(steps)
-        bounded = (
-            repeated(body, steps)
-            if steps <= _FEW_STEPS
-            else repeated(repeated(body, block), -(-steps // block))
-        )
-        return ReverseTrace("vjp").run(bounded, args, needs)
+        if steps > _FEW_STEPS:
+            block = math.isqrt(steps)
+            return ReverseTrace("vjp").run(repeated(repeated(body, block), -(-steps // block)), args, needs)
+        return ReverseTrace("vjp").run(repeated(body, steps), args, needs)
 
     def batch(
         self, batched: Flags, *args: Value, cond: Tape, body: Tape, num_consts: int, max_steps: int | None

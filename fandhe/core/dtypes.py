@@ -94,6 +94,11 @@ def promote(*types: DType | type) -> DType:
     return _promote(*(each.__name__ if isinstance(each, type) else (each,) for each in types))
 
 
+def holds_weak(dtype: DType, weak: DType) -> bool:
+    """Whether a Python scalar, whose own dtype is `weak`, takes `dtype` beside an array of it."""
+    return promote(dtype, PYTHON_TYPES[kind(weak)]) == dtype
+
+
 @cache
 def _promote(*keys: Any) -> DType:
     strong = {key[0] for key in keys if isinstance(key, tuple)}

@@ -18,9 +18,8 @@ class _LazyTracer(TapeTracer):
     trace: LazyTrace
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
-        return self.trace.evaluate(
-            self.var, conversion, keeps_derivative or not dtypes.is_inexact(self.dtype)
-        )
+        is_constant = keeps_derivative or not dtypes.is_inexact(self.dtype)
+        return self.trace.evaluate(self.var, conversion, is_constant)
 
 
 class LazyTrace(TapeTrace):

@@ -5,7 +5,7 @@ Such a value crosses together with its square, stacked on a last axis, so the pr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import compress
 
 from fandhe.core import dtypes
@@ -14,6 +14,7 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, communicates, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
+from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere
 from fandhe.interpreters.tape_edits import cached
@@ -70,7 +71,7 @@ def _unpair(pair: Value) -> Value:
     return with_square(cut(pair, pair.ndim - 1, 0), cut(pair, pair.ndim - 1, 1))
 
 
-def _where(flags: Flags, change: Callable[[Value], Value], values: Sequence[Value]) -> list[Value]:
+def _where(flags: Flags, change: Callable[[Value], Value], values: Values) -> list[Value]:
     start = len(values) - len(flags)
     return [change(x) if i >= start and flags[i - start] else x for i, x in enumerate(values)]
 
@@ -82,7 +83,7 @@ def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags) -> Tape:
 
 
 def _paired(
-    primitive: HigherOrder, args: Sequence[Value], params: Params, inputs: Flags, outputs: Flags
+    primitive: HigherOrder, args: Values, params: Params, inputs: Flags, outputs: Flags
 ) -> tuple[tuple[Value, ...], Params]:
     bodies = primitive.bodies(params)
     changed = map_tapes(params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else ()))
@@ -90,15 +91,14 @@ def _paired(
 
 
 def with_squares(
-    trace: Trace, primitive: HigherOrder, args: Sequence[Value], params: Params, flags: Flags
+    trace: Trace, primitive: HigherOrder, args: Values, params: Params, flags: Flags
 ) -> list[Value] | None:
     """The results, if the tapes square one of the flagged operands or a root from an earlier step."""
     inputs, outputs = _propagate(primitive, params, flags, True)
     if not _squares(params, inputs):
         return None
-    return _where(
-        outputs, _unpair, trace.process(primitive, *_paired(primitive, args, params, inputs, outputs))
-    )
+    pairs = trace.process(primitive, *_paired(primitive, args, params, inputs, outputs))
+    return _where(outputs, _unpair, pairs)
 
 
 def root_results(primitive: HigherOrder, params: Params, flags: Flags, following: bool) -> list[int]:
@@ -108,7 +108,7 @@ def root_results(primitive: HigherOrder, params: Params, flags: Flags, following
 
 
 def result_rule(
-    primitive: HigherOrder, args: Sequence[Value], params: Params, flags: Flags, i: int
+    primitive: HigherOrder, args: Values, params: Params, flags: Flags, i: int
 ) -> Callable[[], Parts]:
     """A function that gives the radicand of result `i`."""
     operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]

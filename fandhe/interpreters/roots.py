@@ -16,17 +16,11 @@ from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Params, Tracer
+from fandhe.interpreters.flags import Values
 from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.arithmetic import absolute, divide, sqrt, square, subtract, with_square
 from fandhe.primitives.casts import conj, conj_p, convert, convert_p
-from fandhe.primitives.elementwise import (
-    add,
-    chain,
-    constant,
-    multiply,
-    negative,
-    where,
-)
+from fandhe.primitives.elementwise import add, chain, constant, multiply, negative, where
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import hypot, power
@@ -105,6 +99,9 @@ class Root:
         return Root(self.number, self.shape, self.real, rule, self, *inputs)
 
 
+Roots = Sequence[Root | None]
+
+
 def squared(x: Parts | Value) -> Value:
     if type(x) is not Parts:
         return square(x)
@@ -116,7 +113,7 @@ def everywhere(x: Value, number: float) -> bool:
     return not isinstance(x, Tracer) and bool(np.all(x == number))
 
 
-def source_root(primitive: Primitive, args: Sequence[Value], params: Params, out: Value, number: int) -> Root:
+def source_root(primitive: Primitive, args: Values, params: Params, out: Value, number: int) -> Root:
     """The root that one of `RADICANDS` makes."""
     operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
     real = out.dtype.kind != "c"
@@ -125,9 +122,9 @@ def source_root(primitive: Primitive, args: Sequence[Value], params: Params, out
 
 def carried_root(
     primitive: Primitive,
-    args: Sequence[Value],
+    args: Values,
     params: Params,
-    roots: Sequence[Root | None],
+    roots: Roots,
     out: Value,
     number: Callable[[Value], int],
 ) -> Root | None:
@@ -186,21 +183,15 @@ def _over(parts: Parts, other: Value) -> Parts:
 
 
 def _joined(
-    primitive: Primitive,
-    args: Sequence[Value],
-    params: Params,
-    roots: Sequence[Root | None],
-    out: Value,
-    number: int,
+    primitive: Primitive, args: Values, params: Params, roots: Roots, out: Value, number: int
 ) -> Root:
     """The square of a selection of elements is the same selection of their squares."""
     shapes = [x.shape if dtypes.is_inexact(x.dtype) else None for x in args]
 
     def rule(*inputs: Any) -> Parts:
         pairs = zip(inputs, shapes, strict=True)
-        return Parts(
-            primitive(*(x if s is None else layout.broadcast(squared(x), s) for x, s in pairs), **params)
-        )
+        squares = (x if shape is None else layout.broadcast(squared(x), shape) for x, shape in pairs)
+        return Parts(primitive(*squares, **params))
 
     inputs = [root or snapshot(x) for root, x in zip(roots, args, strict=True)]
     return Root(number, out.shape, out.dtype.kind != "c", rule, *inputs)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +18,14 @@ from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
 from fandhe.interpreters import root_tapes
 from fandhe.interpreters.batch import BatchTrace
+from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.roots import (
     IDENTITIES,
     MAX_DEPTH,
     RADICANDS,
-    Parts,
     Root,
+    Roots,
     carried_root,
     everywhere,
     source_root,
@@ -59,7 +59,7 @@ class DerivativeTrace(Trace):
             self.handle = self.follow_roots
         return self
 
-    def check_results(self, outs: Sequence[Value]) -> None:
+    def check_results(self, outs: Values) -> None:
         """Runs the checks of roots that the function returns without squaring them."""
         if self._kinks:
             self._check_kinks(set().union(*(root.kinks for root in map(self.root, outs) if root)))
@@ -87,9 +87,8 @@ class DerivativeTrace(Trace):
             for i in root_tapes.root_results(primitive, params, flags, self.following):
                 if self._may_vanish(out[i]):
                     rule = root_tapes.result_rule(primitive, args, params, flags, i)
-                    self._mark(
-                        out[i], Root(self.number(out[i]), out[i].shape, out[i].dtype.kind != "c", rule)
-                    )
+                    root = Root(self.number(out[i]), out[i].shape, out[i].dtype.kind != "c", rule)
+                    self._mark(out[i], root)
         elif root_tapes.is_source(primitive, args[-1], self.following) and self._may_vanish(out):
             number = hash((primitive, *map(self.number, args), *params.values()))
             self._mark(out, source_root(primitive, args, params, out, number))
@@ -135,14 +134,7 @@ class DerivativeTrace(Trace):
         self._check_kinks(kinks)
         return out
 
-    def _describe(
-        self,
-        out: Value,
-        primitive: Primitive,
-        args: Sequence[Value],
-        params: Params,
-        roots: list[Root | None],
-    ) -> None:
+    def _describe(self, out: Value, primitive: Primitive, args: Values, params: Params, roots: Roots) -> None:
         numbers = tuple(map(self.number, args))
         out.number = numbers[0] if primitive in IDENTITIES else hash((primitive, numbers, *params.values()))
         if any(roots) and not hasattr(out, "root"):
@@ -155,7 +147,7 @@ class DerivativeTrace(Trace):
             self.process(kink_p, *self._kinks.pop(kink))
 
     def _square(
-        self, primitive: Primitive, args: tuple[Value, ...], params: Params, roots: list[Root | None]
+        self, primitive: Primitive, args: tuple[Value, ...], params: Params, roots: Roots
     ) -> Value | None:
         """The result, if the primitive squares a root."""
 
@@ -179,9 +171,8 @@ class DerivativeTrace(Trace):
                 return with_derivatives_of(square(x))
             # A negative power is infinite at 0 either way. Elsewhere its base is kept from 0.
             chosen = even & (x == 0)
-            return where(
-                chosen, power(where(chosen, square(x), constant(1, x)), y * constant(0.5, y)), plain()
-            )
+            base = where(chosen, square(x), constant(1, x))
+            return where(chosen, power(base, y * constant(0.5, y)), plain())
         if last is None:
             return None
         if primitive is matmul_p and x.shape[:-2] == y.shape[:-2] and x.shape[-2] == y.shape[-1] == 1:
@@ -191,7 +182,7 @@ class DerivativeTrace(Trace):
             return with_derivatives_of(layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1)))
         if primitive not in (square, multiply) or (first.number, first.shape) != (last.number, last.shape):
             return None
-        parts: Parts = first.parts()
+        parts = first.parts()
         factors = [each for each in (parts.factor, last.parts().factor) if each is not None]
         if not factors and parts is last.parts():
             return with_derivatives_of(parts.radicand)

@@ -69,8 +69,7 @@ def vjp_tapes(tape: Tape, needs: Flags) -> VjpTapes:
         inputs = list(map(first.new_input, tape.inputs))
         outs, backward = ReverseTrace("vjp").run(tape, inputs, needs)
         seeded = tuple(
-            slot is not None and dtypes.is_inexact(x.dtype)
-            for slot, x in zip(backward.sinks, outs, strict=True)
+            flag and dtypes.is_inexact(x.dtype) for flag, x in zip(backward.affected, outs, strict=True)
         )
         with TapeTrace("vjp") as second:
             gradients = backward(uncompress(seeded, map(second.new_input, compress(outs, seeded))), last=True)
@@ -83,6 +82,5 @@ def vjp_tapes(tape: Tape, needs: Flags) -> VjpTapes:
             places[tracer.var] = len(known)
             known.append(tracer.var)
     forward.outputs = known[len(forward.inputs) :]
-    return VjpTapes(
-        forward, tuple(places[tracer.var] for tracer in saved), reverse, seeded, present(gradients)
-    )
+    residuals = tuple(places[tracer.var] for tracer in saved)
+    return VjpTapes(forward, residuals, reverse, seeded, present(gradients))

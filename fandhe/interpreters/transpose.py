@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -13,6 +13,7 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params
+from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.vjp import Backward, ReverseTrace
 from fandhe.primitives import arithmetic, contraction, layout, reduction
@@ -74,11 +75,7 @@ class _Transposing(ReverseTrace):
 
 
 def transpose(
-    operation: str,
-    linear: Callable[..., Sequence[Value]],
-    likes: Sequence[Value],
-    needs: Flags,
-    complaint: str,
+    operation: str, linear: Callable[..., Values], likes: Values, needs: Flags, complaint: str
 ) -> tuple[list[Value], Backward]:
     """The results of `linear` at some point, and its adjoint in the arguments that need it.
 

@@ -59,12 +59,9 @@ def adopt(operation: str, leaf: Any) -> Any:
         handle = Array(foreign.borrow(operation, leaf))
         return handle if leaf.flags.c_contiguous else with_ufunc_order(handle, leaf)
     if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
-        is_numeric = dtypes.is_supported(leaf.dtype)
-        return (
-            with_ufunc_order(Array(foreign.borrow(operation, leaf)), leaf)
-            if is_numeric and leaf.shape
-            else leaf
-        )
+        if not (dtypes.is_supported(leaf.dtype) and leaf.shape):
+            return leaf
+        return with_ufunc_order(Array(foreign.borrow(operation, leaf)), leaf)
     return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
 
 
@@ -81,13 +78,11 @@ def export(compute: Callable[[], Tree], library: Any) -> Tree:
     """The result of `compute`, in `library`. A buffer is copied only if something else refers to it."""
     leaves, structure = pytree.flatten(compute())
     if library is None:
-        return pytree.unflatten(
-            structure, [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
-        )
-    leaves = [fresh(x, x._value) if isinstance(x, Array) else x for x in leaves]
-    return pytree.unflatten(
-        structure, [_export_leaf(x, library) if isinstance(x, Array) else x for x in leaves]
-    )
+        leaves = [fresh(x, snapshot(x._value)) if isinstance(x, Array) else x for x in leaves]
+    else:
+        leaves = [fresh(x, x._value) if isinstance(x, Array) else x for x in leaves]
+        leaves = [_export_leaf(x, library) if isinstance(x, Array) else x for x in leaves]
+    return pytree.unflatten(structure, leaves)
 
 
 def adopt_tree(operation: str, tree: Tree, default: Any = None) -> tuple[Tree, Any]:
@@ -169,21 +164,18 @@ class Flat:
     def of(cls, operation: str, name: str, tree: Tree) -> Flat:
         return cls(operation, name, *pytree.flatten(tree))
 
+    def _leaves(self, values: Iterable[Value]) -> list[Array]:
+        return [Array(x) if x.shape else kind(x) for kind, x in zip(self.kinds, values, strict=True)]
+
     def rebuild(self, values: Iterable[Value]) -> Tree:
         """Unflattens `values` into this structure. A weakly typed leaf stays so while it is a scalar."""
         if WeakScalar not in self.kinds:
             return pytree.unflatten(self.structure, list(map(Array, values)))
-        pairs = zip(self.kinds, values, strict=True)
-        return pytree.unflatten(
-            self.structure, [Array(value) if value.shape else kind(value) for kind, value in pairs]
-        )
+        return pytree.unflatten(self.structure, self._leaves(values))
 
     def rebuild_in_order(self, values: Iterable[Value]) -> Tree:
         """`rebuild`, with each leaf laid out as it was, which decides what is a view of it."""
-        leaves = [
-            Array(value) if value.shape else kind(value)
-            for kind, value in zip(self.kinds, values, strict=True)
-        ]
+        leaves = self._leaves(values)
         for i, axes in self.orders.items():
             leaves[i] = with_axis_order(leaves[i], axes)
         return pytree.unflatten(self.structure, leaves)

@@ -11,14 +11,13 @@ from fandhe.control.callback import callback_p
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import ArgumentError, DTypeError
-from fandhe.core.pytree import Tree
+from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import concrete
 from fandhe.interpreters.flags import Values
 from fandhe.numpy.operands import as_shape, cast
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.control.carry import holds_weak
 
 _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 
@@ -26,9 +25,7 @@ _METHODS = ("sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 class _FlatCallback:
     """A callback as a function of flat values."""
 
-    def __init__(
-        self, callback: Callable[..., Any], given: pytree.Structure, wanted: pytree.Structure
-    ) -> None:
+    def __init__(self, callback: Callable[..., Any], given: Structure, wanted: Structure) -> None:
         self.callback, self.given, self.wanted = callback, given, wanted
 
     def __repr__(self) -> str:
@@ -42,7 +39,7 @@ class _FlatCallback:
         leaves = pytree.leaves_like("pure_callback", name, self.callback(*args, **kwargs), other, self.wanted)
         found, outs = Flat("pure_callback", name, leaves, self.wanted), []
         for value, kind, spec in zip(found.values, found.kinds, specs, strict=True):
-            if kind is WeakScalar and holds_weak(spec.dtype, value.dtype):
+            if kind is WeakScalar and dtypes.holds_weak(spec.dtype, value.dtype):
                 value = cast("pure_callback", WeakScalar(value), spec.dtype)
             outs.append(np.array(concrete(value, "pure_callback")))
         pytree.check_alike("pure_callback", name, outs, other, specs, self.wanted)
@@ -86,8 +83,7 @@ def pure_callback(
     def run(given: Tree) -> Tree:
         flat = Flat.of("pure_callback", "argument", given)
         host = _FlatCallback(callback, flat.structure, structure)
-        return structure.unflatten(
-            map(Array, callback_p(*flat.values, host=host, results=results, method=vmap_method))
-        )
+        outs = callback_p(*flat.values, host=host, results=results, method=vmap_method)
+        return structure.unflatten(map(Array, outs))
 
     return boundary.outermost("pure_callback", run)((args, kwargs))

@@ -9,29 +9,14 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-from fandhe.control.custom import (
-    ClosureFound,
-    CustomCall,
-    Rule,
-    Saved,
-    closure_error,
-    custom_jvp_p,
-    custom_vjp_p,
-)
+from fandhe.control import custom
+from fandhe.control.custom import ClosureFound, CustomCall, Rule, Saved, closure_error
 from fandhe.control.custom_tracing import call_as_tapes
-from fandhe.core import foreign, pytree
+from fandhe.core import errors, foreign, pytree
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import (
-    ArgumentError,
-    DTypeError,
-    EscapedTracerError,
-    FandheError,
-    RuleRecursionError,
-    TreeError,
-    UnsupportedError,
-)
+from fandhe.core.errors import ArgumentError, DTypeError, TreeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, spec_of
@@ -40,11 +25,9 @@ from fandhe.interpreters.flags import merged
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import layout
 from fandhe.transforms import boundary
-from fandhe.transforms.boundary import Flat
+from fandhe.transforms.boundary import Flat, Function
 from fandhe.transforms.options import positions
 from fandhe.transforms.wrappers import Wrapper
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # A stack overflow with this many rules running inside each other is reported as endless recursion.
 _RECURSION_DEPTH = 5
@@ -144,9 +127,9 @@ class _Call:
             return rule(*args)
         except RecursionError as error:
             depth = sum(frame.f_code is _Call.run.__code__ for frame, _ in traceback.walk_stack(None))
-            if isinstance(error, FandheError) or depth < _RECURSION_DEPTH:
+            if isinstance(error, errors.FandheError) or depth < _RECURSION_DEPTH:
                 raise
-            raise RuleRecursionError(
+            raise errors.RuleRecursionError(
                 f"{self.operation}: the rule of {self.name} calls itself without end. It may call "
                 f"{self.name}, but to differentiate {self.name} runs the rule again. Differentiate the plain "
                 "function under it instead."
@@ -226,9 +209,8 @@ class _Custom(Wrapper):
         operands = call.take_operands()
         if not operands:
             # The function may answer in the same buffer next time.
-            return pytree.map_leaves(
-                lambda x: copy.deepcopy(x) if foreign.is_foreign(x) else x, self._fun(*args)
-            )
+            result = self._fun(*args)
+            return pytree.map_leaves(lambda x: copy.deepcopy(x) if foreign.is_foreign(x) else x, result)
 
         def function(*values: Value) -> list[Value]:
             return call.results(self._fun(*call.all_arguments(values)))[1]
@@ -260,9 +242,9 @@ class custom_jvp(_Custom):
     (Array(2., dtype=float64), Array(1., dtype=float64))
     """
 
-    _primitive = custom_jvp_p
+    _primitive = custom.custom_jvp_p
 
-    def defjvp(self, jvp: F) -> F:
+    def defjvp(self, jvp: Function) -> Function:
         """Sets the rule, `jvp(*nondiff, primals, tangents) -> (result, its tangent)`, and returns it."""
         self._define(jvp)
         return jvp
@@ -274,13 +256,8 @@ class custom_jvp(_Custom):
         self._define(functools.partial(_sum_of_terms, self, jvps))
 
     def _run_rule(self, call: _Call, *values: Value) -> list[Value]:
-        half = len(values) // 2
-        given = call.run(
-            self._rules[0],
-            *map(_isolated, call.static.values()),
-            call.primals(values[:half]),
-            call.tangents(values[half:]),
-        )
+        half, statics = len(values) // 2, map(_isolated, call.static.values())
+        given = call.run(self._rules[0], *statics, call.primals(values[:half]), call.tangents(values[half:]))
         result, tangent = call.pair(given, "(result, tangent)")
         out, outs = call.results(result)
         return [*outs, *_derivatives(out, "tangent from the rule", tangent)]
@@ -299,7 +276,7 @@ class custom_vjp(_Custom):
     Array(1., dtype=float64)
     """
 
-    _primitive = custom_vjp_p
+    _primitive = custom.custom_vjp_p
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """Sets the rule: `fwd(*args) -> (result, residuals)`, and `bwd(*nondiff, residuals, cotangent)`.
@@ -329,7 +306,7 @@ class custom_vjp(_Custom):
                         f"each argument, not {type(gradients).__name__}. For one argument write (g,)."
                     )
                 found = _derivatives(call.flat, "cotangents from the backward rule", tuple(gradients))
-            except EscapedTracerError as error:
+            except errors.EscapedTracerError as error:
                 raise closure_error(call.operation, call.name) from error
             return list(compress(found, call.traced))
 

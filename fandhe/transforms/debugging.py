@@ -57,9 +57,8 @@ class Probe(Linear):
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         _enter(params["place"])
         if params["result"]:
-            _forbid(
-                _is_nan(tangents[0]) & ~_is_nan(x), params["place"], "its derivative is NaN in forward mode"
-            )
+            made = _is_nan(tangents[0]) & ~_is_nan(x)
+            _forbid(made, params["place"], "its derivative is NaN in forward mode")
         return self(tangents[0], **params)
 
     def adjoint(self, cotangent: Value, x: Spec, *, place: str, result: bool) -> Value:

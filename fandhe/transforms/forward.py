@@ -28,11 +28,16 @@ def push_tree(
     return call.out.rebuild(outs), call.out.rebuild(map(or_zeros, slopes, outs)), aux
 
 
+def _flat_primals(operation: str, primals: Sequence[Any]) -> Flat:
+    arguments = Flat.of(operation, "primals", tuple(primals))
+    arguments.check_inexact(f"{TO_FLOAT} Close over what should stay constant.")
+    return arguments
+
+
 def primals_and_tangents(operation: str, primals: Any, tangents: Any) -> tuple[Flat, list[Value]]:
     check_sequence(operation, "primals", primals)
     check_sequence(operation, "tangents", tangents)
-    arguments = Flat.of(operation, "primals", tuple(primals))
-    arguments.check_inexact(f"{TO_FLOAT} Close over what should stay constant.")
+    arguments = _flat_primals(operation, primals)
     return arguments, arguments.matching(operation, "tangents", tuple(tangents))
 
 
@@ -65,8 +70,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
     """
     boundary.check_callable("linearize", fun)
     primals, library = boundary.adopt_tree("linearize", primals)
-    arguments = Flat.of("linearize", "primals", primals)
-    arguments.check_inexact(f"{TO_FLOAT} Close over what should stay constant.")
+    arguments = _flat_primals("linearize", primals)
     call = Call(lambda xs: fun(*xs), arguments, has_aux)
     with TapeTrace("linearize", capture=False) as recorder:
         trace = LinearizingTrace(recorder)

@@ -88,9 +88,8 @@ class _Checker:
             for place, direction in self.directions(x):
                 wanted = self.difference(f, xs, i, direction)
                 if "forward" in self.modes:
-                    slopes = pushed([direction if j == i else np.zeros_like(z) for j, z in enumerate(xs)])(
-                        *xs
-                    )
+                    tangents = [direction if j == i else np.zeros_like(z) for j, z in enumerate(xs)]
+                    slopes = pushed(tangents)(*xs)
                     forward += [(f"{place}, result {k}", slopes[k], want) for k, want in enumerate(wanted)]
                 if gradients is not None:
                     weighted = sum(np.vdot(*pair).real for pair in zip(weights, wanted, strict=True))
@@ -133,25 +132,22 @@ def gradcheck(
             f"gradcheck: eps must be positive, and rtol and atol at least 0, not {eps, rtol, atol}."
         )
     leaves, structure = pytree.flatten((tuple(args), {}))
-    numeric = {
-        i: np.asarray(boundary.as_handle("gradcheck", "argument", x))
-        for i, x in enumerate(leaves)
-        if boundary.is_array(x)
-    }
-    moving = {
-        i: x.astype(dtypes.accumulator(x.dtype)) for i, x in numeric.items() if dtypes.is_inexact(x.dtype)
-    }
+    moving = {}
+    for i, leaf in enumerate(leaves):
+        if boundary.is_array(leaf):
+            x = np.asarray(boundary.as_handle("gradcheck", "argument", leaf))
+            if dtypes.is_inexact(x.dtype):
+                moving[i] = x.astype(dtypes.accumulator(x.dtype))
     if not moving:
         raise ArgumentError("gradcheck: no argument is floating-point, so there is nothing to check.")
 
     def flat(*xs: Any) -> list[Any]:
         given = dict(zip(moving, xs, strict=True))
-        tree: Any = structure.unflatten(
+        args, _ = structure.unflatten(
             boundary.adopt("gradcheck", given.get(i, x)) for i, x in enumerate(leaves)
         )
-        outs = [
-            Array(y) for y in Flat.of("gradcheck", "result", f(*tree[0])).values if dtypes.is_inexact(y.dtype)
-        ]
+        results = Flat.of("gradcheck", "result", f(*args)).values
+        outs = [Array(y) for y in results if dtypes.is_inexact(y.dtype)]
         if not outs:
             raise ArgumentError("gradcheck: no result is floating-point, so there is nothing to check.")
         return outs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +22,10 @@ from fandhe.primitives.elementwise import conj, convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P
 from fandhe.transforms.forward import TO_FLOAT
-from fandhe.transforms.options import as_count, partial_at
+from fandhe.transforms.options import Argnums, as_count, partial_at
 from fandhe.transforms.reverse import Linearization
 from fandhe.transforms.wrappers import transform
 
-Argnums = int | Sequence[int]
 Function = Callable[[Any], Any]
 
 
@@ -75,9 +74,7 @@ def _apply_to_basis(options: _Options, linear: Callable[..., Values], flat: Flat
         parts.append([layout.reshape(stack, (rest.size, *stack.shape[2:])) for stack in stacks])
     else:
         parts += map(images_of, rest)
-    images = (
-        [concatenation.concat(pieces, 0) for pieces in zip(*parts, strict=True)] if len(rest) else parts[0]
-    )
+    images = [concatenation.concat(each, 0) for each in zip(*parts, strict=True)] if len(rest) else parts[0]
     return [[indexing.cut(image, 0, span) for span in spans] for image in images]
 
 
@@ -178,10 +175,7 @@ def _hessian(options: _Options, function: Function, argument: Tree) -> tuple[Tre
 
 
 def _transform(
-    mode: Callable[[_Options, Function, Tree], tuple[Tree, Tree]],
-    options: _Options,
-    fun: Callable[..., Any],
-    argnums: Argnums,
+    mode: Callable[..., tuple[Tree, Tree]], options: _Options, fun: Callable[..., Any], argnums: Argnums
 ) -> Callable[..., Any]:
     operation = options.operation
     if options.chunk_size is not None:
@@ -248,9 +242,8 @@ def jacobian(
     >>> jacobian(lambda t: t * np.array([1.0, 2.0]))(np.array(3.0))
     array([1., 2.])
     """
-    return _transform(
-        _cheaper_mode, _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size), fun, argnums
-    )
+    options = _Options("jacobian", has_aux, holomorphic, allow_int, chunk_size)
+    return _transform(_cheaper_mode, options, fun, argnums)
 
 
 @transform

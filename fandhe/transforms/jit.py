@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 import numpy as np
 
@@ -25,16 +25,13 @@ from fandhe.core.tracebacks import entry_point, hide_frames
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, static_args
-from fandhe.transforms.boundary import Flat
+from fandhe.transforms.boundary import Flat, P, R
 from fandhe.transforms.recompile_warning import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
 from fandhe.transforms.wrappers import Bindable
 
 if TYPE_CHECKING:
     from fandhe.backends import Lowered
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # How many signatures one function keeps compiled. The oldest goes first.
 _CACHE_SIZE = 256
@@ -57,10 +54,8 @@ def _flat_call_structure(count: int) -> pytree.Structure:
     return pytree.flatten_ordered(((0,) * count, {}))[1]
 
 
-def _handle(leaf: Any, structure: pytree.Structure, position: int) -> Array:
-    return boundary.as_handle(
-        "jit", "value", leaf, lambda: f" of {boundary.argument_name(structure, position)}"
-    )
+def _handle(leaf: Any, structure: pytree.Structure, i: int) -> Array:
+    return boundary.as_handle("jit", "value", leaf, lambda: f" of {boundary.argument_name(structure, i)}")
 
 
 def _operands(leaves: Sequence[Any], values: Sequence[Value]) -> list[Value]:
@@ -80,9 +75,8 @@ def _static_parameters(
         return frozenset(places), frozenset(keywords)
     kinds = {parameter.kind for parameter in parameters.values()}
     positional = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
-    unknown: list[Any] = (
-        [] if inspect.Parameter.VAR_KEYWORD in kinds else sorted(keywords - parameters.keys())
-    )
+    takes_any_name = inspect.Parameter.VAR_KEYWORD in kinds
+    unknown: list[Any] = [] if takes_any_name else sorted(keywords - parameters.keys())
     if inspect.Parameter.VAR_POSITIONAL not in kinds:
         unknown += [i for i in places if not -len(positional) <= i < len(positional)]
         places = {i + len(positional) if i < 0 else i for i in places}
@@ -204,15 +198,13 @@ class Compiled(Bindable, Generic[P, R]):
                     trace.saw_assignment = True
                 if captured and gpu_in_use():
                     device_for("jit", [*captured, *_operands(leaves, values)])
-                result = out.rebuild(
-                    call_p(*captured, *Flat("jit", "argument", leaves, structure).values, tape=tape)
-                )
+                operands = Flat("jit", "argument", leaves, structure).values
+                result = out.rebuild(call_p(*captured, *operands, tape=tape))
             elif has_array or (library := boundary.library_for(leaves)) is None:
                 result = out.rebuild(executable(tape)(values))
             else:
-                result = out.structure.unflatten(
-                    [foreign.hand_over(y, library) for y in executable(tape)(values)]
-                )
+                outs = executable(tape)(values)
+                result = out.structure.unflatten([foreign.hand_over(y, library) for y in outs])
         except Exception as error:
             hide_frames(error)
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
@@ -226,9 +218,8 @@ class Compiled(Bindable, Generic[P, R]):
                 self._traces.pop(old, None)
             is_new = signature not in self._traces  # Threads may have traced it together.
             static = self._split_static(args, kwargs)[1]
-            self._traces[signature] = traced._replace(
-                ambiguous=static_args.ambiguous(static, arguments.structure)
-            )
+            ambiguous = static_args.ambiguous(static, arguments.structure)
+            self._traces[signature] = traced._replace(ambiguous=ambiguous)
             if is_new and not recording():
                 self._recompilations.note(arguments, static)
         return traced

@@ -11,6 +11,8 @@ import numpy as np
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.pytree import Tree
 
+Argnums = int | Sequence[int]
+
 
 def as_count(operation: str, name: str, given: Any, least: int = 0) -> int:
     if not hasattr(given, "__index__") or operator.index(given) < least:
@@ -18,7 +20,7 @@ def as_count(operation: str, name: str, given: Any, least: int = 0) -> int:
     return operator.index(given)
 
 
-def positions(operation: str, name: str, numbers: int | Sequence[int], count: int) -> list[int]:
+def positions(operation: str, name: str, numbers: Argnums, count: int) -> list[int]:
     """The positions among `count` arguments that an option such as `argnums` names."""
     if type(numbers) is int and 0 <= numbers < count:
         return [numbers]
@@ -35,11 +37,7 @@ def positions(operation: str, name: str, numbers: int | Sequence[int], count: in
 
 
 def partial_at(
-    operation: str,
-    function: Callable[..., Any],
-    argnums: int | Sequence[int],
-    args: Sequence[Any],
-    kwargs: Any,
+    operation: str, function: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any
 ) -> tuple[Callable[[Any], Any], Any]:
     """Fixes every argument but those at `argnums`. Returns the new function and its one argument."""
     places = positions(operation, "argnums", argnums, len(args))
@@ -55,11 +53,7 @@ def partial_at(
 
 
 def without_static(
-    operation: str,
-    function: Callable[..., Any],
-    static: int | Sequence[int],
-    args: Sequence[Any],
-    kwargs: Any,
+    operation: str, function: Callable[..., Any], static: Argnums, args: Sequence[Any], kwargs: Any
 ) -> tuple[Callable[[Any], Any], Tree]:
     """Fixes the `static` arguments. Returns a function of a pytree of the others, and that pytree."""
     fixed = positions(operation, "static_argnums", static, len(args))

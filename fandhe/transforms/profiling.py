@@ -44,9 +44,8 @@ def _describe(step: ir.Step) -> str:
         case ir.Gemm():
             fused = ["bias"] * bool(step.bias) + ["relu"] * step.relu
             fused += [_operations([step.epilogue])] if step.epilogue else []
-            return f"matmul {_dimensions(step.shape)} over {step.depth}: {', '.join(fused)}".removesuffix(
-                ": "
-            )
+            title = f"matmul {_dimensions(step.shape)} over {step.depth}"
+            return f"{title}: {', '.join(fused)}" if fused else title
         case ir.HostCall(primitive):
             return f"{primitive} {_dimensions(step.outputs[0][1].shape) if step.outputs else ''}"
     return type(step).__name__.lower()
@@ -88,8 +87,7 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
         for step, seconds, runs in rows:
             print(f"{_duration(seconds)} {seconds / (total or 1):5.0%} {runs:6}  {_describe(step)}")
         print(f"{_duration(total)} in all")
-        return boundary.export(
-            lambda: out.rebuild(results), boundary.adopt_tree("profile", (args, kwargs))[1]
-        )
+        library = boundary.adopt_tree("profile", (args, kwargs))[1]
+        return boundary.export(lambda: out.rebuild(results), library)
 
     return run

@@ -41,10 +41,8 @@ class Recompilations:
                 name = f"argument {self._name(argument.entry)}{''.join(each.codify('') for each in rest)}"
                 forms[name, "Pad it to one of a few shapes."][spec] = describe(spec)
             args, kwargs = structure.children()
-            for place, part in (
-                *enumerate(args.children()),
-                *zip(kwargs.entries(), kwargs.children(), strict=True),
-            ):
+            named = zip(kwargs.entries(), kwargs.children(), strict=True)
+            for place, part in (*enumerate(args.children()), *named):
                 name = f"the structure of argument {self._name(place)}"
                 forms[name, "Keep its keys and lengths the same."][part] = pytree.show(part)[:80]
         (name, fix), found = max(forms.items(), key=lambda item: len(item[1]))

@@ -35,10 +35,8 @@ class Linearization:
         outs, self.backward = trace.run(call, arguments.values)
         arguments.values = list(map(spec_of, arguments.values))
         self.arguments, self.out = arguments, call.out
-        self._results = [
-            call.out.rebuild(outs),
-            boundary.map_arrays(trace.primal, call.aux) if has_aux else None,
-        ]
+        aux = boundary.map_arrays(trace.primal, call.aux) if has_aux else None
+        self._results = [call.out.rebuild(outs), aux]
 
     def take_results(self) -> list[Tree]:
         """Returns the result and the auxiliary result, and drops them so that they need no copy."""
@@ -48,6 +46,10 @@ class Linearization:
     def pull(self, cotangents: Sequence[Any], *, last: bool = False) -> Tree:
         gradients = self.backward(cotangents, last=last)
         return self.arguments.rebuild(map(layout.or_zeros, gradients, self.arguments.values))
+
+    def pull_tree(self, cotangent: Tree) -> Tree:
+        """`pull`, for the user's cotangent."""
+        return self.pull(self.out.matching(self.out.operation, "cotangent", cotangent))
 
 
 @entry_point
@@ -63,12 +65,8 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     boundary.check_callable("vjp", fun)
     primals, library = boundary.adopt_tree("vjp", primals)
     run = Linearization(lambda xs: fun(*xs), Flat.of("vjp", "primals", primals), has_aux)
-
-    def pull(cotangent: Tree) -> Tree:
-        return run.pull(run.out.matching("vjp", "cotangent", cotangent))
-
     result, aux = boundary.export(run.take_results, library)
-    pullback = boundary.outermost("vjp", pull, library)
+    pullback = boundary.outermost("vjp", run.pull_tree, library)
     return (result, pullback, aux) if has_aux else (result, pullback)
 
 
@@ -81,14 +79,11 @@ def check_scalar(operation: str, result: Tree, holomorphic: bool = False) -> Non
             f"fd.jacobian or fd.vjp.{extras}"
         )
     if dtypes.kind(result.dtype) != "f" and not holomorphic:
-        raise DTypeError(
-            f"{operation}: the function must return a real floating-point scalar, not {describe(result)}. "
-            + (
-                "Take xp.real or xp.abs, use fd.vjp, or pass holomorphic=True."
-                if result.dtype.kind == "c"
-                else "Keep it in floats."
-            )
-        )
+        fix = "Keep it in floats."
+        if result.dtype.kind == "c":
+            fix = "Take xp.real or xp.abs, use fd.vjp, or pass holomorphic=True."
+        problem = f"the function must return a real floating-point scalar, not {describe(result)}"
+        raise DTypeError(f"{operation}: {problem}. {fix}")
 
 
 def gradient(

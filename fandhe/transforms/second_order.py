@@ -70,10 +70,6 @@ def jvp_create_graph(fun: Callable[..., Any], primals: Sequence[Any], tangents: 
         return jv, y
 
     run = Linearization(product, arguments, True)
-
-    def pull(cotangent: Tree) -> Tree:
-        return run.pull(run.out.matching(operation, "cotangent", cotangent))
-
     graph = JvpGraph(reversed(boundary.export(run.take_results, library)))
-    graph._pullback = boundary.outermost(operation, pull, library)
+    graph._pullback = boundary.outermost(operation, run.pull_tree, library)
     return graph

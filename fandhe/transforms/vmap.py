@@ -77,9 +77,8 @@ def vmap(
         axes = pytree.broadcast_prefix("vmap", "in_axes", axes_tree, args)
         axes += [0] * (len(leaves) - len(axes))
         places = [i for i, axis in enumerate(axes) if axis is not None]
-        mapped = Flat.of(
-            "vmap", "argument", [_check_mappable(leaves[i], axes[i], structure, i) for i in places]
-        )
+        handles = [_check_mappable(leaves[i], axes[i], structure, i) for i in places]
+        mapped = Flat.of("vmap", "argument", handles)
         values = [
             layout.move_axis(value, normalize_axis("vmap in_axes", axes[i], value.ndim), 0)
             for i, value in zip(places, mapped.values, strict=True)

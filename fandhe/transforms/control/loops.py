@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from fandhe.control.while_loop import while_values
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError, TreeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
-from fandhe.core.spec import Value, describe
+from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.jvp import recording
@@ -24,8 +24,71 @@ from fandhe.primitives import concatenation, indexing, layout
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.branches import scalar, truth
-from fandhe.transforms.control.carry import Carry
 from fandhe.transforms.options import as_count
+
+
+class Carry:
+    """Checks that a loop's carry keeps its structure, shapes and dtypes from step to step.
+
+    A leaf that starts as a Python scalar takes the dtype that the body gives it.
+    """
+
+    def __init__(self, operation: str, init: Tree, index: Array | None = None) -> None:
+        """With an `index` the carry is the pair `(index, init)`, and errors speak only of `init`."""
+        self.operation, self._indexed = operation, index is not None
+        self.flat = Flat.of(operation, "carry", init)
+        self._shown = self.flat.structure
+        if self._indexed:
+            self.flat = Flat.of(operation, "carry", (index, init))
+        self.specs = list(map(spec_of, self.flat.values))
+        self._started_weak = [kind is WeakScalar for kind in self.flat.kinds]
+        self._changed = False
+
+    def start(self) -> list[Value]:
+        """The first values, in the dtypes found so far."""
+        triples = zip(self.flat.values, self._started_weak, self.specs, strict=True)
+        return [cast(self.operation, WeakScalar(x), to.dtype) if weak else x for x, weak, to in triples]
+
+    def changed(self) -> bool:
+        """Whether a leaf has taken a new type since the last call. The body must then be traced again."""
+        changed, self._changed = self._changed, False
+        return changed
+
+    def accept(self, tree: Tree) -> list[Value]:
+        """Checks the carry that the body returned, and returns its flat values."""
+        leaves, structure = pytree.flatten(tree)
+        if structure != self.flat.structure:
+            found = structure.child(1) if self._indexed else structure
+            raise TreeError(
+                f"{self.operation}: the carry goes into the body as {pytree.show(self._shown)} and "
+                f"comes out as {pytree.show(found)}. Return it in the structure of the initial value."
+            )
+        new = Flat(self.operation, "carry", leaves, structure)
+        return [self._fit(i, *pair) for i, pair in enumerate(zip(new.values, new.kinds, strict=True))]
+
+    def _fit(self, i: int, value: Value, kind: type[Array]) -> Value:
+        old, was_weak = self.specs[i], self.flat.kinds[i] is WeakScalar
+        if value.shape != old.shape:
+            raise ShapeError(f"{self._problem(i, value)} Start it with the shape that it keeps.")
+        if kind is WeakScalar and dtypes.holds_weak(old.dtype, value.dtype):
+            return cast(self.operation, WeakScalar(value), old.dtype)
+        if value.dtype == old.dtype and not was_weak:
+            return value
+        if was_weak:
+            widens = dtypes.holds_weak(value.dtype, old.dtype)
+        else:
+            widens = self._started_weak[i] and dtypes.promote(old.dtype, value.dtype) == value.dtype
+        if not widens:
+            raise DTypeError(f"{self._problem(i, value)} Start it in its final dtype, or use xp.astype.")
+        self.specs[i], self.flat.kinds[i], self._changed = Spec((), value.dtype), kind, True
+        return value
+
+    def _problem(self, i: int, value: Value) -> str:
+        path = pytree.path_of(self._shown, i - self._indexed)
+        return (
+            f"{self.operation}: the carry{path} goes into the body as "
+            f"{describe(self.specs[i])} and comes out as {describe(value)}."
+        )
 
 
 def _length(xs: Flat, length: int | None) -> int:
@@ -59,11 +122,9 @@ def _unrolled(
     """A scan that takes `unroll` steps at a time, and then those that are left over."""
     n, rounds = len(carry), length // unroll
     done = rounds * unroll
-    bulk, rest = (
-        (range(length - done, length), range(length - done))
-        if reverse
-        else (range(done), range(done, length))
-    )
+    bulk, rest = range(done), range(done, length)
+    if reverse:
+        bulk, rest = range(length - done, length), range(length - done)
 
     def step(fixed: Values, state: Values, blocks: Values) -> list[Value]:
         rows: list[Values] = [()] * unroll
@@ -191,10 +252,8 @@ def while_loop(
     return boundary.outermost("while_loop", run)(init_val)
 
 
-def _bounds(given: Sequence[Any]) -> list[Array]:
-    bounds = [
-        scalar("fori_loop", *pair, "iu") for pair in zip(("lower bound", "upper bound"), given, strict=True)
-    ]
+def _bounds(lower: Any, upper: Any) -> list[Array]:
+    bounds = scalar("fori_loop", "lower bound", lower, "iu"), scalar("fori_loop", "upper bound", upper, "iu")
     dtype = common_dtype(*bounds)
     if dtype.kind not in "iu":
         raise DTypeError(
@@ -224,7 +283,7 @@ def fori_loop(
     boundary.check_callable("fori_loop", body_fun)
 
     def run(lower: Any, upper: Any, init: Tree) -> Tree:
-        first, end = _bounds((lower, upper))
+        first, end = _bounds(lower, upper)
         carry = Carry("fori_loop", init, index=first)
 
         def step(state: Any) -> tuple[Any, Tree]:
