@@ -22,6 +22,7 @@ _FORMER_MODULES = {
     "numpy.indexing.sets": "numpy.sets",
     "numpy.indexing.sorting": "numpy.sorting",
     "numpy.linalg": "numpy.linalg.products",
+    "optim.updates": "optim.clipping",
     "transforms.gradcheck": "transforms.checking",
     "transforms.second_order": "transforms.products",
     "transforms.stop_gradient": "transforms.stopping",

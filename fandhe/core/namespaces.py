@@ -1,12 +1,13 @@
-"""Makes each public function of a namespace one operation, however many primitives it is composed of.
+"""Sets up the public namespaces.
 
-A namespace calls `export_operations(__name__)` once, and its functions need no marks. `placement.composite`
-says what being one operation means.
+A namespace calls `export_operations(__name__)` once, and its functions need no marks. Each is then one
+operation, however many primitives it is composed of. `placement.composite` says what that means.
 """
 
 from __future__ import annotations
 
 import sys
+from inspect import ismodule
 from types import FunctionType
 
 from fandhe.core.placement import composite
@@ -15,6 +16,12 @@ from fandhe.core.placement import composite
 _ONLY = {"fandhe.numpy": ("mean", "var", "std", "round", "linspace", "logspace", "geomspace")}
 # The first two are as cheap. The last calls the user's code, whose steps are operations of their own.
 _EXCEPT = ("fandhe.nn.ops.activations", "fandhe.random.keys", "fandhe.nn.training")
+
+
+def export_names(namespace: str) -> None:
+    """Gives a package an `__all__` of the public names that it has imported from its modules."""
+    scope = vars(sys.modules[namespace])
+    scope["__all__"] = sorted(name for name in scope if name[0] != "_" and not ismodule(scope[name]))
 
 
 def export_operations(namespace: str) -> None:

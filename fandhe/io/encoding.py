@@ -71,16 +71,14 @@ class Encoder:
         if is_leaf(node):
             return self._array(node, path)
         children = [(key, self.encode(child, (*path, key))) for key, child in one_level(node)[0]]
-        if kind in (dict, collections.OrderedDict):
+        if isinstance(node, dict):
             items = [[self._key(key, path), child] for key, child in children]
-            return {"dict" if kind is dict else "ordered_dict": items}
+            return {"ordered_dict" if kind is collections.OrderedDict else "dict": items}
         if optree.is_namedtuple(node):
             return {"named_tuple": children, "module": kind.__module__, "class": kind.__qualname__}
         entries = [child for _, child in children]
         if kind in (list, tuple):
             return {kind.__name__: entries}
-        if isinstance(node, dict):
-            return {"dict": [[self._key(key, path), child] for key, child in children]}
         return {"object": entries, "class": kind.__name__}
 
     def _key(self, key: Any, path: Path) -> Any:

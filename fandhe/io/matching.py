@@ -31,25 +31,23 @@ def _describe_node(node: Tree) -> str:
     return f"a {type(node).__name__} of {len(one_level(node)[0])} entries"
 
 
+def _as_shaped(leaf: Any) -> Any:
+    if foreign.is_foreign(leaf):
+        return foreign.buffer_of("load", leaf)
+    return np.asarray(leaf) if type(leaf) in PYTHON_SCALARS else leaf
+
+
 def _match_leaf(found: Any, like: Any, place: str) -> Any:
     if type(like) in PYTHON_SCALARS and getattr(found, "shape", ()) == ():
         return found
-    have, want = (
-        foreign.buffer_of("load", x)
-        if foreign.is_foreign(x)
-        else np.asarray(x)
-        if type(x) in PYTHON_SCALARS
-        else x
-        for x in (found, like)
-    )
+    have, want = _as_shaped(found), _as_shaped(like)
     if not hasattr(want, "shape"):
         raise DTypeError(f"load: like= must hold arrays or numbers, but {place} is a {type(like).__name__}.")
     if (have.shape, have.dtype) != (want.shape, want.dtype):
         error = ShapeError if have.shape != want.shape else DTypeError
         raise error(f"load: {place} is {describe(have)} in the file, but {describe(want)} in like=.")
-    return (
-        placed("load", found, like.device) if isinstance(like, Array) and isinstance(found, Array) else found
-    )
+    is_placed = isinstance(like, Array) and isinstance(found, Array)
+    return placed("load", found, like.device) if is_placed else found
 
 
 def match_like(found: Tree, like: Tree, path: Path = ()) -> Tree:

@@ -1,216 +1,30 @@
 """Neural networks as pure functions over pytrees. The functions follow `torch.nn.functional`."""
 
-from fandhe.core.namespaces import export_operations as _export_operations
-from fandhe.nn.layer import Layer, Scope
-from fandhe.nn.layers.basic import Dropout, Embedding, Linear, Sequential
-from fandhe.nn.layers.convolutional import Conv1d, Conv2d, Conv3d, ConvTranspose2d
-from fandhe.nn.layers.normalization import BatchNorm, LayerNorm, RMSNorm
-from fandhe.nn.layers.recurrent import GRU, LSTM, RNN
-from fandhe.nn.layers.transformer import MultiheadAttention, TransformerEncoderLayer
-from fandhe.nn.loss.classification import cross_entropy, multi_margin_loss, multilabel_margin_loss, nll_loss
-from fandhe.nn.loss.ctc import ctc_loss
-from fandhe.nn.loss.elementwise import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    gaussian_nll_loss,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    multilabel_soft_margin_loss,
-    poisson_nll_loss,
-    sigmoid_focal_loss,
-    smooth_l1_loss,
-    soft_margin_loss,
-)
-from fandhe.nn.loss.metric_learning import (
-    cosine_embedding_loss,
-    hinge_embedding_loss,
-    margin_ranking_loss,
-    triplet_margin_loss,
-)
-from fandhe.nn.ops.activations import (
-    celu,
-    elu,
-    gelu,
-    glu,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    logsumexp,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    rrelu,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softmin,
-    softplus,
-    softsign,
-    tanh,
-    tanhshrink,
-    threshold,
-)
-from fandhe.nn.ops.attention import scaled_dot_product_attention
-from fandhe.nn.ops.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from fandhe.nn.ops.dropout import alpha_dropout, dropout, dropout2d
-from fandhe.nn.ops.embedding import embedding, embedding_bag, one_hot
-from fandhe.nn.ops.interpolation import interpolate
-from fandhe.nn.ops.linear import linear
-from fandhe.nn.ops.normalization import (
-    batch_norm,
-    group_norm,
-    layer_norm,
-    local_response_norm,
-    normalize,
-    rms_norm,
-    spectral_norm,
-    weight_norm,
-)
-from fandhe.nn.ops.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-    max_unpool1d,
-    max_unpool2d,
-    max_unpool3d,
-)
-from fandhe.nn.ops.rearrange import fold, pixel_shuffle, pixel_unshuffle, unfold
-from fandhe.nn.ops.rnn_cells import gru_cell, lstm_cell, rnn_cell
-from fandhe.nn.training import FitResult, evaluate, fit
+# ruff: noqa: F403
 
-__all__ = [
-    "GRU",
-    "LSTM",
-    "RNN",
-    "BatchNorm",
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "ConvTranspose2d",
-    "Dropout",
-    "Embedding",
-    "FitResult",
-    "Layer",
-    "LayerNorm",
-    "Linear",
-    "MultiheadAttention",
-    "RMSNorm",
-    "Scope",
-    "Sequential",
-    "TransformerEncoderLayer",
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "alpha_dropout",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "batch_norm",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "celu",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "cosine_embedding_loss",
-    "cross_entropy",
-    "ctc_loss",
-    "dropout",
-    "dropout2d",
-    "elu",
-    "embedding",
-    "embedding_bag",
-    "evaluate",
-    "fit",
-    "fold",
-    "gaussian_nll_loss",
-    "gelu",
-    "glu",
-    "group_norm",
-    "gru_cell",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "hinge_embedding_loss",
-    "huber_loss",
-    "interpolate",
-    "kl_div",
-    "l1_loss",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "local_response_norm",
-    "log_sigmoid",
-    "log_softmax",
-    "logsumexp",
-    "lstm_cell",
-    "margin_ranking_loss",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "max_unpool1d",
-    "max_unpool2d",
-    "max_unpool3d",
-    "mish",
-    "mse_loss",
-    "multi_margin_loss",
-    "multilabel_margin_loss",
-    "multilabel_soft_margin_loss",
-    "nll_loss",
-    "normalize",
-    "one_hot",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "poisson_nll_loss",
-    "prelu",
-    "relu",
-    "relu6",
-    "rms_norm",
-    "rnn_cell",
-    "rrelu",
-    "scaled_dot_product_attention",
-    "selu",
-    "sigmoid",
-    "sigmoid_focal_loss",
-    "silu",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-    "softmax",
-    "softmin",
-    "softplus",
-    "softsign",
-    "spectral_norm",
-    "tanh",
-    "tanhshrink",
-    "threshold",
-    "triplet_margin_loss",
-    "unfold",
-    "weight_norm",
-]
+from fandhe.core import namespaces as _namespaces
+from fandhe.nn.layer import *
+from fandhe.nn.layers.basic import *
+from fandhe.nn.layers.convolutional import *
+from fandhe.nn.layers.normalization import *
+from fandhe.nn.layers.recurrent import *
+from fandhe.nn.layers.transformer import *
+from fandhe.nn.loss.classification import *
+from fandhe.nn.loss.ctc import *
+from fandhe.nn.loss.elementwise import *
+from fandhe.nn.loss.metric_learning import *
+from fandhe.nn.ops.activations import *
+from fandhe.nn.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from fandhe.nn.ops.convolution import *
+from fandhe.nn.ops.dropout import *
+from fandhe.nn.ops.embedding import *
+from fandhe.nn.ops.interpolation import *
+from fandhe.nn.ops.linear import *
+from fandhe.nn.ops.normalization import *
+from fandhe.nn.ops.pooling import *
+from fandhe.nn.ops.rearrange import *
+from fandhe.nn.ops.rnn_cells import *
+from fandhe.nn.training import *
 
-_export_operations(__name__)
+_namespaces.export_names(__name__)
+_namespaces.export_operations(__name__)

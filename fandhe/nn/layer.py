@@ -8,17 +8,20 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import fandhe.numpy as xp
 from fandhe import random
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, UnsupportedError
 from fandhe.core.pytree import Tree
-from fandhe.core.spec import Spec, Value
+from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.trace import Trace, open_traces
 from fandhe.core.tracebacks import entry_point
 from fandhe.nn.operands import check_size
 from fandhe.nn.trees import by_key, check_tree, children
 from fandhe.transforms.boundary import follow
+
+__all__ = ["Layer", "Scope"]
 
 Name: TypeAlias = str | int | tuple[Any, ...]
 # A layer, a container of layers, or a parameter as `(shape, initializer)`.
@@ -26,6 +29,9 @@ Part: TypeAlias = Any
 
 # These trace their body once, so a side effect in it would happen once for all steps.
 _LOOPS = ("scan", "fori_loop", "while_loop")
+
+# From `(key, shape, dtype)` to a parameter's initial value.
+Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
 
 
 class Layer:
@@ -59,14 +65,11 @@ class Layer:
         dtype = dtypes.as_dtype("init", dtype)
         if not dtypes.is_inexact(dtype):
             raise DTypeError(f"init: parameters must be floating-point, not {dtype}.")
-        return self._gather(
-            {
-                name: part.init(each, dtype) if isinstance(part, Layer) else part[1](each, part[0], dtype)
-                for (name, part), each in zip(
-                    self._parts.items(), random.split(key, len(self._parts)), strict=True
-                )
-            }
-        )
+        entries = {}
+        for (name, part), each in zip(self._parts.items(), random.split(key, len(self._parts)), strict=True):
+            is_layer = isinstance(part, Layer)
+            entries[name] = part.init(each, dtype) if is_layer else part[1](each, part[0], dtype)
+        return self._gather(entries)
 
     def init_stats(self) -> Tree:
         """New running statistics, laid out as the parameters are. Most layers have none."""
@@ -166,16 +169,15 @@ class Layer:
 
     @functools.cached_property
     def _param_specs(self) -> Tree:
-        return self._gather(
-            {
-                name: part._param_specs if isinstance(part, Layer) else Spec(tuple(part[0]), dtypes.FLOAT32)
-                for name, part in self._parts.items()
-            }
-        )
+        specs = {
+            name: part._param_specs if isinstance(part, Layer) else Spec(tuple(part[0]), dtypes.FLOAT32)
+            for name, part in self._parts.items()
+        }
+        return self._gather(specs)
 
     @functools.cached_property
     def _stat_specs(self) -> Tree:
-        return pytree.map_leaves(lambda x: Spec(x.shape, x.dtype), self.init_stats())
+        return pytree.map_leaves(spec_of, self.init_stats())
 
     def _root_scope(self, method: str, params: Tree, stats: Tree, key: ArrayLike) -> Scope:
         operation = f"{type(self).__name__}.{method}"
@@ -286,9 +288,8 @@ class Scope:
         leaves, structure = pytree.flatten(stats)
 
         def deliver(outputs: Iterator[Value]) -> None:
-            self.stats = structure.unflatten(
-                [Array(next(outputs)) if _is_owned(trace, x) else x for x in leaves]
-            )
+            found = [Array(next(outputs)) if _is_owned(trace, x) else x for x in leaves]
+            self.stats = structure.unflatten(found)
 
         return [x._value for x in leaves if _is_owned(trace, x)], deliver
 
@@ -361,3 +362,17 @@ def _paths(layer: Layer) -> list[Name]:
 def check_sizes(layer: Layer, *names: str) -> None:
     for name in names:
         check_size(type(layer).__name__, name, getattr(layer, name))
+
+
+def uniform(fan_in: float) -> Initializer:
+    """PyTorch's default: uniform within `1 / sqrt(fan_in)` of zero."""
+    bound = fan_in**-0.5
+    return lambda key, shape, dtype: xp.astype(random.uniform(key, shape, xp.float32, -bound, bound), dtype)
+
+
+def constant(value: float) -> Initializer:
+    return lambda key, shape, dtype: xp.full(shape, value, dtype)
+
+
+def weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dict[str, Part]:
+    return {"weight": (shape, uniform(fan_in)), **({"bias": ((outputs,), uniform(fan_in))} if bias else {})}

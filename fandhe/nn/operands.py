@@ -1,9 +1,8 @@
-"""Type promotion and argument checks for the functions of `nn`."""
+"""Type promotion, argument checks and the reduction of losses, for the functions of `nn`."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, cast
 
@@ -19,10 +18,12 @@ from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert
 from fandhe.primitives.indexing import check_range_p
 from fandhe.transforms.boundary import follow
+from fandhe.transforms.options import as_count
 
 P = ParamSpec("P")
 Sizes = int | Sequence[int]
 check_choice = operands.check_choice
+check_size = functools.partial(as_count, least=1)
 
 
 def promote_floats(
@@ -115,19 +116,12 @@ def check_rank(operation: str, x: Array, least: int, most: int | None, layout: s
         raise ShapeError(f"{operation}: expected an array laid out as {layout}, not {describe(x)}.")
 
 
-def check_size(operation: str, name: str, value: Any, least: int = 1) -> int:
-    """`value` as a Python integer, checked to be at least `least`."""
-    if not hasattr(value, "__index__") or operator.index(value) < least:
-        raise ArgumentError(f"{operation}: {name} must be an integer of at least {least}, not {value!r}.")
-    return operator.index(value)
-
-
 def per_axis(operation: str, name: str, value: Sizes, rank: int, least: int = 1) -> Shape:
     """One integer for each spatial axis, from an option that may give a single one for all."""
     listed = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     if len(listed) not in (1, rank):
         raise ArgumentError(f"{operation}: {name} must be one integer or {rank} of them, not {value!r}.")
-    return tuple(check_size(operation, name, each, least) for each in listed) * (rank // len(listed))
+    return tuple(check_size(operation, name, each, least=least) for each in listed) * (rank // len(listed))
 
 
 def broadcast_along(x: Array, axis: int, rank: int) -> Array:
@@ -147,3 +141,21 @@ def key_beside(operation: str, key: ArrayLike, x: Array) -> ArrayLike:
 def masked_multiply(x: ArrayLike, gate: ArrayLike) -> Array:
     """`x * gate`, and 0 where `gate` is 0, even if `x` is NaN or infinite."""
     return apply(chain, x, gate)
+
+
+def reduce_loss(operation: str, losses: Array, reduction: str, weights: Array | None = None) -> Array:
+    """The losses, their sum or their mean. With `weights`, the mean divides by their sum."""
+    check_choice(operation, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return xp.sum(losses)
+    return xp.mean(losses) if weights is None else xp.sum(losses) / xp.sum(weights)
+
+
+def loss_operands(operation: str, input: ArrayLike, **others: ArrayLike) -> list[Any]:
+    """The operands of a loss in one dtype, each of `others` checked to broadcast to `input`."""
+    _, arrays = promote_floats(operation, input, *others.values(), required=2)
+    for name, other in zip(others, arrays[1:], strict=True):
+        check_broadcasts(operation, name, other, arrays[0])
+    return arrays

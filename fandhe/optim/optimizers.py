@@ -28,6 +28,8 @@ from fandhe.optim.updates import (
     scalar_like,
 )
 
+__all__ = ["adagrad", "adam", "adamw", "lion", "rmsprop", "sgd"]
+
 # A number, which may be traced, or a schedule: a function from the number of steps taken to a number.
 Rate: TypeAlias = Any
 Slots: TypeAlias = dict[str, Array]
@@ -38,6 +40,7 @@ Rule: TypeAlias = Callable[[Array], Direction]
 
 # The slots that hold squared magnitudes, which are real even for complex parameters.
 _SQUARES = ("nu", "sum_of_squares")
+_MOMENTS = {"mu": 0.0, "nu": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +62,8 @@ class _Optimizer:
         leaves, structure = flatten_arrays(f"{self.name}.init", params)
         state: dict[str, Tree] = {"count": xp.zeros((), xp.int64)}
         for slot, start in self.initial_slots.items():
-            models = [
-                xp.real(as_working_dtype(p)) if slot in _SQUARES else as_working_dtype(p) for p in leaves
-            ]
+            models = map(as_working_dtype, leaves)
+            models = map(xp.real, models) if slot in _SQUARES else models
             state[slot] = structure.unflatten(xp.full_like(p, start) for p in models)
         return state
 
@@ -136,10 +138,8 @@ def sgd(learning_rate: Rate, momentum: ArrayLike = None, nesterov: bool = False)
     >>> opt.update({"w": 4.0}, opt.init({"w": 1.0}))[0]
     {'w': Array(-2., dtype=float64)}
     """
-    initial_slots = _momentum_slot("sgd", momentum, nesterov)
-    return _Optimizer(
-        "sgd", learning_rate, initial_slots, partial(_sgd_rule, momentum, nesterov)
-    ).transformation()
+    initial_slots, rule = _momentum_slot("sgd", momentum, nesterov), partial(_sgd_rule, momentum, nesterov)
+    return _Optimizer("sgd", learning_rate, initial_slots, rule).transformation()
 
 
 def _sgd_rule(momentum: ArrayLike, nesterov: bool, step: Array) -> Direction:
@@ -153,9 +153,8 @@ def _adam_rule(b1: float, b2: float, eps: float, eps_root: float, nesterov: bool
         slots["mu"] = mu = _moving_average(slots["mu"], g, b1)
         slots["nu"] = nu = _moving_average(slots["nu"], abs_squared(g), b2)
         if nesterov:
-            mean = _moving_average(
-                mu * scalar_like(_bias_correction(b1, step + 1), g), g * scalar_like(first, g), b1
-            )
+            ahead = mu * scalar_like(_bias_correction(b1, step + 1), g)
+            mean = _moving_average(ahead, g * scalar_like(first, g), b1)
         else:
             mean = mu * scalar_like(first, g)
         return mean / (xp.sqrt(nu * scalar_like(second, g) + scalar_like(eps_root, g)) + scalar_like(eps, g))
@@ -185,7 +184,7 @@ def adam(
     -0.500
     """
     rule = _checked_adam_rule("adam", b1, b2, eps, eps_root, nesterov)
-    return _Optimizer("adam", learning_rate, {"mu": 0.0, "nu": 0.0}, rule).transformation()
+    return _Optimizer("adam", learning_rate, _MOMENTS, rule).transformation()
 
 
 def adamw(
@@ -204,9 +203,7 @@ def adamw(
     `mask` says which parameters decay: a tree of booleans, or a function from the parameters to one.
     """
     rule = _checked_adam_rule("adamw", b1, b2, eps, eps_root, nesterov)
-    return _Optimizer(
-        "adamw", learning_rate, {"mu": 0.0, "nu": 0.0}, rule, weight_decay, mask
-    ).transformation()
+    return _Optimizer("adamw", learning_rate, _MOMENTS, rule, weight_decay, mask).transformation()
 
 
 def adagrad(
@@ -265,11 +262,8 @@ def _rmsprop_rule(
         if "mu" in slots:  # centered
             slots["mu"] = _moving_average(slots["mu"], g, decay)
             variance = variance - abs_squared(slots["mu"] * scalar_like(correction, g))
-        size = (
-            xp.sqrt(variance + scalar_like(eps, g))
-            if eps_in_sqrt
-            else xp.sqrt(variance) + scalar_like(eps, g)
-        )
+        least = scalar_like(eps, g)
+        size = xp.sqrt(variance + least) if eps_in_sqrt else xp.sqrt(variance) + least
         return _with_momentum(g / size * scalar_like(rate, g), slots, momentum, nesterov)
 
     return direction

@@ -12,6 +12,13 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.optim.updates import as_double, check_options
 
+__all__ = [
+    "cosine_decay_schedule",
+    "exponential_decay",
+    "piecewise_constant_schedule",
+    "warmup_cosine_decay_schedule",
+]
+
 Schedule: TypeAlias = Callable[[ArrayLike], Array]
 
 

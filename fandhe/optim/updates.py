@@ -1,4 +1,4 @@
-"""`GradientTransformation`, `chain` and `apply_updates`, and helpers for optimisers."""
+"""`GradientTransformation`, `chain`, `apply_updates` and clipping, and helpers for optimisers."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import Structure, Tree
 from fandhe.numpy.operands import as_array, inexact_dtype, value_of, working_dtype
 from fandhe.primitives.elementwise import convert
+
+__all__ = ["GradientTransformation", "apply_updates", "chain", "clip_by_global_norm", "clip_grad_norm"]
 
 
 class Update(Protocol):
@@ -98,9 +100,8 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
     for each in transformations:
         if not (hasattr(each, "init") and hasattr(each, "update")):
             raise DTypeError(f"chain: expected optimisers such as optim.adam(1e-3), not {each!r}.")
-    return GradientTransformation(
-        partial(_chain_init, transformations), partial(_chain_update, transformations)
-    )
+    init, update = partial(_chain_init, transformations), partial(_chain_update, transformations)
+    return GradientTransformation(init, update)
 
 
 def _chain_init(transformations: Sequence[GradientTransformation], params: Tree) -> Tree:
@@ -117,3 +118,36 @@ def _chain_update(
         updates, own = each.update(updates, own, params)
         states.append(own)
     return updates, tuple(states)
+
+
+def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
+    """`grads`, scaled down if need be so that the Euclidean norm of all its elements is `max_norm`.
+
+    >>> clip_grad_norm([3.0, 4.0], 2.5)
+    [Array(1.5, dtype=float64), Array(2., dtype=float64)]
+    """
+    check_options("clip_grad_norm", max_norm=max_norm)
+    leaves, structure = flatten_arrays("clip_grad_norm", grads)
+    wide = [as_working_dtype(g) for g in leaves]
+    # The squares of gradients that have exploded overflow float32.
+    norm = xp.sqrt(sum(xp.sum(abs_squared(as_double(g))) for g in wide))
+    within = norm <= max_norm
+    factor = xp.where(within, 1.0, max_norm / xp.where(within, 1.0, norm))
+    return structure.unflatten(
+        xp.astype(g * scalar_like(factor, g), inexact_dtype(leaf.dtype), copy=False)
+        for g, leaf in zip(wide, leaves, strict=True)
+    )
+
+
+def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
+    """`clip_grad_norm` as a transformation for `chain`."""
+    check_options("clip_by_global_norm", max_norm=max_norm)
+    return GradientTransformation(_no_state, partial(_clip_update, max_norm))
+
+
+def _no_state(params: Tree) -> Tree:
+    return ()
+
+
+def _clip_update(max_norm: ArrayLike, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+    return clip_grad_norm(updates, max_norm), state

@@ -18,6 +18,8 @@ from fandhe.primitives.elementwise import convert, where
 from fandhe.primitives.special import error_function
 from fandhe.random import sampling
 
+__all__ = ["normal", "truncated_normal", "uniform"]
+
 # Beyond this many standard deviations, the normal distribution's tail underflows in float64.
 _MAX_TAIL = 36
 
@@ -39,22 +41,15 @@ def uniform(
     name = "random.uniform"
     dtype = sampling.sample_dtype(name, dtype, "f")
     if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
-        return Array(
-            convert(
-                sampling.unit_interval(sampling.random_bits(name, key, as_shape(name, shape)), dtype), dtype
-            )
-        )
+        bits = sampling.random_bits(name, key, as_shape(name, shape))
+        return Array(convert(sampling.unit_interval(bits, dtype), dtype))
     low, high = _bounds(name, dtype, minval=minval, maxval=maxval)
-    unit = sampling.unit_interval(
-        sampling.random_bits(name, key, sampling.sample_shape(name, shape, low.shape, high.shape)), dtype
-    )
+    bits = sampling.random_bits(name, key, sampling.sample_shape(name, shape, low.shape, high.shape))
+    unit = sampling.unit_interval(bits, dtype)
     start = convert(low, unit.dtype)
     width = arithmetic.subtract(convert(high, unit.dtype), start)
-    require(
-        name,
-        (width >= 0) & (width < math.inf),
-        f"maxval - minval must be finite in {dtype}, and not negative.",
-    )
+    advice = f"maxval - minval must be finite in {dtype}, and not negative."
+    require(name, (width >= 0) & (width < math.inf), advice)
     out = convert(unit * width + start, dtype)
     # Rounding can carry a sample up to maxval itself.
     reached = (convert(out, unit.dtype) >= convert(high, unit.dtype)) & (width > 0)
@@ -76,13 +71,10 @@ def normal(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
     """
     name = "random.normal"
     dtype, shape = sampling.sample_dtype(name, dtype, "fc"), as_shape(name, shape)
+    bits = sampling.random_bits(name, key, (2, *shape) if dtype.kind == "c" else shape)
     if dtype.kind != "c":
-        return Array(
-            convert(_standard_normal(sampling.random_bits(name, key, shape), working_dtype(dtype)), dtype)
-        )
-    parts = _standard_normal(
-        sampling.random_bits(name, key, (2, *shape)), dtypes.real_dtype(dtype)
-    ) * math.sqrt(0.5)
+        return Array(convert(_standard_normal(bits, working_dtype(dtype)), dtype))
+    parts = _standard_normal(bits, dtypes.real_dtype(dtype)) * math.sqrt(0.5)
     return Array(convert(indexing.cut(parts, 0, 0), dtype) + arithmetic.imaginary(indexing.cut(parts, 0, 1)))
 
 

@@ -19,6 +19,8 @@ from fandhe.primitives.elementwise import add, constant, convert, multiply
 from fandhe.primitives.formulas import repeatable_log
 from fandhe.random import sampling
 
+__all__ = ["bernoulli", "categorical", "choice", "permutation", "randint"]
+
 
 def _as_weights(operation: str, name: str, x: ArrayLike) -> Value:
     return arithmetic.stop_gradient(convert(sampling.real_parameter(operation, name, x), FLOAT64))
@@ -114,16 +116,12 @@ def categorical(
     draws = math.prod(shape[: len(shape) - len(others)])
     possible = xp.sum(Array(scores > -math.inf), axis=-1)._value
     require(name, scores < math.inf, "logits must not be NaN or plus infinity.")
-    require(
-        name,
-        possible >= (1 if replace else draws),
-        f"{describe(scores)} has too few logits above minus infinity to draw from.",
-    )
+    advice = f"{describe(scores)} has too few logits above minus infinity to draw from."
+    require(name, possible >= (1 if replace else draws), advice)
     # The Gumbel-max trick. The largest logit is subtracted first, or a huge one would round the noise away.
     noise = _standard_exponential(name, key, (*(shape if replace else batch), count))
-    ranks = Array(repeatable_log(noise * 2.0**-6)) - (
-        Array(scores) - xp.max(Array(scores), axis=-1, keepdims=True)
-    )
+    shifted = Array(scores) - xp.max(Array(scores), axis=-1, keepdims=True)
+    ranks = Array(repeatable_log(noise * 2.0**-6)) - shifted
     if replace:
         return xp.argmin(ranks, axis=-1)
     return Array(layout.reshape(xp.moveaxis(xp.argsort(ranks, axis=-1)[..., :draws], -1, 0)._value, shape))
@@ -170,18 +168,15 @@ def _weighted_indices(key: ArrayLike, p: ArrayLike, size: int, draws: int, repla
         )
     require(name, (weights >= 0) & (weights < math.inf), "the weights p must be finite and not negative.")
     needed = min(draws, 1) if replace else draws
-    require(
-        name, xp.sum(Array(weights > 0))._value >= needed, f"p must have {needed} or more weights above 0."
-    )
+    possible = xp.sum(Array(weights > 0))._value
+    require(name, possible >= needed, f"p must have {needed} or more weights above 0.")
     if not size:
         return xp.zeros(0, INT64)
     relative = Array(weights) / xp.max(Array(weights))
     if not replace:
         # The exponential race: each item draws a time at its own rate, and the earliest are taken.
-        ranks = Array(
-            repeatable_log(_standard_exponential(name, key, (size,)) * 2.0**-6)
-            - repeatable_log(relative._value * 0.5)
-        )
+        times = _standard_exponential(name, key, (size,))
+        ranks = Array(repeatable_log(times * 2.0**-6) - repeatable_log(relative._value * 0.5))
         return xp.argsort(xp.where(Array(weights > 0), ranks, math.inf))[:draws]
     # Integer weights sum exactly, in any order.
     ends = xp.cumulative_sum(xp.astype(relative * 2.0 ** (63 - size.bit_length()), UINT64))

@@ -15,6 +15,8 @@ from fandhe.primitives import concatenation
 from fandhe.primitives.elementwise import convert
 from fandhe.random.sampling import high_bits, random_bits
 
+__all__ = ["fold_in", "key", "split"]
+
 
 def _as_keys(bits: Value) -> Array:
     return Array(concatenation.stack([convert(high_bits(bits), UINT32), convert(bits, UINT32)], bits.ndim))

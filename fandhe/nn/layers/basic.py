@@ -12,12 +12,13 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape
-from fandhe.nn.initializers import weight_and_bias
-from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes
+from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes, weight_and_bias
 from fandhe.nn.operands import check_probability
 from fandhe.nn.ops.dropout import dropout
 from fandhe.nn.ops.embedding import embedding, normalize_padding_idx
 from fandhe.nn.ops.linear import linear
+
+__all__ = ["Dropout", "Embedding", "Linear", "Sequential"]
 
 
 @dataclass(frozen=True, init=False)

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
-from fandhe.nn.initializers import weight_and_bias
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
 from fandhe.nn.operands import Sizes, per_axis
 from fandhe.nn.ops import convolution
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d"]
 
 
 @dataclass(frozen=True)

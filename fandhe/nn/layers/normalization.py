@@ -9,10 +9,11 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.pytree import Tree
-from fandhe.nn.initializers import constant
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, constant
 from fandhe.nn.operands import check_probability
 from fandhe.nn.ops.normalization import batch_norm, layer_norm, rms_norm
+
+__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.pytree import Tree
 from fandhe.nn import operands
-from fandhe.nn.initializers import uniform
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes, uniform
 from fandhe.nn.layers.basic import apply_dropout
 from fandhe.nn.ops import rnn_cells
 from fandhe.nn.ops.linear import linear
 from fandhe.nn.ops.rnn_cells import Cell, State
 from fandhe.transforms.control.loops import scan
+
+__all__ = ["GRU", "LSTM", "RNN"]
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,8 @@ class _Recurrent(Layer):
 
     def _run_direction(self, params: Tree, suffix: str, x: Array, start: State) -> tuple[State, Array]:
         def affine(x: Array, source: str) -> Array:
-            return linear(
-                x,
-                xp.matrix_transpose(params[f"weight_{source}{suffix}"]),
-                params.get(f"bias_{source}{suffix}"),
-            )
+            weight = xp.matrix_transpose(params[f"weight_{source}{suffix}"])
+            return linear(x, weight, params.get(f"bias_{source}{suffix}"))
 
         def step(state: State, from_input: Array) -> tuple[State, Array]:
             state = self._cell().step(from_input, affine(state[0], "hh"), state)

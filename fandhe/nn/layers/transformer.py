@@ -18,6 +18,8 @@ from fandhe.nn.ops.activations import gelu, relu
 from fandhe.nn.ops.attention import as_mask, scaled_dot_product_attention
 from fandhe.numpy.operands import as_array
 
+__all__ = ["MultiheadAttention", "TransformerEncoderLayer"]
+
 _ACTIVATIONS: dict[object, Callable[[Array], Array]] = {"relu": relu, "gelu": gelu}
 
 
@@ -93,10 +95,8 @@ class MultiheadAttention(Layer):
             else:
                 mask = mask & real if mask.dtype == xp.bool else xp.where(real, mask, -xp.inf)
         p = self.dropout * scope.training
-        attended = scaled_dot_product_attention(
-            q, k, v, mask, p, is_causal, key=scope.next_key() if p else None
-        )
-        attended = xp.swapaxes(attended, -3, -2)
+        key = scope.next_key() if p else None
+        attended = xp.swapaxes(scaled_dot_product_attention(q, k, v, mask, p, is_causal, key=key), -3, -2)
         return scope.call("out", xp.reshape(attended, (*attended.shape[:-2], self.embed_dim)))
 
 
@@ -139,9 +139,8 @@ class TransformerEncoderLayer(Layer):
             return scope.call("self_attn", x, **masks)
 
         def feed_forward(x: Array) -> Any:
-            return scope.call(
-                "linear2", apply_dropout(scope, activation(scope.call("linear1", x)), self.dropout)
-            )
+            hidden = apply_dropout(scope, activation(scope.call("linear1", x)), self.dropout)
+            return scope.call("linear2", hidden)
 
         x = as_array("TransformerEncoderLayer", x)
         for norm, branch in (("norm1", attend), ("norm2", feed_forward)):

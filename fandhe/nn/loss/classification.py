@@ -8,7 +8,7 @@ from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.common import reduce_loss
+from fandhe.nn.operands import reduce_loss
 from fandhe.nn.ops.activations import relu
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
@@ -17,6 +17,8 @@ from fandhe.primitives.elementwise import constant, convert, where
 from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.reduction import max_p, total
 from fandhe.primitives.transcendental import exp, log
+
+__all__ = ["cross_entropy", "multi_margin_loss", "multilabel_margin_loss", "nll_loss"]
 
 _IGNORE_INDEX = -100
 
@@ -52,10 +54,8 @@ class _Labels:
         labels = operands.check_indices(operation, "label", Array(numbers), x.shape[axis])
         # Unlike a gather, a comparison fuses with the row's other loops, and so does its gradient.
         self.one_hot = equal(keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
-        self.scale = None if weight is None else weight[labels]
-        self.weights = (
-            Array(convert(self.valid, x.dtype)) if self.scale is None else self.zero_ignored(self.scale)
-        )
+        self.scale = scale = None if weight is None else weight[labels]
+        self.weights = Array(convert(self.valid, x.dtype)) if scale is None else self.zero_ignored(scale)
 
     def select(self, x: Array) -> Array:
         return Array(total(where(self.one_hot, x._value, constant(0, x)), (self.axis,)))
@@ -82,9 +82,8 @@ def nll_loss(
     """
     _, (x, weight) = operands.promote_floats("nll_loss", input, weight)
     labels = _Labels("nll_loss", x, target, weight, ignore_index)
-    return reduce_loss(
-        "nll_loss", labels.zero_ignored(labels.apply_weights(-labels.select(x))), reduction, labels.weights
-    )
+    losses = labels.zero_ignored(labels.apply_weights(-labels.select(x)))
+    return reduce_loss("nll_loss", losses, reduction, labels.weights)
 
 
 def cross_entropy(
@@ -115,11 +114,9 @@ def cross_entropy(
 
     def neg_log_probs() -> Array:
         each: Array = xp.expand_dims(log_sum_exp, axis) - shifted
-        return (
-            each
-            if weight is None
-            else operands.masked_multiply(each, operands.broadcast_along(weight, axis, x.ndim))
-        )
+        if weight is None:
+            return each
+        return operands.masked_multiply(each, operands.broadcast_along(weight, axis, x.ndim))
 
     if soft:
         if target.shape != x.shape:
@@ -130,15 +127,13 @@ def cross_entropy(
         if ignore_index >= 0:
             raise ArgumentError(f"{name}: ignore_index needs integer labels, not {describe(target)}.")
         probabilities = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-        return reduce_loss(
-            name, xp.sum(operands.masked_multiply(neg_log_probs(), probabilities), axis=axis), reduction
-        )
+        terms = operands.masked_multiply(neg_log_probs(), probabilities)
+        return reduce_loss(name, xp.sum(terms, axis=axis), reduction)
     labels = _Labels(name, x, target, weight, ignore_index)
     losses = labels.apply_weights(log_sum_exp - labels.select(shifted))
     if isinstance(label_smoothing, Array) or label_smoothing:
-        losses = (1 - label_smoothing) * losses + operands.masked_multiply(
-            xp.mean(neg_log_probs(), axis=axis), label_smoothing
-        )
+        smoothed = operands.masked_multiply(xp.mean(neg_log_probs(), axis=axis), label_smoothing)
+        losses = (1 - label_smoothing) * losses + smoothed
     return reduce_loss(name, labels.zero_ignored(losses), reduction, labels.weights)
 
 

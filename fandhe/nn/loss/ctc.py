@@ -11,8 +11,10 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.common import reduce_loss
+from fandhe.nn.operands import reduce_loss
 from fandhe.transforms.control.loops import scan
+
+__all__ = ["ctc_loss"]
 
 _NAME = "ctc_loss"
 
@@ -29,9 +31,8 @@ def _check_lengths(name: str, given: ArrayLike, batch: int, limit: int) -> Array
 
 def _pad_targets(joined: Array, lengths: Array) -> Array:
     """Concatenated targets as a padded matrix, with one target in each row."""
-    operands.raise_if(
-        _NAME, xp.sum(lengths) != joined.size, f"target_lengths must sum to the {joined.size} targets."
-    )
+    advice = f"target_lengths must sum to the {joined.size} targets."
+    operands.raise_if(_NAME, xp.sum(lengths) != joined.size, advice)
     longest = joined.size
     with contextlib.suppress(TracerConversionError):
         longest = int(xp.max(lengths))
@@ -59,10 +60,8 @@ def _log_likelihoods(log_probs: Array, labels: Array, frames: Array, lengths: Ar
     start[:, 0] = 0
     active = xp.arange(len(log_probs))[:, None] < frames
     alpha, _ = scan(step, xp.asarray(start), (xp.take_along_axis(log_probs, states[None]), active))
-    ends = [
-        xp.take_along_axis(x, 2 * lengths[:, None])[:, 0] for x in (alpha, _shift_right(alpha, 1, -xp.inf))
-    ]
-    return xp.logaddexp(*ends)
+    ends = alpha, _shift_right(alpha, 1, -xp.inf)
+    return xp.logaddexp(*(xp.take_along_axis(x, 2 * lengths[:, None])[:, 0] for x in ends))
 
 
 def ctc_loss(
@@ -96,9 +95,8 @@ def ctc_loss(
     lengths = _check_lengths("target_lengths", target_lengths, batch, labels.shape[-1])
     labels = _pad_targets(labels, lengths) if labels.ndim == 1 else labels
     real = xp.arange(labels.shape[1]) < lengths[:, None]
-    operands.raise_if(
-        _NAME, real & (labels == blank), f"a target holds the blank, {blank}. Shift the labels."
-    )
+    advice = f"a target holds the blank, {blank}. Shift the labels."
+    operands.raise_if(_NAME, real & (labels == blank), advice)
     labels = operands.check_indices(_NAME, "label", xp.where(real, labels, blank), classes)
 
     losses = -_log_likelihoods(x, labels, frames, lengths, blank)

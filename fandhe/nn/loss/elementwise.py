@@ -9,26 +9,33 @@ import math
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
-from fandhe.nn.loss.common import loss_operands, reduce_loss
-from fandhe.nn.operands import (
-    check_choice,
-    check_probability,
-    check_rank,
-    masked_multiply,
-    promote_floats,
-    raise_if,
-)
+from fandhe.nn import operands
+from fandhe.nn.operands import loss_operands, masked_multiply, raise_if, reduce_loss
 from fandhe.nn.ops.activations import sigmoid
 from fandhe.numpy import special
 from fandhe.transforms.stop_gradient import stop_gradient
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "gaussian_nll_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "multilabel_soft_margin_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+]
 
 
 def _reduce_weighted(operation: str, losses: Array, weight: Array | None, reduction: str) -> Array:
     if weight is None:
         return reduce_loss(operation, losses, reduction)
-    return reduce_loss(
-        operation, masked_multiply(losses, weight), reduction, xp.broadcast_to(weight, losses.shape)
-    )
+    weights = xp.broadcast_to(weight, losses.shape)
+    return reduce_loss(operation, masked_multiply(losses, weight), reduction, weights)
 
 
 def mse_loss(
@@ -95,16 +102,15 @@ def binary_cross_entropy(
     x, target, weight = loss_operands(name, input, target=target, weight=weight)
     if weight is not None:
         x, target = (xp.where((weight == 0) & ~((p >= 0) & (p <= 1)), 0, p) for p in (x, target))
-    check_probability(name, "the input (for logits, use binary_cross_entropy_with_logits)", x)
-    check_probability(name, "the target", target)
+    operands.check_probability(name, "the input (for logits, use binary_cross_entropy_with_logits)", x)
+    operands.check_probability(name, "the target", target)
     losses = target * -xp.clip(xp.log(x), -100) - (1 - target) * xp.clip(xp.log1p(-x), -100)
     return reduce_loss(name, _apply_weight(losses, weight), reduction)
 
 
 def _logistic_loss(x: Array, target: Array, pos_weight: Array | None = None) -> Array:
-    return masked_multiply(xp.logaddexp(-x, 0), _apply_weight(target, pos_weight)) + masked_multiply(
-        xp.logaddexp(x, 0), 1 - target
-    )
+    positives = masked_multiply(xp.logaddexp(-x, 0), _apply_weight(target, pos_weight))
+    return positives + masked_multiply(xp.logaddexp(x, 0), 1 - target)
 
 
 def binary_cross_entropy_with_logits(
@@ -133,7 +139,7 @@ def multilabel_soft_margin_loss(
     """`binary_cross_entropy_with_logits`, averaged over the classes on the last axis."""
     name = "multilabel_soft_margin_loss"
     x, target, weight = loss_operands(name, input, target=target, weight=weight)
-    check_rank(name, x, 1, None, "[..., classes]")
+    operands.check_rank(name, x, 1, None, "[..., classes]")
     return reduce_loss(name, xp.mean(_apply_weight(_logistic_loss(x, target), weight), -1), reduction)
 
 
@@ -142,9 +148,8 @@ def sigmoid_focal_loss(
 ) -> Array:
     """The focal loss of logits (Lin and others, 2017), as in torchvision. `alpha=-1` disables weighting."""
     name = "sigmoid_focal_loss"
-    raise_if(
-        name, (alpha != -1) & ((alpha < 0) | (alpha > 1)), f"alpha must be from 0 to 1, or -1, not {alpha}."
-    )
+    is_wrong = (alpha != -1) & ((alpha < 0) | (alpha > 1))
+    raise_if(name, is_wrong, f"alpha must be from 0 to 1, or -1, not {alpha}.")
     x, target = loss_operands(name, inputs, targets=targets)
     p_wrong = target * sigmoid(-x) + (1 - target) * sigmoid(x)
     balance = xp.where(alpha < 0, 1, alpha * target + (1 - alpha) * (1 - target))
@@ -164,13 +169,12 @@ def kl_div(
 
     The divergence for each example, averaged, is `reduction="batchmean"`.
     """
-    check_choice("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
+    operands.check_choice("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
     x, target = loss_operands("kl_div", input, target=target)
-    terms = (
-        masked_multiply(target - x, xp.exp(target))
-        if log_target
-        else special.xlogy(target, target) - masked_multiply(x, target)
-    )
+    if log_target:
+        terms = masked_multiply(target - x, xp.exp(target))
+    else:
+        terms = special.xlogy(target, target) - masked_multiply(x, target)
     if reduction == "batchmean":
         return xp.sum(terms) / math.prod(x.shape[:1])
     return reduce_loss("kl_div", terms, reduction)
@@ -211,7 +215,7 @@ def gaussian_nll_loss(
     `var` may lack the last axis. Below `eps` it counts as `eps`, and still gets a gradient, as in PyTorch.
     """
     name = "gaussian_nll_loss"
-    _, (x, target, var) = promote_floats(name, input, target, var, required=3)
+    _, (x, target, var) = operands.promote_floats(name, input, target, var, required=3)
     var = var[..., None] if x.ndim and var.shape == x.shape[:-1] else var
     x, target, var = loss_operands(name, x, target=target, var=var)
     raise_if(name, var < 0, "var must not be negative.")

@@ -7,8 +7,10 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.loss.common import loss_operands, reduce_loss
+from fandhe.nn.operands import loss_operands, reduce_loss
 from fandhe.primitives import layout
+
+__all__ = ["cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "triplet_margin_loss"]
 
 
 def _same_rank_operands(operation: str, *xs: ArrayLike) -> list[Array]:
@@ -21,9 +23,8 @@ def _same_rank_operands(operation: str, *xs: ArrayLike) -> list[Array]:
 
 
 def _is_similar(operation: str, target: Array) -> Array:
-    operands.raise_if(
-        operation, xp.abs(target) != 1, "each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
-    )
+    advice = "each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
+    operands.raise_if(operation, xp.abs(target) != 1, advice)
     return target == 1
 
 
@@ -45,9 +46,8 @@ def cosine_embedding_loss(
     operands.check_rank(name, a, 1, None, "[..., features]")
     first, second = (xp.sqrt(xp.sum(xp.square(x), -1) + 1e-12) for x in (a, b))
     cosine, target = loss_operands(name, xp.sum(a * b, -1) / (first * second), target=target)
-    return reduce_loss(
-        name, xp.where(_is_similar(name, target), 1 - cosine, xp.clip(cosine - margin, 0)), reduction
-    )
+    losses = xp.where(_is_similar(name, target), 1 - cosine, xp.clip(cosine - margin, 0))
+    return reduce_loss(name, losses, reduction)
 
 
 def margin_ranking_loss(

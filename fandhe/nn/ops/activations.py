@@ -17,6 +17,35 @@ from fandhe.numpy.operands import Axes, as_array, normalize_axis
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, transcendental
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "log_softmax",
+    "logsumexp",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "rrelu",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+]
+
 # Klambauer and others, "Self-normalizing neural networks", 2017.
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -57,9 +86,8 @@ def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array
     >>> hardtanh([-2.0, 0.5, 2.0])
     Array([-1. ,  0.5,  1. ], dtype=float64)
     """
-    operands.raise_if(
-        "hardtanh", min_val > max_val, f"min_val {min_val} must not be above max_val {max_val}."
-    )
+    advice = f"min_val {min_val} must not be above max_val {max_val}."
+    operands.raise_if("hardtanh", min_val > max_val, advice)
     return xp.where(input <= min_val, min_val, xp.where(input >= max_val, max_val, input))
 
 

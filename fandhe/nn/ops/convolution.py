@@ -8,16 +8,21 @@ from typing import Any
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.ops.windows import as_params, for_rank, output_shape, split_shape, windows
+from fandhe.nn.ops.windows import as_params, for_ranks, output_shape, split_shape, windows
 from fandhe.primitives import layout
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p
 
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
-def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, transposed: bool) -> None:
+
+def _operands(name: str, rank: int, groups: int, transposed: bool, *given: ArrayLike) -> tuple[DType, Any]:
+    """`promote_floats` of the input, the weight and the bias, with their channels checked."""
+    dtype, (x, weight, bias) = operands.promote_floats(name, *given, required=2, allow_complex=True)
     axes = "[in, out / groups, *kernel]" if transposed else "[out, in / groups, *kernel]"
     if weight.ndim != rank + 2:
         raise ShapeError(f"{name}: the weight must be {axes}, with {rank + 2} axes, not {describe(weight)}.")
@@ -36,6 +41,7 @@ def _check_channels(name: str, x: Array, weight: Array, groups: int, rank: int, 
             f"takes {wanted} with groups={groups}. Channels come before the spatial axes, and the weight is "
             f"{axes}."
         )
+    return dtype, (x, weight, bias)
 
 
 def _add_batch_axis(x: Array, rank: int) -> Any:
@@ -62,15 +68,11 @@ def _make_conv(name: str, rank: int) -> Callable[..., Array]:
 
         The batch axis may be missing. `padding` adds zeros on both sides, or is "valid" or "same".
         """
-        dtype, (x, weight, bias) = operands.promote_floats(
-            name, input, weight, bias, required=2, allow_complex=True
-        )
-        _check_channels(name, x, weight, groups, rank, transposed=False)
+        dtype, (x, weight, bias) = _operands(name, rank, groups, False, input, weight, bias)
         if isinstance(padding, str):
             operands.check_choice(name, "padding, if a string,", padding, ("valid", "same"))
-        axes = windows(
-            name, rank, weight.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
-        )
+        margin = 0 if isinstance(padding, str) else padding
+        axes = windows(name, rank, weight.shape[2:], stride, margin, dilation)
         size: Shape = x.shape[-rank:]
         if padding != "same":
             size = output_shape(name, size, axes)
@@ -100,10 +102,7 @@ def _make_conv_transpose(name: str, rank: int) -> Callable[..., Array]:
 
         Several sizes of input convolve to one size of output. `output_padding` chooses among them.
         """
-        dtype, (x, weight, bias) = operands.promote_floats(
-            name, input, weight, bias, required=2, allow_complex=True
-        )
-        _check_channels(name, x, weight, groups, rank, transposed=True)
+        dtype, (x, weight, bias) = _operands(name, rank, groups, True, input, weight, bias)
         axes = windows(name, rank, weight.shape[2:], stride, padding, dilation)
         extras = operands.per_axis(name, "output_padding", output_padding, rank, least=0)
         if any(extra >= max(w.stride, w.dilation) for w, extra in zip(axes, extras, strict=True)):
@@ -123,7 +122,5 @@ def _make_conv_transpose(name: str, rank: int) -> Callable[..., Array]:
     return conv_transpose
 
 
-conv1d, conv2d, conv3d = (for_rank(_make_conv, "conv", rank) for rank in (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = (
-    for_rank(_make_conv_transpose, "conv_transpose", rank) for rank in (1, 2, 3)
-)
+conv1d, conv2d, conv3d = for_ranks(_make_conv, "conv", 3)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_ranks(_make_conv_transpose, "conv_transpose", 3)

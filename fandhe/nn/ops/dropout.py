@@ -10,6 +10,8 @@ from fandhe.nn import operands
 from fandhe.nn.operands import with_float_input
 from fandhe.nn.ops.activations import SELU_ALPHA, SELU_SCALE
 
+__all__ = ["alpha_dropout", "dropout", "dropout2d"]
+
 
 def _keep_mask(
     operation: str, x: Array, shape: Shape, p: float, training: bool, key: ArrayLike
@@ -27,9 +29,9 @@ def _keep_probability(p: float) -> float:
 
 
 def _apply_mask(x: Array, kept: Array | None, p: float) -> Array:
-    return (
-        x if kept is None else xp.where(kept, x * xp.astype(xp.divide(1, _keep_probability(p)), x.dtype), 0)
-    )
+    if kept is None:
+        return x
+    return xp.where(kept, x * xp.astype(xp.divide(1, _keep_probability(p)), x.dtype), 0)
 
 
 @with_float_input

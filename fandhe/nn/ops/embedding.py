@@ -13,6 +13,8 @@ from fandhe.numpy.operands import as_array
 from fandhe.primitives.indexing import gather_p
 from fandhe.transforms.stop_gradient import stop_gradient
 
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
 
 def normalize_padding_idx(operation: str, padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= padding_idx < rows:
@@ -36,9 +38,8 @@ def _lookup(
     """The checked indices, their rows, and how many rows the table has."""
     table = as_array(operation, weight)
     operands.check_rank(operation, table, 2, 2, "[rows, features]")
-    indices = operands.check_indices(
-        operation, "index", operands.as_int64(operation, "indices", input), len(table)
-    )
+    indices = operands.as_int64(operation, "indices", input)
+    indices = operands.check_indices(operation, "index", indices, len(table))
     rows = Array(gather_p(table._value, indices._value))
     if by_frequency:
         counts = xp.zeros(len(table), xp.int64).at[indices].add(1)[indices]
@@ -82,11 +83,9 @@ def _bag_ids(indices: Array, offsets: ArrayLike, include_last_offset: bool) -> t
             "embedding_bag: give indices as [bags, length] with no offsets, or as one vector with a vector "
             f"of offsets, not {describe(indices)} with {'none' if starts is None else describe(starts)}."
         )
-    operands.raise_if(
-        "embedding_bag",
-        (starts[0] != 0) | xp.any(starts[1:] < starts[:-1]) | (starts[-1] > indices.size),
-        f"offsets must start at 0, never fall, and not pass the {indices.size} indices.",
-    )
+    is_wrong = (starts[0] != 0) | xp.any(starts[1:] < starts[:-1]) | (starts[-1] > indices.size)
+    advice = f"offsets must start at 0, never fall, and not pass the {indices.size} indices."
+    operands.raise_if("embedding_bag", is_wrong, advice)
     begun = xp.zeros(indices.size + 1, xp.int64).at[xp.clip(starts, 0, indices.size)].add(1)
     return xp.cumsum(begun[:-1]) - 1, starts.size - include_last_offset
 
@@ -128,9 +127,8 @@ def embedding_bag(
     rows = xp.reshape(rows, (indices.size, rows.shape[-1]))
     bag_sizes = xp.zeros(size + 1, xp.int64).at[bags].add(1)[:, None]
     if mode == "max":
-        out = xp.where(
-            bag_sizes == 0, 0, xp.full((size + 1, rows.shape[1]), -xp.inf, rows.dtype).at[bags].max(rows)
-        )
+        largest = xp.full((size + 1, rows.shape[1]), -xp.inf, rows.dtype).at[bags].max(rows)
+        out = xp.where(bag_sizes == 0, 0, largest)
     else:
         out = xp.zeros((size + 1, rows.shape[1])).at[bags].add(xp.astype(rows, xp.float64))
         out = out / xp.maximum(bag_sizes, 1) if mode == "mean" else out
@@ -146,9 +144,7 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
     Array([0, 1, 0], dtype=int64)
     """
     labels = operands.as_int64("one_hot", "labels", tensor)
-    classes = operands.check_size(
-        "one_hot", "num_classes", int(xp.max(labels)) + 1 if num_classes == -1 else num_classes
-    )
-    return xp.astype(
-        operands.check_indices("one_hot", "label", labels, classes)[..., None] == xp.arange(classes), xp.int64
-    )
+    count = int(xp.max(labels)) + 1 if num_classes == -1 else num_classes
+    classes = operands.check_size("one_hot", "num_classes", count)
+    labels = operands.check_indices("one_hot", "label", labels, classes)
+    return xp.astype(labels[..., None] == xp.arange(classes), xp.int64)

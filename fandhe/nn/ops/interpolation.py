@@ -17,6 +17,8 @@ from fandhe.nn.operands import Sizes
 from fandhe.nn.ops.pooling import make_adaptive_avg_pool
 from fandhe.numpy.operands import as_array
 
+__all__ = ["interpolate"]
+
 # The number of spatial axes that each mode takes, for the modes that interpolate between neighbours.
 _SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -28,9 +30,8 @@ def _linear_kernel(distance: Value) -> Value:
 def _cubic_kernel(distance: Value, a: float) -> Value:
     """The kernel of Keys, "Cubic convolution interpolation for digital image processing", 1981."""
     d = np.abs(distance)
-    return np.where(
-        d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0)
-    )
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return np.where(d < 1, near, np.where(d < 2, far, 0))
 
 
 def _nearest_indices(length: int, count: int, step: float, exact: bool) -> Value:
@@ -119,19 +120,13 @@ def interpolate(
             x = xp.take(x, _nearest_indices(*sizes, exact=mode != "nearest"), axis)
         return x
     dtype, (x,) = operands.promote_floats(name, x, allow_complex=True)
+    is_cubic = mode == "bicubic"
     for axis, (length, count, step) in axes:
         # As in PyTorch, an axis that keeps its size is resampled only by bicubic without antialiasing.
-        if length == count and (step == 1 or antialias or mode != "bicubic"):
+        if length == count and (step == 1 or antialias or not is_cubic):
             continue
-        taps, weights = _taps_and_weights(
-            length, count, step, mode == "bicubic", bool(align_corners), antialias
-        )
-        terms = [
-            operands.masked_multiply(
-                xp.take(x, indices, axis),
-                operands.broadcast_along(xp.asarray(tap_weights, x.dtype), axis, x.ndim),
-            )
-            for indices, tap_weights in zip(taps.T, weights.T, strict=True)
-        ]
+        taps, weights = _taps_and_weights(length, count, step, is_cubic, bool(align_corners), antialias)
+        factors = (operands.broadcast_along(xp.asarray(each, x.dtype), axis, x.ndim) for each in weights.T)
+        terms = list(map(operands.masked_multiply, (xp.take(x, each, axis) for each in taps.T), factors))
         x = sum(terms[1:], terms[0])
     return operands.cast_result(x, dtype)

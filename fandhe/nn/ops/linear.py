@@ -7,6 +7,8 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn.operands import cast_result, check_broadcasts, promote_floats
 
+__all__ = ["linear"]
+
 
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     """`x @ weight + bias`. The weight is `[in, out]`, the transpose of PyTorch's.

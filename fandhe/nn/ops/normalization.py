@@ -13,6 +13,17 @@ from fandhe.nn.operands import broadcast_along, cast_result, promote_floats, wit
 from fandhe.numpy.operands import Axes, normalize_axis
 from fandhe.transforms.stop_gradient import stop_gradient
 
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "layer_norm",
+    "local_response_norm",
+    "normalize",
+    "rms_norm",
+    "spectral_norm",
+    "weight_norm",
+]
+
 _CHANNELS_FIRST = "[batch, channels, ...]"
 
 
@@ -43,9 +54,8 @@ def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, e
     dtype, (x, weight, bias) = promote_floats("layer_norm", x, weight, bias)
     operands.check_rank("layer_norm", x, 1, None, "[..., features]")
     _, centred, variance = _moments(x, -1)
-    return cast_result(
-        _affine("layer_norm", _divide_by_std(centred, variance, eps), weight, bias, x.ndim - 1), dtype
-    )
+    y = _divide_by_std(centred, variance, eps)
+    return cast_result(_affine("layer_norm", y, weight, bias, x.ndim - 1), dtype)
 
 
 def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array:
@@ -122,11 +132,8 @@ def batch_norm(
         None if old is None else cast_result(new, promote_floats(name, old)[0])
         for old, new in zip(given, running, strict=True)
     )
-    return (
-        cast_result(_affine(name, _divide_by_std(centred, variance, eps), weight, bias, 1), dtype),
-        new_mean,
-        new_var,
-    )
+    y = _affine(name, _divide_by_std(centred, variance, eps), weight, bias, 1)
+    return cast_result(y, dtype), new_mean, new_var
 
 
 @with_float_input
@@ -191,8 +198,5 @@ def spectral_norm(
         right = normalize(left @ fixed, eps=eps)
         left = normalize(fixed @ right, eps=eps)
     kept = promote_floats(name, u)[0]
-    return (
-        cast_result(w / (left @ (matrix @ right)), dtype),
-        cast_result(left, kept),
-        cast_result(right, kept),
-    )
+    scaled = cast_result(w / (left @ (matrix @ right)), dtype)
+    return scaled, cast_result(left, kept), cast_result(right, kept)

@@ -16,11 +16,27 @@ from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
 from fandhe.nn.operands import Sizes
-from fandhe.nn.ops.windows import Window, as_params, for_rank, output_shape, split_shape, windows
+from fandhe.nn.ops.windows import Window, as_params, for_ranks, output_shape, split_shape, windows
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.spatial import pooling
 from fandhe.primitives.spatial.convolution import conv_p
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
 
 OutputSize = int | Sequence[int | None]
 
@@ -104,9 +120,8 @@ def _make_max_unpool(name: str, rank: int) -> Callable[..., Array]:
             if any(abs(a - b) >= w.stride for a, b, w in zip(wanted, size, axes, strict=True)):
                 raise ShapeError(f"{name}: output_size {given} must be less than a stride from {size}.")
             size = wanted
-        checked = layout.reshape(
-            operands.check_indices(name, "index", places, math.prod(size))._value, x.shape
-        )
+        places = operands.check_indices(name, "index", places, math.prod(size))
+        checked = layout.reshape(places._value, x.shape)
         return _unflatten_channels(pooling.place(x, checked, (x.shape[0], *size), add=False), leading, dtype)
 
     return max_unpool
@@ -149,9 +164,8 @@ def _make_avg_pool(name: str, rank: int) -> Callable[..., Array]:
             counts = ((-margin <= taps) & (taps < length + margin)).sum(1)
             uniform = (counts == counts[0]).all()
             divisor = divisor * (int(counts[0]) if uniform else counts.reshape(-1, *(1,) * (rank - 1 - axis)))
-        return _unflatten_channels(
-            (_window_sums(x, size, axes) / (divisor_override or divisor))._value, leading, dtype
-        )
+        means = _window_sums(x, size, axes) / (divisor_override or divisor)
+        return _unflatten_channels(means._value, leading, dtype)
 
     return avg_pool
 
@@ -212,14 +226,8 @@ def _make_adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
     return adaptive_max_pool
 
 
-max_pool1d, max_pool2d, max_pool3d = (for_rank(_make_max_pool, "max_pool", rank) for rank in (1, 2, 3))
-max_unpool1d, max_unpool2d, max_unpool3d = (
-    for_rank(_make_max_unpool, "max_unpool", rank) for rank in (1, 2, 3)
-)
-avg_pool1d, avg_pool2d, avg_pool3d = (for_rank(_make_avg_pool, "avg_pool", rank) for rank in (1, 2, 3))
-adaptive_avg_pool1d, adaptive_avg_pool2d = (
-    for_rank(make_adaptive_avg_pool, "adaptive_avg_pool", rank) for rank in (1, 2)
-)
-adaptive_max_pool1d, adaptive_max_pool2d = (
-    for_rank(_make_adaptive_max_pool, "adaptive_max_pool", rank) for rank in (1, 2)
-)
+max_pool1d, max_pool2d, max_pool3d = for_ranks(_make_max_pool, "max_pool", 3)
+max_unpool1d, max_unpool2d, max_unpool3d = for_ranks(_make_max_unpool, "max_unpool", 3)
+avg_pool1d, avg_pool2d, avg_pool3d = for_ranks(_make_avg_pool, "avg_pool", 3)
+adaptive_avg_pool1d, adaptive_avg_pool2d = for_ranks(make_adaptive_avg_pool, "adaptive_avg_pool", 2)
+adaptive_max_pool1d, adaptive_max_pool2d = for_ranks(_make_adaptive_max_pool, "adaptive_max_pool", 2)

@@ -16,14 +16,15 @@ from fandhe.nn.ops.windows import Window, output_shape, split_shape, windows
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.spatial.pooling import flat_taps, window_taps
 
+__all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+
 
 def _patch_indices(operation: str, shape: Shape, axes: list[Window]) -> tuple[Shape, Value]:
     """The padded shape, and `[taps, windows]` flat positions in it."""
     padded = tuple(length + 2 * w.padding for length, w in zip(shape, axes, strict=True))
     counts = output_shape(operation, shape, axes)
-    flat = flat_taps(
-        [window_taps(n, *w._replace(padding=0)) for n, w in zip(counts, axes, strict=True)], padded
-    )
+    taps = [window_taps(n, *w._replace(padding=0)) for n, w in zip(counts, axes, strict=True)]
+    flat = flat_taps(taps, padded)
     return padded, np.ascontiguousarray(flat.reshape(-1, flat.shape[-1]).T)
 
 
@@ -64,11 +65,8 @@ def fold(
             f"[channels * {len(flat)}, {flat.shape[1]}], not {describe(x)}."
         )
     leading = (*x.shape[:-2], x.shape[-2] // len(flat))
-    image = (
-        xp.zeros((*leading, math.prod(padded)), x.dtype)
-        .at[..., flat]
-        .add(xp.reshape(x, leading + flat.shape))
-    )
+    blank = xp.zeros((*leading, math.prod(padded)), x.dtype)
+    image = blank.at[..., flat].add(xp.reshape(x, leading + flat.shape))
     inside = (slice(w.padding, w.padding + length) for length, w in zip(shape, axes, strict=True))
     return operands.cast_result(xp.reshape(image, leading + padded)[..., *inside], dtype)
 

@@ -11,6 +11,8 @@ from fandhe.nn import operands
 from fandhe.nn.ops.activations import relu, sigmoid, tanh
 from fandhe.nn.ops.linear import linear
 
+__all__ = ["gru_cell", "lstm_cell", "rnn_cell"]
+
 State = tuple[Array, ...]
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from fandhe.core.array import Array
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
 from fandhe.nn.operands import Sizes, check_rank, per_axis
-
-R = TypeVar("R")
+from fandhe.transforms.boundary import Function
 
 
 class Window(NamedTuple):
@@ -65,10 +64,10 @@ def split_shape(operation: str, x: Array, rank: int) -> tuple[Shape, Shape]:
     return x.shape[:-rank], x.shape[-rank:]
 
 
-def for_rank(make: Callable[[str, int], Callable[..., R]], stem: str, rank: int) -> Callable[..., R]:
-    """The public function that `make(name, rank)` gives, such as `conv2d` for "conv" and 2."""
-    name = f"{stem}{rank}d"
-    function = make(name, rank)
-    function.__name__ = function.__qualname__ = name
-    function.__module__ = "fandhe.nn"
-    return function
+def for_ranks(make: Callable[[str, int], Function], stem: str, most: int) -> Iterator[Function]:
+    """The public functions that `make(name, rank)` gives: `conv1d` and `conv2d` for "conv" and 2."""
+    for rank in range(1, most + 1):
+        function = make(name := f"{stem}{rank}d", rank)
+        function.__name__ = function.__qualname__ = name
+        function.__module__ = "fandhe.nn"
+        yield function
