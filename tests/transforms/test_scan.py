@@ -140,7 +140,7 @@ def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(control_kernels, "executable")
         assert_close(geometric(2), 1.5)
-    monkeypatch.setattr(control_kernels.Scan, "evaluate", None)
+    monkeypatch.setattr(control_kernels.scan_p, "evaluate", None)
     assert_close(geometric(1_000_000), 2.0)
 
 
