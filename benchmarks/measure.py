@@ -1,13 +1,14 @@
 """Time workloads in several libraries, each in a process of its own, and check that they agree.
 
-    python measure.py                                     # everything, compiled
+    python measure.py                                     # workloads.py and science.py, compiled
     python measure.py mlp_train --libraries fandhe torch  # one workload, op by op
     python measure.py mlp_train gpt_train --device cuda   # every library on the GPU
+    python measure.py --module cliffs                     # the cases for first calls and memory
 
 The first library is the subject. A row gives each library's median time per call in its
-quickest round (first call in brackets), then the fastest other library's time over the
-subject's: above 1, the subject wins. --json also saves each library's peak memory, and fandhe's
-first call with a warm disk cache; report.py turns that file into tables and a chart.
+quickest round (first call and peak memory in brackets), then the fastest other library's time
+over the subject's: above 1, the subject wins. --json also saves fandhe's first call with a warm
+disk cache; report.py turns that file into tables and a chart.
 """
 
 from __future__ import annotations
@@ -118,20 +119,21 @@ def best(runs: list[dict[str, Any]]) -> dict[str, Any]:
     return runs[0] | {key: min(run[key] for run in runs) for key in runs[0].keys() - {"result"}}
 
 
-def compare(workload: str, args: argparse.Namespace, figures: dict[str, Any]) -> float:
+def summary(run: dict[str, Any]) -> str:
+    return f"{run['steady'] * 1e3:.4g} ms [{run['first']:.2f} s, {run['memory'] / 2**20:.0f} MiB]"
+
+
+def compare(module: str, workload: str, args: argparse.Namespace, figures: dict[str, Any]) -> float:
     """Print one row and return the subject's speed-up: 0 if it failed, disagreed or had no peer."""
     rounds = [
         {
-            name: time_apart(args.module, workload, name, args.seconds, args.limit, args.device)
+            name: time_apart(module, workload, name, args.seconds, args.limit, args.device)
             for name in args.libraries
         }
         for _ in range(args.rounds)
     ]
     runs = {name: best([each[name] for each in rounds]) for name in args.libraries}
-    cells = [
-        f"{name} " + (run.get("error") or f"{run['steady'] * 1e3:.4g} ms [{run['first']:.2f} s]")
-        for name, run in runs.items()
-    ]
+    cells = [f"{name} {run.get('error') or summary(run)}" for name, run in runs.items()]
     subject, *others = runs.values()
     peers = [run for run in others if "error" not in run]
     if "error" in subject or not peers:
@@ -153,7 +155,9 @@ def main() -> None:
         "--libraries", nargs="+", choices=LIBRARIES, default=["fandhe.jit", "jax.jit", "torch"]
     )
     parser.add_argument("--device", choices=["cpu", "cuda", "metal"], default="cpu")
-    parser.add_argument("--module", default="workloads", help="the module that holds WORKLOADS")
+    parser.add_argument(
+        "--module", nargs="+", default=["workloads", "science"], help="modules that hold WORKLOADS"
+    )
     parser.add_argument("--seconds", type=float, default=1.0, help="timing window for each library")
     parser.add_argument("--rounds", type=int, default=2, help="times the libraries take turns")
     parser.add_argument("--limit", type=float, default=120.0, help="seconds before a library is given up")
@@ -161,12 +165,14 @@ def main() -> None:
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.report:
-        run = time_here(args.module, args.workloads[0], args.libraries[0], args.seconds, args.device)
+        run = time_here(args.module[0], args.workloads[0], args.libraries[0], args.seconds, args.device)
         args.report.write_bytes(pickle.dumps(run))
         return
-    names = args.workloads or importlib.import_module(args.module).WORKLOADS
+    modules = {name: module for module in args.module for name in importlib.import_module(module).WORKLOADS}
+    if unknown := [name for name in args.workloads if name not in modules]:
+        parser.error(f"no workload {unknown[0]!r}: choose from {', '.join(modules)}")
     figures: dict[str, Any] = {}
-    speedups = [compare(name, args, figures) for name in names]
+    speedups = [compare(modules[name], name, args, figures) for name in args.workloads or modules]
     if args.json:
         args.json.write_text(json.dumps(figures, indent=1))
     if not all(speedups):

@@ -75,10 +75,12 @@ def print_costs(figures: dict[str, Runs]) -> None:
 def chart(figures: dict[str, Runs]) -> str:
     """Bars from 1 on a logarithmic axis, so that a loss would point left."""
     ratios = sorted(((speedup(runs), name) for name, runs in figures.items()), reverse=True)
-    origin, per_decade, top, row = 190, 210, 44, 22
+    per_decade, top, row = 210, 44, 22
+    labels = 160
+    origin = labels + 30 - min(0, round(per_decade * math.log10(ratios[-1][0])))
     bottom = top + row * len(ratios)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{bottom + 30}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{origin + 510}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="24" font-weight="bold">'
@@ -90,7 +92,7 @@ def chart(figures: dict[str, Runs]) -> str:
         parts.append(f'<text x="{x}" y="{bottom + 18}" text-anchor="middle">{tick}x</text>')
     for i, (ratio, name) in enumerate(ratios):
         y, length = top + row * i, round(per_decade * math.log10(ratio))
-        parts.append(f'<text x="{origin - 30}" y="{y + 13}" text-anchor="end">{name}</text>')
+        parts.append(f'<text x="{labels}" y="{y + 13}" text-anchor="end">{name}</text>')
         parts.append(f'<path d="M{origin} {y + 9}h{length}" stroke="#2a6f97" stroke-width="15"/>')
         parts.append(f'<text x="{origin + max(length, 0) + 6}" y="{y + 13}">{ratio:.2f}</text>')
     return "\n".join([*parts, "</svg>", ""])
