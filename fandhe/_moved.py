@@ -21,7 +21,7 @@ _FORMER_MODULES = {
     "numpy.arrays.inspection": "numpy.inspection",
     "numpy.indexing.sets": "numpy.sets",
     "numpy.indexing.sorting": "numpy.sorting",
-    "numpy.linalg": "numpy.linalg.products",
+    "numpy.linalg": "numpy.linalg.products numpy.linalg.vectors",
     "optim.updates": "optim.clipping",
     "transforms.gradcheck": "transforms.checking",
     "transforms.second_order": "transforms.products",

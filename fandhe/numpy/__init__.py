@@ -25,8 +25,8 @@ from fandhe.numpy.arithmetic.elementwise_standard import *
 from fandhe.numpy.arithmetic.linspace import *
 from fandhe.numpy.arithmetic.matmul import *
 from fandhe.numpy.arithmetic.reductions import *
+from fandhe.numpy.arrays import datatypes as _datatypes
 from fandhe.numpy.arrays import inspection as _inspection
-from fandhe.numpy.arrays import scalar_types as _scalar_types
 from fandhe.numpy.arrays.creation import *
 from fandhe.numpy.arrays.datatypes import *
 from fandhe.numpy.arrays.manipulation import *
@@ -108,7 +108,7 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> _typing.Any:
     if name == "bfloat16":
-        return _scalar_types.bfloat16()
+        return _datatypes.bfloat16()
     if name in _OTHER_SCALAR_NAMES:
         return globals()[_numpy.dtype(name).name]
     if name == "__all__":

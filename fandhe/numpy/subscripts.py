@@ -17,17 +17,9 @@ from fandhe.core.ownership import snapshot
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.trace import Tracer, concrete
-from fandhe.numpy import memory_order, views
-from fandhe.numpy.operands import (
-    as_array,
-    as_operand,
-    cast,
-    from_sequence,
-    holds_arrays,
-    owned,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy import operands, views
+from fandhe.numpy.memory_order import is_permuted, with_numpy_order
+from fandhe.numpy.operands import cast, owned, value_of, working_dtype
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
@@ -218,10 +210,8 @@ def read(value: Value, selection: Selection) -> Value:
         if isinstance(value, Tracer) and not selection.unique:
             # The cotangents of a repeated position are summed, which half precision cannot do.
             value = convert(value, working_dtype(dtype))
-        value = layout.reshape(
-            convert(indexing.gather_p(value, *selection.indices), dtype), selection.gathered
-        )
-        value = layout.transpose(value, selection.placement)
+        value = convert(indexing.gather_p(value, *selection.indices), dtype)
+        value = layout.transpose(layout.reshape(value, selection.gathered), selection.placement)
     return layout.reshape(value, selection.shape)
 
 
@@ -244,7 +234,7 @@ def _basic_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | Non
 def _layout_only_index(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any, ...]:
     """An index that gives a result of the same layout, and fits an array of any size."""
     plain = (0 if type(e) is int else Array(e) if hasattr(e, "shape") else e for e in entries)
-    return tuple(i if memory_order.is_permuted(i) else e for i, e in zip(items, plain, strict=True))
+    return tuple(i if is_permuted(i) else e for i, e in zip(items, plain, strict=True))
 
 
 def getitem(x: Array, index: Any) -> Array:
@@ -262,12 +252,8 @@ def getitem(x: Array, index: Any) -> Array:
     if not selection.aliases or any(type(item) in (np.ndarray, View, Permuted) for item in items):
         result = owned(read(x._value, selection))
         # NumPy has the axes of the index arrays first in memory, wherever they are in the shape.
-        if len(selection.shape) > 1 and (
-            any(selection.placement[:1]) or memory_order.is_permuted((x, *items))
-        ):
-            result = memory_order.with_numpy_order(
-                result, operator.getitem, x, _layout_only_index(items, entries)
-            )
+        if len(selection.shape) > 1 and (any(selection.placement[:1]) or is_permuted((x, *items))):
+            return with_numpy_order(result, operator.getitem, x, _layout_only_index(items, entries))
         return result
     lenses = _lenses(selection, shape)
     if selection.indices:
@@ -275,11 +261,9 @@ def getitem(x: Array, index: Any) -> Array:
     result = x
     for step in lenses:
         result = view(result, step)
-    return (
-        result
-        if lenses and result.shape == selection.shape
-        else view(result, views.Reshaped(selection.shape))
-    )
+    if lenses and result.shape == selection.shape:
+        return result
+    return view(result, views.Reshaped(selection.shape))
 
 
 # Scatters a part into the leading axes of a value: (value, part, indices, unique).
@@ -319,9 +303,9 @@ def broadcast_for_assignment(part: Value, shape: Shape) -> Value:
 
 def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Value:
     """`part` in the dtype of the array that it goes into."""
-    if not isinstance(part, Array) and not holds_arrays(part) and not isinstance(part, np.generic):
-        return from_sequence(operation, part, dtype)
-    part = as_operand(operation, part)
+    if not isinstance(part, Array) and not operands.holds_arrays(part) and not isinstance(part, np.generic):
+        return operands.from_sequence(operation, part, dtype)
+    part = operands.as_operand(operation, part)
     if part.dtype != dtype:
         drops_imaginary = part.dtype.kind == "c" and dtype.kind not in "bc"
         rounds = dtypes.is_inexact(part.dtype) and not dtypes.is_inexact(dtype)
@@ -366,10 +350,8 @@ def make_update(target: Spec, index: Any, part: ArrayLike, *, add: bool = False)
 
         def scatter(value: Value, part: Value, indices: tuple[Value, ...], unique: bool) -> Value:
             dtype = working_dtype(target.dtype) if add and not unique else target.dtype
-            out = indexing.scatter_p(
-                convert(value, dtype), convert(part, dtype), *indices, add=add, unique=unique
-            )
-            return convert(out, target.dtype)
+            value, part = convert(value, dtype), convert(part, dtype)
+            return convert(indexing.scatter_p(value, part, *indices, add=add, unique=unique), target.dtype)
 
         return lambda value: scatter_into(value, selection, new, scatter)
     new = layout.reshape(new, indexing.window_shape(selection.window))
@@ -403,7 +385,7 @@ def concrete_mask(operation: str, x: ArrayLike) -> Value:
 
 def nonzero_indices(operation: str, x: ArrayLike) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements."""
-    array = as_array(operation, x)
+    array = operands.as_array(operation, x)
     if not array.shape:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
     return tuple(placed_like(array, each) for each in np.nonzero(concrete_mask(operation, array)))

@@ -67,17 +67,12 @@ def _is_integer(x: ArrayLike) -> bool:
     return x.dtype.kind in "biu" if isinstance(x, Array) else type(x) in (bool, int)
 
 
-def _without_memory_order(operation: str, x: ArrayLike) -> ArrayLike:
-    return Array(x._value) if type(x) is Permuted else as_operand(operation, x)
-
-
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     for x in xs:
         if type(x) in PERMUTABLE and is_permuted(x):
-            return with_ufunc_order(
-                apply(primitive, *[_without_memory_order(primitive.name, x) for x in xs]), *xs
-            )
+            plain = [Array(x._value) if type(x) is Permuted else as_operand(primitive.name, x) for x in xs]
+            return with_ufunc_order(apply(primitive, *plain), *xs)
     operands = [as_operand(primitive.name, x) for x in xs]
     dtype = shared_dtype(operands)
     if dtype is not None and dtype in _native_dtypes(primitive):
@@ -105,9 +100,7 @@ def set_public_name(function: Callable[..., Array], name: str, doc: str) -> None
 
 
 def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> Unary:
-    direct = frozenset(
-        dtype for dtype in _native_dtypes(primitive) if dtype.kind != "c" or of_complex is None
-    )
+    direct = frozenset(d for d in _native_dtypes(primitive) if d.kind != "c" or of_complex is None)
 
     def function(x: ArrayLike, /) -> Array:
         if type(x) in _STRONG and (value := x._value).dtype in direct:

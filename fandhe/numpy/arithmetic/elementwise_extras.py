@@ -245,11 +245,8 @@ def nan_to_num(
             (Array(part) == math.inf, posinf, largest),
             (Array(part) == -math.inf, neginf, -largest),
         ):
-            part = where(
-                hit._value,
-                assigned_value("nan_to_num", default if given is None else given, part.dtype),
-                part,
-            )
+            fill = assigned_value("nan_to_num", default if given is None else given, part.dtype)
+            part = where(hit._value, fill, part)
         return part
 
     value = value_of("nan_to_num", x)

@@ -77,9 +77,8 @@ def logspace(
     """
     first, last, dtype = _endpoints("logspace", start, stop, dtype)
     first, last, base = manipulation.broadcast_arrays(first, last, base)
-    return creation.astype(
-        manipulation.moveaxis(base ** linspace(first, last, num, endpoint), 0, axis), dtype
-    )
+    points = base ** linspace(first, last, num, endpoint)
+    return creation.astype(manipulation.moveaxis(points, 0, axis), dtype)
 
 
 @names_its_errors

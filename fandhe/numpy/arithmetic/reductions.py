@@ -15,23 +15,16 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
+from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_numpy_order
-from fandhe.numpy.operands import (
-    Axes,
-    inexact_dtype,
-    normalize_axes,
-    normalize_axis,
-    ordered,
-    total_dtype,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy.operands import Axes, inexact_dtype, normalize_axes, total_dtype, value_of
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import set_public_name
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import add, convert, multiply
 from fandhe.primitives.elementwise import where as where_p
+from fandhe.primitives.reduction import ArgExtremum, Extremum
 
 __all__ = [
     "all",
@@ -135,7 +128,7 @@ def prod(
     """
     value, axes = _operand("prod", a, axis)
     dtype = total_dtype("prod", value, dtype)
-    factors = convert(convert(_masked("prod", value, where, 1), dtype), working_dtype(dtype))
+    factors = convert(convert(_masked("prod", value, where, 1), dtype), operands.working_dtype(dtype))
     out = reduction.prod_p(factors, axes=axes)
     if initial is not None:
         out = multiply(out, _initial_value("prod", initial, out.dtype))
@@ -206,16 +199,11 @@ std = _define_variance("std", True, "The square root of `var`. Where it is 0, so
 
 
 def _extremum(
-    primitive: reduction.Extremum,
-    x: ArrayLike,
-    axis: Axes,
-    keepdims: bool,
-    initial: ArrayLike,
-    where: ArrayLike,
+    primitive: Extremum, x: ArrayLike, axis: Axes, keepdims: bool, initial: ArrayLike, where: ArrayLike
 ) -> Array:
     name = primitive.name
     value, axes = _operand(name, x, axis)
-    candidates = ordered(name, value)
+    candidates = operands.ordered(name, value)
     if initial is None:
         if where is not True:
             raise ArgumentError(f"{name}: where= needs initial=, the result if no element is selected.")
@@ -255,12 +243,12 @@ def min(
 amax, amin = max, min
 
 
-def _arg_extremum(primitive: reduction.ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
-    value = ordered(primitive.name, value_of(primitive.name, x))
+def _arg_extremum(primitive: ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+    value = operands.ordered(primitive.name, value_of(primitive.name, x))
     if axis is None:
         out = primitive(layout.reshape(value, (value.size,)), axis=0)
         return _result(out, value, tuple(range(value.ndim)), keepdims)
-    axis = normalize_axis(primitive.name, axis, value.ndim)
+    axis = operands.normalize_axis(primitive.name, axis, value.ndim)
     return _result(primitive(value, axis=axis), value, (axis,), keepdims)
 
 

@@ -229,18 +229,16 @@ def zeros_like(
     a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
 ) -> Array:
     """`zeros` with the shape and dtype of `a`."""
-    return _ordered(
-        "zeros_like", zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device)), order, a
-    )
+    blank = zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device))
+    return _ordered("zeros_like", blank, order, a)
 
 
 def ones_like(
     a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
 ) -> Array:
     """`ones` with the shape and dtype of `a`."""
-    return _ordered(
-        "ones_like", ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device)), order, a
-    )
+    filled = ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device))
+    return _ordered("ones_like", filled, order, a)
 
 
 def empty_like(

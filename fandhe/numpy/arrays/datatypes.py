@@ -1,10 +1,14 @@
-"""Data type functions: `finfo`, `isdtype`, `can_cast`, `result_type` and the like."""
+"""The scalar types, such as `xp.float32`, and the functions of dtypes: `finfo`, `can_cast` and the like.
+
+The scalar types act as NumPy's, and can also convert an `Array`.
+"""
 
 from __future__ import annotations
 
 import builtins
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,30 +18,10 @@ from fandhe.core.array import Array, ArrayLike, is_scalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Shape, describe
-from fandhe.numpy.arrays.scalar_types import (
-    bool,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from fandhe.numpy.operands import (
-    as_operand,
-    check_choice,
-    common_dtype,
-    inexact_dtype,
-    normalize_axis,
-    value_of,
-)
+from fandhe.core.trace import Tracer
+from fandhe.numpy import operands
+from fandhe.numpy.arrays import creation
+from fandhe.numpy.operands import as_operand, common_dtype, inexact_dtype, value_of
 
 __all__ = [
     "bool",
@@ -70,7 +54,6 @@ __all__ = [
     "uint64",
 ]
 
-
 _KINDS = {
     "bool": "b",
     "signed integer": "i",
@@ -80,6 +63,55 @@ _KINDS = {
     "complex floating": "c",
     "numeric": "iufc",
 }
+
+
+def _needs_array(x: Any) -> builtins.bool:
+    """Whether a NumPy scalar cannot stand for `x`, because of an `Array` in it."""
+    if isinstance(x, (list, tuple)):
+        return any(map(_needs_array, x))
+    return isinstance(x, Array) and (x.ndim > 0 or isinstance(x._value, Tracer))
+
+
+class ScalarType(type):
+    """The metaclass of our scalar types. Each equals NumPy's, and `isinstance` treats the two alike."""
+
+    _numpy: Any
+
+    def __call__(cls, *args: Any) -> Any:
+        if len(args) == 1 and _needs_array(args[0]):
+            return creation.astype(creation.asarray(args[0], cls), cls)
+        # bfloat16 does not look for `__float__` or `__array__`.
+        return cls._numpy(*(np.asarray(x)[()] if isinstance(x, Array) else x for x in args))
+
+    def __eq__(cls, other: object) -> Any:
+        return cls is other or cls._numpy == other
+
+    def __hash__(cls) -> int:
+        return hash(cls._numpy)
+
+    def __instancecheck__(cls, instance: Any) -> builtins.bool:
+        return isinstance(instance, cls._numpy)
+
+    def __subclasscheck__(cls, subclass: type) -> builtins.bool:
+        return issubclass(subclass, cls._numpy)
+
+
+def _scalar_type(base: type) -> Any:
+    doc = f"The dtype {base.__name__}. Call it to convert a number or an array, which may be traced."
+    return ScalarType(base.__name__, (base,), {"_numpy": base, "__module__": "fandhe.numpy", "__doc__": doc})
+
+
+bool = _scalar_type(np.bool)
+int8, int16, int32, int64 = map(_scalar_type, (np.int8, np.int16, np.int32, np.int64))
+uint8, uint16, uint32, uint64 = map(_scalar_type, (np.uint8, np.uint16, np.uint32, np.uint64))
+float16, float32, float64 = map(_scalar_type, (np.float16, np.float32, np.float64))
+complex64, complex128 = map(_scalar_type, (np.complex64, np.complex128))
+
+
+@cache
+def bfloat16() -> Any:
+    """Made on first use, since its library is slow to import."""
+    return _scalar_type(dtypes.ml_dtypes().bfloat16)
 
 
 @dataclass(frozen=True)
@@ -131,9 +163,8 @@ def finfo(dtype: Any) -> FloatInfo:
         raise ArgumentError(f"finfo: {dtype} is not a floating-point dtype. Use xp.iinfo for integers.")
     found = (dtypes.ml_dtypes() if dtype.kind == "V" else np).finfo(dtype)
     kinds = {"int": int, "float": float, "DType": np.dtype}
-    return FloatInfo(
-        **{name: kinds[kind](getattr(found, name)) for name, kind in FloatInfo.__annotations__.items()}
-    )
+    fields = FloatInfo.__annotations__.items()
+    return FloatInfo(**{name: kinds[kind](getattr(found, name)) for name, kind in fields})
 
 
 def iinfo(int_type: Any) -> IntegerInfo:
@@ -157,7 +188,7 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
         return sum(isdtype(dtype, each) for each in kind) > 0  # `any` would skip the check of later kinds
     if not isinstance(kind, str):
         return np.dtype(dtype) == dtypes.as_dtype("isdtype", kind)
-    check_choice("isdtype", "kind", kind, tuple(_KINDS))
+    operands.check_choice("isdtype", "kind", kind, tuple(_KINDS))
     return dtypes.is_supported(np.dtype(dtype)) and dtypes.kind(np.dtype(dtype)) in _KINDS[kind]
 
 
@@ -180,11 +211,9 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> builtins.bool:
     source, target = _dtype_of("can_cast", from_), dtypes.as_dtype("can_cast", to)
     if casting == "same_kind":
         return "buifc".index(dtypes.kind(source)) <= "buifc".index(dtypes.kind(target))
-    return (
-        dtypes.promote(source, target) == target
-        if casting == "safe"
-        else np.can_cast(source, target, casting)
-    )
+    if casting == "safe":
+        return dtypes.promote(source, target) == target
+    return np.can_cast(source, target, casting)
 
 
 def check_casting(operation: str, x: Array, dtype: DType, casting: Any) -> None:
@@ -248,4 +277,4 @@ def ndim(a: ArrayLike) -> int:
 def size(a: ArrayLike, axis: int | None = None) -> int:
     """The number of elements of anything that `asarray` takes: in all, or along `axis`."""
     sizes: Shape = value_of("size", a).shape
-    return math.prod(sizes) if axis is None else sizes[normalize_axis("size", axis, len(sizes))]
+    return math.prod(sizes) if axis is None else sizes[operands.normalize_axis("size", axis, len(sizes))]

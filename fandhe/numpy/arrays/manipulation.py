@@ -10,18 +10,9 @@ from fandhe.core.array import Array, ArrayLike, is_scalar, new_array, view
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, AxisError, ShapeError
 from fandhe.core.spec import Shape, describe, spec_of
-from fandhe.numpy import memory_order, views
+from fandhe.numpy import memory_order, operands, views
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.operands import (
-    Axes,
-    as_array,
-    as_integers,
-    as_shape,
-    check_supported,
-    normalize_axes,
-    normalize_axis,
-    owned,
-)
+from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axes, normalize_axis
 from fandhe.primitives import layout
 
 __all__ = [
@@ -49,7 +40,9 @@ __all__ = [
 
 def _check_order(operation: str, x: Array, order: str, by_memory: str) -> None:
     """Refuses "A" and "K" for a traced value, since one trace may serve arguments in any memory order."""
-    check_supported(operation, "order", order, ("C", "F", *(() if is_traced(x._value) else by_memory)))
+    operands.check_supported(
+        operation, "order", order, ("C", "F", *(() if is_traced(x._value) else by_memory))
+    )
 
 
 def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
@@ -75,7 +68,7 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
             return permute_dims(reshape(permute_dims(array), sizes[::-1], copy=copy))
     if copy is False and not views.reshape_aliases(array, sizes):
         raise ArgumentError(f"reshape: this view cannot take shape {sizes} without a copy. Pass copy=None.")
-    return owned(layout.reshape(array._value, sizes)) if copy else views.reshaped(array, sizes)
+    return operands.owned(layout.reshape(array._value, sizes)) if copy else views.reshaped(array, sizes)
 
 
 def ravel(a: ArrayLike, order: str = "C") -> Array:
@@ -161,9 +154,8 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     named = normalize_axes("squeeze", axis, array.ndim)
     if axis is not None and any(array.shape[i] != 1 for i in named):
         raise ShapeError(f"squeeze: axis {axis} of {describe(array)} does not have size 1.")
-    return view(
-        array, views.Reshaped(tuple(n for i, n in enumerate(array.shape) if n != 1 or i not in named))
-    )
+    shape = tuple(n for i, n in enumerate(array.shape) if n != 1 or i not in named)
+    return view(array, views.Reshaped(shape))
 
 
 def at_least_nd(operation: str, x: ArrayLike, rank: int) -> Array:
@@ -245,7 +237,7 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
     >>> broadcast_to(7, (3,))
     Array([7, 7, 7], dtype=int64)
     """
-    array, sizes = as_array("broadcast_to", array), as_shape("broadcast_to", shape)
+    array, sizes = as_array("broadcast_to", array), operands.as_shape("broadcast_to", shape)
     layout.broadcast_p.infer(spec_of(array), shape=sizes)
     return view(new_array(array._value) if is_scalar(array) else array, views.Broadcast(sizes), permutes=True)
 
@@ -256,7 +248,9 @@ def broadcast_shapes(*shapes: Any) -> Shape:
     >>> broadcast_shapes((2, 1), (3,))
     (2, 3)
     """
-    return layout.broadcast_shapes("broadcast_shapes", *(as_shape("broadcast_shapes", s) for s in shapes))
+    return layout.broadcast_shapes(
+        "broadcast_shapes", *(operands.as_shape("broadcast_shapes", s) for s in shapes)
+    )
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:

@@ -15,6 +15,8 @@ from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axis, o
 from fandhe.numpy.rearranging.repetition import roll
 from fandhe.primitives.elementwise import convert
 
+__all__ = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
+
 
 def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
     (n,) = as_integers(operation, [n])

@@ -17,6 +17,8 @@ from fandhe.numpy.rearranging.padding import pad
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 
+__all__ = ["istft", "stft"]
+
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 # Where the squared windows add up to less than this, the signal cannot be recovered.
 _MIN_WINDOW_POWER = 1e-11

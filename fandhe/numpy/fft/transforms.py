@@ -8,19 +8,29 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy.operands import (
-    as_integers,
-    check_choice,
-    inexact_dtype,
-    normalize_axis,
-    owned,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy import operands
+from fandhe.numpy.operands import inexact_dtype, normalize_axis, value_of, working_dtype
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.primitives.fourier import OPPOSITE_NORM, Kind, fourier_p
 from fandhe.primitives.indexing import cut
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftn",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftn",
+]
 
 Sizes = Sequence[int] | None
 
@@ -34,7 +44,7 @@ def _crop_or_pad(x: Value, axis: int, length: int) -> Value:
 
 
 def _checked_norm(operation: str, norm: str | None) -> str:
-    check_choice(operation, "norm", norm, (*OPPOSITE_NORM, None))
+    operands.check_choice(operation, "norm", norm, (*OPPOSITE_NORM, None))
     return norm or "backward"
 
 
@@ -44,7 +54,7 @@ def _transform_axis(
     axis = normalize_axis(operation, axis, x.ndim)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
-    (n,) = as_integers(operation, [n])
+    (n,) = operands.as_integers(operation, [n])
     if n < 1:
         raise ShapeError(
             f"{operation}: axis {axis} of {describe(x)} would have {n} points. It needs one or more."
@@ -78,7 +88,7 @@ def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, 
     if not named:
         if kind in ("rfft", "irfft"):
             raise ShapeError(f"{operation}: there is no axis of {describe(x)} to transform.")
-        return owned(convert(x, dtypes.complex_dtype(working_dtype(inexact_dtype(x.dtype)))))
+        return operands.owned(convert(x, dtypes.complex_dtype(working_dtype(inexact_dtype(x.dtype)))))
     others: Kind = "fft" if kind in ("fft", "rfft") else "ifft"
     steps = list(zip([*[others] * (len(named) - 1), kind], sizes, named, strict=True))
     # A real transform is next to the real signal: it comes first going forward, and last coming back.

@@ -185,12 +185,8 @@ def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     target, positions = as_array("put", a), manipulation.ravel(selection.as_indices("put", ind))
     positions = selection.apply_index_mode("put", positions, target.size, mode)
     flat = Array(check_index(convert(positions._value, dtypes.INT64), target.size, 0))
-    assign(
-        "put",
-        a,
-        index_arrays.unravel_index(flat, target.shape),
-        _repeat_to_length("put", v, target, flat.size),
-    )
+    index = index_arrays.unravel_index(flat, target.shape)
+    assign("put", a, index, _repeat_to_length("put", v, target, flat.size))
 
 
 @names_its_errors

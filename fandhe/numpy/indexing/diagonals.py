@@ -50,9 +50,8 @@ def diagonal_view(operation: str, x: Array, offset: int, axes: Shape, *, writeab
             f"{operation}: {describe(x)} has fewer than two axes. xp.diag makes a matrix of a vector."
         )
     moved = manipulation.moveaxis(x, normalize_axes(operation, axes, x.ndim), (0, 1))
-    return manipulation.moveaxis(
-        view(moved, _Diagonal(as_integers(operation, [offset])[0], writeable)), 0, -1
-    )
+    lens = _Diagonal(as_integers(operation, [offset])[0], writeable)
+    return manipulation.moveaxis(view(moved, lens), 0, -1)
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:

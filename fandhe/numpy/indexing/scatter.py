@@ -37,16 +37,15 @@ def _scatter_product(x: Array, factors: Array, places: Array) -> Array:
     order = sorting.argsort(places)
     places, factors, reach = places[order], factors[order], 1
     while reach < places.size:
-        merged = ew.where(
-            places[reach:] == places[:-reach], factors[reach:] * factors[:-reach], factors[reach:]
-        )
+        same = places[reach:] == places[:-reach]
+        merged = ew.where(same, factors[reach:] * factors[:-reach], factors[reach:])
         factors, reach = Array(concatenation.concat([factors[:reach]._value, merged._value], 0)), 2 * reach
     # The last write to a place holds all its factors.
     out: Array = x.at[places].set(x[places] * factors)
     return out
 
 
-def _scatter_reduce(x: Array, updates: Array, places: Array, reduce: str, include_self: bool) -> Array:
+def _scatter_reduce(reduce: str, include_self: bool, x: Array, updates: Array, places: Array) -> Array:
     """`scatter` on vectors."""
     if not include_self:
         x = x.at[places].set(_identity_element(reduce, x.dtype))
@@ -95,13 +94,7 @@ def scatter(
         return written
     places = Array(np.arange(array.size, dtype=np.int64).reshape(array.shape))[index]
     dtype = working_dtype(array.dtype)
-    start, new, flat_places = (
-        Array(layout.reshape(each, (each.size,)))
-        for each in (
-            convert(array._value, dtype),
-            broadcast_for_assignment(convert(values._value, dtype), places.shape),
-            places._value,
-        )
-    )
-    out = _scatter_reduce(start, new, flat_places, reduce, include_self)
+    new = broadcast_for_assignment(convert(values._value, dtype), places.shape)
+    parts = convert(array._value, dtype), new, places._value
+    out = _scatter_reduce(reduce, include_self, *(Array(layout.reshape(v, (v.size,))) for v in parts))
     return owned(convert(layout.reshape(out._value, array.shape), array.dtype))

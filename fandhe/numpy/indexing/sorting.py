@@ -9,15 +9,8 @@ import numpy as np
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy.operands import (
-    along_axis,
-    as_array,
-    as_integers,
-    check_choice,
-    normalize_axis,
-    ordered,
-    working_dtype,
-)
+from fandhe.numpy import operands
+from fandhe.numpy.operands import along_axis, check_choice, working_dtype
 from fandhe.primitives import indexing
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import along, argsort_p
@@ -90,13 +83,13 @@ def sort(
 
 def _first_k(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array, int]:
     """`x`, the positions of its first `k` elements in order, and the axis."""
-    array, (k,) = as_array(operation, x), as_integers(operation, [k])
-    axis, least = normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
+    array, (k,) = operands.as_array(operation, x), operands.as_integers(operation, [k])
+    axis, least = operands.normalize_axis(operation, axis, array.ndim), int(operation == "kthvalue")
     if not least <= k <= array.shape[axis]:
         raise ArgumentError(
             f"{operation}: k={k} must be from {least} to the size of axis {axis} of {describe(array)}."
         )
-    order = argsort(Array(ordered(operation, array._value)), axis, descending=descending)
+    order = argsort(Array(operands.ordered(operation, array._value)), axis, descending=descending)
     return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis
 
 

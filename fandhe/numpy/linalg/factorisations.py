@@ -25,6 +25,8 @@ from fandhe.primitives.linalg.eig import eig_p
 from fandhe.primitives.linalg.eigh_svd import eigh_p, svd_p
 from fandhe.primitives.reduction import argmax_p, max_p, total
 
+__all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
+
 # An element smaller than this share of the largest is too near zero to set the phase of a vector.
 _PIVOT = 1 / 64
 # Up to this condition number, QR and the SVD agree on a matrix's range to half the digits of a float64.
@@ -186,9 +188,8 @@ def _complete_basis(a: Value, u: Value, s: Value) -> Value:
     if not u.size:
         return layout.broadcast(np.eye(a.shape[-2], dtype=a.dtype), (*a.shape[:-1], a.shape[-2])).copy()
     # Both span the range, but only `a` is smooth where singular values repeat.
-    independent = m.columns(m.as_row(s), -1) > m.columns(m.as_row(s), 0, 1) * constant(
-        1 / _WELL_DEFINED_RANGE, s
-    )
+    values = m.as_row(s)
+    independent = m.columns(values, -1) > m.columns(values, 0, 1) * constant(1 / _WELL_DEFINED_RANGE, s)
     q, _, reflected = qr_p(where(independent, a, u), reflections=True)
     rest = complement(q, reflected)
     fixed = stop_gradient(u)

@@ -25,6 +25,8 @@ from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.eigenproblems import resolution
 from fandhe.primitives.linalg.solve import pseudoinverse_p
 
+__all__ = ["lstsq", "matrix_rank", "pinv"]
+
 
 def _threshold(operation: str, tolerance: ArrayLike, s: Value) -> Array:
     """One tolerance, or one for each matrix, shaped to compare with the singular values `s`."""
@@ -124,10 +126,5 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> tuple[Array, Array, 
         residuals = ew.real(reductions.sum(ew.conj(errors) * errors, -2))._value
     else:
         residuals = np.zeros((*batch, 0), s.dtype)
-    solution = x[..., 0] if given.ndim == 1 else x
-    return (
-        result(solution._value, dtype),
-        result(residuals, dtype),
-        reductions.sum(kept, -1),
-        result(s, dtype),
-    )
+    solution = result((x[..., 0] if given.ndim == 1 else x)._value, dtype)
+    return solution, result(residuals, dtype), reductions.sum(kept, -1), result(s, dtype)

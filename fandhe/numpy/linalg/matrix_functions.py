@@ -1,4 +1,4 @@
-"""Products, powers and diagonals of matrices, and their exponential."""
+"""Products of vectors and matrices, and the powers, diagonals and exponential of a matrix."""
 
 from __future__ import annotations
 
@@ -15,9 +15,15 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
 from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
-from fandhe.numpy.operands import as_array, owned
+from fandhe.numpy.memory_order import with_axis_order
+from fandhe.numpy.operands import as_array, normalize_axis, owned, promoted, working_dtype
+from fandhe.primitives import concatenation, layout
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.expm import expm_p
 from fandhe.primitives.linalg.matrices import identity
+
+__all__ = ["cross", "diagonal", "expm", "matrix_power", "multi_dot", "outer", "trace"]
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
@@ -40,6 +46,27 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if (a.ndim, b.ndim) != (1, 1):
         raise ShapeError(f"outer: {describe(a)} and {describe(b)} must be vectors. xp.outer flattens them.")
     return a[:, None] * b
+
+
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+    """The cross products of the 3-vectors along `axis`. The other axes broadcast.
+
+    >>> cross([1, 0, 0], [0, 1, 0])
+    Array([0, 0, 1], dtype=int64)
+    """
+    a, b = promoted("cross", x1, x2)
+    axes = [normalize_axis("cross", axis, x.ndim) for x in (a, b)]
+    if (a.shape[axes[0]], b.shape[axes[1]]) != (3, 3):
+        raise ShapeError(f"cross: {describe(a)} and {describe(b)} must both have size 3 along axis {axis}.")
+    u, v = (
+        [Array(cut(convert(x, working_dtype(x.dtype)), along, i)) for i in range(3)]
+        for x, along in zip((a, b), axes, strict=True)
+    )
+    rank = len(layout.broadcast_shapes("cross", u[0].shape, v[0].shape)) + 1
+    parts = [(u[i] * v[j] - u[j] * v[i])._value for i, j in ((1, 2), (2, 0), (0, 1))]
+    along = axis % rank
+    result = Array(convert(concatenation.stack(parts, along), a.dtype))
+    return with_axis_order(result, (*(i for i in range(rank) if i != along), along))
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:

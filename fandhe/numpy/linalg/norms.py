@@ -1,29 +1,89 @@
-"""Norms of matrices, and NumPy's `norm`, which covers vectors too."""
+"""Norms of vectors and of matrices, and condition numbers."""
 
 from __future__ import annotations
 
 import math
+import numbers
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.linalg.factorisations import singular_values
 from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result
 from fandhe.numpy.linalg.systems import slogdet
-from fandhe.numpy.linalg.vectors import norm_along
 from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
-from fandhe.primitives import layout
+from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.arithmetic import stop_gradient
-from fandhe.primitives.elementwise import where
-from fandhe.primitives.layout import keep_axes
+from fandhe.primitives.elementwise import convert, where
+from fandhe.primitives.layout import keep_axes, reduced_shape
 from fandhe.primitives.linalg import matrices as m
+from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.linalg.solve import solve
 from fandhe.primitives.reduction import total
 
+__all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
+
 Order = float | str
+
+
+def _euclidean(x: Value, axes: Shape) -> Value:
+    if x.dtype.kind == "c":
+        # Through `abs`, an element that is zero would lose its second derivative.
+        parts = [convert(x, dtypes.real_dtype(x.dtype)), arithmetic.imag(x)]
+        x, axes = concatenation.stack(parts, x.ndim), (*axes, x.ndim)
+    return norm_p(x, axes=axes) if axes else arithmetic.absolute(x)
+
+
+def _power_norm(x: Array, axes: Shape, p: float) -> Array:
+    sizes = ew.abs(x)
+    extreme = (reductions.max if p > 0 else reductions.min)(sizes, axes, keepdims=True)
+    if math.isinf(p):
+        return extreme
+    # Dividing by the element that dominates keeps the powers in range. The norm does not depend on it.
+    unit = Array(arithmetic.stop_gradient(extreme._value))
+    usable = (unit > 0) & (unit < math.inf)
+    unit = ew.where(usable, unit, 1)
+    if p % 2:
+        powers = (sizes / unit) ** p
+    elif x.dtype.kind == "c":
+        powers = ((ew.real(x) / unit) ** 2 + (ew.imag(x) / unit) ** 2) ** (p / 2)
+    else:
+        powers = (x / unit) ** p
+    return reductions.sum(powers, axes, keepdims=True) ** (1 / p) * unit
+
+
+def norm_along(operation: str, x: Value, axes: Shape, order: float | str) -> Value:
+    """The vector norm of a floating-point value over sorted `axes`, which are dropped."""
+    if not isinstance(order, numbers.Real) or math.isnan(order):
+        raise ArgumentError(f"{operation}: ord must be a number or infinity for vectors, not {order!r}.")
+    real, shape = dtypes.real_dtype(x.dtype), reduced_shape(x.shape, axes)
+    if order == 2:
+        return _euclidean(x, axes)
+    if order == 0:
+        return reductions.sum(Array(x) != 0, axes, real)._value
+    if order == 1:
+        return reductions.sum(ew.abs(Array(x)), axes)._value
+    if not math.prod(x.shape[axis] for axis in axes):
+        return layout.full(shape, 0 if order > 0 else math.inf, real).copy()
+    return layout.reshape(_power_norm(Array(x), axes, float(order))._value, shape)
+
+
+def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along `axis`: by default, over all elements.
+
+    `ord` may be `inf` or `-inf` for the largest or smallest magnitude, or 0 to count what is not zero.
+    Nothing overflows or underflows unless the result does, and the gradient at the origin is 0.
+
+    >>> vector_norm([3e200, 4e200]) / 1e200
+    Array(5., dtype=float64)
+    """
+    value, dtype = floating(value_of("vector_norm", x))
+    axes = tuple(sorted(normalize_axes("vector_norm", axis, value.ndim)))
+    out = norm_along("vector_norm", value, axes, ord)
+    return result(keep_axes(out, value.shape, axes) if keepdims else out, dtype)
 
 
 def _matrix_norm(operation: str, x: Value, order: Order) -> Value:

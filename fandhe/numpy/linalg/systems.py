@@ -16,6 +16,8 @@ from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.determinants import det_p, slogdet_p
 from fandhe.primitives.linalg.solve import Form, checked_solve_p
 
+__all__ = ["det", "inv", "slogdet", "solve", "solve_triangular", "tensorinv", "tensorsolve"]
+
 
 class SlogdetResult(NamedTuple):
     sign: Array
@@ -29,9 +31,8 @@ def _solve(operation: str, a: Value, b: Value, form: Form) -> Array:
     if batch and math.prod(a.shape[:-2]) == 1:
         x = checked_solve_p.shared(layout.reshape(a, a.shape[-2:]), sides, form=form, operation=operation)
     else:
-        x = checked_solve_p(
-            layout.broadcast(a, (*batch, *a.shape[-2:])), sides, form=form, operation=operation
-        )
+        a = layout.broadcast(a, (*batch, *a.shape[-2:]))
+        x = checked_solve_p(a, sides, form=form, operation=operation)
     return result(layout.reshape(x, shape[:-1]) if b.ndim == 1 else x, dtype)
 
 

@@ -42,9 +42,8 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
                 f"convolve: needs vectors that are not empty, not {describe(value)}. Use fd.vmap for a batch."
             )
     dtype = values[0].dtype
-    kernel, signal = sorted(
-        (layout.reshape(convert(x, working_dtype(dtype)), (x.size,)) for x in values), key=lambda x: x.size
-    )
+    vectors = (layout.reshape(convert(x, working_dtype(dtype)), (x.size,)) for x in values)
+    kernel, signal = sorted(vectors, key=lambda x: x.size)
     n, m = signal.size, kernel.size
     out, step = layout.full((n + m - 1,), 0, signal.dtype), max(_BLOCK // n, 16)
     for start in range(0, m, step):

@@ -12,17 +12,10 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import Tracer
+from fandhe.numpy import operands
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.indexing.sorting import Picked
-from fandhe.numpy.operands import (
-    along_axis,
-    normalize_axis,
-    ordered,
-    owned,
-    total_dtype,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy.operands import normalize_axis, value_of, working_dtype
 from fandhe.primitives import arithmetic, concatenation, indexing, layout, transcendental
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
@@ -37,8 +30,8 @@ def _cumulative(
     value = value_of(operation, x)
     if axis is None and value.ndim > 1 and operation.startswith("cumulative"):
         raise ShapeError(f"{operation}: {describe(value)} has several axes. Say which with axis=.")
-    value, axis = along_axis(operation, Array(layout.reshape(value, value.shape or (1,))), axis)
-    dtype = total_dtype(operation, value, dtype)
+    value, axis = operands.along_axis(operation, Array(layout.reshape(value, value.shape or (1,))), axis)
+    dtype = operands.total_dtype(operation, value, dtype)
     out = convert(primitive(convert(convert(value, dtype), working_dtype(dtype)), axis=axis), dtype)
     if include_initial:
         first = layout.full((*out.shape[:axis], 1, *out.shape[axis + 1 :]), primitive is cumprod_p, dtype)
@@ -103,7 +96,7 @@ def _associative_scan(combine: Elementwise, x: Value, axis: int) -> Value:
 def _cumulative_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:
     value = value_of(operation, x)
     axis = normalize_axis(operation, axis, value.ndim)
-    keys = arithmetic.stop_gradient(ordered(operation, value))
+    keys = arithmetic.stop_gradient(operands.ordered(operation, value))
     record = (keys == _associative_scan(combine, keys, axis)) | (keys != keys)
     steps = layout.iota(value.shape, axis)
     places = _associative_scan(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
@@ -136,4 +129,6 @@ def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
     """
     (value,), dtype = floating("logcumsumexp", x)
     axis = normalize_axis("logcumsumexp", axis, value.ndim)
-    return owned(convert(_associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype))
+    return operands.owned(
+        convert(_associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype)
+    )

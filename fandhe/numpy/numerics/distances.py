@@ -6,7 +6,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
-from fandhe.numpy.linalg import vectors
+from fandhe.numpy.linalg import norms
 from fandhe.numpy.operands import inexact_dtype, promoted, working_dtype
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -30,5 +30,5 @@ def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
     layout.broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
     dtype = inexact_dtype(a.dtype)
     left, right = (Array(convert(x, working_dtype(dtype))) for x in (a, b))
-    out = vectors.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
+    out = norms.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
     return Array(convert(out._value, dtypes.real_dtype(dtype)))

@@ -10,7 +10,7 @@ from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import matmul
 from fandhe.numpy.arrays import manipulation
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.linalg import vectors
+from fandhe.numpy.linalg import matrix_functions
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 
@@ -99,5 +99,5 @@ def cross(
     """
     if axis is not None:
         axisa = axisb = axisc = axis
-    out = vectors.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
+    out = matrix_functions.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
     return manipulation.moveaxis(out, -1, axisc)

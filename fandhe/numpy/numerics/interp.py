@@ -70,8 +70,7 @@ def interp(
         if left is not None or right is not None:
             raise ArgumentError("interp: left and right have no meaning with a period. Leave them out.")
         at, knots, heights = _periodic(at, knots, heights, period)
-    require(
-        "interp", (~(knots[1:] < knots[:-1]))._value, "xp must not decrease. Sort the points with xp.argsort."
-    )
+    rises = ~(knots[1:] < knots[:-1])
+    require("interp", rises._value, "xp must not decrease. Sort the points with xp.argsort.")
     out = ew.where(at < knots[0], heights[0] if left is None else left, _interpolate(at, knots, heights))
     return ew.where(at > knots[-1], heights[-1] if right is None else right, out)

@@ -9,19 +9,12 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import Value, describe
+from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import linspace
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.arrays.datatypes import check_casting
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.operands import (
-    as_array,
-    as_operand,
-    common_dtype,
-    converted,
-    normalize_axis,
-    promoted,
-    value_of,
-)
+from fandhe.numpy.operands import as_array, as_operand, common_dtype, normalize_axis, promoted
 from fandhe.primitives import concatenation, layout
 
 __all__ = [
@@ -50,7 +43,7 @@ def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any, casting: str
     if dtype is None:
         return promoted(operation, *listed)
     dtype = dtypes.as_dtype(operation, dtype)
-    return [converted(operation, value_of(operation, x), dtype) for x in listed]
+    return [operands.converted(operation, operands.value_of(operation, x), dtype) for x in listed]
 
 
 def concat(

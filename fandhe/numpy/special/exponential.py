@@ -17,6 +17,8 @@ from fandhe.numpy.operands import Axes, normalize_axes
 from fandhe.primitives import arithmetic, layout, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where
 
+__all__ = ["entr", "expit", "log_softmax", "logit", "logsumexp", "softmax", "xlog1py", "xlogy"]
+
 
 def _max_shift(x: Array, axes: Shape) -> Array:
     """The largest real part along `axes`, which are kept."""
@@ -51,9 +53,8 @@ def _log_weighted_sum_exp(shifted: Array, weights: Array, axes: Shape) -> tuple[
         return ew.log(ew.abs(total)), ew.sign(total)
     dominant = 2 * ew.abs(rest) < ew.abs(top)
     base = ew.where(dominant, top, total)
-    return ew.log(ew.abs(base)) + ew.log1p(ew.where(dominant, rest, 0) / ew.where(dominant, top, 1)), ew.sign(
-        total
-    )
+    ratio = ew.where(dominant, rest, 0) / ew.where(dominant, top, 1)
+    return ew.log(ew.abs(base)) + ew.log1p(ratio), ew.sign(total)
 
 
 def logsumexp(

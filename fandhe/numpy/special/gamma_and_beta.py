@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import FLOAT64
 from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.float_operands import evaluate
@@ -14,6 +14,21 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
 from fandhe.primitives.special import beta, incomplete_gamma
 from fandhe.primitives.special import gamma as table
+
+__all__ = [
+    "betainc",
+    "betaincc",
+    "betaln",
+    "chdtr",
+    "chdtrc",
+    "digamma",
+    "gamma",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "polygamma",
+    "psi",
+]
 
 
 def gamma(z: ArrayLike, /) -> Array:
@@ -43,6 +58,10 @@ def digamma(z: ArrayLike, /) -> Array:
     return evaluate("digamma", table.digamma, z)
 
 
+# SciPy looks for it under this name.
+psi = digamma
+
+
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`th derivative of `digamma`, or NaN where the integer `n` is negative.
 
@@ -55,7 +74,7 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
 
     def formula(x: Value) -> Value:
         layout.broadcast_shapes("polygamma", orders.shape, x.shape)
-        order, x = convert(orders, dtypes.FLOAT64), convert(x, dtypes.FLOAT64)
+        order, x = convert(orders, FLOAT64), convert(x, FLOAT64)
         higher = table.polygamma(where(order > 0, order, constant(1, x)), x)
         return where(order > 0, higher, where(order == 0, table.digamma(x), constant(math.nan, x)))
 
@@ -63,9 +82,7 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
 
 
 def _in_double(primitive: Elementwise, *xs: ArrayLike) -> Array:
-    return evaluate(
-        primitive.name, lambda *values: primitive(*(convert(v, dtypes.FLOAT64) for v in values)), *xs
-    )
+    return evaluate(primitive.name, lambda *values: primitive(*(convert(v, FLOAT64) for v in values)), *xs)
 
 
 def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
@@ -107,9 +124,7 @@ def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Array:
 
 
 def _chi_square(operation: str, tail: Elementwise, v: ArrayLike, x: ArrayLike) -> Array:
-    return evaluate(
-        operation, lambda *values: tail(*(convert(each, dtypes.FLOAT64) / 2 for each in values)), v, x
-    )
+    return evaluate(operation, lambda *values: tail(*(convert(each, FLOAT64) / 2 for each in values)), v, x)
 
 
 def chdtr(v: ArrayLike, x: ArrayLike, /) -> Array:

@@ -12,6 +12,8 @@ from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.special import error_function
 from fandhe.primitives.transcendental import log, log1p
 
+__all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr", "ndtri"]
+
 
 def erf(x: ArrayLike, /) -> Array:
     """The error function of a real `x`.
