@@ -12,6 +12,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.backends.cpu import library
+from fandhe.compiler import ir
 
 
 def check(listed, *args, rtol=0):
@@ -180,3 +181,26 @@ def test_source_is_the_same_in_every_process():
     )
     runs = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
     assert len({subprocess.check_output([sys.executable, "-c", script], env=env) for env in runs}) == 1
+
+
+def test_running_products_and_scattered_extrema_are_loops():
+    def function(x, places, part):
+        edits = x.at[places].max(part), x.at[places].min(part)
+        return [xp.cumulative_prod(x, axis=axis, dtype=x.dtype) for axis in (0, 1)] + list(edits)
+
+    rng = np.random.default_rng(0)
+    places, cases = rng.integers(0, 33, 70), []
+    for dtype in (bool, np.int8, np.uint64, np.float32, np.float64):
+        x, part = (rng.uniform(0, 3, (rows, 5)).astype(dtype) for rows in (33, 70))
+        if x.dtype.kind == "f":
+            x[3, 1], part[9, 2], part[20, 0] = np.nan, np.nan, np.inf
+        cases.append((x, places, part))
+    compiled = fd.jit(lambda cases: [function(*case) for case in cases])
+    assert not any(isinstance(step, ir.HostCall) for step in compiled.lower(cases).program.all_steps())
+    for results, (x, _, part) in zip(compiled(cases), cases, strict=True):
+        wanted = [*(np.cumprod(x, axis, x.dtype) for axis in (0, 1)), x.copy(), x.copy()]
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(wanted[2], places, part)
+            np.minimum.at(wanted[3], places, part)
+        for got, want in zip(results, wanted, strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
