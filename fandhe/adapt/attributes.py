@@ -122,6 +122,8 @@ def _reshape_in_place(x: Array, shape: Any) -> None:
 
 
 def _set_on_array(value: Any, x: Any, name: str) -> None:
+    if name not in ("dtype", "flat", "imag", "real", "shape", "strides"):
+        setattr(np.empty(0), name, value)  # NumPy's own error
     value = all_live(value)
     target = escapes.writable(x) if holds_traced(value) else live(x)
     if type(target) not in ARRAYS or name in ("real", "imag", "flat"):

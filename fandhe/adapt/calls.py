@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import functools
 import sys
 from collections.abc import Callable
@@ -12,14 +13,17 @@ from types import (
     MethodDescriptorType,
     MethodType,
     MethodWrapperType,
+    ModuleType,
     WrapperDescriptorType,
 )
 from typing import Any
 
+import numpy as np
+
 from fandhe.adapt import escapes, refusals, shadows
 from fandhe.adapt.rewrite import REWRITTEN, rewritten
 from fandhe.adapt.source import nested_code
-from fandhe.adapt.values import reaches
+from fandhe.adapt.values import is_traced, reaches
 
 Function = Callable[..., Any]
 
@@ -38,6 +42,8 @@ _FOLLOWED = {"_collections_abc", "collections", "colorsys", "contextlib", "copy"
 _FOLLOWED |= {"heapq", "numbers", "operator", "random", "statistics"}
 _UNFOLLOWED = (sys.stdlib_module_names - _FOLLOWED) | {"_pytest", "IPython", "pytest", "tqdm"}
 _NO_SOURCE = "whose source is missing, or was edited after it was imported"
+_NUMERICAL = ("builtins", "cmath", "fandhe", "math", "numpy")
+_TYPE_TESTS = ("__class__", "getattr", "hasattr", "isinstance", "isscalar", "iterable", "type")
 MISSING: Any = object()
 
 
@@ -130,12 +136,26 @@ def _call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) -
     is_generated = function.__name__ == "__init__" and function.__code__.co_filename == "<string>"
     if is_generated and args and dataclasses.is_dataclass(args[0]):
         return _init_dataclass(function, *args, **kwargs)
-    if shadows.SHADOWS:
-        args, kwargs = shadows.all_live((args, kwargs))
-        names = (name for code in nested_code(function.__code__) for name in code.co_names)
-        if reaches([function, args, kwargs, *map(function.__globals__.get, names)], shadows.has_shadow):
-            raise refusals.edge_error(function, _NO_SOURCE)
+    args, kwargs = shadows.all_live((args, kwargs))
+    names = {name for code in nested_code(function.__code__) for name in code.co_names}
+    known = [*(function.__closure__ or ()), args, kwargs, *map(function.__globals__.get, names)]
+    is_stale = shadows.SHADOWS and reaches(known, shadows.has_shadow)
+    if is_stale or (reaches(known, is_traced) and _may_test_types(function, names, known)):
+        raise refusals.edge_error(function, _NO_SOURCE)
     return refusals.call_opaque(function, _NO_SOURCE, *args, **kwargs)
+
+
+def _may_test_types(function: FunctionType, names: set[str], known: list[Any]) -> bool:
+    """Whether code that runs as it is could take another branch for a traced value than for a plain one."""
+
+    def is_foreign(x: Any) -> bool:
+        if isinstance(x, ModuleType):
+            return x.__name__.partition(".")[0] not in _NUMERICAL
+        return package_of(x if isinstance(x, (type, FunctionType)) else type(x)) not in _NUMERICAL
+
+    steps = (step.opname for code in nested_code(function.__code__) for step in dis.get_instructions(code))
+    asks = not names.isdisjoint(_TYPE_TESTS) or not {"MATCH_CLASS", "PUSH_EXC_INFO"}.isdisjoint(steps)
+    return asks or reaches([x for x in known if x is not function], is_foreign)
 
 
 def _init_dataclass(init: FunctionType, instance: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -262,6 +282,8 @@ def _other(function: Any) -> Any:
     call = lookup(cls, "__call__")
     if call is MISSING:
         return function
+    if package == "numba" and hasattr(function, "_dispatcher") and cls.__name__ == "DUFunc":
+        return when_traced(np.vectorize(function._dispatcher.py_func), function)
     if is_python(call):
         return bound(call, function)
     if isinstance(function, type):

@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from fandhe.adapt import source
+from fandhe.adapt.decompile import decompiled
 
 # A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
 # no new global or free variable.
@@ -325,7 +326,9 @@ def _compiled(code: CodeType, path: list[Any]) -> Any:
     module = source.compile_like(code, source.with_definition(path, definition))
     for new in source.nested_code(module):
         is_same = (new.co_qualname, new.co_firstlineno) == (code.co_qualname, code.co_firstlineno)
+        is_same = is_same or new.co_name == "<decompiled>"
         if is_same and any(_RUNTIME in each.co_consts for each in source.nested_code(new)):
+            new = new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
             return _linked(new) if new.co_freevars == code.co_freevars else None
     return True  # It has nothing to rewrite.
 
@@ -335,7 +338,7 @@ def rewritten(function: FunctionType) -> FunctionType | None:
     code = function.__code__
     new = REWRITTEN.get(id(code), False)
     if new is False:
-        path = source.find_definition(code, function.__globals__)
+        path = source.find_definition(code, function.__globals__) or decompiled(code)
         _remember(code, new := None if path is None else _compiled(code, path))
     if new is None or new is True:
         return function if new else None

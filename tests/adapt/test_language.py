@@ -362,6 +362,9 @@ def branching_orders(p):
         *heapq.nsmallest(2, p, key=math.cos),
         statistics.fmean(p),
         statistics.median(p),
+        statistics.mean(p),
+        statistics.stdev(p),
+        statistics.pvariance(p, mu=p[0]),
     )
 
 

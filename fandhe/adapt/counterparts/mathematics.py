@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import math
+import statistics
 from typing import Any
 
 import fandhe.numpy as xp
@@ -149,6 +150,29 @@ def _dist(p: Any, q: Any, /) -> Any:
         return math.dist(list(map(known_value, p)), list(map(known_value, q)))
     return weak(_hypot(*(a - b for a, b in zip(p, q, strict=True))))
 
+
+def _statistic(theirs: Function, ours: Function) -> None:
+    """`statistics` computes with exact fractions, which have no derivative."""
+
+    def call(data: Any, *args: Any, **kwargs: Any) -> Any:
+        data = list(iterable(data))
+        if not arrays_in((data, args, kwargs)):
+            return theirs(data, *args, **kwargs)
+        theirs([0.0] * len(data))  # its error, if there are too few
+        return weak(ours(xp.asarray(data), *args, *kwargs.values()))
+
+    replace(theirs, call)
+
+
+def _variance(x: Any, centre: Any = None, ddof: int = 0) -> Any:
+    return xp.sum((x - (xp.mean(x) if centre is None else centre)) ** 2) / (len(x) - ddof)
+
+
+_statistic(statistics.mean, xp.mean)
+_statistic(statistics.pvariance, _variance)
+_statistic(statistics.variance, lambda x, centre=None: _variance(x, centre, 1))
+_statistic(statistics.pstdev, lambda x, centre=None: xp.sqrt(_variance(x, centre)))
+_statistic(statistics.stdev, lambda x, centre=None: xp.sqrt(_variance(x, centre, 1)))
 
 if hasattr(math, "sumprod"):
 
