@@ -147,7 +147,7 @@ def _generic_set(x: Any, name: str, value: Any) -> None:
             callee(member.fset)(x, value)
             return
     object.__setattr__(x, name, value)
-    if type(value) not in ATOMS:
+    if escapes.may_escape(value):
         escapes.note(x)
 
 
@@ -163,7 +163,7 @@ def set_attribute(value: Any, x: Any, name: str) -> None:
         setattr(x, name, value)
         if isinstance(x, (type, ModuleType)):
             escapes.note_members(x, (name,))
-        elif type(value) not in ATOMS:
+        elif escapes.may_escape(value):
             escapes.note(x)
 
 

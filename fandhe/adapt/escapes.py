@@ -11,7 +11,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import MemberDescriptorType, ModuleType
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ from fandhe.core.trace import DerivativeTracer, Trace, Tracer, open_traces
 
 # The transforms that trace a function once and may run it any number of times.
 _CONTROL_FLOW = ("cond", "fori_loop", "scan", "switch", "while_loop")
+
+
+_CONTAINERS = (tuple, list, dict, deque, SimpleNamespace)
 
 
 class Replacement:
@@ -50,6 +53,8 @@ class Replacement:
             self.seen.add(id(x))
             if isinstance(x, dict):
                 self._update(x, dict.items(x), dict.__setitem__, objects)
+            elif type(x) is SimpleNamespace:
+                self.within(vars(x), objects)
             elif type(x) in (list, deque) and not ATOMS.issuperset(map(type, x)):
                 self._update(x, enumerate(x), operator.setitem, objects)
             if objects and type(x).__module__ != "builtins" and not isinstance(x, (type, ModuleType)):
@@ -177,6 +182,11 @@ def current() -> Escapes | None:
     if traces[-1].on_exit is None:
         traces[-1].on_exit = Escapes()
     return traces[-1].on_exit  # type: ignore[return-value]
+
+
+def may_escape(value: Any) -> bool:
+    """Whether `value` may be traced, or hold what is. Other objects are noted when they are stored to."""
+    return type(value) in ARRAYS or isinstance(value, _CONTAINERS)
 
 
 def note(holder: Any) -> None:

@@ -12,7 +12,7 @@ from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import SHADOWS, all_live, live
-from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, demoted, holds_traced, is_traced
+from fandhe.adapt.values import ARRAYS, NUMBERS, demoted, holds_traced, is_traced
 from fandhe.core import dtypes
 from fandhe.core.array import Shared
 from fandhe.core.trace import Tracer
@@ -103,7 +103,7 @@ def _set_other(value: Any, x: Any, index: Any) -> None:
         follow(index, value)
     elif isinstance(x, (list, dict)):
         x[index] = iterable(value) if type(index) is slice and isinstance(x, list) else value
-        if type(value) not in ATOMS:
+        if escapes.may_escape(value):
             escapes.note(x)
     elif isinstance(x, np.ndarray) and holds_traced(all_live(value)):
         escapes.writable(x)[index] = value

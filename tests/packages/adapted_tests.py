@@ -1,16 +1,17 @@
 """A pytest plugin that runs another project's tests through `fd.adapt`, inside a transform.
 
-With `--traced`, the floating-point arrays that a test makes are traced too, and its assertions get their values.
-A test that `fd.adapt` refuses is then skipped.
+With `--traced`, the floating-point arrays that a test makes are traced too, and its assertions get their
+values. A test that `fd.adapt` refuses is then skipped.
 """
 
 import sys
+from types import CodeType, FunctionType
 
 import numpy as np
 import pytest
 
 import fandhe as fd
-from fandhe.adapt import calls, refusals, shadows, values
+from fandhe.adapt import calls, refusals, rewrite, shadows, values
 
 MAKERS = (np.array, np.asarray, np.arange, np.linspace, np.ones, np.eye)
 zero = None
@@ -41,7 +42,23 @@ def trace_results(maker):
     calls.replace(maker, call)
 
 
+def pytest_terminal_summary(terminalreporter):
+    outcomes = list(rewrite.REWRITTEN.values())
+    count = sum(isinstance(each, CodeType) for each in outcomes)
+    terminalreporter.line(
+        f"fd.adapt rewrote {count} functions, and had no source for {outcomes.count(None)}."
+    )
+
+
 def pytest_configure(config):
+    of_numpy = calls.BY_PACKAGE["numpy"]
+
+    def follow_tests(thing):
+        """NumPy's own functions are left alone while nothing is traced, which must not include its tests."""
+        is_test = isinstance(thing, FunctionType) and "/tests/" in thing.__code__.co_filename
+        return calls.followed(thing) if is_test else of_numpy(thing)
+
+    calls.BY_PACKAGE["numpy"] = follow_tests
     if config.getoption("traced"):
         for maker in MAKERS:
             trace_results(maker)

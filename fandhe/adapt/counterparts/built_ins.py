@@ -272,7 +272,7 @@ def _storing(method: Function, iterates: bool = False) -> None:
     """A container's `method`, after which it may hold a traced value."""
 
     def ours(container: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or not ATOMS.issuperset(map(type, args)):
+        if kwargs or iterates or any(map(escapes.may_escape, args)):
             escapes.note(container)
         return method(container, *(map(iterable, args) if iterates else args), **kwargs)
 
