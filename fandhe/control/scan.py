@@ -22,9 +22,9 @@ from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace, Selective
-from fandhe.interpreters.widening import widen, widened_body
+from fandhe.interpreters.widening import widened_body
 from fandhe.primitives import layout
-from fandhe.primitives.casts import convert
+from fandhe.primitives.casts import convert, widen
 
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]

@@ -176,6 +176,7 @@ def _users_line() -> SourceLine | None:
 
 class TapeTracer(Tracer):
     __slots__ = ("var",)
+    trace: TapeTrace
 
     def __init__(self, trace: TapeTrace, var: Var) -> None:
         self.trace, self.var, self.shape, self.dtype = trace, var, var.shape, var.dtype
@@ -197,6 +198,9 @@ class TapeTrace(LocatedTrace):
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.constants: dict[Var, Value] = {}
+        # For `interpreters/numbering.py`: the value numbers from the first `numbered` equations.
+        self.numbers: dict[Var, int] = {}
+        self.numbered = 0
         self._interned: dict[Any, Var] = {}
         self._keep = Snapshots()
         self._diverted = [(trace, trace.handle) for trace in open_traces()] if capture else []

@@ -42,7 +42,7 @@ class HigherOrder(Primitive):
             inputs = inputs[: carry.start] + after + inputs[carry.stop :]
 
 
-def map_tapes(params: Params, change: Callable[[Tape], Tape]) -> Params:
+def map_tapes(params: Params, change: Callable[[Tape], object]) -> Params:
     """`params`, with `change` applied to each tape among them."""
 
     def changed(value: object) -> object:

@@ -77,16 +77,28 @@ def _where(flags: Flags, change: Callable[[Value], Value], values: Values) -> li
 
 
 @cached
-def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags) -> Tape:
-    specs = _where(inputs, lambda var: Spec((*var.shape, 2), var.dtype), tape.inputs)
-    return record("vjp", lambda *xs: _where(outputs, _pair, tape(*_where(inputs, _unpair, xs))), specs)[0]
+def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags, firsts: tuple[int, ...]) -> Tape:
+    """The tape with pairs at its flagged ends. Input `i` is read from its equal, `firsts[i]`."""
+
+    def function(*given: Value) -> list[Value]:
+        values = _where(inputs, _unpair, given)
+        return _where(outputs, _pair, tape(*(values[i] for i in firsts)))
+
+    return record("vjp", function, _where(inputs, lambda x: Spec((*x.shape, 2), x.dtype), tape.inputs))[0]
 
 
 def _paired(
     primitive: HigherOrder, args: Values, params: Params, inputs: Flags, outputs: Flags
 ) -> tuple[tuple[Value, ...], Params]:
-    bodies = primitive.bodies(params)
-    changed = map_tapes(params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else ()))
+    bodies, carry = primitive.bodies(params), primitive.carry(params)
+    seen: dict[object, int] = {}
+    firsts = tuple(
+        i if i in carry or not inputs[i] else seen.setdefault((id(x), var.shape), i)
+        for i, (x, var) in enumerate(zip(args[len(args) - len(inputs) :], bodies[0].inputs, strict=True))
+    )
+    changed = map_tapes(
+        params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else (), firsts)
+    )
     return tuple(_where(inputs, _pair, args)), changed
 
 

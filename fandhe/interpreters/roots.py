@@ -6,6 +6,7 @@ rule cannot recover it, so a derivative trace notes the radicand of each such va
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +18,12 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters.flags import Values
-from fandhe.primitives import concatenation, indexing, layout
-from fandhe.primitives.arithmetic import absolute, divide, sqrt, square, subtract, with_square
+from fandhe.primitives import arithmetic, concatenation, indexing, layout
+from fandhe.primitives.arithmetic import divide, square, stop_gradient, subtract, surrogate
 from fandhe.primitives.casts import conj, conj_p, convert, convert_p
-from fandhe.primitives.elementwise import add, chain, constant, multiply, negative, where
+from fandhe.primitives.elementwise import Elementwise, add, chain, constant, multiply, negative, scale, where
 from fandhe.primitives.linalg.norm import norm_p
-from fandhe.primitives.reduction import total
+from fandhe.primitives.reduction import max_p, min_p, total
 from fandhe.primitives.transcendental import hypot, power
 
 # A root holds on to the values that it came from, so a long chain of operations is not followed.
@@ -30,14 +31,15 @@ MAX_DEPTH = 32
 
 # Each source of roots, with its radicand as a function of its operands. For `power`, the exponent is 0.5.
 RADICANDS: dict[Primitive, Callable[..., Value]] = {
-    absolute: lambda x: (
+    arithmetic.absolute: lambda x: (
         convert(x * conj(x), dtypes.real_dtype(x.dtype)) if x.dtype.kind == "c" else square(x)
     ),
     hypot: lambda x, y: add(square(x), square(y)),
     norm_p: lambda x, axes: total(square(x), axes),
-    sqrt: lambda x: x,
+    arithmetic.copysign: lambda x, y: square(x),
+    arithmetic.sqrt: lambda x: x,
     power: lambda x, y: x,
-    with_square: lambda x, y: y,
+    arithmetic.with_square: lambda x, y: y,
 }
 for _source in RADICANDS:
     _source.makes_roots = True
@@ -47,8 +49,10 @@ IDENTITIES: set[Primitive] = set()
 _MOVES = {layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
 # Those that take each element of their result from one of several operands.
 _JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p}
+_BOUNDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip}
+_SCALINGS = {multiply, chain, divide, negative}
 # The primitives whose result may be a root if an operand is.
-CARRIERS = {*_MOVES, *_JOINS, layout.reshape_p, convert_p, conj_p, negative, multiply, divide}
+CARRIERS = {*_MOVES, *_JOINS, *_BOUNDS, *_SCALINGS, layout.reshape_p, convert_p, conj_p, surrogate}
 
 
 class Parts(NamedTuple):
@@ -130,8 +134,14 @@ def carried_root(
 ) -> Root | None:
     """The root of a result, if it has one, from the `roots` of the operands. `number` numbers a value."""
     if primitive in _JOINS:
-        return None if params.get("add") else _joined(primitive, args, params, roots, out, number(out))
-    if primitive in (multiply, add):
+        if params.get("add") and not (primitive is indexing.update_p and everywhere(args[0], 0)):
+            return None
+        return _joined(primitive, args, params, roots, out, number(out))
+    if isinstance(primitive, Elementwise) and primitive in _BOUNDS:
+        return _bounded(primitive, args, roots, out, number(out))
+    if primitive is surrogate:
+        return roots[1] and roots[1].derive(lambda parts: parts)
+    if primitive in (multiply, chain, add):
         i = int(roots[1] is not None)
         root, other = roots[i], args[1 - i]
     else:
@@ -140,8 +150,8 @@ def carried_root(
         return None
     if primitive in IDENTITIES or (primitive in (add, subtract) and everywhere(other, 0)):
         return root.derive(lambda parts: parts)
-    if primitive in (multiply, divide):
-        return root.derive(_times if primitive is multiply else _over, snapshot(other))
+    if primitive in (multiply, chain, divide):
+        return root.derive(_over if primitive is divide else _times, snapshot(other))
     if primitive is negative:
         return root.derive(_times, constant(-1, out))
     shape, new_shape = args[0].shape, out.shape
@@ -167,7 +177,10 @@ def _is_reshape(primitive: Primitive, x: Value, params: Params, out: Value) -> b
     if primitive is layout.transpose_p:
         order = [axis for axis in params["axes"] if x.shape[axis] != 1]
         return order == sorted(order)
-    return primitive in (layout.reshape_p, layout.sum_p) and (x.size, x.dtype) == (out.size, out.dtype)
+    return primitive in (layout.reshape_p, layout.sum_p, max_p, min_p) and (x.size, x.dtype) == (
+        out.size,
+        out.dtype,
+    )
 
 
 def _each(parts: Parts, change: Callable[[Value], Value]) -> Parts:
@@ -195,3 +208,18 @@ def _joined(
 
     inputs = [root or snapshot(x) for root, x in zip(roots, args, strict=True)]
     return Root(number, out.shape, out.dtype.kind != "c", rule, *inputs)
+
+
+def _bounded(
+    primitive: Elementwise, args: Sequence[Value], roots: Sequence[Root | None], out: Value, number: int
+) -> Root:
+    """A maximum selects too: each slope is 1 where its operand is taken, and 0 or a share elsewhere."""
+    values = [snapshot(stop_gradient(x)) for x in (out, *args)]
+
+    def rule(*inputs: Any) -> Parts:
+        terms = (scale(squared(x), primitive.slope(i, values)) for i, x in enumerate(inputs))
+        return Parts(functools.reduce(add, terms))
+
+    return Root(
+        number, out.shape, True, rule, *(root or snapshot(x) for root, x in zip(roots, args, strict=True))
+    )

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
@@ -20,6 +19,7 @@ from fandhe.interpreters import root_tapes
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.numbering import constant_number, operation_number
 from fandhe.interpreters.roots import (
     IDENTITIES,
     MAX_DEPTH,
@@ -31,7 +31,7 @@ from fandhe.interpreters.roots import (
     source_root,
 )
 from fandhe.primitives import layout
-from fandhe.primitives.arithmetic import remainder, sqrt, square, stop_gradient, surrogate
+from fandhe.primitives.arithmetic import remainder, sqrt, square, stop_gradient, subtract, surrogate
 from fandhe.primitives.checks import kink_p
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import chain, constant, multiply, where
@@ -69,17 +69,11 @@ class DerivativeTrace(Trace):
         return getattr(x, "root", None) if self.owns(x) else None
 
     def number(self, x: Value) -> int:
-        """Value numbering: the same operations on the same values give the same number.
-
-        Constants that cannot be read cheaply count as equal, so equal numbers are trusted only at a zero.
-        """
-        if self.owns(x):
-            if not hasattr(x, "number"):
-                x.number = next(_fresh_numbers)
-            return x.number  # type: ignore[no-any-return]
-        if isinstance(x, Tracer):
-            return hash(x.shape) if dtypes.is_inexact(x.dtype) else id(x)
-        return hash((x.shape, x.size <= 1024 and x.tobytes()))
+        if not self.owns(x):
+            return constant_number(x)
+        if not hasattr(x, "number"):
+            x.number = next(_fresh_numbers)
+        return x.number  # type: ignore[no-any-return]
 
     def note_roots(self, primitive: Primitive, args: tuple[Value, ...], params: Params, out: Any) -> None:
         if isinstance(primitive, HigherOrder):
@@ -87,10 +81,10 @@ class DerivativeTrace(Trace):
             for i in root_tapes.root_results(primitive, params, flags, self.following):
                 if self._may_vanish(out[i]):
                     rule = root_tapes.result_rule(primitive, args, params, flags, i)
-                    root = Root(self.number(out[i]), out[i].shape, out[i].dtype.kind != "c", rule)
-                    self._mark(out[i], root)
+                    number = hash((operation_number(primitive, map(self.number, args), params), i))
+                    self._mark(out[i], Root(number, out[i].shape, out[i].dtype.kind != "c", rule))
         elif root_tapes.is_source(primitive, args[-1], self.following) and self._may_vanish(out):
-            number = hash((primitive, *map(self.number, args), *params.values()))
+            number = operation_number(primitive, map(self.number, args), params)
             self._mark(out, source_root(primitive, args, params, out, number))
 
     def _may_vanish(self, x: Value) -> bool:
@@ -123,7 +117,12 @@ class DerivativeTrace(Trace):
             out = self.process(primitive, args, params)
         else:
             kinks, roots = set(), []
-        if not primitive.multiple and self.owns(out):
+        if primitive.multiple:
+            number = operation_number(primitive, map(self.number, args), params)
+            for i, each in enumerate(out):
+                if self.owns(each):
+                    each.number = hash((number, i))
+        elif self.owns(out):
             self._describe(out, primitive, args, params, roots)
             if (root := self.root(out)) is not None and found:
                 root.depth = max(each.depth for each in found) + (not primitive.updates)
@@ -136,7 +135,7 @@ class DerivativeTrace(Trace):
 
     def _describe(self, out: Value, primitive: Primitive, args: Values, params: Params, roots: Roots) -> None:
         numbers = tuple(map(self.number, args))
-        out.number = numbers[0] if primitive in IDENTITIES else hash((primitive, numbers, *params.values()))
+        out.number = numbers[0] if primitive in IDENTITIES else operation_number(primitive, numbers, params)
         if any(roots) and not hasattr(out, "root"):
             root = carried_root(primitive, args, params, roots, out, self.number)
             if root is not None:
@@ -180,15 +179,17 @@ class DerivativeTrace(Trace):
                 return None
             terms = multiply(x, layout.matrix_transpose(y))
             return with_derivatives_of(layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1)))
-        if primitive not in (square, multiply) or (first.number, first.shape) != (last.number, last.shape):
+        is_same = first.number == last.number and first.shape == last.shape
+        if not is_same or primitive not in (square, multiply, chain):
             return None
         parts = first.parts()
         factors = [each for each in (parts.factor, last.parts().factor) if each is not None]
         if not factors and parts is last.parts():
             return with_derivatives_of(parts.radicand)
         # Away from 0 the chain rule is right, and cannot overflow as the square of a factor can.
-        smooth = chain(functools.reduce(multiply, factors), parts.radicand) if factors else parts.radicand
-        return where((x == 0) & (y == 0), smooth, plain())
+        factor = functools.reduce(multiply, factors, constant(1, x))
+        chosen = (x == 0) & (y == 0) & (subtract(*[stop_gradient(factor)] * 2) == 0)
+        return where(chosen, chain(factor, parts.radicand), plain())
 
     def _length_of_roots(self, length: Value, radicand: Value) -> Value:
         """A norm squares its operands. Where no power of their sum can overflow, it is the root of that."""

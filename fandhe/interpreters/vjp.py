@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fandhe.core import dispatch, dtypes
+from fandhe.core import dispatch
+from fandhe.core.dtypes import DType
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters.squares import DerivativeTrace
 from fandhe.primitives import layout
-from fandhe.primitives.casts import convert
+from fandhe.primitives.casts import RoundingPullback, Unrounded, convert, widen
 from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
 
@@ -129,7 +130,7 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
     """The backward pass. It empties `nodes`, so that what they saved is freed as it goes."""
     while nodes:
         pullback, parents, slots = nodes.pop()
-        cotangent = _take(sums, slots)
+        cotangent = _take(sums, slots, pullback)
         if cotangent is not None:
             terms = pullback(cotangent)
             del cotangent  # A patch works in place only if nothing else refers to its base.
@@ -138,20 +139,20 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
                     accumulate(sums, slot, term)
 
 
-def _take(sums: list[Any], slots: int | range) -> Any:
+def _take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) -> Any:
     """Removes the cotangent of a slot from `sums`, or those of several. None if there is none."""
     if isinstance(slots, range):
         each = [_take(sums, slot) for slot in slots]
         return each if any(x is not None for x in each) else None
     total, sums[slots] = sums[slots], None
-    return total() if callable(total) else total
+    return total(pullback) if callable(total) else total
 
 
 def accumulate(sums: list[Any], slot: int, term: Any) -> None:
     """Adds a term to the cotangent of a slot."""
-    if sums[slot] is not None and sums[slot].dtype.itemsize == 2:
+    if type(term) is Unrounded or (sums[slot] is not None and sums[slot].dtype.itemsize == 2):
         if type(sums[slot]) is not HalfSum:
-            sums[slot] = HalfSum(sums[slot])
+            sums[slot] = HalfSum(sums[slot], (term if sums[slot] is None else sums[slot]).dtype)
         sums[slot].add(term)
     else:
         term = _applied(term, sums, slot) if type(term) is Patch else term
@@ -166,19 +167,25 @@ def _applied(patch: Patch, sums: list[Any], slot: int) -> Value:
 
 
 class HalfSum:
-    """A sum of float16 or bfloat16 terms, which goes on in float32 if there are many. A call gives it."""
+    """The cotangent of a float16 or bfloat16 value, summed in float32 if it has many terms."""
 
-    def __init__(self, first: Value) -> None:
-        self.dtype, self._total, self._count = first.dtype, [first], 1
+    def __init__(self, first: Value | None, dtype: DType) -> None:
+        self.dtype, self._count = dtype, 1
+        self._total: list[Any] = [first]
 
     def add(self, term: Any) -> None:
         self._count += 1
+        if type(term) is Unrounded:
+            self._total[0] = plus(None if self._total[0] is None else widen(self._total[0]), term.value)
+            return
         # Widening takes a pass over the array, which the few patches of one step of a loop are not worth.
         if self._count > (8 if type(term) is Patch else 2):
-            self._total[0] = convert(self._total[0], dtypes.FLOAT32)
+            self._total[0] = widen(self._total[0])
         dtype = self._total[0].dtype
         term = _applied(term, self._total, 0) if type(term) is Patch else term
         self._total[0] = plus(self._total[0], convert(term, dtype))
 
-    def __call__(self) -> Value:
-        return convert(self._total.pop(), self.dtype)
+    def __call__(self, pullback: Pullback | None) -> Value:
+        """The sum, as `pullback` takes it."""
+        total = self._total.pop()
+        return total if type(pullback) is RoundingPullback else convert(total, self.dtype)

@@ -6,69 +6,118 @@ through it element by element, are held in float32. Every value is still rounded
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import compress
+from collections.abc import Iterable, Sequence
+from itertools import compress, repeat
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import FLOAT32
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var, record
+from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.arithmetic import stop_gradient, surrogate
-from fandhe.primitives.casts import convert, convert_p
+from fandhe.primitives.casts import convert, convert_p, widen
+from fandhe.primitives.concatenation import concat_p
 from fandhe.primitives.elementwise import Elementwise
 
 # These read the wide array, so that a step which indexes it does not convert all of it.
-_MOVES = {layout.reshape_p, layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
+_VIEWS = {layout.reshape_p, layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
 
 
-def widen(x: Value) -> Value:
-    return convert(x, FLOAT32) if dtypes.is_half(x.dtype) else x
-
-
-def _reached(tape: Tape, sources: Iterable[Var]) -> set[Var]:
-    """The variables that `sources` reach by moves, conversions and elementwise operations."""
-    found = set(sources)
-    for equation in tape.equations:
-        primitive = equation.primitive
-        passes = primitive in _MOVES or primitive is convert_p or isinstance(primitive, Elementwise)
-        if passes and primitive.differentiable and not found.isdisjoint(equation.inputs):
-            found.update(var for var in equation.outputs if dtypes.is_inexact(var.dtype))
-    return found
+def _moves(equation: Equation) -> bool:
+    """Whether it only moves elements, and so takes wide arrays as they are."""
+    primitive = equation.primitive
+    return (
+        primitive in _VIEWS
+        or primitive is concat_p
+        or (primitive.updates and equation.params.get("add") is False)
+    )
 
 
 @cached
+def _reached(tape: Tape, sources: Flags) -> frozenset[Var]:
+    """The variables that the flagged inputs reach by moves, conversions and elementwise operations."""
+    found = set(compress(tape.inputs, sources))
+    for equation in tape.equations:
+        primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
+        if isinstance(primitive, HigherOrder):
+            results = primitive.propagate(equation.params, flags, _through)[1]
+        else:
+            passes = _moves(equation) or primitive is convert_p or isinstance(primitive, Elementwise)
+            results = (
+                passes and primitive.differentiable and any(flags[:1] if primitive.updates else flags),
+            )
+        found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
+    return frozenset(found)
+
+
+def _through(tape: Tape, sources: Flags) -> Flags:
+    return tuple(map(_reached(tape, sources).__contains__, tape.outputs))
+
+
+def _held(values: Iterable[Value], likes: Iterable[Var], wide: Iterable[bool]) -> list[Value]:
+    """`values` in the dtypes of `likes`, but with the flagged narrow ones in float32."""
+    triples = zip(values, likes, wide, strict=False)
+    return [
+        convert(x, FLOAT32 if flag and dtypes.is_half(like.dtype) else like.dtype)
+        for x, like, flag in triples
+    ]
+
+
+@cached
+def _widened(tape: Tape, inputs: Flags, sources: Flags, outputs: Flags) -> Tape:
+    """The tape with its flagged inputs and outputs in float32, and all that `sources` reach as well."""
+    carried = _reached(tape, sources)
+
+    def apply(equation: Equation, *args: Value) -> Sequence[Value]:
+        primitive, params, is_carried = (
+            equation.primitive,
+            equation.params,
+            not carried.isdisjoint(equation.outputs),
+        )
+        is_half = any(dtypes.is_half(var.dtype) for var in equation.outputs)
+        if primitive in _VIEWS:
+            return equation.apply(*args)
+        if primitive is convert_p and not is_half:
+            return [convert(args[0], params["dtype"])]
+        if is_carried and isinstance(primitive, HigherOrder):
+            given, found = primitive.propagate(params, tuple(x in carried for x in equation.inputs), _through)
+            bodies, wide = primitive.bodies(params), (False,) * (len(args) - len(given)) + given
+            params = map_tapes(
+                params, lambda x: _widened(x, given, given, found if x in bodies else (False,))
+            )
+            return list(primitive(*_held(args, equation.inputs, wide), **params))
+        if is_carried and _moves(equation):
+            return equation.apply(*map(widen, args))
+        narrow = _held(args, equation.inputs, repeat(False))
+        if not (is_carried and is_half):
+            return equation.apply(*narrow)
+        (rounded,) = equation.apply(*map(stop_gradient, narrow))
+        (exact,) = args if primitive is convert_p else equation.apply(*map(widen, args))
+        return [surrogate(widen(rounded), convert(exact, FLOAT32))]
+
+    pairs = zip(tape.inputs, inputs, strict=True)
+    specs = [Spec(x.shape, FLOAT32) if flag and dtypes.is_half(x.dtype) else x for x, flag in pairs]
+    return record("vjp", lambda *args: _held(tape.replay(args, apply), tape.outputs, outputs), specs)[0]
+
+
 def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
     """The body with the flagged inputs in float32, and so the outputs that go back to them.
 
     The constants come before the inputs at `carry`. `needs` says which inputs need a gradient.
     """
-    wide = [need and dtypes.is_half(var.dtype) for var, need in zip(body.inputs, needs, strict=True)]
-    for i in compress(range(carry.start, len(wide)), wide[carry.start :]):
-        wide[i] = i in carry and body.outputs[i - carry.start] in _reached(body, [body.inputs[i]])
+    places = range(len(needs))
+
+    def is_wide(i: int) -> bool:
+        if i >= carry.stop or not (needs[i] and dtypes.is_half(body.inputs[i].dtype)):
+            return False
+        return i < carry.start or _through(body, tuple(k == i for k in places))[i - carry.start]
+
+    wide = tuple(map(is_wide, places))
     if not any(wide):
-        return body, tuple(wide)
-    carried = _reached(body, compress(body.inputs[carry.start :], wide[carry.start :]))
-
-    def apply(equation: Equation, *args: Value) -> list[Value]:
-        if equation.primitive in _MOVES:
-            return list(equation.apply(*args))
-        is_half = any(dtypes.is_half(var.dtype) for var in equation.outputs)
-        if equation.primitive is convert_p and not is_half:
-            return [convert(args[0], equation.params["dtype"])]
-        narrow = [convert(x, var.dtype) for x, var in zip(args, equation.inputs, strict=True)]
-        if not is_half or carried.isdisjoint(equation.outputs):
-            return list(equation.apply(*narrow))
-        (rounded,) = equation.apply(*map(stop_gradient, narrow))
-        (exact,) = args if equation.primitive is convert_p else equation.apply(*map(widen, args))
-        return [surrogate(widen(rounded), convert(exact, FLOAT32))]
-
-    specs = [Spec(x.shape, FLOAT32) if flag else x for x, flag in zip(body.inputs, wide, strict=True)]
-    likes = [*specs[carry.start : carry.stop], *body.outputs[len(carry) :]]
-
-    def step(*args: Value) -> list[Value]:
-        return [convert(x, like.dtype) for x, like in zip(body.replay(args, apply), likes, strict=True)]
-
-    return record("vjp", step, specs)[0], tuple(wide)
+        return body, wide
+    sources = (False,) * carry.start + wide[carry.start :]
+    outputs = wide[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
+    return _widened(body, wide, sources, outputs), wide

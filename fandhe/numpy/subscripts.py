@@ -206,12 +206,8 @@ def read(value: Value, selection: Selection) -> Value:
     for lens in _lenses(selection, value.shape):
         value = lens.get(value)
     if selection.indices:
-        dtype = value.dtype
-        if isinstance(value, Tracer) and not selection.unique:
-            # The cotangents of a repeated position are summed, which half precision cannot do.
-            value = convert(value, working_dtype(dtype))
-        value = convert(indexing.gather_p(value, *selection.indices), dtype)
-        value = layout.transpose(layout.reshape(value, selection.gathered), selection.placement)
+        value = layout.reshape(indexing.gather_p(value, *selection.indices), selection.gathered)
+        value = layout.transpose(value, selection.placement)
     return layout.reshape(value, selection.shape)
 
 

@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering, always
-from fandhe.core.primitive import Flags, Linear
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Linear, Pullback
 from fandhe.core.spec import Spec, Value
+from fandhe.core.trace import Params
+
+
+class Unrounded(NamedTuple):
+    """A cotangent of a float16 or bfloat16 value of `dtype`, still in float32."""
+
+    value: Value
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class RoundingPullback:
+    """The pullback of rounding from `dtype` to half precision. It takes a cotangent in float32 too."""
+
+    dtype: DType
+
+    def __call__(self, cotangent: Value) -> list[Value]:
+        return [convert(cotangent, self.dtype)]
 
 
 class Convert(Linear):
@@ -23,8 +43,17 @@ class Convert(Linear):
     def infer(self, x: Spec, *, dtype: DType) -> Spec:
         return Spec(x.shape, dtype)
 
-    def adjoint(self, cotangent: Value, x: Spec, *, dtype: DType) -> Value:
-        return convert(cotangent, x.dtype)
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        # Half-precision arithmetic widens, computes and rounds. Its cotangents skip the rounding, so that a
+        # long chain of such steps does not lose small terms.
+        out, dtype = self(*args, **params), args[0].dtype
+        if dtypes.is_half(out.dtype):
+            return out, RoundingPullback(dtype)
+        if dtypes.is_half(dtype):
+            return out, lambda cotangent: [Unrounded(convert(cotangent, dtypes.FLOAT32), dtype)]
+        return out, lambda cotangent: [convert(cotangent, dtype)]
 
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params) if dtypes.is_inexact(out.dtype) else None
@@ -64,3 +93,7 @@ def convert(x: Value, dtype: DType) -> Value:
 
 def conj(x: Value) -> Value:
     return conj_p(x) if type(x) not in (int, float) and x.dtype.kind == "c" else x
+
+
+def widen(x: Value) -> Value:
+    return convert(x, dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x

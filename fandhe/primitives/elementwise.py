@@ -75,7 +75,7 @@ class Elementwise(Primitive):
         shape = layout.broadcast_shapes(self.name, *(arg.shape for arg in args))
         return Spec(shape, dtypes.BOOL if self.predicate else args[-1].dtype)
 
-    def _slope(self, operand: int, values: Sequence[Value] | Mapping[int, Value]) -> Any:
+    def slope(self, operand: int, values: Sequence[Value] | Mapping[int, Value]) -> Any:
         partial = self.partials[operand]
         return partial(*[values[i] for i in self._reads[operand]]) if callable(partial) else partial
 
@@ -83,7 +83,7 @@ class Elementwise(Primitive):
         total = None
         for operand, tangent in enumerate(tangents):
             if tangent is not None and self.partials[operand] is not None:
-                total = plus(total, scale(tangent, self._slope(operand, (out, *args))))
+                total = plus(total, scale(tangent, self.slope(operand, (out, *args))))
         return None if total is None else layout.broadcast(total, out.shape)
 
     @accelerated(dispatch.pull_partials)
@@ -97,7 +97,7 @@ class Elementwise(Primitive):
         shapes = [arg.shape for arg in args]
 
         def term(i: int, cotangent: Value) -> Value:
-            return self.sum_to(self.scale_back(self._slope(i, saved), cotangent), shapes[i])
+            return self.sum_to(self.scale_back(self.slope(i, saved), cotangent), shapes[i])
 
         return out, lambda cotangent: [
             term(i, cotangent) if i in wanted else None for i in range(len(shapes))

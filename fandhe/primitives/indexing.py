@@ -27,6 +27,7 @@ from fandhe.core.ownership import is_borrowed, writeable
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import arithmetic, elementwise, layout
+from fandhe.primitives.casts import widen
 from fandhe.primitives.elementwise import Elementwise, constant, convert, scale, where
 
 # For each axis, the positions taken, all in range. An integer also drops the axis.
@@ -239,11 +240,13 @@ class Gather(Primitive):
         return (False, False, *(True,) * (len(needs) - 1))
 
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value) -> list[Any]:
-        patch = Patch(
-            x,
-            lambda total: scatter_p(total, convert(cotangent, total.dtype), *indices, add=True, unique=False),
-        )
-        return [patch, *(None for _ in indices)]
+        def add_to(total: Value) -> Value:
+            # The cotangents of a repeated position are summed, which half precision cannot do.
+            wide = widen(total) if math.prod(_index_shape(indices)) > 1 else total
+            out = scatter_p(wide, convert(cotangent, wide.dtype), *indices, add=True, unique=False)
+            return convert(out, total.dtype)
+
+        return [Patch(x, add_to), *(None for _ in indices)]
 
     def batch(self, batched: Flags, x: Value, *indices: Value) -> Value:
         size = layout.batch_size(batched, (x, *indices))

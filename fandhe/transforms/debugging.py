@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType
@@ -18,7 +19,7 @@ from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
-from fandhe.primitives import arithmetic, contraction, layout, reduction, transcendental
+from fandhe.primitives import arithmetic, layout, reduction, transcendental
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
@@ -92,7 +93,7 @@ def _made_nan(primitive: Primitive, out: Value, args: Sequence[Value]) -> Value:
     return made
 
 
-def _zero_wins(primitive: Primitive, args: Sequence[Value]) -> Value:
+def _zero_wins(primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
     """Where a product of a rule has a zero against an infinity or a NaN."""
     x, y = map(arithmetic.stop_gradient, args)
     with np.errstate(all="ignore"):
@@ -100,8 +101,9 @@ def _zero_wins(primitive: Primitive, args: Sequence[Value]) -> Value:
     if primitive is chain:
         first, second = (a & b for a, b in pairs)
     else:
+        plain = params | {"zero_wins": False}
         first, second = (
-            contraction.matmul(*(convert(m, dtypes.FLOAT32) for m in pair)) > 0 for pair in pairs
+            primitive(*(convert(m, dtypes.FLOAT32) for m in pair), **plain) > 0 for pair in pairs
         )
     return first | second
 
@@ -120,17 +122,26 @@ _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.copysign: lambda out, x, y: x == 0,
     arithmetic.maximum: lambda out, x, y: x == y,
     arithmetic.minimum: lambda out, x, y: x == y,
+    arithmetic.less: lambda out, x, y: x == y,
+    arithmetic.less_equal: lambda out, x, y: x == y,
     reduction.max_p: _ties,
     reduction.min_p: _ties,
     arithmetic.clip: lambda out, x, low, high: (x == low) | (x == high),
 }
 
 
+# Their functions are smooth, though made of pieces: softmax subtracts a maximum, which cancels.
+_SMOOTH_MODULES = ("fandhe.numpy.special", "fandhe.nn.ops.attention")
+
+
 def _check_kink(primitive: Primitive, out: Value, args: Sequence[Value], params: Params, place: str) -> None:
-    traced = out if primitive.differentiable else args[0]
-    if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
-        fault = "a second derivative was taken at its kink, which can hide curvature"
-        kink_p(traced, _KINKS[primitive](out, *args, **params), message=_message(place, fault), order=0)
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__", "").startswith(_SMOOTH_MODULES):
+            return
+    message = _message(place, "a second derivative was taken at its kink, which can hide curvature")
+    for traced in [out] if primitive.differentiable else args:
+        if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
+            kink_p(traced, _KINKS[primitive](out, *args, **params), message=message, order=0)
 
 
 class _Debugger:
@@ -145,7 +156,7 @@ class _Debugger:
             self.place = place
             args = tuple(_probed(arg, place, False) for arg in args)
         if self.strict and (primitive is chain or params.get("zero_wins")):
-            _forbid(_zero_wins(primitive, args), self.place, "a zero beat an infinite or NaN slope")
+            _forbid(_zero_wins(primitive, args, params), self.place, "a zero beat an infinite or NaN slope")
         out = unwatched(primitive, *args, **params)
         if place is None:
             return out

@@ -18,7 +18,8 @@ import numpy as np
 from fandhe.core.foreign import has_buffer
 from fandhe.core.pytree import Structure
 
-_INEXACT = (float, complex, np.inexact)
+# Equal values of these types can differ: in the sign of zero, the unit, or the stop.
+_BY_REPR = (float, complex, np.inexact, np.timedelta64, np.datetime64, range)
 _UNIQUE = (str, type, FunctionType, type(None))
 
 
@@ -33,7 +34,7 @@ def key(value: Any) -> Any:
     """A static argument as part of a cache key. In it a NaN equals a NaN."""
     if type(value) is tuple:
         return tuple(map(key, value))
-    return type(value), repr(value) if isinstance(value, _INEXACT) else value
+    return type(value), repr(value) if isinstance(value, _BY_REPR) else value
 
 
 def _node_data(structure: Structure) -> list[Any]:
@@ -51,7 +52,7 @@ def _consists_of(value: Any, kinds: tuple[type, ...], containers: tuple[type, ..
 
 def ambiguous(static: dict[Any, Any], structure: Structure) -> Ambiguous | None:
     """The static values that could equal a value which traces differently. Usually None."""
-    keyed = (*_UNIQUE, *_INEXACT, int, np.integer)
+    keyed = (*_UNIQUE, *_BY_REPR, int, np.integer)
     found = Ambiguous(
         {name: x for name, x in static.items() if not _consists_of(x, keyed, (tuple,))},
         {i: x for i, x in enumerate(_node_data(structure)) if not _consists_of(x, _UNIQUE, (tuple, list))},
@@ -70,7 +71,7 @@ def differs(known: Ambiguous, static: Any, structure: Structure) -> bool:
         if a is b or (id(a), id(b)) in seen:
             continue
         seen[id(a), id(b)] = pair  # Kept alive, so that no other pair gets these ids.
-        if type(a) is not type(b) or isinstance(a, Number) or has_buffer(a):
+        if type(a) is not type(b) or isinstance(a, (Number, range)) or has_buffer(a):
             if _type_and_bits(a) != _type_and_bits(b) and _equal(a, b):
                 return True
         else:
@@ -85,7 +86,7 @@ def _same_items(a: Any, b: Any) -> bool:
 def _type_and_bits(x: Any) -> Any:
     if isinstance(x, np.ndarray):
         return x.dtype, x.tobytes()
-    return type(x), getattr(x, "dtype", None), isinstance(x, (Number, np.generic)) and repr(x)
+    return type(x), getattr(x, "dtype", None), isinstance(x, (Number, np.generic, range)) and repr(x)
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -116,17 +116,17 @@ static PyObject **sum_at(PyObject *sums, PyObject *slot) {
 }
 
 /* Takes the cotangent of a slot out of `sums`, or a list for a range of slots. None if there is none. */
-static PyObject *take(PyObject *sums, PyObject *slots) {
+static PyObject *take(PyObject *sums, PyObject *slots, PyObject *pullback) {
     if (PyLong_Check(slots)) {
         PyObject **place = sum_at(sums, slots), *sum = place ? *place : NULL;
         if (place) *place = Py_NewRef(Py_None);
-        if (sum && PyCallable_Check(sum)) Py_SETREF(sum, PyObject_CallNoArgs(sum)); /* a HalfSum */
+        if (sum && PyCallable_Check(sum)) Py_SETREF(sum, PyObject_CallOneArg(sum, pullback)); /* a HalfSum */
         return sum;
     }
     PyObject *each = PySequence_List(slots);
     int found = 0;
     for (Py_ssize_t i = 0; each && i < PyList_GET_SIZE(each); i++) {
-        PyObject *sum = take(sums, PyList_GET_ITEM(each, i));
+        PyObject *sum = take(sums, PyList_GET_ITEM(each, i), Py_None);
         found |= sum != Py_None;
         if (!sum || PyList_SetItem(each, i, sum) < 0) Py_CLEAR(each);
     }
@@ -159,7 +159,7 @@ static int distribute(PyObject *sums, PyObject *parents, PyObject *terms, PyObje
 static int run_node(PyObject *node, PyObject *sums, PyObject *accumulate) {
     if (!PyTuple_Check(node) || PyTuple_GET_SIZE(node) != 3 || !PyTuple_Check(PyTuple_GET_ITEM(node, 1)))
         return PyErr_Format(PyExc_TypeError, "sweep: %R is not a node.", node), -1;
-    PyObject *cotangent = take(sums, PyTuple_GET_ITEM(node, 2));
+    PyObject *cotangent = take(sums, PyTuple_GET_ITEM(node, 2), PyTuple_GET_ITEM(node, 0));
     if (!cotangent) return -1;
     if (cotangent == Py_None) {
         Py_DECREF(cotangent);

@@ -24,6 +24,15 @@ LOOPS = {
     "constant": lambda w, xs: stacked(lambda c, x: (c, w[0] * x), 0.0, xs),
     "passed_on": lambda w, xs: stacked(lambda c, x: (c, c[0] * x), w, xs),
     "carry": lambda w, xs: stacked(lambda c, x: (c * x, c), w[0], xs),
+    "carry_in_jit": lambda w, xs: stacked(lambda c, x: (fd.jit(xp.multiply)(c, x), c), w[0], xs),
+    "carry_in_branch": lambda w, xs: stacked(
+        lambda c, x: (fd.cond(x > 0, lambda: c * x, lambda: x), c), w[0], xs
+    ),
+    "carry_written": lambda w, xs: stacked(lambda c, x: (c.at[1].set(x), c[0]), w, xs),
+    "carry_of_while": lambda w, xs: fd.while_loop(
+        lambda c: c[0] < STEPS, lambda c: (c[0] + wide(c[1]), c[1] * 1), (wide(0), w[0]), max_steps=STEPS
+    )[0],
+    "embedding": lambda w, xs: xp.sum(wide(fd.nn.embedding(np.zeros(STEPS, int), w[:, None]))),
     "gathered": lambda w, xs: stacked(lambda c, i: (c, w[i]), 0.0, np.zeros(STEPS, int)),
     "product": lambda w, xs: stacked(lambda c, x: (c, w @ (x * xp.ones_like(w))), 0.0, xs),
     "branch": lambda w, xs: stacked(lambda c, x: (c, fd.cond(x > 0, lambda: w[0], lambda: x)), 0.0, xs),

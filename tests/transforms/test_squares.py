@@ -56,6 +56,14 @@ SQUARES = {
     "stored": lambda r: filled(r) ** 2,
     "minus_zero": lambda r: (r - 0.0) ** 2,
     "amplitude": lambda r: abs(r * np.exp(1j)) ** 2,
+    "added_to_zeros": lambda r: xp.zeros((2, *r.shape)).at[1].add(r) ** 2,
+    "capped": lambda r: np.minimum(r, 100) ** 2,
+    "clipped": lambda r: np.clip(r, -1, 100) ** 2,
+    "slope_in_a_scale": lambda r: fd.grad(lambda s: np.sum((s * r) ** 2))(0.5),
+    "two_arguments": lambda r: fd.jit(xp.multiply)(r, r),
+    "indexed_twice": lambda r: fd.scan(
+        lambda c, i: (c + r.ravel()[i] * r.ravel()[i], None), 0.0, np.arange(r.size)
+    )[0],
     "in_jit": fd.jit(twice),
     "in_checkpoint": fd.checkpoint(twice),
     "in_vmap": lambda r: fd.vmap(twice)(np.ravel(r)),
@@ -111,6 +119,7 @@ def carried(root, x):
     "square",
     [
         lambda root, x: fd.jit(root)(x) ** 2,
+        lambda root, x: fd.jit(root)(x) * fd.jit(root)(x),
         lambda root, x: fd.checkpoint(fd.jit(root))(x) ** 2,
         lambda root, x: fd.vmap(root)(x * np.ones(2))[0] ** 2,
         lambda root, x: fd.cond(x < 1, root, np.sin, x) ** 2,
@@ -138,6 +147,7 @@ def test_higher_powers_and_orders():
     assert_close(fourth(lambda x: np.hypot(x, x) ** 4), 96)
     assert_close(fourth(lambda x: np.exp(-(abs(x) ** 2))), 12)
     assert_close(fd.hessian(lambda x: np.sqrt(x) ** 4)(0.0), 2)
+    assert_close(fd.hessian(lambda x: np.sqrt(abs(x)) ** 4)(0.0), 2)
 
 
 @both_ways
@@ -190,6 +200,7 @@ KINKS = {
     "maximum": lambda x: np.maximum(x, -x) ** 2,
     "max": lambda x: np.max(x * WEIGHTS) ** 2,
     "clip": lambda x: np.clip(x, 0, 1) ** 2,
+    "less": lambda x: np.where(x < 0, 0, x * x),
     "sign": lambda x: (x * np.sign(x)) ** 2,
 }
 
@@ -214,3 +225,18 @@ def test_strict_mode_accepts_squares(name, spelling):
     root, polynomial = ROOTS[name]
     with fd.debug_nans(strict=True):
         check(lambda x: np.sum(SQUARES[spelling](root(x))), polynomial)
+
+
+def test_strict_mode_takes_convolutions():
+    with fd.debug_nans(strict=True):
+        assert_close(fd.grad(lambda x: np.convolve(x, x).sum())(WEIGHTS), [12, 12, 12])
+
+
+@pytest.mark.parametrize(
+    "name", ["softplus", "sigmoid", "silu", "gelu", "log_sigmoid", "softmax", "log_softmax"]
+)
+def test_strict_mode_finds_no_kink_in_smooth_functions(name):
+    curvature = fd.hessian(lambda x: getattr(fd.nn, name)(x)[0])
+    want = curvature(np.zeros(2))
+    with fd.debug_nans(strict=True):
+        assert_close(curvature(np.zeros(2)), want)

@@ -89,3 +89,10 @@ def test_arrays_inside_a_static_argument_are_told_apart_by_dtype():
     scale = fd.jit(lambda x, held: x * held.value, static_argnums=1)
     for dtype in np.int8, np.float32:
         assert scale(np.array([True]), Equal(np.ones(1, dtype))).dtype == dtype
+
+
+def test_durations_in_other_units_and_ranges_with_other_stops():
+    count = fd.jit(lambda x, step: x * int(step.astype(int)), static_argnums=1)
+    assert (count(1.0, np.timedelta64(1, "h")), count(1.0, np.timedelta64(60, "m"))) == (1, 60)
+    stop = fd.jit(lambda x, steps: x * steps.stop, static_argnums=1)
+    assert (stop(1.0, range(0, 5, 2)), stop(1.0, range(0, 6, 2))) == (5, 6)

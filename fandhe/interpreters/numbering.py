@@ -1,0 +1,53 @@
+"""Value numbering: the same operations on the same values give the same number.
+
+Constants that cannot be read cheaply count as equal if their shapes are, so equal numbers prove nothing
+alone. `squares.py` trusts them only where both values are 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fandhe.core import dtypes
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, TapeTracer, Var
+from fandhe.core.trace import Params, Tracer
+from fandhe.interpreters.higher_order import map_tapes
+from fandhe.interpreters.tape_edits import cached
+
+
+def operation_number(primitive: Primitive, operands: Iterable[int], params: Params) -> int:
+    if primitive.multiple:
+        params = map_tapes(params, _tape_number)
+    return hash((primitive, *operands, *params.values()))
+
+
+def constant_number(x: Value) -> int:
+    """The number of a value that has no derivative in the trace that asks."""
+    if not isinstance(x, Tracer):
+        return hash((x.shape, x.size <= 1024 and x.tobytes()))
+    if dtypes.is_inexact(x.dtype):
+        return hash(x.shape)
+    if not isinstance(x, TapeTracer):
+        return constant_number(getattr(x, x.parts[0])) if x.parts else id(x)
+    # An index is checked afresh each time that it is used, so `r[i]` twice has two indices on the tape.
+    numbers = x.trace.numbers
+    _number_results(x.trace.equations[x.trace.numbered :], numbers)
+    x.trace.numbered = len(x.trace.equations)
+    return numbers.get(x.var, id(x.var))
+
+
+def _number_results(equations: Iterable[Equation], numbers: dict[Var, int]) -> None:
+    for equation in equations:
+        operands = (numbers.get(var, id(var)) for var in equation.inputs)
+        number = operation_number(equation.primitive, operands, equation.params)
+        numbers.update((var, hash((number, i))) for i, var in enumerate(equation.outputs))
+
+
+@cached
+def _tape_number(tape: Tape) -> int:
+    numbers = {var: constant_number(value) for var, value in tape.constants.items()}
+    numbers |= {var: i for i, var in enumerate(tape.inputs)}
+    _number_results(tape.equations, numbers)
+    return hash(tuple(map(numbers.get, tape.outputs)))
