@@ -5,7 +5,7 @@ They are data, or functions of a `Builder`, so that primitives need not import t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -137,10 +137,14 @@ class NativeCall(Lowering):
 
     function: str
     struct: str
-    # The struct's fields: the operands and then the results, integers, and perhaps an array of `fd_window`.
+    # The struct's fields: the operands and then the results, numbers, and perhaps an array of `fd_window`.
     arrays: tuple[str, ...]
-    numbers: dict[str, int]
+    numbers: Mapping[str, float]
     windows: Sequence[tuple[int, ...]] = ()
+    # Fields that are arrays of int64.
+    lists: Mapping[str, Shape] = field(default_factory=dict)
+    # Whether each operand is an `fd_strided` instead, so that a view is not copied.
+    strided: bool = False
 
 
 @dataclass

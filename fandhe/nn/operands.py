@@ -11,7 +11,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
-from fandhe.core.spec import Shape, describe
+from fandhe.core.spec import Shape, Spec, describe
 from fandhe.numpy import operands
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives.checks import require
@@ -100,7 +100,7 @@ def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside
         )
 
 
-def check_broadcasts(operation: str, name: str, x: Array | None, to: Array) -> None:
+def check_broadcasts(operation: str, name: str, x: Array | None, to: Array | Spec) -> None:
     """Raises unless `x` broadcasts to the shape of `to`. This catches `[n]` against `[n, 1]`."""
     if x is not None and (
         x.ndim > to.ndim or any(a not in (1, b) for a, b in zip(x.shape[::-1], to.shape[::-1], strict=False))

@@ -26,8 +26,8 @@ def high_bits(bits: Value, shift: int = 32) -> Value:
     return arithmetic.right_shift(bits, constant(shift, bits))
 
 
-def random_bits(operation: str, key: ArrayLike, shape: Shape, counters: Value = None) -> Value:
-    """64 random bits for each element: Threefry of its counter, which by default is its flat index."""
+def key_bits(operation: str, key: ArrayLike) -> Value:
+    """One key as the uint64 that `threefry` takes."""
     words = value_of(operation, key)
     if words.dtype != UINT32 or words.shape[-1:] != (2,):
         raise DTypeError(
@@ -38,9 +38,15 @@ def random_bits(operation: str, key: ArrayLike, shape: Shape, counters: Value = 
             f"{operation}: expected one key, but {describe(words)} holds several. Index it, or use vmap."
         )
     first, second = (convert(indexing.cut(words, 0, i), UINT64) for i in range(2))
+    return arithmetic.left_shift(first, constant(32, first)) | second
+
+
+def random_bits(operation: str, key: ArrayLike, shape: Shape, counters: Value = None) -> Value:
+    """64 random bits for each element: Threefry of its counter, which by default is its flat index."""
+    bits = key_bits(operation, key)
     if counters is None:
         counters = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)
-    return threefry(arithmetic.left_shift(first, constant(32, first)) | second, counters)
+    return threefry(bits, counters)
 
 
 def mantissa_bits(dtype: DType) -> int:

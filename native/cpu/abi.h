@@ -60,7 +60,30 @@ typedef struct {
     void *values, *places; /* places are int64 */
 } fd_max_pool;
 
-enum { FD_TILE_BYTES = 163840 };
+/* An array with a stride for each axis. Strides count elements, and may be zero or negative. */
+typedef struct {
+    const void *data;
+    const int64_t *strides;
+} fd_strided;
+
+enum { FD_FEW_QUERIES = 3 }; /* up to this many are taken one at a time, with other rounding */
+
+/* softmax(q k' * scale + mask) v, for each problem of a batch of `shape`, or its gradient. No size is zero.
+ * Results are contiguous, and have every axis of the batch. fandhe/primitives/attention.py says more. */
+typedef struct {
+    int64_t rank, queries, keys, depth, width;
+    const int64_t *shape;
+    double scale;
+    int causal;
+    fd_strided q, k, v;                /* [..., queries, depth], [..., keys, depth], [..., keys, width] */
+    fd_strided allowed, bias;          /* [..., queries, keys]: bytes, or reals, or neither */
+    fd_strided seed, first_draw, threshold; /* [..., 1, 1] of uint64, if there is dropout */
+    void *out, *softmax;               /* `softmax` is [..., queries, 2]: the shift and the divisor */
+    fd_strided cotangent, saved_out, saved_softmax;
+    void *dq, *dk, *dv;
+} fd_attention;
+
+enum { FD_TILE_BYTES = 524288 };
 
 /* Generated code reaches the library through this table, so it needs no linking. */
 typedef struct {
@@ -73,6 +96,10 @@ typedef struct {
     int (*conv_f64)(const fd_conv *problem);
     int (*max_pool_f32)(const fd_max_pool *problem);
     int (*max_pool_f64)(const fd_max_pool *problem);
+    int (*attention_f32)(const fd_attention *problem);
+    int (*attention_f64)(const fd_attention *problem);
+    int (*attention_gradient_f32)(const fd_attention *problem);
+    int (*attention_gradient_f64)(const fd_attention *problem);
     /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
     char *(*tile_memory)(void);
 } fd_runtime;

@@ -56,6 +56,10 @@ static int conv_f32(const fd_conv *problem) { return kernels_for(sizeof(float))-
 static int conv_f64(const fd_conv *problem) { return kernels_for(sizeof(double))->conv(problem); }
 static int max_pool_f32(const fd_max_pool *p) { return kernels_for(sizeof(float))->max_pool(p); }
 static int max_pool_f64(const fd_max_pool *p) { return kernels_for(sizeof(double))->max_pool(p); }
+static int attention_f32(const fd_attention *p) { return kernels_for(sizeof(float))->attention(p); }
+static int attention_f64(const fd_attention *p) { return kernels_for(sizeof(double))->attention(p); }
+static int attention_gradient_f32(const fd_attention *p) { return kernels_for(4)->attention_gradient(p); }
+static int attention_gradient_f64(const fd_attention *p) { return kernels_for(8)->attention_gradient(p); }
 
 static char *tile_memory(void) {
     static _Thread_local char memory[FD_TILE_BYTES + 63];
@@ -64,7 +68,9 @@ static char *tile_memory(void) {
 
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
-        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64, tile_memory,
+        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
+        attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
+        tile_memory,
     };
     return &runtime;
 }

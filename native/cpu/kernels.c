@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"
@@ -33,6 +34,8 @@
 #pragma GCC target("avx2,fma")
 #endif
 
+#include "attention.h"
+#include "attention_gradient.h"
 #include "conv.h"
 #include "gemm.h"
 #include "indexing.h"
@@ -43,6 +46,6 @@
 #pragma clang attribute pop
 #endif
 
-const fd_kernels FD_KERNELS = {gemm, map, conv, max_pool, gather_or_scatter};
+const fd_kernels FD_KERNELS = {gemm, map, conv, max_pool, gather_or_scatter, attention, attention_gradient};
 
 #endif

@@ -24,6 +24,8 @@ typedef struct {
     int (*conv)(const fd_conv *problem);
     int (*max_pool)(const fd_max_pool *problem);
     int (*index)(const fd_indexing *problem);
+    int (*attention)(const fd_attention *problem);
+    int (*attention_gradient)(const fd_attention *problem);
 } fd_kernels;
 
 extern const fd_kernels fd_avx512_f32, fd_avx512_f64, fd_avx2_f32, fd_avx2_f64;

@@ -8,6 +8,7 @@ import numpy as np
 
 from fandhe.backends.cpu import kernels
 from fandhe.backends.cpu.native_calls import native_kernel
+from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dispatch
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
@@ -98,8 +99,8 @@ min_p.kernel = _extremum(min_p, 2)
 matmul_p.kernel = _matmul
 gather_p.kernel = _gather
 scatter_p.kernel = _scatter
-for _windowed in (conv_p, conv_input_p, conv_weight_p, max_pool_p):
-    _windowed.kernel = native_kernel(_windowed)
+for _native in (conv_p, conv_input_p, conv_weight_p, max_pool_p, attention_p, attention_gradient_p):
+    _native.kernel = native_kernel(_native)
 for _primitive, _ufunc in (chain, dispatch.chain), (where, dispatch.where), (relu, dispatch.relu):
     _primitive.kernel = UfuncKernel(_ufunc, "f", _primitive.reference)
 for _primitive, _size in _MAP_SIZES.items():

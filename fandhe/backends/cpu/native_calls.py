@@ -14,6 +14,14 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Spec, Value
 
 
+def _strided(ffi: Any, x: Value) -> tuple[Any, Any]:
+    """The members of an `fd_strided`."""
+    strides = [
+        0 if size == 1 else stride // x.itemsize for size, stride in zip(x.shape, x.strides, strict=True)
+    ]
+    return ffi.cast("void *", x.ctypes.data), ffi.new("int64_t[]", strides)
+
+
 @functools.lru_cache(maxsize=1024)
 def _prepare(
     primitive: Primitive, signature: tuple[tuple[Shape, Any], ...], **params: Any
@@ -25,16 +33,23 @@ def _prepare(
     ffi, lib = load()
     function = getattr(lib.fd_get_runtime(), problem.function)
     pointer = ffi.typeof(f"{problem.struct} *")
-    fields = problem.numbers | (
-        {"windows": ffi.new("fd_window[]", problem.windows)} if problem.windows else {}
-    )
+    fields = {
+        **problem.numbers,
+        **{name: ffi.new("int64_t[]", sizes) for name, sizes in problem.lists.items()},
+    }
+    if problem.windows:
+        fields["windows"] = ffi.new("fd_window[]", problem.windows)
     inferred = primitive.infer(*specs, **params)
     results = inferred if primitive.multiple else [inferred]
 
     def run(operands: Sequence[Value]) -> list[Value]:
         outs = [np.empty(spec.shape, spec.dtype) for spec in results]
-        arrays = [*map(np.ascontiguousarray, operands), *outs]
-        addresses = dict(zip(problem.arrays, map(ffi.from_buffer, arrays), strict=True))
+        if problem.strided:
+            arrays = [x if x.flags.aligned else x.copy() for x in map(np.asarray, operands)]
+            given = [_strided(ffi, x) for x in arrays]
+        else:
+            given = [ffi.from_buffer(np.ascontiguousarray(x)) for x in operands]
+        addresses = dict(zip(problem.arrays, [*given, *map(ffi.from_buffer, outs)], strict=True))
         if function(ffi.new(pointer, fields | addresses)):
             raise MemoryError(f"{primitive.name}: no working memory for shape {specs[0].shape}.")
         return outs

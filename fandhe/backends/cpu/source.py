@@ -184,12 +184,15 @@ class _Writer:
         )
         return [f"{{ {run} }}", *[self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles]
 
+    def start(self, view: ir.Strided) -> str:
+        return f"{self.typed(view.buffer)} + {_Inline(self.frame).value(view.offset)}"
+
     def gemm(self, gemm: ir.Gemm) -> list[str]:
         *batch, m, n = gemm.shape
         fields: dict[str, object] = {"m": m, "n": n, "k": gemm.depth, "c": self.address(gemm.c)}
         for name, operand in (("a", gemm.a), ("b", gemm.b), ("bias", gemm.bias)):
             if operand is not None:
-                fields[name] = f"{self.typed(operand.buffer)} + {_Inline(self.frame).value(operand.offset)}"
+                fields[name] = self.start(operand)
         for name, (*outer, row, column) in (("a", gemm.a.strides), ("b", gemm.b.strides)):
             fields |= {f"{name}_row": row, f"{name}_col": column}
             fields |= {f"{name}_batch": f"(int64_t[]){_listed(outer)}"} if batch else {}
@@ -215,7 +218,10 @@ class _Writer:
         fields: dict[str, object] = {**native.numbers}
         if native.windows:
             fields["windows"] = f"(fd_window[]){_listed(map(_listed, native.windows))}"
-        fields |= zip(native.arrays, map(self.address, (*call.reads(), *call.writes())), strict=True)
+        fields |= {name: f"(int64_t[]){_listed([*sizes, 0])}" for name, sizes in native.lists.items()}
+        views = [f"{{{self.start(view)}, (int64_t[]){_listed(view.strides)}}}" for view in call.views]
+        operands = views or map(self.address, call.reads())
+        fields |= zip(native.arrays, [*operands, *map(self.address, call.writes())], strict=True)
         return [self.call_runtime(native.function, native.struct, fields)]
 
     def host_call(self, call: ir.HostCall) -> list[str]:

@@ -195,9 +195,11 @@ class HostCall(Step):
     inputs: list[tuple[Buffer, Spec]]
     outputs: list[tuple[Buffer, Spec]]
     line: SourceLine | None = None
+    # For a native call that takes strides: where each input lies in its buffer.
+    views: list[Strided] = field(default_factory=list)
 
     def reads(self) -> Iterable[Buffer]:
-        return (buffer for buffer, _ in self.inputs)
+        return (*(buffer for buffer, _ in self.inputs), *loaded(view.offset for view in self.views))
 
     def writes(self) -> Iterable[Buffer]:
         return (buffer for buffer, _ in self.outputs)

@@ -13,7 +13,19 @@ from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
 from fandhe.compiler.ir.program import Program
-from fandhe.compiler.ir.steps import Copy, For, Gemm, HostCall, Kernel, Nest, Step, Store, Switch, While
+from fandhe.compiler.ir.steps import (
+    Copy,
+    For,
+    Gemm,
+    HostCall,
+    Kernel,
+    Nest,
+    Step,
+    Store,
+    Strided,
+    Switch,
+    While,
+)
 from fandhe.compiler.verification import VerificationError
 from fandhe.core.dtypes import BOOL, INT64
 from fandhe.primitives.elementwise import where
@@ -99,6 +111,12 @@ def _verify_nest(nest: Nest) -> None:
             _require(not races, "a step of an unordered loop reads what another step writes")
 
 
+def _verify_view(view: Strided, shape: tuple[int, ...]) -> None:
+    spans = [stride * (size - 1) for stride, size in zip(view.strides, shape, strict=True)]
+    before, after = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    _verify_index(view.buffer, view.offset, before, after)
+
+
 def _verify_gemm(gemm: Gemm) -> None:
     *batch, m, n = gemm.shape
     _require(gemm.c.size == math.prod(gemm.shape), "a product does not fill its buffer")
@@ -109,9 +127,7 @@ def _verify_gemm(gemm: Gemm) -> None:
         (gemm.bias, (n,)),
     ):
         if operand is not None:
-            spans = [stride * (size - 1) for stride, size in zip(operand.strides, shape, strict=True)]
-            before, after = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-            _verify_index(operand.buffer, operand.offset, before, after)
+            _verify_view(operand, shape)
     factors = gemm.a.buffer.root, gemm.b.buffer.root
     _require(all(each.root not in factors for each in gemm.writes()), "a product overwrites its factor")
 
@@ -133,7 +149,9 @@ def _verify_step(step: Step) -> None:
                 (target.size, target.dtype) == (source.size, source.dtype), "a copy changes size or dtype"
             )
         case HostCall():
-            for buffer, spec in (*step.inputs, *step.outputs):
+            for view, (_, spec) in zip(step.views, step.inputs, strict=False):
+                _verify_view(view, spec.shape)
+            for buffer, spec in (*step.inputs[len(step.views) :], *step.outputs):
                 _require(
                     (buffer.size, buffer.dtype) == (spec.size, spec.dtype), "a call's buffer does not fit"
                 )

@@ -24,10 +24,13 @@ from fandhe.primitives.elementwise import Elementwise, add
 
 
 def lower_call(block: Block, equation: Equation, lowering: NativeCall | PythonCall) -> None:
-    inputs = [(block.whole(var), spec_of(var)) for var in equation.inputs]
+    strided = isinstance(lowering, NativeCall) and lowering.strided
+    views = [_strided(block, var) for var in equation.inputs] if strided else []
+    buffers = [view.buffer for view in views] if strided else map(block.whole, equation.inputs)
+    inputs = list(zip(buffers, map(spec_of, equation.inputs), strict=True))
     outputs = [(block.define(var), spec_of(var)) for var in equation.outputs]
     block.steps.append(
-        ir.HostCall(equation.primitive, equation.params, lowering, inputs, outputs, equation.line)
+        ir.HostCall(equation.primitive, equation.params, lowering, inputs, outputs, equation.line, views)
     )
 
 

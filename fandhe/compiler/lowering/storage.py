@@ -18,6 +18,7 @@ from fandhe.core.lowering import (
     IndexMap,
     Lowering,
     MatrixProduct,
+    NativeCall,
     Reduction,
     Writes,
 )
@@ -65,7 +66,7 @@ def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], s
     for equation, lowering in zip(reversed(tape.equations), reversed(lowerings), strict=True):
         inputs = equation.inputs
         if not isinstance(lowering, _READ_BY_ELEMENT):
-            whole.update(inputs)
+            (strided if isinstance(lowering, NativeCall) and lowering.strided else whole).update(inputs)
             continue
         (out,) = equation.outputs
         view = lowering if isinstance(lowering, IndexMap) else None

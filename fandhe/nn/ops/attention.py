@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 import fandhe.numpy as xp
+from fandhe.control.fused_attention import attend
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
-from fandhe.core.spec import describe
+from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.nn import operands
-from fandhe.nn.ops.activations import softmax
-from fandhe.nn.ops.dropout import dropout
+from fandhe.nn.ops.dropout import keep_probability
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
-from fandhe.primitives.contraction import matmul
-from fandhe.transforms.stop_gradient import stop_gradient
+from fandhe.random.sampling import key_bits
 
 _NAME = "scaled_dot_product_attention"
 
@@ -30,47 +31,27 @@ def as_mask(operation: str, mask: ArrayLike) -> Array:
     return array
 
 
-def _product_skipping_zeros(weights: Array, v: Array) -> Array:
-    """`weights @ v`, in which zero times NaN or infinity is zero."""
-    rank = max(weights.ndim, v.ndim)
-    a, b = (layout.reshape(x._value, (1,) * (rank - x.ndim) + x.shape) for x in (weights, v))
-    return Array(matmul(a, b, zero_wins=True))
-
-
-def _weighted_values(weights: Array, v: Array, allowed: Array) -> Array:
-    """`weights @ v`. A NaN or an infinity in `v` affects only the queries that are `allowed` to see it."""
-    # An allowed weight that has underflowed, or was dropped, must not hide a NaN as a masked one does.
-    zeroed = allowed & (weights == 0)
-    if isinstance(zeroed._value, np.ndarray) and not zeroed._value.any():
-        return _product_skipping_zeros(weights, v)
-    if weights.shape[-2] == 1:
-        # When decoding, a second row in the product is cheaper than a second pass over the cache.
-        both = _product_skipping_zeros(xp.concat([weights, xp.astype(zeroed, v.dtype)], axis=-2), v)
-        return both[..., :1, :] + xp.where(xp.isfinite(both[..., 1:, :]), 0, both[..., 1:, :])
-    nonfinite = ~xp.all(xp.isfinite(v), -1)[..., None, :]
-    floor = xp.astype(nonfinite, v.dtype) * float(xp.finfo(v.dtype).smallest_normal)
-    return _product_skipping_zeros(weights + xp.where(allowed, floor, 0), v)
-
-
-def _masked_attention(scores: Array, v: Array, allowed: Array, dropout_p: float, key: ArrayLike) -> Array:
-    """The softmax is normalised after the product, so masked weights are exactly 0 even in a row of NaN."""
-    scores = xp.where(allowed, scores, -xp.inf)
-    # As in `softmax`, the shift is differentiated only in float64, where that keeps tiny slopes accurate.
-    shift = scores if scores.dtype == dtypes.FLOAT64 else stop_gradient(scores)
-    row_max = xp.max(shift, -1, keepdims=True) if scores.size else xp.zeros((), scores.dtype)
-    weights = xp.exp(scores - xp.where(xp.isfinite(row_max), row_max, 0))
-    total = xp.sum(weights, -1, keepdims=True)
-    return _weighted_values(dropout(weights, dropout_p, key=key), v, allowed) / xp.where(total == 0, 1, total)
-
-
-def _repeat_kv_heads(x: Array, q: Array) -> Array:
-    """For grouped-query attention: keys or values, repeated for each query head that shares them."""
+def _check_groups(x: Array, q: Array) -> None:
     if min(x.ndim, q.ndim) < 3 or q.shape[-3] % x.shape[-3]:
         raise ShapeError(
             f"{_NAME}: with enable_gqa, the heads (axis -3) of {describe(x)} must divide those of the "
             f"query {describe(q)}."
         )
-    return xp.repeat(x, q.shape[-3] // x.shape[-3], axis=-3)
+
+
+def _grouped(x: Value, groups: int) -> Value:
+    """`x` with its heads as `[groups, heads in each]`, so that a group's keys and values broadcast."""
+    if x.ndim < 3:
+        return x
+    *batch, heads, rows, columns = x.shape
+    return layout.reshape(x, (*batch, *((1, 1) if heads == 1 else (groups, heads // groups)), rows, columns))
+
+
+def _dropout_operands(p: ArrayLike, key: ArrayLike, scores: Shape) -> list[Value]:
+    """What makes `attend` drop the weights that `dropout` would."""
+    counters = np.arange(math.prod(scores[:-2]), dtype=np.uint64) * math.prod(scores[-2:])
+    threshold = xp.astype(xp.ceil((xp.zeros((), xp.float32) + p) * 2.0**23), xp.uint64)
+    return [key_bits(_NAME, key), counters.reshape(*scores[:-2], 1, 1), threshold._value]
 
 
 def scaled_dot_product_attention(
@@ -104,20 +85,32 @@ def scaled_dot_product_attention(
             f"{describe(q)}, {describe(k)} and {describe(v)}."
         )
     operands.check_probability(_NAME, "dropout_p", dropout_p)
-    if key is None and (isinstance(dropout_p, Array) or dropout_p):
+    drops = isinstance(dropout_p, Array) or bool(dropout_p)
+    if key is None and drops:
         raise ArgumentError(f"{_NAME}: dropout_p draws random numbers. Pass key=random.key(...).")
+    groups, batches = 0, [x.shape[:-2] for x in (q, k, v)]
     if enable_gqa:
-        k, v = _repeat_kv_heads(k, q), _repeat_kv_heads(v, q)
-    layout.broadcast_shapes(_NAME, q.shape[:-2], k.shape[:-2], v.shape[:-2])
-    scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
-    allowed = xp.asarray(np.tri(*scores.shape[-2:], dtype=np.bool_)) if is_causal else None
+        _check_groups(k, q)
+        _check_groups(v, q)
+        groups = math.lcm(k.shape[-3], v.shape[-3])
+        k, v = (x if x.shape[-3] == groups else xp.repeat(x, groups // x.shape[-3], axis=-3) for x in (k, v))
+        batches = [(*batch[:-1], q.shape[-3]) for batch in batches]
+    shape = (*layout.broadcast_shapes(_NAME, *batches), q.shape[-2], v.shape[-1])
+    scores = Spec((*layout.broadcast_shapes(_NAME, *batches[:2]), q.shape[-2], k.shape[-2]), q.dtype)
+    if scale is None:
+        scale = max(q.shape[-1], 1) ** -0.5
+    elif not (isinstance(scale, (int, float)) and math.isfinite(scale)):
+        q, scale = xp.astype(q * scale, q.dtype, copy=False), 1.0
+    options = []
     if attn_mask is not None:
         mask = as_mask(_NAME, attn_mask)
         operands.check_broadcasts(_NAME, "attn_mask", mask, scores)
-        if mask.dtype != dtypes.BOOL:
-            bias = xp.astype(mask, scores.dtype, copy=False)
-            scores, mask = scores + bias, bias != -xp.inf
-        allowed = mask if allowed is None else allowed & mask
-    if allowed is None:
-        return operands.cast_result(dropout(softmax(scores), dropout_p, key=key) @ v, dtype)
-    return operands.cast_result(_masked_attention(scores, v, allowed, dropout_p, key), dtype)
+        options.append((mask if mask.dtype == dtypes.BOOL else xp.astype(mask, q.dtype, copy=False))._value)
+    if drops:
+        options += _dropout_operands(dropout_p, operands.key_beside(_NAME, key, q), scores.shape)
+    args = [q._value, k._value, v._value, *options]
+    args = [_grouped(x, groups) for x in args] if groups else args
+    out = Array(layout.reshape(attend(*args, scale=float(scale), causal=bool(is_causal)), shape))
+    if drops:
+        out = out * xp.astype(xp.divide(1, keep_probability(dropout_p)), out.dtype)
+    return operands.cast_result(out, dtype)

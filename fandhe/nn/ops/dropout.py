@@ -23,7 +23,7 @@ def _keep_mask(
     return random.uniform(operands.key_beside(operation, key, x), shape, xp.float32) >= p
 
 
-def _keep_probability(p: float) -> float:
+def keep_probability(p: float) -> float:
     """`1 - p`, as a divisor. It is 1 if `p` is 1, since then nothing is kept."""
     return 1 - p + (p == 1)
 
@@ -31,7 +31,7 @@ def _keep_probability(p: float) -> float:
 def _apply_mask(x: Array, kept: Array | None, p: float) -> Array:
     if kept is None:
         return x
-    return xp.where(kept, x * xp.astype(xp.divide(1, _keep_probability(p)), x.dtype), 0)
+    return xp.where(kept, x * xp.astype(xp.divide(1, keep_probability(p)), x.dtype), 0)
 
 
 @with_float_input
@@ -58,5 +58,5 @@ def alpha_dropout(input: Array, p: float = 0.5, training: bool = False, *, key: 
     if kept is None:
         return input
     floor = -SELU_ALPHA * SELU_SCALE
-    scale = xp.astype(1 / xp.sqrt(_keep_probability(p) * (1 + p * floor**2)), input.dtype)
+    scale = xp.astype(1 / xp.sqrt(keep_probability(p) * (1 + p * floor**2)), input.dtype)
     return xp.where(p == 1, 0, scale * (xp.where(kept, input, floor) - p * floor))

@@ -1,0 +1,138 @@
+"""Attention and its gradient as native kernels, which never store the scores.
+
+The operands are those of `attend_by_parts`, which defines both primitives. It also gives forward mode, higher
+derivatives and the GPU's kernels. These rules run transforms on it, and so lie above the interpreters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from fandhe.core import dtypes
+from fandhe.core.lowering import Lowering, NativeCall
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.spec import Shape, Spec, Value
+from fandhe.core.trace import Params
+from fandhe.interpreters.jvp import ForwardTrace
+from fandhe.interpreters.vjp import ReverseTrace
+from fandhe.primitives import arithmetic, concatenation, layout
+from fandhe.primitives.attention import attend_by_parts, split_options
+
+# As FD_FEW_QUERIES in abi.h. The scores of so few queries are smaller than the keys.
+_FEW_QUERIES = 3
+# A head with fewer scores than this would leave most of the native kernel's lanes idle.
+_FEW_SCORES = 64
+
+
+def _batch_shape(operands: Sequence[Value]) -> Shape:
+    return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
+
+
+class _Fused(Primitive):
+    """A native kernel that is differentiated as the composition that it `expand`s to."""
+
+    multiple = True
+    # The fields of `fd_attention` for the operands that come first, and for the results.
+    operands: tuple[str, ...]
+    results: tuple[str, ...]
+
+    def evaluate(self, *args: Value, **params: Any) -> Any:
+        return self.expand(*args, **params)
+
+    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        return ForwardTrace(self.name).run(partial(self.expand, **params), args, tangents)
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        return ReverseTrace(self.name).run(partial(self.expand, **params), args, needs)
+
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
+        operands = [
+            x if flag else layout.reshape(x, (1, *x.shape)) for x, flag in zip(args, batched, strict=True)
+        ]
+        outs = (self if layout.batch_size(batched, args) else self.expand)(*operands, **params)
+        return outs, (True,) * len(outs)
+
+    def lower(self, *args: Spec, scale: float, causal: bool) -> Lowering:
+        (q, k, v, *_), batch = args, _batch_shape(args)
+        mask, dropout = split_options(args[len(self.operands) :])
+        options = [] if mask is None else ["allowed" if mask.dtype == dtypes.BOOL else "bias"]
+        options += ["seed", "first_draw", "threshold"] if dropout else []
+        sizes = {"queries": q.shape[-2], "keys": k.shape[-2], "depth": q.shape[-1], "width": v.shape[-1]}
+        return NativeCall(
+            f"{self.name}_f{8 * q.dtype.itemsize}",
+            "fd_attention",
+            (*self.operands, *options, *self.results),
+            {**sizes, "rank": len(batch), "scale": scale, "causal": int(causal)},
+            lists={"shape": batch},
+            strided=True,
+            parallel=self.expand,
+        )
+
+
+class Attention(_Fused):
+    """The result, and for the gradient `[..., queries, 2]`: the shift and the divisor of each softmax."""
+
+    operands, results = ("q", "k", "v"), ("out", "softmax")
+
+    def infer(self, *args: Spec, **params: Any) -> list[Spec]:
+        q, _, v, *_ = args
+        return [Spec((*_batch_shape(args), q.shape[-2], size), q.dtype) for size in (v.shape[-1], 2)]
+
+    def expand(self, *args: Value, **params: Any) -> list[Value]:
+        out, *softmax = attend_by_parts(*args, **params)
+        columns = [layout.broadcast(arithmetic.stop_gradient(x), (*out.shape[:-1], 1)) for x in softmax]
+        return [out, concatenation.concat(columns, out.ndim - 1)]
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback]:
+        if any(needs[3:4]) or args[0].shape[-2] <= _FEW_QUERIES:
+            return super().pull(args, needs, params, keep)
+        outs = self(*args, **params)
+        q, k, v, *options = map(keep, args)
+        saved = [arithmetic.stop_gradient(keep(x)) for x in outs]
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            if cotangents[0] is None:
+                return []
+            slopes = attention_gradient_p(q, k, v, cotangents[0], *saved, *options, **params)
+            each = zip(slopes, (q, k, v), needs, strict=False)
+            return [layout.sum_to(slope, x.shape) if need else None for slope, x, need in each]
+
+        return outs, pullback
+
+
+class AttentionGradient(_Fused):
+    """The cotangents of `q`, `k` and `v`, before they are summed over the batch axes that were broadcast.
+
+    The saved results of `Attention` only spare work, and have no part in derivatives.
+    """
+
+    operands, results = ("q", "k", "v", "cotangent", "saved_out", "saved_softmax"), ("dq", "dk", "dv")
+
+    def infer(self, *args: Spec, **params: Any) -> list[Spec]:
+        return [Spec((*_batch_shape(args), *x.shape[-2:]), x.dtype) for x in args[:3]]
+
+    def expand(self, *args: Value, **params: Any) -> list[Value]:
+        *qkv, cotangent = (layout.broadcast(x, (*_batch_shape(args), *x.shape[-2:])) for x in args[:4])
+        _, backward = ReverseTrace(self.name).run(
+            lambda *qkv: attend_by_parts(*qkv, *args[6:], **params)[:1], qkv
+        )
+        return backward([cotangent], last=True)
+
+
+attention_p = Attention("attention")
+attention_gradient_p = AttentionGradient("attention_gradient")
+
+
+def attend(q: Value, k: Value, v: Value, *options: Value, scale: float, causal: bool) -> Value:
+    """Attention, for operands of any ranks that broadcast."""
+    rank = max(x.ndim for x in (q, k, v, *options))
+    args = [layout.reshape(x, (1,) * (rank - x.ndim) + x.shape) for x in (q, k, v, *options)]
+    fuses = q.shape[-2] * k.shape[-2] >= _FEW_SCORES and all(x.size for x in args)
+    return (attention_p if fuses else attend_by_parts)(*args, scale=scale, causal=causal)[0]
