@@ -10,6 +10,7 @@ from fandhe.compiler.ir.expressions import forget_expressions
 from fandhe.compiler.ir.verifier import verify_program
 from fandhe.compiler.lowering.lower import lower
 from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.split_complex import has_complex, split_complex
 from fandhe.compiler.tape_passes.verifier import run_tape_pass
 from fandhe.compiler.verification import run_pass
 from fandhe.core.tape import Tape
@@ -27,7 +28,7 @@ def compile_tape(
     `tape_pass` also runs on the body of each loop and branch. It must include `simplify`.
     """
     prepare = partial(run_tape_pass, tape_pass)
-    simplified = prepare(tape)
+    simplified = prepare(run_tape_pass(split_complex, tape) if has_complex(tape) else tape)
     try:
         program = run_pass(verify_program, lower, simplified, prepare, unroll=unroll)
         for loop_pass in loop_passes:

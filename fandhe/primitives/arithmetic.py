@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import NO_ARITHMETIC, Lowering, always
-from fandhe.core.primitive import Flags, Linear
+from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering, always
+from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Spec, Value
+from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
 
 REAL, NUMERIC, BITS, ANY = "iuf", "iufc", "biu", "biufc"
@@ -64,7 +65,8 @@ class Imag(Linear):
     def batch(self, batched: Flags, x: Value) -> Value:
         return self(x)
 
-    lower = always(NO_ARITHMETIC)
+    def lower(self, x: Spec) -> Lowering:
+        return Expression(lambda b, index: b.imag(b.element(x, index)), cost=0)
 
 
 class Imaginary(Linear):
@@ -87,6 +89,31 @@ class Imaginary(Linear):
     lower = always(NO_ARITHMETIC)
 
 
+class Complex(Elementwise):
+    """The number with two given parts. The compiler joins what it has split with this."""
+
+    def infer(self, *args: Spec) -> Spec:
+        return Spec(super().infer(*args).shape, dtypes.complex_dtype(args[0].dtype))
+
+    def jvp(self, tangents: Sequence[Any], out: Value, *args: Value) -> Value:
+        return self(*map(layout.or_zeros, tangents, args))
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, x: Value, y: Value) -> list[Value]:
+        return [layout.sum_to(convert(cotangent, x.dtype), x.shape), layout.sum_to(imag(cotangent), y.shape)]
+
+    pull = Primitive.pull
+
+    def lower(self, *args: Spec) -> Lowering:
+        return Expression(lambda b, index: b.complex(*(b.element(x, index) for x in args)), cost=0)
+
+
+def _complex(x: Value, y: Value) -> Value:
+    out = np.empty(np.broadcast_shapes(x.shape, y.shape), dtypes.complex_dtype(x.dtype))
+    out.real, out.imag = x, y
+    return out
+
+
+complex_p = Complex("complex", _complex, None, 1, 1, kinds="f")
 imag = Imag("imag")
 imaginary = Imaginary("imaginary")
 stop_gradient = Elementwise("stop_gradient", lambda x: x, "{x}", kinds=ANY, cost=0)

@@ -62,6 +62,8 @@ class Convert(Linear):
         return self(x, dtype=dtype)
 
     def lower(self, x: Spec, *, dtype: DType) -> Lowering:
+        if x.dtype.kind == "c" and dtype == dtypes.real_dtype(x.dtype):
+            return Expression(lambda b, index: b.real(b.element(x, index)), cost=0)
         if "c" in (x.dtype.kind, dtype.kind):
             return NO_ARITHMETIC
         return Expression(lambda b, index: b.convert(b.element(x, index), dtype))

@@ -93,7 +93,7 @@ class CumulativeProduct(Primitive):
         return self(x, axis=axis + 1)
 
     def lower(self, x: Spec, *, axis: int) -> Lowering:
-        return Accumulation(axis, multiply) if has_arithmetic(x) else NO_ARITHMETIC
+        return NO_ARITHMETIC if dtypes.is_half(x.dtype) else Accumulation(axis, multiply)
 
 
 cumsum_p = CumulativeSum("cumsum")

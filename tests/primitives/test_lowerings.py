@@ -7,10 +7,11 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.split_complex import split_complex
 from fandhe.core import dtypes
 from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
-from fandhe.core.lowering import NO_ARITHMETIC, Expression, PythonCall
+from fandhe.core.lowering import Expression, PythonCall
 from fandhe.core.primitive import PRIMITIVES, Primitive
 from fandhe.core.spec import Spec, spec_of
 from fandhe.core.tape import tapes_in
@@ -18,13 +19,13 @@ from fandhe.primitives.elementwise import Elementwise, add
 from tests.compiler.helpers import assert_compiles_right, normal, program_of
 from tests.primitives.test_table import ROWS
 
-# Each costs compiled code the GIL. Arithmetic on complex numbers is a Python call too, and is not listed.
+# Each costs compiled code the GIL.
 PYTHON_CALLS = {
     *("aligned", "eig", "eigh", "expm", "qr", "resolvent", "spectral_gradient", "svd"),
     *("checked_solve", "cholesky", "cofactors", "det", "slogdet", "solve"),  # but for small matrices
     *("betainc", "betaincc", "gamma", "gammainc", "gammaincc", "polygamma"),
     *("all_gather", "argsort", "fourier", "pure_callback"),
-    "conv",  # of complex numbers
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh"),  # of complex numbers
     "pow",  # of integers
 }
 
@@ -38,18 +39,13 @@ def python_calls(tape):
             yield from python_calls(inner)
 
 
-def is_complex(equation):
-    return any(x.dtype.kind == "c" for x in (*equation.inputs, *equation.outputs))
-
-
 def test_the_python_calls_that_remain():
     def large(a):
         return xp.linalg.det(a) + xp.linalg.slogdet(a)[1] + xp.sum(xp.linalg.solve(xp.linalg.cholesky(a), a))
 
     tapes = [fd.make_tape(row.function)(*row.draw()) for row in ROWS]
     tapes.append(fd.make_tape(fd.value_and_grad(large))(np.eye(20)))
-    calls = [call for tape in tapes for call in python_calls(tape)]
-    found = {e.primitive.name for e, lowering in calls if not (is_complex(e) and lowering == NO_ARITHMETIC)}
+    found = {e.primitive.name for tape in tapes for e, _ in python_calls(split_complex(tape))}
     assert found == PYTHON_CALLS
 
 
@@ -66,7 +62,7 @@ def test_every_primitive_states_a_lowering():
     def states(primitive):
         if type(primitive).expand is not Primitive.expand:
             return True
-        if isinstance(primitive, Elementwise):
+        if type(primitive).lower is Elementwise.lower:
             return set(primitive.kinds) <= set(primitive.by_kind)
         return type(primitive).lower is not Primitive.lower
 

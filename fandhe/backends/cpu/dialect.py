@@ -22,6 +22,9 @@ class CDialect(Dialect):
     def complex_literal(self, real: str, imag: str, dtype: DType) -> str:
         return f"__builtin_complex({real}, {imag})"
 
+    def complex_part(self, z: str, part: str) -> str:
+        return f"__{part}__ {z}"
+
     def non_finite(self, dtype: DType, *, nan: bool) -> str:
         suffix = "f" * (dtype.itemsize == 4)
         return f'__builtin_nan{suffix}("")' if nan else f"__builtin_inf{suffix}()"

@@ -62,6 +62,9 @@ class GpuDialect(Dialect):
     def complex_type(self, dtype: DType) -> str:
         return f"fd_{dtype.name}"
 
+    def complex_part(self, z: str, part: str) -> str:
+        return f"{z}.{part}"
+
     def complex_literal(self, real: str, imag: str, dtype: DType) -> str:
         return f"{self.complex_type(dtype)}{{{real}, {imag}}}"
 

@@ -50,6 +50,10 @@ class Dialect(abc.ABC):
     def complex_literal(self, real: str, imag: str, dtype: DType) -> str: ...
 
     @abc.abstractmethod
+    def complex_part(self, z: str, part: str) -> str:
+        """The part called `real` or `imag`."""
+
+    @abc.abstractmethod
     def non_finite(self, dtype: DType, *, nan: bool) -> str:
         """NaN or positive infinity."""
 
@@ -94,7 +98,10 @@ class Dialect(abc.ABC):
         return self.literal(ends[combine is minimum], dtype)
 
     def call(self, primitive: Elementwise, dtype: DType, *args: str) -> str:
-        """An elementwise primitive on operands of `dtype`. Only `where` meets a dtype without arithmetic."""
+        """An elementwise primitive on operands of `dtype`. Complex ones are only selected or multiplied."""
+        if dtype.kind == "c" and primitive is multiply:
+            a, b, c, d = (self.complex_part(z, part) for z in args for part in ("real", "imag"))
+            return self.complex_literal(f"{a} * {c} - {b} * {d}", f"{a} * {d} + {b} * {c}", dtype)
         if dtype.kind in "iu" and primitive in _OVERFLOWING:
             args = tuple(f"({wrapping_type(dtype)}){arg}" for arg in args)
         template = primitive.c.get(dtype.kind, primitive.c.get("f", ""))

@@ -77,6 +77,10 @@ class Expressions(abc.ABC):
                 index = self._name(first)
                 return f"(uint64_t){index} <= {number(expr.data, 'uint64_t')} ? {index} : 0"
         args = [self._widened(x, self._name(x)) for x in expr.args]
+        if expr.op in ("real", "imag"):
+            return self.dialect.complex_part(args[0], expr.op)
+        if expr.op == "complex":
+            return self.dialect.complex_literal(args[0], args[1], expr.dtype)
         if expr.op == "convert":
             return self.dialect.convert(args[0], first.dtype, expr.dtype)
         return self.dialect.call(expr.data, expr.args[-1].dtype, *args)

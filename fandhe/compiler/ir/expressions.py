@@ -22,7 +22,10 @@ from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, neg
 #   literal  the bytes of a number      apply   an Elementwise primitive      axis    a loop's position
 #   load     a Buffer                   affine  (coefficients, constant)      divide  a positive divisor
 #   convert  nothing                    clamp   the largest value allowed; the smallest is 0
-Op = Literal["literal", "load", "convert", "apply", "affine", "clamp", "axis", "divide"]
+# `real` and `imag` take a complex number apart, and `complex` makes one. They hold nothing.
+Op = Literal[
+    "literal", "load", "convert", "apply", "affine", "clamp", "axis", "divide", "real", "imag", "complex"
+]
 
 
 class Expr:
@@ -87,6 +90,18 @@ def load(buffer: Buffer, index: Expr) -> Expr:
 
 def convert(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else make("convert", dtype, (x,))
+
+
+def real(z: Expr) -> Expr:
+    return make("real", dtypes.real_dtype(z.dtype), (z,))
+
+
+def imag(z: Expr) -> Expr:
+    return make("imag", dtypes.real_dtype(z.dtype), (z,))
+
+
+def from_parts(x: Expr, y: Expr) -> Expr:
+    return make("complex", dtypes.complex_dtype(x.dtype), (x, y))
 
 
 def symbolic_zero(dtype: DType) -> Expr:

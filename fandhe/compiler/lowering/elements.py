@@ -31,6 +31,9 @@ class Elements:
 
     apply = staticmethod(expressions.apply)
     convert = staticmethod(expressions.convert)
+    real = staticmethod(expressions.real)
+    imag = staticmethod(expressions.imag)
+    complex = staticmethod(expressions.from_parts)
     affine = staticmethod(indices.combine)
     clamp = staticmethod(indices.clamp)
 

@@ -109,6 +109,11 @@ def _convert(trace: Rewriter, x: Value, *, dtype: DType) -> Any:
     return NotImplemented
 
 
+def _complex(trace: Rewriter, x: Value, y: Value) -> Any:
+    real, imag = trace.made_by(x, convert_p), trace.made_by(y, arithmetic.imag)
+    return imag[0][0] if real and imag and real[0][0] is imag[0][0] else NotImplemented
+
+
 def _reshape(trace: Rewriter, x: Value, *, shape: Shape) -> Any:
     made = trace.made_by(x, layout.reshape_p)
     return NotImplemented if made is None else layout.reshape(made[0][0], shape)
@@ -225,6 +230,7 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     transcendental.power: _power,
     where: _where,
     convert_p: _convert,
+    arithmetic.complex_p: _complex,
     layout.reshape_p: _reshape,
     layout.broadcast_p: _broadcast,
     layout.transpose_p: _transpose,
