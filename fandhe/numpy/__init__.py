@@ -40,14 +40,22 @@ from fandhe.numpy.numerics.cumulative_reductions import *
 from fandhe.numpy.rearranging.joining import *
 
 if _typing.TYPE_CHECKING:
+    from fandhe.numpy import emath as emath
     from fandhe.numpy import fft as fft
+    from fandhe.numpy import lib as lib
     from fandhe.numpy import linalg as linalg
+    from fandhe.numpy import polynomial as polynomial
     from fandhe.numpy import special as special
     from fandhe.numpy.arithmetic.comparison import *
+    from fandhe.numpy.arithmetic.floating_point import *
     from fandhe.numpy.arithmetic.nan_reductions import *
+    from fandhe.numpy.arrays.conversions import *
     from fandhe.numpy.indexing.diagonals import *
+    from fandhe.numpy.indexing.masks import *
+    from fandhe.numpy.indexing.orderings import *
     from fandhe.numpy.indexing.scatter import *
     from fandhe.numpy.indexing.searching import *
+    from fandhe.numpy.indexing.set_operations import *
     from fandhe.numpy.indexing.sets import *
     from fandhe.numpy.numerics.calculus import *
     from fandhe.numpy.numerics.convolve import *
@@ -56,11 +64,15 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy.numerics.einsum import *
     from fandhe.numpy.numerics.histograms import *
     from fandhe.numpy.numerics.interp import *
+    from fandhe.numpy.numerics.polynomial_algebra import *
     from fandhe.numpy.numerics.polynomials import *
     from fandhe.numpy.numerics.quantiles import *
     from fandhe.numpy.numerics.statistics import *
+    from fandhe.numpy.numerics.windows import *
+    from fandhe.numpy.rearranging.mapping import *
     from fandhe.numpy.rearranging.padding import *
     from fandhe.numpy.rearranging.repetition import *
+    from fandhe.numpy.rearranging.reshaping import *
     from fandhe.numpy.rearranging.splitting import *
 
 newaxis = None
@@ -74,21 +86,29 @@ _methods.install()
 _protocols.install(globals())
 
 # What `Array` and the protocols do not need loads on first use, which keeps `import fandhe` quick.
-_EXTENSIONS = ("fft", "linalg", "special")
-# A name is looked for in this order. The last two bring all of `linalg` with them.
+_EXTENSIONS = ("emath", "fft", "lib", "linalg", "polynomial", "special")
+# A name is looked for in this order. The last three bring all of `linalg` with them.
 _LAZY_MODULES = """
     rearranging.repetition indexing.searching indexing.sets rearranging.splitting indexing.diagonals
     arithmetic.comparison numerics.calculus rearranging.padding numerics.statistics arithmetic.nan_reductions
-    numerics.quantiles numerics.histograms indexing.scatter numerics.polynomials numerics.interp
-    numerics.convolve numerics.einsum numerics.dot_products numerics.distances
+    numerics.quantiles numerics.histograms indexing.scatter numerics.interp numerics.convolve numerics.einsum
+    indexing.masks indexing.orderings indexing.set_operations rearranging.reshaping rearranging.mapping
+    arrays.conversions arithmetic.floating_point numerics.windows numerics.polynomials
+    numerics.dot_products numerics.distances numerics.polynomial_algebra
 """.split()  # noqa: SIM905
-_OTHER_SCALAR_NAMES = ("bool_", "int_", "intp", "single", "double")
-# These are NumPy's own, because they do not compute with arrays of ours.
-_FORWARDED = (
-    *("dtype", "generic", "number", "integer"),
-    *("signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating", "euler_gamma"),
-    *("errstate", "seterr", "set_printoptions", "ndindex", "s_", "random", "testing"),
-)
+_OTHER_SCALAR_NAMES = """
+    bool_ byte ubyte short ushort intc uintc int_ uint long ulong longlong ulonglong intp uintp
+    half single double csingle cdouble
+""".split()  # noqa: SIM905
+_OTHER_NAMES = {"bitwise_not": "invert", "row_stack": "vstack"}
+# These are NumPy's own. They do not compute with floats, or they only read or write files.
+_FORWARDED = """
+    dtype dtypes generic number integer signedinteger unsignedinteger inexact floating complexfloating
+    euler_gamma True_ False_ ufunc exceptions typing random testing ndindex s_ index_exp iterable mask_indices
+    errstate seterr geterr set_printoptions get_printoptions printoptions array2string array_repr array_str
+    gcd lcm bitwise_count packbits unpackbits binary_repr base_repr
+    load loadtxt genfromtxt fromfile frombuffer save savetxt savez savez_compressed
+""".split()  # noqa: SIM905
 
 
 def _load(part: str) -> None:
@@ -111,6 +131,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _datatypes.bfloat16()
     if name in _OTHER_SCALAR_NAMES:
         return globals()[_numpy.dtype(name).name]
+    if name in _OTHER_NAMES:
+        return globals()[_OTHER_NAMES[name]]
     if name == "__all__":
         return [each for each in __dir__() if each[0] != "_"]
     if name in _FORWARDED:

@@ -33,6 +33,7 @@ FOLLOWS_NUMPY_ORDER = frozenset(
         "nanmax nanmean nanmin nanstd nansum nanvar cumprod cumsum cumulative_prod cumulative_sum",
         "append block column_stack concat diff dstack gradient hstack pad roll sort stack tile vstack",
         "fmax fmin fmod heaviside isclose iscomplex isneginf isposinf isreal nan_to_num round tril triu",
+        "nanprod nancumsum nancumprod nanmedian nanpercentile nanquantile partition sort_complex unwrap",
         "angle dot einsum geomspace inner kron linspace logspace polyval unravel_index vecdot",
     )
     for name in family.split()

@@ -296,6 +296,18 @@ def shares_memory(a: Any, b: Any, /) -> bool:
     return np.shares_memory(*buffers)
 
 
+def owns_data(x: Array) -> bool:
+    """Whether NumPy would have made `x` with memory of its own."""
+    root, lenses = _root_and_lenses(x)
+    return type(root) is not Shared and all(isinstance(lens, MemoryOrder) for lens in lenses)
+
+
+def is_writeable(x: Array) -> bool:
+    root, lenses = _root_and_lenses(x)
+    is_locked = isinstance(root, Shared) and not root._buffer.flags.writeable
+    return not is_locked and all(getattr(lens, "writeable", type(lens) is not Broadcast) for lens in lenses)
+
+
 def is_contiguous(x: Array) -> bool:
     return not isinstance(x, View) or bool(strided_dummy(*numpy_layout(x)).flags.c_contiguous)
 

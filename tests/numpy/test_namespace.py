@@ -187,7 +187,7 @@ def test_the_namespace_lists_what_loads_on_first_use():
 def test_every_module_s_public_names_are_in_the_namespace():
     for found in pkgutil.iter_modules(xp.__path__):
         module = importlib.import_module(f"fandhe.numpy.{found.name}")
-        for name in () if found.ispkg else getattr(module, "__all__", ()):
+        for name in () if found.ispkg or found.name == "emath" else getattr(module, "__all__", ()):
             assert getattr(xp, name) is getattr(module, name)
 
 

@@ -10,7 +10,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.operands import as_array
 
-__all__ = ["allclose", "array_equal", "isclose"]
+__all__ = ["allclose", "array_equal", "array_equiv", "isclose"]
 
 
 @names_its_errors
@@ -51,3 +51,15 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     if a.shape != b.shape:
         return creation.asarray(False)
     return reductions.all((a == b) | (ew.isnan(a) & ew.isnan(b)) if equal_nan else a == b)
+
+
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """Whether the arrays broadcast to one shape, and then have equal elements.
+
+    >>> array_equiv([1, 2], [[1, 2], [1, 2]])
+    Array(True, dtype=bool)
+    """
+    a, b = as_array("array_equiv", a1), as_array("array_equiv", a2)
+    if any(m != n and 1 not in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False)):
+        return creation.asarray(False)
+    return reductions.all(a == b)

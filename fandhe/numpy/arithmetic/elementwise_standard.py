@@ -12,6 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy import views
+from fandhe.numpy.compaction import nonzero_positions
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order, with_ufunc_order
 from fandhe.numpy.operands import (
@@ -24,7 +25,6 @@ from fandhe.numpy.operands import (
     value_of,
     working_dtype,
 )
-from fandhe.numpy.subscripts import nonzero_indices
 from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
@@ -347,19 +347,31 @@ def logical_not(x: ArrayLike, /) -> Array:
 
 
 @overload
-def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
+def where(
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+) -> tuple[Array, ...]: ...
 @overload
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
-def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Any:
+def where(
+    condition: ArrayLike,
+    x1: ArrayLike = None,
+    x2: ArrayLike = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Any:
     """`x1` where `condition` holds, and `x2` elsewhere. No NaN leaks from the other side into a gradient.
 
-    With the condition alone it is `nonzero`.
+    With the condition alone it is `nonzero`, and takes its `size` and `fill_value`.
 
     >>> where([True, False], 1.0, [5.0, 6.0])
     Array([1., 6.], dtype=float64)
     """
     if x1 is None and x2 is None:
-        return nonzero_indices("where", condition)
+        return nonzero_positions("where", condition, size, fill_value)
+    if size is not None or fill_value is not None:
+        raise ArgumentError("where: size and fill_value are for the form with a condition alone.")
     mask = e.convert(value_of("where", condition), dtypes.BOOL)
     return with_ufunc_order(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
 

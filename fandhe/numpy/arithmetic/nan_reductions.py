@@ -12,13 +12,26 @@ from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import Axes, as_array, inexact_dtype
+from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
+__all__ = [
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+]
 
 
-def _without_nan(x: Array) -> Array:
-    return ew.where(ew.isnan(x), 0, x) if dtypes.is_inexact(x.dtype) else x
+def _without_nan(x: Array, replacement: float = 0) -> Array:
+    return ew.where(ew.isnan(x), replacement, x) if dtypes.is_inexact(x.dtype) else x
 
 
 @names_its_errors
@@ -38,6 +51,62 @@ def nansum(
     """
     numbers = _without_nan(as_array("nansum", a))
     return reductions.sum(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+@names_its_errors
+def nanprod(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> Array:
+    """The product along `axis` of the elements that are not NaN."""
+    numbers = _without_nan(as_array("nanprod", a), 1)
+    return reductions.prod(numbers, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+@names_its_errors
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
+    """`cumsum`, with NaN counted as 0.
+
+    >>> nancumsum([1.0, math.nan, 3.0])
+    Array([1., 1., 4.], dtype=float64)
+    """
+    totals: Array = _without_nan(as_array("nancumsum", a)).cumsum(axis, dtype)
+    return totals
+
+
+@names_its_errors
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
+    """`cumprod`, with NaN counted as 1."""
+    products: Array = _without_nan(as_array("nancumprod", a), 1).cumprod(axis, dtype)
+    return products
+
+
+def _numbers_to_search(operation: str, a: ArrayLike, axis: int | None, worst: float) -> Array:
+    x = as_array(operation, a)
+    if x.size:
+        require(operation, reductions.any(~ew.isnan(x), axis)._value, "All-NaN slice encountered.")
+    return _without_nan(x, worst)
+
+
+@names_its_errors
+def nanargmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """`argmax` of the elements that are not NaN. Raises if there are none.
+
+    >>> nanargmax([1.0, math.nan, 3.0])
+    Array(2, dtype=int64)
+    """
+    return reductions.argmax(_numbers_to_search("nanargmax", a, axis, -math.inf), axis, keepdims=keepdims)
+
+
+@names_its_errors
+def nanargmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """`argmin` of the elements that are not NaN. Raises if there are none."""
+    return reductions.argmin(_numbers_to_search("nanargmin", a, axis, math.inf), axis, keepdims=keepdims)
 
 
 @names_its_errors

@@ -15,7 +15,7 @@ from fandhe.core.devices import DeviceValue, full_name
 from fandhe.core.errors import ArgumentError, UnsupportedError
 from fandhe.core.overrides import PLAIN, outranks, overrides
 from fandhe.core.ownership import snapshot
-from fandhe.numpy import subscripts
+from fandhe.numpy import subscripts, views
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import matmul, reductions
 from fandhe.numpy.arrays import creation, datatypes, inspection, manipulation
@@ -45,8 +45,9 @@ _ARITHMETIC = (
 _FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
     *("cumprod", "cumsum", "argsort", "nonzero", "searchsorted", "take", "ravel", "repeat"),
-    *("squeeze", "swapaxes", "clip", "round", "diagonal", "dot", "trace"),
+    *("squeeze", "swapaxes", "clip", "round", "diagonal", "dot", "trace", "argpartition", "choose"),
 )
+_FREE_COMPRESS = SignatureAdapter("compress", np.compress, lambda: namespace().compress)
 
 
 def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
@@ -208,6 +209,46 @@ def _sort(
     x[...] = sorting.sort(x, normalize_axis("sort", axis, x.ndim), kind, order)
 
 
+def _partition(
+    x: Array, kth: ArrayLike, axis: int = -1, kind: str = "introselect", order: None = None
+) -> None:
+    """Partitions in place along `axis`."""
+    x[...] = namespace().partition(x, kth, normalize_axis("partition", axis, x.ndim), kind, order)
+
+
+def _compress(x: Array, condition: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+    """`xp.compress` of this array."""
+    return _FREE_COMPRESS(condition, x, *args, **kwargs)
+
+
+def _item(x: Array, *index: Any) -> Any:
+    """An element as a Python scalar: the only one, or that at a flat position or at an index."""
+    place = index[0] if len(index) == 1 else index
+    return (
+        (x[place] if isinstance(place, tuple) else x.flat[place])._item("item()")
+        if index
+        else x._item("item()")
+    )
+
+
+def _strides(x: Array) -> tuple[int, ...]:
+    """The strides that NumPy's array would have, in bytes."""
+    return tuple(step * x.dtype.itemsize for step in views.numpy_layout(x)[1])
+
+
+def _flags(x: Array) -> Any:
+    """Whether NumPy's array would be contiguous, and writeable. Setting a flag does nothing."""
+    blank = np.zeros(1, np.uint8)
+    return np.lib.stride_tricks.as_strided(
+        blank, *views.numpy_layout(x), writeable=views.is_writeable(x)
+    ).flags
+
+
+def _tobytes(x: Array, order: Any = "C") -> bytes:
+    """The elements as bytes."""
+    return np.asarray(manipulation.ravel(x, order)).tobytes()
+
+
 def _put(x: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
     """`xp.put` of this array."""
     assignment.put(x, indices, values, mode)
@@ -263,6 +304,12 @@ def _members() -> dict[str, Any]:
         "copy": _copy,
         "fill": _fill,
         "put": _put,
+        "partition": _partition,
+        "compress": _compress,
+        "item": _item,
+        "tobytes": _tobytes,
+        "strides": property(_strides),
+        "flags": property(_flags),
         "sort": _sort,
         "astype": _astype,
         "view": _view,

@@ -8,7 +8,8 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ import numpy as np
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.devices import DeviceValue
-from fandhe.core.errors import TracerBoolError, UnsupportedError
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.placement import values_in
 from fandhe.core.trace import Tracer
 from fandhe.numpy import views
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes, manipulation
+from fandhe.numpy.compaction import is_known_true
 from fandhe.numpy.dispatch.signatures import (
     SignatureAdapter,
     is_ignorable,
@@ -39,8 +41,10 @@ from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
 
-_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce")
-_VIEWS = (np.dsplit, np.rollaxis, np.lib.stride_tricks.sliding_window_view)
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+# The modules of NumPy that we have under the same path.
+_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.polynomial.polynomial")
+_HOMES = {name: f"fandhe.{name}" for name in _MODULES} | {np.emath.sqrt.__module__: "fandhe.numpy.emath"}
 # SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
 _SCIPY_NAMES = {"psi": "digamma"}
 _SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
@@ -58,10 +62,7 @@ def _has_real_eigenvalues(a: ArrayLike, values: Array) -> bool:
     """Whether NumPy would return them as real, which depends on the data and so is never so when compiled."""
     if datatypes.iscomplexobj(a) or np.iscomplexobj(np.linalg.eigvals([[1.0]])):
         return False
-    try:
-        return not values.imag.any()
-    except TracerBoolError:
-        return False
+    return is_known_true(values.imag == 0)
 
 
 def _eig(a: ArrayLike) -> Any:
@@ -74,10 +75,8 @@ def _eigvals(a: ArrayLike) -> Any:
     return values.real.copy() if _has_real_eigenvalues(a, values) else values
 
 
-# NumPy's functions that differ from the standard's, or that would inspect buffers rather than views.
+# NumPy's functions that differ from the standard's.
 _NUMPY_VARIANTS: dict[Function, Function] = {
-    np.shares_memory: views.shares_memory,
-    np.may_share_memory: views.shares_memory,
     np.linalg.eig: _eig,
     np.linalg.eigvals: _eigvals,
     np.reciprocal: _reciprocal,
@@ -113,10 +112,10 @@ def _fall_back_to_numpy(
     return result
 
 
-def _copy_in_order(x: Array, elements: Any = None) -> np.ndarray[Any, Any]:
-    """A NumPy array of `elements`, by default those of `x`, with its axes in memory as `x` has them."""
+def _copy_in_order(x: Array) -> np.ndarray[Any, Any]:
+    """A NumPy copy of `x`, with its axes in memory as `x` has them."""
     axes = iteration_order(x)
-    ordered = np.asarray(x if elements is None else elements).transpose(axes).copy()
+    ordered = np.asarray(x).transpose(axes).copy()
     return ordered.transpose(np.argsort(axes))
 
 
@@ -134,15 +133,10 @@ def _as_views(result: Any, x: Array, copy: np.ndarray[Any, Any]) -> Any:
     return result
 
 
-def _traceable_view_function(function: Function) -> Function:
-    """NumPy's `function`, which returns views whatever the elements are, for an array that may be traced."""
-
-    @wraps(function)
-    def ours(x: Array, /, *args: Any, **kwargs: Any) -> Any:
-        blank = _copy_in_order(x, np.empty(x.shape, x.dtype))
-        return _as_views(function(blank, *args, **kwargs), x, blank)
-
-    return ours
+def _own(home: ModuleType, function: Function) -> Function | None:
+    """Our function of the same name, unless `home` only passes NumPy's on."""
+    ours = getattr(home, function.__name__, None)
+    return ours if callable(ours) and ours is not function else None
 
 
 @cache
@@ -150,7 +144,7 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
     """The name of a ufunc, and our function for it. Any library can give a ufunc any name."""
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
-        return f"numpy.{name}", _NUMPY_VARIANTS.get(ufunc, getattr(namespace(), name, None))
+        return f"numpy.{name}", _NUMPY_VARIANTS.get(ufunc) or _own(namespace(), ufunc)
     if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
         home = namespace() if name in _SCIPY_IN_MAIN else namespace().special
         ours = getattr(home, _SCIPY_NAMES.get(name, name), None)
@@ -242,12 +236,9 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
 @cache
 def _adapter_for(function: Function) -> SignatureAdapter | None:
     ours = _NUMPY_VARIANTS.get(function)
-    if ours is None and function.__module__ in ("numpy", "numpy.linalg", "numpy.fft"):
-        home = importlib.import_module(f"fandhe.{function.__module__}")
-        ours = getattr(home, function.__name__, None)
-    if function in _VIEWS:
-        ours = _traceable_view_function(function)
-    if not callable(ours):
+    if ours is None and function.__module__ in _HOMES:
+        ours = _own(importlib.import_module(_HOMES[function.__module__]), function)
+    if ours is None:
         return None
     return SignatureAdapter(f"{function.__module__}.{function.__name__}", function, lambda: ours)
 

@@ -23,8 +23,8 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 # These compute in a dtype that holds that of `out=`. The first kind may then narrow the result to fit it.
 _REDUCTIONS: tuple[Any, ...] = (
-    *(np.sum, np.nansum, np.prod, np.trace, np.max, np.min, np.amax, np.amin),
-    *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
+    *(np.sum, np.nansum, np.prod, np.nanprod, np.trace, np.max, np.min, np.amax, np.amin),
+    *(np.cumsum, np.cumprod, np.nancumsum, np.nancumprod, np.cumulative_sum, np.cumulative_prod),
 )
 _MOMENTS = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
 

@@ -1,4 +1,4 @@
-"""The methods of NumPy's ufuncs, for any binary function of ours: reduce, accumulate, outer and at."""
+"""The methods of NumPy's ufuncs, for our binary functions: reduce, reduceat, accumulate, outer and at."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from fandhe.core.devices import is_traced
 from fandhe.core.errors import AxisError, ShapeError, UnsupportedError
 from fandhe.core.placement import values_in
 from fandhe.core.spec import describe
+from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_extras, reductions
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.dispatch.signatures import namespace, unsupported_option
 from fandhe.numpy.indexing.assignment import At, assign, reduction_operand, store
-from fandhe.numpy.memory_order import is_permuted, with_numpy_order, with_ufunc_order
+from fandhe.numpy.indexing.selection import as_indices
+from fandhe.numpy.memory_order import is_permuted, with_numpy_order, with_order, with_ufunc_order
 from fandhe.numpy.numerics import cumulative_reductions
-from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
+from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis, total_dtype
 from fandhe.numpy.rearranging import joining
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, may_repeat, setitem
 from fandhe.numpy.ufuncs import Binary
@@ -131,6 +133,31 @@ class UfuncMethods:
                     rows[i] = function(rows[i - 1], rows[i])
             result = creation.copy(manipulation.moveaxis(rows, 0, axis))
         return with_ufunc_order(result, array) if out is None else store(name, out, result, unsafe=True)
+
+    def reduceat(
+        self, array: ArrayLike, indices: ArrayLike, axis: int = 0, dtype: Any = None, out: Any = None
+    ) -> Any:
+        """`reduce` of the slice from each of `indices` to the next. An empty one gives its first element."""
+        name = f"{self._name}.reduceat"
+        if out is not None:
+            array = reduction_operand(name, array, out, dtype)
+        if self._function in _CUMULATIVE:
+            dtype = total_dtype(name, as_array(name, array)._value, dtype)
+        rows = manipulation.moveaxis(self._operand(name, array, dtype), axis, 0)
+        starts = concrete(as_indices(name, indices)._value, f"{name}'s indices").astype(np.int64)
+        if starts.ndim != 1:
+            raise ShapeError(f"{name}: the indices {describe(starts)} must be a vector.")
+        if ((starts < 0) | (starts >= len(rows))).any():
+            raise IndexError(f"{name}: an index is out of bounds for an axis of size {len(rows)}.")
+        # Each result starts as the first element of its slice, and `at` brings in the others.
+        counts = np.maximum(np.diff(starts, append=len(rows)) - 1, 0)
+        slots = np.repeat(np.arange(starts.size), counts)
+        others = np.arange(slots.size) + (starts + 1 - np.cumsum(counts) + counts)[slots]
+        result = rows[starts]
+        if slots.size:
+            self.at(result, slots, rows[others])
+        result = with_order(manipulation.moveaxis(result, 0, axis), "K", array)
+        return result if out is None else store(name, out, result, unsafe=True)
 
     def outer(self, x1: ArrayLike, x2: ArrayLike, /) -> Array:
         """The function of every pair of an element of `x1` and one of `x2`."""

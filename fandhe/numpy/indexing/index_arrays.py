@@ -17,7 +17,18 @@ from fandhe.numpy.subscripts import nonzero_indices
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 
-__all__ = ["diag_indices", "indices", "ix_", "tril_indices", "triu_indices", "unravel_index"]
+__all__ = [
+    "diag_indices",
+    "diag_indices_from",
+    "indices",
+    "ix_",
+    "ravel_multi_index",
+    "tril_indices",
+    "tril_indices_from",
+    "triu_indices",
+    "triu_indices_from",
+    "unravel_index",
+]
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
@@ -75,3 +86,45 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Arr
         found.append(rest % size)
         rest = rest // size
     return tuple(found[::step])
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    """The positions in the flattening of an array of shape `dims`, for an index into it.
+
+    An index out of range is an error, unless `mode`, or its item for that axis, is "wrap" or "clip".
+
+    >>> ravel_multi_index((1, 2), (2, 3))
+    Array(5, dtype=int64)
+    """
+    name = "ravel_multi_index"
+    operands.check_choice(name, "order", order, ("C", "F"))
+    sizes = as_shape(name, dims)
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    if not len(multi_index) == len(sizes) == len(modes):
+        raise ShapeError(f"{name}: the index and mode need an item for each axis of shape {sizes}.")
+    flat = Array(np.zeros((), np.int64))
+    for given, size, rule in list(zip(multi_index, sizes, modes, strict=True))[:: 1 if order == "C" else -1]:
+        index = selection.apply_index_mode(name, selection.as_indices(name, given), size, rule)
+        message = f"{name}: index {{}} is out of bounds for an axis of size {size}"
+        value = convert(index._value, dtypes.INT64)
+        flat = flat * size + Array(check_range_p(value, low=0, high=size, error=ShapeError, message=message))
+    return flat
+
+
+def _blank(operation: str, x: ArrayLike) -> Any:
+    return np.broadcast_to(0, as_array(operation, x).shape)
+
+
+def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
+    """`diag_indices` for the shape of `arr`."""
+    return tuple(map(Array, np.diag_indices_from(_blank("diag_indices_from", arr))))
+
+
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    """`tril_indices` for the shape of `arr`."""
+    return tuple(map(Array, np.tril_indices_from(_blank("tril_indices_from", arr), k)))
+
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    """`triu_indices` for the shape of `arr`."""
+    return tuple(map(Array, np.triu_indices_from(_blank("triu_indices_from", arr), k)))

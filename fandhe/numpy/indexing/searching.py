@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
-from fandhe.core.placement import placed_like
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.compaction import nonzero_positions, select_true
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection
 from fandhe.numpy.memory_order import with_order
-from fandhe.numpy.operands import Axes, check_choice, ordered, promoted_outside_ufunc, value_of
-from fandhe.numpy.subscripts import concrete_mask, nonzero_indices
+from fandhe.numpy.operands import Axes, as_array, check_choice, ordered, promoted_outside_ufunc, value_of
+from fandhe.primitives import concatenation
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
 
@@ -39,32 +37,38 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
     return Array(search(table, wanted, right=side == "right"))
 
 
-def nonzero(a: ArrayLike) -> tuple[Array, ...]:
-    """For each axis, the positions of the nonzero elements. It cannot be compiled or batched.
+def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements.
 
-    >>> nonzero([0, 7, 7])
-    (Array([1, 2], dtype=int64),)
+    Under `jit` or `vmap`, give their number as `size`. They are cut to it, or padded with `fill_value` or 0.
+
+    >>> nonzero([0, 7, 7], size=3, fill_value=-1)
+    (Array([ 1,  2, -1], dtype=int64),)
     """
-    return nonzero_indices("nonzero", a)
+    return nonzero_positions("nonzero", a, size, fill_value)
 
 
-def flatnonzero(a: ArrayLike) -> Array:
-    """The positions of the nonzero elements in the flattened array.
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
+    """`nonzero` of the flattened array.
 
     >>> flatnonzero([[0, 7], [7, 0]])
     Array([1, 2], dtype=int64)
     """
-    return placed_like(a, np.flatnonzero(concrete_mask("flatnonzero", a)))
+    chosen = select_true("flatnonzero", a, size)
+    return chosen.padded(chosen.positions, fill_value)
 
 
-def argwhere(a: ArrayLike) -> Array:
-    """The positions of the nonzero elements, one in each row.
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
+    """The positions of `nonzero`, one in each row.
 
     >>> argwhere([[0, 7], [7, 0]])
     Array([[0, 1],
            [1, 0]], dtype=int64)
     """
-    return with_order(placed_like(a, np.argwhere(concrete_mask("argwhere", a))), "F")
+    array = as_array("argwhere", a)
+    columns = nonzero_positions("argwhere", array if array.ndim else array[None], size, fill_value)
+    rows = Array(concatenation.stack([each._value for each in columns], 1))
+    return with_order(rows, "F") if array.ndim else rows[:, :0]
 
 
 @names_its_errors

@@ -9,16 +9,19 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
-from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.compaction import select_true
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, nonzero_indices
 from fandhe.primitives import concatenation, layout
+from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.sort import argsort_p
 
 __all__ = ["delete", "insert", "select", "take", "take_along_axis"]
 
@@ -91,8 +94,17 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+def delete(
+    arr: ArrayLike,
+    obj: Any,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+) -> Array:
     """`arr`, or its flattening, without the positions, slice or mask `obj` along `axis`.
+
+    If `obj` is compiled or batched, and is more than one position, give the `size` of what remains.
 
     >>> delete([5, 6, 7], 1)
     Array([5, 7], dtype=int64)
@@ -100,8 +112,15 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     value, axis = along_axis("delete", arr, axis)
     kept = Array(np.ones(value.shape[axis], bool))
     kept[list(obj) if isinstance(obj, tuple) else obj] = False
-    places = nonzero_indices("delete", kept)[0]
-    if isinstance(obj, slice) or ((given := as_array("delete", obj)).size == 1 and given.dtype.kind != "b"):
+    given = None if isinstance(obj, slice) else as_array("delete", obj)
+    is_single = given is not None and given.size == 1 and given.dtype.kind != "b"
+    if size is not None:
+        rows = select_true("delete", kept, size).take(Array(layout.move_axis(value, axis, 0)), fill_value)
+        return owned(layout.move_axis(rows._value, 0, axis))
+    places = select_true(
+        "delete", kept, kept.size - 1 if is_single and is_traced(kept._value) else None
+    ).positions
+    if given is None or is_single:
         return with_order(take(Array(value), places, axis), "A", arr)
     return (as_array("delete", arr) if value.ndim > 1 else Array(value))[(slice(None),) * axis + (places,)]
 
@@ -118,13 +137,18 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     listed = list(range(size)[obj]) if isinstance(obj, slice) else obj
     if (given := as_array("insert", listed)).dtype.kind == "b" and given.ndim == 1:
         listed = nonzero_indices("insert", given)[0]
-    places = concrete(convert(as_indices("insert", listed)._value, dtypes.INT64), "insert")
+    places = convert(as_indices("insert", listed)._value, dtypes.INT64)
     if places.ndim > 1:
         raise ShapeError(f"insert: the positions {describe(places)} must be one number or a vector.")
     new = layout.reshape(new, (1,) * (value.ndim - new.ndim) + new.shape)
     if not places.shape:
         new = layout.move_axis(new, 0, axis)
     count = new.shape[axis] if places.size == 1 else places.size
-    sources = np.insert(np.arange(size), places, np.arange(size, size + count))
+    wanted = Array(places)
+    problem = f"a position is out of bounds for an axis of size {size}."
+    require("insert", (abs(wanted) <= size)._value, problem, IndexError)
+    # Each new element sorts just before the old one at its position.
+    keys = layout.broadcast((2 * ew.where(wanted < 0, wanted + size, wanted))._value, (count,))
+    sources = Array(argsort_p(concatenation.concat([2 * np.arange(size) + 1, keys], 0), axis=0))
     new = broadcast_for_assignment(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
     return with_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)

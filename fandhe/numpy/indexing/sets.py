@@ -1,7 +1,12 @@
-"""`unique` and `isin`. The shape of a `unique` result depends on the data, so it cannot be compiled."""
+"""`unique` and `isin`.
+
+The length of a `unique` result depends on the data, so under `jit` or `vmap` it needs `size=`. It is then
+cut, or padded with `fill_value`, by default its first element. The padding has counts of 0.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +15,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import INT64
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import Value
-from fandhe.core.trace import Tracer, concrete
+from fandhe.core.trace import Tracer
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.indexing import selection, sorting
+from fandhe.numpy.compaction import select_true, shaping_elements
+from fandhe.numpy.indexing import sorting
+from fandhe.numpy.indexing.orderings import lexsort
 from fandhe.numpy.memory_order import with_axis_order
 from fandhe.numpy.operands import (
     along_axis,
@@ -20,10 +27,10 @@ from fandhe.numpy.operands import (
     as_operand,
     check_choice,
     promoted_outside_ufunc,
-    value_of,
     working_dtype,
 )
-from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives import arithmetic, concatenation, indexing, layout
+from fandhe.primitives.cumulative import cumsum_p
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
 
@@ -59,20 +66,58 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-def _concrete_value(operation: str, value: Value) -> Value:
-    known = concrete(value, f"{operation}, whose shape varies,", piecewise_constant=True)
-    return convert(known, working_dtype(known.dtype))
+def run_starts(rows: Array, equal_nan: bool = True) -> Array:
+    """Whether each row differs from the one before it."""
+    if not len(rows):
+        return Array(np.zeros(0, bool))
+    before, after = rows[:-1], rows[1:]
+    differs = before != after
+    if equal_nan:
+        differs = differs & ((before == before) | (after == after))
+    changes = reductions.any(differs, tuple(range(1, rows.ndim)))
+    return Array(concatenation.concat([np.ones(1, bool), changes._value], 0))
 
 
-def _unique(operation: str, x: ArrayLike) -> UniqueAllResult:
-    value = value_of(operation, x)
-    _, first, inverse, counts = np.unique_all(_concrete_value(operation, value))
-    values = indexing.gather_p(layout.reshape(value, (value.size,)), first)
-    found = (placed_like(x, each) for each in (first, inverse.reshape(value.shape), counts))
-    return UniqueAllResult(Array(values), *found)
+def _runs(
+    operation: str, rows: Array, size: int | None, fill_value: ArrayLike, equal_nan: bool
+) -> UniqueAllResult:
+    """The first row of each run of equal ones, its position, the run of each row, and each run's length."""
+    starts = run_starts(rows, equal_nan)
+    chosen = select_true(operation, starts, size)
+    run = Array(cumsum_p(convert(starts._value, INT64), axis=0)) - 1
+    ends = Array(search(run._value, np.arange(-1, len(chosen.positions)), right=True))
+    return UniqueAllResult(chosen.take_sorted(rows, fill_value), chosen.positions, run, ends[1:] - ends[:-1])
 
 
-def unique_all(x: ArrayLike) -> UniqueAllResult:
+def _unique(
+    operation: str,
+    x: ArrayLike,
+    size: int | None,
+    fill_value: ArrayLike,
+    axis: int | None = None,
+    equal_nan: bool = False,
+) -> UniqueAllResult:
+    array = as_array(operation, x)
+    value, along = along_axis(operation, array, axis)
+    rows = Array(layout.move_axis(value, along, 0))
+    if size is None:
+        known = convert(shaping_elements(operation, rows._value), working_dtype(rows.dtype))
+        found = np.unique(known, True, True, True, None if axis is None else 0, equal_nan=equal_nan)
+        first, inverse, counts = (placed_like(array, each) for each in found[1:])
+        values = rows[first]
+    else:
+        keys = list(rows.reshape(len(rows), math.prod(rows.shape[1:])).T)
+        order = lexsort(keys[::-1]) if keys else Array(np.arange(len(rows)))
+        values, starts, run, counts = _runs(
+            operation, rows[order], size, fill_value, equal_nan and rows.ndim == 1
+        )
+        first, inverse = order[starts] if len(order) else starts, run[sorting.argsort(order)]
+    axes = (along, *(i for i in range(value.ndim) if i != along))  # NumPy has each slice in one piece
+    values = with_axis_order(Array(layout.move_axis(values._value, 0, along)), axes)
+    return UniqueAllResult(values, first, inverse.reshape(array.shape if axis is None else len(rows)), counts)
+
+
+def unique_all(x: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> UniqueAllResult:
     """The distinct values, sorted; the first position of each; how to rebuild `x`; and the counts.
 
     Each NaN is distinct. A value takes its derivative from its first position.
@@ -80,41 +125,44 @@ def unique_all(x: ArrayLike) -> UniqueAllResult:
     >>> unique_all([3, 1, 3]).indices
     Array([1, 0], dtype=int64)
     """
-    return _unique("unique_all", x)
+    return _unique("unique_all", x, size, fill_value)
 
 
-def unique_counts(x: ArrayLike) -> UniqueCountsResult:
+def unique_counts(
+    x: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+) -> UniqueCountsResult:
     """The distinct values, sorted, and how often each occurs.
 
     >>> unique_counts([3, 1, 3]).counts
     Array([1, 2], dtype=int64)
     """
-    found = _unique("unique_counts", x)
+    found = _unique("unique_counts", x, size, fill_value)
     return UniqueCountsResult(found.values, found.counts)
 
 
-def unique_inverse(x: ArrayLike) -> UniqueInverseResult:
+def unique_inverse(
+    x: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+) -> UniqueInverseResult:
     """The distinct values, sorted, and the indices into them that rebuild `x`.
 
     >>> unique_inverse([3, 1, 3]).inverse_indices
     Array([1, 0, 1], dtype=int64)
     """
-    found = _unique("unique_inverse", x)
+    found = _unique("unique_inverse", x, size, fill_value)
     return UniqueInverseResult(found.values, found.inverse_indices)
 
 
-def unique_values(x: ArrayLike) -> Array:
+def unique_values(x: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> Array:
     """The distinct values, sorted.
 
-    >>> unique_values([3, 1, 3])
-    Array([1, 3], dtype=int64)
+    >>> unique_values([3, 1, 3], size=3, fill_value=0)
+    Array([1, 3, 0], dtype=int64)
     """
-    return _unique("unique_values", x).values
+    return _unique("unique_values", x, size, fill_value).values
 
 
-def _results(value: Value, axis: int, first: Value, *optional: tuple[bool, Value]) -> Any:
-    values = selection.take(Array(value), Array(first), axis=axis)
-    extra = [placed_like(values, part) for wanted, part in optional if wanted]
+def _results(values: Array, *optional: tuple[bool, Array]) -> Any:
+    extra = [part for wanted, part in optional if wanted]
     return (values, *extra) if extra else values
 
 
@@ -127,6 +175,8 @@ def unique(
     *,
     equal_nan: bool = True,
     sorted: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
 ) -> Any:
     """The distinct elements, or slices along `axis`, always sorted. Each has the derivative of its first.
 
@@ -135,30 +185,18 @@ def unique(
     >>> unique([3, 1, 3], return_counts=True)
     (Array([1, 3], dtype=int64), Array([1, 2], dtype=int64))
     """
-    array = as_array("unique", ar)
-    value, along = along_axis("unique", array, axis)
-    _, first, inverse, counts = np.unique(
-        _concrete_value("unique", value),
-        True,
-        True,
-        True,
-        None if axis is None else along,
-        equal_nan=equal_nan,
-    )
-    inverse = inverse.reshape(array.shape if axis is None else -1)
-    found = _results(
-        value, along, first, (return_index, first), (return_inverse, inverse), (return_counts, counts)
-    )
-    axes = (along, *(i for i in range(value.ndim) if i != along))  # NumPy has each slice in one piece
-    return (
-        (with_axis_order(found[0], axes), *found[1:])
-        if isinstance(found, tuple)
-        else with_axis_order(found, axes)
-    )
+    values, first, inverse, counts = _unique("unique", ar, size, fill_value, axis, equal_nan)
+    return _results(values, (return_index, first), (return_inverse, inverse), (return_counts, counts))
 
 
 def unique_consecutive(
-    x: ArrayLike, return_inverse: bool = False, return_counts: bool = False, axis: int | None = None
+    x: ArrayLike,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
 ) -> Any:
     """The first of each run of equal elements, or slices along `axis`.
 
@@ -169,14 +207,11 @@ def unique_consecutive(
     """
     array = as_array("unique_consecutive", x)
     value, along = along_axis("unique_consecutive", array, axis)
-    slices = np.moveaxis(_concrete_value("unique_consecutive", value), along, 0)
-    starts = np.ones(len(slices), bool)
-    starts[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
-    first = np.flatnonzero(starts)
-    inverse = (np.cumsum(starts) - 1).reshape(array.shape if axis is None else -1)
-    return _results(
-        value, along, first, (return_inverse, inverse), (return_counts, np.diff(first, append=len(slices)))
-    )
+    rows = Array(layout.move_axis(value, along, 0))
+    values, _, run, counts = _runs("unique_consecutive", rows, size, fill_value, False)
+    values = Array(layout.move_axis(values._value, 0, along))
+    inverse = run.reshape(array.shape) if axis is None else run
+    return _results(values, (return_inverse, inverse), (return_counts, counts))
 
 
 def _is_member(wanted: Value, table: Value) -> Array:

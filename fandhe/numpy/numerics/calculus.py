@@ -1,15 +1,17 @@
-"""Finite differences and quadrature: `diff`, `gradient` and `trapezoid`."""
+"""Finite differences, quadrature and phase unwrapping."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
+from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.arrays import creation, datatypes, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import (
     Axes,
@@ -22,9 +24,10 @@ from fandhe.numpy.operands import (
     normalize_axis,
 )
 from fandhe.numpy.rearranging import joining
+from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.indexing import cut
 
-__all__ = ["diff", "gradient", "trapezoid"]
+__all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
 
 
 @names_its_errors
@@ -49,6 +52,43 @@ def diff(
         later, earlier = (Array(cut(array._value, axis, part)) for part in (positions[1:], positions[:-1]))
         array = later != earlier if array.dtype.kind == "b" else later - earlier
     return array
+
+
+@names_its_errors
+def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
+    """`diff` of the flattened array, with `to_begin` and `to_end` joined on afterwards.
+
+    >>> ediff1d([1, 4, 9], to_begin=0)
+    Array([0, 3, 5], dtype=int64)
+    """
+    flat = manipulation.ravel(ary)
+    parts = [manipulation.ravel(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    for part in parts:
+        datatypes.check_casting("ediff1d", part, flat.dtype, "same_kind")
+    return joining.concat([creation.astype(part, flat.dtype) for part in parts])
+
+
+@names_its_errors
+def unwrap(
+    p: ArrayLike, discont: ArrayLike = None, axis: int = -1, *, period: ArrayLike = 2 * math.pi
+) -> Array:
+    """`p` with multiples of `period` added, to remove jumps of more than `discont` or half the period.
+
+    >>> unwrap([0, 350, 10], period=360)
+    Array([  0, -10,  10], dtype=int64)
+    """
+    array, period = as_array("unwrap", p), as_operand("unwrap", period)
+    dtype = common_dtype(array, period)
+    steps = creation.astype(diff(array, axis=axis), dtype)
+    half = period / 2 if dtypes.is_inexact(dtype) else period // 2
+    # The correction is a whole number of periods, so it has no derivative in `p`.
+    steps = Array(stop_gradient(steps._value))
+    wrapped = (steps + half) % period - half
+    wrapped = ew.where((wrapped == -half) & (steps > 0) & (2 * half == period), half, wrapped)
+    corrections = ew.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    result = creation.array(array, dtype)
+    result[(*[slice(None)] * (axis % array.ndim), slice(1, None))] += corrections.cumsum(axis, dtype)
+    return result
 
 
 def coordinate_diff(points: Array, axis: int = -1) -> Array:

@@ -1,4 +1,4 @@
-"""NumPy's products beyond the standard: `dot`, `inner`, `outer`, `kron`, `cross` and `vdot`."""
+"""NumPy's products beyond the standard."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import matmul
-from fandhe.numpy.arrays import manipulation
+from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.linalg import matrix_functions
 from fandhe.numpy.operands import as_array
+from fandhe.numpy.rearranging import joining
 from fandhe.primitives import layout
 
-__all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
+__all__ = ["cross", "dot", "inner", "kron", "matvec", "outer", "vdot", "vecmat"]
 
 
 def _contract(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
@@ -94,10 +95,43 @@ def cross(
 ) -> Array:
     """Cross products of 3-vectors along `axisa` and `axisb`, laid along `axisc`. `axis` sets all three.
 
+    A 2-vector has a third component of 0. Two of them give only the third component of their product.
+
     >>> cross([1, 0, 0], [0, 1, 0])
     Array([0, 0, 1], dtype=int64)
     """
     if axis is not None:
         axisa = axisb = axisc = axis
-    out = matrix_functions.cross(manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1))
-    return manipulation.moveaxis(out, -1, axisc)
+    pair = [manipulation.moveaxis(a, axisa, -1), manipulation.moveaxis(b, axisb, -1)]
+    planar = [x.shape[-1] == 2 for x in pair]
+    if all(planar):
+        return pair[0][..., 0] * pair[1][..., 1] - pair[0][..., 1] * pair[1][..., 0]
+    pair = [joining.concat([x, creation.zeros_like(x[..., :1])], -1) if x.shape[-1] == 2 else x for x in pair]
+    return manipulation.moveaxis(matrix_functions.cross(*pair), -1, axisc)
+
+
+def _check_ranks(operation: str, matrix: Array, vector: Array) -> None:
+    if matrix.ndim < 2 or not vector.ndim:
+        raise ShapeError(
+            f"{operation}: needs a matrix and a vector, not {describe(matrix)} and {describe(vector)}."
+        )
+
+
+@names_its_errors
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The product of each matrix in `x1` and each vector in `x2`. Leading axes broadcast.
+
+    >>> matvec([[1, 2], [3, 4]], [1, 1])
+    Array([3, 7], dtype=int64)
+    """
+    matrix, vector = as_array("matvec", x1), as_array("matvec", x2)
+    _check_ranks("matvec", matrix, vector)
+    return matmul.matmul(matrix, vector[..., None])[..., 0]
+
+
+@names_its_errors
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The product of the conjugate of each vector in `x1` and each matrix in `x2`. Leading axes broadcast."""
+    vector, matrix = as_array("vecmat", x1), as_array("vecmat", x2)
+    _check_ranks("vecmat", matrix, vector)
+    return matmul.matmul(vector.conj()[..., None, :], matrix)[..., 0, :]

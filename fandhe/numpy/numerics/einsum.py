@@ -9,6 +9,8 @@ import string
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
@@ -20,7 +22,7 @@ from fandhe.numpy.operands import as_array, as_operand, check_choice, common_dty
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import convert, multiply
 
-__all__ = ["einsum"]
+__all__ = ["einsum", "einsum_path"]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -196,3 +198,10 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
             result = _contract_pair(result, other, wanted + "".join(labels for labels, _ in terms + taken))
         terms.append(result)
     return owned(convert(_group_axes(_sum_unneeded(terms[0], wanted), output), dtype))
+
+
+def einsum_path(*operands: Any, optimize: Any = "greedy", einsum_call: bool = False) -> Any:
+    """NumPy's order of products for `einsum`, which takes it as `optimize`, and a description of it."""
+    blanks: list[Any] = [np.broadcast_to(0.0, x.shape) if isinstance(x, Array) else x for x in operands]
+    options: dict[str, Any] = {"optimize": optimize, "einsum_call": einsum_call}
+    return np.einsum_path(*blanks, **options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import linspace, reductions
-from fandhe.numpy.arrays import creation
-from fandhe.numpy.indexing import searching
+from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.compaction import shaping_elements
+from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.indexing import index_arrays, searching
 from fandhe.numpy.numerics import calculus
 from fandhe.numpy.operands import (
     as_array,
@@ -34,7 +38,7 @@ from fandhe.primitives import indexing, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["bincount", "digitize", "histogram"]
+__all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
 
@@ -54,11 +58,19 @@ def _count_into_bins(operation: str, places: Value, weights: ArrayLike, count: i
 
 
 def bincount(
-    x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None
+    x: ArrayLike,
+    /,
+    weights: ArrayLike = None,
+    minlength: int = 0,
+    *,
+    length: int | None = None,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
 ) -> Array:
     """How often each whole number occurs in `x`, or the sum of its `weights`.
 
     Where `x` is compiled or batched, give the `length` of the result, which every element must be below.
+    `size` means the same. The bins that NumPy's result would not have hold `fill_value`, by default 0.
 
     >>> bincount([0, 2, 2], length=4)
     Array([1, 0, 2, 0], dtype=int64)
@@ -69,13 +81,16 @@ def bincount(
     if value.size and value.dtype.kind not in "biu":
         raise DTypeError(f"bincount: needs integers, not {describe(value)}. Use xp.histogram.")
     value, (least,) = convert(value, INT64), as_shape("bincount", [minlength])
-    if length is None:
-        length = int(concrete(value, "bincount without length=").max(initial=-1)) + 1
+    if (length := size if length is None else length) is None:
+        length = int(shaping_elements("bincount", value).max(initial=-1)) + 1
     count = max(as_shape("bincount", [length])[0], least)
     message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
     places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
     out = _count_into_bins("bincount", places, weights, count)
-    return Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
+    totals = Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
+    if fill_value is None:
+        return totals
+    return ew.where(reductions.max(Array(places), initial=least - 1) >= np.arange(count), totals, fill_value)
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
@@ -131,6 +146,17 @@ def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
     return edges if edges is bins else owned(edges._value)
 
 
+def _bin_numbers(data: Array, edges: Array) -> Array:
+    """What lies outside goes to a spare bin at either end."""
+    return ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
+
+
+@names_its_errors
+def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None) -> Array:
+    """The edges that `histogram` uses."""
+    return _edges(Array(ordered("histogram", value_of("histogram", a))), bins, range, weights)
+
+
 def histogram(
     a: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
 ) -> tuple[Array, Array]:
@@ -143,10 +169,73 @@ def histogram(
     """
     data = Array(ordered("histogram", value_of("histogram", a)))
     edges = _edges(data, bins, range, weights)
-    # What lies outside goes to a spare bin at either end.
-    places = ew.where(data == edges[-1], edges.size - 1, searching.searchsorted(edges, data, "right"))
+    places = _bin_numbers(data, edges)
     counts = Array(_count_into_bins("histogram", places._value, weights, edges.size + 1))[1:-1]
     if density:
         return counts / calculus.coordinate_diff(edges) / reductions.sum(counts), edges
     dtype = INT64 if weights is None else value_of("histogram", weights).dtype
     return Array(convert(counts._value, dtype if dtypes.is_inexact(dtype) else INT64)), edges
+
+
+@names_its_errors
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
+) -> tuple[Array, list[Array]]:
+    """`histogram` of points, and the edges along each axis. `bins` and `range` may have one item per axis.
+
+    `sample` is an array with a point in each row, or a list of coordinate vectors.
+
+    >>> histogramdd([[0, 1, 1], [0, 0, 1]], bins=2)[0]
+    Array([[1., 0.],
+           [1., 1.]], dtype=float64)
+    """
+    data = Array(ordered("histogramdd", value_of("histogramdd", sample)))
+    if data.ndim > 2:
+        raise ShapeError(f"histogramdd: the sample {describe(data)} has more than two axes.")
+    is_rows = data.ndim == 2 and hasattr(sample, "shape")
+    columns = list(data.T if is_rows else manipulation.atleast_2d(data))
+    each_bins = list(bins) if _has_items(bins) else [bins] * len(columns)
+    limits = [None] * len(columns) if range is None else list(range)
+    if not len(columns) == len(each_bins) == len(limits):
+        raise ShapeError(f"histogramdd: bins and range need an item for each of the {len(columns)} axes.")
+    edges = [
+        _edges(
+            column if ends is None else column.astype(FLOAT64),
+            given,
+            None if _has_items(given) else ends,
+            None,
+        )
+        for column, given, ends in zip(columns, each_bins, limits, strict=True)
+    ]
+    shape = tuple(each.size + 1 for each in edges)
+    places = index_arrays.ravel_multi_index(tuple(map(_bin_numbers, columns, edges)), shape)
+    flat = convert(_count_into_bins("histogramdd", places._value, weights, math.prod(shape)), FLOAT64)
+    counts = Array(flat).reshape(shape)[(slice(1, -1),) * len(shape)]
+    if density:
+        counts = counts / reductions.sum(counts)
+        for axis, each in enumerate(edges):
+            counts = counts / calculus.coordinate_diff(each)[(..., *[None] * (len(shape) - axis - 1))]
+    return counts, edges
+
+
+def _has_items(x: Any) -> bool:
+    return isinstance(x, Sequence) or bool(getattr(x, "shape", ()))
+
+
+@names_its_errors
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
+) -> tuple[Array, Array, Array]:
+    """`histogramdd` of the points `(x, y)`: the counts, and the edges along each axis."""
+    shared = _has_items(bins) and len(bins) > 2
+    counts, edges = histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
+    return counts, edges[0], edges[1]

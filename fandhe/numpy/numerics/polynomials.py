@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+import numpy as np
+
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
@@ -15,12 +20,16 @@ from fandhe.primitives.elementwise import convert
 __all__ = ["polyval", "vander"]
 
 
-def polyval(p: ArrayLike, x: ArrayLike) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike) -> Any:
     """The polynomial with coefficients `p`, highest power first, at `x`.
 
     >>> polyval([1, 0, -1], 3)
     Array(8, dtype=int64)
     """
+    p = p.coeffs if isinstance(p, np.poly1d) else p
+    if isinstance(x, np.poly1d):
+        first, *others = as_array("polyval", p)
+        return functools.reduce(lambda total, term: total * x + term, others, type(x)(first))
     coefficients, at = promoted_outside_ufunc("polyval", p, x)
     if not coefficients.shape:
         raise ShapeError(f"polyval: the coefficients {describe(coefficients)} need an axis. Pass a list.")

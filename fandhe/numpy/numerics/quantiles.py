@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, INT64, DType
-from fandhe.core.errors import ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.primitive import QUIET
-from fandhe.core.spec import Shape, Value, describe
+from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
+from fandhe.numpy.memory_order import with_axis_order
+from fandhe.numpy.numerics import statistics
 from fandhe.numpy.operands import (
     Axes,
     as_array,
@@ -33,7 +36,7 @@ from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert, where
 
-__all__ = ["median", "percentile", "quantile"]
+__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
 # The plotting positions (alpha, beta) of Hyndman and Fan (1996), "Sample quantiles in statistical packages".
 _CONTINUOUS = {
@@ -50,7 +53,7 @@ def _halfway(place: Array) -> Array:
 
 
 # Each maps the level and the count to a whole position in the sorted elements.
-_DISCRETE: dict[str, Callable[[Array, int], Array]] = {
+_DISCRETE: dict[str, Callable[[Array, Any], Array]] = {
     "lower": lambda q, n: ew.floor(q * (n - 1)),
     "higher": lambda q, n: ew.ceil(q * (n - 1)),
     "nearest": lambda q, n: ew.round(q * (n - 1)),
@@ -59,16 +62,15 @@ _DISCRETE: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-_INTERPOLATING: dict[str, Callable[[Array, int], Array]] = {
+_INTERPOLATING: dict[str, Callable[[Array, Any], Array]] = {
     "linear": lambda q, n: q * (n - 1),
     "midpoint": lambda q, n: _halfway(q * (n - 1)),
     "averaged_inverted_cdf": lambda q, n: _halfway(q * n) - 0.5,
 }
 
 
-def _sorted_lines(operation: str, a: ArrayLike, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
-    """The elements along `axis`, sorted along a first axis; and the shape of the other axes after it."""
-    array = as_array(operation, a)
+def _lines(operation: str, array: Array, axis: Axes, keepdims: bool) -> Array:
+    """The elements along `axis` on a first axis, followed by the axes of the result."""
     axes = normalize_axes(operation, axis, array.ndim)
     count = math.prod(array.shape[i] for i in axes)
     if not count:
@@ -77,7 +79,13 @@ def _sorted_lines(operation: str, a: ArrayLike, axis: Axes, keepdims: bool) -> t
         )
     shape = tuple(1 if i in axes else n for i, n in enumerate(array.shape) if keepdims or i not in axes)
     moved = ordered(operation, manipulation.moveaxis(array, axes, range(len(axes)))._value)
-    return sorting.sort(Array(layout.reshape(moved, (count, *shape))), axis=0), shape
+    return Array(layout.reshape(moved, (count, *shape)))
+
+
+def _pick(lines: Array, places: Array) -> Array:
+    """The element of each line at its own whole place. `places` may have further axes in front."""
+    others = (Array(layout.iota(lines.shape[1:], i)) for i in range(lines.ndim - 1))
+    return lines[(creation.astype(places, INT64), *others)]
 
 
 def _propagate_nan(out: Array, lines: Array, dtype: DType) -> Array:
@@ -98,11 +106,87 @@ def median(
     Array(2.5, dtype=float64)
     """
     array = as_array("median", a)
-    lines, _ = _sorted_lines("median", array, axis, keepdims)
+    lines = sorting.sort(_lines("median", array, axis, keepdims), 0)
     middle = reductions.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
     return _propagate_nan(middle, lines, inexact_dtype(array.dtype))
 
 
+@names_its_errors
+def nanmedian(
+    a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, overwrite_input: bool = False
+) -> Array:
+    """`median` of the elements that are not NaN, or NaN if there are none.
+
+    >>> nanmedian([1.0, math.nan, 3.0])
+    Array(2., dtype=float64)
+    """
+    array = as_array("nanmedian", a)
+    lines = sorting.sort(_lines("nanmedian", array, axis, keepdims), 0)
+    count = reductions.sum(~ew.isnan(lines), 0)
+    middle = reductions.mean(_pick(lines, creation.asarray([(count - 1) // 2, count // 2])), 0)
+    return owned(convert(middle._value, inexact_dtype(array.dtype)))
+
+
+def _weighted_places(weights: Array, levels: Array, lines: Array) -> Array:
+    """For sorted `lines` and their `weights`, the first place where the weight so far reaches each level."""
+    weights = ew.where(ew.isnan(lines), 0, weights)
+    totals = weights.cumsum(0)
+    valid = (weights >= 0) & ew.isfinite(totals[-1]) & ((totals[-1] > 0) | ew.isnan(lines[-1]))
+    require("quantile", valid._value, "the weights must be finite and not negative, and not all be 0.")
+    shares = totals / totals[-1]
+    axis = levels.ndim - (lines.ndim - 1)
+    return reductions.sum((shares < manipulation.expand_dims(levels, axis)) | (shares == 0), axis)
+
+
+def _quantile(
+    a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: bool, weights: ArrayLike, *, skip_nan: bool
+) -> Array:
+    check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
+    array, levels = as_array("quantile", a), as_operand("quantile", q)
+    dtype = inexact_dtype(common_dtype(array, levels))
+    levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
+    require("quantile", ((levels >= 0) & (levels <= 1))._value, "q must be from 0 to 1.")
+    unsorted = _lines("quantile", array, axis, keepdims)
+    lines, levels = sorting.sort(unsorted, 0), levels[(..., *[None] * (unsorted.ndim - 1))]
+    count: Any = ew.maximum(reductions.sum(~ew.isnan(lines), 0), 1) if skip_nan else len(lines)
+
+    def at(place: Array) -> Array:
+        return _pick(lines, ew.clip(place, 0, count - 1))
+
+    def finished(out: Array, dtype: DType) -> Array:
+        if not skip_nan:
+            return _propagate_nan(out, lines, dtype)
+        leading = out.ndim - (
+            lines.ndim - 1
+        )  # NumPy works line by line, so the levels are adjacent in memory
+        return with_axis_order(
+            owned(convert(out._value, dtype)), (*range(leading, out.ndim), *range(leading))
+        )
+
+    if weights is not None:
+        if method != "inverted_cdf":
+            raise ArgumentError(f'quantile: weights need method="inverted_cdf", not {method!r}.')
+        given = statistics.align_weights(creation.astype(weights, FLOAT64), array, axis)
+        given = _lines("quantile", manipulation.broadcast_to(given, array.shape), axis, keepdims)
+        return finished(
+            at(_weighted_places(_pick(given, sorting.argsort(unsorted, 0)), levels, lines)), array.dtype
+        )
+    if method in _DISCRETE:
+        return finished(at(_DISCRETE[method](levels, count)), array.dtype)
+    if method in _INTERPOLATING:
+        place = _INTERPOLATING[method](levels, count)
+    else:
+        alpha, beta = _CONTINUOUS[method]
+        place = levels * (count + 1 - alpha - beta) + (alpha - 1)
+    place = ew.clip(place, 0, count - 1)
+    whole = ew.clip(ew.floor(place), 0, ew.maximum(count - 2, 0))
+    low, high, fraction = (
+        convert(x._value, working_dtype(dtype)) for x in (at(whole), at(whole + 1), place - whole)
+    )
+    return finished(Array(QUIET.copy().run(_lerp, low, high, fraction)), dtype)
+
+
+@names_its_errors
 def quantile(
     a: ArrayLike,
     q: ArrayLike,
@@ -111,37 +195,31 @@ def quantile(
     method: str = "linear",
     keepdims: bool = False,
     overwrite_input: bool = False,
+    weights: ArrayLike = None,
 ) -> Array:
     """The quantiles at the levels `q`, whose axes come first, along `axis`. `method` is any of NumPy's.
+
+    As in NumPy, `weights` need `method="inverted_cdf"`.
 
     >>> quantile([1, 2, 4], [0.25, 1.0])
     Array([1.5, 4. ], dtype=float64)
     """
-    check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
-    array, levels = as_array("quantile", a), as_operand("quantile", q)
-    dtype = inexact_dtype(common_dtype(array, levels))
-    levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
-    require("quantile", ((levels >= 0) & (levels <= 1))._value, "q must be from 0 to 1.")
-    lines, shape = _sorted_lines("quantile", array, axis, keepdims)
-    count = len(lines)
+    return _quantile(a, q, axis, method, keepdims, weights, skip_nan=False)
 
-    def at(place: Array) -> Array:
-        return lines[creation.astype(ew.clip(place, 0, count - 1), INT64)]
 
-    if method in _DISCRETE:
-        return _propagate_nan(at(_DISCRETE[method](levels, count)), lines, array.dtype)
-    if method in _INTERPOLATING:
-        place = _INTERPOLATING[method](levels, count)
-    else:
-        alpha, beta = _CONTINUOUS[method]
-        place = levels * (count + 1 - alpha - beta) + (alpha - 1)
-    place = ew.clip(place, 0, count - 1)
-    whole = ew.clip(ew.floor(place), 0, max(count - 2, 0))
-    low, high, fraction = (
-        convert(x._value, working_dtype(dtype))
-        for x in (at(whole), at(whole + 1), (place - whole)[(..., *[None] * len(shape))])
-    )
-    return _propagate_nan(Array(QUIET.copy().run(_lerp, low, high, fraction)), lines, dtype)
+@names_its_errors
+def nanquantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    overwrite_input: bool = False,
+    weights: ArrayLike = None,
+) -> Array:
+    """`quantile` of the elements that are not NaN, or NaN if there are none."""
+    return _quantile(a, q, axis, method, keepdims, weights, skip_nan=True)
 
 
 def _lerp(low: Value, high: Value, fraction: Value) -> Value:
@@ -153,6 +231,12 @@ def _lerp(low: Value, high: Value, fraction: Value) -> Value:
     )
 
 
+def _levels(percent: ArrayLike) -> ArrayLike:
+    given = Array(ordered("percentile", value_of("percentile", percent)))
+    require("percentile", ((given >= 0) & (given <= 100))._value, "q must be from 0 to 100.")
+    return as_operand("percentile", percent) / 100
+
+
 @names_its_errors
 def percentile(
     a: ArrayLike,
@@ -162,12 +246,26 @@ def percentile(
     method: str = "linear",
     keepdims: bool = False,
     overwrite_input: bool = False,
+    weights: ArrayLike = None,
 ) -> Array:
     """`quantile` with `q` from 0 to 100.
 
     >>> percentile([1, 2, 4], 75)
     Array(3., dtype=float64)
     """
-    given = Array(ordered("percentile", value_of("percentile", q)))
-    require("percentile", ((given >= 0) & (given <= 100))._value, "q must be from 0 to 100.")
-    return quantile(a, as_operand("percentile", q) / 100, axis=axis, method=method, keepdims=keepdims)
+    return _quantile(a, _levels(q), axis, method, keepdims, weights, skip_nan=False)
+
+
+@names_its_errors
+def nanpercentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    overwrite_input: bool = False,
+    weights: ArrayLike = None,
+) -> Array:
+    """`percentile` of the elements that are not NaN, or NaN if there are none."""
+    return _quantile(a, _levels(q), axis, method, keepdims, weights, skip_nan=True)

@@ -31,7 +31,7 @@ from fandhe.primitives.elementwise import convert
 __all__ = ["average", "corrcoef", "cov", "ptp"]
 
 
-def _align_weights(weights: Array, x: Array, axis: Axes) -> Array:
+def align_weights(weights: Array, x: Array, axis: Axes) -> Array:
     """`weights`, which have the shape of `x` or of its axes `axis`, shaped to broadcast with `x`."""
     if weights.shape == x.shape:
         return weights
@@ -63,7 +63,7 @@ def average(
     if weights is None:
         out = reductions.mean(x, axis, keepdims=keepdims)
     else:
-        aligned = _align_weights(as_array("average", weights), x, axis)
+        aligned = align_weights(as_array("average", weights), x, axis)
         dtype = dtypes.promote(inexact_dtype(x.dtype), aligned.dtype)
         aligned = creation.astype(aligned, working_dtype(dtype), copy=False)
         total = reductions.sum(aligned, axis, keepdims=keepdims)

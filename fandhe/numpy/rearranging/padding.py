@@ -1,21 +1,30 @@
-"""`pad`, with its constant, edge, reflect, symmetric and wrap modes."""
+"""`pad`, with all of NumPy's modes."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic import linspace, reductions
+from fandhe.numpy.arrays import manipulation
+from fandhe.numpy.indexing import sorting
 from fandhe.numpy.operands import check_choice, from_sequence, normalize_axis, owned, value_of
 from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives.elementwise import convert
 
 __all__ = ["pad"]
 
-_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_STATISTICS = ("maximum", "mean", "median", "minimum")
+_MODES = ("constant", "edge", "empty", "linear_ramp", "reflect", "symmetric", "wrap", *_STATISTICS)
 
 
 def _pairs(name: str, given: Value, x: Value) -> Value:
@@ -44,8 +53,6 @@ def _widths(pad_width: Any, x: Value) -> list[list[int]]:
 def _padding_slices(x: Value, axis: int, mode: str, places: range, odd: bool) -> list[Value]:
     """Slices of `x` that fill `places`, which lie outside it. Slices fuse better than a gather."""
     size = x.shape[axis]
-    if not size:
-        raise ShapeError(f'pad: axis {axis} of {describe(x)} is empty. Only mode="constant" can extend it.')
     if mode == "edge" or size == 1:
         end = 0 if places.start < 0 else size - 1
         return [_repeated(indexing.cut(x, axis, range(end, end + 1)), x, axis, len(places))]
@@ -70,40 +77,95 @@ def _repeated(fill: Value, x: Value, axis: int, count: int) -> Value:
     return layout.broadcast(fill, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
 
 
+def _statistic(x: Value, axis: int, mode: str, length: int, *, at_end: bool) -> Value:
+    """The statistic of the `length` elements at one end of each line."""
+    part = Array(indexing.cut(x, axis, range(x.shape[axis])[:: -1 if at_end else 1][:length]))
+    if mode in ("maximum", "minimum"):
+        return (reductions.max if mode == "maximum" else reductions.min)(part, axis, keepdims=True)._value
+    if mode == "median" and (count := part.shape[axis]):
+        middle = indexing.cut(sorting.sort(part, axis)._value, axis, range((count - 1) // 2, count // 2 + 1))
+        part = ew.where(reductions.any(ew.isnan(part), axis, keepdims=True), math.nan, Array(middle))
+    mean = reductions.mean(part, axis, keepdims=True)
+    return convert((mean if dtypes.is_inexact(x.dtype) else ew.round(mean))._value, x.dtype)
+
+
+def _ramp(x: Value, axis: int, end: Array, count: int, *, at_end: bool) -> Value:
+    edge = Array(indexing.cut(x, axis, x.shape[axis] - 1 if at_end else 0))
+    ramp = linspace.linspace(end, edge, count, endpoint=False, dtype=x.dtype, axis=axis)._value
+    return indexing.cut(ramp, axis, range(count)[::-1]) if at_end else ramp
+
+
+def _pad_by_function(
+    x: Value, pad_width: Any, function: Callable[..., Any], options: dict[str, Any]
+) -> Array:
+    padded = pad(Array(x), pad_width)
+    for axis, widths in enumerate(_widths(pad_width, x)):
+        lines = manipulation.moveaxis(padded, axis, -1)
+        for place in np.ndindex(lines.shape[:-1]):
+            function(lines[(*place, ...)], tuple(widths), axis, options)
+    return padded
+
+
 def pad(
     array: ArrayLike,
     pad_width: Any,
-    mode: str = "constant",
+    mode: str | Callable[..., Any] = "constant",
     *,
     constant_values: ArrayLike = None,
+    end_values: ArrayLike = None,
+    stat_length: Any = None,
     reflect_type: str = "even",
+    **kwargs: Any,
 ) -> Array:
     """`array` with `pad_width` elements added before and after it on each axis.
 
-    `mode` is "constant" (with `constant_values`, by default 0), "edge", "reflect", "symmetric" or "wrap".
-    With `reflect_type="odd"`, "reflect" and "symmetric" also mirror the values about the edge value.
+    `mode` is "constant" (with `constant_values`, by default 0), "edge", "reflect", "symmetric" or "wrap";
+    "linear_ramp" (to `end_values`); "maximum", "mean", "median" or "minimum" (of `stat_length` elements);
+    or a function that fills each line. With `reflect_type="odd"`, "reflect" and "symmetric" also mirror the
+    values about the edge value.
 
     >>> pad([1, 2, 3], (2, 1), mode="reflect")
     Array([3, 2, 1, 2, 3, 2], dtype=int64)
     """
     x = value_of("pad", array)
-    if mode not in _MODES:
-        raise UnsupportedError(f"pad: there is no mode {mode!r}. Use one of {', '.join(_MODES)}.")
-    if constant_values is not None and mode != "constant":
-        raise ArgumentError(f'pad: constant_values needs mode="constant", not {mode!r}.')
+    given = {"constant_values": constant_values, "end_values": end_values, "stat_length": stat_length}
+    options = {name: value for name, value in given.items() if value is not None} | kwargs
+    if callable(mode):
+        return _pad_by_function(x, pad_width, mode, options)
+    check_choice("pad", "mode", mode, _MODES)
+    own = {"constant": "constant_values", "linear_ramp": "end_values"} | dict.fromkeys(
+        _STATISTICS, "stat_length"
+    )
+    for name in options.keys() - {own.get(mode)}:
+        raise ArgumentError(f"pad: mode={mode!r} does not take {name}.")
     check_choice("pad", "reflect_type", reflect_type, ("even", "odd"))
     if (odd := reflect_type == "odd") and mode not in ("reflect", "symmetric"):
         raise ArgumentError(f'pad: reflect_type needs mode="reflect" or "symmetric", not {mode!r}.')
-    fills = from_sequence("pad", 0 if constant_values is None else constant_values, x.dtype)
+    name, setting = next(iter(options.items()), ("", 0))
+    lengths = None if stat_length is None else _widths(stat_length, x)
+    fills = from_sequence("pad", setting, x.dtype if mode == "constant" else None)
     if fills.shape:
-        fills = _pairs("constant_values", fills, x)
+        fills = _pairs(name, fills, x)
     for axis, (before, after) in enumerate(_widths(pad_width, x)):
         sides: list[list[Value]] = [[], []]
         for side, places in enumerate((range(-before, 0), range(x.shape[axis], x.shape[axis] + after))):
-            if places and mode == "constant":
-                fill = indexing.slice_p(fills, window=(axis, side)) if fills.shape else fills
-                sides[side] = [_repeated(fill, x, axis, len(places))]
-            elif places:
+            if not places:
+                continue
+            fill = indexing.slice_p(fills, window=(axis, side)) if fills.shape else fills
+            if mode in ("constant", "empty"):
+                sides[side] = [_repeated(convert(fill, x.dtype), x, axis, len(places))]
+            elif not x.shape[axis]:
+                raise ShapeError(
+                    f'pad: axis {axis} of {describe(x)} is empty. Only mode="constant" can extend it.'
+                )
+            elif mode == "linear_ramp":
+                sides[side] = [_ramp(x, axis, Array(fill), len(places), at_end=bool(side))]
+            elif mode in _STATISTICS:
+                length = lengths[axis][side] if lengths else x.shape[axis]
+                sides[side] = [
+                    _repeated(_statistic(x, axis, mode, length, at_end=bool(side)), x, axis, len(places))
+                ]
+            else:
                 sides[side] = _padding_slices(x, axis, mode, places, odd)
         if before or after:
             x = concatenation.concat([*sides[0], x, *sides[1]], axis)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import INT64
 from fandhe.core.errors import DTypeError, ShapeError
-from fandhe.core.spec import describe
-from fandhe.core.trace import concrete
+from fandhe.core.spec import Value, describe
 from fandhe.numpy.arrays import manipulation
+from fandhe.numpy.compaction import Selection, shaping_elements
 from fandhe.numpy.indexing import selection
 from fandhe.numpy.operands import (
     Axes,
@@ -25,36 +26,64 @@ from fandhe.numpy.operands import (
     value_of,
 )
 from fandhe.primitives import concatenation, layout
+from fandhe.primitives.checks import require
+from fandhe.primitives.cumulative import cumsum_p
+from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
+from fandhe.primitives.sort import search
 
 __all__ = ["meshgrid", "repeat", "roll", "tile"]
 
 
-def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
+def _repeat_to_size(value: Value, counts: Value, axis: int, size: int, fill_value: ArrayLike) -> Array:
+    require("repeat", counts >= 0, "the counts must not be negative.", ShapeError)
+    rows, places = Array(layout.move_axis(value, axis, 0)), np.arange(as_shape("repeat", [size])[0])
+    ends = cumsum_p(layout.broadcast(counts, (len(rows),)), axis=0)
+    sources = Array(search(ends, places, right=True))
+    valid = sources < len(rows)
+    fill = rows[-1] if fill_value is None and len(rows) else fill_value
+    found = Selection("repeat", sources * valid, valid._value).take(rows, fill)
+    return owned(layout.move_axis(found._value, 0, axis))
+
+
+def repeat(
+    a: ArrayLike,
+    repeats: ArrayLike,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = None,
+    total_repeat_length: int | None = None,
+) -> Array:
     """`a`, or its flattening, with each element along `axis` repeated: equally often, or by its own count.
+
+    If the counts are compiled or batched, give the `size` of the result, which JAX calls
+    `total_repeat_length`. It is cut to that, or padded with `fill_value`, by default the last element.
 
     >>> repeat([1, 2], [2, 1])
     Array([1, 1, 2], dtype=int64)
     """
     value, axis = along_axis("repeat", a, axis)
-    counts = concrete(
-        value_of("repeat", repeats), "repeat, whose counts set its shape,", piecewise_constant=True
-    )
-    before, size, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    counts, size = value_of("repeat", repeats), total_repeat_length if size is None else size
+    before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
     if counts.dtype.kind not in "biu" and counts.size:
         raise DTypeError(f"repeat: the counts must be integers, not {describe(counts)}.")
-    if counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
+    if counts.shape not in ((), (1,), (length,)):
         raise ShapeError(
-            f"repeat: axis {axis} of {describe(value)} needs one count, or {size}, none of them negative, "
-            f"not {counts}."
+            f"repeat: axis {axis} of {describe(value)} needs one count, or {length}, not {describe(counts)}."
         )
+    if size is not None:
+        return _repeat_to_size(value, convert(counts, INT64), axis, size, fill_value)
+    counts = shaping_elements("repeat", counts)
+    if (counts < 0).any():
+        raise ShapeError(f"repeat: the counts must not be negative, but are {counts}.")
     if counts.size == 1:
         count = int(counts.item())
         repeated = layout.broadcast(
-            layout.reshape(value, (*before, size, 1, *after)), (*before, size, count, *after)
+            layout.reshape(value, (*before, length, 1, *after)), (*before, length, count, *after)
         )
-        return owned(layout.reshape(repeated, (*before, size * count, *after)))
-    sources = np.repeat(np.arange(size, dtype=np.int64), counts.astype(np.int64))
+        return owned(layout.reshape(repeated, (*before, length * count, *after)))
+    sources = np.repeat(np.arange(length, dtype=np.int64), counts.astype(np.int64))
     return selection.take(Array(value), sources, axis)
 
 

@@ -16,7 +16,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import as_array, as_integers, normalize_axis
 from fandhe.numpy.rearranging import joining
 
-__all__ = ["apply_along_axis", "array_split", "hsplit", "split", "unstack", "vsplit"]
+__all__ = ["apply_along_axis", "array_split", "dsplit", "hsplit", "split", "unstack", "vsplit"]
 
 
 def _split(operation: str, x: ArrayLike, sections: Any, axis: int) -> list[Array]:
@@ -68,6 +68,12 @@ def vsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     if array.ndim < 2:
         raise ShapeError(f"vsplit: {describe(array)} has no rows. Use xp.split for a vector.")
     return split(array, indices_or_sections, 0)
+
+
+@names_its_errors
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
+    """`split` along the third axis."""
+    return split(ary, indices_or_sections, 2)
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ from tests.numpy.support import assert_same
 
 # These choose where a result is stored, and its type. NumPy's own functions take them for our arrays.
 STORAGE = {"out", "subok", "like"}
-LACKING = {"array.ndmax", "percentile.weights", "quantile.weights"}
+LACKING = {"array.ndmax"}
 
 
 def keywords(function):

@@ -92,15 +92,9 @@ def test_conversions_do_not_drop_a_derivative(lose):
 
 
 LACKING = {
-    r"numpy\.unwrap: fandhe has no such function": np.unwrap,
-    r"numpy\.polyfit": lambda x: np.polyfit([0, 1, 2], x, 1),
-    r"numpy\.spacing": np.spacing,
-    r"numpy\.add\.reduceat": lambda x: np.add.reduceat(x, [0, 2]),
-    r"numpy\.lib\..*scimath.*\.sqrt": lambda x: np.emath.sqrt(-x),
+    r"numpy\.array2string: fandhe has no such function": lambda x: len(np.array2string(x)),
+    r"numpy\.divmod\.outer": lambda x: np.divmod.outer(x, x),
     r"scipy\.special\.j0": scipy.special.j0,
-    r"numpy\.quantile: fandhe does not support weights=": lambda x: np.quantile(
-        x, 0.5, method="inverted_cdf", weights=[1, 1, 3]
-    ),
     r"numpy\.sin: fandhe does not support signature=": lambda x: np.sin(x, signature="d->d"),
     r"ravel: order='K'": lambda x: np.ravel(x, order="K"),
     r"sin \(vectorized\)": lambda x: np.frompyfunc(math.sin, 1, 1)(x).astype(float),
