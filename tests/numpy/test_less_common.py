@@ -50,7 +50,8 @@ lib.emath.power(x, 1.5), lib.emath.arccos(x), lib.emath.arcsin(x / 4), lib.emath
     lib.real_if_close(x + 0j)
 lib.lib.stride_tricks.sliding_window_view(x, (2, 3)), lib.lib.stride_tricks.sliding_window_view(x.T, 2, 0)
 lib.einsum("ij,kj,k", x, x, x[:, 0], optimize=lib.einsum_path("ij,kj,k", x, x, x[:, 0])[0])
-lib.polyadd(v, w[:2]), lib.polysub(2, w), lib.polymul(v, [0, 1, 2]), lib.polydiv(x.ravel()[:6], w[:3])
+lib.polyadd(v, w[:2]), lib.polysub(2, w), lib.polymul(v, [0, 1, 2]),
+    lib.polydiv(x.ravel()[:6], [2, 1, 3] * w[:3] / w[0])
 lib.polydiv(v[:2], w), lib.polyder(v, 2), lib.polyint(v, 2, w[:2]), lib.polyint(v), lib.poly(v),
     lib.poly(x[:, 1:])
 lib.poly(v + 1j * w), lib.sort_complex(lib.roots(v)), lib.roots(v[:2]), lib.sort(lib.roots(lib.poly(w)).real)

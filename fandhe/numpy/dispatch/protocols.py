@@ -42,9 +42,11 @@ from fandhe.primitives import arithmetic
 Function = Callable[..., Any]
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
-# The modules of NumPy that we have under the same path.
-_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.polynomial.polynomial")
-_HOMES = {name: f"fandhe.{name}" for name in _MODULES} | {np.emath.sqrt.__module__: "fandhe.numpy.emath"}
+# Our module for each of NumPy's. `fd.adapt` also looks up the functions that NumPy does not dispatch.
+_FAMILIES = ("chebyshev", "hermite", "hermite_e", "laguerre", "legendre", "polynomial", "polyutils")
+_MODULES = ("", ".linalg", ".fft", ".lib.stride_tricks", *(f".polynomial.{name}" for name in _FAMILIES))
+_HOMES = {f"numpy{name}": f"fandhe.numpy{name}" for name in _MODULES}
+_HOMES[np.emath.sqrt.__module__] = "fandhe.numpy.emath"
 # SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
 _SCIPY_NAMES = {"psi": "digamma"}
 _SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")

@@ -22,7 +22,7 @@ from fandhe.numpy.compaction import is_known_true, known_elements
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.numerics import convolve, polynomials
-from fandhe.numpy.operands import as_array, common_dtype, inexact_dtype
+from fandhe.numpy.operands import as_array, common_dtype, inexact_dtype, working_dtype
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.checks import require
@@ -98,7 +98,8 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Any:
     >>> polymul([1, 1], [1, -1])
     Array([ 1,  0, -1], dtype=int64)
     """
-    return _like(convolve.convolve(*(without_leading_zeros(_coefficients(p)) for p in (a1, a2))), a1, a2)
+    first, second = (without_leading_zeros(_coefficients(p)) for p in (a1, a2))
+    return _like(convolve.convolve(first, second), a1, a2)
 
 
 @names_its_errors
@@ -223,7 +224,7 @@ def least_squares_fit(
         if (weights := floating(w)).shape != points.shape:
             raise DTypeError(f"fit: the weights {describe(weights)} must be a vector as long as x.")
         matrix, targets = matrix * weights[:, None], (targets.T * weights).T
-    rcond = len(points) * datatypes.finfo(points.dtype).eps if rcond is None else rcond
+    rcond = len(points) * np.finfo(working_dtype(points.dtype)).eps if rcond is None else rcond
     lengths = linalg.vector_norm(matrix, axis=0)
     lengths = ew.where(lengths == 0, 1, lengths)
     matrix = matrix / lengths
