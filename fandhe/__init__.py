@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
     from fandhe.transforms.jit import jit
     from fandhe.transforms.profiling import profile
-    from fandhe.transforms.reverse import grad, value_and_grad, vjp
-    from fandhe.transforms.second_order import hvp, jvp_create_graph
+    from fandhe.transforms.reverse import grad, hvp, jvp_create_graph, value_and_grad, vjp
     from fandhe.transforms.stop_gradient import stop_gradient
     from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape
     from fandhe.transforms.vmap import vmap
@@ -98,9 +97,8 @@ _LATER = {
     "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
     "transforms.jit": ("jit",),
     "transforms.control.loops": ("fori_loop", "scan", "while_loop"),
-    "transforms.second_order": ("hvp", "jvp_create_graph"),
     "transforms.profiling": ("profile",),
-    "transforms.reverse": ("grad", "value_and_grad", "vjp"),
+    "transforms.reverse": ("grad", "hvp", "jvp_create_graph", "value_and_grad", "vjp"),
     "transforms.stop_gradient": ("stop_gradient",),
     "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape"),
     "io": ("load", "save"),

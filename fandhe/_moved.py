@@ -24,7 +24,7 @@ _FORMER_MODULES = {
     "numpy.linalg": "numpy.linalg.products numpy.linalg.vectors",
     "optim.updates": "optim.clipping",
     "transforms.gradcheck": "transforms.checking",
-    "transforms.second_order": "transforms.products",
+    "transforms.reverse": "transforms.products",
     "transforms.stop_gradient": "transforms.stopping",
     "transforms.vmap": "transforms.batching",
     "nn": """nn.activations nn.attention nn.cells nn.classification nn.ctc nn.dense nn.interpolation

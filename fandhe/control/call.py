@@ -1,4 +1,4 @@
-"""A compiled function as a primitive, so that transforms of it stay compiled."""
+"""Calls of a tape: a compiled function, so that transforms of it stay compiled, and a checkpointed one."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from itertools import compress
 from typing import Any
 
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.lowering import Fence, always
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Pullback
+from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape, vjp_tapes
-from fandhe.interpreters.vjp import Selective
+from fandhe.interpreters.vjp import ReverseTrace, Selective
 from fandhe.primitives import layout
 
 
@@ -84,3 +85,65 @@ class CompiledCall(HigherOrder):
 
 
 call_p = CompiledCall("call")
+
+
+class Barrier(Primitive):
+    """The identity. The compiler merges no work across it, and starts none on its results before it."""
+
+    multiple = True
+
+    def evaluate(self, *args: Value) -> list[Value]:
+        return list(args)
+
+    def infer(self, *args: Spec) -> list[Spec]:
+        return list(map(spec_of, args))
+
+    def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        moving = present(tangents)
+        outs = self(*args, *compress(tangents, moving))
+        return outs[: len(args)], uncompress(moving, outs[len(args) :])
+
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        return self(*args), Selective(list, needs)
+
+    def batch(self, batched: Flags, *args: Value) -> tuple[list[Value], Flags]:
+        return self(*args), batched
+
+    lower = always(Fence())
+
+
+@cached
+def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
+    """From the inputs and the cotangents of the `seeded` outputs, to those of the flagged inputs."""
+    count = len(tape.inputs)
+    reached: list[bool] = []
+
+    def function(*values: Value) -> list[Value]:
+        backward = ReverseTrace("checkpoint").run(tape, values[:count], needs)[1]
+        gradients = backward(uncompress(seeded, values[count:]), last=True)
+        reached.extend(present(gradients))
+        return list(compress(gradients, reached))
+
+    whole = record("checkpoint", function, [*tape.inputs, *compress(tape.outputs, seeded)])[0]
+    return whole.pruned(whole.outputs), tuple(reached)
+
+
+class Checkpoint(CompiledCall):
+    """A call whose pullback saves only the operands."""
+
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        saved, affected = list(map(keep, args)), tape_edits.dependents(params["tape"], needs, smooth=True)
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            seeded = present(cotangents)
+            tape, reached = _recomputing(params["tape"], needs, seeded)
+            operands = [*saved, *compress(cotangents, seeded)]
+            if params["prevent_cse"]:
+                operands = barrier_p(*operands)
+            return uncompress(reached, self(*operands, **params | {"tape": tape}))
+
+        return self(*args, **params), Selective(pullback, [var in affected for var in params["tape"].outputs])
+
+
+barrier_p = Barrier("barrier")
+checkpoint_p = Checkpoint("checkpoint")

@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
-from fandhe.interpreters import tape_edits
+from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.tape_edits import cached
-from fandhe.interpreters.tape_transforms import batch_tape
 from fandhe.primitives import arithmetic, concatenation, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, where
 from fandhe.primitives.transcendental import power
@@ -67,5 +66,5 @@ def run_active(tape: Tape, active: Value, args: Sequence[Value], batched: Flags)
         first = reduction.argmax_p(active, axis=0)
         for i in exposed:
             args[i] = select(active, args[i], indexing.gather_p(arithmetic.stop_gradient(args[i]), first))
-    mapped, found = batch_tape(tape, batched, size)
+    mapped, found = tape_transforms.batch_tape(tape, batched, size)
     return layout.batch_all((True, *found), (active, *mapped(*args)))[1:]

@@ -9,19 +9,17 @@ from typing import Any
 
 from fandhe.control import masking
 from fandhe.control.scan import with_batch_axes
-from fandhe.core import dtypes
-from fandhe.core.devices import is_traced
+from fandhe.core import devices, dtypes
 from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
-from fandhe.interpreters import tape_edits
+from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import Values, dense, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
-from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -31,7 +29,7 @@ Branch = Callable[..., Values]
 
 def switch_values(index: Value, branches: Sequence[Branch], args: Values) -> list[Value]:
     """`branches[index](*args)` for functions of flat values. The index is a boolean or an int64 in range."""
-    if not is_traced(index):
+    if not devices.is_traced(index):
         return list(branches[int(concrete(index, "cond"))](*args))
     tapes, captured = tape_edits.share_captured([record("cond", branch, args) for branch in branches])
     return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
@@ -56,7 +54,7 @@ class Cond(HigherOrder):
 
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         moving, specs = present(tangents[1:]), self.infer(**params)
-        pushed = [jvp_tape(branch, moving) for branch in params["branches"]]
+        pushed = [tape_transforms.jvp_tape(branch, moving) for branch in params["branches"]]
         flags, count = _in_any(found for _, found in pushed), len(specs)
 
         def branch(k: int, *values: Value) -> list[Value]:
@@ -91,11 +89,9 @@ class Cond(HigherOrder):
 
             def backward(k: int, *values: Value) -> list[Value]:
                 inputs, *saved, seeds = groups(values, sum(kept), *(len(part.saved) for part in parts))
-                gradients = seconds[k].backward(
-                    *compress(uncompress(kept, inputs), seconds[k].kept),
-                    *saved[k],
-                    *compress(uncompress(seeded, seeds), seconds[k].seeded),
-                )
+                known = compress(uncompress(kept, inputs), seconds[k].kept)
+                own_seeds = compress(uncompress(seeded, seeds), seconds[k].seeded)
+                gradients = seconds[k].backward(*known, *saved[k], *own_seeds)
                 return dense(reached, uncompress(seconds[k].reached, gradients), likes)
 
             operands = [*residuals, *dense(seeded, cotangents, specs)]
@@ -114,7 +110,7 @@ class Cond(HigherOrder):
                 results = _for_lanes(branches[k], active, args, batched[1:])
                 outs = [masking.select(active, new, old) for new, old in zip(results, outs, strict=True)]
             return outs, (True,) * len(outs)
-        mapped = [batch_tape(branch, batched[1:], size) for branch in branches]
+        mapped = [tape_transforms.batch_tape(branch, batched[1:], size) for branch in branches]
         flags = _in_any(found for _, found in mapped)
 
         def branch(k: int, *values: Value) -> list[Value]:

@@ -44,9 +44,8 @@ def while_values(
     renamed = dict(zip(body.inputs, cond.inputs, strict=True))
     body, consts, changing = without_invariants(body, [*captured, *consts], carry)
     cond = tape_edits.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
-    outs = while_p(
-        *consts, *compress(carry, changing), cond=cond, body=body, num_consts=len(consts), max_steps=max_steps
-    )
+    operands = [*consts, *compress(carry, changing)]
+    outs = while_p(*operands, cond=cond, body=body, num_consts=len(consts), max_steps=max_steps)
     return merged(changing, outs, carry)
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes, overrides
+from fandhe.core import dtypes, overrides, ownership
 from fandhe.core.array import Array, Shared, View
 from fandhe.core.errors import ArgumentError, DTypeError
-from fandhe.core.ownership import exclusive_buffers
 from fandhe.core.trace import concrete
 
 NDArray = np.ndarray[Any, Any]
@@ -139,7 +138,7 @@ def lend(x: Array) -> NDArray:
         if id(getattr(root._value, "base", None)) not in _lent:
             if isinstance(x, View):
                 x._cached = None
-            if not (exclusive_buffers(root, "_value") and root._value.flags.c_contiguous):
+            if not (ownership.exclusive_buffers(root, "_value") and root._value.flags.c_contiguous):
                 root._value = np.array(root._value, order="C")
             root._value = borrow("DLPack export", root._value)
             root._version += 1

@@ -30,16 +30,11 @@ def export_operations(namespace: str) -> None:
     They are replaced in its submodules too, which call each other, and where pickle looks for them.
     """
     public = sys.modules[namespace]
-    elsewhere = () if namespace in _ONLY else vars(sys.modules["fandhe.numpy"]).values()
-    reexported = {id(value) for value in list(elsewhere)}
     functions = (getattr(public, name) for name in _ONLY.get(namespace) or public.__all__)
-    wrapped = {
-        function: composite(function)
-        for function in functions
-        if type(function) is FunctionType
-        and function.__module__ not in _EXCEPT
-        and id(function) not in reexported
-    }
+    elsewhere = [] if namespace in _ONLY else list(vars(sys.modules["fandhe.numpy"]).values())
+    own = {each for each in functions if type(each) is FunctionType and each.__module__ not in _EXCEPT}
+    own -= {each for each in elsewhere if type(each) is FunctionType}
+    wrapped = {function: composite(function) for function in own}
     for name, module in sys.modules.copy().items():
         if name == namespace or name.startswith(f"{namespace}."):
             for attribute, value in vars(module).copy().items():

@@ -57,12 +57,8 @@ def internal_steps() -> Iterator[None]:
 
 def is_left_behind(value: Value) -> bool:
     """Whether it is several floats on the CPU, in memory of our own. Another library's is read-only to us."""
-    return (
-        type(value) is np.ndarray
-        and value.flags.writeable
-        and dtypes.is_inexact(value.dtype)
-        and compact(value).size > 1
-    )
+    is_ours = type(value) is np.ndarray and value.flags.writeable
+    return is_ours and dtypes.is_inexact(value.dtype) and compact(value).size > 1
 
 
 def check_together(operation: str, device: str, operands: Iterable[Value]) -> None:

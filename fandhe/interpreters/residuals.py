@@ -10,10 +10,9 @@ from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, Var, record
-from fandhe.interpreters import tape_edits
+from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import uncompress
 from fandhe.interpreters.tape_edits import cached
-from fandhe.interpreters.tape_transforms import vjp_tapes
 
 
 class Split(NamedTuple):
@@ -71,7 +70,7 @@ def _for_outputs(tape: Tape, needs: Flags, live: Flags) -> Split:
 
 
 def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
-    whole, places, backward, seeded, reached = vjp_tapes(tape, needs)
+    whole, places, backward, seeded, reached = tape_transforms.vjp_tapes(tape, needs)
     known = [*whole.inputs, *whole.outputs]
     residuals = [known[place] for place in places]
     varying = tape_edits.dependents(whole, costly)
@@ -89,11 +88,6 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
     def second(*values: Value) -> list[Value]:
         return backward(*again(*values[:count]), *values[count:])
 
-    return Split(
-        tape_edits.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved]),
-        record("vjp", second, [*again.inputs, *compress(tape.outputs, seeded)])[0],
-        tuple(var in again.inputs for var in whole.inputs),
-        saved,
-        seeded,
-        reached,
-    )
+    forward = tape_edits.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved])
+    rest = record("vjp", second, [*again.inputs, *compress(tape.outputs, seeded)])[0]
+    return Split(forward, rest, tuple(var in again.inputs for var in whole.inputs), saved, seeded, reached)

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import compress
 
-from fandhe.core import dtypes
-from fandhe.core.ownership import snapshot
+from fandhe.core import dtypes, ownership
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, communicates, record, tapes_in
@@ -18,9 +17,8 @@ from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere
 from fandhe.interpreters.tape_edits import cached
-from fandhe.primitives import concatenation
+from fandhe.primitives import concatenation, contraction
 from fandhe.primitives.arithmetic import sqrt, square, with_square
-from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import multiply
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.norm import norm_p
@@ -48,7 +46,7 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
             made = following is not None and is_source(primitive, last, following)
             results = (made or (any(flags) and (primitive in CARRIERS or primitive in IDENTITIES)),)
             is_squared |= primitive in (square, power, hypot, norm_p) and any(flags)
-            is_squared |= primitive in (multiply, matmul_p) and all(flags)
+            is_squared |= primitive in (multiply, contraction.matmul_p) and all(flags)
         found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
     return tuple(var in found for var in tape.outputs), is_squared
 
@@ -123,7 +121,7 @@ def result_rule(
     primitive: HigherOrder, args: Values, params: Params, flags: Flags, i: int
 ) -> Callable[[], Parts]:
     """A function that gives the radicand of result `i`."""
-    operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
+    operands = [x if isinstance(x, Tracer) else ownership.snapshot(x) for x in args]
 
     def rule() -> Parts:
         paired, changed = _paired(primitive, operands, params, *_propagate(primitive, params, flags, True))

@@ -68,9 +68,8 @@ def vjp_tapes(tape: Tape, needs: Flags) -> VjpTapes:
     with TapeTrace("vjp") as first:
         inputs = list(map(first.new_input, tape.inputs))
         outs, backward = ReverseTrace("vjp").run(tape, inputs, needs)
-        seeded = tuple(
-            flag and dtypes.is_inexact(x.dtype) for flag, x in zip(backward.affected, outs, strict=True)
-        )
+        pairs = zip(backward.affected, outs, strict=True)
+        seeded = tuple(flag and dtypes.is_inexact(x.dtype) for flag, x in pairs)
         with TapeTrace("vjp") as second:
             gradients = backward(uncompress(seeded, map(second.new_input, compress(outs, seeded))), last=True)
             reverse, saved = second.finish(compress(gradients, present(gradients)))

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import optree
 
-from fandhe.core import foreign, pytree
+from fandhe.core import foreign, placement, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, ShapeError, TreeError
-from fandhe.core.placement import placed
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.io.encoding import PYTHON_SCALARS, Opaque, Path, dotted_name, format_path, is_leaf, one_level
@@ -47,7 +46,7 @@ def _match_leaf(found: Any, like: Any, place: str) -> Any:
         error = ShapeError if have.shape != want.shape else DTypeError
         raise error(f"load: {place} is {describe(have)} in the file, but {describe(want)} in like=.")
     is_placed = isinstance(like, Array) and isinstance(found, Array)
-    return placed("load", found, like.device) if is_placed else found
+    return placement.placed("load", found, like.device) if is_placed else found
 
 
 def match_like(found: Tree, like: Tree, path: Path = ()) -> Tree:

@@ -102,9 +102,9 @@ def check_shape(operation: str, name: str, x: Array | None, shape: Shape, beside
 
 def check_broadcasts(operation: str, name: str, x: Array | None, to: Array | Spec) -> None:
     """Raises unless `x` broadcasts to the shape of `to`. This catches `[n]` against `[n, 1]`."""
-    if x is not None and (
-        x.ndim > to.ndim or any(a not in (1, b) for a, b in zip(x.shape[::-1], to.shape[::-1], strict=False))
-    ):
+    if x is None:
+        return
+    if x.ndim > to.ndim or any(a not in (1, b) for a, b in zip(x.shape[::-1], to.shape[::-1], strict=False)):
         raise ShapeError(
             f"{operation}: {name} {describe(x)} does not broadcast to {describe(to)}. "
             f"Give it shape {to.shape}."

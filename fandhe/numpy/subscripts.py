@@ -249,7 +249,7 @@ def getitem(x: Array, index: Any) -> Array:
         result = owned(read(x._value, selection))
         # NumPy has the axes of the index arrays first in memory, wherever they are in the shape.
         if len(selection.shape) > 1 and (any(selection.placement[:1]) or is_permuted((x, *items))):
-            return with_numpy_order(result, operator.getitem, x, _layout_only_index(items, entries))
+            result = with_numpy_order(result, operator.getitem, x, _layout_only_index(items, entries))
         return result
     lenses = _lenses(selection, shape)
     if selection.indices:

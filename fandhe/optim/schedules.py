@@ -42,9 +42,8 @@ def exponential_decay(
     """
     _check_steps("exponential_decay", "transition_steps", transition_steps)
     check_options("exponential_decay", decay_rate=decay_rate, transition_begin=transition_begin)
-    return partial(
-        _exponential, init_value, transition_steps, decay_rate, transition_begin, staircase, end_value
-    )
+    options = transition_steps, decay_rate, transition_begin, staircase, end_value
+    return partial(_exponential, init_value, *options)
 
 
 def _exponential(

@@ -90,9 +90,8 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
                 f"apply_updates: the parameter{pytree.path_of(structure, i)} is {p.dtype}, and cannot hold "
                 f"an update in {step.dtype}. Convert it with xp.astype."
             )
-    return structure.unflatten(
-        xp.astype(p + step, p.dtype, copy=False) for p, step in zip(leaves, steps, strict=True)
-    )
+    sums = (xp.astype(p + step, p.dtype, copy=False) for p, step in zip(leaves, steps, strict=True))
+    return structure.unflatten(sums)
 
 
 def chain(*transformations: GradientTransformation) -> GradientTransformation:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fandhe.control.checkpoint import checkpoint_p
+from fandhe.control.call import checkpoint_p
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.trace import open_traces
 from fandhe.interpreters.lazy import LazyTrace
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Call, Flat, P, R
-from fandhe.transforms.options import without_static
 from fandhe.transforms.wrappers import transform
 
 
@@ -36,7 +35,7 @@ def checkpoint(
         raise UnsupportedError("checkpoint: there are no policies. Checkpoint the parts to compute again.")
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        apply, traced = without_static("checkpoint", fun, static_argnums, args, kwargs)
+        apply, traced = options.without_static("checkpoint", fun, static_argnums, args, kwargs)
         arguments = Flat.of("checkpoint", "argument", traced)
         if not open_traces():
             return apply(arguments.rebuild(arguments.values))

@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, ClassVar
 
-from fandhe.control import custom
+from fandhe.control import custom, custom_tracing
 from fandhe.control.custom import ClosureFound, CustomCall, Rule, Saved, closure_error
-from fandhe.control.custom_tracing import call_as_tapes
-from fandhe.core import errors, foreign, pytree
-from fandhe.core.devices import is_traced
+from fandhe.core import devices, errors, foreign, pytree
 from fandhe.core.errors import ArgumentError, DTypeError, TreeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
@@ -24,9 +22,8 @@ from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.interpreters.flags import merged
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import layout
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Flat, Function
-from fandhe.transforms.options import positions
 from fandhe.transforms.wrappers import Wrapper
 
 # A stack overflow with this many rules running inside each other is reported as endless recursion.
@@ -37,7 +34,7 @@ def _is_concrete(value: Value) -> bool:
     """Whether Python can see the elements, as it can under derivative transforms alone."""
     while isinstance(value, DerivativeTracer):
         value = value.primal
-    return not is_traced(value)
+    return not devices.is_traced(value)
 
 
 def _zeros(flat: Flat) -> Tree:
@@ -204,7 +201,7 @@ class _Custom(Wrapper):
 
     def _apply(self, *args: Any) -> Any:
         operation = self._primitive.name
-        fixed = sorted(positions(operation, "nondiff_argnums", self._fixed, len(args)))
+        fixed = sorted(options.positions(operation, "nondiff_argnums", self._fixed, len(args)))
         call = _Call(operation, self._name, args, fixed)
         operands = call.take_operands()
         if not operands:
@@ -222,7 +219,7 @@ class _Custom(Wrapper):
                 outs = self._primitive(*operands, function=function, rule=rule._replace(level=level))
         if outs is None:
             call.flat.values = list(map(snapshot, call.flat.values))
-            outs = call_as_tapes(self._primitive, function, rule, operands)
+            outs = custom_tracing.call_as_tapes(self._primitive, function, rule, operands)
         assert call.out is not None
         return call.out.rebuild(outs)
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
-from fandhe.core.devices import is_traced
+from fandhe.core import devices, dtypes
 from fandhe.core.primitive import Flags, Linear, Primitive, unwatched, watcher, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
@@ -79,7 +78,7 @@ roots.IDENTITIES.add(probe_p)
 
 
 def _probed(x: Value, place: str, result: bool) -> Value:
-    watch = is_traced(x) and dtypes.is_inexact(x.dtype)
+    watch = devices.is_traced(x) and dtypes.is_inexact(x.dtype)
     return probe_p(x, place=place, result=result) if watch else x
 
 

@@ -11,9 +11,8 @@ from fandhe.core.tape import TapeTrace
 from fandhe.core.tracebacks import entry_point
 from fandhe.interpreters.jvp import ForwardTrace, LinearizingTrace
 from fandhe.primitives.layout import or_zeros
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Call, Flat
-from fandhe.transforms.options import check_sequence
 
 TO_FLOAT = "Pass 1.0 rather than 1, or convert with xp.astype(x, xp.float64)."
 
@@ -35,8 +34,8 @@ def _flat_primals(operation: str, primals: Sequence[Any]) -> Flat:
 
 
 def primals_and_tangents(operation: str, primals: Any, tangents: Any) -> tuple[Flat, list[Value]]:
-    check_sequence(operation, "primals", primals)
-    check_sequence(operation, "tangents", tangents)
+    options.check_sequence(operation, "primals", primals)
+    options.check_sequence(operation, "tangents", tangents)
     arguments = _flat_primals(operation, primals)
     return arguments, arguments.matching(operation, "tangents", tuple(tangents))
 

@@ -12,10 +12,9 @@ from fandhe.core.array import Array
 from fandhe.core.errors import ArgumentError
 from fandhe.core.foreign import NDArray
 from fandhe.core.tracebacks import entry_point
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.forward import jvp
-from fandhe.transforms.options import as_count, check_sequence
 from fandhe.transforms.reverse import vjp
 
 # From arrays to a list of arrays.
@@ -123,8 +122,8 @@ def gradcheck(
     >>> gradcheck(lambda x, y: x**3 * y, (np.array([1.0, 2.0]), 0.5))
     """
     boundary.check_callable("gradcheck", f)
-    check_sequence("gradcheck", "args", args)
-    as_count("gradcheck", "order", order, 1)
+    options.check_sequence("gradcheck", "args", args)
+    options.as_count("gradcheck", "order", order, 1)
     if not modes or not set(modes) <= set(_MODES):
         raise ArgumentError(f"gradcheck: modes must be a list of some of {_MODES}, not {modes!r}.")
     if not (eps > 0 and rtol >= 0 and atol >= 0):

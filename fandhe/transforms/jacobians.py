@@ -19,9 +19,8 @@ from fandhe.interpreters.flags import Values
 from fandhe.interpreters.jvp import ForwardTrace, recording
 from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import conj, convert
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, forward
 from fandhe.transforms.boundary import Call, Flat, P
-from fandhe.transforms.forward import TO_FLOAT
 from fandhe.transforms.options import Argnums, as_count, partial_at
 from fandhe.transforms.reverse import Linearization
 from fandhe.transforms.wrappers import transform
@@ -110,7 +109,7 @@ def _jacfwd(
 ) -> tuple[Tree, Tree]:
     """With `as_input`, a real block has the dtype of its argument, as it would in reverse mode."""
     arguments = Flat.of(options.operation, "argument", argument)
-    arguments.check_inexact(TO_FLOAT)
+    arguments.check_inexact(forward.TO_FLOAT)
     _check_basis(options, arguments, "fd.jvp")
     call = Call(function, arguments, options.has_aux)
     aux: list[Tree] = []

@@ -8,15 +8,13 @@ from typing import Any
 from fandhe.core import dtypes, placement, pytree
 from fandhe.core.array import Array
 from fandhe.core.devices import CPU, common_device, running_on
-from fandhe.core.placement import device_for
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
 from fandhe.core.tracebacks import entry_point
 from fandhe.numpy.operands import as_shape
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Call, Flat
-from fandhe.transforms.options import without_static
 from fandhe.transforms.wrappers import transform
 
 
@@ -48,7 +46,7 @@ def trace_for(
 ) -> tuple[Tape, list[Value], Flat]:
     """`trace_tree` for a whole call on `device`: by default, that of its arguments or of what it captures."""
     operation = arguments.operation
-    target = device or device_for(operation, arguments.values)
+    target = device or placement.device_for(operation, arguments.values)
     placement.check_dtypes(operation, target, arguments.values)
     with running_on(target):
         tape, captured, out = trace_tree(function, arguments)
@@ -65,7 +63,7 @@ def _trace_call(
     operation: str, fun: Callable[..., Any], static: int | Sequence[int], args: Sequence[Any], kwargs: Any
 ) -> tuple[Tape, list[Value], Flat]:
     boundary.check_callable(operation, fun)
-    apply, traced = without_static(operation, fun, static, args, kwargs)
+    apply, traced = options.without_static(operation, fun, static, args, kwargs)
     return trace_for(None, apply, Flat.of(operation, "argument", pytree.map_leaves(stand_in, traced)))
 
 

@@ -11,9 +11,8 @@ from fandhe.core.spec import Value, describe
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.numpy.operands import normalize_axis
 from fandhe.primitives import layout
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Call, Flat, P, R
-from fandhe.transforms.options import as_count
 from fandhe.transforms.wrappers import transform
 
 
@@ -33,7 +32,7 @@ def _check_mappable(leaf: Any, axis: Any, structure: pytree.Structure, i: int) -
 def _batch_size(values: dict[str, Value], axis_size: int | None) -> int:
     sizes = {name: value.shape[0] for name, value in values.items()}
     if axis_size is not None:
-        sizes["axis_size"] = as_count("vmap", "axis_size", axis_size)
+        sizes["axis_size"] = options.as_count("vmap", "axis_size", axis_size)
     if not sizes:
         raise ArgumentError("vmap: no argument is mapped. Give one an axis in in_axes, or pass axis_size=.")
     if len(set(sizes.values())) > 1:

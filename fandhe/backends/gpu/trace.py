@@ -10,8 +10,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
-from fandhe.control.call import call_p
-from fandhe.control.checkpoint import barrier_p, checkpoint_p
+from fandhe.control.call import barrier_p, call_p, checkpoint_p
 from fandhe.control.custom import custom_jvp_p, custom_vjp_p
 from fandhe.core import dtypes, placement
 from fandhe.core.devices import DeviceTrace, DeviceValue

@@ -15,7 +15,7 @@ from fandhe.compiler.tape_passes import complex_formulas
 from fandhe.compiler.tape_passes.complex_formulas import FORMULAS, Parts
 from fandhe.compiler.tape_passes.rewriter import uniform_element
 from fandhe.compiler.tape_passes.simplify import simplify
-from fandhe.control.checkpoint import barrier_p
+from fandhe.control.call import barrier_p
 from fandhe.control.scan import scan_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p

@@ -8,15 +8,12 @@ from fandhe.core.dtypes import BOOL
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.operands import reduce_loss
 from fandhe.nn.ops.activations import relu
 from fandhe.numpy.operands import as_array
-from fandhe.primitives import layout
+from fandhe.primitives import layout, transcendental
 from fandhe.primitives.arithmetic import equal, stop_gradient
 from fandhe.primitives.elementwise import constant, convert, where
-from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.reduction import max_p, total
-from fandhe.primitives.transcendental import exp, log
 
 __all__ = ["cross_entropy", "multi_margin_loss", "multilabel_margin_loss", "nll_loss"]
 
@@ -53,7 +50,7 @@ class _Labels:
             numbers = where(self.valid, numbers, constant(0, numbers))
         labels = operands.check_indices(operation, "label", Array(numbers), x.shape[axis])
         # Unlike a gather, a comparison fuses with the row's other loops, and so does its gradient.
-        self.one_hot = equal(keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
+        self.one_hot = equal(layout.keep_axes(labels._value, x.shape, (axis,)), layout.iota(x.shape, axis))
         self.scale = scale = None if weight is None else weight[labels]
         self.weights = Array(convert(self.valid, x.dtype)) if scale is None else self.zero_ignored(scale)
 
@@ -83,7 +80,7 @@ def nll_loss(
     _, (x, weight) = operands.promote_floats("nll_loss", input, weight)
     labels = _Labels("nll_loss", x, target, weight, ignore_index)
     losses = labels.zero_ignored(labels.apply_weights(-labels.select(x)))
-    return reduce_loss("nll_loss", losses, reduction, labels.weights)
+    return operands.reduce_loss("nll_loss", losses, reduction, labels.weights)
 
 
 def cross_entropy(
@@ -109,8 +106,8 @@ def cross_entropy(
     _, (x, weight, probabilities) = operands.promote_floats(name, input, weight, target if soft else None)
     axis = _class_axis(name, x, weight)
     maxima = max_p(stop_gradient(x._value), axes=(axis,))
-    shifted = x - Array(keep_axes(maxima, x.shape, (axis,)))
-    log_sum_exp = Array(log(total(exp(shifted._value), (axis,))))
+    shifted = x - Array(layout.keep_axes(maxima, x.shape, (axis,)))
+    log_sum_exp = Array(transcendental.log(total(transcendental.exp(shifted._value), (axis,))))
 
     def neg_log_probs() -> Array:
         each: Array = xp.expand_dims(log_sum_exp, axis) - shifted
@@ -128,13 +125,13 @@ def cross_entropy(
             raise ArgumentError(f"{name}: ignore_index needs integer labels, not {describe(target)}.")
         probabilities = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[axis]
         terms = operands.masked_multiply(neg_log_probs(), probabilities)
-        return reduce_loss(name, xp.sum(terms, axis=axis), reduction)
+        return operands.reduce_loss(name, xp.sum(terms, axis=axis), reduction)
     labels = _Labels(name, x, target, weight, ignore_index)
     losses = labels.apply_weights(log_sum_exp - labels.select(shifted))
     if isinstance(label_smoothing, Array) or label_smoothing:
         smoothed = operands.masked_multiply(xp.mean(neg_log_probs(), axis=axis), label_smoothing)
         losses = (1 - label_smoothing) * losses + smoothed
-    return reduce_loss(name, labels.zero_ignored(losses), reduction, labels.weights)
+    return operands.reduce_loss(name, labels.zero_ignored(losses), reduction, labels.weights)
 
 
 def multi_margin_loss(
@@ -157,7 +154,7 @@ def multi_margin_loss(
     operands.check_rank(name, x, 1, 2, "[classes] or [batch, classes]")
     labels = _Labels(name, x, target, weight, None)
     hinges = xp.where(Array(labels.one_hot), 0, relu(margin - labels.select(x)[..., None] + x))
-    return reduce_loss(name, labels.apply_weights(xp.mean(hinges**p, -1)), reduction)
+    return operands.reduce_loss(name, labels.apply_weights(xp.mean(hinges**p, -1)), reduction)
 
 
 def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Array:
@@ -175,4 +172,4 @@ def multilabel_margin_loss(input: ArrayLike, target: ArrayLike, *, reduction: st
     is_label = xp.any(listed[..., None] & (labels[..., None] == xp.arange(classes)), -2)
     hinges = relu(1 - xp.take_along_axis(x, labels)[..., None] + x[..., None, :])
     losses = xp.sum(xp.where(listed[..., None] & ~is_label[..., None, :], hinges, 0), (-2, -1))
-    return reduce_loss(name, losses / classes, reduction)
+    return operands.reduce_loss(name, losses / classes, reduction)

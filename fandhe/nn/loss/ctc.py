@@ -11,7 +11,6 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.nn.operands import reduce_loss
 from fandhe.transforms.control.loops import scan
 
 __all__ = ["ctc_loss"]
@@ -103,4 +102,4 @@ def ctc_loss(
     losses = xp.where(losses == xp.inf, 0 if zero_infinity else xp.inf, losses)
     if reduction == "mean":
         losses = losses / xp.astype(xp.maximum(lengths, 1), losses.dtype)
-    return reduce_loss(_NAME, losses[0] if single else losses, reduction)
+    return operands.reduce_loss(_NAME, losses[0] if single else losses, reduction)

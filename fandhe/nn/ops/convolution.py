@@ -109,10 +109,7 @@ def _make_conv_transpose(name: str, rank: int) -> Callable[..., Array]:
             raise ArgumentError(
                 f"{name}: output_padding {output_padding} must be less than the stride or the dilation."
             )
-        size = tuple(
-            (length - 1) * w.stride - 2 * w.padding + w.span + extra
-            for length, w, extra in zip(x.shape[-rank:], axes, extras, strict=True)
-        )
+        size = tuple(w.covered(n) + extra for n, w, extra in zip(x.shape[-rank:], axes, extras, strict=True))
         if min(size) < 1:
             raise ShapeError(f"{name}: padding {padding} leaves nothing of {describe(x)}. Use less.")
         params = {"size": size, "groups": int(groups), "zero_wins": False, **as_params(axes)}

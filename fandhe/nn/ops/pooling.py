@@ -110,9 +110,7 @@ def _make_max_unpool(name: str, rank: int) -> Callable[..., Array]:
         places = operands.as_int64(name, "indices", indices)
         operands.check_shape(name, "indices", places, leading + x.shape[1:], xp.asarray(input))
         axes = _pool_windows(name, rank, kernel_size, stride, padding)
-        size = tuple(
-            (n - 1) * w.stride - 2 * w.padding + w.kernel for n, w in zip(x.shape[1:], axes, strict=True)
-        )
+        size = tuple(map(Window.covered, axes, x.shape[1:]))
         if output_size is not None:
             given = tuple(output_size)
             spatial = given[-rank:] if given[:-rank] == leading else given

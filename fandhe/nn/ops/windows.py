@@ -24,18 +24,19 @@ class Window(NamedTuple):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
+    def covered(self, count: int) -> int:
+        """The length of the shortest input that has `count` windows."""
+        return (count - 1) * self.stride - 2 * self.padding + self.span
+
 
 def windows(
     operation: str, rank: int, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> list[Window]:
     """A checked window for each axis."""
-    options = (
-        per_axis(operation, "kernel_size", kernel_size, rank),
-        per_axis(operation, "stride", stride, rank),
-        per_axis(operation, "padding", padding, rank, least=0),
-        per_axis(operation, "dilation", dilation, rank),
-    )
-    return [Window(*each) for each in zip(*options, strict=True)]
+    kernels = per_axis(operation, "kernel_size", kernel_size, rank)
+    strides = per_axis(operation, "stride", stride, rank)
+    paddings = per_axis(operation, "padding", padding, rank, least=0)
+    return list(map(Window, kernels, strides, paddings, per_axis(operation, "dilation", dilation, rank)))
 
 
 def as_params(axes: list[Window], *names: str) -> dict[str, Shape]:

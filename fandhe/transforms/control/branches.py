@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from fandhe.control.switch import switch_values
-from fandhe.core import dtypes, pytree
+from fandhe.core import devices, dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
-from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, NonScalarError, ShapeError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, describe
@@ -19,9 +18,8 @@ from fandhe.interpreters import tape_edits
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import constant, convert
-from fandhe.transforms import boundary
+from fandhe.transforms import boundary, tracing
 from fandhe.transforms.boundary import Flat
-from fandhe.transforms.tracing import trace_tree
 
 
 def scalar(operation: str, name: str, given: Any, kinds: str) -> Array:
@@ -69,11 +67,11 @@ def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat]) -
 
 def _choose(operation: str, index: Value, branches: dict[str, Callable[..., Any]], operands: Tree) -> Tree:
     arguments = Flat.of(operation, "operand", operands)
-    if not is_traced(index):
+    if not devices.is_traced(index):
         taken = list(branches.values())[int(concrete(index, operation))]
         out = Flat.of(operation, "result", taken(*arguments.rebuild(arguments.values)))
         return out.rebuild(out.values)
-    traced = [trace_tree(partial(_apply, branch), arguments) for branch in branches.values()]
+    traced = [tracing.trace_tree(partial(_apply, branch), arguments) for branch in branches.values()]
     outs = [out for _, _, out in traced]
     models = _common_result(operation, list(branches), outs)
     tapes, captured = tape_edits.share_captured([each[:2] for each in traced])

@@ -9,11 +9,10 @@ import numpy as np
 
 from fandhe.control.scan import row_of, scan_tape, scan_values
 from fandhe.control.while_loop import while_values
-from fandhe.core import dtypes, pytree
+from fandhe.core import dtypes, ownership, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError, TreeError
-from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.core.tape import Tape, record
@@ -202,7 +201,7 @@ def _while(
         "the condition."
     )
     # The body may write again to a buffer that it has returned.
-    values, steps = list(map(snapshot, carry.start())), 0
+    values, steps = list(map(ownership.snapshot, carry.start())), 0
     while not recording() and not is_traced(going := truth(operation, cond_fun(rebuild(values)))):
         if not going:
             return rebuild(values)
@@ -210,7 +209,7 @@ def _while(
             raise StepLimitError(overrun)
         # Once only the body holds the carry, it can update an array in place.
         state, values = [rebuild(values)], []
-        values, steps = list(map(snapshot, carry.accept(body_fun(state.pop())))), steps + 1
+        values, steps = list(map(ownership.snapshot, carry.accept(body_fun(state.pop())))), steps + 1
     carry.flat.values = values
     body, consts = _trace_body(carry, lambda *xs: carry.accept(body_fun(rebuild(xs))), ())
     n = len(values)

@@ -2,7 +2,7 @@ import numpy as np
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.control.checkpoint import barrier_p
+from fandhe.control.call import barrier_p
 from fandhe.primitives.arithmetic import surrogate, with_square
 from fandhe.primitives.checks import kink_p
 from fandhe.transforms.debugging import probe_p
