@@ -20,7 +20,7 @@ from fandhe.numpy import views
 # The attributes of an `Array` that are not those of NumPy's array, by name: a function of the `Array`.
 ARRAY_ATTRIBUTES: dict[str, Any] = {"__class__": plain_type}
 _LAYOUT = frozenset({"shape", "ndim", "size"})
-_OURS_ONLY = frozenset({"at", "block_until_ready"})
+_OURS_ONLY = frozenset({"at", "block_until_ready", "__pandas_priority__"})
 _PLAIN_MEMBERS = frozenset({FunctionType, staticmethod, classmethod, object, *ATOMS})
 
 
@@ -81,7 +81,7 @@ def get_attribute(x: Any, name: str) -> Any:
             return getattr(x, name)
         if (current := live(x)) is not x:
             return _of_array(current, name)
-        return getattr(Array(x.copy()) if name in _OURS_ONLY else x, name)
+        return getattr(Array(x.copy()) if name in _OURS_ONLY and name[0] != "_" else x, name)
     if cls is super:
         return _of_super(x, name)
     get: Any = cls.__getattribute__ if not isinstance(x, type) else None

@@ -24,6 +24,7 @@ from fandhe.adapt import escapes, refusals, shadows
 from fandhe.adapt.rewrite import REWRITTEN, rewritten
 from fandhe.adapt.source import nested_code
 from fandhe.adapt.values import is_traced, reaches
+from fandhe.core.trace import open_traces
 
 Function = Callable[..., Any]
 
@@ -90,6 +91,8 @@ _HEAP_TYPE = 1 << 9
 
 def bound(member: Any, instance: Any) -> Function:
     """What to call for a special method, which Python finds on the type of `instance`."""
+    if type(member) is FunctionType:
+        return MethodType(TABLE.get(id(member)) or _function(member), instance)
     get = getattr(type(member), "__get__", None)
     return callee(member if get is None else get(member, instance, type(instance)))
 
@@ -224,8 +227,9 @@ def _class(cls: type) -> Function:
 
 
 def constructor(cls: type) -> Function:
-    new = lookup(cls, "__new__")
-    if is_python(getattr(new, "__func__", new)) or is_python(lookup(cls, "__init__")):
+    if is_python(lookup(cls, "__init__")) or is_python(
+        getattr(new := lookup(cls, "__new__"), "__func__", new)
+    ):
         return functools.partial(construct, cls)
     is_compiled = (
         not isinstance(new, staticmethod) and package_of(new.__self__) not in sys.stdlib_module_names
@@ -253,12 +257,25 @@ def _partial(function: Any) -> Function:
     return functools.partial(callee(function.func), *function.args, **function.keywords)
 
 
+def _surroundings(function: Any) -> list[Any]:
+    """A function, and the globals that it names."""
+    names = function.__code__.co_names if type(function) is FunctionType else ()
+    return [function, *(function.__globals__.get(name) for name in names)]
+
+
+@counterpart(type(_is_installed).cache_clear)
+def _clear_cache(function: Any) -> None:
+    for trace in open_traces():
+        getattr(trace.on_exit, "cached", {}).clear()
+    function.cache_clear()
+
+
 def _cached(function: Any) -> Function:
     """`functools.lru_cache` must not keep a traced value, nor answer for one."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         record = escapes.current()
-        if record is None or not shadows.reaches_traced(args, kwargs, function.__wrapped__):
+        if record is None or not shadows.reaches_traced(args, kwargs, *_surroundings(function.__wrapped__)):
             return function(*args, **kwargs)
         inner = callee(function.__wrapped__)
         try:
@@ -275,11 +292,24 @@ def _cached(function: Any) -> Function:
 
 
 def _other(function: Any) -> Any:
+    if (package := package_of(type(function))) in BY_PACKAGE and not isinstance(function, type):
+        return BY_PACKAGE[package](function)
+    return _instance(function)
+
+
+def ordinary(thing: Any) -> Any:
+    """What `callee` would give if the package of `thing` had no rule of its own."""
+    if type(thing) is FunctionType:
+        return followed(thing)
+    if type(thing) is BuiltinFunctionType:
+        return refusals.opaque(thing)
+    return constructor(thing) if isinstance(thing, type) else _instance(thing)
+
+
+def _instance(function: Any) -> Any:
     """For an instance with `__call__`, which includes a class with a metaclass."""
     cls = type(function)
-    if (package := package_of(cls)) in BY_PACKAGE and not isinstance(function, type):
-        return BY_PACKAGE[package](function)
-    call = lookup(cls, "__call__")
+    package, call = package_of(cls), lookup(cls, "__call__")
     if call is MISSING:
         return function
     if package == "numba" and hasattr(function, "_dispatcher") and cls.__name__ == "DUFunc":

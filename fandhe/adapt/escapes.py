@@ -11,7 +11,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CellType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,9 @@ class Replacement:
             self.seen.add(id(x))
             if isinstance(x, dict):
                 self._update(x, dict.items(x), dict.__setitem__, objects)
+            elif type(x) is CellType:
+                with contextlib.suppress(ValueError):  # It is empty.
+                    x.cell_contents = self.within(x.cell_contents)
             elif type(x) is SimpleNamespace:
                 self.within(vars(x), objects)
             elif type(x) in (list, deque) and not ATOMS.issuperset(map(type, x)):
@@ -200,6 +203,12 @@ def note(holder: Any) -> None:
 def note_globals(names: tuple[str, ...]) -> None:
     """Records the globals that the calling function may assign to."""
     note_members(sys._getframe(1).f_globals, names)
+
+
+def note_cells(closure: Any) -> None:
+    """Records the nonlocal variables that the calling function may assign to, which `closure` names."""
+    for cell in closure.__closure__:
+        note(cell)
 
 
 def note_members(owner: Any, names: tuple[str, ...]) -> None:

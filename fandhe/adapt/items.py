@@ -32,7 +32,7 @@ def _flat(x: Any) -> Any:
 def get_item(x: Any, index: Any) -> Any:
     cls = type(x)
     if cls is np.ndarray:
-        if SHADOWS and (current := live(x)) is not x:
+        if SHADOWS and (x.base is not None or id(x) in SHADOWS) and (current := live(x)) is not x:
             return get_item(current, index)
         if type(index) is int or not holds_traced(index := all_live(index)):
             return x[index]

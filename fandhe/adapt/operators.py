@@ -12,13 +12,25 @@ import numpy as np
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
 from fandhe.adapt.shadows import SHADOWS, all_live, live
-from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, SEQUENCES, arrays_in, demoted, is_traced, known_value
-from fandhe.core.array import WeakScalar, is_scalar
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    NUMBERS,
+    SEQUENCES,
+    arrays_in,
+    demoted,
+    is_traced,
+    known_number,
+    known_value,
+)
+from fandhe.core.array import Array, WeakScalar, is_scalar
+from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arrays.creation import asarray
 
 Binary = Callable[[Any, Any], Any]
 
 _SIMPLE = NUMBERS | ARRAYS
+_STRONG = _SIMPLE - {WeakScalar}
 _NUMERIC = _SIMPLE | {np.ndarray}
 _PYTHON_NUMBERS = frozenset({float, int, bool, complex, WeakScalar})
 _CONCATENATED = (list, tuple, str, bytes, bytearray, deque)
@@ -122,34 +134,50 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
     return apply
 
 
-def _like_python(native: Binary) -> Binary:
-    """Python's numbers raise where NumPy's give infinity, and a root of a negative one is complex."""
+def _on_python_numbers(native: Binary) -> Binary:
+    """An operator whose operands may stand for Python's numbers.
+
+    Those raise where NumPy's give infinity, and a root of a negative one is complex.
+    """
+    can_fail = native in (operator.truediv, operator.floordiv, operator.mod, operator.pow)
 
     def apply(a: Any, b: Any) -> Any:
-        if (type(a) is WeakScalar or type(b) is WeakScalar) and {type(a), type(b)} <= _PYTHON_NUMBERS:
-            is_safe = type(b) is not WeakScalar and (
-                type(b) is int and b > 0 if native is operator.pow else b
-            )
-            known = (None,) if is_safe else (known_value(a), known_value(b))
+        left, right = type(a), type(b)
+        if left not in _PYTHON_NUMBERS or right not in _PYTHON_NUMBERS or WeakScalar not in (left, right):
+            return native(a, b)
+        if can_fail and (
+            right is WeakScalar or not (right is int and b > 0 if native is operator.pow else b)
+        ):
+            known = known_number(a), known_number(b)
             if None not in known and type(native(*known)) is complex:
                 a = a + 0j
-        return native(a, b)
+        x, y = a._value if left is WeakScalar else a, b._value if right is WeakScalar else b
+        if getattr(x, "dtype", FLOAT64) is not FLOAT64 or getattr(y, "dtype", FLOAT64) is not FLOAT64:
+            return native(a, b)
+        # Python's floats promote as NumPy's float64 does, whose operators take a shorter path.
+        result = native(Array(x) if left is WeakScalar else x, Array(y) if right is WeakScalar else y)
+        result.__class__ = WeakScalar
+        return result
 
     return apply
 
 
 def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
     native = getattr(operator, f"__{name}__")
-    careful = _like_python(native) if name in ("truediv", "floordiv", "mod", "pow") else native
+    careful = _on_python_numbers(native)
     general = _general(f"__{name}__", f"__r{name}__", symbol, ufunc, careful)
-    quick = _SIMPLE if careful is native else _SIMPLE - {WeakScalar}
 
     def apply(a: Any, b: Any) -> Any:
-        if type(a) in quick and type(b) in quick:
+        left, right = type(a), type(b)
+        if left in _STRONG and right in _STRONG:
             return native(a, b)
-        if type(a) in _NUMERIC and type(b) in _NUMERIC:
-            return careful(live(a), live(b)) if SHADOWS else careful(a, b)
-        return general(a, b)
+        if left not in _NUMERIC or right not in _NUMERIC:
+            return general(a, b)
+        if left is np.ndarray or right is np.ndarray:
+            if "O" in (getattr(a, "dtype", FLOAT64).kind, getattr(b, "dtype", FLOAT64).kind):
+                return general(a, b)
+            return native(live(a), live(b)) if SHADOWS else native(a, b)
+        return careful(a, b)
 
     return apply
 
@@ -171,8 +199,11 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
     native = getattr(operator, method)
 
     def apply(a: Any, b: Any) -> Any:
-        if type(a) in NUMBERS or (type(a) in ARRAYS and is_scalar(a)):
+        cls = type(a)
+        if cls in NUMBERS or cls is WeakScalar or (cls is Array and not a._value.shape):
             return plain(a, b)
+        if cls in ARRAYS and type(b) in _SIMPLE:
+            return native(a, b)
         if type(a) in ARRAYS or isinstance(a, np.ndarray):
             b = _beside(live(b), a)
             if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):

@@ -22,6 +22,19 @@ REFUSALS = (
     errors.EscapedTracerError,
     errors.AliasingError,
 )
+# A `DTypeError` is one of them only if it says so: others stand for NumPy's own `TypeError`.
+_REFUSED_TYPES = ("would lose", "has no order", "not supported", "overrides NumPy's")
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    """Whether the plain call would not have had this error, or the one that caused it."""
+    if isinstance(error, errors.DTypeError) and any(words in str(error) for words in _REFUSED_TYPES):
+        return True
+    return error is not None and (isinstance(error, REFUSALS) or is_refusal(error.__cause__))
+
+
+def _message(error: BaseException) -> str:
+    return str(error) if shadows.SHADOWS and isinstance(error, (TypeError, ValueError)) else ""
 
 
 def check_caught(names: tuple[str, ...]) -> None:
@@ -30,7 +43,7 @@ def check_caught(names: tuple[str, ...]) -> None:
     `names` are those in the clause. One that names an error of fandhe's may catch it.
     """
     error = sys.exception()
-    if isinstance(error, REFUSALS):
+    if error is not None and (is_refusal(error) or shadows.MARK in _message(error)):
         ours = {cls.__name__ for cls in type(error).__mro__ if issubclass(cls, errors.FandheError)}
         if ours.isdisjoint(names):
             raise error

@@ -52,10 +52,6 @@ def _is_unpacking(target: ast.AST) -> bool:
     return isinstance(target, (ast.Tuple, ast.List))
 
 
-def _names_declared(function: ast.AST, kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
-    return {name for node in ast.walk(function) if isinstance(node, kind) for name in node.names}
-
-
 class Rewriter:
     """Makes a new tree and leaves the old one, which the other functions of its file share."""
 
@@ -63,7 +59,6 @@ class Rewriter:
         self.class_name = class_name
         # The places outside the function that it assigns to, as source text.
         self.remembered: set[str] = set()
-        self.globals: set[str] = set()
         self.in_loop = False
 
     def visit(self, node: Any) -> Any:
@@ -76,7 +71,8 @@ class Rewriter:
 
     def children(self, node: Any, **given: Any) -> Any:
         """A copy of `node` with the `given` fields, and with its others rewritten."""
-        new = copy.copy(node)
+        new = type(node).__new__(type(node))
+        vars(new).update(vars(node))
         for name, field in ast.iter_fields(node):
             if name not in _UNTOUCHED:
                 setattr(new, name, given[name] if name in given else self.visit(field))
@@ -100,20 +96,24 @@ class Rewriter:
 
     def body(self, node: Any) -> Any:
         inner = Rewriter(self.class_name)
-        inner.globals = _names_declared(node, ast.Global)
-        shared = inner.globals | _names_declared(node, ast.Nonlocal)
-        for each in ast.walk(node):
+        nodes = list(ast.walk(node))
+        shared = {
+            name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names
+        }
+        for each in nodes:
             is_stored = isinstance(getattr(each, "ctx", None), ast.Store)
             if is_stored and (isinstance(each, (ast.Attribute, ast.Subscript)) or _name(each) in shared):
                 inner.remembered.add(_place(each))
-        body = inner.visit(node.body)
-        if inner.globals:
-            start = int(ast.get_docstring(node, clean=False) is not None)
-            names = tuple(map(self.mangled, inner.globals))
-            body.insert(
-                start, _at(ast.Expr(_hook("note_globals", node.body[start], names)), node.body[start])
-            )
-        return body
+        return inner.visit(node.body)
+
+    def visit_Global(self, node: ast.Global) -> Any:
+        return [node, _at(ast.Expr(_hook("note_globals", node, tuple(map(self.mangled, node.names)))), node)]
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> Any:
+        closure = ast.parse(f"lambda: ({', '.join(node.names)})", mode="eval").body
+        for part in ast.walk(closure):
+            _at(part, node)
+        return [node, _at(ast.Expr(_hook("note_cells", node, closure)), node)]
 
     def decorators(self, node: Any) -> list[ast.expr]:
         return [_hook("callee", each, self.visit(each)) for each in node.decorator_list]

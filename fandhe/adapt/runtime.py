@@ -4,8 +4,15 @@
 
 from fandhe.adapt.attributes import AttributeTarget, get_attribute, method, set_attribute
 from fandhe.adapt.calls import callee
-from fandhe.adapt.counterparts import array_methods, built_ins, conversions, mathematics, numpy_calls
-from fandhe.adapt.escapes import note_globals
+from fandhe.adapt.counterparts import (
+    array_methods,
+    built_ins,
+    conversions,
+    mathematics,
+    numpy_calls,
+    packages,
+)
+from fandhe.adapt.escapes import note_cells, note_globals
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item
 from fandhe.adapt.operators import OPERATORS, Operand, printable
 from fandhe.adapt.refusals import check_caught

@@ -28,10 +28,13 @@ SHADOWS: dict[int, Shadow] = {}
 BY_HANDLE: dict[int, Shadow] = {}
 
 
+MARK = "this array holds traced values"
+
+
 @functools.cache
 def _unusable_dtype(itemsize: int) -> np.dtype[Any]:
     """A dtype that nothing can compute with or convert. NumPy's errors print its fields."""
-    names = ["this array holds traced values", "so only code under fd.adapt can use it"]
+    names = [MARK, "so only code under fd.adapt can use it"]
     return np.dtype({"names": names, "formats": ["u1", "u1"], "offsets": [0, 0], "itemsize": itemsize})
 
 

@@ -44,8 +44,13 @@ def _first_line(node: ast.AST) -> int:
 def _paths(node: ast.AST, code: CodeType) -> Iterator[list[Any]]:
     """The ways down from `node` to each definition with the name and first line of `code`."""
     line = code.co_firstlineno
-    for child in ast.iter_child_nodes(node):
-        if hasattr(child, "end_lineno") and not _first_line(child) <= line <= (child.end_lineno or line):
+    children: Any = node.body if isinstance(node, ast.Module) else ast.iter_child_nodes(node)
+    for child in children:
+        if (getattr(child, "end_lineno", None) or line) < line:
+            continue
+        if hasattr(child, "lineno") and _first_line(child) > line:
+            if isinstance(node, ast.Module):
+                return
             continue
         is_named = isinstance(child, Definition) and getattr(child, "name", "<lambda>") == code.co_name
         if is_named and _first_line(child) == line:
@@ -80,7 +85,7 @@ def with_definition(path: list[Any], definition: ast.AST) -> ast.Module:
         for name, field in ast.iter_fields(parent):
             if field is old:
                 setattr(parent, name, new)
-            elif isinstance(field, list) and any(each is old for each in field):
+            elif isinstance(field, list) and old in field:
                 alone = name == "body" and isinstance(parent, (ast.Module, ast.ClassDef))
                 setattr(parent, name, [new] if alone else [new if each is old else each for each in field])
         new = parent
@@ -145,7 +150,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> list[Any] | No
             continue
         tried = lines
         try:
-            if key not in _files or _files[key][0] != lines:
+            if key not in _files or (_files[key][0] is not lines and _files[key][0] != lines):
                 _files[key] = lines, _File(code, "".join(lines), key[1])
             if path := _files[key][1].find(code):
                 return path

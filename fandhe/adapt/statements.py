@@ -9,7 +9,7 @@ import numpy as np
 
 from fandhe.adapt.calls import Function, bound, is_python, lookup
 from fandhe.adapt.operators import OPERATORS
-from fandhe.adapt.refusals import REFUSALS
+from fandhe.adapt.refusals import is_refusal
 from fandhe.adapt.shadows import all_live
 from fandhe.adapt.values import ARRAYS, NUMBERS, arrays_in, holds_traced, plain_type
 
@@ -23,7 +23,7 @@ class _Context:
         return bound(lookup(type(self.manager), "__enter__"), self.manager)()
 
     def __exit__(self, *exception: Any) -> Any:
-        return self.exit(*exception) and not isinstance(exception[1], REFUSALS)
+        return self.exit(*exception) and not is_refusal(exception[1])
 
 
 def context(manager: Any) -> Any:

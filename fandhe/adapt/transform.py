@@ -77,7 +77,7 @@ class Adapted(Bindable):
         super().__init__("adapt", fun)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not open_traces():
+        if not open_traces() and not any(map(is_traced, args)):
             return self._fun(*args, **kwargs)
         try:
             return self._run(args, kwargs)

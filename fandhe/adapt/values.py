@@ -14,7 +14,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, Permuted, Shared, View, WeakScalar, is_scalar
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.ownership import exclusive_buffers
-from fandhe.core.trace import Tracer
+from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.numpy.memory_order import iteration_order
 
 ARRAYS = frozenset({Array, View, Permuted, WeakScalar, Shared})
@@ -95,6 +95,16 @@ def as_plain(x: Array, value: Any) -> Any:
     return np.array(value.transpose(axes), order="C").transpose(np.argsort(axes))
 
 
+def known_number(x: Any) -> Any:
+    """A quicker `known_value` for a Python number or its stand-in."""
+    if type(x) not in ARRAYS:
+        return x
+    value = x._value
+    while isinstance(value, DerivativeTracer):
+        value = value.primal
+    return known_value(x) if isinstance(value, Tracer) else value.item()
+
+
 def known_value(x: Any) -> Any:
     """The plain value of `x` without its derivative, or None under `jit` or `vmap`, where it is not known."""
     if type(x) not in ARRAYS:
@@ -128,6 +138,24 @@ def demoted(result: Any, operands: Any = ()) -> Any:
         return as_plain(result, result._value)
     if isinstance(result, SEQUENCES) and not ATOMS.issuperset(map(type, result)):
         return getattr(type(result), "_make", type(result))([demoted(x, operands) for x in result])
+    return result
+
+
+def as_objects(x: Any) -> Any:
+    """An array of objects with the scalars of `x`, or `x` itself if there is no `Array` in it."""
+
+    def nested(part: Any) -> Any:
+        if isinstance(part, SEQUENCES) or (type(part) in ARRAYS and part.ndim):
+            return list(map(nested, part))
+        # In a cell, NumPy does not try to convert it.
+        return CellType(weak(part)) if type(part) in ARRAYS else part
+
+    if not arrays_in(x):
+        return x
+    result = np.array(nested(x), object)
+    for place in np.ndindex(result.shape):
+        if type(result[place]) is CellType:
+            result[place] = result[place].cell_contents
     return result
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.adapt.checks import check, check_batched, programs
 
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
+
 T = np.linspace(0.1, 1, 4)
 
 
@@ -108,7 +110,8 @@ def branching_polynomials(p):
 def batched_object_arrays(p):
     boxes = np.empty(2, object)
     boxes[0], boxes[1] = p[0], p[1] ** 2
-    return np.r_[(2 * boxes).astype(float), np.array(np.array([p[2], 1], dtype=object), float)]
+    sines = np.frompyfunc(math.sin, 1, 1)(p).astype(float)
+    return np.r_[sines, (2 * boxes).astype(float), np.array(np.array([p[2], 1], dtype=object), float)]
 
 
 def branching_emath(p):

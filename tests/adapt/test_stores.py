@@ -254,6 +254,18 @@ def test_objects_hold_plain_values_afterwards():
     assert [(type(x), x) for x in (model.rate, *model.history)] == [(float, 0.7), (np.float64, 1.3)]
 
 
+def test_a_closure_holds_plain_values_afterwards():
+    last = None
+
+    def function(p):
+        nonlocal last
+        last = 2 * p
+        return last[0]
+
+    fd.grad(fd.adapt(function))(POINT)
+    assert (type(last), last.tolist()) == (np.ndarray, [1.4, 2.6, 4.2])
+
+
 def test_a_result_saved_under_its_argument_is_computed_again():
     check(Model().remembering)
 
@@ -300,7 +312,7 @@ def test_code_that_is_not_adapted_cannot_read_stale_elements():
 def test_code_without_source_cannot_read_stale_elements():
     def function(p):
         y = np.zeros(3)
-        read = eval("lambda: np.nansum(view)", {"np": np, "view": y[1:]})
+        read = eval("lambda: np.nansum(view) or 0.0", {"np": np, "view": y[1:]})
         y[:] = p
         return read() + p[0]
 

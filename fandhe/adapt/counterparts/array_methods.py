@@ -13,11 +13,11 @@ import fandhe.numpy as xp
 from fandhe.adapt import escapes, refusals
 from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute
 from fandhe.adapt.calls import ANY_METHOD, Function, callee
-from fandhe.adapt.counterparts.conversions import as_objects, converted
+from fandhe.adapt.counterparts.conversions import converted
 from fandhe.adapt.counterparts.numpy_calls import finished
 from fandhe.adapt.items import get_item, set_item
 from fandhe.adapt.shadows import all_live, live
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, demoted, holds_traced, root_of, weak
+from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, as_objects, demoted, holds_traced, root_of, weak
 from fandhe.core import dtypes
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import UnsupportedError

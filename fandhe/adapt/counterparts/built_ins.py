@@ -21,6 +21,7 @@ from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import is_instance
 from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, is_traced, known_value, plain_type, weak
 from fandhe.core.array import Array, WeakScalar
+from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 
@@ -46,7 +47,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 @counterpart(hasattr)
 def _hasattr(x: Any, name: str, /) -> bool:
     if type(x) in ARRAYS:
-        return hasattr(plain_type(x), name)
+        return hasattr(plain_type(x), name) or name == "__pandas_priority__"
     return hasattr(x, name) if type(x) is np.ndarray else _getattr(x, name, MISSING) is not MISSING
 
 
@@ -79,6 +80,8 @@ def scalar(x: Array, dtype: type) -> Any:
 def to_float(x: Any = 0.0, /) -> Any:
     if type(x) in ATOMS:
         return float(x)
+    if type(x) is Array and (value := x._value).dtype is FLOAT64 and not value.shape:
+        return weak(x)
     if type(x := live(x)) in ARRAYS:
         return scalar(x, float)
     if type(x) is np.ndarray and arrays_in(x):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import _array_converter  # type: ignore[import-not-found]
 
 import fandhe.numpy as xp
 from fandhe.adapt import calls
@@ -20,6 +20,7 @@ from fandhe.adapt.values import (
     ATOMS,
     NUMBERS,
     arrays_in,
+    as_objects,
     as_plain,
     demoted,
     holds_traced,
@@ -36,21 +37,6 @@ def converted(x: Array, dtype: Any) -> Array:
         return x
     np.zeros(1, x.dtype).astype(dtype)
     return x.real  # type: ignore[no-any-return]
-
-
-def as_objects(x: Any) -> Any:
-    """An array of objects, with the scalars of `x`."""
-
-    def nested(part: Any) -> Any:
-        if isinstance(part, (list, tuple)) or (type(part) in ARRAYS and part.ndim):
-            return list(map(nested, part))
-        return functools.partial(lambda: part) if type(part) in ARRAYS else part
-
-    result = np.array(nested(x), object)
-    for place in np.ndindex(result.shape):
-        if isinstance(result[place], functools.partial):
-            result[place] = result[place]()
-    return result
 
 
 def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
@@ -162,7 +148,15 @@ def _about_types(theirs: Function) -> None:
 
 for _function in (np.isscalar, np.ndim, np.shape, np.size, np.iscomplexobj, np.isrealobj, np.result_type):
     _about_types(_function)
-for _function in (np.can_cast, np.common_type, np.finfo, np.iinfo):
+for _function in (
+    np.tril_indices_from,
+    np.triu_indices_from,
+    np.diag_indices_from,
+    np.can_cast,
+    np.common_type,
+    np.finfo,
+    np.iinfo,
+):
     _about_types(_function)
 
 
@@ -181,6 +175,34 @@ class _Broadcast:
 
     def __iter__(self) -> Any:
         return map(demoted, zip(*self.iters, strict=True))
+
+
+@counterpart(np.frompyfunc)
+def _frompyfunc(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return np.frompyfunc(callee(function), *args, **kwargs)
+
+
+@counterpart(_array_converter)
+def _converter(*args: Any) -> Any:
+    return _Converter(*args) if arrays_in(elements(args)) else _array_converter(*args)
+
+
+class _Converter(list[Any]):
+    """NumPy's own functions convert their arguments with this, and give their results back in kind."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(map(callee(np.asanyarray), args))
+        self.scalar_input = tuple(callee(np.isscalar)(x) for x in args)
+
+    def as_arrays(self, **options: Any) -> tuple[Any, ...]:
+        return tuple(self)
+
+    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
+        extra = [] if extra_dtype is None else [extra_dtype]
+        return callee(np.result_type)(*self, *extra, *[0.0] * ensure_inexact)
+
+    def wrap(self, x: Any, to_scalar: bool | None = None) -> Any:
+        return get_item(x, ()) if not x.ndim and to_scalar is not False else x
 
 
 @counterpart(np.fromiter)

@@ -15,29 +15,38 @@ from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, 
 from fandhe.adapt.items import iterable
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, known_value, weak
-from fandhe.core.array import WeakScalar
+from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, known_number, known_value, weak
+from fandhe.core.array import Array, WeakScalar
+from fandhe.core.dtypes import FLOAT64
+from fandhe.core.trace import Tracer
 from fandhe.transforms.stop_gradient import stop_gradient
 
 _BOTH = "acos acosh asin asinh atan atanh cos cosh exp log10 sin sinh sqrt tan tanh".split()  # noqa: SIM905
 _REAL = "atan2 cbrt copysign exp2 expm1 fabs fmod log1p log2".split()  # noqa: SIM905
+_SCALARS = (Array, WeakScalar)
 # The functions that give a number for every finite argument.
 _TOTAL = {math.sin, math.cos, math.tanh, math.atan, math.atan2, math.fabs, math.hypot, math.erf, math.erfc}
 
 
 def _numeric(theirs: Function, ours: Function, convert: Function = to_float) -> None:
     can_fail = theirs not in _TOTAL
+    finish: Function = (lambda pair: tuple(map(weak, pair))) if theirs in (math.modf, cmath.polar) else weak
 
     def call(*args: Any) -> Any:
+        if len(args) == 1 and type(x := args[0]) in _SCALARS and convert is to_float:
+            value = x._value
+            if value.dtype is FLOAT64 and not value.shape and isinstance(value, Tracer):
+                if can_fail and (number := known_number(x)) is not None:
+                    theirs(number)
+                return finish(ours(x if type(x) is Array else Array(value)))
         if ATOMS.issuperset(map(type, args)):
             return theirs(*args)
         args = tuple(map(convert, args))
         if WeakScalar not in map(type, args):
             return theirs(*args)
-        if can_fail and None not in (known := tuple(map(known_value, args))):
+        if can_fail and None not in (known := tuple(map(known_number, args))):
             theirs(*known)
-        result = ours(*args)
-        return tuple(map(weak, result)) if type(result) is tuple else weak(result)
+        return finish(ours(*args))
 
     replace(theirs, call)
 

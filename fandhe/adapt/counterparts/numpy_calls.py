@@ -15,7 +15,16 @@ import numpy as np
 from fandhe.adapt import calls, escapes, refusals
 from fandhe.adapt.calls import ANY_METHOD, BY_PACKAGE, BY_TYPE, Function, bound, is_python, lookup, special
 from fandhe.adapt.shadows import SHADOWS, all_live, original, reaches_traced
-from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, SEQUENCES, arrays_in, demoted, holds_traced
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    NUMBERS,
+    SEQUENCES,
+    arrays_in,
+    as_objects,
+    demoted,
+    holds_traced,
+)
 from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.trace import Tracer
@@ -131,6 +140,8 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
 
 
 def _ufunc(ufunc: np.ufunc) -> Function:
+    if all(set(types) <= set("O->") for types in ufunc.types):
+        return lambda *args, **kwargs: ufunc(*(as_objects(x) for x in all_live(args)), **kwargs)
     ours, count = protocols._ufunc_counterpart(ufunc)[1], ufunc.nin
 
     def call(*args: Any, **kwargs: Any) -> Any:
