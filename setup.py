@@ -33,7 +33,7 @@ DISPATCH = Extension(
 
 
 class BuildLibrary(build_ext):
-    """Compiles kernels.c for every instruction set and element type, and the other files once."""
+    """Compiles kernels.c and linalg.c for every instruction set and element type, and the rest once."""
 
     def get_ext_filename(self, fullname: str) -> str:
         if fullname.endswith("libfandhe"):
@@ -65,7 +65,13 @@ class BuildLibrary(build_ext):
             for bits in (32, 64)
             for name in [f"fd_{variant}_f{bits}"]
         ]
-        units += [(str(source), "common", []) for source in ext.sources if source != template]
+        linalg = str(NATIVE / "linalg.c")
+        units += [
+            (linalg, name, [f"-DFD_{variant.upper()}", f"-DFD_COMPLEX={flag}", f"-DFD_LINALG={name}"])
+            for variant in VARIANTS
+            for flag, name in enumerate((f"fd_{variant}_real", f"fd_{variant}_complex"))
+        ]
+        units += [(str(source), "common", []) for source in ext.sources if source not in (template, linalg)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(*unit), units))
         self.compiler.link_shared_object(

@@ -45,6 +45,9 @@ class UfuncKernel:
 def use_library(finder: Callable[[], int], /) -> None:
     """`finder` is called on the first need of threads or of a native kernel, for the `fd_library`."""
 
+def loop_address(ufunc: np.ufunc, number: int, /) -> int:
+    """The address of the C function for `ufunc.types[number]`."""
+
 # backends/cpu/kernels.py describes these three.
 def matmul(a: NDArray, b: NDArray, zero_wins: bool, bias: NDArray | None, relu: bool, /) -> NDArray: ...
 def vector_map(function: int, x: NDArray, /) -> NDArray: ...

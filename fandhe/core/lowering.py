@@ -137,6 +137,10 @@ class Composition(Lowering):
     function: Callable[..., Any]
 
 
+class NativeComposition(Composition):
+    """One that makes native calls. A GPU runs the primitive whole on the host, in one trip."""
+
+
 @dataclass
 class NativeCall(Lowering):
     """A call of `function` in `fd_runtime`, on a `struct` of native/cpu/abi.h. Arrays are contiguous."""

@@ -60,6 +60,28 @@ typedef struct {
     void *values, *places; /* places are int64 */
 } fd_max_pool;
 
+enum { FD_LU, FD_SUBSTITUTE, FD_CHOLESKY, FD_COFACTORS, FD_EXPM, FD_EIGH, FD_SVD, FD_EIG, FD_QR };
+
+/* A routine on each of `count` contiguous matrices of doubles, real or complex. None is empty. The size is
+ * that of b if there is one, or else of a. A matrix that is not finite gives NaN.
+ *   FD_LU          x = L and U, of the rows of a in the order y (int64); z = |pivots|; w = det / |det|, or 0
+ *   FD_SUBSTITUTE  x solves a x = b, or the `adjoint` system. With an order c, a is from FD_LU; without, it
+ *                  is a lower or `upper` triangle. With `zero_wins`, a column of zeros gives zeros.
+ *   FD_CHOLESKY    x = the lower factor; y (bool) = whether a is finite but not positive definite
+ *   FD_COFACTORS   x = b if that is finite, or else the cofactors of a. With `along`, their slope along b.
+ *   FD_EXPM        x = exp(a)
+ *   FD_EIGH        x = the values of a Hermitian a; y = the vectors, or NULL. Their signs are those that
+ *                  LAPACK gets from the lower or `upper` triangle, unless `any_sign` will do.
+ *   FD_SVD         the same, with U on top of V in y
+ *   FD_EIG         x = the values; y = the vectors, or NULL. Both are complex.
+ *   FD_QR          x = Q; y = R; z (bool) = which columns were reflected. a is not wide. */
+typedef struct {
+    int routine, is_complex, upper, adjoint, zero_wins, along, any_sign;
+    int64_t count, rows, cols;
+    const void *a, *b, *c;
+    void *x, *y, *z, *w;
+} fd_linalg;
+
 /* An array with a stride for each axis. Strides count elements, and may be zero or negative. */
 typedef struct {
     const void *data;
@@ -102,6 +124,7 @@ typedef struct {
     int (*attention_gradient_f64)(const fd_attention *problem);
     /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
     char *(*tile_memory)(void);
+    int (*linalg)(const fd_linalg *problem);
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);
@@ -127,6 +150,15 @@ enum { FD_EXP, FD_LOG, FD_TANH, FD_SIN, FD_COS, FD_LOG1P, FD_EXPM1, FD_ERF };
 /* y = function(x) on `count` contiguous elements, for any argument. x and y do not overlap. */
 void fd_map_f32(int function, const float *x, float *y, int64_t count);
 void fd_map_f64(int function, const double *x, double *y, int64_t count);
+
+enum {
+    FD_LOOP_EIGH_LOWER, FD_LOOP_EIGH_UPPER, FD_LOOP_EIGVALSH_LOWER, FD_LOOP_EIGVALSH_UPPER, FD_LOOP_EIG,
+    FD_LOOP_EIGVALS, FD_LOOP_SVD, FD_LOOP_SVDVALS, FD_LOOP_QR_RAW, FD_LOOP_QR_REDUCED, FD_LOOP_SLOGDET, FD_LOOPS
+};
+
+/* An inner loop of a gufunc of numpy.linalg. All must be set before the first call of `linalg`. */
+typedef void (*fd_lapack_loop)(char **arrays, const long *sizes, const long *steps, void *data);
+void fd_set_lapack_loop(int number, int is_complex, fd_lapack_loop loop);
 
 /* For the extension module. kernels.h has its fields. */
 typedef struct fd_library fd_library;

@@ -7,7 +7,11 @@
 typedef struct {
     const char *name;
     const fd_kernels *f32, *f64;
+    fd_linalg_function *linalg[2];
 } variant;
+
+#define VARIANT(name) \
+    (variant) { #name, &fd_##name##_f32, &fd_##name##_f64, {fd_##name##_real, fd_##name##_complex} }
 
 static variant variants[3];
 static int variant_count;
@@ -18,13 +22,13 @@ __attribute__((constructor)) static void find_variants(void) {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl"))
-        variants[variant_count++] = (variant){"avx512", &fd_avx512_f32, &fd_avx512_f64};
+        variants[variant_count++] = VARIANT(avx512);
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        variants[variant_count++] = (variant){"avx2", &fd_avx2_f32, &fd_avx2_f64};
+        variants[variant_count++] = VARIANT(avx2);
 #elif defined(__aarch64__)
-    variants[variant_count++] = (variant){"neon", &fd_neon_f32, &fd_neon_f64};
+    variants[variant_count++] = VARIANT(neon);
 #endif
-    variants[variant_count++] = (variant){"plain", &fd_plain_f32, &fd_plain_f64};
+    variants[variant_count++] = VARIANT(plain);
 }
 
 const char *fd_variant_name(int index) {
@@ -61,6 +65,14 @@ static int attention_f64(const fd_attention *p) { return kernels_for(sizeof(doub
 static int attention_gradient_f32(const fd_attention *p) { return kernels_for(4)->attention_gradient(p); }
 static int attention_gradient_f64(const fd_attention *p) { return kernels_for(8)->attention_gradient(p); }
 
+fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
+
+void fd_set_lapack_loop(int number, int is_complex, fd_lapack_loop loop) {
+    fd_lapack_loops[number][is_complex] = loop;
+}
+
+static int linalg(const fd_linalg *p) { return variants[fd_get_variant()].linalg[p->is_complex](p); }
+
 static char *tile_memory(void) {
     static _Thread_local char memory[FD_TILE_BYTES + 63];
     return memory + -(uintptr_t)memory % 64;
@@ -70,7 +82,7 @@ const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
         fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
-        tile_memory,
+        tile_memory, .linalg = linalg,
     };
     return &runtime;
 }

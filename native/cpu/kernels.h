@@ -31,6 +31,12 @@ typedef struct {
 extern const fd_kernels fd_avx512_f32, fd_avx512_f64, fd_avx2_f32, fd_avx2_f64;
 extern const fd_kernels fd_neon_f32, fd_neon_f64, fd_plain_f32, fd_plain_f64;
 
+/* What linalg.c provides and needs. */
+typedef int fd_linalg_function(const fd_linalg *problem);
+fd_linalg_function fd_avx512_real, fd_avx512_complex, fd_avx2_real, fd_avx2_complex;
+fd_linalg_function fd_neon_real, fd_neon_complex, fd_plain_real, fd_plain_complex;
+extern fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
+
 /* What native/python reaches the library through, so that it needs no linking. */
 struct fd_library {
     void (*parallel)(fd_task run, void *context, int64_t count);

@@ -9,9 +9,19 @@ PyTypeObject *fd_tracer_type;
 
 #define FUNCTION(function) (PyCFunction)(void (*)(void)) function
 
+static PyObject *loop_address(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyUFuncObject *ufunc;
+    int number;
+    if (!PyArg_ParseTuple(args, "O!i", &PyUFunc_Type, &ufunc, &number)) return NULL;
+    if (number < 0 || number >= ufunc->ntypes || !ufunc->functions || !ufunc->functions[number])
+        return PyErr_Format(PyExc_IndexError, "%s has no inner loop %d.", ufunc->name, number);
+    return PyLong_FromVoidPtr((void *)ufunc->functions[number]);
+}
+
 static PyMethodDef functions[] = {
     {"unwatched", FUNCTION(fd_unwatched), METH_VARARGS | METH_KEYWORDS, NULL},
     {"use_library", fd_use_library, METH_O, NULL},
+    {"loop_address", loop_address, METH_VARARGS, NULL},
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},
     {"move_rows", fd_array_rows, METH_VARARGS, NULL},

@@ -64,7 +64,7 @@ def test_what_goes_through_the_host(device):
                 internal_steps()(lambda *xs, row=row: fd.tree.map(single, row.function(*xs))),
                 *operands,
             )
-    factorisations = "aligned eigh expm qr resolvent spectral_gradient svd"
+    factorisations = "aligned eigh expm qr resolvent svd"
     complex_or_integer = "fourier pow"
     others = "all_gather argsort betainc betaincc gamma gammainc gammaincc polygamma pure_callback"
     assert found == set(f"{factorisations} {complex_or_integer} {others}".split())

@@ -18,6 +18,11 @@ for variant in avx512 avx2 neon plain; do
         compile -c "$native/kernels.c" -o "$build/$name.o" \
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_BITS=$bits -DFD_KERNELS=$name
     done
+    for kind in real=0 complex=1; do
+        name=fd_${variant}_${kind%=*}
+        compile -c "$native/linalg.c" -o "$build/$name.o" \
+            -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_COMPLEX=${kind#*=} -DFD_LINALG=$name
+    done
 done
 for name in dispatch pool scratch; do
     compile -c "$native/$name.c" -o "$build/$name.o"

@@ -21,8 +21,6 @@ from tests.primitives.test_table import ROWS
 
 # Each costs compiled code the GIL.
 PYTHON_CALLS = {
-    *("aligned", "eig", "eigh", "expm", "qr", "resolvent", "spectral_gradient", "svd"),
-    *("checked_solve", "cholesky", "cofactors", "det", "slogdet", "solve"),  # but for small matrices
     *("betainc", "betaincc", "gamma", "gammainc", "gammaincc", "polygamma"),
     *("all_gather", "argsort", "fourier", "pure_callback"),
     *("acos", "acosh", "asin", "asinh", "atan", "atanh"),  # of complex numbers

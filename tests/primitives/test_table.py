@@ -7,6 +7,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.primitive import PRIMITIVES
+from fandhe.primitives.linalg.routines import ROUTINES
 from tests.primitives.table import all_rows
 
 ROWS = all_rows()
@@ -57,7 +58,7 @@ def test_every_primitive_has_a_row():
     for module in pkgutil.walk_packages(fd.__path__, "fandhe."):
         if module.module_finder.find_spec(module.name).origin.endswith(".py"):
             importlib.import_module(module.name)
-    assert {row.name for row in ROWS} == set(PRIMITIVES)
+    assert {row.name for row in ROWS} == set(PRIMITIVES) - {each.name for each in ROUTINES}
 
 
 @each_row

@@ -21,6 +21,7 @@ from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, chain, where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.layout import sum_p
+from fandhe.primitives.linalg.routines import ROUTINES
 from fandhe.primitives.reduction import max_p, min_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.spatial.pooling import max_pool_p
@@ -99,7 +100,15 @@ min_p.kernel = _extremum(min_p, 2)
 matmul_p.kernel = _matmul
 gather_p.kernel = _gather
 scatter_p.kernel = _scatter
-for _native in (conv_p, conv_input_p, conv_weight_p, max_pool_p, attention_p, attention_gradient_p):
+for _native in (
+    conv_p,
+    conv_input_p,
+    conv_weight_p,
+    max_pool_p,
+    attention_p,
+    attention_gradient_p,
+    *ROUTINES,
+):
     _native.kernel = native_kernel(_native)
 for _primitive, _ufunc in (chain, dispatch.chain), (where, dispatch.where), (relu, dispatch.relu):
     _primitive.kernel = UfuncKernel(_ufunc, "f", _primitive.reference)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.backends.cpu import lapack
 from fandhe.backends.cpu.library import load
 from fandhe.core.lowering import NativeCall
 from fandhe.core.primitive import Primitive
@@ -31,6 +32,7 @@ def _prepare(
     if not isinstance(problem, NativeCall):
         return None
     ffi, lib = load()
+    lapack.prepare(problem)
     function = getattr(lib.fd_get_runtime(), problem.function)
     pointer = ffi.typeof(f"{problem.struct} *")
     fields = {

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fandhe.backends.cpu import interrupts
+from fandhe.backends.cpu import interrupts, lapack
 from fandhe.backends.cpu.dialect import C
 from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function
 from fandhe.backends.headers import header
@@ -215,6 +215,7 @@ class _Writer:
         ]
 
     def native_call(self, call: ir.HostCall, native: NativeCall) -> list[str]:
+        lapack.prepare(native)
         fields: dict[str, object] = {**native.numbers}
         if native.windows:
             fields["windows"] = f"(fd_window[]){_listed(map(_listed, native.windows))}"

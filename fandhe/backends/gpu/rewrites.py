@@ -36,7 +36,7 @@ def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
 
 class _Rewriter(Simplifier):
     def __init__(self, dialect: GpuDialect, generic: bool) -> None:
-        super().__init__()
+        super().__init__(native=False)
         self._dialect, self._generic = dialect, generic
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:

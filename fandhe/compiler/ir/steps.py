@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, load, walk
-from fandhe.core.lowering import NativeCall, PythonCall
+from fandhe.core.lowering import NativeCall, NativeComposition, PythonCall
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Params
@@ -191,7 +191,7 @@ class HostCall(Step):
 
     primitive: Primitive
     params: Params
-    lowering: NativeCall | PythonCall
+    lowering: NativeCall | NativeComposition | PythonCall
     inputs: list[tuple[Buffer, Spec]]
     outputs: list[tuple[Buffer, Spec]]
     line: SourceLine | None = None

@@ -22,6 +22,7 @@ from fandhe.core.lowering import (
     Lowering,
     MatrixProduct,
     NativeCall,
+    NativeComposition,
     PythonCall,
     RangeCheck,
     Reduction,
@@ -66,7 +67,7 @@ class _Lowerer:
                 operations.lower_writes(block, equation, lowering)
             case MatrixProduct():
                 operations.lower_matmul(block, equation, lowering)
-            case NativeCall() | PythonCall():
+            case NativeCall() | NativeComposition() | PythonCall():
                 operations.lower_call(block, equation, lowering)
             case ForLoop():
                 control_flow.lower_for(block, equation, lowering, self._nested)

@@ -12,6 +12,7 @@ from fandhe.core.lowering import (
     Accumulation,
     MatrixProduct,
     NativeCall,
+    NativeComposition,
     PythonCall,
     Reduction,
     Write,
@@ -23,7 +24,9 @@ from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, add
 
 
-def lower_call(block: Block, equation: Equation, lowering: NativeCall | PythonCall) -> None:
+def lower_call(
+    block: Block, equation: Equation, lowering: NativeCall | NativeComposition | PythonCall
+) -> None:
     strided = isinstance(lowering, NativeCall) and lowering.strided
     views = [_strided(block, var) for var in equation.inputs] if strided else []
     buffers = [view.buffer for view in views] if strided else map(block.whole, equation.inputs)

@@ -12,6 +12,7 @@ from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.interpreters.flags import groups
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.linalg.routines import Routine
 
 # The most memory that one value may take when it is stacked over all steps. Hoisted ones share twice that.
 _STACK_BYTES = 1 << 25
@@ -33,6 +34,8 @@ def hoistable(body: Tape, loop: ForLoop) -> tuple[set[Var], set[Var]]:
     consts, _, rows = groups(body.inputs, loop.num_consts, loop.num_carry)
     invariant, varying = {*consts, *body.constants}, set(rows)
     for equation in body.equations:
+        if isinstance(equation.primitive, Routine) and invariant.issuperset(equation.inputs):
+            invariant.update(equation.outputs)
         if equation.primitive.multiple or is_effectful(equation):
             continue
         (out,) = equation.outputs
@@ -71,7 +74,7 @@ def hoist(
 
     for equation in body.equations:
         if not invariant.isdisjoint(equation.outputs):
-            (fixed[equation.outputs[0]],) = equation.apply(*operands(equation))
+            fixed.update(zip(equation.outputs, equation.apply(*operands(equation)), strict=True))
     candidates = [equation for equation in body.equations if not varying.isdisjoint(equation.outputs)]
     for equation in _worth_batching(candidates, loop.length):
         batched = tuple(var in stacks for var in equation.inputs)

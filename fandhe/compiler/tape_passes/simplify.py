@@ -6,6 +6,7 @@ One replay of the tape does all of these, and runs the other passes on the body 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fandhe.compiler.tape_passes import algebra
@@ -18,7 +19,7 @@ from fandhe.compiler.tape_passes.verifier import run_tape_pass, verify_tape
 from fandhe.compiler.verification import run_pass
 from fandhe.control.scan import scan_p
 from fandhe.core.errors import ShapeError
-from fandhe.core.lowering import Composition, ForLoop, Reduction
+from fandhe.core.lowering import Composition, ForLoop, NativeComposition, Reduction
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape, communicates
@@ -27,10 +28,14 @@ from fandhe.interpreters.flags import groups
 
 
 class Simplifier(Rewriter):
-    """Replaying a tape under this trace rewrites each primitive as it is applied."""
+    """Replaying a tape under this trace rewrites each primitive as it is applied.
 
-    def __init__(self) -> None:
+    Without `native`, a `NativeComposition` is left whole.
+    """
+
+    def __init__(self, native: bool = True) -> None:
         super().__init__()
+        self._native = native
         self._seen: dict[Any, Any] = {}
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
@@ -50,7 +55,9 @@ class Simplifier(Rewriter):
         if result is not NotImplemented:
             return result
         lowering = primitive.lower(*args, **params)
-        if isinstance(lowering, Composition):
+        if isinstance(lowering, Composition) and (
+            self._native or not isinstance(lowering, NativeComposition)
+        ):
             return lowering.function(*args, **params)
         if isinstance(lowering, Reduction) and lowering.widened:
             return lowering.widened(*args, **params)
@@ -64,9 +71,10 @@ class Simplifier(Rewriter):
         """Records a scan whose body keeps only the work that has to be done one step at a time."""
         consts, carry, xs = groups(args, loop.num_consts, loop.num_carry)
         sums = SunkSums(loop)
-        body = simplify(loop.body)
+        plain = partial(Simplifier, self._native)
+        body = simplify(loop.body, plain)
         body = run_pass(verify_tape, sums.sink, body)
-        body = run_tape_pass(split_matmuls, simplify(body) if sums.products else body, loop)
+        body = run_tape_pass(split_matmuls, simplify(body, plain) if sums.products else body, loop)
         body, fixed, rows = run_pass(lambda result: verify_tape(result[0]), hoist, body, loop, consts, xs)
         changed = {"body": body, "num_consts": len(fixed)}
         return sums.finish(self.record(scan_p, *fixed, *carry, *rows, **params | changed))

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import Composition, Lowering, always
+from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, plus, where
-from fandhe.primitives.linalg import unrolled
+from fandhe.primitives.linalg import routines, unrolled
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     LinAlgError,
     MatrixPrimitive,
     as_row,
@@ -56,7 +55,12 @@ class Cholesky(MatrixPrimitive):
             raise LinAlgError(_indefinite(a)) from None
 
     def lower(self, a: Spec) -> Lowering:
-        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+        return Composition(self.expand) if unrolled.is_small(a) else routines.by_routines(self, self.native)
+
+    def native(self, a: Value) -> Value:
+        factor, failed = routines.cholesky(routines.widened(a))
+        unrolled.raise_if(failed, _indefinite(a))
+        return factor
 
     def expand(self, a: Value) -> Any:
         factor, failed = unrolled.cholesky(a)
@@ -74,9 +78,8 @@ class Cholesky(MatrixPrimitive):
         return True, False
 
     def vjp(self, cotangent: Value, needs: Flags, out: Value, a: Spec) -> list[Value]:
-        upper = dagger(out)
-        inner = _lower_half(product(upper, triangle(cotangent, lower=True)))
-        whole = solve(upper, dagger(solve(upper, inner, "upper")), "upper")
+        inner = _lower_half(product(dagger(out), triangle(cotangent, lower=True)))
+        whole = solve(out, dagger(solve(out, inner, "lower", adjoint=True)), "lower", adjoint=True)
         return [_lower_half(whole + dagger(whole))]
 
 
@@ -118,7 +121,8 @@ class QR(MatrixPrimitive):
         )
         return [solve_right(plus(dq, product(q, hermitian(stretch, lower=False))), dagger(r), "lower")]
 
-    lower = always(LAPACK)
+    def lower(self, a: Spec, *, reflections: bool) -> Lowering:
+        return routines.by_routines(self, lambda a, **_: routines.qr(routines.widened(a))[: 2 + reflections])
 
 
 cholesky_p = Cholesky("cholesky")

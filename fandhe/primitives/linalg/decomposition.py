@@ -14,6 +14,9 @@ from fandhe.core.trace import Params
 from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.linalg.matrices import MatrixPrimitive, as_row
 
+# A value of the parameter `vectors`: only rules will see them, so their signs need not be LAPACK's.
+ANY_SIGN = 2
+
 
 def mask_with_nan(z: Value, unusable: Value) -> Value:
     """`z` with NaN in the columns that a rule must not use. Tangents pass through unchanged."""
@@ -45,13 +48,13 @@ class Decomposition(OrderAware):
         if params["vectors"]:
             return super().push(args, tangents, params)
         params = self.deeper(params)
-        out = self(*args, **params | {"vectors": True})
+        out = self(*args, **params | {"vectors": ANY_SIGN})
         return out[:1], QUIET.copy().run(self.jvp, tangents, out, *args, **params)
 
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Any, Pullback]:
-        out, pullback = super().pull(args, needs, params | {"vectors": True}, keep)
+        out, pullback = super().pull(args, needs, params | {"vectors": params["vectors"] or ANY_SIGN}, keep)
         if params["vectors"]:
             return out, pullback
         others = len(out) - 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,9 @@ from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import add, chain, conj, convert, multiply, plus
-from fandhe.primitives.linalg import unrolled
+from fandhe.primitives.elementwise import add, chain, conj, constant, convert, multiply, plus, where
+from fandhe.primitives.linalg import routines, unrolled
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     MatrixPrimitive,
     as_column,
     as_row,
@@ -32,7 +31,19 @@ from fandhe.primitives.linalg.matrices import (
     shifted,
 )
 from fandhe.primitives.linalg.solve import solve
-from fandhe.primitives.transcendental import log
+from fandhe.primitives.reduction import total
+from fandhe.primitives.transcendental import exp, log
+
+
+def _slogdet(a: Value) -> list[Value]:
+    """In double precision, from the factors that compiled code shares."""
+    *_, pivots, sign = routines.lu(routines.widened(a))
+    return [sign, total(log(pivots), (pivots.ndim - 1,))]
+
+
+def _det(a: Value) -> Value:
+    sign, size = _slogdet(a)
+    return sign * convert(exp(size), sign.dtype)
 
 
 class Determinant(MatrixPrimitive):
@@ -43,7 +54,7 @@ class Determinant(MatrixPrimitive):
         return Spec(a.shape[:-2], a.dtype)
 
     def lower(self, a: Spec) -> Lowering:
-        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+        return Composition(self.expand) if unrolled.is_small(a) else routines.by_routines(self, _det)
 
     def expand(self, a: Value) -> Any:
         return unrolled.det(a)
@@ -69,13 +80,27 @@ class Cofactors(Primitive):
         if not a.size:
             return np.zeros(self.infer(a, *directions).shape, a.dtype)
         wide = dtypes.accumulator(a.dtype)
-        return _cofactors(a.astype(wide), [each.astype(wide) for each in directions]).astype(a.dtype)
+        return _cofactors(*(each.astype(wide) for each in (a, *directions))).astype(a.dtype)
 
     def infer(self, *args: Spec) -> Spec:
         return Spec(layout.broadcast_shapes(self.name, *(arg.shape for arg in args)), args[0].dtype)
 
     def lower(self, a: Spec, *directions: Spec) -> Lowering:
-        return Composition(self.expand) if unrolled.is_small(a, 3) and a.shape[-1] > 1 else LAPACK
+        if unrolled.is_small(a, 3) and a.shape[-1] > 1:
+            return Composition(self.expand)
+        return routines.by_routines(self, self.native)
+
+    def native(self, *args: Value) -> Value:
+        a, *directions = map(routines.widened, args)
+        if len(directions) > 1:
+            return _by_laplace(self.native, a, directions)
+        if directions:
+            shape = self.infer(*args).shape
+            return routines.cofactors(*(layout.broadcast(x, shape) for x in (a, *directions)), along=True)[0]
+        determinant = per_matrix(_det(a))
+        is_normal = arithmetic.absolute(determinant) > float(np.finfo(a.dtype).tiny)
+        scale = where(is_normal, determinant, constant(np.nan, a))
+        return routines.cofactors(a, scale * conj(_inverse_adjoint(a)), along=False)[0]
 
     def expand(self, a: Value, *directions: Value) -> Any:
         return unrolled.cofactors(a, *directions)
@@ -102,14 +127,21 @@ class Cofactors(Primitive):
         return self(*(x if flag else layout.reshape(x, (1, *x.shape)) for x, flag in pairs))
 
 
-def _cofactors(a: Value, directions: list[Value]) -> Value:
+def _inverse_adjoint(a: Value) -> Value:
+    return solve(a, identity(a), adjoint=True)
+
+
+def _by_laplace(cofactors: Callable[..., Value], a: Value, directions: Sequence[Value]) -> Value:
+    """Laplace's expansion: the derivative is a sum over the row that the last direction replaces."""
+    a, *others, last = (layout.reshape(x, (*x.shape[:-2], 1, *x.shape[-2:])) for x in (a, *directions))
+    chosen = as_column(diagonal_mask(a))
+    terms = cofactors(where(chosen, last, a), *(masked(~chosen, each) for each in others))
+    return total(masked(~chosen, terms), (terms.ndim - 3,))
+
+
+def _cofactors(a: Value, *directions: Value) -> Value:
     if len(directions) > 1:
-        # Laplace's expansion: the derivative is a sum over the row that the last direction replaces.
-        *others, last = directions
-        chosen = as_column(diagonal_mask(a))
-        replaced = np.where(chosen, last[..., None, :, :], a[..., None, :, :])
-        terms = _cofactors(replaced, [masked(~chosen, each[..., None, :, :]) for each in others])
-        return masked(~chosen, terms).sum(-3)
+        return _by_laplace(_cofactors, a, directions)
     if not directions:
         # Both factors come from one LU, so their errors cancel even if `a` is nearly singular
         # (Stewart, "On the adjugate matrix", 1998).
@@ -172,7 +204,7 @@ class LogDeterminant(MatrixPrimitive):
         return [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], dtypes.real_dtype(a.dtype))]
 
     def lower(self, a: Spec) -> Lowering:
-        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+        return Composition(self.expand) if unrolled.is_small(a) else routines.by_routines(self, _slogdet)
 
     def expand(self, a: Value) -> Any:
         pivots = unrolled.pivots(a)
@@ -181,7 +213,7 @@ class LogDeterminant(MatrixPrimitive):
         return [convert(sign, a.dtype), convert(size, a.dtype)]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Any]:
-        change = entry_dot(layout.matrix_transpose(solve(a, identity(a))), tangents[0])
+        change = entry_dot(conj(_inverse_adjoint(a)), tangents[0])
         if a.dtype.kind != "c":
             return [None, change]
         return [out[0] * arithmetic.imaginary(arithmetic.imag(change)), real_part(change)]
@@ -191,7 +223,7 @@ class LogDeterminant(MatrixPrimitive):
         weight = None if growth is None else convert(growth, a.dtype)
         if turn is not None and a.dtype.kind == "c":
             weight = plus(weight, arithmetic.imaginary(arithmetic.imag(chain(conj(out[0]), turn))))
-        return [None if weight is None else chain(per_matrix(weight), dagger(solve(a, identity(a))))]
+        return [None if weight is None else chain(per_matrix(weight), _inverse_adjoint(a))]
 
 
 det_p = Determinant("det")

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import always
+from fandhe.core.lowering import Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
+from fandhe.primitives import layout
+from fandhe.primitives.arithmetic import absolute
+from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import chain, conj, constant, convert, plus, where
+from fandhe.primitives.linalg import routines
 from fandhe.primitives.linalg.decomposition import Decomposition, mask_with_nan
 from fandhe.primitives.linalg.eigenproblems import gaps_and_ties, rounding
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     as_column,
     as_row,
     column_dots,
@@ -24,6 +27,7 @@ from fandhe.primitives.linalg.matrices import (
     identity,
     magnitude,
     masked,
+    may_hold,
     on_finite,
     product,
 )
@@ -34,8 +38,22 @@ from fandhe.primitives.reduction import total
 def _ties(a: Value, w: Value, v: Value) -> Value:
     """Where two eigenvalues are closer than rounding the elements of `a` could move them."""
     gaps, ties = gaps_and_ties(w)
-    drift = rounding(a.dtype) * column_dots(np.abs(solve(v, identity(v)).mT), np.abs(a) @ np.abs(v))
-    return ties | (~(np.abs(gaps) > as_row(drift) + as_column(drift)) & ~diagonal_mask(w))
+    left = absolute(solve(v, identity(v), adjoint=True))
+    drift = rounding(a.dtype) * column_dots(left, matmul(absolute(a), absolute(v)))
+    return ties | (~(absolute(gaps) > as_row(drift) + as_column(drift)) & ~diagonal_mask(w))
+
+
+def _with_flags(a: Value, parts: Sequence[Value], order: int) -> list[Value]:
+    """The results of `Eigen`, from the values and perhaps the vectors."""
+    out = [convert(part, dtypes.complex_dtype(a.dtype)) for part in parts]
+    if len(out) == 1:
+        return out
+    w, v = out
+    ties = harmful = _ties(a, w, v) if order else np.zeros(a.shape, bool)
+    if order == 1 and may_hold(ties):
+        # A first derivative survives a tie unless the matrix is defective: two eigenvectors coincide.
+        harmful = ties & ~(absolute(matmul(dagger(v), v)) < 1 - float(np.finfo(a.dtype).eps) ** 0.5)
+    return [w, v, layout.broadcast(as_column(total(harmful, (a.ndim - 2, a.ndim - 1))), w.shape), ties]
 
 
 def _over_gaps(x: Value, w: Value, ties: Value) -> Value:
@@ -58,22 +76,14 @@ class Eigen(Decomposition):
     eigenvectors, so one unusable column spoils every derivative.
     """
 
-    def evaluate(self, a: Value, *, vectors: bool, order: int) -> list[Value]:
+    def evaluate(self, a: Value, *, vectors: int, order: int) -> list[Value]:
         def factorise(finite: Value) -> list[Value]:
             parts = np.linalg.eig(finite) if vectors else [np.linalg.eigvals(finite)]
             return [part.astype(dtypes.complex_dtype(a.dtype)) for part in parts]
 
-        out = on_finite(factorise, a)
-        if not vectors:
-            return out
-        w, v = out
-        ties = harmful = _ties(a, w, v) if order else np.zeros(a.shape, bool)
-        if order == 1 and ties.any():
-            # A first derivative survives a tie unless the matrix is defective: two eigenvectors coincide.
-            harmful = ties & ~(np.abs(dagger(v) @ v) < 1 - np.sqrt(np.finfo(a.dtype).eps))
-        return [w, v, np.broadcast_to(as_column(harmful.any((-2, -1))), w.shape).copy(), ties]
+        return _with_flags(a, on_finite(factorise, a), order)
 
-    def infer(self, a: Spec, *, vectors: bool, order: int) -> list[Spec]:
+    def infer(self, a: Spec, *, vectors: int, order: int) -> list[Spec]:
         w = Spec(a.shape[:-1], dtypes.complex_dtype(a.dtype))
         rest = [Spec(a.shape, w.dtype), Spec(w.shape, dtypes.BOOL), Spec(a.shape, dtypes.BOOL)]
         return [w, *rest] if vectors else [w]
@@ -102,7 +112,11 @@ class Eigen(Decomposition):
             moved = plus(moved, turned)
         return [convert(solve(dagger(v), product(moved, dagger(v))), a.dtype)]
 
-    lower = always(LAPACK)
+    def lower(self, a: Spec, *, vectors: int, order: int) -> Lowering:
+        def native(a: Value, **_: Any) -> list[Value]:
+            return _with_flags(a, routines.eig(routines.widened(a), vectors=bool(vectors)), order)
+
+        return routines.by_routines(self, native)
 
 
 eig_p = Eigen("eig")

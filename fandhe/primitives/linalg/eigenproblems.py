@@ -15,7 +15,7 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, concatenation
-from fandhe.primitives.elementwise import chain, convert
+from fandhe.primitives.elementwise import chain, constant, convert, where
 from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.linalg.matrices import (
     as_column,
@@ -24,6 +24,7 @@ from fandhe.primitives.linalg.matrices import (
     dagger,
     diagonal_mask,
     masked,
+    may_hold,
     product,
     real_part,
     rows,
@@ -97,7 +98,7 @@ class Symmetric:
         return product(y, dagger(z))
 
     def resolve(self, a: Value, w: Value, z: Value, b: Value, first: bool, span: bool) -> Value:
-        """The kernel of `Resolvent`."""
+        """The result of `Resolvent`."""
         return product(z, _over_gaps(product(dagger(z), b), w, b, span))
 
 
@@ -140,8 +141,9 @@ class Singular(Symmetric):
         left, right = (product(dagger(basis), part) for basis, part in sides)
         zero = self.vanishing(w)
         together = _over_gaps((left + right) / 2, w, b, span)
-        sums = np.where(as_row(zero) & as_column(zero), np.nan, as_row(w) + as_column(w))
-        apart = chain((left - right) / 2, 1 / sums)
+        apart = chain(
+            (left - right) / 2, _inverse(as_row(w) + as_column(w), as_row(zero) & as_column(zero), b)
+        )
         if first and a.dtype.kind != "c":
             # This part would lengthen `u` and shorten `v`. It drops out of a first derivative.
             apart = masked(~diagonal_mask(w), apart)
@@ -149,20 +151,25 @@ class Singular(Symmetric):
         for (basis, part), inside, sign in zip(sides, (left, right), (1, -1), strict=True):
             x = product(basis, together + sign * apart)
             if basis.shape[-2] > basis.shape[-1]:
-                x = x + chain(part - product(basis, inside), as_row(np.where(zero, np.nan, 1 / w)))
+                x = x + chain(part - product(basis, inside), as_row(_inverse(w, zero, b)))
             parts.append(x)
-        return np.concatenate(parts, -2)
+        return concatenation.concat(parts, a.ndim - 2)
+
+
+def _inverse(x: Value, undefined: Value, like: Value) -> Value:
+    return convert(where(undefined, constant(np.nan, x), 1 / x), like.dtype)
 
 
 def _over_gaps(c: Value, w: Value, b: Value, span: bool) -> Value:
     """`c[i, j] / (w[j] - w[i])`, with a diagonal of zeros. At a tie it is NaN, unless `c[i, j]` is zero."""
     gaps, ties = gaps_and_ties(w)
-    if span and ties.any():
+    if span and may_hold(ties):
         # A function of the space that tied columns span does not change when they rotate within it.
-        sizes = np.abs(b).max(-2)
-        noise = np.finfo(w.dtype).eps ** (2 / 3) * (as_row(sizes) + as_column(sizes))
-        c = masked(~(ties & (np.abs(c - dagger(c)) <= noise)), c)
-    return masked(~diagonal_mask(w), np.where(c == 0, c, c / np.where(ties, np.nan, gaps)))
+        sizes = max_p(arithmetic.absolute(b), axes=(b.ndim - 2,))
+        noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * (as_row(sizes) + as_column(sizes))
+        c = masked(~(ties & (arithmetic.absolute(c - dagger(c)) <= noise)), c)
+    gaps = convert(where(ties, constant(np.nan, w), gaps), c.dtype)
+    return masked(~diagonal_mask(w), where(c == 0, c, c / gaps))
 
 
 PROBLEMS = {"eigh": Symmetric(), "svd": Singular()}

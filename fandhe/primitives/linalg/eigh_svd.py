@@ -13,29 +13,32 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import PythonCall, always
+from fandhe.core.lowering import Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import arithmetic, layout
-from fandhe.primitives.elementwise import chain, convert, plus
-from fandhe.primitives.linalg.decomposition import Decomposition, OrderAware, mask_with_nan
+from fandhe.primitives.contraction import matmul
+from fandhe.primitives.elementwise import chain, constant, convert, plus, where
+from fandhe.primitives.linalg import routines
+from fandhe.primitives.linalg.decomposition import ANY_SIGN, Decomposition, OrderAware, mask_with_nan
 from fandhe.primitives.linalg.eigenproblems import PROBLEMS, exact_ties, gaps_and_ties
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     MatrixPrimitive,
     as_column,
     as_row,
     column_dots,
     dagger,
     diagonal_mask,
+    hermitian,
     magnitude,
     masked,
+    may_hold,
     on_finite,
     per_matrix,
     product,
     real_part,
 )
-from fandhe.primitives.reduction import total
+from fandhe.primitives.reduction import max_p, total
 
 
 class Resolvent(OrderAware):
@@ -73,7 +76,8 @@ class Resolvent(OrderAware):
             y,
         ]
 
-    lower = always(PythonCall("it looks for ties in NumPy"))
+    def lower(self, *args: Spec, **params: Any) -> Lowering:
+        return routines.by_routines(self, self.evaluate)
 
 
 def _along(x: Value, y: Value, z: Value) -> Value:
@@ -90,18 +94,23 @@ class Aligned(OrderAware):
 
     def evaluate(self, w: Value, z: Value, moved: Value, *, problem: str, order: int) -> Value:
         setting, ties = PROBLEMS[problem], gaps_and_ties(w)[1]
-        tied = ties.any(-1)
-        if order or not tied.any():
+        last = (w.ndim,)
+        tied = total(ties, last)
+        if order or not may_hold(tied):
             return mask_with_nan(z, tied | setting.vanishing(w))
-        starts = np.concatenate([tied[..., :1], ~np.linalg.diagonal(ties, offset=1)], -1)
-        groups = np.cumsum(starts, -1).astype(w.dtype)
+        # A group of tied values is numbered by how many values up to it are not tied to the one before.
+        size = w.shape[-1]
+        starts = ~total(ties & np.eye(size, k=-1, dtype=bool), last)
+        groups = total(convert(as_row(starts) & np.tri(size, dtype=bool), w.dtype), last)
         blocks = masked((as_row(groups) == as_column(groups)) & as_row(tied), product(dagger(z), moved))
         blocks = blocks / magnitude(blocks)
         # Spectra of the blocks lie within 1 of zero, so offsets of 3 keep them apart in one call of eigh.
-        blocks = blocks / np.maximum(np.abs(blocks).sum(-1, keepdims=True).max(-2, keepdims=True), 1)
-        offsets = 3 * masked(diagonal_mask(w), as_row(groups))
-        turn = on_finite(np.linalg.eigh, offsets + (blocks if setting.ascending else -blocks))[1]
-        return mask_with_nan(np.where(as_row(tied), z @ turn, z), setting.vanishing(w))
+        norms = max_p(total(arithmetic.absolute(blocks), last), axes=(w.ndim - 1,))
+        blocks = blocks / convert(per_matrix(arithmetic.maximum(norms, constant(1, norms))), z.dtype)
+        offsets = convert(3 * masked(diagonal_mask(w), as_row(groups)), z.dtype)
+        apart = hermitian(offsets + (blocks if setting.ascending else -blocks), lower=True)
+        turn = eigh_p(apart, vectors=ANY_SIGN, order=0)[1]
+        return mask_with_nan(where(as_row(tied), matmul(z, turn), z), setting.vanishing(w))
 
     def infer(self, w: Spec, z: Spec, moved: Spec, **params: Any) -> Spec:
         return spec_of(z)
@@ -112,7 +121,8 @@ class Aligned(OrderAware):
     def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value, **params: Any) -> list[Any]:
         return [None, cotangent, None]
 
-    lower = always(LAPACK)
+    def lower(self, *args: Spec, **params: Any) -> Lowering:
+        return routines.by_routines(self, self.evaluate)
 
 
 class SpectralGradient(MatrixPrimitive):
@@ -146,7 +156,7 @@ class SpectralGradient(MatrixPrimitive):
         moved = setting.apply(cotangent, usable)
         return [None, None, 2 * setting.weighted(moved, g), None, setting.slopes(usable, moved)]
 
-    lower = always(PythonCall("it runs beside the factorisation, in NumPy"))
+    expand = evaluate
 
 
 def _is_lopsided(w: Value, dw: Value, g: Value, dg: Value) -> Value:
@@ -171,18 +181,24 @@ def _weighed_unequally(w: Value, g: Value) -> Value:
 class Spectrum(Decomposition):
     """`eigh` or the SVD, by its name."""
 
-    def evaluate(self, a: Value, *, vectors: bool, order: int, upper: bool = False) -> list[Value]:
+    def evaluate(self, a: Value, *, vectors: int, order: int, upper: bool = False) -> list[Value]:
         problem = PROBLEMS[self.name]
-        out = on_finite(lambda finite: problem.factorise(finite, vectors, upper), a)
-        if not vectors:
-            return out
-        w = out[0]
-        return [
-            *out,
-            gaps_and_ties(w)[1].any(-1) | problem.vanishing(w) if order > 1 else np.zeros(w.shape, bool),
-        ]
+        return self._with_flags(on_finite(lambda x: problem.factorise(x, bool(vectors), upper), a), order)
 
-    def infer(self, a: Spec, *, vectors: bool, **_: Any) -> list[Spec]:
+    def native(self, a: Value, *, vectors: int, order: int, upper: bool = False) -> list[Value]:
+        routine, any_sign = getattr(routines, self.name), vectors in (False, ANY_SIGN)
+        w, *z = routine(routines.widened(a), vectors=bool(vectors), any_sign=any_sign, upper=upper)
+        return self._with_flags([convert(w, dtypes.real_dtype(a.dtype)), *z], order)
+
+    def _with_flags(self, out: list[Value], order: int) -> list[Value]:
+        w = out[0]
+        if len(out) == 1:
+            return out
+        if order < 2:
+            return [*out, np.zeros(w.shape, bool)]
+        return [*out, total(gaps_and_ties(w)[1], (w.ndim,)) | PROBLEMS[self.name].vanishing(w)]
+
+    def infer(self, a: Spec, *, vectors: int, **_: Any) -> list[Spec]:
         length, count = PROBLEMS[self.name].shape(a)
         w = Spec((*a.shape[:-2], count), dtypes.real_dtype(a.dtype))
         return (
@@ -216,7 +232,8 @@ class Spectrum(Decomposition):
         suspect = mask_with_nan(usable, _weighed_unequally(w, dw) | problem.repeated_outside(a, w))
         return [problem.outer(a, turning + problem.weighted(suspect, dw), usable)]
 
-    lower = always(LAPACK)
+    def lower(self, a: Spec, **params: Any) -> Lowering:
+        return routines.by_routines(self, self.native)
 
 
 resolvent_p = Resolvent("resolvent")

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import always
+from fandhe.core.lowering import Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.primitives import concatenation, layout
+from fandhe.primitives.linalg import routines
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     MatrixPrimitive,
     binary_exponent,
     columns,
@@ -80,7 +80,8 @@ class Exponential(MatrixPrimitive):
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, a: Value) -> list[Value]:
         return [self._along(dagger(a), cotangent)]
 
-    lower = always(LAPACK)
+    def lower(self, a: Spec) -> Lowering:
+        return routines.by_routines(self, lambda a: routines.expm(routines.widened(a))[0])
 
 
 expm_p = Exponential("expm")

@@ -9,17 +9,15 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.errors import FandheError
-from fandhe.core.lowering import PythonCall
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Value
+from fandhe.core.trace import Tracer
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import chain, conj, constant, convert, where
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.layout import keep_axes
 from fandhe.primitives.reduction import max_p, total
-
-LAPACK = PythonCall("NumPy's LAPACK")
 
 
 class LinAlgError(FandheError, np.linalg.LinAlgError):
@@ -85,12 +83,22 @@ def masked(keep: Value, x: Value) -> Value:
     return where(keep, x, constant(0, x))
 
 
+def may_hold(flags: Value) -> bool:
+    """False if no flag is set, which only op-by-op code can know. It lets that skip work."""
+    return isinstance(flags, Tracer) or bool(flags.any())
+
+
 def identity(like: Value) -> Value:
     return layout.broadcast(np.eye(like.shape[-1], dtype=like.dtype), like.shape)
 
 
 def diagonal_mask(like: Value) -> Value:
     return np.eye(like.shape[-1], dtype=bool)
+
+
+def diagonal_of(x: Value) -> Value:
+    size = x.shape[-1]
+    return cut(layout.reshape(x, (*x.shape[:-2], size * size)), x.ndim - 2, range(0, size * size, size + 1))
 
 
 def triangle(x: Value, *, lower: bool, strict: bool = False) -> Value:

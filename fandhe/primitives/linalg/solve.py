@@ -13,13 +13,13 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, may_hold_nan, plus, where
-from fandhe.primitives.linalg import unrolled
+from fandhe.primitives.linalg import routines, unrolled
 from fandhe.primitives.linalg.matrices import (
-    LAPACK,
     LinAlgError,
     MatrixPrimitive,
     as_row,
     dagger,
+    diagonal_of,
     identity,
     magnitude,
     masked,
@@ -55,6 +55,18 @@ def _solve(a: Value, b: Value, form: Form) -> Value:
     return x
 
 
+def _oriented(a: Value, form: Form, adjoint: bool) -> tuple[Value, Form]:
+    return (dagger(a), _TRANSPOSED[form]) if adjoint else (a, form)
+
+
+def _substitute(a: Value, b: Value, form: Form, **flags: bool) -> Value:
+    a, b = routines.widened(a), routines.widened(b)
+    if form != "full":
+        return routines.substitute(a, b, upper=form == "upper", **flags)[0]
+    factors, order, *_ = routines.lu(a)
+    return routines.substitute(factors, b, order, **flags)[0]
+
+
 def _read(a: Value, form: Form) -> Value:
     return a if form == "full" else triangle(a, lower=form == "lower")
 
@@ -62,10 +74,12 @@ def _read(a: Value, form: Form) -> Value:
 class Solve(MatrixPrimitive):
     """The `x` with `a @ x == b`, reading only the part of `a` that `form` names.
 
-    A singular matrix gives NaN, except in the columns where `b` is zero: rules need zero to win.
+    With `adjoint` it solves `dagger(a) @ x == b`, from the same factors. A singular matrix gives NaN, except
+    in the columns where `b` is zero: rules need zero to win.
     """
 
-    def evaluate(self, a: Value, b: Value, *, form: Form) -> Value:
+    def evaluate(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Value:
+        a, form = _oriented(a, form, adjoint)
         try:
             x = _solve(a, b, form)
         except np.linalg.LinAlgError:
@@ -78,25 +92,36 @@ class Solve(MatrixPrimitive):
         return spec_of(b)
 
     def lower(self, a: Spec, b: Spec, **params: Any) -> Lowering:
-        return Composition(self.expand) if unrolled.is_small(a) else LAPACK
+        return Composition(self.expand) if unrolled.is_small(a) else routines.by_routines(self, self.native)
 
-    def expand(self, a: Value, b: Value, *, form: Form) -> Any:
+    def native(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Value:
+        return _substitute(a, b, form, adjoint=adjoint, zero_wins=True)
+
+    def expand(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Any:
+        a, form = _oriented(a, form, adjoint)
         x, singular = unrolled.solve(a, b, form)
         x = where(per_matrix(singular), constant(np.nan, x), x)
         return masked(as_row(total(b != 0, (b.ndim - 2,))), x)
 
-    def jvp(self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, form: Form, **_: Any) -> Value:
-        da, db = tangents
-        return solve(a, plus(db, None if da is None else -product(_read(da, form), out)), form)
+    def jvp(
+        self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, form: Form, **params: Any
+    ) -> Value:
+        (da, db), adjoint = tangents, params.get("adjoint", False)
+        if da is not None:
+            db = plus(db, -product(_oriented(_read(da, form), form, adjoint)[0], out))
+        return solve(a, db, form, adjoint=adjoint)
 
     def saves(self, needs: Flags) -> Flags:
         return needs[0], True, False
 
     def vjp(
-        self, cotangent: Value, needs: Flags, out: Value, a: Value, b: Spec, *, form: Form, **_: Any
+        self, cotangent: Value, needs: Flags, out: Value, a: Value, b: Spec, *, form: Form, **params: Any
     ) -> list[Any]:
-        db = solve(dagger(a), cotangent, _TRANSPOSED[form])
-        return [_read(product(-db, dagger(out)), form) if needs[0] else None, db]
+        adjoint = params.get("adjoint", False)
+        db = solve(a, cotangent, form, adjoint=not adjoint)
+        if not needs[0]:
+            return [None, db]
+        return [_read(product(out, dagger(-db)) if adjoint else product(-db, dagger(out)), form), db]
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> Value:
         a, b = args
@@ -117,19 +142,24 @@ class CheckedSolve(Solve):
 
     effectful = can_fail = True
 
-    def evaluate(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Value:
+    def evaluate(self, a: Value, b: Value, *, form: Form, **params: Any) -> Value:
         try:
             return _solve(a, b, form)
         except np.linalg.LinAlgError:
-            raise LinAlgError(_singular(operation, a)) from None
+            raise LinAlgError(_singular(a, **params)) from None
 
-    def expand(self, a: Value, b: Value, *, form: Form, operation: str = "solve") -> Any:
+    def native(self, a: Value, b: Value, *, form: Form, **params: Any) -> Value:
+        pivots = routines.lu(routines.widened(a))[2] if form == "full" else diagonal_of(a)
+        unrolled.raise_if(pivots == 0, _singular(a, **params))
+        return _substitute(a, b, form)
+
+    def expand(self, a: Value, b: Value, *, form: Form, **params: Any) -> Any:
         x, singular = unrolled.solve(a, b, form)
-        unrolled.raise_if(singular, _singular(operation, a))
+        unrolled.raise_if(singular, _singular(a, **params))
         return x
 
 
-def _singular(operation: str, a: Value) -> str:
+def _singular(a: Value, operation: str = "solve") -> str:
     return (
         f"{operation}: Singular matrix in {describe(a)}. Use lstsq or pinv for the least-squares solution, "
         "or add a small multiple of the identity."
@@ -184,10 +214,10 @@ checked_solve_p = CheckedSolve("checked_solve")
 pseudoinverse_p = PseudoInverse("pseudoinverse")
 
 
-def solve(a: Value, b: Value, form: Form = "full") -> Value:
-    return solve_p(a, b, form=form)
+def solve(a: Value, b: Value, form: Form = "full", *, adjoint: bool = False) -> Value:
+    return solve_p(a, b, form=form, adjoint=adjoint)
 
 
 def solve_right(b: Value, a: Value, form: Form) -> Value:
     """The `x` with `x @ a == b`."""
-    return dagger(solve(dagger(a), dagger(b), _TRANSPOSED[form]))
+    return dagger(solve(a, dagger(b), form, adjoint=True))
