@@ -10,7 +10,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from tests.numpy.expressions import X, as_function, assert_traces, assert_values_and_derivatives, lines
-from tests.numpy.support import assert_same
+from tests.numpy.support import assert_same, central_differences
 
 FAMILIES = {
     "polynomial": ("poly", "Polynomial"),
@@ -106,6 +106,14 @@ def test_a_series_is_numpys_and_a_pytree():
     assert_same((ours + theirs)(0.3), (theirs.deriv() + theirs)(0.3), 1e-14)
     copy = pickle.loads(pickle.dumps(xp.polynomial.Chebyshev(theirs.coef, theirs.domain)))
     assert (str(copy), repr(copy), copy == copy.copy()) == (str(theirs), repr(theirs), True)
+
+
+def test_adapted_code_reaches_these_functions():
+    def converted(y):
+        fitted = np.polynomial.Chebyshev.fit(X[0], y, 2)
+        return fitted(np.polynomial.Polynomial(y[:2])).coef[:3] + fitted.convert().coef
+
+    assert_same(fd.jacrev(fd.adapt(converted))(X[1]), central_differences(converted, X[1]), 1e-7)
 
 
 def test_a_poor_fit_warns():

@@ -210,6 +210,8 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _is_made_of_arrays(x: Any) -> bool:
     if isinstance(x, SEQUENCES):
         return ATOMS.issuperset(map(type, x)) or all(map(_is_made_of_arrays, x))
+    if "numpy.polynomial." in type(x).__module__:
+        return True  # A series in place of a variable, which NumPy would put in an array of objects.
     return type(x) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,7 +57,10 @@ def getdomain(x: ArrayLike) -> Array:
 
 
 def as_variable(x: Any) -> Any:
-    """`x` as an operand. A series stays as it is, so that it can be put in for the variable of another."""
+    """`x` as an operand, or as one of our series, which can be put in for the variable of another."""
+    if type(x).__module__.startswith("numpy.polynomial."):
+        ours = getattr(sys.modules[__package__], type(x).__name__)
+        return ours(x.coef, x.domain, x.window, x.symbol)
     return x if hasattr(x, "coef") else as_operand("polynomial", x)
 
 
