@@ -12,6 +12,7 @@ from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, PythonCall
 from fandhe.core.ownership import Snapshots
+from fandhe.core.ownership import compact
 from fandhe.core.primitive import Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
@@ -24,6 +25,8 @@ from fandhe.primitives.casts import convert_p as convert_p
 # reads, out of `out`, `x`, `y` and `z`, and reverse mode saves only that. It may return a boolean mask.
 Partial = float | Callable[..., Value] | None
 
+# The number of elements from which it pays to look for a tangent that only repeats itself.
+_LARGE = 1 << 16
 _NAMES = ("out", "x", "y", "z")
 
 
@@ -107,7 +110,7 @@ class Elementwise(Primitive):
 
     def scale_back(self, slope: Any, cotangent: Value) -> Value:
         """The adjoint of scaling a tangent by `slope`."""
-        if type(slope) is ndarray and slope.dtype.kind == "f":
+        if type(slope) is ndarray and slope.dtype.kind == "f" and cotangent.size < _LARGE:
             return chain(cotangent, slope)
         return scale(cotangent, conj(slope))
 
@@ -139,6 +142,10 @@ class Select(Elementwise):
 
 def scale(tangent: Value, slope: Any) -> Value:
     """One link of the chain rule: a product in which zero beats infinity and NaN."""
+    if type(tangent) is ndarray and tangent.size >= _LARGE and (few := compact(tangent)).size < tangent.size:
+        # The gradient of a sum is a broadcast. Under jit it is a constant, which must not be written out.
+        shape = layout.broadcast_shapes("chain", tangent.shape, getattr(slope, "shape", ()))
+        return layout.broadcast(scale(few, compact(slope) if type(slope) is ndarray else slope), shape)
     if type(slope) in (int, float):
         if slope == 1:
             return tangent

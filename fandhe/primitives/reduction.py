@@ -59,7 +59,7 @@ class Extremum(Reduction):
 
     def slopes(self, out: Value, x: Value, axes: Shape) -> Value:
         ties = convert((x == keep_axes(out, x.shape, axes)) | (x != x), x.dtype)
-        return ties / keep_axes(total(ties, axes), x.shape, axes)
+        return ties * keep_axes(1 / total(ties, axes), x.shape, axes)
 
 
 class Product(Reduction):

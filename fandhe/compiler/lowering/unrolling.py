@@ -9,9 +9,11 @@ import numpy as np
 
 from fandhe.compiler.ir.expressions import code_size
 from fandhe.core.ownership import compact
+from fandhe.core.primitive import Linear
 from fandhe.core.spec import Shape
 from fandhe.core.tape import Tape
 from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.layout import sum_p
 
 # Trailing axes up to this long are unrolled, as long as that makes at most so many copies of a loop's body.
 SHORT = 4
@@ -25,6 +27,10 @@ _ROWS = 64
 # allowed in the body of a loop, which runs many times, and along a sparse axis.
 _MOST_CODE = 3000
 _MOST_HOT_CODE = 24_000
+# The most that the copies for all shapes may come to. A result that needs a loop of its own, such as a sum or
+# a concatenation, counts for much, since a C compiler's time grows quickly with the stores in one loop.
+_BUDGET = 24_000
+_RESULT = 24
 
 
 class Unrolling:
@@ -37,6 +43,7 @@ class Unrolling:
         for equation in tape.equations:
             if isinstance(equation.primitive, Elementwise):
                 self._code[equation.outputs[0].shape] += code_size(equation.primitive.cost)
+        self._most_copies = _MOST_SPARSE_COPIES
         self._sparse: set[int] = set()
         for constant in tape.constants.values():
             table = compact(np.asarray(constant))
@@ -46,6 +53,17 @@ class Unrolling:
                 and 0 < 4 * np.count_nonzero(table) <= table.size
             ):
                 self._sparse.update(size for size in table.shape if SHORT < size <= _SPARSE)
+        sizes = self._code.copy()
+        for equation in tape.equations:
+            if not isinstance(equation.primitive, (Elementwise, Linear)) or equation.primitive is sum_p:
+                for var in equation.outputs:
+                    sizes[var.shape] += _RESULT
+        while self._most_copies > 1 and self._total(sizes) > _BUDGET:
+            self._most_copies //= 2
+
+    def _total(self, sizes: Counter[Shape]) -> int:
+        """The code that unrolling adds to operations of these `sizes`."""
+        return sum(size * (math.prod(shape[self(shape).start :]) - 1) for shape, size in sizes.items())
 
     def __call__(self, shape: Shape) -> range:
         code = self._code[shape] + 1
@@ -56,7 +74,7 @@ class Unrolling:
                 most = min(_MOST_SPARSE_COPIES, _MOST_HOT_CODE // code)
             elif size > self.short:
                 break
-            if copies * size > max(most, 1):
+            if copies * size > max(min(most, self._most_copies), 1):
                 break
             start, copies = start - 1, copies * size
         return range(start, len(shape))

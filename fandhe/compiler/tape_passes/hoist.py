@@ -18,6 +18,8 @@ from fandhe.primitives.linalg.routines import Routine
 _STACK_BYTES = 1 << 25
 # The cost of an elementary function, such as exp.
 _COSTLY = 16
+# The elements that fill the vectors and the threads without batching.
+_LARGE = 1 << 12
 
 
 def can_stack(var: Shaped, length: int) -> bool:
@@ -27,6 +29,14 @@ def can_stack(var: Shaped, length: int) -> bool:
 def _is_costly(equation: Equation) -> bool:
     primitive = equation.primitive
     return primitive is matmul_p or (isinstance(primitive, Elementwise) and primitive.cost >= _COSTLY)
+
+
+def _inflates(equation: Equation, varying: set[Var]) -> bool:
+    """Whether it broadcasts small rows to a large result, which is better left in cache than stacked."""
+    size = equation.outputs[0].size
+    if not isinstance(equation.primitive, Elementwise) or size < _LARGE:
+        return False
+    return all(var.size < size for var in equation.inputs if var in varying)
 
 
 def hoistable(body: Tape, loop: ForLoop) -> tuple[set[Var], set[Var]]:
@@ -43,10 +53,9 @@ def hoistable(body: Tape, loop: ForLoop) -> tuple[set[Var], set[Var]]:
             # A result that broadcasts its operands is cheaper to compute again than to read.
             if equation.primitive is matmul_p or out.size <= sum(var.size for var in equation.inputs):
                 invariant.add(out)
-        elif all(var in invariant or var in varying for var in equation.inputs) and can_stack(
-            out, loop.length
-        ):
-            varying.add(out)
+        elif all(var in invariant or var in varying for var in equation.inputs):
+            if can_stack(out, loop.length) and not _inflates(equation, varying):
+                varying.add(out)
     return invariant, varying
 
 
