@@ -123,6 +123,13 @@ class Writes(Lowering):
     patches: bool
     # Given the result's unrolled axes: an expression to use instead, if it would then need no tests.
     inline: Callable[[range], Expression | None] = lambda unrolled: None
+    # If its parts meet only `at_edges`: an expression to use instead, whose tests a back end can peel off.
+    stencil: Expression | None = None
+
+
+def at_edges(cuts: Iterable[int], size: int) -> bool:
+    """Whether the places where an axis is cut all lie in a thin margin at its ends, as a stencil's do."""
+    return all(min(cut, size - cut) <= min(size // 8, 8) for cut in cuts)
 
 
 @dataclass

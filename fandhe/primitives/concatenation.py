@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core.errors import ShapeError
-from fandhe.core.lowering import Builder, Expression, Index, Lowering, Scalar, Write, Writes
+from fandhe.core.lowering import Builder, Expression, Index, Lowering, Scalar, Write, Writes, at_edges
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value, describe
 from fandhe.primitives import layout
@@ -69,6 +69,7 @@ class Concat(Primitive):
             list(map(write, xs, starts)),
             patches=False,
             inline=lambda unrolled: Expression(element, broadcasts=False) if axis in unrolled else None,
+            stencil=Expression(element, cost=3) if len(xs) <= 5 and at_edges(starts, starts[-1]) else None,
         )
 
 

@@ -11,8 +11,7 @@ from numpy import ndarray
 from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, PythonCall
-from fandhe.core.ownership import Snapshots
-from fandhe.core.ownership import compact
+from fandhe.core.ownership import Snapshots, compact
 from fandhe.core.primitive import Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params

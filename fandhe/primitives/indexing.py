@@ -21,6 +21,7 @@ from fandhe.core.lowering import (
     Scalar,
     Write,
     Writes,
+    at_edges,
     has_arithmetic,
 )
 from fandhe.core.ownership import is_borrowed, writeable
@@ -147,13 +148,16 @@ class Update(_Write):
         if add and not has_arithmetic(x):
             return NO_ARITHMETIC
 
+        def element(b: Builder, index: Index) -> Scalar:
+            return _updated_element(b, index, x, part, window, add)
+
         def inline(unrolled: range) -> Expression | None:
             if not all(
                 (isinstance(entry, int) or entry.step == 1) if axis in unrolled else entry == range(size)
                 for axis, (entry, size) in enumerate(zip(window, x.shape, strict=True))
             ):
                 return None
-            return Expression(lambda b, i: _updated_element(b, i, x, part, window, add), broadcasts=False)
+            return Expression(element, broadcasts=False)
 
         write = Write(
             part.shape,
@@ -161,12 +165,20 @@ class Update(_Write):
             lambda b, index: b.element(part, index),
             elementwise.add if add else None,
         )
-        return Writes([write], patches=True, inline=inline)
+        edges = all(
+            span.step == 1 and at_edges((span.start, span.stop), size)
+            for span, size in zip(_spans(window), x.shape, strict=True)
+        )
+        return Writes([write], patches=True, inline=inline, stencil=Expression(element, 3) if edges else None)
+
+
+def _spans(window: Window) -> list[range]:
+    return [range(entry, entry + 1) if isinstance(entry, int) else entry for entry in window]
 
 
 def _updated_element(b: Builder, index: Index, x: Spec, part: Spec, window: Window, add: bool) -> Scalar:
     """An element of an update whose steps are 1: a test on each axis chooses between `x` and `part`."""
-    spans = [range(entry, entry + 1) if isinstance(entry, int) else entry for entry in window]
+    spans = _spans(window)
 
     def old() -> Scalar:
         return b.element(x, index)

@@ -48,7 +48,7 @@ def _cost_in_lanes(nest: ir.Nest, span: Span, rows: int) -> float:
     # The remainder takes one half vector, and then single steps.
     passes = count // lanes + count % lanes // (lanes // 2) + count % (lanes // 2)
     varying = sum(expr.cost for expr in nest.expressions if expr.axes >> span[-1] & 1)
-    steps = [indices.step_along(index, span[-1]) for _, index in accesses]
+    steps = [indices.usual_step(index, span[-1]) for _, index in accesses]
     scattered = sum(1 if step is None or abs(step) > 4 else 0.2 * (abs(step) > 1) for step in steps)
     horizontal = sum(not store.index.axes >> span[-1] & 1 for store in nest.reductions)
     return (

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from fandhe.backends.cpu.dialect import C, takes_angles
 from fandhe.backends.cpu.loop_order import Span, loop_order
+from fandhe.backends.cpu.peeling import Interior, Sum
 from fandhe.backends.renderer.dialect import block, wrapping_type
 from fandhe.backends.renderer.statements import Frame, Statements
 from fandhe.compiler import ir
@@ -24,6 +25,9 @@ _FEW_STEPS = 8
 _LONG_BODY = 300
 # A quarter of the stack that musl gives a thread.
 _STACK_BYTES = 1 << 15
+
+# A loop's variable, its start and its stop.
+_Loop = tuple[str, object, object]
 
 
 class _FunctionFrame(Frame):
@@ -79,6 +83,9 @@ class _NestWriter(Statements):
         self.clauses: dict[str, dict[str, None]] = {}
         # The reductions that the innermost loop completes, and which so need no starting value in memory.
         self.complete: set[ir.Buffer] = set()
+        # What a statement of the innermost loop becomes in the loop's interior.
+        self.interior = Interior(nest, spans[-1][-1]) if spans and self._takes_vectors else None
+        self.in_interior: dict[str, str] = {}
         self.add_stores(nest)
 
     def _emit(self, statement: str) -> None:
@@ -91,6 +98,10 @@ class _NestWriter(Statements):
         level = max((i + 1 for i, mask in enumerate(self.masks) if expr.axes & mask), default=0)
         name = f"v{len(self._names)}"
         self.levels[level].append(f"{kind} {name} = {text};")
+        if self.interior and expr in self.interior.tests:
+            holds = self.interior.tests[expr]
+            known = self._name(expr.args[0]) if holds and expr.op == "clamp" else int(holds)
+            self.in_interior[self.levels[level][-1]] = f"{kind} {name} = {known};"
         return name
 
     def _factor(self, atom: Expr, factor: int) -> str:
@@ -150,11 +161,28 @@ class _NestWriter(Statements):
         steps = math.prod(n for position, n in enumerate(self.nest.extents) if self.masks[-1] >> position & 1)
         return not self.nest.ordered & self.masks[-1] and (steps >= _FEW_STEPS or self.nest.cost < _LONG_BODY)
 
-    def lines(self, headers: list[str]) -> list[str]:
+    def _limit(self, limit: Sum) -> str:
+        return " + ".join(
+            [*(f"{k} * {self._name(x)}" for x, k in limit.factors.items()), str(limit.constant)]
+        )
+
+    def _peeled(self, loop: _Loop, pragma: str, interior: Interior) -> list[str]:
+        """The interior in vectors, and then one loop that takes the steps on both sides of it."""
+        i, start, stop = loop
+        lines = [f"int64_t low = {start}, high = {stop};"]
+        lines += [f"if (low < {limit}) low = {limit};" for limit in map(self._limit, interior.starts)]
+        lines += [f"if (high > {limit}) high = {limit};" for limit in map(self._limit, interior.stops)]
+        lines += [f"if (high < low) low = high = {start};", pragma]
+        lines += block(_for(i, "low", "high"), [self.in_interior.get(line, line) for line in self.levels[-1]])
+        first, following = f"{start} < low ? {start} : high", f"{i} + 1 == low ? high : {i} + 1"
+        edges = f"int64_t {i} = {first}; {i} < {stop}; {i} = {following}"
+        return block("", [*lines, "FD_NO_VECTORS", *block(f"for ({edges})", self.levels[-1])])
+
+    def lines(self, loops: list[_Loop]) -> list[str]:
         body = self.levels[-1]
-        for depth in reversed(range(len(headers))):
-            loop = block(headers[depth], body)
-            is_innermost = depth == len(headers) - 1
+        for depth in reversed(range(len(loops))):
+            loop = block(_for(*loops[depth]), body)
+            is_innermost = depth == len(loops) - 1
             if not self._takes_vectors:
                 loop = ["FD_NO_VECTORS", *loop]
             elif is_innermost:
@@ -162,6 +190,8 @@ class _NestWriter(Statements):
                     f" reduction({op}: {', '.join(names)})" for op, names in self.clauses.items()
                 )
                 loop = [f"#pragma omp simd{clauses}", *loop]
+                if self.interior and self.interior.tests:
+                    loop = self._peeled(loops[depth], loop[0], self.interior)
             body = [*self.levels[depth], *loop, *(self.after if is_innermost else ())]
         return body
 
@@ -170,12 +200,12 @@ def _for(variable: str, start: object, stop: object) -> str:
     return f"for (int64_t {variable} = {start}; {variable} < {stop}; {variable}++)"
 
 
-def _header(nest: ir.Nest, span: Span) -> str:
+def _loop(nest: ir.Nest, span: Span) -> _Loop:
     """Merged loops run on the innermost one's variable, while the others stay at their start."""
     inner = math.prod(nest.extents[position] for position in span if position)
     if span == range(1):
-        return _for("i0", "first", "first + count")
-    return _for(f"i{span[-1]}", 0, inner if span.start else f"count * {inner}")
+        return "i0", "first", "first + count"
+    return f"i{span[-1]}", 0, inner if span.start else f"count * {inner}"
 
 
 def _start(frame: _FunctionFrame, store: ir.Store, start: str, stop: str) -> str:
@@ -194,7 +224,7 @@ def _tile(nest: ir.Nest, frame: _FunctionFrame, rows: int) -> list[str]:
         if store.index.axes & 1 and store.buffer not in writer.complete:
             length = store.buffer.size // nest.extents[0]
             lines.append(_start(frame, store, f"first * {length}", f"(first + count) * {length}"))
-    return block("", lines + writer.lines([_header(nest, span) for span in spans]))
+    return block("", lines + writer.lines([_loop(nest, span) for span in spans]))
 
 
 def _tile_buffers(frame: _FunctionFrame, tile: int, runtime: str | None) -> list[str]:
@@ -273,5 +303,5 @@ def epilogue_function(gemm: ir.Gemm, generic: bool) -> Function:
         f"const int64_t i{position} = row / {stride}{f' % {extents[position]}' if position else ''};"
         for position, stride in enumerate(indices.strides(extents[:-1]))
     ]
-    outer = _for("row", f"batch * {rows} + row_start", f"batch * {rows} + row_end")
-    return _function(frame, writer.lines([outer, _for(f"i{last}", "col_start", "col_end")]))
+    outer = ("row", f"batch * {rows} + row_start", f"batch * {rows} + row_end")
+    return _function(frame, writer.lines([outer, (f"i{last}", "col_start", "col_end")]))

@@ -18,6 +18,7 @@ from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
 from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
+from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import tile
 from fandhe.control.callback import callback_p
 from fandhe.core.dtypes import INT64
@@ -25,7 +26,7 @@ from fandhe.core.lowering import NativeCall
 from fandhe.core.tape import communicates
 
 # What a program goes through before `render`.
-LOOP_PASSES = (coalesce, fuse, fuse_epilogues, tile, plan_memory)
+LOOP_PASSES = (coalesce, fuse, fuse_epilogues, tile, swap_carries, plan_memory)
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
 # its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the
@@ -116,9 +117,13 @@ class _EntryFrame(Frame):
         super().__init__(C)
         self._offsets = program.offsets
         self._slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
+        # For a buffer that the loop being written swaps, the entry of a table that holds its address.
+        self.moving: dict[ir.Buffer, str] = {}
 
     def address(self, buffer: ir.Buffer) -> str:
         root = buffer.root
+        if root in self.moving:
+            return self.moving[root]
         return f"arrays[{self._slots[root]}]" if root in self._slots else f"arena + {self._offsets[root]}"
 
     def name(self, buffer: ir.Buffer) -> str:
@@ -144,6 +149,8 @@ class _Writer:
         self.checks: list[ir.Check] = []
         self.stages: list[str] = []
         self.depth = 0
+        # The condition under which the copies of the loop being written swap addresses.
+        self.swaps_if = ""
         # An angle too large for the vectorised `sin` restarts the program with libm's. After a step with side
         # effects that is too late, so kernels from there on use libm's from the start.
         self.may_restart = True
@@ -247,6 +254,27 @@ class _Writer:
         call = f"interrupted(report + {_WATCH}, host, caller)"
         return f"    {self.leave_if(condition + call, Status.HOST_FAILED)}"
 
+    def swapping_loop(self, loop: ir.For, swapping: ir.Swapping) -> list[str]:
+        table, counter = f"((void **)({self.address(swapping.addresses)}))", f"*{self.typed(loop.counter)}"
+        entries = {buffer: f"{table}[{i}]" for i, buffer in enumerate(swapping.buffers)}
+        lines = [f"{entry} = {self.address(buffer)};" for buffer, entry in entries.items()]
+        outer = self.frame.moving, self.swaps_if
+        self.frame.moving = self.frame.moving | entries
+        self.swaps_if = (
+            f"{counter} >= {loop.length - swapping.steps}"
+            if loop.reverse
+            else f"{counter} < {swapping.steps}"
+        )
+        lines += self.counted_loop(loop)
+        self.frame.moving, self.swaps_if = outer
+        return lines
+
+    def copy(self, copy: ir.Copy) -> list[str]:
+        target, source = self.address(copy.target), self.address(copy.source)
+        plain = f"__builtin_memcpy({target}, {source}, {copy.target.nbytes});"
+        swap = f"void *spare = {target}; {target} = {source}, {source} = spare;"
+        return [f"if ({self.swaps_if}) {{ {swap} }}", f"else {plain}"] if copy.swaps else [plain]
+
     def counted_loop(self, loop: ir.For) -> list[str]:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
         length, stretch = loop.length, interrupts.BUDGET // interrupts.work(loop.body)
@@ -290,10 +318,10 @@ class _Writer:
                 return self.check(step)
             case ir.HostCall():
                 return self.host_call(step)
-            case ir.Copy(target, source):
-                return [f"__builtin_memcpy({self.address(target)}, {self.address(source)}, {target.nbytes});"]
+            case ir.Copy():
+                return self.copy(step)
             case ir.For():
-                return self.counted_loop(step)
+                return self.swapping_loop(step, step.swapping) if step.swapping else self.counted_loop(step)
             case ir.While(test, flag):
                 stop = f"    if (!*{self.typed(flag)}) break;"
                 spent = f"__builtin_expect((report[{_WATCH}] -= {interrupts.work([step])}) < 0, 0) && "

@@ -14,6 +14,7 @@ from fandhe.compiler.ir.steps import (
     Step,
     Store,
     Strided,
+    Swapping,
     Switch,
     While,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "Step",
     "Store",
     "Strided",
+    "Swapping",
     "Switch",
     "While",
 ]

@@ -128,6 +128,19 @@ def step_along(index: Expr, position: int) -> int | None:
     return step
 
 
+def usual_step(index: Expr, position: int) -> int | None:
+    """`step_along` away from the edges of an array, where a clamp of loop variables changes nothing."""
+    step = 0
+    for atom, coefficient in terms(index)[0].items():
+        if atom.axes >> position & 1:
+            at_edges = atom.op == "clamp" and atom.args[0].bounds
+            own = 1 if atom.op == "axis" else usual_step(atom.args[0], position) if at_edges else None
+            if own is None:
+                return None
+            step += own * coefficient
+    return step
+
+
 def row_length(index: Expr) -> int | None:
     """`n` if step `i` of the outermost loop keeps `index` within `[i * n, (i + 1) * n)`."""
     step = step_along(index, 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
-from fandhe.compiler.ir.steps import Gemm, HostCall, Kernel, Nest, Step
+from fandhe.compiler.ir.steps import Copy, Gemm, HostCall, Kernel, Nest, Step
 
 # None is `i` or `v`, which name loop variables and scalars.
 _PREFIXES = {"input": "in", "constant": "const", "output": "out", "temporary": "t"}
@@ -75,6 +75,8 @@ class Printer:
         elif isinstance(step, Gemm):
             title += f" {step.shape} depth={step.depth}{' bias' * bool(step.bias)}{' relu' * step.relu}"
             inner = [[step.epilogue]] if step.epilogue else []
+        elif isinstance(step, Copy):
+            title += " swaps" * step.swaps
         elif isinstance(step, HostCall):
             title += f" {step.primitive}"
         yield title.removeprefix(" = ")

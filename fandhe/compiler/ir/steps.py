@@ -171,12 +171,14 @@ class Copy(Step):
     """Copies a whole buffer. Unless `required`, `coalesce` may give the two the same memory instead.
 
     `carry` is set if the target is the next value of that carry of the enclosing loop or switch.
+    If it `swaps`, the source is dead afterwards, and the two may exchange addresses: see `Swapping`.
     """
 
     target: Buffer
     source: Buffer
     required: bool = False
     carry: Buffer | None = None
+    swaps: bool = False
 
     def reads(self) -> Iterable[Buffer]:
         return (self.source,)
@@ -230,6 +232,17 @@ class Fence(Step):
     """No later step may be moved ahead of it."""
 
 
+class Swapping(NamedTuple):
+    """Inside a loop, these `buffers` lie where the table of `addresses` says.
+
+    Its copies swap addresses in the first `steps` steps, which bring each buffer home. Later ones do copy.
+    """
+
+    buffers: list[Buffer]
+    addresses: Buffer
+    steps: int
+
+
 @dataclass(eq=False)
 class For(Step):
     """Runs `body` `length` times, with the number of the step in the scalar `counter`."""
@@ -239,6 +252,7 @@ class For(Step):
     reverse: bool
     carries: list[Buffer]
     body: list[Step]
+    swapping: Swapping | None = None
 
     @property
     def blocks(self) -> list[list[Step]]:

@@ -219,6 +219,8 @@ class _Dataflow:
         else:
             self.read(step.reads())
         self.ready.update(written)
+        if isinstance(step, Copy) and step.swaps:
+            self.ready.discard(step.source.root)
 
     def block(self, steps: list[Step]) -> None:
         for step in steps:

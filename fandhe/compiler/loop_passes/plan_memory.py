@@ -50,7 +50,10 @@ class _Lifetimes:
 
 def _loop_state(step: ir.Step) -> list[ir.Buffer]:
     assert isinstance(step, (ir.For, ir.While))
-    return [step.counter if isinstance(step, ir.For) else step.flag, *step.carries]
+    if isinstance(step, ir.While):
+        return [step.flag, *step.carries]
+    swapped = [*step.swapping.buffers, step.swapping.addresses] if step.swapping else []
+    return [step.counter, *step.carries, *swapped]
 
 
 class _Arena:

@@ -20,6 +20,9 @@ _MOST_TASKS = 64
 # Each task has its own copy of a reduction across rows, which pays only if it has this many rows to add.
 _ROWS_PER_PARTIAL = 8
 _LARGEST_KERNEL = 1600
+# Nests with so few elements are in cache anyway, so they share only a small kernel, quick to compile.
+_FEW_ELEMENTS = 256
+_SMALL_KERNEL = 100
 # A deep stack of like layers then repeats its kernels, and each is compiled once.
 _MOST_NESTS = 12
 # Tiles and tasks start at multiples of this where they can, so that vectors are full.
@@ -46,7 +49,9 @@ class _Group:
         first = self.nests[0]
         if nest.patch or first.patch or not nest.extents or nest.extents[:1] != first.extents[:1]:
             return False
-        if len(self.nests) == _MOST_NESTS or sum(n.cost for n in (nest, *self.nests)) > _LARGEST_KERNEL:
+        together = (nest, *self.nests)
+        largest = _LARGEST_KERNEL if max(n.size for n in together) > _FEW_ELEMENTS else _SMALL_KERNEL
+        if len(self.nests) == _MOST_NESTS or sum(n.cost for n in together) > largest:
             return False
         return all(
             self.rows[buffer.root] is not None and self.rows[buffer.root] == indices.row_length(index)
@@ -61,7 +66,7 @@ def _round_up(rows: int) -> int:
 
 def _work(nest: ir.Nest) -> int:
     """An element that has to be moved on its own, as in a transpose, takes as long as a whole vector."""
-    steps = [indices.step_along(index, len(nest.extents) - 1) for _, index in nest.accesses()]
+    steps = [indices.usual_step(index, len(nest.extents) - 1) for _, index in nest.accesses()]
     return nest.size * (nest.cost + _VECTOR * sum(step is None or abs(step) >= _VECTOR for step in steps))
 
 

@@ -10,7 +10,7 @@ from fandhe.compiler.ir.indices import fixed
 from fandhe.compiler.lowering import control_flow, operations
 from fandhe.compiler.lowering.block import Block
 from fandhe.compiler.lowering.elements import Place
-from fandhe.compiler.lowering.storage import choose_stored, lowering_of
+from fandhe.compiler.lowering.storage import choose_stored, inline_stencils, lowering_of
 from fandhe.compiler.lowering.unrolling import Unrolling
 from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.core.lowering import (
@@ -42,9 +42,12 @@ class _Lowerer:
     def block(self, tape: Tape, places: Sequence[Place], unrolled: Unrolling) -> Block:
         block = Block(tape, places, self.tables, unrolled)
         lowerings = [lowering_of(equation, unrolled) for equation in tape.equations]
-        stored = choose_stored(tape, lowerings)
-        for equation, lowering in zip(tape.equations, lowerings, strict=True):
-            self._equation(block, equation, lowering, stored)
+        inlined = inline_stencils(tape, lowerings) if unrolled.enabled else lowerings
+        stored = choose_stored(tape, inlined)
+        for equation, plain, lowering in zip(tape.equations, lowerings, inlined, strict=True):
+            # A concatenation that needs a buffer anyway is written piece by piece, with no tests.
+            in_pieces = isinstance(plain, Writes) and not plain.patches and equation.outputs[0] in stored
+            self._equation(block, equation, plain if in_pieces else lowering, stored)
         return block
 
     def _nested(self, tape: Tape, places: Sequence[Place]) -> Block:

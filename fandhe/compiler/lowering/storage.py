@@ -59,6 +59,23 @@ def lowering_of(equation: Equation, unrolled: Unrolling) -> Lowering:
     return lowering
 
 
+def inline_stencils(tape: Tape, lowerings: list[Lowering]) -> list[Lowering]:
+    """The lowerings, with expressions for the shifts, pads and updates that make up a stencil.
+
+    An update of an edge alone stays in place, unless a larger update of its result is inlined.
+    """
+    result = list(lowerings)
+    updated: set[Var] = set()
+    for i in reversed(range(len(result))):
+        equation, lowering = tape.equations[i], lowerings[i]
+        if isinstance(lowering, Writes) and lowering.stencil:
+            (out,) = equation.outputs
+            if not lowering.patches or out in updated or 2 * equation.inputs[1].size > out.size:
+                result[i] = lowering.stencil
+                updated.update(equation.inputs[:1] if lowering.patches else ())
+    return result
+
+
 def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], set[Var]]:
     """How often each element of a value is read, and the values that have to be in a buffer."""
     reads: dict[Var, float] = defaultdict(float)

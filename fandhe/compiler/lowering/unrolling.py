@@ -31,13 +31,15 @@ _MOST_HOT_CODE = 24_000
 # a concatenation, counts for much, since a C compiler's time grows quickly with the stores in one loop.
 _BUDGET = 24_000
 _RESULT = 24
+# Past the budget, an axis is still unrolled if it is too short to fill even a small vector.
+_FEWEST_COPIES = 3
 
 
 class Unrolling:
     """Call it with a shape for the axes to unroll. It goes by shape alone, so that like nests can fuse."""
 
     def __init__(self, tape: Tape, *, nested: bool = False, enabled: bool = True) -> None:
-        self.short = SHORT if enabled else 1
+        self.enabled, self.short = enabled, SHORT if enabled else 1
         self._room = _MOST_HOT_CODE if nested else _MOST_CODE
         self._code: Counter[Shape] = Counter()
         for equation in tape.equations:
@@ -58,12 +60,8 @@ class Unrolling:
             if not isinstance(equation.primitive, (Elementwise, Linear)) or equation.primitive is sum_p:
                 for var in equation.outputs:
                     sizes[var.shape] += _RESULT
-        while self._most_copies > 1 and self._total(sizes) > _BUDGET:
-            self._most_copies //= 2
-
-    def _total(self, sizes: Counter[Shape]) -> int:
-        """The code that unrolling adds to operations of these `sizes`."""
-        return sum(size * (math.prod(shape[self(shape).start :]) - 1) for shape, size in sizes.items())
+        if sum(size * (math.prod(shape[self(shape).start :]) - 1) for shape, size in sizes.items()) > _BUDGET:
+            self._most_copies = _FEWEST_COPIES
 
     def __call__(self, shape: Shape) -> range:
         code = self._code[shape] + 1

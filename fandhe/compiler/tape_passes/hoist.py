@@ -53,9 +53,12 @@ def hoistable(body: Tape, loop: ForLoop) -> tuple[set[Var], set[Var]]:
             # A result that broadcasts its operands is cheaper to compute again than to read.
             if equation.primitive is matmul_p or out.size <= sum(var.size for var in equation.inputs):
                 invariant.add(out)
-        elif all(var in invariant or var in varying for var in equation.inputs):
-            if can_stack(out, loop.length) and not _inflates(equation, varying):
-                varying.add(out)
+        elif (
+            all(var in invariant or var in varying for var in equation.inputs)
+            and can_stack(out, loop.length)
+            and not _inflates(equation, varying)
+        ):
+            varying.add(out)
     return invariant, varying
 
 
