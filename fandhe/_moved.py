@@ -19,6 +19,7 @@ _FORMER_MODULES = {
         numpy.statistics numpy.updates""",
     "numpy.arrays.datatypes": "numpy.datatypes",
     "numpy.arrays.inspection": "numpy.inspection",
+    "numpy.fft": "numpy.fft.frequencies",
     "numpy.indexing.sets": "numpy.sets",
     "numpy.indexing.sorting": "numpy.sorting",
     "numpy.linalg": "numpy.linalg.products numpy.linalg.vectors",

@@ -59,11 +59,9 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy.indexing.sets import *
     from fandhe.numpy.numerics.calculus import *
     from fandhe.numpy.numerics.convolve import *
-    from fandhe.numpy.numerics.distances import *
     from fandhe.numpy.numerics.dot_products import *
     from fandhe.numpy.numerics.einsum import *
     from fandhe.numpy.numerics.histograms import *
-    from fandhe.numpy.numerics.interp import *
     from fandhe.numpy.numerics.polynomial_algebra import *
     from fandhe.numpy.numerics.polynomials import *
     from fandhe.numpy.numerics.quantiles import *
@@ -87,14 +85,14 @@ _protocols.install(globals())
 
 # What `Array` and the protocols do not need loads on first use, which keeps `import fandhe` quick.
 _EXTENSIONS = ("emath", "fft", "lib", "linalg", "polynomial", "special")
-# A name is looked for in this order. The last three bring all of `linalg` with them.
+# A name is looked for in this order. The last two bring all of `linalg` with them.
 _LAZY_MODULES = """
     rearranging.repetition indexing.searching indexing.sets rearranging.splitting indexing.diagonals
     arithmetic.comparison numerics.calculus rearranging.padding numerics.statistics arithmetic.nan_reductions
-    numerics.quantiles numerics.histograms indexing.scatter numerics.interp numerics.convolve numerics.einsum
+    numerics.quantiles numerics.histograms indexing.scatter numerics.convolve numerics.einsum
     indexing.masks indexing.orderings indexing.set_operations rearranging.reshaping rearranging.mapping
     arrays.conversions arithmetic.floating_point numerics.windows numerics.polynomials
-    numerics.dot_products numerics.distances numerics.polynomial_algebra
+    numerics.dot_products numerics.polynomial_algebra
 """.split()  # noqa: SIM905
 _OTHER_SCALAR_NAMES = """
     bool_ byte ubyte short ushort intc uintc int_ uint long ulong longlong ulonglong intp uintp

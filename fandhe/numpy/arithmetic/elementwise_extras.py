@@ -15,9 +15,8 @@ from fandhe.numpy.float_operands import evaluate, floating
 from fandhe.numpy.operands import as_array, inexact_dtype, ordered, owned, promoted, value_of
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import apply
-from fandhe.primitives import arithmetic, transcendental
+from fandhe.primitives import arithmetic, formulas, transcendental
 from fandhe.primitives.elementwise import constant, convert, where
-from fandhe.primitives.formulas import horner
 
 __all__ = [
     "angle",
@@ -213,7 +212,7 @@ def _sinc(x: Value) -> Value:
     angle = math.pi * x
     small = arithmetic.absolute(angle) < 1
     near, far = where(small, angle, constant(0, x)), where(small, constant(1, x), angle)
-    return where(small, horner(near * near, _SINC), transcendental.sin(far) / far)
+    return where(small, formulas.horner(near * near, _SINC), transcendental.sin(far) / far)
 
 
 def sinc(x: ArrayLike) -> Array:

@@ -11,20 +11,11 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
-from fandhe.numpy import views
+from fandhe.numpy import operands, views
 from fandhe.numpy.compaction import nonzero_positions
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order, with_ufunc_order
-from fandhe.numpy.operands import (
-    as_array,
-    as_operand,
-    common_dtype,
-    inexact_dtype,
-    owned,
-    promoted,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy.operands import as_array, owned, promoted, value_of
 from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
@@ -263,10 +254,8 @@ def round(a: ArrayLike, decimals: int = 0) -> Array:
     array = as_array("round", a)
     if decimals == 0 or (decimals > 0 and not dtypes.is_inexact(array.dtype)):
         return _rounded(rint_p, array)
-    wide, unit = (
-        Array(e.convert(array._value, working_dtype(inexact_dtype(array.dtype)))),
-        10.0 ** builtins.abs(decimals),
-    )
+    dtype = operands.working_dtype(operands.inexact_dtype(array.dtype))
+    wide, unit = Array(e.convert(array._value, dtype)), 10.0 ** builtins.abs(decimals)
     out = round(wide * unit) / unit if decimals > 0 else round(wide / unit) * unit
     return Array(e.convert(out._value, array.dtype))
 
@@ -396,8 +385,10 @@ def clip(
             )
         return clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
     array = as_array("clip", a)
-    low, high = bounds = [None if bound is None else as_operand("clip", bound) for bound in (min, max)]
-    dtype = common_dtype(array, *(bound for bound in bounds if bound is not None))
+    low, high = bounds = [
+        None if bound is None else operands.as_operand("clip", bound) for bound in (min, max)
+    ]
+    dtype = operands.common_dtype(array, *(bound for bound in bounds if bound is not None))
     if dtype.kind == "b":
         return minimum(maximum(array, False if low is None else low), True if high is None else high)
     if dtype.kind in "iu":

@@ -12,7 +12,6 @@ from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.operands import as_shape, promoted_outside_ufunc
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["geomspace", "linspace", "logspace"]
@@ -20,7 +19,7 @@ __all__ = ["geomspace", "linspace", "logspace"]
 
 def _endpoints(operation: str, start: ArrayLike, stop: ArrayLike, dtype: Any) -> tuple[Array, Array, Any]:
     """The ends in double precision, and the dtype of the result."""
-    first, last = promoted_outside_ufunc(operation, start, stop)
+    first, last = operands.promoted_outside_ufunc(operation, start, stop)
     natural = operands.inexact_dtype(first.dtype)
     wide = dtypes.accumulator(natural)
     return Array(convert(first, wide)), Array(convert(last, wide)), natural if dtype is None else dtype
@@ -49,7 +48,7 @@ def linspace(
     >>> linspace(0, 1, 3)
     Array([0. , 0.5, 1. ], dtype=float64)
     """
-    (num,) = as_shape("linspace", num)
+    (num,) = operands.as_shape("linspace", num)
     first, last, dtype = _endpoints("linspace", start, stop, dtype)
     count, intervals = _steps(num, first, last), num - 1 if endpoint else num
     step = (last - first) / max(intervals, 1)

@@ -121,9 +121,8 @@ def nanmean(
     x = as_array("nanmean", a)
     total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
     mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
-    return Array(
-        convert(mean._value, inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype))
-    )
+    dtype = inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype)
+    return Array(convert(mean._value, dtype))
 
 
 def _nan_extremum(
@@ -169,18 +168,11 @@ def nanmin(
 
 
 def _nan_variance(
-    reduce: Callable[..., Array],
-    x: ArrayLike,
-    axis: Axes,
-    dtype: Any,
-    ddof: float,
-    keepdims: bool,
-    where: ArrayLike,
-    mean: ArrayLike,
+    reduce: Any, x: ArrayLike, axis: Axes, dtype: Any, ddof: float, keepdims: bool, where: Any, mean: Any
 ) -> Array:
     x = as_array(reduce.__name__, x)
     present = ~ew.isnan(x) & as_array(reduce.__name__, where)
-    found = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
+    found: Array = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
     if not dtypes.is_inexact(x.dtype):
         return found
     return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.interchange import from_cuda
-from fandhe.core import dtypes, foreign, placement
+from fandhe.core import dtypes, foreign, ownership, placement
 from fandhe.core.array import Array, ArrayLike, Shared, View, WeakScalar, new_array
 from fandhe.core.devices import CPU, full_name, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError
-from fandhe.core.ownership import snapshot
 from fandhe.core.placement import device_like, placed
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
@@ -99,7 +98,7 @@ def asarray(
             return with_buffer_strides(Shared(buffer))
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
-    return _like_in_memory(new_array(snapshot(operands.from_sequence("asarray", a, dtype))), a)
+    return _like_in_memory(new_array(ownership.snapshot(operands.from_sequence("asarray", a, dtype))), a)
 
 
 asanyarray = asarray
@@ -175,7 +174,7 @@ def full(
     >>> full(2, 7.0)
     Array([7., 7.], dtype=float64)
     """
-    fill = snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
+    fill = ownership.snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
     fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
     if shape:
         placement.check_conversion("full", fill, fill.dtype)

@@ -40,9 +40,8 @@ __all__ = [
 
 def _check_order(operation: str, x: Array, order: str, by_memory: str) -> None:
     """Refuses "A" and "K" for a traced value, since one trace may serve arguments in any memory order."""
-    operands.check_supported(
-        operation, "order", order, ("C", "F", *(() if is_traced(x._value) else by_memory))
-    )
+    choices = ("C", "F") if is_traced(x._value) else ("C", "F", *by_memory)
+    operands.check_supported(operation, "order", order, choices)
 
 
 def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
@@ -248,9 +247,8 @@ def broadcast_shapes(*shapes: Any) -> Shape:
     >>> broadcast_shapes((2, 1), (3,))
     (2, 3)
     """
-    return layout.broadcast_shapes(
-        "broadcast_shapes", *(operands.as_shape("broadcast_shapes", s) for s in shapes)
-    )
+    checked = (operands.as_shape("broadcast_shapes", shape) for shape in shapes)
+    return layout.broadcast_shapes("broadcast_shapes", *checked)
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:

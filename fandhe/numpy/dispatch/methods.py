@@ -77,10 +77,9 @@ def _deferred(ufunc: np.ufunc, x: Array, other: Any, reflected: bool) -> Any:
         return ufunc(other, x) if reflected else ufunc(x, other)
     if outranks(other) or overrides(type(other), "__array_function__"):
         return NotImplemented
-    is_operand = (
-        isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__")
-    )
-    return None if is_operand else NotImplemented
+    if isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__"):
+        return None
+    return NotImplemented
 
 
 def _divmod(*, reflected: bool = False) -> Callable[[Array, Any], Any]:
@@ -113,11 +112,9 @@ def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
         if type(other) not in PLAIN and overrides(type(other), "__array_ufunc__") and not is_scalar(x):
             return ufunc(x, other, out=(x,))
         result = plain(x, other)
-        return (
-            result
-            if result is NotImplemented or is_scalar(x)
-            else assignment.store(function.__name__, x, result)
-        )
+        if result is NotImplemented or is_scalar(x):
+            return result
+        return assignment.store(function.__name__, x, result)
 
     return operator
 

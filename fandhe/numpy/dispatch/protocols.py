@@ -14,29 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes, pytree
+from fandhe.core import devices, dtypes, placement, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import DeviceValue
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
-from fandhe.core.placement import values_in
 from fandhe.core.trace import Tracer
-from fandhe.numpy import views
+from fandhe.numpy import compaction, ufuncs, views
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes, manipulation
-from fandhe.numpy.compaction import is_known_true
-from fandhe.numpy.dispatch.signatures import (
-    SignatureAdapter,
-    is_ignorable,
-    namespace,
-    pop_order,
-    unsupported_option,
-)
+from fandhe.numpy.dispatch import signatures
+from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace, unsupported_option
 from fandhe.numpy.dispatch.ufunc_methods import UfuncMethods
 from fandhe.numpy.indexing.assignment import store
 from fandhe.numpy.memory_order import is_fortran, iteration_order, with_order
 from fandhe.numpy.operands import as_array, is_weak
-from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
@@ -64,7 +55,7 @@ def _has_real_eigenvalues(a: ArrayLike, values: Array) -> bool:
     """Whether NumPy would return them as real, which depends on the data and so is never so when compiled."""
     if datatypes.iscomplexobj(a) or np.iscomplexobj(np.linalg.eigvals([[1.0]])):
         return False
-    return is_known_true(values.imag == 0)
+    return compaction.is_known_true(values.imag == 0)
 
 
 def _eig(a: ArrayLike) -> Any:
@@ -82,7 +73,7 @@ _NUMPY_VARIANTS: dict[Function, Function] = {
     np.linalg.eig: _eig,
     np.linalg.eigvals: _eigvals,
     np.reciprocal: _reciprocal,
-    np.floor_divide: partial(apply, arithmetic.floor_divide),
+    np.floor_divide: partial(ufuncs.apply, arithmetic.floor_divide),
 }
 
 
@@ -96,7 +87,7 @@ def _fall_back_to_numpy(
     """Runs what fandhe lacks in NumPy itself, which is safe only if nothing is traced."""
     leaves, structure = pytree.flatten((args, kwargs))
     for leaf in leaves:
-        if isinstance(leaf, Array) and type(leaf._value) is DeviceValue:
+        if isinstance(leaf, Array) and type(leaf._value) is devices.DeviceValue:
             advice = f"NumPy's own cannot see a value on {leaf.device}. Pass np.asarray(x)."
             raise UnsupportedError(f"{error} {advice}") from None
         if isinstance(leaf, Array) and isinstance(leaf._value, Tracer):
@@ -157,11 +148,11 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
 def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
     outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
     passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
-    order, unsafe = pop_order(options), options.get("casting") == "unsafe"
+    order, unsafe = signatures.pop_order(options), options.get("casting") == "unsafe"
     if order == "A":
         order = "F" if all(is_fortran(x) for x in args if datatypes.ndim(x) > 1) else "C"
     for option, value in options.items():
-        if not is_ignorable(option, value) and not (option == "casting" and unsafe):
+        if not signatures.is_ignorable(option, value) and not (option == "casting" and unsafe):
             raise unsupported_option(name, option, value)
     if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
         for x in args:
@@ -196,9 +187,9 @@ def _call_method(
     if method == "outer":
         return _call_ufunc(name, ufunc, UfuncMethods(ufunc, function).outer, args, options)
     (out,) = options.pop("out", (None,))
-    return getattr(UfuncMethods(ufunc, function), method)(
-        *args, **options, **({} if out is None else {"out": out})
-    )
+    if out is not None:
+        options["out"] = out
+    return getattr(UfuncMethods(ufunc, function), method)(*args, **options)
 
 
 def _overriding(ufunc: np.ufunc, operands: tuple[Any, ...]) -> list[Any]:
@@ -212,7 +203,7 @@ def _overriding(ufunc: np.ufunc, operands: tuple[Any, ...]) -> list[Any]:
 
 
 def _any_traced(*trees: Any) -> bool:
-    return any(isinstance(value, Tracer) for value in values_in(trees))
+    return any(isinstance(value, Tracer) for value in placement.values_in(trees))
 
 
 def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:

@@ -50,10 +50,7 @@ def unsupported_option(name: str, option: str, value: Any) -> UnsupportedError:
 
 def _is_among(value: Any, choices: tuple[Any, ...]) -> bool:
     is_plain = isinstance(value, (str, int, float))
-    return any(
-        value is choice or (is_plain and type(choice) is type(value) and value == choice)
-        for choice in choices
-    )
+    return any(value is x or (is_plain and type(x) is type(value) and value == x) for x in choices)
 
 
 def is_ignorable(option: str, value: Any) -> bool:
@@ -108,9 +105,8 @@ class SignatureAdapter:
     @cached_property
     def _is_open(self) -> bool:
         """Whether both take any keyword, to pass on to a function of the user's."""
-        return all(
-            any(each.kind is each.VAR_KEYWORD for each in side.values()) for side in (self._our, self._their)
-        )
+        sides = self._our.values(), self._their.values()
+        return all(any(each.kind is each.VAR_KEYWORD for each in side) for side in sides)
 
     @cached_property
     def _by_position(self) -> int:

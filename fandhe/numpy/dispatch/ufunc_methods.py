@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
+from fandhe.core import devices, dtypes, placement
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import is_traced
 from fandhe.core.errors import AxisError, ShapeError, UnsupportedError
-from fandhe.core.placement import values_in
 from fandhe.core.spec import describe
 from fandhe.core.trace import concrete
 from fandhe.numpy.arithmetic import elementwise_extras, reductions
@@ -73,9 +71,8 @@ class UfuncMethods:
         if out is not None:
             array = reduction_operand(name, array, out, dtype)
         if self._function in (ew.add, ew.multiply):
-            result = _REDUCTIONS[self._function](
-                array, axis, dtype, keepdims=keepdims, initial=initial, where=where
-            )
+            reduce = _REDUCTIONS[self._function]
+            result = reduce(array, axis, dtype, keepdims=keepdims, initial=initial, where=where)
         elif self._function in _REDUCTIONS:
             rows = self._operand(name, array, dtype)
             result = _REDUCTIONS[self._function](rows, axis, keepdims=keepdims, initial=initial, where=where)
@@ -172,7 +169,7 @@ class UfuncMethods:
         name, function = f"{self._name}.at", self._function
         target, operand = as_array(name, a), as_array(name, b)
         dtype = function(np.zeros(0, target.dtype), np.zeros(0, operand.dtype)).dtype
-        if dtype != target.dtype and (operand.dtype.kind == "c" or is_traced(operand._value)):
+        if dtype != target.dtype and (operand.dtype.kind == "c" or devices.is_traced(operand._value)):
             assigned_value(name, operand, target.dtype)  # refuses to drop an imaginary part or a derivative
         scatters = function in _UPDATES or function is ew.subtract
         wraps = function not in (ew.maximum, ew.minimum) and {dtype.kind, target.dtype.kind} <= {*"iu"}
@@ -199,10 +196,8 @@ class UfuncMethods:
     def _at_sequentially(self, name: str, a: Any, indices: Any, b: Array) -> None:
         """`at` where the order matters. Each round updates a position at most once."""
         target = as_array(name, a)
-        axes = (
-            manipulation.broadcast_to(axis, target.shape) for axis in np.indices(target.shape, sparse=True)
-        )
-        chosen = [axis[indices] for axis in axes]
+        grids = np.indices(target.shape, sparse=True)
+        chosen = [manipulation.broadcast_to(grid, target.shape)[indices] for grid in grids]
         if _is_traced(chosen):
             raise UnsupportedError(
                 f"{name}: with {describe(target)} and {describe(b)} the order of repeated positions matters, "
@@ -221,11 +216,10 @@ class UfuncMethods:
         order, starts = np.argsort(slots, kind="stable"), np.cumsum(counts) - counts
         for turn in range(counts.max(initial=0)):
             (due,) = np.nonzero(counts > turn)
-            part[due] = creation.astype(
-                self._function(part[due], operands[order[starts[due] + turn]]), part.dtype
-            )
+            updated = self._function(part[due], operands[order[starts[due] + turn]])
+            part[due] = creation.astype(updated, part.dtype)
         return assign(name, a, index, part)
 
 
 def _is_traced(tree: Any) -> bool:
-    return any(map(is_traced, values_in(tree)))
+    return any(map(devices.is_traced, placement.values_in(tree)))

@@ -6,7 +6,6 @@ import numpy as _numpy
 
 from fandhe.core import namespaces as _namespaces
 from fandhe.numpy import memory_order as _memory_order
-from fandhe.numpy.fft.frequencies import *
 from fandhe.numpy.fft.short_time import *
 from fandhe.numpy.fft.transforms import *
 

@@ -1,34 +1,41 @@
-"""Discrete Fourier transforms, with NumPy's signatures."""
+"""Discrete Fourier transforms and their frequencies, with NumPy's signatures."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from fandhe.core import dtypes
+import numpy as np
+
+from fandhe.core import dtypes, placement
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import operands
-from fandhe.numpy.operands import inexact_dtype, normalize_axis, value_of, working_dtype
-from fandhe.primitives import concatenation, layout
+from fandhe.numpy.operands import Axes, inexact_dtype, normalize_axis, value_of, working_dtype
+from fandhe.numpy.rearranging.repetition import roll
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import conj, convert
 from fandhe.primitives.fourier import OPPOSITE_NORM, Kind, fourier_p
-from fandhe.primitives.indexing import cut
 
 __all__ = [
     "fft",
     "fft2",
+    "fftfreq",
     "fftn",
+    "fftshift",
     "hfft",
     "ifft",
     "ifft2",
     "ifftn",
+    "ifftshift",
     "ihfft",
     "irfft",
     "irfft2",
     "irfftn",
     "rfft",
     "rfft2",
+    "rfftfreq",
     "rfftn",
 ]
 
@@ -38,7 +45,7 @@ Sizes = Sequence[int] | None
 def _crop_or_pad(x: Value, axis: int, length: int) -> Value:
     """`x` cut, or padded with zeros, to `length` along `axis`."""
     if x.shape[axis] >= length:
-        return cut(x, axis, range(length))
+        return indexing.cut(x, axis, range(length))
     padding = (*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :])
     return concatenation.concat([x, layout.full(padding, 0, x.dtype)], axis)
 
@@ -190,3 +197,55 @@ def rfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | Non
 def irfft2(a: ArrayLike, s: Sizes = None, axes: Sizes = (-2, -1), norm: str | None = "backward") -> Array:
     """`irfftn`, by default over the last two axes."""
     return _many_axes("irfft2", "irfft", a, s, axes, norm)
+
+
+def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
+    (n,) = operands.as_integers(operation, [n])
+    if n < 1:
+        raise ArgumentError(f"{operation}: n must be at least 1, not {n}.")
+    dtype = dtypes.FLOAT64 if dtype is None else dtypes.as_dtype(operation, dtype)
+    if dtypes.kind(dtype) != "f":
+        raise DTypeError(f"{operation}: dtype must be real floating-point, not {dtype}.")
+    cycles: Value = np.arange(n // 2 + 1) if operation == "rfftfreq" else (np.arange(n) + n // 2) % n - n // 2
+    spaced = Array(cycles) * (1 / (n * operands.as_array(operation, d)))
+    return placement.placed(operation, Array(convert(spaced._value, dtype)), device)
+
+
+def fftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+    """The frequency of each term of the `fft` of `n` samples that are `d` apart.
+
+    >>> fftfreq(4, d=0.25)
+    Array([ 0.,  1., -2., -1.], dtype=float64)
+    """
+    return _frequencies("fftfreq", n, d, dtype, device)
+
+
+def rfftfreq(n: int, d: ArrayLike = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+    """The frequency of each term of the `rfft` of `n` samples that are `d` apart.
+
+    >>> rfftfreq(4, d=0.25)
+    Array([0., 1., 2.], dtype=float64)
+    """
+    return _frequencies("rfftfreq", n, d, dtype, device)
+
+
+def _shifted(operation: str, x: ArrayLike, axes: Axes, direction: int) -> Array:
+    array = operands.as_array(operation, x)
+    listed = range(array.ndim) if axes is None else operands.as_integers(operation, axes)
+    named = [normalize_axis(operation, axis, array.ndim) for axis in listed]
+    shifts = [direction * (array.shape[axis] // 2) for axis in named]
+    return roll(array, shifts, named) if named else operands.owned(array._value)
+
+
+def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
+    """`x` with the zero frequency moved to the middle of `axes`: by default, of all.
+
+    >>> fftshift([0, 1, -2, -1])
+    Array([-2, -1,  0,  1], dtype=int64)
+    """
+    return _shifted("fftshift", x, axes, 1)
+
+
+def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
+    """The inverse of `fftshift`."""
+    return _shifted("ifftshift", x, axes, -1)

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
+from fandhe.core import devices, dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import DeviceValue, is_traced
 from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe, spec_of
 from fandhe.core.trace import Tracer
@@ -38,7 +37,7 @@ def _check_kind(operation: str, result: Array, target: Any) -> None:
 def reduction_operand(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Array:
     """The operand of a reduction into `out`, in the dtype that NumPy would compute it in."""
     array, target = as_array(operation, x), as_array(operation, out)
-    if is_traced(array._value) and target.dtype.kind in "iu":
+    if devices.is_traced(array._value) and target.dtype.kind in "iu":
         assigned_value(operation, array, target.dtype)  # refuses to drop a derivative
     return creation.astype(array, common_dtype(array, target), copy=False) if dtype is None else array
 
@@ -58,7 +57,7 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     if isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value
         target._edit(lambda _: value)
-    elif type(result._value) is DeviceValue:
+    elif type(result._value) is devices.DeviceValue:
         raise DeviceError(
             f"{operation}: a NumPy array cannot be updated in place with a value on {result.device}. "
             "Write total = total + x, or total += np.asarray(x)."

@@ -63,9 +63,8 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
         line = as_array("ix_", given)
         if line.ndim != 1:
             raise ShapeError(f"ix_: {describe(line)} is not a vector.")
-        line = (
-            nonzero_indices("ix_", line)[0] if line.dtype.kind == "b" else selection.as_indices("ix_", given)
-        )
+        is_mask = line.dtype.kind == "b"
+        line = nonzero_indices("ix_", line)[0] if is_mask else selection.as_indices("ix_", given)
         found.append(line[(None,) * axis + (slice(None),) + (None,) * (len(args) - axis - 1)])
     return tuple(found)
 

@@ -17,9 +17,8 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection, sorting
 from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment
-from fandhe.primitives import concatenation, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import convert
-from fandhe.primitives.indexing import scatter_extremum_p
 
 __all__ = ["scatter"]
 
@@ -51,7 +50,7 @@ def _scatter_reduce(reduce: str, include_self: bool, x: Array, updates: Array, p
         x = x.at[places].set(_identity_element(reduce, x.dtype))
     if reduce in ("max", "min"):
         operands = ordered("scatter", x._value), updates._value, places._value
-        return Array(scatter_extremum_p(*operands, largest=reduce == "max"))
+        return Array(indexing.scatter_extremum_p(*operands, largest=reduce == "max"))
     if reduce == "prod":
         return _scatter_product(x, updates, places)
     total: Array = x.at[places].add(updates)

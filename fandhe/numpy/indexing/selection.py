@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
+from fandhe.core import devices, dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.devices import is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
@@ -18,8 +17,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, nonzero_indices
-from fandhe.primitives import concatenation, layout
-from fandhe.primitives.checks import require
+from fandhe.primitives import checks, concatenation, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import argsort_p
 
@@ -118,7 +116,7 @@ def delete(
         rows = select_true("delete", kept, size).take(Array(layout.move_axis(value, axis, 0)), fill_value)
         return owned(layout.move_axis(rows._value, 0, axis))
     places = select_true(
-        "delete", kept, kept.size - 1 if is_single and is_traced(kept._value) else None
+        "delete", kept, kept.size - 1 if is_single and devices.is_traced(kept._value) else None
     ).positions
     if given is None or is_single:
         return with_order(take(Array(value), places, axis), "A", arr)
@@ -146,7 +144,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = new.shape[axis] if places.size == 1 else places.size
     wanted = Array(places)
     problem = f"a position is out of bounds for an axis of size {size}."
-    require("insert", (abs(wanted) <= size)._value, problem, IndexError)
+    checks.require("insert", (abs(wanted) <= size)._value, problem, IndexError)
     # Each new element sorts just before the old one at its position.
     keys = layout.broadcast((2 * ew.where(wanted < 0, wanted + size, wanted))._value, (count,))
     sources = Array(argsort_p(concatenation.concat([2 * np.arange(size) + 1, keys], 0), axis=0))

@@ -16,21 +16,11 @@ from fandhe.core.dtypes import INT64
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
+from fandhe.numpy import compaction, memory_order, operands
 from fandhe.numpy.arithmetic import reductions
-from fandhe.numpy.compaction import select_true, shaping_elements
-from fandhe.numpy.indexing import sorting
-from fandhe.numpy.indexing.orderings import lexsort
-from fandhe.numpy.memory_order import with_axis_order
-from fandhe.numpy.operands import (
-    along_axis,
-    as_array,
-    as_operand,
-    check_choice,
-    promoted_outside_ufunc,
-    working_dtype,
-)
-from fandhe.primitives import arithmetic, concatenation, indexing, layout
-from fandhe.primitives.cumulative import cumsum_p
+from fandhe.numpy.indexing import orderings, sorting
+from fandhe.numpy.operands import along_axis, as_array, working_dtype
+from fandhe.primitives import arithmetic, concatenation, cumulative, indexing, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
 
@@ -43,7 +33,6 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
-
 
 # Up to this many elements, comparing with each is quicker than sorting them and bisecting.
 _SHORT_TABLE = 32
@@ -83,8 +72,8 @@ def _runs(
 ) -> UniqueAllResult:
     """The first row of each run of equal ones, its position, the run of each row, and each run's length."""
     starts = run_starts(rows, equal_nan)
-    chosen = select_true(operation, starts, size)
-    run = Array(cumsum_p(convert(starts._value, INT64), axis=0)) - 1
+    chosen = compaction.select_true(operation, starts, size)
+    run = Array(cumulative.cumsum_p(convert(starts._value, INT64), axis=0)) - 1
     ends = Array(search(run._value, np.arange(-1, len(chosen.positions)), right=True))
     return UniqueAllResult(chosen.take_sorted(rows, fill_value), chosen.positions, run, ends[1:] - ends[:-1])
 
@@ -101,19 +90,19 @@ def _unique(
     value, along = along_axis(operation, array, axis)
     rows = Array(layout.move_axis(value, along, 0))
     if size is None:
-        known = convert(shaping_elements(operation, rows._value), working_dtype(rows.dtype))
+        known = convert(compaction.shaping_elements(operation, rows._value), working_dtype(rows.dtype))
         found = np.unique(known, True, True, True, None if axis is None else 0, equal_nan=equal_nan)
         first, inverse, counts = (placed_like(array, each) for each in found[1:])
         values = rows[first]
     else:
         keys = list(rows.reshape(len(rows), math.prod(rows.shape[1:])).T)
-        order = lexsort(keys[::-1]) if keys else Array(np.arange(len(rows)))
+        order = orderings.lexsort(keys[::-1]) if keys else Array(np.arange(len(rows)))
         values, starts, run, counts = _runs(
             operation, rows[order], size, fill_value, equal_nan and rows.ndim == 1
         )
         first, inverse = order[starts] if len(order) else starts, run[sorting.argsort(order)]
     axes = (along, *(i for i in range(value.ndim) if i != along))  # NumPy has each slice in one piece
-    values = with_axis_order(Array(layout.move_axis(values._value, 0, along)), axes)
+    values = memory_order.with_axis_order(Array(layout.move_axis(values._value, 0, along)), axes)
     return UniqueAllResult(values, first, inverse.reshape(array.shape if axis is None else len(rows)), counts)
 
 
@@ -241,12 +230,12 @@ def isin(
     >>> isin([1, 2, 3], [3, 1])
     Array([ True, False,  True], dtype=bool)
     """
-    check_choice("isin", "kind", kind, (None, "sort", "table"))
-    operands = [as_operand("isin", x) for x in (element, test_elements)]
-    if {x.dtype.kind for x in operands if isinstance(x, Array)} == {"i", "u"}:
+    operands.check_choice("isin", "kind", kind, (None, "sort", "table"))
+    given = [operands.as_operand("isin", x) for x in (element, test_elements)]
+    if {x.dtype.kind for x in given if isinstance(x, Array)} == {"i", "u"}:
         # Signed and uint64 would promote to float64, which rounds. A match is never negative as an int64.
-        wanted, table = (convert(x._value, INT64) for x in operands)
+        wanted, table = (convert(x._value, INT64) for x in given)
         found = _is_member(wanted, table) & (Array(wanted) >= 0)
     else:
-        found = _is_member(*promoted_outside_ufunc("isin", *operands))
+        found = _is_member(*operands.promoted_outside_ufunc("isin", *given))
     return ~found if invert else found

@@ -14,11 +14,10 @@ from fandhe.numpy.indexing.selection import take_along_axis
 from fandhe.numpy.indexing.sorting import argsort
 from fandhe.numpy.linalg.matrix_operands import matrices, result
 from fandhe.numpy.operands import check_choice
-from fandhe.primitives import concatenation, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.arithmetic import absolute, divide, imag, stop_gradient, subtract
 from fandhe.primitives.contraction import matmul
 from fandhe.primitives.elementwise import conj, constant, convert, multiply, where
-from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.cholesky_qr import cholesky_p, complement, qr_p
 from fandhe.primitives.linalg.eig import eig_p
@@ -121,7 +120,7 @@ def _hermitian(operation: str, a: ArrayLike, uplo: str) -> tuple[Value, dtypes.D
 def _eigh(a: Value, *, upper: bool) -> tuple[Value, Value]:
     w, v, _ = eigh_p(a, vectors=True, order=0, upper=upper)
     # LAPACK makes the first row real, or from the upper triangle the last.
-    return w, _normalize_phases(v, cut(v, v.ndim - 2, range(v.shape[-2])[::-1]) if upper else v)
+    return w, _normalize_phases(v, indexing.cut(v, v.ndim - 2, range(v.shape[-2])[::-1]) if upper else v)
 
 
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:

@@ -17,9 +17,8 @@ from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.memory_order import with_axis_order
 from fandhe.numpy.operands import as_array, normalize_axis, owned, promoted, working_dtype
-from fandhe.primitives import concatenation, layout
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import convert
-from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.expm import expm_p
 from fandhe.primitives.linalg.matrices import identity
 
@@ -59,7 +58,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     if (a.shape[axes[0]], b.shape[axes[1]]) != (3, 3):
         raise ShapeError(f"cross: {describe(a)} and {describe(b)} must both have size 3 along axis {axis}.")
     u, v = (
-        [Array(cut(convert(x, working_dtype(x.dtype)), along, i)) for i in range(3)]
+        [Array(indexing.cut(convert(x, working_dtype(x.dtype)), along, i)) for i in range(3)]
         for x, along in zip((a, b), axes, strict=True)
     )
     rank = len(layout.broadcast_shapes("cross", u[0].shape, v[0].shape)) + 1

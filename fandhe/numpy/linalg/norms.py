@@ -15,14 +15,11 @@ from fandhe.numpy.linalg.factorisations import singular_values
 from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result
 from fandhe.numpy.linalg.systems import slogdet
 from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
-from fandhe.primitives import arithmetic, concatenation, layout
-from fandhe.primitives.arithmetic import stop_gradient
+from fandhe.primitives import arithmetic, concatenation, layout, reduction
 from fandhe.primitives.elementwise import convert, where
-from fandhe.primitives.layout import keep_axes, reduced_shape
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.linalg.solve import solve
-from fandhe.primitives.reduction import total
 
 __all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
 
@@ -59,7 +56,7 @@ def norm_along(operation: str, x: Value, axes: Shape, order: float | str) -> Val
     """The vector norm of a floating-point value over sorted `axes`, which are dropped."""
     if not isinstance(order, numbers.Real) or math.isnan(order):
         raise ArgumentError(f"{operation}: ord must be a number or infinity for vectors, not {order!r}.")
-    real, shape = dtypes.real_dtype(x.dtype), reduced_shape(x.shape, axes)
+    real, shape = dtypes.real_dtype(x.dtype), layout.reduced_shape(x.shape, axes)
     if order == 2:
         return _euclidean(x, axes)
     if order == 0:
@@ -83,7 +80,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
     value, dtype = floating(value_of("vector_norm", x))
     axes = tuple(sorted(normalize_axes("vector_norm", axis, value.ndim)))
     out = norm_along("vector_norm", value, axes, ord)
-    return result(keep_axes(out, value.shape, axes) if keepdims else out, dtype)
+    return result(layout.keep_axes(out, value.shape, axes) if keepdims else out, dtype)
 
 
 def _matrix_norm(operation: str, x: Value, order: Order) -> Value:
@@ -98,7 +95,7 @@ def _matrix_norm(operation: str, x: Value, order: Order) -> Value:
     else:
         sizes = norm_along(operation, x, (x.ndim - 2 if order in (1, -1) else x.ndim - 1,), 1)
     if isinstance(order, str) or (order > 0 and not sizes.shape[-1]):
-        return total(sizes, (sizes.ndim - 1,))
+        return reduction.total(sizes, (sizes.ndim - 1,))
     if not sizes.shape[-1]:
         raise ShapeError(f"{operation}: {describe(x)} is empty, so it has no norm of order {order}.")
     return (reductions.max if order > 0 else reductions.min)(Array(sizes), -1)._value
@@ -139,7 +136,7 @@ def norm(x: ArrayLike, ord: Order | None = None, axis: Axes = None, keepdims: bo
             f"norm: {describe(value)} with axis={axis} is neither vectors nor matrices. Name one or two "
             "axes, or use vector_norm."
         )
-    return result(keep_axes(out, value.shape, ordered) if keepdims else out, dtype)
+    return result(layout.keep_axes(out, value.shape, ordered) if keepdims else out, dtype)
 
 
 def cond(x: ArrayLike, p: Order | None = None) -> Array:
@@ -157,7 +154,7 @@ def cond(x: ArrayLike, p: Order | None = None) -> Array:
         ratio = ew.where(s[..., 0] == 0, 1, top) / bottom
     else:
         check_matrices("cond", value, square=True)
-        flat = slogdet(Array(stop_gradient(value))).sign == 0
+        flat = slogdet(Array(arithmetic.stop_gradient(value))).sign == 0
         regular = where(m.per_matrix(flat._value), m.identity(value), value)
         both = (regular, solve(regular, m.identity(value)))
         ratio = ew.multiply(*(Array(_matrix_norm("cond", each, p)) for each in both))

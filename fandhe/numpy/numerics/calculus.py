@@ -1,4 +1,4 @@
-"""Finite differences, quadrature and phase unwrapping."""
+"""Functions of sampled data: finite differences, quadrature, interpolation and phase unwrapping."""
 
 from __future__ import annotations
 
@@ -9,25 +9,21 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
+from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation, datatypes, manipulation
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.operands import (
-    Axes,
-    as_array,
-    as_operand,
-    check_choice,
-    common_dtype,
-    inexact_dtype,
-    normalize_axes,
-    normalize_axis,
-)
+from fandhe.numpy.indexing import sorting
+from fandhe.numpy.operands import Axes, as_array, common_dtype, inexact_dtype, normalize_axis
 from fandhe.numpy.rearranging import joining
+from fandhe.primitives import checks, indexing
 from fandhe.primitives.arithmetic import stop_gradient
+from fandhe.primitives.elementwise import chain, convert
 from fandhe.primitives.indexing import cut
+from fandhe.primitives.sort import search
 
-__all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
+__all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
 @names_its_errors
@@ -77,7 +73,7 @@ def unwrap(
     >>> unwrap([0, 350, 10], period=360)
     Array([  0, -10,  10], dtype=int64)
     """
-    array, period = as_array("unwrap", p), as_operand("unwrap", period)
+    array, period = as_array("unwrap", p), operands.as_operand("unwrap", period)
     dtype = common_dtype(array, period)
     steps = creation.astype(diff(array, axis=axis), dtype)
     half = period / 2 if dtypes.is_inexact(dtype) else period // 2
@@ -93,9 +89,8 @@ def unwrap(
 
 def coordinate_diff(points: Array, axis: int = -1) -> Array:
     """`diff` of coordinates. Integers are subtracted in int64, where small or unsigned ones do not wrap."""
-    return diff(
-        points if dtypes.is_inexact(points.dtype) else creation.astype(points, dtypes.INT64), axis=axis
-    )
+    wide = points if dtypes.is_inexact(points.dtype) else creation.astype(points, dtypes.INT64)
+    return diff(wide, axis=axis)
 
 
 def _gradient_along_last(f: Array, spacing: Array, edge_order: int) -> Array:
@@ -129,24 +124,20 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     >>> gradient([0.0, 1.0, 4.0], 0.5)
     Array([2., 4., 6.], dtype=float64)
     """
-    check_choice("gradient", "edge_order", edge_order, (1, 2))
+    operands.check_choice("gradient", "edge_order", edge_order, (1, 2))
     array = as_array("gradient", f)
     array = creation.astype(array, inexact_dtype(array.dtype))
-    axes = normalize_axes("gradient", axis, array.ndim)
+    axes = operands.normalize_axes("gradient", axis, array.ndim)
     spacings = [as_array("gradient", each) for each in varargs or (1.0,)]
     if len(spacings) == 1 and not spacings[0].ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise ArgumentError(f"gradient: there are {len(spacings)} spacings for {len(axes)} axes.")
-    found = tuple(
-        creation.copy(
-            manipulation.moveaxis(
-                _gradient_along_last(manipulation.moveaxis(array, i, -1), spacing, edge_order), -1, i
-            )
-        )
-        for i, spacing in zip(axes, spacings, strict=True)
-    )
-    return found[0] if len(found) == 1 else found
+    found = []
+    for i, spacing in zip(axes, spacings, strict=True):
+        slopes = _gradient_along_last(manipulation.moveaxis(array, i, -1), spacing, edge_order)
+        found.append(creation.copy(manipulation.moveaxis(slopes, -1, i)))
+    return found[0] if len(found) == 1 else tuple(found)
 
 
 @names_its_errors
@@ -167,9 +158,69 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
             raise ShapeError(
                 f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
             )
-        dx = creation.astype(
-            coordinate_diff(points, axis), inexact_dtype(common_dtype(heights, points)), copy=False
-        )
+        dtype = inexact_dtype(common_dtype(heights, points))
+        dx = creation.astype(coordinate_diff(points, axis), dtype, copy=False)
     if not dtypes.is_inexact(heights.dtype):
-        heights = creation.astype(heights, inexact_dtype(common_dtype(heights, as_operand("trapezoid", dx))))
+        heights = creation.astype(
+            heights, inexact_dtype(common_dtype(heights, operands.as_operand("trapezoid", dx)))
+        )
     return reductions.sum((heights[later] / 2 + heights[earlier] / 2) * dx, axis)
+
+
+def _periodic(x: Array, knots: Array, heights: Array, period: ArrayLike) -> tuple[Array, Array, Array]:
+    """The points moved into one period, with a knot from each neighbouring period."""
+    length = ew.abs(period)
+    checks.require("interp", (length != 0)._value, "period must not be 0.")
+    order = sorting.argsort(knots % length)
+    knots, heights = (knots % length)[order], heights[order]
+    knots = joining.concat([knots[-1:] - length, knots, knots[:1] + length])
+    return x % length, knots, joining.concat([heights[-1:], heights, heights[:1]])
+
+
+def _interpolate(x: Array, knots: Array, heights: Array) -> Array:
+    """The line through the segment that holds `x`, or the nearest one."""
+    if knots.size == 1:
+        return manipulation.broadcast_to(heights[0], x.shape)
+    place = search(knots[1:-1]._value, x._value, right=True)
+    x0, x1, y0, y1 = (Array(indexing.gather_p(y._value, place + i)) for y in (knots, heights) for i in (0, 1))
+    slope = (y1 - y0) / ew.where(x1 == x0, 1, x1 - x0)
+    # Start from a finite end, or from the knot that `x` is on, so that the result is exact at the knots.
+    from_end = (x == x1) | (ew.isinf(y0) & (x != x0))
+    run = creation.astype(x - ew.where(from_end, x1, x0), slope.dtype, copy=False)
+    line = ew.where(from_end, y1, y0) + Array(chain(slope._value, run._value))
+    return ew.where(ew.isinf(y0) & (y0 == y1), y0, line)
+
+
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike = None,
+    right: ArrayLike = None,
+    period: ArrayLike = None,
+) -> Array:
+    """The piecewise linear function through the points `(xp, fp)` at `x`, in double precision.
+
+    `xp` must not decrease, unless there is a `period`. At a knot the slope is that of the segment after it.
+
+    >>> interp([0.5, 9.0], [0, 1], [10, 20])
+    Array([15., 20.], dtype=float64)
+    """
+    at, knots = (
+        Array(convert(operands.ordered("interp", operands.value_of("interp", each)), dtypes.FLOAT64))
+        for each in (x, xp)
+    )
+    heights = as_array("interp", fp)
+    if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
+        raise ShapeError(
+            f"interp: xp {describe(knots)} and fp {describe(heights)} must be vectors of one length, not 0."
+        )
+    heights = creation.astype(heights, dtypes.promote(heights.dtype, dtypes.FLOAT64), copy=False)
+    if period is not None:
+        if left is not None or right is not None:
+            raise ArgumentError("interp: left and right have no meaning with a period. Leave them out.")
+        at, knots, heights = _periodic(at, knots, heights, period)
+    rises = ~(knots[1:] < knots[:-1])
+    checks.require("interp", rises._value, "xp must not decrease. Sort the points with xp.argsort.")
+    out = ew.where(at < knots[0], heights[0] if left is None else left, _interpolate(at, knots, heights))
+    return ew.where(at > knots[-1], heights[-1] if right is None else right, out)

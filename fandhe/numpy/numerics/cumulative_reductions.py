@@ -15,7 +15,6 @@ from fandhe.core.trace import Tracer
 from fandhe.numpy import operands
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.indexing.sorting import Picked
-from fandhe.numpy.operands import normalize_axis, value_of, working_dtype
 from fandhe.primitives import arithmetic, concatenation, indexing, layout, transcendental
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
@@ -27,12 +26,12 @@ __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulati
 def _cumulative(
     operation: str, primitive: Primitive, x: ArrayLike, axis: int | None, dtype: Any, include_initial: bool
 ) -> Array:
-    value = value_of(operation, x)
+    value = operands.value_of(operation, x)
     if axis is None and value.ndim > 1 and operation.startswith("cumulative"):
         raise ShapeError(f"{operation}: {describe(value)} has several axes. Say which with axis=.")
     value, axis = operands.along_axis(operation, Array(layout.reshape(value, value.shape or (1,))), axis)
     dtype = operands.total_dtype(operation, value, dtype)
-    out = convert(primitive(convert(convert(value, dtype), working_dtype(dtype)), axis=axis), dtype)
+    out = convert(primitive(convert(convert(value, dtype), operands.working_dtype(dtype)), axis=axis), dtype)
     if include_initial:
         first = layout.full((*out.shape[:axis], 1, *out.shape[axis + 1 :]), primitive is cumprod_p, dtype)
         out = concatenation.concat([first, out], axis)
@@ -94,8 +93,8 @@ def _associative_scan(combine: Elementwise, x: Value, axis: int) -> Value:
 
 
 def _cumulative_extremum(operation: str, combine: Elementwise, x: ArrayLike, axis: int) -> Picked:
-    value = value_of(operation, x)
-    axis = normalize_axis(operation, axis, value.ndim)
+    value = operands.value_of(operation, x)
+    axis = operands.normalize_axis(operation, axis, value.ndim)
     keys = arithmetic.stop_gradient(operands.ordered(operation, value))
     record = (keys == _associative_scan(combine, keys, axis)) | (keys != keys)
     steps = layout.iota(value.shape, axis)
@@ -128,7 +127,6 @@ def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
     Array([0.        , 0.69314718], dtype=float64)
     """
     (value,), dtype = floating("logcumsumexp", x)
-    axis = normalize_axis("logcumsumexp", axis, value.ndim)
-    return operands.owned(
-        convert(_associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis), dtype)
-    )
+    axis = operands.normalize_axis("logcumsumexp", axis, value.ndim)
+    totals = _associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis)
+    return operands.owned(convert(totals, dtype))

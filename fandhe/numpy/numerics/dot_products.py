@@ -1,21 +1,23 @@
-"""NumPy's products beyond the standard."""
+"""NumPy's products beyond the standard, and the distances between points."""
 
 from __future__ import annotations
 
 import operator
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import matmul
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.linalg import matrix_functions
-from fandhe.numpy.operands import as_array
+from fandhe.numpy.linalg import matrix_functions, norms
+from fandhe.numpy.operands import as_array, inexact_dtype, promoted, working_dtype
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives import layout
+from fandhe.primitives.elementwise import convert
 
-__all__ = ["cross", "dot", "inner", "kron", "matvec", "outer", "vdot", "vecmat"]
+__all__ = ["cdist", "cross", "dot", "inner", "kron", "matvec", "outer", "vdot", "vecmat"]
 
 
 def _contract(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
@@ -135,3 +137,23 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     vector, matrix = as_array("vecmat", x1), as_array("vecmat", x2)
     _check_ranks("vecmat", matrix, vector)
     return matmul.matmul(vector.conj()[..., None, :], matrix)[..., 0, :]
+
+
+def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> Array:
+    """The `p`-norm of the difference of each row of `x1` and each row of `x2`. Leading axes broadcast.
+
+    It is accurate for nearby points, and its gradient at a distance of 0 is 0.
+
+    >>> cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]])
+    Array([[5., 1.]], dtype=float64)
+    """
+    a, b = promoted("cdist", x1, x2)
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"cdist: {describe(a)} and {describe(b)} must be matrices with rows of one length.")
+    if not p >= 0:
+        raise ArgumentError(f"cdist: p must be 0 or more, not {p}.")
+    layout.broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
+    dtype = inexact_dtype(a.dtype)
+    left, right = (Array(convert(x, working_dtype(dtype))) for x in (a, b))
+    out = norms.vector_norm(left[..., None, :] - right[..., None, :, :], axis=-1, ord=p)
+    return Array(convert(out._value, dtypes.real_dtype(dtype)))

@@ -26,10 +26,8 @@ __all__ = ["einsum", "einsum_path"]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
-
 # The axes under an ellipsis take labels from here up, counting from the last.
 _FIRST_ELLIPSIS_LABEL = 0x100
-
 
 Term = tuple[str, Value]
 
@@ -119,9 +117,8 @@ def _path(terms: list[Term], output: str, optimize: Any) -> Sequence[Sequence[in
     if len(terms) <= 2:
         return [range(len(terms))]
     equation = ",".join(labels for labels, _ in terms) + "->" + output
-    return _plan_contractions(
-        equation, tuple(x.shape for _, x in terms), optimize if isinstance(optimize, str) else "auto"
-    )
+    strategy = optimize if isinstance(optimize, str) else "auto"
+    return _plan_contractions(equation, tuple(x.shape for _, x in terms), strategy)
 
 
 def _take_diagonals(labels: str, x: Array) -> tuple[str, Array]:
@@ -150,16 +147,14 @@ def _contract_pair(a: Term, b: Term, needed: str) -> Term:
     a, b = _sum_unneeded(a, needed + b[0]), _sum_unneeded(b, needed + a[0])
     batch = "".join(label for label in a[0] if label in b[0] and label in needed)
     inner = "".join(label for label in a[0] if label not in needed)
-    rows, columns = (
-        "".join(label for label in own if label not in other) for own, other in ((a[0], b[0]), (b[0], a[0]))
-    )
+    rows = "".join(label for label in a[0] if label not in b[0])
+    columns = "".join(label for label in b[0] if label not in a[0])
     if not inner or not rows + columns:
         labels = a[0] + columns
         return _sum_unneeded((labels, multiply(_group_axes(a, labels), _group_axes(b, labels))), needed)
     sizes = dict(zip(a[0] + b[0], a[1].shape + b[1].shape, strict=True))
-    out = matmul.matmul(
-        Array(_group_axes(a, (*batch, rows, inner))), Array(_group_axes(b, (*batch, inner, columns)))
-    )
+    left, right = _group_axes(a, (*batch, rows, inner)), _group_axes(b, (*batch, inner, columns))
+    out = matmul.matmul(Array(left), Array(right))
     labels = batch + rows + columns
     return labels, layout.reshape(out._value, tuple(sizes[label] for label in labels))
 

@@ -14,26 +14,14 @@ from fandhe.core.dtypes import FLOAT64, INT64
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
+from fandhe.numpy import compaction, operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import linspace, reductions
 from fandhe.numpy.arrays import creation, manipulation
-from fandhe.numpy.compaction import shaping_elements
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import index_arrays, searching
 from fandhe.numpy.numerics import calculus
-from fandhe.numpy.operands import (
-    as_array,
-    as_integers,
-    as_operand,
-    as_shape,
-    check_choice,
-    common_dtype,
-    inexact_dtype,
-    ordered,
-    owned,
-    promoted_outside_ufunc,
-    value_of,
-)
+from fandhe.numpy.operands import as_array, as_shape, inexact_dtype, ordered, value_of
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
@@ -50,9 +38,8 @@ def _count_into_bins(operation: str, places: Value, weights: ArrayLike, count: i
         raise ShapeError(
             f"{operation}: the weights {describe(amounts)} must have the data's shape, {places.shape}."
         )
-    amounts = convert(
-        amounts, dtypes.accumulator(amounts.dtype) if dtypes.is_inexact(amounts.dtype) else INT64
-    )
+    dtype = dtypes.accumulator(amounts.dtype) if dtypes.is_inexact(amounts.dtype) else INT64
+    amounts = convert(amounts, dtype)
     flat = (layout.reshape(each, (each.size,)) for each in (amounts, places))
     return indexing.scatter_p(layout.full((count,), 0, amounts.dtype), *flat, add=True, unique=False)
 
@@ -82,7 +69,7 @@ def bincount(
         raise DTypeError(f"bincount: needs integers, not {describe(value)}. Use xp.histogram.")
     value, (least,) = convert(value, INT64), as_shape("bincount", [minlength])
     if (length := size if length is None else length) is None:
-        length = int(shaping_elements("bincount", value).max(initial=-1)) + 1
+        length = int(compaction.shaping_elements("bincount", value).max(initial=-1)) + 1
     count = max(as_shape("bincount", [length])[0], least)
     message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
     places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
@@ -102,9 +89,8 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     edges = as_array("digitize", bins)
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the bins {describe(edges)} must be a vector.")
-    points, edges = (
-        Array(ordered("digitize", each)) for each in promoted_outside_ufunc("digitize", x, edges)
-    )
+    both = operands.promoted_outside_ufunc("digitize", x, edges)
+    points, edges = (Array(ordered("digitize", each)) for each in both)
     rising, falling = (~reductions.any(steps) for steps in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     require("digitize", (rising | falling)._value, "the bins must be sorted, in either direction.")
     below = searching.searchsorted(ew.where(rising, edges, edges[::-1]), points, "left" if right else "right")
@@ -112,14 +98,16 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
 
 
 def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
-    (count,) = as_integers("histogram", [bins])
+    (count,) = operands.as_integers("histogram", [bins])
     if count < 1:
         raise ArgumentError(f"histogram: the number of bins must be positive, not {count}.")
     if limits is None:
         limits = (reductions.min(data), reductions.max(data)) if data.size else (0, 1)
     if len(limits) != 2:
         raise ArgumentError(f"histogram: range must be a pair, not {limits!r}.")
-    dtype = inexact_dtype(common_dtype(data, *(as_operand("histogram", end) for end in limits)))
+    dtype = inexact_dtype(
+        operands.common_dtype(data, *(operands.as_operand("histogram", end) for end in limits))
+    )
     low, high = (creation.asarray(end, FLOAT64) for end in limits)
     valid = ew.isfinite(low) & ew.isfinite(high) & (low <= high)
     require("histogram", valid._value, "the range must be finite and rising. For data with NaN, give range=.")
@@ -130,7 +118,7 @@ def _even_edges(data: Array, bins: Any, limits: Any) -> Array:
 
 def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
     if isinstance(bins, str):
-        check_choice("histogram", "bins", bins, _ESTIMATORS)
+        operands.check_choice("histogram", "bins", bins, _ESTIMATORS)
         if weights is not None:
             raise ArgumentError(f"histogram: bins={bins!r} does not take weights. Give a number of bins.")
         known = concrete(data._value, f"histogram with bins={bins!r}", piecewise_constant=True)
@@ -143,7 +131,7 @@ def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
     if limits is not None:
         raise ArgumentError("histogram: range has no meaning when bins gives the edges. Leave it out.")
     require("histogram", (edges[1:] >= edges[:-1])._value, "the edges in bins must not decrease.")
-    return edges if edges is bins else owned(edges._value)
+    return edges if edges is bins else operands.owned(edges._value)
 
 
 def _bin_numbers(data: Array, edges: Array) -> Array:

@@ -12,26 +12,14 @@ from fandhe.core.dtypes import FLOAT64, INT64, DType
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value, describe
+from fandhe.numpy import memory_order, operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
-from fandhe.numpy.memory_order import with_axis_order
 from fandhe.numpy.numerics import statistics
-from fandhe.numpy.operands import (
-    Axes,
-    as_array,
-    as_operand,
-    check_choice,
-    common_dtype,
-    inexact_dtype,
-    normalize_axes,
-    ordered,
-    owned,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy.operands import Axes, as_array, as_operand, inexact_dtype, ordered, value_of
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert, where
@@ -61,7 +49,6 @@ _DISCRETE: dict[str, Callable[[Array, Any], Array]] = {
     "closest_observation": lambda q, n: ew.round(q * n) - 1,
 }
 
-
 _INTERPOLATING: dict[str, Callable[[Array, Any], Array]] = {
     "linear": lambda q, n: q * (n - 1),
     "midpoint": lambda q, n: _halfway(q * (n - 1)),
@@ -71,7 +58,7 @@ _INTERPOLATING: dict[str, Callable[[Array, Any], Array]] = {
 
 def _lines(operation: str, array: Array, axis: Axes, keepdims: bool) -> Array:
     """The elements along `axis` on a first axis, followed by the axes of the result."""
-    axes = normalize_axes(operation, axis, array.ndim)
+    axes = operands.normalize_axes(operation, axis, array.ndim)
     count = math.prod(array.shape[i] for i in axes)
     if not count:
         raise ShapeError(
@@ -92,7 +79,7 @@ def _propagate_nan(out: Array, lines: Array, dtype: DType) -> Array:
     """Gives NaN for each line that holds one. NaN sorts last."""
     if dtypes.is_inexact(lines.dtype):
         out = ew.where(ew.isnan(lines[-1]), lines[-1], out)
-    return owned(convert(out._value, dtype))
+    return operands.owned(convert(out._value, dtype))
 
 
 def median(
@@ -124,7 +111,7 @@ def nanmedian(
     lines = sorting.sort(_lines("nanmedian", array, axis, keepdims), 0)
     count = reductions.sum(~ew.isnan(lines), 0)
     middle = reductions.mean(_pick(lines, creation.asarray([(count - 1) // 2, count // 2])), 0)
-    return owned(convert(middle._value, inexact_dtype(array.dtype)))
+    return operands.owned(convert(middle._value, inexact_dtype(array.dtype)))
 
 
 def _weighted_places(weights: Array, levels: Array, lines: Array) -> Array:
@@ -141,9 +128,9 @@ def _weighted_places(weights: Array, levels: Array, lines: Array) -> Array:
 def _quantile(
     a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: bool, weights: ArrayLike, *, skip_nan: bool
 ) -> Array:
-    check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
+    operands.check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
     array, levels = as_array("quantile", a), as_operand("quantile", q)
-    dtype = inexact_dtype(common_dtype(array, levels))
+    dtype = inexact_dtype(operands.common_dtype(array, levels))
     levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
     require("quantile", ((levels >= 0) & (levels <= 1))._value, "q must be from 0 to 1.")
     unsorted = _lines("quantile", array, axis, keepdims)
@@ -159,8 +146,8 @@ def _quantile(
         leading = out.ndim - (
             lines.ndim - 1
         )  # NumPy works line by line, so the levels are adjacent in memory
-        return with_axis_order(
-            owned(convert(out._value, dtype)), (*range(leading, out.ndim), *range(leading))
+        return memory_order.with_axis_order(
+            operands.owned(convert(out._value, dtype)), (*range(leading, out.ndim), *range(leading))
         )
 
     if weights is not None:
@@ -181,7 +168,7 @@ def _quantile(
     place = ew.clip(place, 0, count - 1)
     whole = ew.clip(ew.floor(place), 0, ew.maximum(count - 2, 0))
     low, high, fraction = (
-        convert(x._value, working_dtype(dtype)) for x in (at(whole), at(whole + 1), place - whole)
+        convert(x._value, operands.working_dtype(dtype)) for x in (at(whole), at(whole + 1), place - whole)
     )
     return finished(Array(QUIET.copy().run(_lerp, low, high, fraction)), dtype)
 
@@ -226,9 +213,8 @@ def _lerp(low: Value, high: Value, fraction: Value) -> Value:
     """Linear interpolation that is exact at both ends, and between equal elements, even infinite ones."""
     gap = high - low
     finite = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
-    return where(
-        arithmetic.absolute(gap) < math.inf, finite, chain(low, 1 - fraction) + chain(high, fraction)
-    )
+    unbounded = chain(low, 1 - fraction) + chain(high, fraction)
+    return where(arithmetic.absolute(gap) < math.inf, finite, unbounded)
 
 
 def _levels(percent: ArrayLike) -> ArrayLike:

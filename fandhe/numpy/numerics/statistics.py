@@ -7,23 +7,15 @@ from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import FLOAT64
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
+from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import matmul, reductions
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
-from fandhe.numpy.operands import (
-    Axes,
-    as_array,
-    inexact_dtype,
-    normalize_axes,
-    ordered,
-    value_of,
-    working_dtype,
-)
+from fandhe.numpy.operands import Axes, as_array, inexact_dtype, normalize_axes
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
@@ -65,7 +57,7 @@ def average(
     else:
         aligned = align_weights(as_array("average", weights), x, axis)
         dtype = dtypes.promote(inexact_dtype(x.dtype), aligned.dtype)
-        aligned = creation.astype(aligned, working_dtype(dtype), copy=False)
+        aligned = creation.astype(aligned, operands.working_dtype(dtype), copy=False)
         total = reductions.sum(aligned, axis, keepdims=keepdims)
         require("average", (total != 0)._value, "the weights sum to zero.", ZeroDivisionError)
         out = Array(convert((reductions.sum(x * aligned, axis, keepdims=keepdims) / total)._value, dtype))
@@ -92,7 +84,9 @@ def _variables(x: ArrayLike, rowvar: bool) -> Array:
 
 
 def _observation_weights(name: str, given: ArrayLike, data: Array) -> Array:
-    weights = Array(convert(ordered("cov", value_of("cov", given)), dtypes.real_dtype(data.dtype)))
+    weights = Array(
+        convert(operands.ordered("cov", operands.value_of("cov", given)), dtypes.real_dtype(data.dtype))
+    )
     if weights.shape != data.shape[1:]:
         raise ShapeError(
             f"cov: {name}, {describe(weights)}, must be a vector of {data.shape[1]}, one per observation."
@@ -122,8 +116,8 @@ def cov(
            [-2.,  4.]], dtype=float64)
     """
     data = joining.concat([_variables(x, rowvar) for x in ((m,) if y is None else (m, y))])
-    dtype = dtypes.promote(data.dtype, FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
-    data = creation.astype(data, working_dtype(inexact_dtype(dtype)), copy=False)
+    dtype = dtypes.promote(data.dtype, dtypes.FLOAT64) if dtype is None else dtypes.as_dtype("cov", dtype)
+    data = creation.astype(data, operands.working_dtype(inexact_dtype(dtype)), copy=False)
     correction = int(not bias) if ddof is None else ddof
     frequency, reliability = (
         creation.ones(data.shape[1], dtypes.real_dtype(data.dtype))

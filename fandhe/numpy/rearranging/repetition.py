@@ -11,23 +11,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import INT64
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
+from fandhe.numpy import compaction, operands
 from fandhe.numpy.arrays import manipulation
-from fandhe.numpy.compaction import Selection, shaping_elements
 from fandhe.numpy.indexing import selection
-from fandhe.numpy.operands import (
-    Axes,
-    along_axis,
-    as_array,
-    as_integers,
-    as_shape,
-    check_choice,
-    normalize_axis,
-    owned,
-    value_of,
-)
-from fandhe.primitives import concatenation, layout
-from fandhe.primitives.checks import require
-from fandhe.primitives.cumulative import cumsum_p
+from fandhe.numpy.operands import Axes, as_array, as_integers, owned, value_of
+from fandhe.primitives import checks, concatenation, cumulative, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.sort import search
@@ -36,13 +24,13 @@ __all__ = ["meshgrid", "repeat", "roll", "tile"]
 
 
 def _repeat_to_size(value: Value, counts: Value, axis: int, size: int, fill_value: ArrayLike) -> Array:
-    require("repeat", counts >= 0, "the counts must not be negative.", ShapeError)
-    rows, places = Array(layout.move_axis(value, axis, 0)), np.arange(as_shape("repeat", [size])[0])
-    ends = cumsum_p(layout.broadcast(counts, (len(rows),)), axis=0)
+    checks.require("repeat", counts >= 0, "the counts must not be negative.", ShapeError)
+    rows, places = Array(layout.move_axis(value, axis, 0)), np.arange(operands.as_shape("repeat", [size])[0])
+    ends = cumulative.cumsum_p(layout.broadcast(counts, (len(rows),)), axis=0)
     sources = Array(search(ends, places, right=True))
     valid = sources < len(rows)
     fill = rows[-1] if fill_value is None and len(rows) else fill_value
-    found = Selection("repeat", sources * valid, valid._value).take(rows, fill)
+    found = compaction.Selection("repeat", sources * valid, valid._value).take(rows, fill)
     return owned(layout.move_axis(found._value, 0, axis))
 
 
@@ -63,7 +51,7 @@ def repeat(
     >>> repeat([1, 2], [2, 1])
     Array([1, 1, 2], dtype=int64)
     """
-    value, axis = along_axis("repeat", a, axis)
+    value, axis = operands.along_axis("repeat", a, axis)
     counts, size = value_of("repeat", repeats), total_repeat_length if size is None else size
     before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
     if counts.dtype.kind not in "biu" and counts.size:
@@ -74,7 +62,7 @@ def repeat(
         )
     if size is not None:
         return _repeat_to_size(value, convert(counts, INT64), axis, size, fill_value)
-    counts = shaping_elements("repeat", counts)
+    counts = compaction.shaping_elements("repeat", counts)
     if (counts < 0).any():
         raise ShapeError(f"repeat: the counts must not be negative, but are {counts}.")
     if counts.size == 1:
@@ -93,7 +81,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     >>> tile([1, 2], 2)
     Array([1, 2, 1, 2], dtype=int64)
     """
-    value, counts = value_of("tile", A), as_shape("tile", reps)
+    value, counts = value_of("tile", A), operands.as_shape("tile", reps)
     rank = max(value.ndim, len(counts))
     pairs = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in (counts, value.shape)), strict=True))
     spaced = layout.reshape(value, tuple(n for _, size in pairs for n in (1, size)))
@@ -115,12 +103,11 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     if axis is None:
         value = layout.reshape(value, (value.size,))
     for step, each in np.broadcast(np.array(shifts, object), np.array(axes, object)):
-        each = normalize_axis("roll", each, value.ndim)
+        each = operands.normalize_axis("roll", each, value.ndim)
         positions = range(value.shape[each])
         if positions and (split := -step % len(positions)):
-            value = concatenation.concat(
-                [cut(value, each, positions[split:]), cut(value, each, positions[:split])], each
-            )
+            halves = [cut(value, each, positions[split:]), cut(value, each, positions[:split])]
+            value = concatenation.concat(halves, each)
     return owned(layout.reshape(value, shape))
 
 
@@ -133,7 +120,7 @@ def meshgrid(
     Array([[1, 2, 3],
            [1, 2, 3]], dtype=int64)
     """
-    check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
+    operands.check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]

@@ -100,9 +100,8 @@ def apply_along_axis(
     outer = lines.shape[:-1]
     if 0 in outer:
         raise ShapeError(f"apply_along_axis: {describe(array)} has no lines along axis {axis}.")
-    results = joining.stack(
-        creation.copy(func1d(lines[place], *args, **kwargs)) for place in np.ndindex(outer)
-    )
+    each = (creation.copy(func1d(lines[place], *args, **kwargs)) for place in np.ndindex(outer))
+    results = joining.stack(each)
     results = manipulation.reshape(results, outer + results.shape[1:])
     inner = range(len(outer), results.ndim)
     return manipulation.moveaxis(results, inner, range(axis, axis + len(inner)))
