@@ -184,10 +184,11 @@ def test_the_namespace_lists_what_loads_on_first_use():
     assert not hasattr(xp, "no_such_name")
 
 
-def test_every_module_s_public_names_are_in_the_namespace():
-    for found in pkgutil.iter_modules(xp.__path__):
-        module = importlib.import_module(f"fandhe.numpy.{found.name}")
-        for name in () if found.ispkg or found.name == "emath" else getattr(module, "__all__", ()):
+@pytest.mark.parametrize("folder", ["arithmetic", "arrays", "indexing", "numerics", "rearranging"])
+def test_every_module_s_public_names_are_in_the_namespace(folder):
+    for found in pkgutil.iter_modules(importlib.import_module(f"fandhe.numpy.{folder}").__path__):
+        module = importlib.import_module(f"fandhe.numpy.{folder}.{found.name}")
+        for name in getattr(module, "__all__", ()):
             assert getattr(xp, name) is getattr(module, name)
 
 
