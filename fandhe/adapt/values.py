@@ -60,7 +60,7 @@ def _referents(x: Any) -> Iterable[Any]:
         return x.flat if x.dtype.kind == "O" else ()
     if isinstance(x, (type, ModuleType, Array)):
         return ()
-    is_data = isinstance(x, (list, tuple, dict, CellType, MethodType, functools.partial))
+    is_data = isinstance(x, (list, tuple, dict, slice, CellType, MethodType, functools.partial))
     return gc.get_referents(x) if is_data or type(x).__module__ != "builtins" else ()
 
 

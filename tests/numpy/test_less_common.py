@@ -186,3 +186,10 @@ def test_errors_are_of_numpys_class(text):
 def test_as_strided_stays_inside_its_array(shape, strides):
     with pytest.raises(FandheError, match="reach outside"):
         xp.lib.stride_tricks.as_strided(xp.ones(4), shape, strides)
+
+
+def test_adapted_code_takes_a_grid_with_a_traced_end():
+    def total(end):
+        return np.mgrid[0:end:3j, 0:2][0].sum()
+
+    assert fd.grad(fd.adapt(total))(2.0) == 3
