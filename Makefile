@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-gpu test-peers test-models test-install sanitize conformance lint docs bench clean
+.PHONY: demo test test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,12 @@ test-peers: $(VENV)/has-test $(VENV)/has-peers
 # Downloads two small models from Hugging Face.
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(BIN)/python -m pytest -q tests/models
+
+# fd.adapt on functions of other packages, and on parts of NumPy's and SciPy's own tests.
+test-packages: $(VENV)/has-test $(VENV)/has-packages
+	$(BIN)/python -m pytest -q -n auto tests/packages
+	PYTHONPATH=. $(BIN)/python -m pytest -q -n auto -c /dev/null -p no:cacheprovider -p tests.packages.adapted_tests \
+		-W ignore -m "not slow" --pyargs $$(cat tests/packages/suites.txt)
 
 # From a wheel, an sdist and a git URL, outside the checkout.
 test-install:

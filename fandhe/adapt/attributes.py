@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.calls import MISSING, TABLE, bound, callee, counterpart, is_python, lookup
+from fandhe.adapt.calls import HEAP_TYPE, MISSING, TABLE, bound, callee, counterpart, is_python, lookup
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.values import ARRAYS, ATOMS, demoted, holds_traced, plain_type, weak
@@ -37,6 +37,11 @@ def _of_array(x: Array, name: str) -> Any:
             return weak(getattr(x, name))
         return demoted(getattr(x, name), (x,))
     raise UnsupportedError(f"adapt: a traced {plain_type(x).__name__} has no counterpart for .{name}.")
+
+
+def _is_python_class(cls: type) -> bool:
+    """A compiled class may have its own ways with attributes, and yet show those of `object`."""
+    return bool(cls.__flags__ & HEAP_TYPE)
 
 
 def _described(member: Any, x: Any, owner: type) -> Any:
@@ -84,7 +89,7 @@ def get_attribute(x: Any, name: str) -> Any:
         return getattr(Array(x.copy()) if name in _OURS_ONLY and name[0] != "_" else x, name)
     if cls is super:
         return _of_super(x, name)
-    get: Any = cls.__getattribute__ if not isinstance(x, type) else None
+    get: Any = cls.__getattribute__ if _is_python_class(cls) and not isinstance(x, type) else None
     if get is not object.__getattribute__ and not is_python(get):
         if isinstance(x, np.ndarray) and name not in _LAYOUT:
             live(x)  # Raises if this subclass's memory has a shadow.
@@ -127,7 +132,7 @@ def _set_on_array(value: Any, x: Any, name: str) -> None:
     value = all_live(value)
     target = escapes.writable(x) if holds_traced(value) else live(x)
     if type(target) not in ARRAYS or name in ("real", "imag", "flat"):
-        setattr(target, name, value)
+        setattr(target, name, all_live(value))
     elif name == "shape" and target is x:
         _reshape_in_place(x, value)
     elif name == "shape" and type(x) is np.ndarray and x.base is not None:
@@ -155,7 +160,7 @@ def set_attribute(value: Any, x: Any, name: str) -> None:
     store = lookup(type(x), "__setattr__")
     if type(x) in ARRAYS or type(x) is np.ndarray:
         _set_on_array(value, x, name)
-    elif store is object.__setattr__:
+    elif store is object.__setattr__ and _is_python_class(type(x)):
         _generic_set(x, name, value)
     elif is_python(store):
         bound(store, x)(name, value)

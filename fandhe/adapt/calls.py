@@ -40,12 +40,14 @@ ANY_METHOD: dict[type, Function] = {}
 
 # The parts of the standard library that compute with numbers or call back. The rest is not followed.
 _FOLLOWED = {"_collections_abc", "collections", "colorsys", "contextlib", "copy", "dataclasses", "functools"}
-_FOLLOWED |= {"heapq", "numbers", "operator", "random", "statistics"}
+_FOLLOWED |= {"fractions", "heapq", "numbers", "operator", "random", "statistics"}
 _UNFOLLOWED = (sys.stdlib_module_names - _FOLLOWED) | {"_pytest", "IPython", "pytest", "tqdm"}
 _NO_SOURCE = "whose source is missing, or was edited after it was imported"
 _NUMERICAL = ("builtins", "cmath", "fandhe", "math", "numpy")
 _TYPE_TESTS = ("__class__", "getattr", "hasattr", "isinstance", "isscalar", "iterable", "type")
 MISSING: Any = object()
+# The flag of a class that was made at run time, as Python's all are.
+HEAP_TYPE = 1 << 9
 
 
 def replace(theirs: Any, ours: Function) -> None:
@@ -83,10 +85,7 @@ def is_python(member: Any) -> bool:
     """Whether a member of a class is Python code that is worth following."""
     if type(member) is FunctionType:
         return (package := package_of(member)) != "fandhe" and package not in _UNFOLLOWED
-    return member is not MISSING and bool(type(member).__flags__ & _HEAP_TYPE) and callable(member)
-
-
-_HEAP_TYPE = 1 << 9
+    return member is not MISSING and bool(type(member).__flags__ & HEAP_TYPE) and callable(member)
 
 
 def bound(member: Any, instance: Any) -> Function:
@@ -324,7 +323,7 @@ def _instance(function: Any) -> Any:
         return _builtin(function)
     if package == "numba" and hasattr(function, "py_func"):
         return when_traced(function.py_func, refusals.opaque(function))
-    is_standard = package in sys.stdlib_module_names and cls.__flags__ & _HEAP_TYPE and package != "builtins"
+    is_standard = package in sys.stdlib_module_names and cls.__flags__ & HEAP_TYPE and package != "builtins"
     return function if is_standard or package == "weakref" else refusals.opaque(function)
 
 

@@ -99,6 +99,8 @@ class Escapes:
         self.members: dict[tuple[int, str], Any] = {}
         # The results of functions under `lru_cache` that may be traced, by function and arguments.
         self.cached: dict[Any, Any] = {}
+        # The traced numbers that were made into text, which must not come back as constants.
+        self.printed: set[Any] = set()
         # Holders that nothing else refers to are dropped when there are this many.
         self.limit = 64
         # For the id of each root `Array` that was replaced: itself, and the NumPy array with its elements.

@@ -12,7 +12,7 @@ from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import SHADOWS, all_live, live
-from fandhe.adapt.values import ARRAYS, NUMBERS, demoted, holds_traced, is_traced
+from fandhe.adapt.values import ARRAYS, NUMBERS, converted, demoted, holds_traced, is_traced
 from fandhe.core import dtypes
 from fandhe.core.array import Shared
 from fandhe.core.trace import Tracer
@@ -51,9 +51,10 @@ def get_item(x: Any, index: Any) -> Any:
 
 def storable(value: Any, dtype: np.dtype[Any]) -> Any:
     """`value` for an array of `dtype`. NumPy cuts off a fraction for integers, which leaves no derivative."""
-    if dtypes.is_inexact(dtype) or not holds_traced(value):
+    if not holds_traced(value):
         return value
-    return astype(asarray(value), dtype)
+    value = converted(value if type(value) in ARRAYS else asarray(value), dtype)
+    return value if dtypes.is_inexact(dtype) else astype(value, dtype)
 
 
 def set_item(value: Any, x: Any, index: Any) -> None:
@@ -80,7 +81,8 @@ def set_item(value: Any, x: Any, index: Any) -> None:
     if type(index) is not int:
         index = all_live(index)
     dtype = x._value.dtype
-    setitem(x, index, value if dtype.kind == "f" else storable(value, dtype))
+    is_ready = type(value) in ARRAYS and value._value.dtype is dtype
+    setitem(x, index, value if is_ready else storable(value, dtype))
 
 
 def _set_object(value: Any, x: Any, index: Any) -> None:
@@ -98,7 +100,7 @@ def _set_other(value: Any, x: Any, index: Any) -> None:
         value, index = all_live(value), all_live(index)
         if type(x) is np.flatiter and holds_traced((value, index)):
             escapes.writable(x.base)
-        (x if type(x) is Flat else _flat(x))[index] = value
+        (x if type(x) is Flat else _flat(x))[index] = all_live(value)
     elif type(x) not in _BUILT_IN and (follow := special(x, "__setitem__")) is not None:
         follow(index, value)
     elif isinstance(x, (list, dict)):
@@ -158,7 +160,9 @@ def iterable(x: Any) -> Any:
     if cls is np.ndarray:
         return _rows(x) if x.ndim else x
     if cls is np.flatiter:
-        return _flat(x)
+        return (
+            get_item(x.base, place) for place in itertools.islice(np.ndindex(x.base.shape), x.index, None)
+        )
     if (start := special(x, "__iter__")) is not None:
         iterator = start()
         return iterator if (step := special(iterator, "__next__")) is None else _by_next(step)
@@ -167,6 +171,11 @@ def iterable(x: Any) -> Any:
     return x
 
 
-def iterables(x: Any) -> Any:
-    """`iterable`, where each item is unpacked in turn."""
-    return map(iterable, iterable(x))
+def unpacked(x: Any) -> Any:
+    """`iterable`, for a target whose parts are unpacked in turn."""
+    return map(all_live, iterable(x)) if SHADOWS and hasattr(x, "__iter__") else iterable(x)
+
+
+def iterables(x: Any, is_nested: bool = False) -> Any:
+    """`iterable`, where each item is unpacked."""
+    return map(unpacked if is_nested else iterable, iterable(x))

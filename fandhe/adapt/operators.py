@@ -29,6 +29,8 @@ from fandhe.numpy.arrays.creation import asarray
 
 Binary = Callable[[Any, Any], Any]
 
+# Has an item for each open `with` block in which floating-point errors may be raised.
+WATCHED: list[None] = []
 _SIMPLE = NUMBERS | ARRAYS
 _STRONG = _SIMPLE - {WeakScalar}
 _NUMERIC = _SIMPLE | {np.ndarray}
@@ -64,7 +66,20 @@ _COMPARISONS: dict[str, tuple[str, np.ufunc, str]] = {
 def printable(x: Any) -> Any:
     """`x` for a string: its plain value, if that is known."""
     x = live(x)
-    return x if type(x) not in ARRAYS or (value := known_value(x)) is None else value
+    if type(x) not in ARRAYS or (value := known_value(x)) is None:
+        return x
+    if is_traced(x) and not x.shape and (record := escapes.current()) is not None:
+        record.printed.add(value.item() if isinstance(value, np.ndarray) else value)
+    return value
+
+
+def signal_errors(function: Function, *operands: Any) -> None:
+    """Gives the floating-point warnings and errors that NumPy would, which fandhe's operations do not."""
+    operands = tuple(map(live, operands))
+    if _NUMERIC.issuperset(map(type, operands)) and not ARRAYS.isdisjoint(map(type, operands)):
+        known = list(map(known_value, operands))
+        if not any(x is None for x in known):
+            function(*known)
 
 
 def _is_numpy(x: Any) -> bool:
@@ -169,6 +184,8 @@ def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
 
     def apply(a: Any, b: Any) -> Any:
         left, right = type(a), type(b)
+        if WATCHED:
+            signal_errors(native, a, b)
         if left in _STRONG and right in _STRONG:
             return native(a, b)
         if left not in _NUMERIC or right not in _NUMERIC:
@@ -202,6 +219,8 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
         cls = type(a)
         if cls in NUMBERS or cls is WeakScalar or (cls is Array and not a._value.shape):
             return plain(a, b)
+        if WATCHED:
+            signal_errors(ufunc, a, b)
         if cls in ARRAYS and type(b) in _SIMPLE:
             return native(a, b)
         if type(a) in ARRAYS or isinstance(a, np.ndarray):

@@ -51,7 +51,7 @@ def check_caught(names: tuple[str, ...]) -> None:
 
 def name_of(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    name = name or type(function).__qualname__
+    name = name.rpartition(".")[2] if name and "pybind11" in name else name or type(function).__qualname__
     module = getattr(function, "__module__", None)
     if module is None and getattr(sys.modules.get("scipy.special"), name, None) is function:
         module = "scipy.special"
@@ -77,6 +77,13 @@ def edge_error(function: Any, why: str, kind: type[Exception] = errors.TracerCon
     )
     error.is_edge = True  # type: ignore[attr-defined]
     return error
+
+
+def subclass_error(cls: type) -> Exception:
+    return errors.UnsupportedError(
+        f"adapt: {name_of(cls)} cannot hold a traced value, since it is a subclass of numpy.ndarray."
+        f"{_call_chain()}\nCompute with plain arrays, such as magnitudes in a unit that you choose."
+    )
 
 
 COMPILED = "which is compiled code and has no counterpart"

@@ -52,6 +52,10 @@ def _is_unpacking(target: ast.AST) -> bool:
     return isinstance(target, (ast.Tuple, ast.List))
 
 
+def _is_nested(target: Any) -> bool:
+    return _is_unpacking(target) and any(map(_is_unpacking, target.elts))
+
+
 class Rewriter:
     """Makes a new tree and leaves the old one, which the other functions of its file share."""
 
@@ -89,7 +93,7 @@ class Rewriter:
 
     def iterable(self, node: ast.expr, target: ast.AST | None = None) -> Any:
         if target is not None and _is_unpacking(target):
-            return _hook("iterables", node, self.visit(node))
+            return _hook("iterables", node, self.visit(node), _is_nested(target))
         return self.visit(node) if _is_unpacking(node) else _hook("iterable", node, self.visit(node))
 
     # Definitions
@@ -218,8 +222,12 @@ class Rewriter:
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         target = node.targets[0]
+        if len(node.targets) > 1 and any(map(_is_unpacking, node.targets)):
+            return self.children(node, value=_hook("all_live", node.value, self.visit(node.value)))
         if len(node.targets) > 1:
             return self.children(node)
+        if _is_nested(target):
+            return self.children(node, value=_hook("unpacked", node.value, self.visit(node.value)))
         if isinstance(target, ast.Subscript):
             parts = self.visit([node.value, target.value, target.slice])
             return _at(ast.Expr(_hook("set_item", target, *parts)), node)

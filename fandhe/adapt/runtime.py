@@ -11,12 +11,13 @@ from fandhe.adapt.counterparts import (
     mathematics,
     numpy_calls,
     packages,
+    sampling,
 )
 from fandhe.adapt.escapes import note_cells, note_globals
-from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item
+from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked
 from fandhe.adapt.operators import OPERATORS, Operand, printable
 from fandhe.adapt.refusals import check_caught
-from fandhe.adapt.shadows import live
+from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import class_pattern, context, memo_compare, memo_test
 
 globals().update({f"{name}_": function for name, function in OPERATORS.items()})

@@ -28,6 +28,8 @@ SHADOWS: dict[int, Shadow] = {}
 BY_HANDLE: dict[int, Shadow] = {}
 
 
+# What owns the memory of an array that was unpickled, or that an extension allocated.
+_PRIVATE_OWNERS = ("bytes", "PyCapsule", "_memoryviewslice")
 MARK = "this array holds traced values"
 
 
@@ -49,13 +51,28 @@ def _address(array: NDArray) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def _operands(iterator: Any) -> Any:
+    try:
+        return iterator.operands
+    except ValueError:  # It has been closed.
+        return ()
+
+
+def _is_lent(owner: NDArray) -> bool:
+    """Whether the memory belongs to an object through which it could be read without NumPy."""
+    return owner.base is not None and type(owner.base).__name__ not in _PRIVATE_OWNERS
+
+
 def owner_of(array: NDArray) -> NDArray:
-    """The last array in the chain of bases, which `as_strided` and `memoryview` also join."""
+    """The last array in the chain of bases, which `as_strided`, `memoryview` and `nditer` also join."""
     base: Any = array.base
     while base is not None:
         if isinstance(base, np.ndarray):
             array = base
-        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        if isinstance(base, np.nditer):
+            base = next((x for x in _operands(base) if np.may_share_memory(x, array)), None)
+        else:
+            base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     return array
 
 
@@ -95,6 +112,11 @@ class Shadow:
             raise UnsupportedError(
                 f"assignment: a traced value cannot be stored in the memory of this {type(owner).__name__} "
                 f"of {owner.dtype}. Store it in a plain NumPy array of numbers."
+            )
+        if _is_lent(owner):
+            raise UnsupportedError(
+                f"assignment: a traced value cannot be stored in memory that a {type(owner.base).__name__} "
+                "owns. Store it in a copy of the array."
             )
         self.before, self.is_writeable = memory.copy(), owner.flags.writeable
         self.root = Array(self.before)

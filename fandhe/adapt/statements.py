@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
 
 from fandhe.adapt.calls import Function, bound, is_python, lookup
-from fandhe.adapt.operators import OPERATORS
+from fandhe.adapt.operators import OPERATORS, WATCHED
 from fandhe.adapt.refusals import is_refusal
 from fandhe.adapt.shadows import all_live
 from fandhe.adapt.values import ARRAYS, NUMBERS, arrays_in, holds_traced, plain_type
+
+_QUIET = frozenset({"ignore", "warn"})
 
 
 class _Context:
@@ -26,9 +29,29 @@ class _Context:
         return self.exit(*exception) and not is_refusal(exception[1])
 
 
+class _Watching:
+    """`np.errstate` or `warnings.catch_warnings`, in which NumPy may raise floating-point errors."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        entered = self.manager.__enter__()
+        is_watched = not isinstance(self.manager, np.errstate) or not _QUIET.issuperset(np.geterr().values())
+        self.count = int(is_watched)
+        WATCHED.extend([None] * self.count)
+        return entered
+
+    def __exit__(self, *exception: Any) -> Any:
+        del WATCHED[: self.count]
+        return self.manager.__exit__(*exception)
+
+
 def context(manager: Any) -> Any:
     """A context manager whose methods are followed, and which cannot suppress a refusal."""
     cls = type(manager)
+    if isinstance(manager, warnings.catch_warnings | np.errstate):
+        return _Watching(manager)
     return _Context(manager) if hasattr(cls, "__enter__") and is_python(lookup(cls, "__exit__")) else manager
 
 

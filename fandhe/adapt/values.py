@@ -141,6 +141,14 @@ def demoted(result: Any, operands: Any = ()) -> Any:
     return result
 
 
+def converted(x: Array, dtype: Any) -> Array:
+    """`x`, or its real part if NumPy would discard the rest for `dtype`, with NumPy's warning."""
+    if dtype is None or x.dtype.kind != "c" or np.dtype(dtype).kind in "bc":
+        return x
+    np.zeros(1, x.dtype).astype(dtype)
+    return x.real  # type: ignore[no-any-return]
+
+
 def as_objects(x: Any) -> Any:
     """An array of objects with the scalars of `x`, or `x` itself if there is no `Array` in it."""
 

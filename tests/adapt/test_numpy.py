@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -139,6 +140,37 @@ def branching_layout(p):
     a[4] = p[0]
     row.shape = 3, 1
     return np.r_[a, row[:, 0], b[1], b.flags.c_contiguous, b.flags["F"], b.strides]
+
+
+def branching_floating_point_errors(p):
+    results = []
+    for attempt in (lambda: np.log(-p), lambda: p / 0):
+        try:
+            with np.errstate(all="raise"):
+                results.append(attempt())
+        except FloatingPointError:
+            results.append(2 * p)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            return [*results, np.sqrt(-p)]
+        except RuntimeWarning:
+            return [*results, 3 * p]
+
+
+def batched_samples(p):
+    rows = []
+    for rng in (np.random.default_rng(0), np.random.RandomState(0)):
+        rows += [rng.normal(p[0], p[1], 3), rng.uniform(high=p), rng.exponential(p), rng.lognormal(p, 0.1)]
+    return rows
+
+
+def batched_nditer(p):
+    y, a = np.zeros(3), np.outer(p, T).T
+    for i, x in enumerate(np.nditer(y, op_flags=["readwrite"])):
+        x[...] = p[i]
+    with np.nditer([a, p], ["multi_index"]) as pairs:
+        return np.r_[y, [u * v + pairs.multi_index[0] for u, v in pairs]]
 
 
 def branching_iterators(p):

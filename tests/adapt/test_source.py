@@ -52,7 +52,7 @@ def test_a_reloaded_module_is_read_again(tmp_path):
     [
         "f = lambda p: np.array([math.sin(p[0]) * -p[1], 2, *p[1:], *p[::2]], dtype=float)",
         "def f(p, /, *rest, scale=2.0, **options):\n a, b = p[:2]\n return scale * b + math.hypot(a, *p)",
-        "def f(p):\n y = np.zeros((2, 2))\n y[0, :] = p[1:]\n y.flat = y.T\n"
+        "def f(p):\n y = np.zeros((2, 2))\n y[0, :] = p[1:]\n y.flat = y * p[0]\n"
         " return np.sum(y, axis=0, dtype=float)",
         "def g(a):\n return lambda p, **k: np.clip(*(p, 0), a_max=a, **k)\nf = g(1.0)",
     ],

@@ -85,6 +85,27 @@ def batched_numpy_s_writers(p):
     return np.r_[a, b, c, d, e, f, g, h, list(square.flat), total()]
 
 
+def batched_aliases_through_functions(p):
+    y, z = np.zeros(3), np.ones(3)
+    same, other = np.broadcast_arrays(y, p)
+    y[0] = 5
+    np.clip(z, 0, p[0], z)
+    w = np.arange(4.0)
+    np.multiply(w[1:], p, out=w[:3])
+    return np.r_[same * other, z, w]
+
+
+def batched_unpacking(p):
+    y = np.ones((2, 2))
+    rows, seen = [y[0], y[1]], []
+    for i, x in enumerate(y.flat):
+        y[0, i % 2] = p[i % 3] * x
+        seen.append(x)
+    (a, b), _ = rows
+    _ = c, _ = rows[0]
+    return [a * b, c, *seen, *(i * u * v for i, (u, v) in enumerate(rows))]
+
+
 def batched_complex_parts(p):
     z = np.zeros(3, complex)
     real, imag = z.real, z.imag
@@ -331,7 +352,13 @@ def test_a_loop_body_cannot_store_to_an_outer_array():
 
 
 @pytest.mark.parametrize(
-    "make", [np.ma.zeros, lambda n: np.zeros(n, "f8,f8"), lambda n: np.zeros(n).view("f4")]
+    "make",
+    [
+        np.ma.zeros,
+        lambda n: np.zeros(n, "f8,f8"),
+        lambda n: np.zeros(n).view("f4"),
+        lambda n: np.frombuffer(bytearray(8 * n)),
+    ],
 )
 def test_arrays_that_cannot_hold_traced_values(make):
     with pytest.raises(UnsupportedError, match="traced value"):

@@ -11,6 +11,7 @@ import traceback
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.signal
 import scipy.special
@@ -158,6 +159,7 @@ def test_the_error_at_compiled_code_names_it_and_the_calls():
         lambda x: np.array([x]).view(np.matrix).sum(),
         lambda x: np.ma.masked_less([x], 0).sum(),
         lambda x: np.array([x]).tobytes(),
+        lambda x: float(str(x)),
     ],
 )
 def test_a_refusal_cannot_be_swallowed(function):
@@ -169,7 +171,7 @@ def test_a_refusal_cannot_be_swallowed(function):
                 return 0.0
         return 0.0
 
-    with pytest.raises((TracerConversionError, UnsupportedError), match="adapt"):
+    with pytest.raises((TracerConversionError, UnsupportedError), match="traced"):
         fd.grad(fd.adapt(guarded))(2.0)
 
 
@@ -186,7 +188,7 @@ def test_a_refusal_can_be_caught_by_name():
 def test_compiled_code_gets_numpy_arrays_for_constants():
     def function(p):
         smooth = scipy.signal.lfilter([1.0], [1.0, 0.5], np.ones_like(p) + (p > 1))
-        return smooth * p
+        return smooth * p * scipy.special.roots_legendre(3)[1] * scipy.linalg.norm([3.0, 4.0])
 
     check(function)
 

@@ -13,11 +13,20 @@ import fandhe.numpy as xp
 from fandhe.adapt import escapes, refusals
 from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute
 from fandhe.adapt.calls import ANY_METHOD, Function, callee
-from fandhe.adapt.counterparts.conversions import converted
 from fandhe.adapt.counterparts.numpy_calls import finished
 from fandhe.adapt.items import get_item, set_item
 from fandhe.adapt.shadows import all_live, live
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, as_objects, demoted, holds_traced, root_of, weak
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    arrays_in,
+    as_objects,
+    converted,
+    demoted,
+    holds_traced,
+    root_of,
+    weak,
+)
 from fandhe.core import dtypes
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import UnsupportedError
@@ -46,6 +55,7 @@ def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(escapes.writable(x) if is_written else xp.asarray(x), name)
     if kwargs.get("out") is not None:
         kwargs["out"] = escapes.writable(kwargs["out"])
+    args, kwargs = all_live((args, kwargs))
     try:
         result = method(*args, **kwargs)
     except UnsupportedError:
@@ -101,10 +111,7 @@ def _view(x: Array, dtype: Any = None, type: Any = None) -> Any:
     if isinstance(dtype, np.ndarray.__class__) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
     if type not in (None, np.ndarray):
-        raise UnsupportedError(
-            f"adapt: a {refusals.name_of(type)} cannot hold a traced value, since it is a subclass of "
-            "numpy.ndarray. Compute with plain arrays, such as magnitudes in a unit that you choose."
-        )
+        raise refusals.subclass_error(type)
     return x.view(dtype)
 
 

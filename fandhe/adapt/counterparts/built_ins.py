@@ -22,6 +22,7 @@ from fandhe.adapt.statements import is_instance
 from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, is_traced, known_value, plain_type, weak
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
+from fandhe.core.errors import TracerConversionError
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 
@@ -78,6 +79,11 @@ def scalar(x: Array, dtype: type) -> Any:
 
 @counterpart(float)
 def to_float(x: Any = 0.0, /) -> Any:
+    if type(x) is str and (record := escapes.current()) is not None and float(x) in record.printed:
+        raise TracerConversionError(
+            f"float({x!r}) would drop the derivative of the traced value that this text was made from. "
+            "Use the value itself, or round(x, digits) if it is meant to be rounded."
+        )
     if type(x) in ATOMS:
         return float(x)
     if type(x) is Array and (value := x._value).dtype is FLOAT64 and not value.shape:

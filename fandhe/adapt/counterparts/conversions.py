@@ -9,11 +9,11 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[import-not-found]
 
 import fandhe.numpy as xp
-from fandhe.adapt import calls
+from fandhe.adapt import calls, refusals
 from fandhe.adapt.attributes import get_attribute
 from fandhe.adapt.calls import Function, callee, counterpart, replace
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
-from fandhe.adapt.items import get_item, iterable
+from fandhe.adapt.items import get_item, iterable, set_item
 from fandhe.adapt.shadows import all_live, live, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
@@ -22,6 +22,7 @@ from fandhe.adapt.values import (
     arrays_in,
     as_objects,
     as_plain,
+    converted,
     demoted,
     holds_traced,
     known_value,
@@ -29,14 +30,7 @@ from fandhe.adapt.values import (
 from fandhe.core import dtypes
 from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import UnsupportedError
-
-
-def converted(x: Array, dtype: Any) -> Array:
-    """`x`, or its real part if NumPy would discard the rest for `dtype`, with NumPy's warning."""
-    if dtype is None or x.dtype.kind != "c" or np.dtype(dtype).kind in "bc":
-        return x
-    np.zeros(1, x.dtype).astype(dtype)
-    return x.real  # type: ignore[no-any-return]
+from fandhe.numpy.views import numpy_layout
 
 
 def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
@@ -48,7 +42,7 @@ def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
     if type(source) in ARRAYS and is_scalar(source):
         source, copy = new_array(source._value), None
     copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[attr-defined]
-    return finished(xp.array(source, dtype, copy=copy, order=order or "K", ndmin=ndmin), (x,))
+    return finished(xp.array(source, dtype, copy=copy, order=(order or "K").upper(), ndmin=ndmin), (x,))
 
 
 def _constructor(theirs: Function, ours: Function) -> None:
@@ -175,6 +169,75 @@ class _Broadcast:
 
     def __iter__(self) -> Any:
         return map(demoted, zip(*self.iters, strict=True))
+
+
+@counterpart(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    if not reaches_traced(args):
+        return np.broadcast_arrays(*args, subok=subok)
+    arrays = list(map(callee(np.asanyarray if subok else np.asarray), args))
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(x if x.shape == shape else callee(np.broadcast_to)(x, shape, subok) for x in arrays)
+
+
+@counterpart(np.ndarray.__new__)
+def _new_ndarray(cls: type, *args: Any, **kwargs: Any) -> Any:
+    if cls is not np.ndarray and holds_traced(all_live((args, kwargs))):
+        raise refusals.subclass_error(cls)
+    return refusals.call_opaque(np.ndarray.__new__, refusals.COMPILED, cls, *args, **kwargs)
+
+
+@counterpart(np.nditer)
+def _nditer(op: Any, flags: Any = None, *args: Any, **kwargs: Any) -> Any:
+    operands = list(op) if isinstance(op, (list, tuple)) else [op]
+    if not arrays_in(elements(operands)):
+        return np.nditer(op, flags, *args, **kwargs)
+    if {*(flags or ())} - {"c_index", "f_index", "multi_index"} or any(x is None for x in operands):
+        raise UnsupportedError(
+            "nditer: over traced arrays, only the flags that track an index are supported."
+        )
+    return _Iterator(list(map(callee(np.asarray), operands)), flags, kwargs.get("order", "K"))
+
+
+class _Iterator:
+    """`np.nditer`, which goes over the positions of the elements in their place."""
+
+    def __init__(self, operands: list[Any], flags: Any, order: str) -> None:
+        self.operands = operands
+        positions = [np.empty_like(_in_memory_order(x), int) for x in operands]
+        for each in positions:
+            each.flat = np.arange(each.size)
+        self._positions = np.nditer(positions, flags, order=order)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._positions, name)
+
+    def __getitem__(self, i: int) -> Any:
+        x = self.operands[i]
+        return get_item(x, (*np.unravel_index(self._positions[i], x.shape), ...))
+
+    def __setitem__(self, i: int, value: Any) -> None:
+        set_item(value, self[i], ...)
+
+    @property
+    def value(self) -> Any:
+        return self[0] if len(self.operands) == 1 else tuple(self[i] for i in range(len(self.operands)))
+
+    def __iter__(self) -> Any:
+        return (self.value for _ in self._positions)
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._positions.close()
+
+
+def _in_memory_order(x: Any) -> Any:
+    x = live(x)
+    if min(x.strides if type(x) not in ARRAYS else numpy_layout(x)[1], default=0) < 0:
+        raise UnsupportedError("nditer: a reversed view is not supported beside a traced array.")
+    return as_plain(x, np.zeros(x.shape, bool)) if type(x) in ARRAYS else x
 
 
 @counterpart(np.frompyfunc)

@@ -7,6 +7,8 @@ that lacks a function or an option, NumPy's own Python source is followed.
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 
 from fandhe.adapt import calls, escapes, refusals
 from fandhe.adapt.calls import ANY_METHOD, BY_PACKAGE, BY_TYPE, Function, bound, is_python, lookup, special
+from fandhe.adapt.operators import WATCHED, signal_errors
 from fandhe.adapt.shadows import SHADOWS, all_live, original, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
@@ -27,6 +30,7 @@ from fandhe.adapt.values import (
 )
 from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.overrides import holds_only_numpy
 from fandhe.core.trace import Tracer
 from fandhe.numpy.arrays.creation import asarray
 from fandhe.numpy.dispatch import protocols
@@ -74,7 +78,8 @@ def _overriding(operands: Any, protocol: str) -> list[Any]:
         if isinstance(x, SEQUENCES) and protocol == "__array_function__":
             more = [] if ATOMS.issuperset(map(type, x)) else _overriding(x, protocol)
         else:
-            more = [x] if type(x) not in _SIMPLE and is_python(lookup(type(x), protocol)) else []
+            overrides = type(x) not in _SIMPLE and is_python(lookup(type(x), protocol))
+            more = [x] if overrides and not holds_only_numpy(x) else []
         for each in more:
             if type(each) not in map(type, found):
                 found.insert(
@@ -128,6 +133,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
             kwargs["out"] = tuple(map(escapes.writable, outs))
         if method == "at":
             operands[0] = escapes.writable(operands[0])
+        operands, kwargs = all_live((operands, kwargs))
     try:
         result = _ARRAY.__array_ufunc__(None, ufunc, method, *operands, **kwargs)
     except UnsupportedError as error:
@@ -146,6 +152,8 @@ def _ufunc(ufunc: np.ufunc) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs and len(args) == count:
+            if WATCHED:
+                signal_errors(ufunc, *args)
             if ours is not None and type(args[0]) in ARRAYS and (count == 1 or {*map(type, args)} <= _SIMPLE):
                 result = ours(*args)
                 is_traced = type(result) is Array and isinstance(result._value, Tracer)
@@ -175,6 +183,20 @@ def _follow(function: Any, args: Any, kwargs: Any, error: Exception | None = Non
     return refusals.call_opaque(function, refusals.COMPILED, *args, **kwargs)
 
 
+@functools.cache
+def _written(function: Any) -> list[tuple[float, str]]:
+    """The position and name of the parameter that `function` writes to, if any."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Before NumPy 2.4, its functions written in C have no signature.
+        return [(0, "")] if function in _WRITERS else [(math.inf, "out")]
+    return [
+        (math.inf if each.kind is each.KEYWORD_ONLY else i, each.name)
+        for i, each in enumerate(parameters)
+        if each.name == "out" or (i == 0 and function in _WRITERS)
+    ] or [(math.inf, "out")]
+
+
 def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = args, kwargs
     if SHADOWS:
@@ -195,11 +217,11 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = elements(args), {name: elements(x) for name, x in kwargs.items()}
     if type(function) is not _DISPATCHER and protocols._adapter_for(function) is None:
         return _follow(function, *given)
-    if (function in _WRITERS or "out" in kwargs) and holds_traced((args, kwargs)):
-        if "out" in kwargs:
-            kwargs["out"] = escapes.writable(kwargs["out"])
-        elif args:
-            args = escapes.writable(args[0]), *args[1:]
+    for position, name in _written(function):
+        if (position < len(args) or name in kwargs) and holds_traced((args, kwargs)):
+            args = tuple(escapes.writable(x) if i == position else x for i, x in enumerate(args))
+            kwargs = {key: escapes.writable(x) if key == name else x for key, x in kwargs.items()}
+            args, kwargs = all_live((args, kwargs))
     try:
         return finished(_ARRAY.__array_function__(None, function, (Array,), args, kwargs), (args, kwargs))
     except UnsupportedError as error:
@@ -212,7 +234,9 @@ def _is_made_of_arrays(x: Any) -> bool:
         return ATOMS.issuperset(map(type, x)) or all(map(_is_made_of_arrays, x))
     if "numpy.polynomial." in type(x).__module__:
         return True  # A series in place of a variable, which NumPy would put in an array of objects.
-    return type(x) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x)
+    if type(x) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x):
+        return True
+    return hasattr(type(x), "__array__") and not reaches_traced(x)
 
 
 def _of_numpy(thing: Any) -> Function:

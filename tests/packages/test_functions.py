@@ -1,0 +1,28 @@
+import pytest
+
+from tests.packages import functions, held_out
+from tests.packages.survey import outcome
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# These end where `fd.adapt` cannot follow, and must say where.
+REFUSED = {
+    "fluids.Colebrook": "lambertw",
+    "fluids.isothermal_gas": "lambertw",
+    "ht.effectiveness_from_NTU": "quadpack",
+    "ht.fin_efficiency_Kern_Kraus": "scipy.special",
+    "lmfit.voigt": "wofz",
+    "ahrs.Quaternion": "subclass of numpy.ndarray",
+    "ase.LennardJones": "cKDTree",
+    "ase.EMT": "cKDTree",
+}
+ROWS = functions.FUNCTIONS + held_out.FUNCTIONS
+
+
+@pytest.mark.parametrize(("name", "call", "point"), ROWS, ids=[row[0] for row in ROWS])
+def test_values_and_derivatives(name, call, point):
+    verdict, detail = outcome(call, point)
+    if name in REFUSED:
+        assert (verdict, REFUSED[name] in detail) == ("refused", True), detail
+    else:
+        assert verdict == "works", detail
