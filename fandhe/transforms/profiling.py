@@ -41,6 +41,9 @@ def _describe(step: ir.Step) -> str:
         case ir.Kernel(nests):
             largest = max(nests, key=lambda nest: nest.size)
             return f"loops {_dimensions(largest.extents)}: {_operations(nests)}"
+        case ir.Chain(stages, rows):
+            nests = [stage for stage in stages if isinstance(stage, ir.Nest)]
+            return f"chain over {rows} rows: {len(stages) - len(nests)} matmul, {_operations(nests)}"
         case ir.Gemm():
             fused = ["bias"] * bool(step.bias) + ["relu"] * step.relu
             fused += [_operations([step.epilogue])] if step.epilogue else []

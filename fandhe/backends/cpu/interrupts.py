@@ -38,6 +38,10 @@ def _work(step: ir.Step) -> int:
     match step:
         case ir.Kernel():
             return sum(nest.size * nest.cost for nest in step.nests)
+        case ir.Chain():
+            return sum(
+                each.size * each.cost if isinstance(each, ir.Nest) else _work(each) for each in step.stages
+            )
         case ir.Gemm():
             return math.prod(step.shape) * (1 + step.depth // 8)
         case ir.HostCall():

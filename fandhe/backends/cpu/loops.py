@@ -293,6 +293,12 @@ def kernel_function(kernel: ir.Kernel, generic: bool) -> Function:
     return function
 
 
+def stage_function(nest: ir.Nest, tile: int, generic: bool) -> Function:
+    """A nest of a chain as a function of `first` and `count`, the steps of its first loop."""
+    frame = _FunctionFrame(generic)
+    return _function(frame, _tile(nest, frame, tile))
+
+
 def epilogue_function(gemm: ir.Gemm, generic: bool) -> Function:
     """A matrix product's epilogue as an `fd_epilogue`, which takes one finished block of the result."""
     assert gemm.epilogue is not None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fandhe.backends.cpu import interrupts, lapack
 from fandhe.backends.cpu.dialect import C
-from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function
+from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function, stage_function
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block, indent
 from fandhe.backends.renderer.statements import Expressions, Frame
@@ -17,16 +17,17 @@ from fandhe.compiler.ir.expressions import Expr
 from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
 from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
+from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
-from fandhe.compiler.loop_passes.tile import tile
+from fandhe.compiler.loop_passes.tile import partial_length, tile
 from fandhe.control.callback import callback_p
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import NativeCall
 from fandhe.core.tape import communicates
 
 # What a program goes through before `render`.
-LOOP_PASSES = (coalesce, fuse, fuse_epilogues, tile, swap_carries, plan_memory)
+LOOP_PASSES = (coalesce, fuse, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
 
 # `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
 # its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the
@@ -51,6 +52,7 @@ _INTEGERS = "".join(
     for bits in (8, 16, 32, 64)
 )
 _TASK = "void *context, int64_t task"
+_STAGE = "void *context, int64_t first, int64_t count"
 _EPILOGUE = (
     "void *context, int64_t batch, int64_t row_start, int64_t row_end, int64_t col_start, int64_t col_end"
 )
@@ -98,6 +100,8 @@ def _listed(items: Iterable[object]) -> str:
 
 
 def _cost(step: ir.Step) -> int:
+    if isinstance(step, ir.Chain):
+        return sum(stage.cost for stage in step.stages if isinstance(stage, ir.Nest))
     if isinstance(step, ir.Gemm) and step.epilogue is not None:
         return step.epilogue.cost
     return sum(nest.cost for nest in step.nests) if isinstance(step, ir.Kernel) else 0
@@ -117,11 +121,15 @@ class _EntryFrame(Frame):
         super().__init__(C)
         self._offsets = program.offsets
         self._slots = {b: i for i, b in enumerate([*program.inputs, *program.constants, *program.outputs])}
+        # Inside a chain, the addresses of the buffers that a task has its own copies of.
+        self.private: dict[ir.Buffer, str] = {}
         # For a buffer that the loop being written swaps, the entry of a table that holds its address.
         self.moving: dict[ir.Buffer, str] = {}
 
     def address(self, buffer: ir.Buffer) -> str:
         root = buffer.root
+        if root in self.private:
+            return self.private[root]
         if root in self.moving:
             return self.moving[root]
         return f"arrays[{self._slots[root]}]" if root in self._slots else f"arena + {self._offsets[root]}"
@@ -194,7 +202,7 @@ class _Writer:
     def start(self, view: ir.Strided) -> str:
         return f"{self.typed(view.buffer)} + {_Inline(self.frame).value(view.offset)}"
 
-    def gemm(self, gemm: ir.Gemm) -> list[str]:
+    def gemm(self, gemm: ir.Gemm, **changed: str) -> list[str]:
         *batch, m, n = gemm.shape
         fields: dict[str, object] = {"m": m, "n": n, "k": gemm.depth, "c": self.address(gemm.c)}
         for name, operand in (("a", gemm.a), ("b", gemm.b), ("bias", gemm.bias)):
@@ -210,7 +218,67 @@ class _Writer:
             function = epilogue_function(gemm, self.generic)
             fields["epilogue"], fields["context"] = self.define(function, _EPILOGUE)
             after = [self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles
-        return [self.call_runtime(f"gemm_f{8 * gemm.c.dtype.itemsize}", "fd_gemm", fields), *after]
+        return [self.call_runtime(f"gemm_f{8 * gemm.c.dtype.itemsize}", "fd_gemm", fields | changed), *after]
+
+    def chain_stage(self, chain: ir.Chain, stage: ir.Nest | ir.Gemm) -> list[str]:
+        """Runs a stage on `count` of the chain's rows from `first`."""
+        if isinstance(stage, ir.Nest):
+            each = stage.extents[0] // chain.rows
+            name, context = self.define(stage_function(stage, each * chain.tile, self.generic), _STAGE)
+            return [f"{name}({context}, first * {each}, count * {each});"]
+        a, b, c = stage.a, stage.b, self.typed(stage.c)
+        if stage.c not in chain.partials:
+            each = stage.shape[0] // chain.rows
+            rows = f"{self.start(a)} + first * {each * a.strides[0]}"
+            return self.gemm(stage, m=f"count * {each}", a=rows, c=f"{c} + first * {each * stage.shape[1]}")
+        each, part = (
+            stage.depth // chain.rows,
+            f"(({C.storage_type(stage.c.dtype)} *)(tiles + {chain.spare}))",
+        )
+        left, right = (f"{self.start(x)} + first * {each * x.strides[axis]}" for x, axis in ((a, 1), (b, 0)))
+        return [
+            *self.gemm(stage, k=f"count * {each}", a=left, b=right, c=part),
+            "#pragma omp simd",
+            f"for (int64_t i = 0; i < {stage.c.size}; i++) {c}[i] += {part}[i];",
+        ]
+
+    def chain(self, chain: ir.Chain) -> list[str]:
+        share, private = chain.rows_per_task, self.frame.private
+        body = ["char *const tiles = runtime->tile_memory();"]
+        for root, offset in chain.local.items():
+            # Stages count from row 0, whose address may lie outside any object, so it is found as an integer.
+            private[root] = f"(char *)((uint64_t)tiles + {offset} - first * {root.nbytes // chain.rows})"
+        for buffer, partials in chain.partials.items():
+            private[buffer.root] = f"{self.typed(partials)} + task * {partial_length(buffer)}"
+            identity = C.identity(chain.combines[buffer], buffer.dtype)
+            body.append(f"for (int64_t i = 0; i < {buffer.size}; i++) {self.typed(buffer)}[i] = {identity};")
+        stages = [line for stage in chain.stages for line in self.chain_stage(chain, stage)]
+        private.clear()
+        count = f"const int64_t count = stop - first < {chain.tile} ? stop - first : {chain.tile};"
+        body += [
+            f"const int64_t stop = task + 1 < {chain.tasks} ? (task + 1) * {share} : {chain.rows};",
+            *block(
+                f"for (int64_t first = task * {share}; first < stop; first += {chain.tile})", [count, *stages]
+            ),
+            "return 0;",
+        ]
+        name = f"chain{len(self.stages)}"
+        task = [
+            "void *const *given = context;",
+            f"if ({name}_rows(given[0], given[1], given[2], given[3], task))",
+            "    __atomic_store_n((int *)given[4], 1, __ATOMIC_RELAXED);",
+        ]
+        parameters = "void *const *arrays, char *arena, const fd_runtime *runtime, int *far, int64_t task"
+        functions = [
+            *block(f"static int {name}_rows({parameters})", body),
+            *block(f"static void {name}({_TASK})", task),
+        ]
+        self.stages.append("\n".join([*functions, ""]))
+        context = "(void *[]){(void *)arrays, arena, (void *)runtime, far, &failed}"
+        run = ["int failed = 0;", f"runtime->parallel({name}, {context}, {chain.tasks});"]
+        return block(
+            "", [*run, self.leave_if("failed", Status.OUT_OF_MEMORY), self.leave_if("*far", Status.FAR_ANGLE)]
+        )
 
     def check(self, check: ir.Check) -> list[str]:
         smallest, largest = (f"*{self.typed(buffer)}" for buffer in (check.smallest, check.largest))
@@ -314,6 +382,8 @@ class _Writer:
                 return self.kernel(step)
             case ir.Gemm():
                 return self.gemm(step)
+            case ir.Chain():
+                return self.chain(step)
             case ir.Check():
                 return self.check(step)
             case ir.HostCall():

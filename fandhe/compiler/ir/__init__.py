@@ -3,6 +3,7 @@
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.program import Program
 from fandhe.compiler.ir.steps import (
+    Chain,
     Check,
     Copy,
     Fence,
@@ -21,6 +22,7 @@ from fandhe.compiler.ir.steps import (
 
 __all__ = [
     "Buffer",
+    "Chain",
     "Check",
     "Copy",
     "Fence",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
-from fandhe.compiler.ir.steps import Copy, Gemm, HostCall, Kernel, Nest, Step
+from fandhe.compiler.ir.steps import Chain, Copy, Gemm, HostCall, Kernel, Nest, Step
 
 # None is `i` or `v`, which name loop variables and scalars.
 _PREFIXES = {"input": "in", "constant": "const", "output": "out", "temporary": "t"}
@@ -72,6 +72,9 @@ class Printer:
         if isinstance(step, Kernel):
             title += f" tasks={step.tasks} tile={step.tile}" if step.rows > 1 else ""
             inner = [list(step.nests)]
+        elif isinstance(step, Chain):
+            title += f" tasks={step.tasks} tile={step.tile}"
+            inner = [list(step.stages)]
         elif isinstance(step, Gemm):
             title += f" {step.shape} depth={step.depth}{' bias' * bool(step.bias)}{' relu' * step.relu}"
             inner = [[step.epilogue]] if step.epilogue else []

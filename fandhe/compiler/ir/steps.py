@@ -167,6 +167,37 @@ class Gemm(Step):
 
 
 @dataclass(eq=False)
+class Chain(Step):
+    """Nests and matrix products that take turns on each tile of `rows`, which are dealt to tasks as in `Kernel`.
+
+    A stage's own rows are the first loop of a nest, the rows of a product, or the depth of a product that is
+    among the `partials`. They are a whole multiple of `rows`. A `local` root holds one tile, at the given byte
+    of the thread's memory, and from `spare` on that memory is free. A task folds each reduction across rows
+    into its own part of the `partials` buffer, with the operator in `combines`.
+    """
+
+    stages: list[Nest | Gemm]
+    rows: int
+    tile: int = 1
+    rows_per_task: int = 1
+    local: dict[Buffer, int] = field(default_factory=dict)
+    spare: int = 0
+    partials: dict[Buffer, Buffer] = field(default_factory=dict)
+    combines: dict[Buffer, Elementwise] = field(default_factory=dict)
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.rows // self.rows_per_task)
+
+    def reads(self) -> Iterable[Buffer]:
+        return (buffer for stage in self.stages for buffer in stage.reads() if buffer.root not in self.local)
+
+    def writes(self) -> Iterable[Buffer]:
+        written = (buffer for stage in self.stages for buffer in stage.writes())
+        return (self.partials.get(buffer, buffer) for buffer in written if buffer.root not in self.local)
+
+
+@dataclass(eq=False)
 class Copy(Step):
     """Copies a whole buffer. Unless `required`, `coalesce` may give the two the same memory instead.
 

@@ -14,6 +14,7 @@ from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
 from fandhe.compiler.ir.program import Program
 from fandhe.compiler.ir.steps import (
+    Chain,
     Copy,
     For,
     Gemm,
@@ -144,6 +145,9 @@ def _verify_step(step: Step) -> None:
             _verify_gemm(step)
             if step.epilogue:
                 _verify_nest(step.epilogue)
+        case Chain():
+            for stage in step.stages:
+                _verify_step(stage)
         case Copy(target, source):
             _require(
                 (target.size, target.dtype) == (source.size, source.dtype), "a copy changes size or dtype"
@@ -206,6 +210,25 @@ class _Dataflow:
                 self.read([store.buffer] if nest.patch and nest.extents else [])
                 self.ready.add(store.buffer.root)
 
+    def _chain(self, chain: Chain) -> None:
+        holders: dict[Buffer, range] = {}  # the local buffers whose bytes have not been reused
+        for stage in chain.stages:
+            for root in (buffer.root for buffer in stage.writes() if buffer.root in chain.local):
+                own = range(chain.local[root], chain.local[root] + root.nbytes // chain.rows * chain.tile)
+                _require(own.stop <= chain.spare, "a tile lies outside its memory")
+                self.ready -= {
+                    x
+                    for x, at in holders.items()
+                    if x is not root and at.start < own.stop and own.start < at.stop
+                }
+                holders[root] = own
+            if isinstance(stage, Nest):
+                self._nest(stage)
+            else:
+                self.read(stage.reads())
+                self.ready.add(stage.c.root)
+        self.ready -= {buffer.root for buffer in (*chain.local, *chain.partials)}
+
     def _leaf(self, step: Step) -> None:
         written = self._claim(step.writes())
         if isinstance(step, Nest):
@@ -214,6 +237,8 @@ class _Dataflow:
             for nest in step.nests:
                 self._nest(nest)
             self.ready -= {buffer.root for buffer in (*step.local, *step.partials)}
+        elif isinstance(step, Chain):
+            self._chain(step)
         elif isinstance(step, Gemm):
             self.read(buffer for buffer in step.reads() if buffer is not step.c)
         else:

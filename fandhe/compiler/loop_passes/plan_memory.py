@@ -81,16 +81,23 @@ class _Arena:
         bisect.insort(self._gaps, (start, end))
 
 
+def place_spans(
+    spans: dict[ir.Buffer, list[int]], sizes: dict[ir.Buffer, int]
+) -> tuple[dict[ir.Buffer, int], int]:
+    """An offset for each buffer, given its first and last moment and its bytes, and the bytes in all."""
+    events = [(moment, ends, i) for i, span in enumerate(spans.values()) for ends, moment in enumerate(span)]
+    buffers, arena, offsets = list(spans), _Arena(), dict[ir.Buffer, int]()
+    for _, ends, i in sorted(events):
+        size = max(1, -(-sizes[buffers[i]] // ALIGNMENT)) * ALIGNMENT
+        if ends:
+            arena.give(offsets[buffers[i]], size)
+        else:
+            offsets[buffers[i]] = arena.take(size)
+    return offsets, arena.size
+
+
 def plan_memory(program: ir.Program) -> ir.Program:
     """The program, with its `offsets` and `arena_bytes` filled in."""
     spans = _Lifetimes(program).spans
-    events = [(moment, ends, i) for i, span in enumerate(spans.values()) for ends, moment in enumerate(span)]
-    buffers, arena = list(spans), _Arena()
-    for _, ends, i in sorted(events):
-        size = max(1, -(-buffers[i].nbytes // ALIGNMENT)) * ALIGNMENT
-        if ends:
-            arena.give(program.offsets[buffers[i]], size)
-        else:
-            program.offsets[buffers[i]] = arena.take(size)
-    program.arena_bytes = arena.size
+    program.offsets, program.arena_bytes = place_spans(spans, {buffer: buffer.nbytes for buffer in spans})
     return program
