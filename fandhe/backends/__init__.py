@@ -88,10 +88,10 @@ class Lowered:
 def lowered(tape: Tape, device: str) -> Lowered:
     """Compiles a tape as far as source. The device need not be present."""
     if device == CPU:
-        from fandhe.backends.cpu.source import LOOP_PASSES, render
+        from fandhe.backends.cpu.source import LOOP_PASSES, prepare, render
         from fandhe.compiler.pipeline import compile_tape
 
-        program = compile_tape(tape, LOOP_PASSES)
+        program = compile_tape(tape, LOOP_PASSES, prepare)
         return Lowered(tape, program, render(program).text)
     from fandhe.backends.gpu.plan import Plan
 

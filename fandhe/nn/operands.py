@@ -27,13 +27,14 @@ check_size = functools.partial(as_count, least=1)
 
 
 def promote_floats(
-    operation: str, *xs: ArrayLike, required: int = 1, allow_complex: bool = False
+    operation: str, *xs: ArrayLike, required: int = 1, allow_complex: bool = False, weight: int | None = None
 ) -> tuple[DType, list[Any]]:
     """The dtype of the result, and the operands converted to the dtype to compute in.
 
     Operands after the first `required` may be None. Integers take the dtype of the floating-point operands.
     If the first operand is half precision, so is the result: activations then stay in half precision even
-    when the parameters are float32.
+    when the parameters are float32. The operand at position `weight` stays in half precision, for `matmul` to
+    widen.
     """
     given = [
         None if x is None and i >= required else operands.as_operand(operation, x) for i, x in enumerate(xs)
@@ -45,7 +46,13 @@ def promote_floats(
     working = operands.working_dtype(dtype)
     if isinstance(given[0], Array) and dtypes.is_half(given[0].dtype) and dtype.kind != "c":
         dtype = given[0].dtype
-    return dtype, [None if x is None else Array(operands.cast(operation, x, working)) for x in given]
+    narrow = None if weight is None or working != dtypes.FLOAT32 else given[weight]
+    if not (isinstance(narrow, Array) and dtypes.is_half(narrow.dtype)):
+        weight = None
+    return dtype, [
+        x if x is None or i == weight else Array(operands.cast(operation, x, working))
+        for i, x in enumerate(given)
+    ]
 
 
 def cast_result(x: Array, dtype: DType) -> Array:

@@ -13,13 +13,15 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Lowering, MatrixProduct
 from fandhe.core.primitive import Flags, Primitive
-from fandhe.core.spec import Shape, Spec, Value, describe
+from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import chain, conj, convert, may_hold_nan, multiply, plus
 from fandhe.primitives.reduction import total
 
 # How many products the NumPy reference holds at once while it retakes sums that came out NaN.
 _REPAIR_BLOCK = 1 << 20
+# Outside these, widening half-precision weights beforehand costs little.
+_LEAST_WEIGHTS, _LEAST_SIDE, _MOST_VECTORS = 1 << 12, 32, 256
 
 
 class Matmul(Primitive):
@@ -28,10 +30,13 @@ class Matmul(Primitive):
     With `zero_wins`, which rules set, zero times anything is zero. The plain product runs first, and only
     elements that came out NaN are computed again.
 
-    A back end's last tape pass may set `dtype`, for a result wider than the operands.
+    `dtype` gives a result wider than one operand or both. Only a back end's last tape pass and a call on NumPy
+    arrays may set it, since the rules do not take it.
     """
 
-    def evaluate(self, a: Value, b: Value, *, zero_wins: bool) -> Value:
+    def evaluate(self, a: Value, b: Value, *, zero_wins: bool, dtype: DType | None = None) -> Value:
+        if dtype is not None:
+            a, b = a.astype(dtype), b.astype(dtype)
         out = np.matmul(a, b).astype(a.dtype, copy=False)
         if zero_wins and may_hold_nan(out):
             rows = np.broadcast_to(a, (*out.shape[:-1], a.shape[-1]))
@@ -80,6 +85,15 @@ class Matmul(Primitive):
 
 
 matmul_p = Matmul("matmul")
+
+
+def half_weights(a: Shaped, b: Shaped) -> tuple[bool, bool]:
+    """Which operand the CPU should widen as it reads it: a large one in half precision, met by few vectors."""
+    left = a.size > b.size
+    weights, vectors = (a, b.shape[-1]) if left else (b, a.shape[-2])
+    worth = dtypes.is_half(weights.dtype) and weights.size >= _LEAST_WEIGHTS and 0 < vectors <= _MOST_VECTORS
+    worth = worth and min(weights.shape[-2:]) >= _LEAST_SIDE
+    return worth and left, worth and not left
 
 
 def product_shape(a: Value, b: Value) -> Shape:

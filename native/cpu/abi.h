@@ -13,6 +13,7 @@ typedef void (*fd_epilogue)(void *context, int64_t batch, int64_t row_start, int
                             int64_t col_start, int64_t col_end);
 
 enum { FD_IDENTITY, FD_RELU };
+enum { FD_AS_RESULT, FD_FLOAT16, FD_BFLOAT16 };
 
 /* C = activation(A B + bias), for each matrix of a batch. Strides count elements, and may be zero or
  * negative. C is contiguous, [batch..., m, n], and overlaps no operand. */
@@ -30,6 +31,7 @@ typedef struct {
     int zero_wins;    /* sums that come out NaN are taken again, with zero times anything as zero */
     fd_epilogue epilogue; /* after bias and activation, or NULL */
     void *context;
+    int a_format, b_format; /* one may be half precision, if C is float32 and no size is zero */
 } fd_gemm;
 
 /* One spatial axis. Tap k of output p reads input p*stride + k*dilation - padding, if there is one. */

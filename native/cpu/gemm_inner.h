@@ -34,6 +34,7 @@ INLINE void add_products(vec sums[][DOT_COLS], const dots *d, const real *const 
     const int count = (int)(d->depth - at);
     UNROLL for (int ij = 0; ij < rows * cols; ij++) {
         const int i = ij / cols, j = ij % cols;
+        if (cols == 1 && !tail) prefetch(x[i], at + DOT_ROWS * d->x_row); /* the next rows */
         sums[i][j] = multiply_add(load_terms(x[i] + at, tail, count),
                                   load_terms(d->y + j * d->y_row + at, tail, count), sums[i][j]);
     }

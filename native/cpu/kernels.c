@@ -8,12 +8,14 @@
 #include "attention.h"
 #include "attention_gradient.h"
 #include "conv.h"
-#include "gemm.h"
+#include "gemm_half.h"
 #include "indexing.h"
 #include "map.h"
 #include "max_pool.h"
 FD_END_TARGET
 
-const fd_kernels FD_KERNELS = {gemm, map, conv, max_pool, gather_or_scatter, attention, attention_gradient};
+const fd_kernels FD_KERNELS = {
+    gemm_any, map, conv, max_pool, gather_or_scatter, attention, attention_gradient,
+};
 
 #endif

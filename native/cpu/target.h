@@ -30,9 +30,9 @@
 #elif defined(FD_AVX512)
 #pragma GCC target("avx512f,avx512dq,avx512vl,fma,prefer-vector-width=512")
 #elif defined(FD_AVX2) && defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #elif defined(FD_AVX2)
-#pragma GCC target("avx2,fma")
+#pragma GCC target("avx2,fma,f16c")
 #endif
 
 #if (defined(FD_AVX512) || defined(FD_AVX2)) && defined(__clang__)

@@ -39,6 +39,12 @@ static int is_real(PyArrayObject *x) {
     return (PyArray_TYPE(x) == NPY_FLOAT || PyArray_TYPE(x) == NPY_DOUBLE) && PyArray_ISBEHAVED_RO(x);
 }
 
+/* Of the dtypes that fandhe takes, bfloat16 is the only one from outside NumPy. */
+static int half_format(PyArrayObject *x) {
+    if (PyArray_ITEMSIZE(x) != 2 || !PyArray_ISBEHAVED_RO(x)) return FD_AS_RESULT;
+    return PyArray_TYPE(x) == NPY_HALF ? FD_FLOAT16 : PyArray_ISUSERDEF(x) ? FD_BFLOAT16 : FD_AS_RESULT;
+}
+
 static const fd_kernels *kernels_for(PyArrayObject *x) {
     const fd_library *library = find_library();
     return library ? library->kernels_for((int)PyArray_ITEMSIZE(x)) : NULL;
@@ -64,8 +70,11 @@ PyObject *fd_array_matmul(PyObject *Py_UNUSED(module), PyObject *const *given, P
         return PyErr_Format(PyExc_TypeError, "matmul: expected NumPy arrays.");
     PyArrayObject *a = (PyArrayObject *)given[0], *b = (PyArrayObject *)given[1];
     PyArrayObject *bias = given[3] == Py_None ? NULL : (PyArrayObject *)given[3];
-    const int row = PyArray_NDIM(a) - 2, col = row + 1, type = PyArray_TYPE(a);
-    if (!is_real(a) || !is_real(b) || PyArray_TYPE(b) != type)
+    const int row = PyArray_NDIM(a) - 2, col = row + 1, a_format = half_format(a), b_format = half_format(b);
+    PyArrayObject *wide = a_format ? b : a;
+    const int type = PyArray_TYPE(wide);
+    const int mixed = (a_format || b_format) && type == NPY_FLOAT && PyArray_SIZE(a) && PyArray_SIZE(b);
+    if (!is_real(wide) || !(mixed || (is_real(b) && PyArray_TYPE(a) == PyArray_TYPE(b))))
         return refuse("matmul: expected two aligned float32 or float64 arrays, got %S and %S.", fd_name.dtype,
                       a, b);
     if (row < 0 || PyArray_NDIM(b) != col + 1)
@@ -89,7 +98,7 @@ PyObject *fd_array_matmul(PyObject *Py_UNUSED(module), PyObject *const *given, P
         a_batch[axis] = stride(a, axis), b_batch[axis] = stride(b, axis);
     }
     shape[row] = PyArray_DIM(a, row), shape[col] = PyArray_DIM(b, col);
-    const fd_kernels *kernels = kernels_for(a);
+    const fd_kernels *kernels = kernels_for(wide);
     PyObject *out = kernels ? PyArray_SimpleNew(col + 1, shape, type) : NULL;
     if (!out) return NULL;
     const fd_gemm problem = {
@@ -110,6 +119,8 @@ PyObject *fd_array_matmul(PyObject *Py_UNUSED(module), PyObject *const *given, P
         .bias = bias ? PyArray_DATA(bias) : NULL,
         .activation = given[4] == Py_True ? FD_RELU : FD_IDENTITY,
         .zero_wins = given[2] == Py_True,
+        .a_format = a_format,
+        .b_format = b_format,
     };
     int failed;
     Py_BEGIN_ALLOW_THREADS

@@ -45,10 +45,10 @@ _TAKE_SIZE = 1 << 19
 _SCATTER_SIZE = 1 << 9
 
 
-def _matmul(a: Value, b: Value, *, zero_wins: bool) -> Value:
-    if a.dtype in _NATIVE:
+def _matmul(a: Value, b: Value, *, zero_wins: bool, dtype: DType | None = None) -> Value:
+    if a.dtype in _NATIVE or b.dtype in _NATIVE:
         return dispatch.matmul(a, b, zero_wins, None, False)
-    return matmul_p.evaluate(a, b, zero_wins=zero_wins)
+    return matmul_p.evaluate(a, b, zero_wins=zero_wins, dtype=dtype)
 
 
 def _map(primitive: Elementwise, size: int) -> Callable[[Value], Value]:

@@ -15,7 +15,7 @@ import numpy as np
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.interrupts import POLL
-from fandhe.backends.cpu.source import LOOP_PASSES, REPORT_HEAD, Source, Status, render
+from fandhe.backends.cpu.source import LOOP_PASSES, REPORT_HEAD, Source, Status, prepare, render
 from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.backends.cpu.workspace import Workspace
 from fandhe.compiler import ir
@@ -81,7 +81,7 @@ class Executable:
     """Call it with NumPy values. It returns new arrays, which alias nothing."""
 
     def __init__(self, tape: Tape, compiler: Compiler, *, timing: bool = False) -> None:
-        program = compile_tape(tape, LOOP_PASSES)
+        program = compile_tape(tape, LOOP_PASSES, prepare)
         self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()

@@ -21,10 +21,19 @@ from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import partial_length, tile
+from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
+from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.control.callback import callback_p
-from fandhe.core.dtypes import INT64
+from fandhe.core.dtypes import INT64, is_half
 from fandhe.core.lowering import NativeCall
-from fandhe.core.tape import communicates
+from fandhe.core.tape import Tape, communicates
+from fandhe.primitives.contraction import half_weights
+
+
+def prepare(tape: Tape) -> Tape:
+    """What a tape goes through before it is lowered."""
+    return narrow_matmuls(simplify(tape), half_weights)
+
 
 # What a program goes through before `render`.
 LOOP_PASSES = (coalesce, fuse, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
@@ -210,6 +219,8 @@ class _Writer:
                 fields[name] = self.start(operand)
         for name, (*outer, row, column) in (("a", gemm.a.strides), ("b", gemm.b.strides)):
             fields |= {f"{name}_row": row, f"{name}_col": column}
+            if is_half(dtype := getattr(gemm, name).buffer.dtype):
+                fields[f"{name}_format"] = f"FD_{dtype.name.upper()}"
             fields |= {f"{name}_batch": f"(int64_t[]){_listed(outer)}"} if batch else {}
         fields |= {"batch_rank": len(batch), "batch_shape": f"(int64_t[]){_listed(batch)}"} if batch else {}
         fields |= {"activation": "FD_RELU" if gemm.relu else "FD_IDENTITY", "zero_wins": int(gemm.zero_wins)}

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from fandhe.backends.gpu.dialect import GpuDialect
+from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Equation, Tape, Var
+from fandhe.core.spec import Shaped, Value
+from fandhe.core.tape import Tape
 from fandhe.core.trace import Params
 from fandhe.primitives import indexing, layout, reduction
 from fandhe.primitives.contraction import matmul_p, product_shape
@@ -64,27 +65,10 @@ class _Rewriter(Simplifier):
         return _split_product(a, b, parts, zero_wins) if parts > 1 else NotImplemented
 
 
-def _narrow_products(tape: Tape) -> Tape:
-    """Gives a product the half-precision values that its operands were widened from."""
-    sources: dict[Var, Var] = {}
-    equations = []
-    for equation in tape.equations:
-        if equation.primitive is convert_p and equation.outputs[0].dtype == dtypes.FLOAT32:
-            sources[equation.outputs[0]] = equation.inputs[0]
-        elif equation.primitive in (layout.reshape_p, layout.transpose_p) and equation.inputs[0] in sources:
-            source, (out,) = sources[equation.inputs[0]], equation.outputs
-            sources[out] = Var(Spec(out.shape, source.dtype))
-            equations.append(Equation(equation.primitive, (source,), (sources[out],), equation.params))
-        elif equation.primitive is matmul_p:
-            a, b = (sources.get(var, var) for var in equation.inputs)
-            if a.dtype == b.dtype and dtypes.is_half(a.dtype):
-                equation = Equation(
-                    matmul_p, (a, b), equation.outputs, equation.params | {"dtype": dtypes.FLOAT32}
-                )
-        equations.append(equation)
-    return Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs)
+def _both_half(a: Shaped, b: Shaped) -> tuple[bool, bool]:
+    return (a.dtype == b.dtype, a.dtype == b.dtype)
 
 
 def prepare(tape: Tape, *, dialect: GpuDialect, generic: bool) -> Tape:
     tape = simplify(tape, partial(_Rewriter, dialect, generic))
-    return _narrow_products(tape) if dialect.half_gemm else tape
+    return narrow_matmuls(tape, _both_half) if dialect.half_gemm else tape

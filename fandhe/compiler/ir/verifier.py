@@ -28,7 +28,7 @@ from fandhe.compiler.ir.steps import (
     While,
 )
 from fandhe.compiler.verification import VerificationError
-from fandhe.core.dtypes import BOOL, INT64
+from fandhe.core.dtypes import BOOL, FLOAT32, INT64, is_half
 from fandhe.primitives.elementwise import where
 
 
@@ -121,7 +121,8 @@ def _verify_view(view: Strided, shape: tuple[int, ...]) -> None:
 def _verify_gemm(gemm: Gemm) -> None:
     *batch, m, n = gemm.shape
     _require(gemm.c.size == math.prod(gemm.shape), "a product does not fill its buffer")
-    _require(gemm.a.buffer.dtype == gemm.b.buffer.dtype, "the factors of a product differ in dtype")
+    kinds = {FLOAT32 if is_half(x.buffer.dtype) else x.buffer.dtype for x in (gemm.a, gemm.b)}
+    _require(len(kinds) == 1, "the factors of a product differ in dtype")
     for operand, shape in (
         (gemm.a, (*batch, m, gemm.depth)),
         (gemm.b, (*batch, gemm.depth, n)),

@@ -16,7 +16,9 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Array:
     >>> linear([1.0, 2.0], [[1.0], [10.0]], [100.0])
     Array([121.], dtype=float64)
     """
-    dtype, (x, weight, bias) = promote_floats("linear", x, weight, bias, required=2, allow_complex=True)
+    dtype, (x, weight, bias) = promote_floats(
+        "linear", x, weight, bias, required=2, allow_complex=True, weight=1
+    )
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[:1]:
         raise ShapeError(
             f"linear: the input {describe(x)} does not fit the weight {describe(weight)}. "

@@ -7,15 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
-from fandhe.core.spec import describe
+from fandhe.core.spec import Value, describe
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order
-from fandhe.numpy.operands import normalize_axes, normalize_axis, promoted, working_dtype
+from fandhe.numpy.operands import as_operand, normalize_axes, normalize_axis, promoted, working_dtype
 from fandhe.primitives import contraction, layout, reduction
 from fandhe.primitives.elementwise import conj, convert, multiply
 
 __all__ = ["matmul", "tensordot", "vecdot"]
+
+
+def _operands(x1: ArrayLike, x2: ArrayLike) -> tuple[Value, Value, DType]:
+    """Their values and common dtype. Half precision beside float32 is not widened yet."""
+    a, b = as_operand("matmul", x1), as_operand("matmul", x2)
+    if type(a) is type(b) is Array and type(a._value) is type(b._value) is np.ndarray:
+        narrow, wide = (a, b) if dtypes.is_half(a.dtype) else (b, a)
+        if dtypes.is_half(narrow.dtype) and wide.dtype == dtypes.FLOAT32:
+            return a._value, b._value, dtypes.FLOAT32
+    left, right = promoted("matmul", a, b)
+    return left, right, left.dtype
+
+
+def _widened_product(a: Value, b: Value) -> Value:
+    """`a @ b` in float32. Op by op, the kernel widens large weights as it reads them."""
+    if type(a) is type(b) is np.ndarray and any(narrow := contraction.half_weights(a, b)):
+        a, b = (x if stays else convert(x, dtypes.FLOAT32) for x, stays in zip((a, b), narrow, strict=True))
+        return contraction.matmul_p(a, b, zero_wins=False, dtype=dtypes.FLOAT32)
+    return contraction.matmul(convert(a, dtypes.FLOAT32), convert(b, dtypes.FLOAT32))
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -24,7 +45,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     >>> matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0])
     Array([3., 7.], dtype=float64)
     """
-    a, b = promoted("matmul", x1, x2)
+    if type(x1) is Array and type(x2) is Array and x1._value.dtype is x2._value.dtype:
+        a, b, dtype = x1._value, x2._value, x1._value.dtype
+    else:
+        a, b, dtype = _operands(x1, x2)
     if not a.shape or not b.shape:
         raise ShapeError(f"matmul: {describe(a)} @ {describe(b)} has a scalar operand. Use * instead.")
     left = a.shape if len(a.shape) > 1 else (1, *a.shape)
@@ -34,13 +58,13 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             f"matmul: {describe(a)} @ {describe(b)} would sum over axes of sizes {left[-1]} and {right[-2]}. "
             "They must be equal; transpose or reshape one operand."
         )
-    rank, working = max(len(left), len(right)), working_dtype(a.dtype)
-    out = contraction.matmul(
-        layout.reshape(convert(a, working), (1,) * (rank - len(left)) + left),
-        layout.reshape(convert(b, working), (1,) * (rank - len(right)) + right),
+    rank, widens = max(len(left), len(right)), dtypes.is_half(a.dtype) or dtypes.is_half(b.dtype)
+    out = (_widened_product if widens else contraction.matmul)(
+        layout.reshape(a, (1,) * (rank - len(left)) + left),
+        layout.reshape(b, (1,) * (rank - len(right)) + right),
     )
     shape = (*out.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    result = Array(convert(layout.reshape(out, shape), a.dtype))
+    result = Array(convert(layout.reshape(out, shape), dtype))
     # Only the axes of a batch can be out of order.
     return with_numpy_order(result, np.matmul, x1, x2) if rank > 3 and is_permuted((x1, x2)) else result
 
