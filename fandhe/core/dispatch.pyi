@@ -42,6 +42,9 @@ class UfuncKernel:
     ) -> UfuncKernel: ...
     def __call__(self, *args: Value) -> Value: ...
 
+def recycle_buffers() -> None:
+    """Makes NumPy, in the current context, keep large freed buffers for its next arrays."""
+
 def use_library(finder: Callable[[], int], /) -> None:
     """`finder` is called on the first need of threads or of a native kernel, for the `fd_library`."""
 

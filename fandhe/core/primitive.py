@@ -28,6 +28,8 @@ PRIMITIVES: dict[str, Primitive] = {}
 # this context does what `np.errstate` does, at a tenth of the cost.
 QUIET = dispatch.QUIET
 QUIET.run(np.seterr, all="ignore")
+# NumPy's allocator belongs to the context too, so the user's own arrays are not affected.
+QUIET.run(dispatch.recycle_buffers)
 
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -45,6 +45,7 @@ int fd_add_ufuncs(PyObject *module);
 int fd_run_tasks(fd_task run, void *context, int64_t count, int large);
 
 PyObject *fd_unwatched(PyObject *module, PyObject *args, PyObject *params);
+PyObject *fd_recycle_buffers(PyObject *module, PyObject *ignored);
 PyObject *fd_use_library(PyObject *module, PyObject *finder);
 PyObject *fd_array_matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_array_map(PyObject *module, PyObject *args);

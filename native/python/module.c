@@ -22,6 +22,7 @@ static PyMethodDef functions[] = {
     {"unwatched", FUNCTION(fd_unwatched), METH_VARARGS | METH_KEYWORDS, NULL},
     {"use_library", fd_use_library, METH_O, NULL},
     {"loop_address", loop_address, METH_VARARGS, NULL},
+    {"recycle_buffers", fd_recycle_buffers, METH_NOARGS, NULL},
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},
     {"move_rows", fd_array_rows, METH_VARARGS, NULL},
