@@ -30,8 +30,8 @@ class Matmul(Primitive):
     With `zero_wins`, which rules set, zero times anything is zero. The plain product runs first, and only
     elements that came out NaN are computed again.
 
-    `dtype` gives a result wider than one operand or both. Only a back end's last tape pass and a call on NumPy
-    arrays may set it, since the rules do not take it.
+    `dtype` gives a result wider than one operand or both. Only a back end's last tape pass and a call on
+    NumPy arrays may set it, since the rules do not take it.
     """
 
     def evaluate(self, a: Value, b: Value, *, zero_wins: bool, dtype: DType | None = None) -> Value:
@@ -88,7 +88,7 @@ matmul_p = Matmul("matmul")
 
 
 def half_weights(a: Shaped, b: Shaped) -> tuple[bool, bool]:
-    """Which operand the CPU should widen as it reads it: a large one in half precision, met by few vectors."""
+    """Which operand the CPU should widen as it reads: a large one in half precision, met by few vectors."""
     left = a.size > b.size
     weights, vectors = (a, b.shape[-1]) if left else (b, a.shape[-2])
     worth = dtypes.is_half(weights.dtype) and weights.size >= _LEAST_WEIGHTS and 0 < vectors <= _MOST_VECTORS

@@ -20,12 +20,12 @@ typedef struct {
 INLINE vec widen(const uint16_t *p, const bool brain) {
 #if defined(FD_AVX512)
     const __m256i x = _mm256_loadu_si256((const void *)p);
-    return brain ? (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(x), 16) : _mm512_cvtph_ps(x);
+    return brain ? (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(x), 16) : (vec)_mm512_cvtph_ps(x);
 #elif defined(FD_AVX2)
     const __m128i x = _mm_loadu_si128((const void *)p);
-    return brain ? (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(x), 16) : _mm256_cvtph_ps(x);
+    return brain ? (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(x), 16) : (vec)_mm256_cvtph_ps(x);
 #elif defined(FD_NEON)
-    return brain ? (vec)vshll_n_u16(vld1_u16(p), 16) : vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)));
+    return brain ? (vec)vshll_n_u16(vld1_u16(p), 16) : (vec)vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)));
 #else
     typedef uint32_t bits __attribute__((vector_size(VECTOR_BYTES)));
     const bits x = {p[0], p[1], p[2], p[3]}, size = x & 0x7fff, moved = size << 13;
@@ -61,8 +61,10 @@ INLINE void half_dots(real *sums, int64_t sums_row, matrix x, halves w, const in
             UNROLL for (int c = 0; c < DOT_ROWS; c++) {
                 prefetch_halves(column[c], at + DOT_ROWS * w.col);
                 const vec y = widen(column[c] + at, brain);
-                UNROLL for (int i = 0; i < m; i++)
-                    parts[i * DOT_ROWS + c] = multiply_add(load(x.data + i * x.row + at), y, parts[i * DOT_ROWS + c]);
+                UNROLL for (int i = 0; i < m; i++) {
+                    vec *const part = parts + i * DOT_ROWS + c;
+                    *part = multiply_add(load(x.data + i * x.row + at), y, *part);
+                }
             }
         }
         if (at < k) UNROLL for (int c = 0; c < DOT_ROWS; c++) {
@@ -74,7 +76,8 @@ INLINE void half_dots(real *sums, int64_t sums_row, matrix x, halves w, const in
         }
         real totals[HALF_ROWS * DOT_ROWS];
         sum_each(totals, parts, m * DOT_ROWS);
-        UNROLL for (int i = 0; i < m; i++) memcpy(sums + i * sums_row + j, totals + i * DOT_ROWS, sizeof(real[DOT_ROWS]));
+        UNROLL for (int i = 0; i < m; i++)
+            memcpy(sums + i * sums_row + j, totals + i * DOT_ROWS, sizeof(real[DOT_ROWS]));
     }
 }
 
@@ -139,7 +142,8 @@ static void widen_panel(real *panel, halves w, int64_t depth, int64_t cols, bool
     for (int64_t at = 0; w.row != 1 && at < depth; at++) {
         for (int64_t j = 0; j < cols; j += LANES) {
             prefetch_halves(w.data, (at + 2 * ROWS_AHEAD) * w.row + j * w.col);
-            store(panel + at * PANEL_COLS + j, widen_first(w.data + at * w.row + j * w.col, w.col, cols - j, brain));
+            const vec x = widen_first(w.data + at * w.row + j * w.col, w.col, cols - j, brain);
+            store(panel + at * PANEL_COLS + j, x);
         }
     }
     for (int64_t j = 0; w.row == 1 && j < cols; j += LANES) {
@@ -164,7 +168,8 @@ static void half_panels(real *sums, int64_t sums_row, matrix x, halves w, int64_
             const int64_t depth = min(PANEL_DEPTH, k - at);
             widen_panel(panel, (halves){w.data + at * w.row + j * w.col, w.row, w.col}, depth, n, brain);
             const matrix part = from(x, 0, at);
-            if (zero_wins) careful_product(sums + j, sums_row, part, panel, PANEL_COLS, m, n, depth, at > 0, NULL);
+            if (zero_wins)
+                careful_product(sums + j, sums_row, part, panel, PANEL_COLS, m, n, depth, at > 0, NULL);
             else block_product(sums + j, sums_row, part, panel, PANEL_COLS, m, n, depth, at > 0);
         }
     }

@@ -168,12 +168,12 @@ class Gemm(Step):
 
 @dataclass(eq=False)
 class Chain(Step):
-    """Nests and matrix products that take turns on each tile of `rows`, which are dealt to tasks as in `Kernel`.
+    """Nests and matrix products that take turns on each tile of `rows`, which are dealt to `tasks`.
 
     A stage's own rows are the first loop of a nest, the rows of a product, or the depth of a product that is
-    among the `partials`. They are a whole multiple of `rows`. A `local` root holds one tile, at the given byte
-    of the thread's memory, and from `spare` on that memory is free. A task folds each reduction across rows
-    into its own part of the `partials` buffer, with the operator in `combines`.
+    among the `partials`. They are a whole multiple of `rows`. A `local` root holds one tile, at the given
+    byte of the thread's memory, and from `spare` on that memory is free. A task folds each reduction across
+    rows into its own part of the `partials` buffer, with the operator in `combines`.
     """
 
     stages: list[Nest | Gemm]

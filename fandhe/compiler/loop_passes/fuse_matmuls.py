@@ -22,7 +22,7 @@ _NARROW_BYTES = 1 << 16
 # Below these, there are too few tiles to share, or whole arrays stay in cache anyway.
 _LEAST_ROWS = 2048
 _LEAST_BYTES = 1 << 18
-_TILE_BYTES = 1 << 16
+_TILE_BYTES = 1 << 17
 # FD_TILE_BYTES in abi.h, less room for a sum over one tile.
 _LOCAL_BYTES = (1 << 19) - _NARROW_BYTES
 # Whole vectors, and whole tiles of the product's microkernel.

@@ -23,7 +23,7 @@ __all__ = ["matmul", "tensordot", "vecdot"]
 def _operands(x1: ArrayLike, x2: ArrayLike) -> tuple[Value, Value, DType]:
     """Their values and common dtype. Half precision beside float32 is not widened yet."""
     a, b = as_operand("matmul", x1), as_operand("matmul", x2)
-    if type(a) is type(b) is Array and type(a._value) is type(b._value) is np.ndarray:
+    if isinstance(a, Array) and isinstance(b, Array) and type(a._value) is type(b._value) is np.ndarray:
         narrow, wide = (a, b) if dtypes.is_half(a.dtype) else (b, a)
         if dtypes.is_half(narrow.dtype) and wide.dtype == dtypes.FLOAT32:
             return a._value, b._value, dtypes.FLOAT32
