@@ -77,3 +77,14 @@ PyObject *fd_recycle_buffers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ig
     Py_DECREF(before);
     Py_RETURN_NONE;
 }
+
+PyObject *fd_new_result(int rank, const npy_intp *shape, int type, npy_intp size) {
+    if (size < SMALLEST / (npy_intp)sizeof(double)) return PyArray_SimpleNew(rank, shape, type);
+    PyObject *context = PyContext_Copy(fd_quiet), *result = NULL;
+    if (context && !PyContext_Enter(context)) {
+        result = PyArray_SimpleNew(rank, shape, type);
+        if (PyContext_Exit(context)) Py_CLEAR(result);
+    }
+    Py_XDECREF(context);
+    return result;
+}

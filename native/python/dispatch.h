@@ -46,6 +46,8 @@ int fd_run_tasks(fd_task run, void *context, int64_t count, int large);
 
 PyObject *fd_unwatched(PyObject *module, PyObject *args, PyObject *params);
 PyObject *fd_recycle_buffers(PyObject *module, PyObject *ignored);
+/* A new array of `size` elements. A large one is made in the context that recycles buffers. */
+PyObject *fd_new_result(int rank, const npy_intp *shape, int type, npy_intp size);
 PyObject *fd_use_library(PyObject *module, PyObject *finder);
 PyObject *fd_array_matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_array_map(PyObject *module, PyObject *args);

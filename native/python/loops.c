@@ -141,7 +141,7 @@ int fd_run_loop(PyObject *self, PyObject *args, PyObject **out) {
      * -inf, and booleans are compared as bytes, though any byte but 0 is true. */
     if ((kernel->is_power || last == NPY_BOOL) && passes_for_scalar(&work, args)) return 0;
 
-    PyArrayObject *result = (PyArrayObject *)PyArray_SimpleNew(rank, shape, signature[ufunc->nin]);
+    PyArrayObject *result = (PyArrayObject *)fd_new_result(rank, shape, signature[ufunc->nin], work.size);
     if (!result) return -1;
     work.starts[work.count] = PyArray_BYTES(result);
     for (npy_intp axis = 0, stride = PyArray_ITEMSIZE(result); axis < work.rank; stride *= work.shape[axis++])

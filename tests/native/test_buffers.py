@@ -22,8 +22,8 @@ def test_a_repeated_computation_takes_no_fresh_pages():
 
 
 def test_only_our_own_results_are_recycled():
-    assert get_handler_name((xp.ones(10) + 1)._value) == "fandhe"
-    assert get_handler_name(np.ones(10) + 1) != "fandhe"
+    assert get_handler_name((xp.ones(1 << 14) + 1)._value) == "fandhe"
+    assert get_handler_name(np.ones(1 << 14) + 1) != "fandhe"
 
 
 def test_more_buffers_than_are_kept_stay_distinct():
