@@ -70,6 +70,11 @@ def test_a_periodic_stencil_is_one_nest_whose_interior_has_no_tests():
     assert (interior.starts, interior.stops) == ([({}, 1)], [({}, 63)])
 
 
+def test_a_shift_that_is_read_transposed_is_stored_first():
+    program = program_of(lambda u: xp.roll(u, 1, 1).T + u, normal(64, 64))
+    assert sum(len(nest.loads) for nest in nests(program) if nest.extents == (64, 64)) == 2
+
+
 def test_a_test_that_often_fails_is_not_peeled():
     (nest,) = nests(program_of(lambda u: xp.where(xp.arange(64) < 30, u, 0), normal(32, 64)))
     assert not Interior(nest, 1).tests

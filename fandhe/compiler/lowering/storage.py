@@ -24,6 +24,7 @@ from fandhe.core.lowering import (
 )
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives.elementwise import add
+from fandhe.primitives.layout import transpose_p
 
 # A value is stored once recomputing it would waste more than this many instructions for each element,
 _CHEAP = 6
@@ -62,13 +63,17 @@ def lowering_of(equation: Equation, unrolled: Unrolling) -> Lowering:
 def inline_stencils(tape: Tape, lowerings: list[Lowering]) -> list[Lowering]:
     """The lowerings, with expressions for the shifts, pads and updates that make up a stencil.
 
-    An update of an edge alone stays in place, unless a larger update of its result is inlined.
+    An update of an edge alone stays in place, unless a larger update of its result is inlined. What is
+    transposed is not inlined, since each of its pieces would then be read with a stride.
     """
     result = list(lowerings)
-    updated: set[Var] = set()
+    updated, transposed = set[Var](), set[Var]()
     for i in reversed(range(len(result))):
         equation, lowering = tape.equations[i], lowerings[i]
-        if isinstance(lowering, Writes) and lowering.stencil:
+        is_read_transposed = not transposed.isdisjoint(equation.outputs)
+        if equation.primitive is transpose_p or (isinstance(lowering, IndexMap) and is_read_transposed):
+            transposed.add(equation.inputs[0])
+        elif isinstance(lowering, Writes) and lowering.stencil and not is_read_transposed:
             (out,) = equation.outputs
             if not lowering.patches or out in updated or 2 * equation.inputs[1].size > out.size:
                 result[i] = lowering.stencil
