@@ -113,16 +113,20 @@ FD_SCALAR uint64_t fd_floor_mod_u64(uint64_t x, uint64_t y) { return y ? x % y :
 #define floor_divide(x, y) FD_ANY_REAL(floor_divide, x, y)
 #define floor_mod(x, y) FD_ANY_REAL(floor_mod, x, y)
 
-/* For a reduction clause. clang starts its own `max` and `min` from a finite number, not from infinity. */
-#if defined(__clang__)
-#pragma omp declare reduction(fd_real_max : float, double : omp_out = omp_in > omp_out ? omp_in : omp_out) \
-    initializer(omp_priv = -__builtin_inff())
-#pragma omp declare reduction(fd_real_min : float, double : omp_out = omp_in < omp_out ? omp_in : omp_out) \
-    initializer(omp_priv = __builtin_inff())
-#else
-#define fd_real_max max
-#define fd_real_min min
-#endif
+/* An integer that sorts as x does, with NaN last or first. A maximum or a minimum along a loop is taken of these:
+ * vector instructions for floats drop NaN, and clang will not use them without fast-math. */
+#define FD_RANKS(T, BITS) \
+    FD_SCALAR int##BITS##_t fd_rank_f##BITS(T x, int nan_last) { \
+        const int##BITS##_t bits = (int##BITS##_t)fd_vm_bits_f##BITS(x), most = __INT##BITS##_MAX__; \
+        const int##BITS##_t rank = bits < 0 ? bits ^ most : bits; \
+        return x != x ? (nan_last ? most : -most) : rank; \
+    } \
+    FD_SCALAR T fd_from_rank_f##BITS(int##BITS##_t rank) { \
+        const T x = fd_vm_real_f##BITS((uint##BITS##_t)(rank < 0 ? rank ^ __INT##BITS##_MAX__ : rank)); \
+        return x != x ? (T)__builtin_nan("") : x; \
+    }
+FD_RANKS(float, 32)
+FD_RANKS(double, 64)
 
 /* Before a loop that must stay scalar. Having unrolled a short running sum, clang 14 vectorises the loop
  * around it, and moves loads ahead of the stores that they depend on. */
@@ -130,6 +134,13 @@ FD_SCALAR uint64_t fd_floor_mod_u64(uint64_t x, uint64_t y) { return y ? x % y :
 #define FD_NO_VECTORS _Pragma("clang loop vectorize(disable)")
 #else
 #define FD_NO_VECTORS
+#endif
+
+/* Hides a stride's value from gcc. clang would vectorise the loop only for the case that the stride is 1. */
+#if defined(__clang__)
+#define FD_HIDE(stride)
+#else
+#define FD_HIDE(stride) __asm__("" : "+r"(stride))
 #endif
 
 #define magnitude(x) ((x) < 0 ? -(uint64_t)(x) : (uint64_t)(x))

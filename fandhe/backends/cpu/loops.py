@@ -109,7 +109,7 @@ class _NestWriter(Statements):
         if abs(factor) <= 4 or atom.op != "axis" or atom.data != self.innermost or not self._is_heavy:
             return str(factor)
         name = f"stride{factor}".replace("-", "_")
-        declaration = f'int64_t {name} = {factor}; __asm__("" : "+r"({name}));'
+        declaration = f"int64_t {name} = {factor}; FD_HIDE({name});"
         if declaration not in self.levels[0]:
             self.levels[0].insert(0, declaration)
         return name
@@ -134,26 +134,28 @@ class _NestWriter(Statements):
         declared = "int" if dtype.kind == "b" else C.variable_type(dtype)
         if dtype.kind in "iu" and clause in "+*":
             declared = wrapping_type(dtype)
-        self.levels[-2].append(f"{declared} {total} = {C.identity(store.combine, dtype)};")
+        start, result = C.identity(store.combine, dtype), total
         if dtype.kind == "b":
             clause = "|" if clause in ("+", "max") else "&"
-        is_real_extremum = clause in ("max", "min") and dtype.kind == "f"
-        self.clauses.setdefault(f"fd_real_{clause}" if is_real_extremum else clause, {})[total] = None
+        elif clause in ("max", "min") and dtype.kind == "f":
+            bits = 8 * dtype.itemsize
+            declared, result = f"int{bits}_t", f"fd_from_rank_f{bits}({total})"
+            start, value = (f"fd_rank_f{bits}({x}, {int(clause == 'max')})" for x in (start, value))
+        self.levels[-2].append(f"{declared} {total} = {start};")
+        self.clauses.setdefault(clause, {})[total] = None
         if clause in ("max", "min"):
-            self._emit(f"{total} = {value} {'>' if clause == 'max' else '<'} {total} ? {value} : {total};")
+            self._emit(f"{declared} {total}_next = {value};")
+            self._emit(
+                f"{total} = {total}_next {'>' if clause == 'max' else '<'} {total} ? {total}_next : {total};"
+            )
         else:
             self._emit(f"{total} {clause}= {value};")
-        if is_real_extremum:
-            # Vector maxima drop NaN, so it is looked for apart.
-            self.levels[-2].append(f"int {total}_nan = 0;")
-            self._emit(f"{total}_nan |= {value} != {value};")
-            self.clauses.setdefault("|", {})[f"{total}_nan"] = None
-            self.after.append(f"if ({total}_nan) {total} = {C.literal(math.nan, dtype)};")
         if store.index.axes & 1 and store.index.axes | self.masks[-1] == sum(self.masks):
             self.complete.add(store.buffer)
-            self.after.append(f"{place} = {total};")
+            self.after.append(f"{place} = {result};")
         else:
-            self.after.append(f"{place} = {C.call(store.combine, dtype, place, total)};")
+            self.after.append(f"{C.variable_type(dtype)} {total}_last = {result};")
+            self.after.append(f"{place} = {C.call(store.combine, dtype, place, f'{total}_last')};")
 
     @cached_property
     def _takes_vectors(self) -> bool:

@@ -35,6 +35,11 @@ _GCC_FLAGS = (
     # Vectorising straight-line code gains nothing here, and is slow on long stretches of it.
     "-fno-tree-slp-vectorize",
 )
+_CLANG_FLAGS = (
+    # Unrolled four times over, a vector loop would leave up to 63 steps, often all of them, to scalar code.
+    "-fno-unroll-loops",
+    "-fno-slp-vectorize",
+)
 
 
 @functools.cache
@@ -62,11 +67,11 @@ class Compiler:
         # A launcher, as in "ccache gcc", stays the same when the compiler behind it changes.
         programs = [os.stat(path) for path in map(shutil.which, self.command) if path]
         versions = [(status.st_size, status.st_mtime_ns) for status in programs]
-        return repr((self.command, versions, self.flags, _GCC_FLAGS, _processor()))
+        return repr((self.command, versions, self.flags, _GCC_FLAGS, _CLANG_FLAGS, _processor()))
 
     def build(self, parts: Sequence[str], target: Path) -> None:
         """Makes a shared library of some C files, compiled at once. Every file goes in `target`'s folder."""
-        flags = [*self.flags, *(_GCC_FLAGS if _is_gcc(self) else ()), "-pipe"]
+        flags = [*self.flags, *_own_flags(self), "-pipe"]
         link = ["-shared", "-o", str(target), "-lm"]
         sources = [target.with_name(f"part{i}.c") for i in range(len(parts))]
         for source, part in zip(sources, parts, strict=True):
@@ -145,9 +150,9 @@ def _error(compiler: str, problem: str, output: str = "") -> CompileError:
 
 
 @functools.cache
-def _is_gcc(compiler: Compiler) -> bool:
+def _own_flags(compiler: Compiler) -> tuple[str, ...]:
     ((_, version),) = compiler.run([["--version"]])
-    return "Free Software Foundation" in version
+    return _GCC_FLAGS if "Free Software Foundation" in version else _CLANG_FLAGS if "clang" in version else ()
 
 
 def find_compiler() -> Compiler | None:

@@ -173,6 +173,15 @@ def test_extremes_of_infinite_rows_are_infinite(each_compiler):
     assert [y.tolist() for y in got] == [[-np.inf] * 2, [np.inf] * 2, [0, 0]]
 
 
+def test_extremes_of_rows_with_either_sign_of_nan_match_numpy(each_compiler):
+    x = np.random.default_rng(0).standard_normal((6, 37))
+    x[0], x[1], x[2, 5], x[3, 36], x[4, :2] = -abs(x[0]), abs(x[1]), np.nan, -np.nan, (np.inf, -np.inf)
+    xs = [x, x.astype(np.float32)]
+    got = fd.jit(lambda xs: [(xp.max(x, 1), xp.min(x, 1), xp.max(x[:2]), xp.min(x)) for x in xs])(xs)
+    for results, x in zip(got, xs, strict=True):
+        np.testing.assert_equal(results, (x.max(1), x.min(1), x[:2].max(), x.min()))
+
+
 def test_source_is_the_same_in_every_process():
     script = (
         "import fandhe as fd, numpy as np, hashlib; from tests.compiler.test_structure import train_step;"
