@@ -77,7 +77,7 @@ static void update_blocks(const void *plan, int64_t start, int64_t end, char *me
 static int subtract_product(update u) {
     const int64_t blocks = ceil_div(u.m, BLOCK_ROWS) * ceil_div(u.n, BLOCK_STRIPS * STRIP);
     const int threads = blocks > 1 ? fd_threads_for(product_cycles(u.m, u.n, u.k)) : 1;
-    return share_out(update_blocks, &u, blocks, DEPTH * VECTORS * sizeof(vec), threads);
+    return share_unless_small(update_blocks, &u, blocks, min(DEPTH, u.k) * VECTORS * sizeof(vec), threads);
 }
 
 /* x [n, cols] from b, by one or two triangles of `a` in turn. x may be b, unless the rows are permuted. */
@@ -91,28 +91,39 @@ typedef struct {
     bool conjugated;                /* whether the conjugate of `a` is meant */
 } substitution;
 
-/* Solves in place for a packed strip, whose first `zeros` rows are zero. */
+/* In a packed strip, solves for the unknowns [start, end) and eliminates them from the rest. Those before
+ * `zeros` are zero. */
 INLINE void substitute_strip(const int vectors, const number *matrix, triangle t, lanes *x, int64_t n,
-                             int64_t zeros) {
+                             int64_t zeros, int64_t start, int64_t end) {
     const int64_t step = t.backward ? -vectors : vectors;
     x += t.backward ? (n - 1) * vectors : 0;
-    for (int64_t i = 0; i < n; i += TILE) {
+    for (int64_t i = start; i < (zeros < end ? n : end); i += TILE) {
         vec tile[TILE][VECTORS];
         const number *a[TILE];
         const int64_t last = min(TILE, n - i) - 1;
         UNROLL for (int r = 0; r < TILE; r++) a[r] = matrix + t.first + (i + min(r, last)) * t.row;
         EACH_IN_TILE(r, v) tile[r][v] = x[(i + min(r, last)) * step + v];
-        subtract_tile(vectors, tile, a, t.col, x, step, zeros, i);
-        UNROLL for (int k = 0; k < TILE; k++) {
-            if (k > last) continue;
-            const int64_t at = (i + k) * t.col;
-            UNROLL for (int v = 0; v < vectors; v++) {
-                if (!t.unit) tile[k][v] = quotient(tile[k][v], broadcast(a[k][at]));
-                x[(i + k) * step + v] = tile[k][v];
-            }
-            EACH_IN_TILE(r, v) if (r > k) tile[r][v] = minus_multiple(tile[r][v], a[r][at], tile[k][v]);
+        subtract_tile(vectors, tile, a, t.col, x, step, max(start, zeros), min(i, end));
+        EACH_IN_TILE(r, v) if (r <= last) x[(i + r) * step + v] = tile[r][v];
+        if (i >= end) continue;
+        UNROLL for (int r = 0; r < TILE; r++) {
+            if (r > last) continue;
+            vec row[VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++) row[v] = x[(i + r) * step + v];
+            UNROLL for (int k = 0; k < r; k++)
+                UNROLL for (int v = 0; v < vectors; v++)
+                    row[v] = minus_multiple(row[v], a[r][(i + k) * t.col], x[(i + k) * step + v]);
+            UNROLL for (int v = 0; v < vectors; v++)
+                x[(i + r) * step + v] = t.unit ? row[v] : quotient(row[v], broadcast(a[r][(i + r) * t.col]));
         }
     }
+}
+
+/* How many unknowns to take at a time: few enough that they stay in cache, and if the matrix is read down
+ * its columns, that those rows do. */
+INLINE int64_t unknowns_at_once(triangle t, int vectors, int64_t n) {
+    if (t.col != 1 && t.col != -1) return vectors == 1 ? 12 : 48;
+    return vectors == 1 ? n : 96;
 }
 
 static void substitute_strips(const void *plan, int64_t start, int64_t end, char *memory) {
@@ -133,8 +144,11 @@ static void substitute_strips(const void *plan, int64_t start, int64_t end, char
             }
             if (zeros == i && s->passes == 2 && !any(nonzero)) zeros++;
         }
-        for (int pass = 0; pass < s->passes; pass++)
-            WITH_VECTORS(vectors, substitute_strip, s->a, s->triangles[pass], packed, n, pass ? 0 : zeros);
+        for (int pass = 0; pass < s->passes; pass++, zeros = 0) {
+            const triangle t = s->triangles[pass];
+            for (int64_t k = 0, depth = unknowns_at_once(t, vectors, n); k < n; k += depth)
+                WITH_VECTORS(vectors, substitute_strip, s->a, t, packed, n, zeros, k, min(n, k + depth));
+        }
         for (int64_t i = 0; i < n; i++) {
             number *x = s->x + (s->x_rows ? s->x_rows[i] : i) * s->stride + left;
             for (int v = 0; v < vectors; v++) {
@@ -147,8 +161,9 @@ static void substitute_strips(const void *plan, int64_t start, int64_t end, char
 
 static int substitute(const substitution *s) {
     const int64_t strips = ceil_div(s->cols, STRIP);
-    const int threads = strips > 1 ? fd_threads_for(s->passes * product_cycles(s->n, s->cols, s->n / 2 + 24)) : 1;
-    return share_out(substitute_strips, s, strips, s->n * VECTORS * sizeof(vec), threads);
+    const double cycles = s->passes * product_cycles(s->n, s->cols, s->n / 2 + 24);
+    const int threads = strips > 1 ? fd_threads_for(cycles) : 1;
+    return share_unless_small(substitute_strips, s, strips, s->n * VECTORS * sizeof(vec), threads);
 }
 
 /* With the `half` columns from (k, k) on factorised, eliminates them from the `rest` that follow. */

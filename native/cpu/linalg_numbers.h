@@ -31,6 +31,19 @@ INLINE vec root(vec x) {
 #endif
 }
 
+/* z - x y. Compilers would negate a broadcast x before they spread it, which takes two more instructions. */
+INLINE vec multiply_subtract(vec x, vec y, vec z) {
+#if defined(FD_AVX512)
+    return _mm512_fnmadd_pd(x, y, z);
+#elif defined(FD_AVX2)
+    return _mm256_fnmadd_pd(x, y, z);
+#elif defined(FD_NEON)
+    return vfmsq_f64(z, x, y);
+#else
+    return z - x * y;
+#endif
+}
+
 /* `real_parts`, `sizes` and `squares` give a real number in both lanes of a complex one, so that it scales
  * or selects the whole. A size is |re| + |im|, as in LAPACK's choice of pivots. */
 #if FD_COMPLEX
@@ -59,10 +72,10 @@ INLINE vec times(vec a, vec b) { return real_parts(a) * b + imaginary_parts(a) *
 
 /* x - a b */
 INLINE vec minus_product(vec x, vec a, vec b) {
-    return multiply_add(-imaginary_parts(a), times_i(b), multiply_add(-real_parts(a), b, x));
+    return multiply_subtract(imaginary_parts(a), times_i(b), multiply_subtract(real_parts(a), b, x));
 }
 INLINE vec minus_multiple(vec x, number a, vec b) {
-    return multiply_add(-splat(__imag__ a), times_i(b), multiply_add(-splat(__real__ a), b, x));
+    return multiply_subtract(splat(__imag__ a), times_i(b), multiply_subtract(splat(__real__ a), b, x));
 }
 
 /* The divisor is scaled first, so that its square stays in range. */
@@ -82,8 +95,8 @@ INLINE vec broadcast(number x) { return splat(x); }
 INLINE vec sizes(vec x) { return absolute(x); }
 INLINE vec squares(vec x) { return x * x; }
 INLINE vec times(vec a, vec b) { return a * b; }
-INLINE vec minus_product(vec x, vec a, vec b) { return multiply_add(-a, b, x); }
-INLINE vec minus_multiple(vec x, number a, vec b) { return multiply_add(-splat(a), b, x); }
+INLINE vec minus_product(vec x, vec a, vec b) { return multiply_subtract(a, b, x); }
+INLINE vec minus_multiple(vec x, number a, vec b) { return multiply_subtract(splat(a), b, x); }
 INLINE vec quotient(vec x, vec d) { return x / d; }
 INLINE number conjugate(number x) { return x; }
 INLINE double modulus(number x) { return fabs(x); }
@@ -154,6 +167,14 @@ static triangle triangle_of(int64_t n, int64_t stride, bool lower, bool transpos
     return (triangle){(n - 1) * (row + col), -row, -col, unit, true};
 }
 
+/* `share_out`, with none of its cost for a small job. */
+static int share_unless_small(share_function run, const void *plan, int64_t units, size_t bytes, int threads) {
+    lanes memory[8192 / sizeof(vec)];
+    if (threads > 1 || bytes > sizeof memory) return share_out(run, plan, units, bytes, threads);
+    run(plan, 0, units, (char *)memory);
+    return 0;
+}
+
 /* Does the matrices [first, first + count) of a problem. Nonzero means that memory ran out. */
 typedef int (*group_function)(const fd_linalg *problem, int64_t first, int64_t count, char *memory);
 
@@ -176,8 +197,8 @@ static void run_groups(const void *plan, int64_t start, int64_t end, char *memor
 static int for_groups(group_function run, const fd_linalg *p, int64_t group, size_t bytes, double cycles) {
     atomic_bool failed = false;
     const grouped_job job = {run, p, group, &failed};
-    const int64_t groups = ceil_div(p->count, group);
+    const int64_t groups = p->count <= group ? 1 : ceil_div(p->count, group);
     const int threads = groups > 1 ? fd_threads_for(groups * cycles) : 1;
-    const bool shares_inside = groups < threads && cycles > 1e6;
-    return share_out(run_groups, &job, groups, bytes, shares_inside ? 1 : threads) || atomic_load(&failed);
+    const int across = groups < threads && cycles > 1e6 ? 1 : threads;
+    return share_unless_small(run_groups, &job, groups, bytes, across) || atomic_load(&failed);
 }
