@@ -12,6 +12,7 @@ typedef enum { OUTER, OUTER_TRANSPOSED, FEW_COLS, FEW_ROWS, ONE_COL, ONE_ROW } m
 
 enum {
     TALL_BLOCK = 1024,      /* rows over which packing B costs next to nothing */
+    UNPLANNED_SIDE = 32,    /* up to here, planning would take about as long as multiplying */
     MAX_SLICES = 32,
     SLICE_DEPTH = 1024,     /* the least k worth a slice of its own */
     SLICED_ELEMENTS = 4096, /* a C no larger has too few blocks to share, so k is cut instead */
@@ -223,6 +224,13 @@ static int gemm(const fd_gemm *problem) {
     if (plan.batches == 0 || p->m == 0 || p->n == 0) return 0;
 
     plan.method = choose_method(p);
+    if (plan.method == OUTER && plan.batches == 1 && max(p->m, max(p->n, p->k)) <= UNPLANNED_SIDE) {
+        real *scratch = fd_scratch_take();
+        if (!scratch) return 1;
+        multiply_outer(p, (slab_shape){p->k, p->n}, scratch);
+        fd_scratch_return(scratch);
+        return 0;
+    }
     choose_slices(&plan);
     plan.slab = plan.method == OUTER_TRANSPOSED ? choose_slab(transposed(p->b), p->m, plan.slice_depth)
                                                 : choose_slab(p->a, p->n, plan.slice_depth);

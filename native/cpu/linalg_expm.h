@@ -23,10 +23,10 @@ static double one_norm(const layout *l, lanes *x, int64_t lane) {
     return norm;
 }
 
-/* to = from * 2^(times * exponent), with an exponent for each matrix, even if that power is out of range. */
-static void scale_by_powers(const layout *l, lanes *to, const lanes *from, const int64_t *exponents, int times) {
+/* to = from * 2^(k * exponent), with an exponent for each matrix, even if that power is out of range. */
+static void scale_by_powers(const layout *l, lanes *to, const lanes *from, const int64_t *exponents, int k) {
     mask left = {0};
-    for (int i = 0; i < LANES; i++) left[i] = times * exponents[l->in_lanes ? i / PARTS : 0];
+    for (int i = 0; i < LANES; i++) left[i] = k * exponents[l->in_lanes ? i / PARTS : 0];
     do {
         const mask step = choose(left > 1000, (mask){0} + 1000, choose(left < -1000, (mask){0} - 1000, left));
         for (int64_t i = 0; i < l->vectors; i++) to[i] = from[i] * (vec)((step + 1023) << 52);
@@ -97,7 +97,8 @@ static int expm_group(const fd_linalg *p, int64_t first, int64_t count, char *me
     multiply(&l, powers[1], powers[0], powers[0]);
     multiply(&l, powers[2], powers[1], powers[0]);
     for (int64_t lane = 0; lane < l.count; lane++) {
-        const double radius = sqrt(fmax(sqrt(one_norm(&l, powers[1], lane)), cbrt(one_norm(&l, powers[2], lane))));
+        const double fourth = one_norm(&l, powers[1], lane), sixth = one_norm(&l, powers[2], lane);
+        const double radius = sqrt(fmax(sqrt(fourth), cbrt(sixth)));
         squarings[lane] = radius > 0 ? max(exponent_of(radius / 5.371920351148152) + exponents[lane], 0) : 0;
         exponents[lane] -= squarings[lane], most = max(most, squarings[lane]);
     }

@@ -143,5 +143,6 @@ static int spectrum(const fd_linalg *p) {
     const int64_t most = p->count >= WIDTH ? 4 + WIDTH : 4;
     if (!p->any_sign || n > most || m > MOST_IN_LANES) return decompose(p);
     const size_t bytes = (2 * m + n + 1) * n * sizeof(vec);
-    return for_groups(p->routine == FD_SVD ? svd_in_lanes : eigh_in_lanes, p, WIDTH, bytes, 20 * (m + 8) * n * n);
+    const group_function run = p->routine == FD_SVD ? svd_in_lanes : eigh_in_lanes;
+    return for_groups(run, p, WIDTH, bytes, 20 * (m + 8) * n * n);
 }

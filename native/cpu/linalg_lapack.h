@@ -53,15 +53,16 @@ static void lapack_eigen(int loop, const number *a, int64_t count, int64_t n, ch
 }
 
 /* For m >= n. `tau` is working memory for [count, n]. */
-static void lapack_qr(const number *a, int64_t count, int64_t m, int64_t n, number *q, number *r, bool *reflected,
-                      number *tau) {
+static void lapack_qr(const number *a, int64_t count, int64_t m, int64_t n, number *q, number *r,
+                      bool *reflected, number *tau) {
     memcpy(q, a, count * m * n * ITEM);
     call_lapack(FD_LOOP_QR_RAW, ADDRESSES((char *)q, (char *)tau), NUMBERS(count, m, n, n),
                 NUMBERS(m * n * ITEM, n * ITEM, n * ITEM, ITEM, ITEM));
     for (int64_t matrix = 0; matrix < count; matrix++)
         for (int64_t i = 0; i < n; i++) {
             reflected[matrix * n + i] = tau[matrix * n + i] != 0;
-            for (int64_t j = 0; j < n; j++) r[(matrix * n + i) * n + j] = j < i ? 0 : q[(matrix * m + i) * n + j];
+            for (int64_t j = 0; j < n; j++)
+                r[(matrix * n + i) * n + j] = j < i ? 0 : q[(matrix * m + i) * n + j];
         }
     /* The loop copies each matrix before it writes one. */
     call_lapack(FD_LOOP_QR_REDUCED, ADDRESSES((char *)q, (char *)tau, (char *)q), NUMBERS(count, m, n, n),

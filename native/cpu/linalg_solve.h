@@ -48,7 +48,8 @@ static int lu_group(const fd_linalg *p, int64_t first, int64_t count, char *memo
     const vec sign = lu_in_lanes(a, n, order, 1);
     from_lanes((number *)p->x + first * n * n, a, n * n, count);
     for (int64_t lane = 0; lane < count; lane++) {
-        for (int64_t i = 0; i < n; i++) ((int64_t *)p->y)[(first + lane) * n + i] = __real__ in_lane(order + i, lane);
+        for (int64_t i = 0; i < n; i++)
+            ((int64_t *)p->y)[(first + lane) * n + i] = __real__ in_lane(order + i, lane);
         finish_lu(p, first + lane, sign[lane * PARTS]);
     }
     return 0;
@@ -117,9 +118,19 @@ static int solve_group(const fd_linalg *p, int64_t first, int64_t count, char *m
     return 0;
 }
 
+/* Every strip reads the whole matrix, which is slow down the columns of one that is not in cache. */
+INLINE bool repays_transposing(const fd_linalg *p) {
+    return p->adjoint && p->rows > 400 && p->cols > 4 * STRIP;
+}
+
 static int solve_one(const fd_linalg *p, int64_t matrix, int64_t count, char *memory) {
-    (void)memory;
-    const substitution s = system_for(p, matrix);
+    substitution s = system_for(p, matrix);
+    if (repays_transposing(p)) {
+        store_adjoint((number *)memory, s.a, s.n, s.n, s.n);
+        s.a = (number *)memory, s.conjugated = false;
+        for (triangle *t = s.triangles; t < s.triangles + s.passes; t++)
+            *t = (triangle){t->first, t->col, t->row, t->unit, t->backward};
+    }
     if (substitute(&s)) return 1;
     finish_solutions(p, matrix, count);
     return 0;
@@ -130,7 +141,8 @@ static int solve(const fd_linalg *p) {
     /* With columns enough to fill a vector, that is the better use of the lanes. */
     if (p->count >= WIDTH / 2 && n <= MOST_IN_LANES && cols <= WIDTH / 2)
         return for_groups(solve_group, p, WIDTH, (n + cols) * n * sizeof(vec), (2 * cols + WIDTH) * n * n);
-    return for_groups(solve_one, p, 1, 0, product_cycles(n, round_up(cols, WIDTH), n + 50));
+    const size_t bytes = repays_transposing(p) ? n * n * ITEM : 0;
+    return for_groups(solve_one, p, 1, bytes, product_cycles(n, round_up(cols, WIDTH), n + 50));
 }
 
 /* A factor with NaN on its diagonal is a failure, unless the matrix was not finite. */

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fandhe.backends.cpu import kernels
+from fandhe.backends.cpu.factorise_once import as_compiled, remembering
 from fandhe.backends.cpu.native_calls import native_kernel
 from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dispatch
@@ -21,7 +22,9 @@ from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, chain, where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.layout import sum_p
-from fandhe.primitives.linalg.routines import ROUTINES
+from fandhe.primitives.linalg.determinants import cofactors_p, det_p, slogdet_p
+from fandhe.primitives.linalg.routines import ROUTINES, lu
+from fandhe.primitives.linalg.solve import checked_solve_p, solve_p
 from fandhe.primitives.reduction import max_p, min_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.spatial.pooling import max_pool_p
@@ -110,6 +113,9 @@ for _native in (
     *ROUTINES,
 ):
     _native.kernel = native_kernel(_native)
+lu.kernel = remembering(lu.kernel)
+for _system in (solve_p, checked_solve_p, det_p, slogdet_p, cofactors_p):
+    _system.kernel = as_compiled(_system)
 for _primitive, _ufunc in (chain, dispatch.chain), (where, dispatch.where), (relu, dispatch.relu):
     _primitive.kernel = UfuncKernel(_ufunc, "f", _primitive.reference)
 for _primitive, _size in _MAP_SIZES.items():

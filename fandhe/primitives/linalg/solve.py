@@ -59,12 +59,13 @@ def _oriented(a: Value, form: Form, adjoint: bool) -> tuple[Value, Form]:
     return (dagger(a), _TRANSPOSED[form]) if adjoint else (a, form)
 
 
-def _substitute(a: Value, b: Value, form: Form, **flags: bool) -> Value:
+def _substitute(a: Value, b: Value, form: Form, **flags: bool) -> tuple[Value, Value]:
+    """The solution, and the pivots."""
     a, b = routines.widened(a), routines.widened(b)
     if form != "full":
-        return routines.substitute(a, b, upper=form == "upper", **flags)[0]
-    factors, order, *_ = routines.lu(a)
-    return routines.substitute(factors, b, order, **flags)[0]
+        return routines.substitute(a, b, upper=form == "upper", **flags)[0], diagonal_of(a)
+    factors, order, pivots, _ = routines.lu(a)
+    return routines.substitute(factors, b, order, **flags)[0], pivots
 
 
 def _read(a: Value, form: Form) -> Value:
@@ -95,7 +96,7 @@ class Solve(MatrixPrimitive):
         return Composition(self.expand) if unrolled.is_small(a) else routines.by_routines(self, self.native)
 
     def native(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Value:
-        return _substitute(a, b, form, adjoint=adjoint, zero_wins=True)
+        return _substitute(a, b, form, adjoint=adjoint, zero_wins=True)[0]
 
     def expand(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Any:
         a, form = _oriented(a, form, adjoint)
@@ -149,9 +150,9 @@ class CheckedSolve(Solve):
             raise LinAlgError(_singular(a, **params)) from None
 
     def native(self, a: Value, b: Value, *, form: Form, **params: Any) -> Value:
-        pivots = routines.lu(routines.widened(a))[2] if form == "full" else diagonal_of(a)
+        x, pivots = _substitute(a, b, form)
         unrolled.raise_if(pivots == 0, _singular(a, **params))
-        return _substitute(a, b, form)
+        return x
 
     def expand(self, a: Value, b: Value, *, form: Form, **params: Any) -> Any:
         x, singular = unrolled.solve(a, b, form)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from fandhe.backends.cpu.native_calls import native_kernel
 from fandhe.primitives.linalg import routines
 from fandhe.primitives.linalg.determinants import cofactors_p
 from tests.numpy.linalg.samples import dagger, draw, positive_definite
@@ -31,6 +32,12 @@ def test_lu_and_its_solutions(dtype):
             for adjoint, matrix in enumerate((a, dagger(a))):
                 (x,) = routines.substitute(factors, b, order, adjoint=adjoint)
                 assert_near(x, np.linalg.solve(matrix, b), 1e-10)
+
+
+def test_an_adjoint_system_that_is_large_enough_to_transpose(dtype):
+    a, x = draw(401, 401, dtype=dtype), draw(401, 130, dtype=dtype)
+    factors, order, *_ = routines.lu(a)
+    assert_near(routines.substitute(factors, dagger(a) @ x, order, adjoint=True)[0], x, 1e-10)
 
 
 def test_triangular_systems_read_one_triangle(dtype):
@@ -162,7 +169,7 @@ def test_svd_with_any_sign(dtype, m, n):
 
 def test_neither_threads_nor_neighbours_change_a_bit(dtype, set_threads):
     def results(a):
-        factors, order, *_ = routines.lu(a)
+        factors, order, *_ = native_kernel(routines.lu)(a)  # which remembers nothing
         return [factors, *routines.substitute(factors, a[..., ::-1], order), *routines.expm(a / a.shape[-1])]
 
     for a in draw(1, 170, 170, dtype=dtype), draw(999, 4, 4, dtype=dtype):

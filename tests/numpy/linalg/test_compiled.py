@@ -7,8 +7,11 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.backends.cpu.factorise_once import remembering
+from fandhe.backends.cpu.native_calls import native_kernel
 from fandhe.compiler import ir
 from fandhe.core.lowering import NativeCall
+from fandhe.primitives.linalg.routines import lu
 from tests.compiler.helpers import program_of
 from tests.numpy.linalg.samples import assert_close, draw, positive_definite
 
@@ -99,3 +102,26 @@ def test_a_loop_does_not_factorise_a_constant_matrix_again():
     (loop,) = (step for step in steps if isinstance(step, ir.For))
     assert (calls(steps), calls(loop.body)) == ({"lu": 1}, {"substitute": 1})
     assert_close(fd.jit(march)(a, x), np.linalg.solve(np.linalg.matrix_power(a, 4), x), 1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-4), ("f8", 1e-11), ("c16", 1e-11)])
+def test_op_by_op_code_factorises_a_large_matrix_once_too(dtype, tolerance, monkeypatch):
+    def loss(a):
+        return xp.real(b @ la.solve(a, b) + la.det(a)) + la.slogdet(a).logabsdet
+
+    seen = []
+    monkeypatch.setattr(lu, "kernel", remembering(lambda a: seen.append(a) or native_kernel(lu)(a)))
+    a, b = np.eye(130, dtype=dtype) + draw(130, 130, dtype=dtype) / 50, draw(130, dtype=dtype)
+    for count in 1, 2:
+        with fd.debug_nans():
+            got = fd.grad(loss)(a)
+        inverse = np.linalg.inv(a).T
+        want = (1 + np.linalg.det(a)) * inverse - np.outer(inverse @ b, b @ inverse)
+        assert (got.dtype, len(seen)) == (a.dtype, count)
+        assert_close(got, want.conj(), tolerance)
+        a[-1, -1] += 1
+    a[0] = 0
+    assert la.det(a) == 0
+    assert la.slogdet(a) == (0, -np.inf)
+    with pytest.raises(np.linalg.LinAlgError, match="inv: Singular"):
+        la.inv(a)
