@@ -1,12 +1,36 @@
-"""Derivatives beside their closed forms, then a network that learns to read handwritten digits."""
+"""A fit of another package's function, derivatives beside closed forms, and a network that reads digits."""
 
+import fluids
 import numpy as np
+from scipy.optimize import least_squares
 from sklearn.datasets import load_digits
 from tqdm import trange
 
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
+
+FLOWS = np.geomspace(0.2, 20, 25)  # kg/s
+PIPE = np.array([50.0, 0.15])  # its diameter and roughness, in mm
+
+
+def pressure_drops(pipe):
+    """Across 100 m of pipe, for water. `fluids` is written with `math`, and solves an implicit equation."""
+    diameter, roughness = pipe / 1000
+    return np.array([fluids.one_phase_dP(flow, 998.0, 1e-3, diameter, roughness, L=100.0) for flow in FLOWS])
+
+
+def fit_pipe():
+    """The pipe that best explains simulated measurements with 2% noise, and its standard errors."""
+    measured = pressure_drops(PIPE) * np.random.default_rng(0).normal(1, 0.02, len(FLOWS))
+
+    def residuals(pipe):
+        return np.log(pressure_drops(pipe) / measured)
+
+    jacobian = fd.jacfwd(fd.adapt(residuals))
+    fit = least_squares(residuals, [40.0, 0.05], jacobian, bounds=(0, np.inf))
+    variance = 2 * fit.cost / (len(FLOWS) - len(PIPE))
+    return fit.x, np.sqrt(variance * np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
 
 
 def derivatives():
@@ -58,7 +82,10 @@ def train(epochs=40, batch_size=64, dtype=xp.float32):
 
 
 def main():
-    print("f(x) = sum(x**2 * sin(x)) at x = [0.5, 1, 2], with v = [1, -1, 0.5]")
+    print("Fitting fluids.one_phase_dP, unchanged, to 25 simulated pressure drops with exact Jacobians")
+    for name, value, error, truth in zip(("diameter ", "roughness"), *fit_pipe(), PIPE, strict=True):
+        print(f"  {name}  {value:6.3f} ± {error:.3f} mm  (simulated with {truth})")
+    print("\nf(x) = sum(x**2 * sin(x)) at x = [0.5, 1, 2], with v = [1, -1, 0.5]")
     for name, pair in derivatives().items():
         print(f"\n{name}")
         for label, value in zip(("  fandhe       ", "  closed form  "), pair, strict=True):

@@ -18,7 +18,10 @@ def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": page.stem}
     for number, block in enumerate(blocks(page)):
-        exec(compile(block, f"{page.name}, block {number + 1}", "exec"), namespace)
+        # In a file, since fd.adapt reads source.
+        script = tmp_path / f"block_{number + 1}.py"
+        script.write_text(block, encoding="utf-8")
+        exec(compile(block, script, "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -102,7 +102,7 @@ def special(x: Any, name: str) -> Function | None:
     return bound(member, x) if is_python(member) else None
 
 
-def callee(function: Any) -> Any:
+def callee(function: Any) -> Function:
     """What adapted code calls in place of `function`."""
     found = TABLE.get(id(function))
     if found is not None:
@@ -110,7 +110,7 @@ def callee(function: Any) -> Any:
     return BY_TYPE.get(type(function), _other)(function)
 
 
-def followed(function: FunctionType) -> Function:
+def followed(function: Any) -> Function:
     """The rewritten `function`, whatever its package."""
     return rewritten(function) or functools.partial(_call_without_source, function)
 
@@ -205,7 +205,7 @@ def _builtin(function: Any) -> Function:
     package = package_of(owner if isinstance(owner, type) else function)
     if package in BY_PACKAGE:
         return BY_PACKAGE[package](function)
-    return function if package in sys.stdlib_module_names else refusals.opaque(function)  # type: ignore[no-any-return]
+    return function if package in sys.stdlib_module_names else refusals.opaque(function)
 
 
 def _unbound(descriptor: Any) -> Function:
@@ -282,7 +282,7 @@ def _cached(function: Any) -> Function:
             if key in record.cached:
                 return record.cached[key][0]
         except TypeError:  # A traced number has no hash.
-            key = None  # type: ignore[assignment]
+            key = None
         result = inner(*args, **kwargs)
         record.cached[key] = result, function
         return result
@@ -290,13 +290,13 @@ def _cached(function: Any) -> Function:
     return call
 
 
-def _other(function: Any) -> Any:
+def _other(function: Any) -> Function:
     if (package := package_of(type(function))) in BY_PACKAGE and not isinstance(function, type):
         return BY_PACKAGE[package](function)
     return _instance(function)
 
 
-def ordinary(thing: Any) -> Any:
+def ordinary(thing: Any) -> Function:
     """What `callee` would give if the package of `thing` had no rule of its own."""
     if type(thing) is FunctionType:
         return followed(thing)
@@ -305,7 +305,7 @@ def ordinary(thing: Any) -> Any:
     return constructor(thing) if isinstance(thing, type) else _instance(thing)
 
 
-def _instance(function: Any) -> Any:
+def _instance(function: Function) -> Function:
     """For an instance with `__call__`, which includes a class with a metaclass."""
     cls = type(function)
     package, call = package_of(cls), lookup(cls, "__call__")

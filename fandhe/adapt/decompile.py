@@ -1,7 +1,7 @@
-"""Recovers the syntax tree of a function that has no source, if it has no branch, loop or inner function.
+"""Recovers the syntax tree of a function without source, if it has only calls, operators, stores and `for`.
 
-That covers the wrappers that libraries generate with `exec`, and a `lambda` typed at a prompt. The tree is
-used only if it compiles to the same instructions.
+That covers the wrappers that libraries generate with `exec`, and short functions typed at a prompt. The tree
+is used only if it compiles to the same instructions.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import Any
 from fandhe.adapt.source import compile_like, nested_code
 
 _IGNORED = {"RESUME", "NOP", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "EXTENDED_ARG", "MAKE_CELL"}
+_IGNORED |= {"END_FOR", "GET_ITER", "POP_ITER"}
 _ALIASES = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST", "LOAD_FAST_CHECK": "LOAD_FAST"}
 _UNARY = {"UNARY_NEGATIVE": ast.USub, "UNARY_POSITIVE": ast.UAdd, "UNARY_INVERT": ast.Invert}
 _LOAD, _STORE = ast.Load(), ast.Store()
@@ -24,7 +25,7 @@ _LOAD, _STORE = ast.Load(), ast.Store()
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, Any, int]]:
     """Each operation with its argument and line, in a form that is the same in every version of Python."""
-    previous, has_keywords = "", False
+    previous, has_keywords, loops = "", False, []
     for each in dis.get_instructions(code):
         name, value = each.opname.replace("_BORROW", ""), each.argval
         line = (each.positions and each.positions.lineno) or code.co_firstlineno
@@ -45,6 +46,13 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, Any, int]]:
             yield each.argrepr.removeprefix("INTRINSIC_"), None, line
         elif name == "BINARY_OP":
             yield ("BINARY_SUBSCR", None, line) if each.argrepr == "[]" else (name, each.argrepr, line)
+        elif name == "FOR_ITER":
+            loops.append(each.offset)
+            yield name, None, line
+        elif name == "JUMP_BACKWARD":
+            yield name, loops.pop() - value in (0, 2), line  # whether it goes to the innermost `for`
+        elif name == "POP_TOP" and previous == "END_FOR" and sys.version_info >= (3, 13):
+            pass
         elif name not in _IGNORED:
             yield _ALIASES.get(name, name), value, line
         previous = name
@@ -53,13 +61,15 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, Any, int]]:
 def _constant(value: Any) -> ast.expr:
     if isinstance(value, slice):
         return ast.Slice(*map(ast.Constant, (value.start, value.stop, value.step)))
+    if type(value) is tuple and slice in map(type, value):
+        return ast.Tuple(list(map(_constant, value)), _LOAD)
     return ast.Constant(value)
 
 
 def _items(node: Any) -> list[Any]:
     """The elements that `*node` stands for."""
-    if isinstance(node, ast.Constant) and type(node.value) is tuple:
-        return list(map(_constant, node.value))
+    if type(value := getattr(node, "value", None)) is tuple:
+        return list(map(_constant, value))
     return node.elts if isinstance(node, ast.Tuple) else [ast.Starred(node, _LOAD)]
 
 
@@ -69,6 +79,8 @@ class _Machine:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.body: list[Any] = []
+        # The bodies round the loops that are open.
+        self.outer: list[list[Any]] = []
 
     def pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
@@ -77,8 +89,15 @@ class _Machine:
         value = self.stack.pop()
         if isinstance(value, list):  # the targets of an unpacking
             value.append(target)
+        elif isinstance(value, ast.For | ast.AugAssign):
+            value.target = target
+            self.body += [value] if isinstance(value, ast.AugAssign) else []
         else:
             self.body.append(ast.Assign([target], value))
+
+    def subscript(self, context: ast.expr_context) -> ast.Subscript:
+        container, index = self.pop(2)
+        return ast.Subscript(container, index, context)
 
     def call(self, count: int, names: tuple[str, ...]) -> ast.Call:
         function, *args = self.pop(count + 1)
@@ -96,15 +115,32 @@ class _Machine:
             case "LOAD_ATTR":
                 return ast.Attribute(stack.pop(), value, _LOAD)
             case "BINARY_SUBSCR":
-                return ast.Subscript(*self.pop(2), _LOAD)  # type: ignore[call-arg]
+                return self.subscript(_LOAD)
             case "BINARY_SLICE":
-                bounds = ast.Slice(*self.pop(2))
-                return ast.Subscript(stack.pop(), bounds, _LOAD)
+                stack.append(ast.Slice(*self.pop(2)))
+                return self.subscript(_LOAD)
             case "BINARY_OP" | "COMPARE_OP" if name == "COMPARE_OP" or not value.endswith("="):
                 node: Any = ast.parse(f"a {value} b", mode="eval").body
                 node.left, node.right = self.pop(2)
                 node.comparators = [node.right]
                 return node
+            case "BINARY_OP":
+                node = ast.parse(f"a {value} b").body[0]
+                node.value = self.pop(2)[1]
+                return node
+            case "FOR_ITER":
+                node = ast.For(ast.Name("", _STORE), stack.pop(), [], [])
+                self.outer.append([*self.body, node])
+                self.body = node.body
+                return node
+            case "JUMP_BACKWARD":
+                loop = self.outer[-1][-1]
+                loop.body, self.body = self.body, self.outer.pop()
+            case "COPY" | "SWAP":
+                # They come only with `a[i] += b` and `a.x += b`, or else the comparison at the end fails.
+                if name == "COPY":
+                    return stack[-value]
+                stack[-1], stack[-value] = stack[-value], stack[-1]
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_INVERT":
                 return ast.UnaryOp(_UNARY[name](), stack.pop())
             case "BUILD_SLICE":
@@ -121,7 +157,7 @@ class _Machine:
             case "CALL" | "CALL_KW":
                 return self.call(value, stack.pop().value if name == "CALL_KW" else ())
             case "CALL_FUNCTION_EX":
-                named = stack.pop() if value else ast.Dict([], [])
+                named: Any = stack.pop() if value else ast.Dict([], [])
                 pairs = zip(named.keys, named.values, strict=True)
                 function, args = self.pop(2)
                 return ast.Call(function, _items(args), [ast.keyword(k and k.value, v) for k, v in pairs])
@@ -140,7 +176,10 @@ class _Machine:
             case "STORE_ATTR":
                 self.store(ast.Attribute(stack.pop(), value, _STORE))
             case "STORE_SUBSCR":
-                self.store(ast.Subscript(*self.pop(2), _STORE))  # type: ignore[call-arg]
+                self.store(self.subscript(_STORE))
+            case "STORE_SLICE":
+                stack.append(ast.Slice(*self.pop(2)))
+                self.store(self.subscript(_STORE))
             case "POP_TOP" | "RETURN_VALUE":
                 self.body.append((ast.Expr if name == "POP_TOP" else ast.Return)(stack.pop()))
             case _:
@@ -172,6 +211,8 @@ def decompiled(code: CodeType) -> list[Any] | None:
             for each in (node, *machine.body[-1:]):
                 if each is not None and (each is node or not hasattr(each, "lineno")):
                     each.lineno, each.end_lineno, each.col_offset, each.end_col_offset = line, line, 0, 0
+        if machine.outer:
+            return None
         module: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}):\n def inner(): pass")
         ast.increment_lineno(module, code.co_firstlineno - 2)
         inner = module.body[0].body[0]

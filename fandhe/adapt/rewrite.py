@@ -75,7 +75,7 @@ class Rewriter:
 
     def children(self, node: Any, **given: Any) -> Any:
         """A copy of `node` with the `given` fields, and with its others rewritten."""
-        new = type(node).__new__(type(node))
+        new = ast.AST.__new__(type(node))
         vars(new).update(vars(node))
         for name, field in ast.iter_fields(node):
             if name not in _UNTOUCHED:

@@ -179,7 +179,7 @@ class Shadow:
             result = root.reshape(-1)[offset : offset + array.size].reshape(array.shape)
         else:
             result = view(root, views.Strided(offset, array.shape, steps, True), permutes=True)
-        return (result.imag if inside else result.real) if is_part else result  # type: ignore[no-any-return]
+        return (result.imag if inside else result.real) if is_part else result
 
 
 def _forget(keys: tuple[int, int], _: object = None) -> None:

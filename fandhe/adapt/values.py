@@ -18,7 +18,9 @@ from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.numpy.memory_order import iteration_order
 
 ARRAYS = frozenset({Array, View, Permuted, WeakScalar, Shared})
-NUMBERS = frozenset({float, int, bool, complex, *np.sctypeDict.values()} - {np.void, np.object_})
+NUMBERS: frozenset[Any] = frozenset(
+    {float, int, bool, complex, *np.sctypeDict.values()} - {np.void, np.object_}
+)
 # The types that hold no array and have no Python methods.
 ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, *(type(np.dtype(t)) for t in "?ilfdD")}
 SEQUENCES = (list, tuple)
@@ -160,7 +162,7 @@ def as_objects(x: Any) -> Any:
 
     if not arrays_in(x):
         return x
-    result = np.array(nested(x), object)
+    result: Any = np.array(nested(x), object)
     for place in np.ndindex(result.shape):
         if type(result[place]) is CellType:
             result[place] = result[place].cell_contents

@@ -54,15 +54,17 @@ def test_a_reloaded_module_is_read_again(tmp_path):
         "def f(p, /, *rest, scale=2.0, **options):\n a, b = p[:2]\n return scale * b + math.hypot(a, *p)",
         "def f(p):\n y = np.zeros((2, 2))\n y[0, :] = p[1:]\n y.flat = y * p[0]\n"
         " return np.sum(y, axis=0, dtype=float)",
+        "def f(p):\n y = np.ones(3)\n s = 0\n for i, x in enumerate(p):\n  for j in range(i):\n"
+        "   y[j] *= math.sin(x)\n   y[1:] += s\n  s += float(x)\n y[:1] = s\n return y",
         "def g(a):\n return lambda p, **k: np.clip(*(p, 0), a_max=a, **k)\nf = g(1.0)",
     ],
 )
-def test_straight_line_code_needs_no_source(text):
+def test_simple_code_needs_no_source(text):
     check(generated(text))
 
 
 def test_a_function_without_source_runs_as_it_is():
-    check(generated("def f(p):\n for x in p:\n  p = np.sin(p) * x\n return p"))
+    check(generated("def f(p):\n for x in p:\n  p = np.sin(p) * x if x > 1 else p\n return p"))
 
 
 @pytest.mark.parametrize(

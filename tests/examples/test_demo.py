@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.optimize import curve_fit
 
 import fandhe as fd
 import fandhe.numpy as xp
@@ -12,6 +13,16 @@ from fandhe import nn, optim, random
 def test_derivatives_match_their_closed_forms():
     for got, want in demo.derivatives().values():
         np.testing.assert_allclose(got, want, rtol=1e-13)
+
+
+def test_the_fit_agrees_with_one_by_finite_differences():
+    measured = demo.pressure_drops(demo.PIPE) * np.random.default_rng(0).normal(1, 0.02, 25)
+    want, covariance = curve_fit(
+        lambda _, *p: np.log(demo.pressure_drops(np.array(p))), None, np.log(measured), demo.PIPE
+    )
+    pipe, errors = demo.fit_pipe()
+    np.testing.assert_allclose([pipe, errors], [want, np.sqrt(np.diag(covariance))], rtol=1e-4)
+    assert np.all(abs(pipe - demo.PIPE) < 3 * errors)
 
 
 def test_the_demo_reads_digits(capsys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -93,7 +94,7 @@ def _item(x: Array, *index: Any) -> Any:
 
 @_method("tolist")
 def _tolist(x: Array) -> Any:
-    return list(map(_tolist, x)) if x.ndim else _python_number(x)  # type: ignore[arg-type]
+    return list(map(_tolist, x)) if x.ndim else _python_number(x)
 
 
 @_method("astype")
@@ -108,7 +109,7 @@ def _astype(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Any:
 
 @_method("view")
 def _view(x: Array, dtype: Any = None, type: Any = None) -> Any:
-    if isinstance(dtype, np.ndarray.__class__) and issubclass(dtype, np.ndarray):
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
     if type not in (None, np.ndarray):
         raise refusals.subclass_error(type)

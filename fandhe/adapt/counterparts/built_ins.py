@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from fandhe.core.errors import TracerConversionError
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 
+_function: Any
 replace(isinstance, is_instance)
 replace(abs, OPERATORS["abs"])
 replace(operator.getitem, get_item)
@@ -64,7 +65,7 @@ def _getattr(x: Any, name: str, /, *default: Any) -> Any:
     return default[0]
 
 
-def scalar(x: Array, dtype: type) -> Any:
+def scalar(x: Array, dtype: Any) -> Any:
     """`float(x)` or `complex(x)`."""
     if type(x) is WeakScalar and x.dtype == dtype:
         return x
@@ -72,7 +73,7 @@ def scalar(x: Array, dtype: type) -> Any:
         dtype(np.zeros(x.shape))  # NumPy decides whether an array may stand for a number.
         x = x.reshape(())
     if x.dtype.kind == "c" and dtype is float:
-        dtype(1j if type(x) is WeakScalar else np.zeros((), x.dtype)[()])  # an error or a warning
+        dtype(cast(Any, 1j if type(x) is WeakScalar else x.dtype.type()))  # an error or a warning
         x = x.real
     return weak(x if x.dtype == dtype else astype(x, dtype))
 
@@ -243,7 +244,9 @@ def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> Non
     if key is None and ATOMS.issuperset(map(type, items)):
         list.sort(items, reverse=reverse)
     else:
-        list.sort(items, key=lambda x: Operand(x if key is None else callee(key)(x)), reverse=reverse)
+        list.sort(
+            items, key=lambda x: cast(Any, Operand(x if key is None else callee(key)(x))), reverse=reverse
+        )
 
 
 @counterpart(sorted)
@@ -317,7 +320,7 @@ def _item_getter(getter: Any) -> Function:
 
 def _method_caller(caller: Any) -> Function:
     make, given = caller.__reduce__()
-    name, *args = (*getattr(make, "args", ()), *given)
+    name, *args = make.args if hasattr(make, "args") else given
     return lambda x: callee(get_attribute(x, name))(*args, **getattr(make, "keywords", {}))
 
 

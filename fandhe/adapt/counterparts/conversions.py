@@ -32,6 +32,8 @@ from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import UnsupportedError
 from fandhe.numpy.views import numpy_layout
 
+_function: Any
+
 
 def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
     if dtype is not None and np.dtype(dtype).kind == "O":
@@ -41,7 +43,7 @@ def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
     source = converted(x, dtype) if type(x) in ARRAYS else x
     if type(source) in ARRAYS and is_scalar(source):
         source, copy = new_array(source._value), None
-    copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[attr-defined]
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy
     return finished(xp.array(source, dtype, copy=copy, order=(order or "K").upper(), ndmin=ndmin), (x,))
 
 
@@ -93,7 +95,7 @@ def _scalar_type(cls: type) -> None:
 
 
 for _cls in NUMBERS:
-    if issubclass(_cls, (np.number, np.bool)) and _cls is not np.timedelta64:
+    if issubclass(_cls, (np.number, np.bool)) and not issubclass(_cls, np.timedelta64):
         _scalar_type(_cls)
 
 
@@ -202,9 +204,9 @@ def _nditer(op: Any, flags: Any = None, *args: Any, **kwargs: Any) -> Any:
 class _Iterator:
     """`np.nditer`, which goes over the positions of the elements in their place."""
 
-    def __init__(self, operands: list[Any], flags: Any, order: str) -> None:
+    def __init__(self, operands: list[Any], flags: Any, order: Any) -> None:
         self.operands = operands
-        positions = [np.empty_like(_in_memory_order(x), int) for x in operands]
+        positions: Any = [np.empty_like(_in_memory_order(x), int) for x in operands]
         for each in positions:
             each.flat = np.arange(each.size)
         self._positions = np.nditer(positions, flags, order=order)
@@ -289,11 +291,14 @@ def _arange(*args: Any, **kwargs: Any) -> Any:
     if not holds_traced((args, kwargs)):
         return np.arange(*demoted(args), **kwargs)
     given = dict(zip(("start", "stop", "step", "dtype"), args, strict=False)) | kwargs
+    given.setdefault("start", 0)
     if given.get("stop") is None:
         given["start"], given["stop"] = 0, given["start"]
     if any(known_value(x) is None for x in arrays_in(given)):
         return xp.arange(**given)
-    plain = np.arange(**{name: known_value(x) for name, x in given.items()})
+    plain = np.arange(
+        *(known_value(given.get(name)) for name in ("start", "stop", "step")), dtype=given.get("dtype")
+    )
     start, step = given.get("start", 0), 1 if given.get("step") is None else given["step"]
     if plain.dtype.kind != "f" or not holds_traced((start, step)):
         return plain
@@ -302,10 +307,10 @@ def _arange(*args: Any, **kwargs: Any) -> Any:
 
 @counterpart(np.vectorize.__call__)
 def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not reaches_traced(self, args, kwargs) or self.pyfunc is np._NoValue:  # type: ignore[attr-defined]
+    if not reaches_traced(self, args, kwargs) or self.pyfunc is np._NoValue:
         return np.vectorize.__call__(self, *args, **kwargs)
     if self.signature is not None:
-        return calls.followed(np.vectorize.__call__)(self, *args, **kwargs)  # type: ignore[arg-type]
+        return calls.followed(np.vectorize.__call__)(self, *args, **kwargs)
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     keys = [key for key in given if key not in self.excluded]
     arrays = callee(np.broadcast_arrays)(*(callee(np.asanyarray)(given[key]) for key in keys))
