@@ -39,11 +39,6 @@ def _of_array(x: Array, name: str) -> Any:
     raise UnsupportedError(f"adapt: a traced {plain_type(x).__name__} has no counterpart for .{name}.")
 
 
-def _is_python_class(cls: type) -> bool:
-    """A compiled class may have its own ways with attributes, and yet show those of `object`."""
-    return bool(cls.__flags__ & HEAP_TYPE)
-
-
 def _described(member: Any, x: Any, owner: type) -> Any:
     """What a descriptor gives for `x`, or `MISSING` if there is no Python code in it to follow."""
     get = lookup(type(member), "__get__")
@@ -89,7 +84,8 @@ def get_attribute(x: Any, name: str) -> Any:
         return getattr(Array(x.copy()) if name in _OURS_ONLY and name[0] != "_" else x, name)
     if cls is super:
         return _of_super(x, name)
-    get: Any = cls.__getattribute__ if _is_python_class(cls) and not isinstance(x, type) else None
+    # A compiled class may have its own ways with attributes, and yet show those of `object`.
+    get: Any = cls.__getattribute__ if cls.__flags__ & HEAP_TYPE and not isinstance(x, type) else None
     if get is not object.__getattribute__ and not is_python(get):
         if isinstance(x, np.ndarray) and name not in _LAYOUT:
             live(x)  # Raises if this subclass's memory has a shadow.
@@ -157,12 +153,12 @@ def _generic_set(x: Any, name: str, value: Any) -> None:
 
 
 def set_attribute(value: Any, x: Any, name: str) -> None:
-    store = lookup(type(x), "__setattr__")
+    store: Any = type(x).__setattr__
     if type(x) in ARRAYS or type(x) is np.ndarray:
         _set_on_array(value, x, name)
-    elif store is object.__setattr__ and _is_python_class(type(x)):
+    elif store is object.__setattr__ and type(x).__flags__ & HEAP_TYPE:
         _generic_set(x, name, value)
-    elif is_python(store):
+    elif is_python(store := lookup(type(x), "__setattr__")):
         bound(store, x)(name, value)
     else:
         setattr(x, name, value)

@@ -50,6 +50,11 @@ MISSING: Any = object()
 HEAP_TYPE = 1 << 9
 
 
+# The code and the rewritten twin of functions that were called lately. A closure would keep its values alive.
+_recent: dict[Any, tuple[Any, Any]] = {}
+_NOTHING, _MAX_RECENT = (None, None), 4096
+
+
 def replace(theirs: Any, ours: Function) -> None:
     """Has adapted code call `ours` wherever it would call `theirs`."""
     _KEPT.append(theirs)
@@ -116,14 +121,24 @@ def followed(function: Any) -> Function:
 
 
 def _function(function: FunctionType) -> Function:
-    if REWRITTEN.get(id(function.__code__)) is True:
+    code = function.__code__
+    if REWRITTEN.get(id(code)) is True:
         return function
+    known, twin = _recent.get(function, _NOTHING)
+    if known is code and twin.__defaults__ is function.__defaults__:
+        twin.__kwdefaults__ = function.__kwdefaults__
+        return twin  # type: ignore[no-any-return]
     package = package_of(function)
     if package in BY_PACKAGE:
         return BY_PACKAGE[package](function)
     if package in _UNFOLLOWED and _is_installed(package):
         return function
-    return followed(function)
+    twin = followed(function)
+    if type(twin) is FunctionType and not function.__closure__:
+        if len(_recent) >= _MAX_RECENT:
+            _recent.clear()
+        _recent[function] = code, twin
+    return twin  # type: ignore[no-any-return]
 
 
 @functools.cache
@@ -182,8 +197,9 @@ def _method(method: MethodType) -> Function:
     owner = method.__self__
     if type(owner) in ANY_METHOD:
         return functools.partial(ANY_METHOD[type(owner)], method, owner)
-    function = callee(method.__func__)
-    return method if function is method.__func__ else MethodType(function, owner)
+    function = method.__func__
+    found = TABLE.get(id(function)) or BY_TYPE.get(type(function), _other)(function)
+    return method if found is function else MethodType(found, owner)
 
 
 def _compiled_method(method: Any, cls: type, owner: Any) -> Function:

@@ -191,10 +191,10 @@ def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
         if left not in _NUMERIC or right not in _NUMERIC:
             return general(a, b)
         if left is np.ndarray or right is np.ndarray:
-            if "O" in (getattr(a, "dtype", FLOAT64).kind, getattr(b, "dtype", FLOAT64).kind):
+            if (a if left is np.ndarray else b).dtype.hasobject:
                 return general(a, b)
             return native(live(a), live(b)) if SHADOWS else native(a, b)
-        return careful(a, b)
+        return native(a, b) if left is Array or right is Array else careful(a, b)
 
     return apply
 

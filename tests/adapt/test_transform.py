@@ -19,6 +19,7 @@ import scipy.stats
 from fandhe.errors import TracerConversionError, UnsupportedError
 
 import fandhe as fd
+from fandhe.adapt import calls
 from tests.adapt.checks import POINT, check
 
 
@@ -201,6 +202,16 @@ def test_register_a_counterpart():
     dawsn.defjvps(lambda dx, y, x: dx * (1 - 2 * x * y))
     fd.adapt.register(scipy.special.dawsn, dawsn)
     check(lambda p: scipy.special.dawsn(p) + scipy.special.dawsn(1.0))
+
+
+@pytest.mark.parametrize("theirs", [np.sinc, np.arcsinh])
+def test_a_counterpart_outlasts_plain_calls(theirs, monkeypatch):
+    monkeypatch.delitem(calls.TABLE, id(theirs), raising=False)
+    fd.adapt.register(theirs, lambda x: 5 * x)
+    try:
+        assert fd.grad(fd.adapt(lambda x: theirs(0.0) + theirs(x)))(1.0) == 5
+    finally:
+        del calls.TABLE[id(theirs)]
 
 
 def test_register_a_method():

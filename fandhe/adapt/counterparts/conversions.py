@@ -25,6 +25,7 @@ from fandhe.adapt.values import (
     converted,
     demoted,
     holds_traced,
+    is_traced,
     known_value,
 )
 from fandhe.core import dtypes
@@ -54,8 +55,17 @@ def _constructor(theirs: Function, ours: Function) -> None:
         if not args:
             name = "object" if theirs is np.array else "a"
             return call(kwargs.pop(name), **kwargs) if name in kwargs else theirs(**kwargs)
-        kwargs.pop("like", None)
         x = args[0]
+        if (
+            type(x) is list
+            and not kwargs
+            and len(args) == 1
+            and x
+            and is_traced(x[0])
+            and {*map(type, x)} <= ARRAYS
+        ):
+            return xp.asarray(x) if theirs is not np.asfortranarray else ours(x)
+        kwargs.pop("like", None)
         if type(x) in ATOMS:
             return theirs(*args, **kwargs)
         keeps_objects = type(x) is np.ndarray and (args[1] if args[1:] else kwargs.get("dtype")) is None

@@ -29,7 +29,7 @@ from fandhe.adapt.values import (
     holds_traced,
 )
 from fandhe.core.array import Array
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.core.overrides import holds_only_numpy
 from fandhe.core.trace import Tracer
 from fandhe.numpy.arrays.creation import asarray
@@ -42,6 +42,7 @@ _WRITERS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_al
 # The functions that call one of their arguments.
 _CALLERS = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
 _SIMPLE = NUMBERS | ARRAYS
+_OPERANDS = _SIMPLE | {np.ndarray}
 
 
 def _is_plain(x: Any) -> bool:
@@ -162,7 +163,7 @@ def _ufunc(ufunc: np.ufunc) -> Function:
                 return ufunc(*args)
         return _call_ufunc(ufunc, "__call__", *args, **kwargs)
 
-    if ours is not None or getattr(np, ufunc.__name__, None) is ufunc:
+    if id(ufunc) not in calls.TABLE and (ours is not None or getattr(np, ufunc.__name__, None) is ufunc):
         calls.replace(ufunc, call)
     return call
 
@@ -239,6 +240,29 @@ def _is_made_of_arrays(x: Any) -> bool:
     return hasattr(type(x), "__array__") and not reaches_traced(x)
 
 
+def _dispatcher(function: Any) -> Function:
+    """`call_function`, with a shorter way for the usual call: positional arrays, none of them written to."""
+    adapter, most = protocols._adapter_for(function), _written(function)[0][0]
+    if adapter is None or function in _CALLERS:
+        return functools.partial(call_function, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        types = {*map(type, args)}
+        if kwargs or len(args) > most or not types <= _OPERANDS or types.isdisjoint(ARRAYS):
+            return call_function(function, *args, **kwargs)
+        try:
+            result = adapter(*(all_live(args) if SHADOWS else args))
+        except (DTypeError, UnsupportedError):
+            return call_function(function, *args)
+        return (
+            result if type(result) is Array and isinstance(result._value, Tracer) else finished(result, args)
+        )
+
+    if id(function) not in calls.TABLE:  # It is there already if the user has registered a counterpart.
+        calls.replace(function, call)
+    return call
+
+
 def _of_numpy(thing: Any) -> Function:
     """For a function, a class or a callable instance of NumPy's."""
     if type(thing) is FunctionType and "." in thing.__qualname__:
@@ -258,6 +282,6 @@ def _call_method(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
 
 
 BY_TYPE[np.ufunc] = _ufunc
-BY_TYPE[_DISPATCHER] = _of_numpy
+BY_TYPE[_DISPATCHER] = _dispatcher
 BY_PACKAGE["numpy"] = _of_numpy
 ANY_METHOD[np.ufunc] = _ufunc_method
