@@ -85,6 +85,17 @@ def test_an_update_of_an_edge_alone_stays_in_place():
     assert [nest.size for nest in nests(program) if nest.patch] == [64]
 
 
+@pytest.mark.parametrize("shape", [(256, 256), (301, 301)], ids=str)
+def test_large_transposes_run_in_strips(shape):
+    def function(a, b):
+        mixed = a.T * xp.roll(b, 1, 1)
+        return mixed, xp.sum(mixed), xp.sum(a.T + b, axis=0), xp.max(a - b.T, axis=1), a.at[::2].add(b.T[::2])
+
+    args = normal(*shape), normal(*shape, seed=1)
+    assert "strip_end" in fd.jit(function).lower(*args).source
+    assert_compiles_right(function, *args)
+
+
 def rotate(state, length, reverse):
     def step(state, x):
         a, b, c, d = state

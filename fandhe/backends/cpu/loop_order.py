@@ -16,6 +16,9 @@ _VECTOR_BYTES = 64
 _SCALAR_ACCESS = 1.0
 # and what it costs to add up a vector's lanes.
 _HORIZONTAL = 20
+# A loop this long that reads down a column drops each cache line before the next column can use it.
+_LONG_COLUMN = 256
+_STRIP = 16
 
 
 def _index_uses(nest: ir.Nest) -> list[dict[Expr, int]]:
@@ -65,3 +68,17 @@ def loop_order(nest: ir.Nest, rows: int) -> list[Span]:
         return spans
     innermost = min(reversed(spans), key=lambda span: _cost_in_lanes(nest, span, rows))
     return [span for span in spans if span is not innermost] + [innermost]
+
+
+def strip_length(nest: ir.Nest, spans: list[Span], rows: int) -> int | None:
+    """For a large transpose, how many steps of the innermost loop to take for all rows before the next."""
+    if len(spans) < 2 or nest.ordered or rows < 4 or not spans[-1].start:
+        return None
+    inner, outer = spans[-1][-1], spans[-2][-1]
+    if math.prod(nest.extents[position] for position in spans[-1]) < _LONG_COLUMN:
+        return None
+    for _, index in nest.accesses():
+        down, across = (abs(indices.usual_step(index, position) or 0) for position in (inner, outer))
+        if down >= _LONG_COLUMN // 2 and 0 < across <= 2:
+            return _STRIP
+    return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fandhe.backends.cpu.dialect import C, takes_angles
-from fandhe.backends.cpu.loop_order import Span, loop_order
+from fandhe.backends.cpu.loop_order import Span, loop_order, strip_length
 from fandhe.backends.cpu.peeling import Interior, Sum
 from fandhe.backends.renderer.dialect import block, wrapping_type
 from fandhe.backends.renderer.statements import Frame, Statements
@@ -73,9 +73,9 @@ class _NestWriter(Statements):
 
     frame: _FunctionFrame
 
-    def __init__(self, nest: ir.Nest, frame: _FunctionFrame, spans: list[Span]) -> None:
+    def __init__(self, nest: ir.Nest, frame: _FunctionFrame, spans: list[Span], rows: int) -> None:
         super().__init__(frame)
-        self.nest = nest
+        self.nest, self.extents = nest, (rows, *nest.extents[1:]) if nest.extents else ()
         self.masks = [sum(1 << position for position in span) for span in spans]
         self.innermost = spans[-1][-1] if spans else None
         self.levels: list[list[str]] = [[] for _ in range(len(spans) + 1)]
@@ -160,7 +160,7 @@ class _NestWriter(Statements):
     @cached_property
     def _takes_vectors(self) -> bool:
         """A long body is slow to vectorise, and in a loop of a few steps it would gain little."""
-        steps = math.prod(n for position, n in enumerate(self.nest.extents) if self.masks[-1] >> position & 1)
+        steps = math.prod(n for position, n in enumerate(self.extents) if self.masks[-1] >> position & 1)
         return not self.nest.ordered & self.masks[-1] and (steps >= _FEW_STEPS or self.nest.cost < _LONG_BODY)
 
     def _limit(self, limit: Sum) -> str:
@@ -220,13 +220,20 @@ def _start(frame: _FunctionFrame, store: ir.Store, start: str, stop: str) -> str
 def _tile(nest: ir.Nest, frame: _FunctionFrame, rows: int) -> list[str]:
     """The nest over `count` rows from `first`."""
     spans = loop_order(nest, rows)
-    writer = _NestWriter(nest, frame, spans)
+    writer = _NestWriter(nest, frame, spans, rows)
     lines = [f"const int64_t i{p} = {0 if p else 'first'};" for span in spans for p in span[:-1]]
     for store in {store.buffer: store for store in nest.reductions}.values():
         if store.index.axes & 1 and store.buffer not in writer.complete:
             length = store.buffer.size // nest.extents[0]
             lines.append(_start(frame, store, f"first * {length}", f"(first + count) * {length}"))
-    return block("", lines + writer.lines([_loop(nest, span) for span in spans]))
+    loops = [_loop(nest, span) for span in spans]
+    if not writer.complete and (strip := strip_length(nest, spans, rows)):
+        variable, _, stop = loops.pop()
+        loops.append((variable, "strip", "strip_end"))
+        end = f"const int64_t strip_end = strip + {strip} < {stop} ? strip + {strip} : {stop};"
+        strips = f"for (int64_t strip = 0; strip < {stop}; strip += {strip})"
+        return block("", lines + block(strips, [end, *writer.lines(loops)]))
+    return block("", lines + writer.lines(loops))
 
 
 def _tile_buffers(frame: _FunctionFrame, tile: int, runtime: str | None) -> list[str]:
@@ -306,7 +313,7 @@ def epilogue_function(gemm: ir.Gemm, generic: bool) -> Function:
     assert gemm.epilogue is not None
     frame, extents, rows = _FunctionFrame(generic), gemm.epilogue.extents, gemm.shape[-2]
     last = len(extents) - 1
-    writer = _NestWriter(gemm.epilogue, frame, [range(last), range(last, last + 1)])
+    writer = _NestWriter(gemm.epilogue, frame, [range(last), range(last, last + 1)], extents[0])
     writer.levels[1][:0] = [
         f"const int64_t i{position} = row / {stride}{f' % {extents[position]}' if position else ''};"
         for position, stride in enumerate(indices.strides(extents[:-1]))
