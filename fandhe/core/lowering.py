@@ -207,6 +207,7 @@ def always(lowering: Lowering) -> Callable[..., Lowering]:
     return lambda *args, **params: lowering
 
 
+# For complex operands it is only a last resort: the pass `split_complex` rewrites such primitives first.
 NO_ARITHMETIC = PythonCall("compiled code can move complex and half-precision elements, but not combine them")
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
-from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering, always
+from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, always
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Linear, Pullback
+from fandhe.core.primitive import Flags, Linear, Primitive, Pullback
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
 
@@ -91,6 +91,16 @@ conj_p = Conjugate("conj")
 
 def convert(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else convert_p(x, dtype=dtype)
+
+
+def in_float32(primitive: Primitive) -> Composition:
+    """The lowering of a primitive whose result and leading operands have half precision."""
+
+    def widened(*args: Value, **params: Any) -> Value:
+        wide = (convert(x, dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x for x in args)
+        return convert(primitive(*wide, **params), args[0].dtype)
+
+    return Composition(widened)
 
 
 def conj(x: Value) -> Value:

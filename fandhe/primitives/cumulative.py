@@ -12,6 +12,7 @@ from fandhe.core.lowering import NO_ARITHMETIC, Accumulation, Composition, Lower
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
+from fandhe.primitives.casts import in_float32
 from fandhe.primitives.concatenation import concat
 from fandhe.primitives.elementwise import add, conj, convert, multiply, scale
 from fandhe.primitives.indexing import SERIAL_STEPS, cut, paste
@@ -75,7 +76,8 @@ def _delayed(x: Value, axis: int) -> Value:
 
 class CumulativeProduct(Primitive):
     def evaluate(self, x: Value, *, axis: int) -> Value:
-        return np.cumprod(x, axis, x.dtype)
+        wide = dtypes.FLOAT32 if dtypes.is_half(x.dtype) else x.dtype
+        return np.cumprod(x, axis, wide).astype(x.dtype, copy=False)
 
     def infer(self, x: Spec, *, axis: int) -> Spec:
         return Spec(x.shape, x.dtype)
@@ -93,7 +95,7 @@ class CumulativeProduct(Primitive):
         return self(x, axis=axis + 1)
 
     def lower(self, x: Spec, *, axis: int) -> Lowering:
-        return NO_ARITHMETIC if dtypes.is_half(x.dtype) else Accumulation(axis, multiply)
+        return in_float32(self) if dtypes.is_half(x.dtype) else Accumulation(axis, multiply)
 
 
 cumsum_p = CumulativeSum("cumsum")

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
-from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, PythonCall
+from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering
 from fandhe.core.ownership import Snapshots, compact
 from fandhe.core.primitive import Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Spec, Value
@@ -39,8 +39,8 @@ def _reads(partial: Partial) -> tuple[int, ...]:
 class Elementwise(Primitive):
     """A primitive that acts on each element by itself. Operands broadcast, as in NumPy.
 
-    `c` is the operation in C over `{x}`, `{y}` and `{z}`, or a `PythonCall`: one for all, or one for each
-    group of dtype kinds. With None, a subclass gives `expand`. `kinds` are those that the operands may
+    `c` is the operation in C over `{x}`, `{y}` and `{z}`: one for all, or one for each group of dtype
+    kinds. With None, a subclass gives `lower` or `expand`. `kinds` are those that the operands may
     have, and `cost` is a rough count of instructions, which decides what is recomputed.
     """
 
@@ -48,7 +48,7 @@ class Elementwise(Primitive):
         self,
         name: str,
         reference: Callable[..., Value],
-        c: str | PythonCall | Mapping[str, str | PythonCall] | None,
+        c: str | Mapping[str, str] | None,
         *partials: Partial,
         kinds: str = "fc",
         predicate: bool = False,
@@ -62,10 +62,8 @@ class Elementwise(Primitive):
         self.partials = partials
         self.differentiable = any(partial is not None for partial in partials)
         self._reads = tuple(map(_reads, partials))
-        groups = {kinds: c} if isinstance(c, (str, PythonCall)) else c or {}
-        self.by_kind = {kind: each for group, each in groups.items() for kind in group}
-        self.by_kind["c"] = NO_ARITHMETIC
-        self.c = {kind: text for kind, text in self.by_kind.items() if isinstance(text, str)}
+        groups = {kinds: c} if isinstance(c, str) else c or {}
+        self.c = {kind: text for group, text in groups.items() for kind in group if kind != "c"}
         if isinstance(reference, np.ufunc):
             # Where C can do it, NumPy's loop has no error to raise.
             self.kernel = UfuncKernel(reference, "".join(self.c))
@@ -122,8 +120,9 @@ class Elementwise(Primitive):
     def lower(self, *args: Spec) -> Lowering:
         if dtypes.is_half(args[-1].dtype):
             return Composition(self._in_float32)
-        stated = self.by_kind.get(args[-1].dtype.kind) or super().lower(*args)
-        return self._expression(args) if isinstance(stated, str) else stated
+        if args[-1].dtype.kind == "c":
+            return NO_ARITHMETIC
+        return self._expression(args) if args[-1].dtype.kind in self.c else super().lower(*args)
 
     def _expression(self, args: Sequence[Spec]) -> Expression:
         return Expression(lambda b, index: b.apply(self, *[b.element(x, index) for x in args]), self.cost)

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.core.errors import UnsupportedError
-from fandhe.core.lowering import PythonCall
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.primitives import layout
@@ -49,12 +48,6 @@ class Formula(Elementwise):
     def expand(self, *args: Value) -> Any:
         shape = self.infer(*args).shape
         return self.formula(*(layout.broadcast(arg, shape) for arg in args))
-
-
-def python_formula(name: str, formula: Callable[..., Value], *partials: Partial) -> Elementwise:
-    """A primitive that is a Python call under `jit`: its formula iterates or branches on NumPy values."""
-    call = PythonCall("its formula needs NumPy values")
-    return Elementwise(name, lambda *args: in_blocks(formula, *args), call, *partials, kinds="f")
 
 
 def no_slope(operations: str, parameters: str) -> Partial:

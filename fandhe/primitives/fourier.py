@@ -1,18 +1,19 @@
-"""The discrete Fourier transform along one axis, by NumPy's pocketfft."""
+"""The discrete Fourier transform along one axis: NumPy's op by op, and a native kernel when compiled."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import math
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import PythonCall, always
+from fandhe.core.lowering import Lowering, NativeCall
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
 
-Kind = Literal["fft", "ifft", "rfft", "irfft"]
+Kind = Literal["fft", "ifft", "rfft", "irfft"]  # in the order of native/cpu/abi.h
 
 _INVERSE: dict[Kind, Kind] = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -37,7 +38,17 @@ class Fourier(Linear):
     def batch(self, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
         return self(x, axis=axis + 1, **params)
 
-    lower = always(PythonCall("NumPy's pocketfft"))
+    def lower(self, x: Spec, *, kind: Kind, n: int, axis: int, norm: str) -> Lowering:
+        scaling = OPPOSITE_NORM[norm] if kind in ("ifft", "irfft") else norm
+        numbers = {
+            "kind": get_args(Kind).index(kind),
+            "half_powers": ("backward", "ortho", "forward").index(scaling),
+            "outer": math.prod(x.shape[:axis]),
+            "n": n,
+            "inner": math.prod(x.shape[axis + 1 :]),
+        }
+        bits = 8 * dtypes.real_dtype(x.dtype).itemsize
+        return NativeCall(f"fourier_f{bits}", "fd_fourier", ("x", "result"), numbers)
 
 
 def _multiplicity(spectrum: Value, n: int, axis: int) -> Value:

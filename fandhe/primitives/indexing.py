@@ -12,6 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.lowering import (
     NO_ARITHMETIC,
     Builder,
+    Composition,
     Expression,
     Index,
     IndexMap,
@@ -28,7 +29,7 @@ from fandhe.core.ownership import is_borrowed, writeable
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import arithmetic, elementwise, layout
-from fandhe.primitives.casts import widen
+from fandhe.primitives.casts import in_float32, widen
 from fandhe.primitives.elementwise import Elementwise, constant, convert, scale, where
 
 # For each axis, the positions taken, all in range. An integer also drops the axis.
@@ -145,6 +146,8 @@ class Update(_Write):
         return self(x, part, window=(range(x.shape[0]), *window), add=add)
 
     def lower(self, x: Spec, part: Spec, *, window: Window, add: bool) -> Lowering:
+        if add and dtypes.is_half(x.dtype):
+            return Composition(_add_by_setting)
         if add and not has_arithmetic(x):
             return NO_ARITHMETIC
 
@@ -174,6 +177,10 @@ class Update(_Write):
 
 def _spans(window: Window) -> list[range]:
     return [range(entry, entry + 1) if isinstance(entry, int) else entry for entry in window]
+
+
+def _add_by_setting(x: Value, part: Value, *, window: Window, add: bool) -> Value:
+    return update_p(x, elementwise.add(slice_p(x, window=window), part), window=window, add=False)
 
 
 def _updated_element(b: Builder, index: Index, x: Spec, part: Spec, window: Window, add: bool) -> Scalar:
@@ -302,6 +309,8 @@ class Scatter(_Write):
         return self(x, part, *_batch_indices(batched[2:], indices, x.shape[0], True), **params)
 
     def lower(self, x: Spec, part: Spec, *indices: Spec, add: bool, unique: bool) -> Lowering:
+        if add and dtypes.is_half(x.dtype):
+            return in_float32(self)
         loop = _scatter_loop(x, part, indices, elementwise.add if add else None)
         if not add and SERIAL_STEPS < math.prod(part.shape[: indices[0].ndim]) < 2**31:
             loop.parallel = _scatter_by_gather
@@ -365,6 +374,8 @@ class ScatterExtremum(Primitive):
         return layout.reshape(self(*flat, largest=largest), x.shape)
 
     def lower(self, x: Spec, part: Spec, places: Spec, *, largest: bool) -> Lowering:
+        if dtypes.is_half(x.dtype):
+            return in_float32(self)
         return _scatter_loop(x, part, [places], arithmetic.maximum if largest else arithmetic.minimum)
 
 

@@ -12,6 +12,7 @@ from fandhe.core.lowering import NO_ARITHMETIC, Lowering, has_arithmetic
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.primitives import arithmetic, concatenation, indexing, layout
+from fandhe.primitives.casts import in_float32
 from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
 from fandhe.primitives.layout import keep_axes, reduced_shape
 
@@ -49,6 +50,8 @@ class Reduction(Primitive):
         return self(x, axes=tuple(axis + 1 for axis in axes), **params)
 
     def lower(self, x: Spec, *, axes: Shape) -> Lowering:
+        if dtypes.is_half(x.dtype):
+            return in_float32(self)
         return lowering.Reduction(axes, self.combine) if has_arithmetic(x) else NO_ARITHMETIC
 
 

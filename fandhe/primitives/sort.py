@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import PythonCall, always
+from fandhe.core.lowering import NO_ARITHMETIC, Lowering, NativeCall, has_arithmetic
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Tracer
@@ -14,20 +17,32 @@ from fandhe.primitives.elementwise import constant, where
 
 
 class Argsort(Primitive):
-    """The positions that sort `x` along one axis: stable, ascending, with NaN last."""
+    """The first `count` positions that sort `x` along one axis. It is stable, and NaN is the greatest."""
 
     differentiable = False
 
-    def evaluate(self, x: Value, *, axis: int) -> Value:
-        return np.argsort(x, axis, stable=True)
+    def evaluate(self, x: Value, *, axis: int, descending: bool, count: int) -> Value:
+        if descending:
+            # Reversing before as well as after keeps equal elements in their order.
+            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+        else:
+            order = np.argsort(x, axis, stable=True)
+        return indexing.cut(order, axis, range(count))
 
-    def infer(self, x: Spec, *, axis: int) -> Spec:
-        return Spec(x.shape, dtypes.INT64)
+    def infer(self, x: Spec, *, axis: int, descending: bool, count: int) -> Spec:
+        return Spec((*x.shape[:axis], count, *x.shape[axis + 1 :]), dtypes.INT64)
 
-    def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
-        return self(x, axis=axis + 1)
+    def batch(self, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
+        return self(x, axis=axis + 1, **params)
 
-    lower = always(PythonCall("NumPy's sort"))
+    def lower(self, x: Spec, *, axis: int, descending: bool, count: int) -> Lowering:
+        if not has_arithmetic(x):
+            return NO_ARITHMETIC
+        order = {"kind": ord(x.dtype.kind), "itemsize": x.dtype.itemsize, "descending": int(descending)}
+        lines = {"outer": math.prod(x.shape[:axis]), "inner": math.prod(x.shape[axis + 1 :])}
+        return NativeCall(
+            "argsort", "fd_argsort", ("x", "result"), order | lines | {"n": x.shape[axis], "count": count}
+        )
 
 
 argsort_p = Argsort("argsort")

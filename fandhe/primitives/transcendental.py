@@ -14,14 +14,40 @@ from functools import partial
 import numpy as np
 
 from fandhe.core import dtypes
-from fandhe.core.lowering import PythonCall
-from fandhe.core.spec import Value
-from fandhe.primitives.arithmetic import absolute, imag, imaginary, sqrt
+from fandhe.core.lowering import Composition, Lowering
+from fandhe.core.spec import Spec, Value
+from fandhe.primitives.arithmetic import absolute, imag, imaginary, minimum, sqrt
 from fandhe.primitives.elementwise import Elementwise, chain, constant, convert, where
+from fandhe.primitives.indexing import check_range_p
+from fandhe.primitives.native import native_lowering
 
 # Those in `native/cpu/vmath.h` run in vector registers. The others call the C library for each element.
 Vectorised = partial(Elementwise, cost=16)
 Scalar = partial(Elementwise, cost=60)
+
+
+class NativeIfComplex(Elementwise):
+    """It is too intricate to split into real parts, so for complex numbers it calls the C library."""
+
+    def lower(self, *args: Spec) -> Lowering:
+        return native_lowering(self, args) if args[0].dtype.kind == "c" else super().lower(*args)
+
+
+class Power(NativeIfComplex):
+    def lower(self, *args: Spec) -> Lowering:
+        return Composition(_checked_power) if args[0].dtype.kind in "iu" else super().lower(*args)
+
+
+Inverse = partial(NativeIfComplex, cost=60)
+
+
+def _checked_power(x: Value, y: Value) -> Value:
+    """A negative exponent raises NumPy's error."""
+    if y.dtype.kind == "i":
+        message = "Integers to negative integer powers are not allowed."
+        below = convert(minimum(y, constant(0, y)), dtypes.INT64)
+        check_range_p(below, low=0, high=1, error=ValueError, message=message)
+    return integer_power(x, y)
 
 
 def _sigmoid(x: Value) -> Value:
@@ -83,14 +109,17 @@ def _gap(x: Value, y: Value) -> Value:
     return where((x == y) & (x - y != 0), constant(0, x), x - y)
 
 
-power: Elementwise = Scalar(
+power: Elementwise = Power(
     "pow",
     np.power,
-    {"f": "pow({x}, {y})", "iu": PythonCall("a negative exponent raises NumPy's error")},
+    {"f": "pow({x}, {y})"},
     lambda x, y: chain(y, power(x, y - 1)),
     _exponent_slope,
     kinds="iufc",
+    cost=60,
 )
+# What compiled code runs once it has checked that no exponent is negative.
+integer_power = Elementwise("integer_pow", np.power, "integer_pow({x}, {y})", kinds="iu", cost=20)
 hypot = Scalar(
     "hypot",
     np.hypot,
@@ -143,9 +172,9 @@ sigmoid: Elementwise = Vectorised(
 sin = Vectorised("sin", np.sin, "sin({x})", lambda x: cos(x))
 cos: Elementwise = Vectorised("cos", np.cos, "cos({x})", lambda x: -sin(x))
 tan = Scalar("tan", np.tan, "tan({x})", lambda out: 1 + out * out)
-asin = Scalar("asin", np.arcsin, "asin({x})", _asin_slope)
-acos = Scalar("acos", np.arccos, "acos({x})", lambda x: -_asin_slope(x))
-atan = Scalar("atan", np.arctan, "atan({x})", _atan_slope)
+asin = Inverse("asin", np.arcsin, "asin({x})", _asin_slope)
+acos = Inverse("acos", np.arccos, "acos({x})", lambda x: -_asin_slope(x))
+atan = Inverse("atan", np.arctan, "atan({x})", _atan_slope)
 atan2 = Scalar(
     "atan2",
     np.arctan2,
@@ -160,9 +189,9 @@ cosh: Elementwise = Scalar("cosh", np.cosh, "cosh({x})", lambda x: sinh(x))
 tanh = Vectorised("tanh", np.tanh, "tanh({x})", lambda x: sech2(x))
 # The slope of tanh. As `1 - tanh(x)**2` it would have no digits left past x = 19.
 sech2: Elementwise = Vectorised("sech2", _sech2, "sech2({x})", lambda out, x: -2 * out * tanh(x))
-asinh = Scalar("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
-acosh = Scalar("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x - -1)))
-atanh = Scalar("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))
+asinh = Inverse("asinh", np.arcsinh, "asinh({x})", _asinh_slope)
+acosh = Inverse("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * sqrt(x - -1)))
+atanh = Inverse("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))
 
 cbrt = Elementwise("cbrt", np.cbrt, "cbrt({x})", lambda out: 1 / (3 * out * out), kinds="f", cost=60)
 xlogy = Elementwise(

@@ -34,6 +34,39 @@ typedef struct {
     int a_format, b_format; /* one may be half precision, if C is float32 and no size is zero */
 } fd_gemm;
 
+enum { FD_FFT, FD_IFFT, FD_RFFT, FD_IRFFT };
+
+/* NumPy's transform of a signal of length n, along the middle axis of a contiguous [outer, length, inner].
+ * The result is divided by n to the power `half_powers` / 2. */
+typedef struct {
+    int kind, half_powers;
+    int64_t outer, n, inner;
+    const void *x;
+    void *result;
+} fd_fourier;
+
+/* The first `count` positions in the stable order of each line of a contiguous [outer, n, inner]. NaN is the
+ * greatest. `kind` is NumPy's letter, and a float has 4 or 8 bytes. */
+typedef struct {
+    int kind, itemsize, descending;
+    int64_t outer, n, inner, count;
+    const void *x;
+    void *result; /* int64 */
+} fd_argsort;
+
+enum {
+    FD_GAMMA, FD_POLYGAMMA, FD_GAMMAINC, FD_GAMMAINCC, FD_BETAINC, FD_BETAINCC,
+    FD_CPOW, FD_CASIN, FD_CACOS, FD_CATAN, FD_CASINH, FD_CACOSH, FD_CATANH /* these take complex numbers */
+};
+
+/* A function of up to three vectors, computed in double precision even if they are `single`. */
+typedef struct {
+    int function, single;
+    int64_t count, a_step, b_step, c_step;
+    const void *a, *b, *c;
+    void *result;
+} fd_special;
+
 /* One spatial axis. Tap k of output p reads input p*stride + k*dilation - padding, if there is one. */
 typedef struct {
     int64_t input, kernel, output, stride, padding, dilation;
@@ -114,6 +147,10 @@ typedef struct {
     /* Runs tasks 0 to count - 1 on the pool and waits. A call from inside a task runs serially. */
     void (*parallel)(fd_task run, void *context, int64_t count);
     /* Nonzero means that memory ran out. */
+    int (*fourier_f32)(const fd_fourier *problem);
+    int (*fourier_f64)(const fd_fourier *problem);
+    int (*argsort)(const fd_argsort *problem);
+    int (*special)(const fd_special *problem);
     int (*gemm_f32)(const fd_gemm *problem);
     int (*gemm_f64)(const fd_gemm *problem);
     int (*conv_f32)(const fd_conv *problem);

@@ -54,6 +54,9 @@ void fd_map_f64(int function, const double *x, double *y, int64_t count) {
     kernels_for(sizeof *x)->map(function, x, y, count);
 }
 
+static int fourier_f32(const fd_fourier *p) { return kernels_for(sizeof(float))->fourier(p); }
+static int fourier_f64(const fd_fourier *p) { return kernels_for(sizeof(double))->fourier(p); }
+static int argsort(const fd_argsort *p) { return kernels_for(sizeof(double))->argsort(p); }
 static int gemm_f32(const fd_gemm *problem) { return kernels_for(sizeof(float))->gemm(problem); }
 static int gemm_f64(const fd_gemm *problem) { return kernels_for(sizeof(double))->gemm(problem); }
 static int conv_f32(const fd_conv *problem) { return kernels_for(sizeof(float))->conv(problem); }
@@ -80,7 +83,8 @@ static char *tile_memory(void) {
 
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
-        fd_parallel, gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
+        fd_parallel, fourier_f32, fourier_f64, argsort, fd_special_function,
+        gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
         tile_memory, .linalg = linalg,
     };

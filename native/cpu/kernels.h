@@ -19,6 +19,8 @@ typedef struct {
 } fd_indexing;
 
 typedef struct {
+    int (*fourier)(const fd_fourier *problem);
+    int (*argsort)(const fd_argsort *problem); /* with the doubles alone, for every dtype */
     int (*gemm)(const fd_gemm *problem);
     void (*map)(int function, const void *x, void *y, int64_t count);
     int (*conv)(const fd_conv *problem);
@@ -36,6 +38,9 @@ typedef int fd_linalg_function(const fd_linalg *problem);
 fd_linalg_function fd_avx512_real, fd_avx512_complex, fd_avx2_real, fd_avx2_complex;
 fd_linalg_function fd_neon_real, fd_neon_complex, fd_plain_real, fd_plain_complex;
 extern fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
+
+/* From special.c. */
+int fd_special_function(const fd_special *problem);
 
 /* What native/python reaches the library through, so that it needs no linking. */
 struct fd_library {

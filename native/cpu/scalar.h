@@ -145,6 +145,13 @@ FD_RANKS(double, 64)
 
 #define magnitude(x) ((x) < 0 ? -(uint64_t)(x) : (uint64_t)(x))
 
+/* It wraps round, as NumPy's does. The exponent is not negative. */
+FD_SCALAR uint64_t integer_pow(uint64_t x, uint64_t y) {
+    uint64_t product = 1;
+    for (; y; y >>= 1, x *= x) product *= y & 1 ? x : 1;
+    return product;
+}
+
 #define FD_SHIFT_FITS(x, y) ((uint64_t)(y) < 8 * sizeof(x))
 #define shift_left(x, y) (FD_SHIFT_FITS(x, y) ? (uint64_t)(x) << ((y) & 63) : 0)
 #define shift_right(x, y) (FD_SHIFT_FITS(x, y) ? (x) >> ((y) & (8 * sizeof(x) - 1)) : (x) < 0 ? -1 : 0)

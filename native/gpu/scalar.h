@@ -59,6 +59,12 @@ FD_REAL_DIVISION(float)
 
 template <class T> FD_FUNCTION T magnitude(T x) { return x < 0 ? (T)(0 - (uint64_t)x) : x; }
 
+template <class T> FD_FUNCTION T integer_pow(T x, T y) {
+    uint64_t product = 1, square = (uint64_t)x;
+    for (uint64_t rest = (uint64_t)y; rest; rest >>= 1, square *= square) product *= rest & 1 ? square : 1;
+    return (T)product;
+}
+
 template <class T> FD_FUNCTION T shift_left(T x, T y) {
     return (uint64_t)y < 8 * sizeof(T) ? (T)((uint64_t)x << y) : (T)0;
 }

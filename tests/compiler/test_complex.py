@@ -152,3 +152,19 @@ def test_zero_beats_nan_in_a_complex_gradient():
         return xp.sum(xp.real(xp.where(z == 0, 0, 1 / z)))
 
     np.testing.assert_allclose(fd.jit(fd.grad(loss))(np.array([0, 2j])), [0, 0.25])
+
+
+@each_dtype
+@np.errstate(all="ignore")
+def test_the_c_library_gives_inverse_functions_and_other_powers(dtype):
+    z, exponents = grid([0, 0.3, 1, 2.5, np.inf], dtype), np.array([0, 3, -2, 0.5, 1 - 1j], dtype)
+    names = ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+
+    def functions(z, exponents):
+        return [getattr(xp, name)(z) for name in names], xp.pow(z[:4, None], exponents)
+
+    assert_no_python_calls(functions, z, exponents)
+    inverses, powers = fd.jit(functions)(z, exponents)
+    for name, got in zip(names, inverses, strict=True):
+        assert_same_parts(name, z, got, getattr(np, name)(z))
+    np.testing.assert_allclose(powers, np.power(z[:4, None], exponents), rtol=8 * np.finfo(dtype).eps)

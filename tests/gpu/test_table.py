@@ -65,6 +65,5 @@ def test_what_goes_through_the_host(device):
                 *operands,
             )
     factorisations = "aligned eigh expm qr resolvent svd"
-    complex_or_integer = "fourier pow"
-    others = "all_gather argsort betainc betaincc gamma gammainc gammaincc polygamma pure_callback"
-    assert found == set(f"{factorisations} {complex_or_integer} {others}".split())
+    others = "all_gather argsort betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
+    assert found == set(f"{factorisations} {others}".split())

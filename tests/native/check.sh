@@ -24,7 +24,7 @@ for variant in avx512 avx2 neon plain; do
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_COMPLEX=${kind#*=} -DFD_LINALG=$name
     done
 done
-for name in dispatch pool scratch; do
+for name in dispatch pool scratch special; do
     compile -c "$native/$name.c" -o "$build/$name.o"
 done
 [ -z "${LIBRARY:-}" ] || compile -shared "$build"/*.o -lm -o "$LIBRARY"

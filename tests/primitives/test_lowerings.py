@@ -20,12 +20,7 @@ from tests.compiler.helpers import assert_compiles_right, normal, program_of
 from tests.primitives.test_table import ROWS
 
 # Each costs compiled code the GIL.
-PYTHON_CALLS = {
-    *("betainc", "betaincc", "gamma", "gammainc", "gammaincc", "polygamma"),
-    *("all_gather", "argsort", "fourier", "pure_callback"),
-    *("acos", "acosh", "asin", "asinh", "atan", "atanh"),  # of complex numbers
-    "pow",  # of integers
-}
+PYTHON_CALLS = {"all_gather", "pure_callback"}
 
 
 def python_calls(tape):
@@ -61,7 +56,7 @@ def test_every_primitive_states_a_lowering():
         if type(primitive).expand is not Primitive.expand:
             return True
         if type(primitive).lower is Elementwise.lower:
-            return set(primitive.kinds) <= set(primitive.by_kind)
+            return set(primitive.kinds) <= {*primitive.c, "c"}
         return type(primitive).lower is not Primitive.lower
 
     assert [name for name, primitive in PRIMITIVES.items() if not states(primitive)] == []
@@ -94,3 +89,21 @@ def test_a_lowering_is_all_that_a_new_primitive_needs_to_fuse(double):
     (kernel,) = program_of(lambda x: xp.sum(function(xp.sin(x))), normal(50)).steps
     assert len(kernel.nests) == 1
     assert_compiles_right(function, normal(50))
+
+
+def test_integer_powers_wrap_and_refuse_a_negative_exponent():
+    bases, power = np.arange(-5, 6, dtype=np.int8), fd.jit(xp.pow)
+    exponents = 12 * np.arange(11, dtype=np.int8)
+    np.testing.assert_array_equal(power(bases, exponents), bases**exponents, strict=True)
+    with pytest.raises(ValueError, match="negative integer powers"):
+        power(bases, bases)
+
+
+def test_half_precision_needs_no_python_to_accumulate():
+    def work(x, places):
+        slope = fd.grad(lambda x: xp.sum(x[places]) + xp.sum(x[::2]) + xp.sum(x[1:]))(x)
+        return slope, xp.cumprod(x), xp.prod(x), xp.max(x)
+
+    args = np.linspace(0.5, 1.5, 9, dtype=np.float16), np.array([1, 1, 4])
+    assert not list(python_calls(fd.make_tape(work)(*args)))
+    assert_compiles_right(work, *args, rtol=1e-3)

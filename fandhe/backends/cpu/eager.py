@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,10 @@ from fandhe.primitives.linalg.determinants import cofactors_p, det_p, slogdet_p
 from fandhe.primitives.linalg.routines import ROUTINES, lu
 from fandhe.primitives.linalg.solve import checked_solve_p, solve_p
 from fandhe.primitives.reduction import max_p, min_p
+from fandhe.primitives.sort import argsort_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.spatial.pooling import max_pool_p
-from fandhe.primitives.special import error_function
+from fandhe.primitives.special import beta, error_function, gamma, incomplete_gamma
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.
@@ -46,6 +48,7 @@ _MAP_SIZES = {
 _GATHER_SIZE = 1 << 12
 _TAKE_SIZE = 1 << 19
 _SCATTER_SIZE = 1 << 9
+_SORT_SIZE = 1 << 8
 
 
 def _matmul(a: Value, b: Value, *, zero_wins: bool, dtype: DType | None = None) -> Value:
@@ -97,6 +100,19 @@ def _scatter(x: Value, part: Value, *indices: Value, add: bool, unique: bool) ->
     return out
 
 
+_native_argsort = native_kernel(argsort_p)
+
+
+def _argsort(x: Value, **params: Any) -> Value:
+    return (_native_argsort if x.size >= _SORT_SIZE else argsort_p.evaluate)(x, **params)
+
+
+argsort_p.kernel = _argsort
+for _special in (
+    *(gamma.gamma, gamma.polygamma, beta.betainc, beta.betaincc),
+    *(incomplete_gamma.gammainc, incomplete_gamma.gammaincc),
+):
+    _special.kernel = native_kernel(_special)
 sum_p.kernel = _sum
 max_p.kernel = _extremum(max_p, 1)
 min_p.kernel = _extremum(min_p, 2)

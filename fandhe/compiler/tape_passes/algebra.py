@@ -228,6 +228,7 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     multiply: _multiply,
     chain: _chain,
     transcendental.power: _power,
+    transcendental.integer_power: _power,
     where: _where,
     convert_p: _convert,
     arithmetic.complex_p: _complex,

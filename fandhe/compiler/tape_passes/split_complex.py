@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fandhe.compiler.tape_passes import complex_formulas
@@ -137,13 +138,13 @@ def _power(z: Parts, exponent: Parts) -> Parts | Value:
     return complex_formulas.integer_power(z, int(real))
 
 
-def _argsort(z: Parts, *, axis: int, **params: Any) -> Value:
+def _argsort(z: Parts, *, axis: int, descending: bool, count: int) -> Value:
     """NumPy orders by which parts are NaN, then by the real part. Stable sorts take the keys in reverse."""
     real_nan, imag_nan = (casts.convert(part != part, dtypes.INT64) for part in z)
-    whole = {name: value for name, value in params.items() if name != "count"}
-    order = argsort_p(z.imag, axis=axis, **whole)
-    for key, options in ((z.real, whole), (2 * real_nan + imag_nan, params)):
-        order = along(order, argsort_p(along(key, order, axis), axis=axis, **options), axis)
+    sort, length = partial(argsort_p, axis=axis, descending=descending), z.real.shape[axis]
+    order = sort(z.imag, count=length)
+    for key, kept in ((z.real, length), (2 * real_nan + imag_nan, count)):
+        order = along(order, sort(along(key, order, axis), count=kept), axis)
     return order
 
 

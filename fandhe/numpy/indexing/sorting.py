@@ -10,7 +10,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import operands
-from fandhe.numpy.operands import along_axis, check_choice, working_dtype
+from fandhe.numpy.operands import along_axis, check_choice
 from fandhe.primitives import indexing
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import along, argsort_p
@@ -25,14 +25,10 @@ class Picked(NamedTuple):
     indices: Array
 
 
-def _stable_argsort(value: Value, axis: int, descending: bool) -> Value:
-    value = convert(value, working_dtype(value.dtype))
-    if not descending:
-        return argsort_p(value, axis=axis)
-    # Reversing before as well as after keeps equal elements in their order.
-    backwards = range(value.shape[axis])[::-1]
-    order = argsort_p(indexing.cut(value, axis, backwards), axis=axis)
-    return len(backwards) - 1 - indexing.cut(order, axis, backwards)
+def _stable_argsort(value: Value, axis: int, descending: bool, count: int | None = None) -> Value:
+    value = convert(value, operands.working_dtype(value.dtype))
+    count = value.shape[axis] if count is None else count
+    return argsort_p(value, axis=axis, descending=bool(descending), count=count)
 
 
 def _ties_are_identical(x: np.ndarray[Any, Any]) -> bool:
@@ -89,8 +85,8 @@ def _first_k(operation: str, x: ArrayLike, k: int, axis: int, descending: bool) 
         raise ArgumentError(
             f"{operation}: k={k} must be from {least} to the size of axis {axis} of {describe(array)}."
         )
-    order = argsort(Array(operands.ordered(operation, array._value)), axis, descending=descending)
-    return array, Array(indexing.cut(order._value, axis, range(k - 1 if least else 0, k))), axis
+    order = _stable_argsort(operands.ordered(operation, array._value), axis, descending, k)
+    return array, Array(indexing.cut(order, axis, range(k - 1 if least else 0, k))), axis
 
 
 def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Picked:

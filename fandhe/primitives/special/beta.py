@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradient
 from fandhe.primitives.elementwise import chain, constant, where
-from fandhe.primitives.formulas import Formula, no_slope, piecewise, python_formula
+from fandhe.primitives.formulas import Formula, no_slope, piecewise
+from fandhe.primitives.native import Native
 from fandhe.primitives.special.gamma import (
     HALF_LOG_TAU,
     LARGE,
     digamma,
     digamma_rise,
     gammaln,
-    polygamma,
     stirling_error,
     stirling_series,
 )
 from fandhe.primitives.transcendental import exp, log, log1p, power
-
-# Enough for parameters up to about 1e10. Past that the result is NaN near the mean, not an unconverged guess.
-_MOST_TERMS = 20_000
 
 
 def _stirling_betaln(small: Value, large: Value) -> Value:
@@ -59,69 +54,9 @@ def _log_kernel(a: Value, b: Value, x: Value) -> Value:
     return a * left + b * right + 0.5 * (log(a) + log(b) - log(a + b)) - HALF_LOG_TAU + errors
 
 
-def _fraction(a: Value, b: Value, x: Value, shortfall: Value) -> Value:
-    """DiDonato and Morris's continued fraction (1992), by Lentz's method. `shortfall` is a - (a + b) x."""
-    value = ratio = a / (a + 1) * (shortfall + 1)
-    inverse, out, active = np.zeros_like(x), np.full_like(x, np.nan), np.arange(x.size)
-    for m in range(1, _MOST_TERMS):
-        if not active.size:
-            break
-        span = a + (2 * m - 1)
-        step = m * (b - m) * x / span
-        above = (a + (m - 1)) / span * ((a + b + (m - 1)) * x) * step
-        below = m + step + (a + m) / (span + 2) * (shortfall + 1 + m * (2 - x))
-        inverse, ratio = 1 / (below + above * inverse), below + above / ratio
-        value = value * (ratio * inverse)
-        going = np.abs(ratio * inverse - 1) > np.finfo(x.dtype).eps
-        if not going.all():
-            out[active[~going]] = value[~going]
-            state = (a, b, x, shortfall, value, ratio, inverse, active)
-            a, b, x, shortfall, value, ratio, inverse, active = (each[going] for each in state)
-    return out
-
-
-def _complement_for_tiny_a(a: Value, b: Value, x: Value, log_x: Value) -> Value:
-    """`betaincc` for a tiny `a` and `x` below the mean, where `betainc` rounds to 1."""
-    term, series = np.ones_like(x), np.zeros_like(x)
-    for n in range(1, 56):
-        term = term * ((n - b) * x / n)
-        series = series + term / (a + n)
-    # The Taylor series in `a` of -log(a * beta(a, b)).
-    scale = a * (digamma(b + 1) + np.euler_gamma) - log1p(a / b)
-    for n in range(1, 8):
-        order = constant(n, a)
-        scale = scale + (polygamma(order, b + 1) - polygamma(order, constant(1, a))) * (
-            a ** (n + 1) / math.factorial(n + 1)
-        )
-    return -np.expm1(a * log_x + scale + log1p(a * series))
-
-
-def _interior(a: Value, b: Value, x: Value, upper: bool) -> Value:
-    kernel, shortfall = _log_kernel(a, b, x), (1 - x) * a - x * b
-    # The fraction converges quickly on the near side of the mean. The other side is its mirror image.
-    mirror = shortfall + 1 - 2 * x < 0
-    log_x = np.where(mirror, log1p(-x), log(x))
-    a, b, x = np.where(mirror, b, a), np.where(mirror, a, b), np.where(mirror, 1 - x, x)
-    near = exp(kernel) / _fraction(a, b, x, np.where(mirror, -shortfall, shortfall))
-    out = np.where(mirror == upper, near, 1 - near)
-    thin = (mirror != upper) & (a < 0.01)
-    if thin.any():
-        out[thin] = _complement_for_tiny_a(a[thin], b[thin], x[thin], log_x[thin])
-    return np.clip(out, 0, 1)
-
-
 def _point_masses(a: Value, b: Value) -> tuple[Value, Value]:
     """Whether the distribution is, in the limit, all at 0, and all at 1."""
     return (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
-
-
-def _incomplete(a: Value, b: Value, x: Value, upper: bool) -> Value:
-    at_zero, at_one = _point_masses(a, b)
-    valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one)
-    out = np.where(valid, ((x == 1) | (at_zero & (x > 0))) != upper, np.nan)
-    inside = valid & (x > 0) & (x < 1) & ~(at_zero | at_one)
-    out[inside] = _interior(a[inside], b[inside], x[inside], upper)
-    return out
 
 
 def _density(a: Value, b: Value, x: Value) -> Value:
@@ -140,17 +75,5 @@ def _density(a: Value, b: Value, x: Value) -> Value:
 
 _no_slope = no_slope("betainc, betaincc", "a and b")
 betaln = Formula("betaln", _betaln, lambda x, y: _betaln_slope(x, y), lambda x, y: _betaln_slope(y, x))
-betainc = python_formula(
-    "betainc",
-    lambda a, b, x: _incomplete(a, b, x, upper=False),
-    _no_slope,
-    _no_slope,
-    lambda x, y, z: _density(x, y, z),
-)
-betaincc = python_formula(
-    "betaincc",
-    lambda a, b, x: _incomplete(a, b, x, upper=True),
-    _no_slope,
-    _no_slope,
-    lambda x, y, z: -_density(x, y, z),
-)
+betainc = Native("betainc", _no_slope, _no_slope, lambda x, y, z: _density(x, y, z))
+betaincc = Native("betaincc", _no_slope, _no_slope, lambda x, y, z: -_density(x, y, z))

@@ -9,13 +9,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from fandhe.core.spec import Value
-from fandhe.primitives.arithmetic import absolute, maximum, rint
+from fandhe.primitives.arithmetic import absolute, rint
 from fandhe.primitives.elementwise import Elementwise, constant, where
-from fandhe.primitives.formulas import Formula, horner, piecewise, python_formula
-from fandhe.primitives.transcendental import exp, log, log1p, power, sin
+from fandhe.primitives.formulas import Formula, horner, piecewise
+from fandhe.primitives.native import Native
+from fandhe.primitives.transcendental import log, log1p, sin
 
 # From here on, the asymptotic series reach double precision with the Bernoulli numbers B2 to B16.
 LARGE = 10
@@ -56,7 +55,7 @@ def stirling_error(x: Value) -> Value:
     return where(x < LARGE, gammaln(x) - (x - 0.5) * log(x) + x - HALF_LOG_TAU, stirling_series(x))
 
 
-def gammaln_past_two(z: Value) -> Value:
+def _gammaln_past_two(z: Value) -> Value:
     """`gammaln(2 + z)`, for `abs(z) <= 1/2`."""
     return z * horner(z, _about_two())
 
@@ -72,7 +71,7 @@ def _small_gammaln(x: Value) -> Value:
     factor = where(whole == 0, z, one)
     for k in range(2, LARGE):
         factor = factor * where(whole > k, z + k, one)
-    return gammaln_past_two(z) + where(whole < 2, -log1p(z) - log(factor), log(factor))
+    return _gammaln_past_two(z) + where(whole < 2, -log1p(z) - log(factor), log(factor))
 
 
 def _reflected_gammaln(x: Value, mirrored: Value) -> Value:
@@ -119,41 +118,9 @@ def _digamma(x: Value) -> Value:
     return piecewise(x < 0, _reflected_digamma, lambda x, out: out, x, out)
 
 
-def _positive_polygamma(n: Value, x: Value) -> Value:
-    """The magnitude, `n! zeta(n + 1, x)`. The factorial goes inside the powers, where it cannot overflow."""
-    root = exp(gammaln(n + 1) / (n + 1))
-    # At a high order the series diverges. It is negligible there, but could overflow with the wrong sign.
-    total = maximum(power(root / (x + LARGE), n) * root * _zeta_tail(n + 1, x + LARGE), constant(0, x))
-    for k in reversed(range(LARGE)):
-        total = total + power(root / (x + k), n + 1)
-    return total
-
-
-def _negative_polygamma(n: Value, x: Value) -> Value:
-    """The sum over all the poles, on both sides of `x`, less those above 0."""
-    z, parity = x - rint(x), 2 * (n % 2) - 1
-    both_sides = _positive_polygamma(n, absolute(z)) + parity * _positive_polygamma(n, 1 - absolute(z))
-    return where(z < 0, parity * both_sides, both_sides) - parity * _positive_polygamma(n, 1 - x)
-
-
-def _polygamma(n: Value, x: Value) -> Value:
-    return (2 * (n % 2) - 1) * piecewise(x < 0, _negative_polygamma, _positive_polygamma, n, x)
-
-
-def _gamma(x: float) -> float:
-    try:
-        return math.gamma(x)
-    except OverflowError:
-        return math.copysign(math.inf, x)
-    except ValueError:
-        return math.copysign(math.inf, x) if x == 0 else math.nan
-
-
 # `exp(gammaln(x))` would lose two digits, and the factorials would not be whole.
-gamma = python_formula(
-    "gamma", lambda x: np.array(list(map(_gamma, x.tolist()))), lambda x, out: out * digamma(x)
-)
+gamma = Native("gamma", lambda x, out: out * digamma(x))
 gammaln: Elementwise = Formula("gammaln", _gammaln, lambda x: digamma(x))
 digamma: Elementwise = Formula("digamma", _digamma, lambda x: polygamma(constant(1, x), x))
 # Its first operand, the order, is a whole number from 1 up.
-polygamma: Elementwise = python_formula("polygamma", _polygamma, None, lambda x, y: polygamma(x + 1, y))
+polygamma: Elementwise = Native("polygamma", None, lambda x, y: polygamma(x + 1, y))

@@ -75,6 +75,7 @@ ROWS = [
     internal(transcendental.sigmoid, scipy.special.expit, real(5)),
     internal(transcendental.sech2, lambda x: 1 - np.tanh(x) ** 2, real(5)),
     internal(threefry.threefry, threefry_reference, integers(**WORDS), integers(5, **WORDS)),
+    internal(transcendental.integer_power, np.power, integers(5), integers(5, low=0, high=40)),
     internal(arithmetic.complex_p, lambda x, y: x + 1j * y, real(2, 1), real(3)),
     Row("imaginary", lambda x: Array(arithmetic.imaginary(x._value)), lambda x: 1j * x, (real(3),)),
     Row("convert", lambda x: x.astype(complex), lambda x: x + 0j, (real(3),), "to-complex"),
