@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NAMESPACES = [
-    *("numpy", "numpy.linalg", "numpy.fft", "numpy.special"),
+    *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
     *("adapt", "nn", "optim", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
