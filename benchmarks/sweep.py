@@ -24,7 +24,7 @@ import numpy as np
 from libraries import LIBRARIES
 from measure import BLAS_THROTTLES, agree, leaves
 
-SIZES = (2, 10, 64, 512)
+SIZES = (2, 24, 512)
 KINDS = ("real", "complex")
 SUBJECT, PEER = "fandhe.jit", "jax.jit"
 # A ratio below this is a cliff.
