@@ -1,54 +1,41 @@
 """Attention and its gradient as native kernels, which never store the scores.
 
 The operands are those of `attend_by_parts`, which defines both primitives. It also gives forward mode, higher
-derivatives and the GPU's kernels. These rules run transforms on it, and so lie above the interpreters.
+derivatives and the GPU's kernels.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
+from fandhe.control.fused import Fused
 from fandhe.core import dtypes
 from fandhe.core.lowering import Lowering, NativeCall
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Params
-from fandhe.interpreters.jvp import ForwardTrace
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import arithmetic, concatenation, layout
 from fandhe.primitives.attention import attend_by_parts, split_options
 
 # As FD_FEW_QUERIES in abi.h. The scores of so few queries are smaller than the keys.
 _FEW_QUERIES = 3
-# A head with fewer scores than this would leave most of the native kernel's lanes idle.
-_FEW_SCORES = 64
+# With fewer queries than this, most of a block's lanes would be idle.
+_LEAST_QUERIES = 12
+# The scores in a head that repay the kernel's fixed costs: for a few queries, and for a block of them.
+_LEAST_IN_ROWS, _LEAST_IN_BLOCKS = 64, 512
 
 
 def _batch_shape(operands: Sequence[Value]) -> Shape:
     return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
 
 
-class _Fused(Primitive):
-    """A native kernel that is differentiated as the composition that it `expand`s to."""
-
-    multiple = True
+class _Kernel(Fused):
     # The fields of `fd_attention` for the operands that come first, and for the results.
     operands: tuple[str, ...]
     results: tuple[str, ...]
-
-    def evaluate(self, *args: Value, **params: Any) -> Any:
-        return self.expand(*args, **params)
-
-    def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        return ForwardTrace(self.name).run(partial(self.expand, **params), args, tangents)
-
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Any, Pullback]:
-        return ReverseTrace(self.name).run(partial(self.expand, **params), args, needs)
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
         operands = [
@@ -74,7 +61,7 @@ class _Fused(Primitive):
         )
 
 
-class Attention(_Fused):
+class Attention(_Kernel):
     """The result, and for the gradient `[..., queries, 2]`: the shift and the divisor of each softmax."""
 
     operands, results = ("q", "k", "v"), ("out", "softmax")
@@ -107,7 +94,7 @@ class Attention(_Fused):
         return outs, pullback
 
 
-class AttentionGradient(_Fused):
+class AttentionGradient(_Kernel):
     """The cotangents of `q`, `k` and `v`, before they are summed over the batch axes that were broadcast.
 
     The saved results of `Attention` only spare work, and have no part in derivatives.
@@ -134,5 +121,7 @@ def attend(q: Value, k: Value, v: Value, *options: Value, scale: float, causal: 
     """Attention, for operands of any ranks that broadcast."""
     rank = max(x.ndim for x in (q, k, v, *options))
     args = [layout.reshape(x, (1,) * (rank - x.ndim) + x.shape) for x in (q, k, v, *options)]
-    fuses = q.shape[-2] * k.shape[-2] >= _FEW_SCORES and all(x.size for x in args)
+    queries, least = q.shape[-2], _LEAST_IN_ROWS if q.shape[-2] <= _FEW_QUERIES else _LEAST_IN_BLOCKS
+    fuses = queries * k.shape[-2] >= least and not _FEW_QUERIES < queries < _LEAST_QUERIES
+    fuses = fuses and all(x.size for x in args)
     return (attention_p if fuses else attend_by_parts)(*args, scale=scale, causal=causal)[0]

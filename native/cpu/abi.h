@@ -140,6 +140,17 @@ typedef struct {
     void *dq, *dk, *dv;
 } fd_attention;
 
+enum { FD_GELU, FD_STANDARDIZE };
+
+/* A function of each row of x, or if there is a cotangent, its pullback. Arrays are contiguous. */
+typedef struct {
+    int function;
+    int64_t rows, length;
+    double eps;
+    const void *x, *cotangent;
+    void *out;
+} fd_rowwise;
+
 enum { FD_TILE_BYTES = 524288 };
 
 /* Generated code reaches the library through this table, so it needs no linking. */
@@ -161,6 +172,8 @@ typedef struct {
     int (*attention_f64)(const fd_attention *problem);
     int (*attention_gradient_f32)(const fd_attention *problem);
     int (*attention_gradient_f64)(const fd_attention *problem);
+    int (*rowwise_f32)(const fd_rowwise *problem);
+    int (*rowwise_f64)(const fd_rowwise *problem);
     /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
     char *(*tile_memory)(void);
     int (*linalg)(const fd_linalg *problem);

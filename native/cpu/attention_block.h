@@ -11,8 +11,6 @@
 
 enum { QUERIES = BY_TYPE(64, 32), KEYS = 64, BLOCK_SCORES = QUERIES * KEYS };
 
-#define EACH_LANE(i, count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
-
 /* One problem of the batch. */
 typedef struct {
     const fd_attention *all;

@@ -22,8 +22,6 @@ typedef struct {
     dominant *dominants; /* for each query, or NULL */
 } gradient_plan;
 
-INLINE real zero_wins_product(real x, real y) { return (y == 0 ? 0 : x) * (x == 0 ? 0 : y); }
-
 /* Turns scores into weights. */
 static void block_weights(real *restrict scores, const score_block *b, const real *shift, const real *inverse) {
     for (int64_t j = 0; j < b->keys; j++, scores += QUERIES)

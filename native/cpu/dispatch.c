@@ -67,6 +67,8 @@ static int attention_f32(const fd_attention *p) { return kernels_for(sizeof(floa
 static int attention_f64(const fd_attention *p) { return kernels_for(sizeof(double))->attention(p); }
 static int attention_gradient_f32(const fd_attention *p) { return kernels_for(4)->attention_gradient(p); }
 static int attention_gradient_f64(const fd_attention *p) { return kernels_for(8)->attention_gradient(p); }
+static int rowwise_f32(const fd_rowwise *p) { return kernels_for(sizeof(float))->rowwise(p); }
+static int rowwise_f64(const fd_rowwise *p) { return kernels_for(sizeof(double))->rowwise(p); }
 
 fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
 
@@ -86,6 +88,7 @@ const fd_runtime *fd_get_runtime(void) {
         fd_parallel, fourier_f32, fourier_f64, argsort, fd_special_function,
         gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
+        rowwise_f32, rowwise_f64,
         tile_memory, .linalg = linalg,
     };
     return &runtime;

@@ -13,6 +13,7 @@
 #include "indexing.h"
 #include "map.h"
 #include "max_pool.h"
+#include "rowwise.h"
 #if FD_BITS == 64
 #include "sort.h"
 #endif
@@ -20,7 +21,7 @@ FD_END_TARGET
 
 const fd_kernels FD_KERNELS = {
     fourier, BY_TYPE(NULL, argsort),
-    gemm_any, map, conv, max_pool, gather_or_scatter, attention, attention_gradient,
+    gemm_any, map, conv, max_pool, gather_or_scatter, attention, attention_gradient, rowwise,
 };
 
 #endif

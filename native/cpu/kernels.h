@@ -28,6 +28,7 @@ typedef struct {
     int (*index)(const fd_indexing *problem);
     int (*attention)(const fd_attention *problem);
     int (*attention_gradient)(const fd_attention *problem);
+    int (*rowwise)(const fd_rowwise *problem);
 } fd_kernels;
 
 extern const fd_kernels fd_avx512_f32, fd_avx512_f64, fd_avx2_f32, fd_avx2_f64;

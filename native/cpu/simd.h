@@ -7,6 +7,7 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define EACH_LANE(i, count) _Pragma("omp simd") for (int64_t i = 0; i < (count); i++)
 
 #if FD_BITS == 32
 typedef float real;
@@ -106,7 +107,9 @@ INLINE vec multiply_add(vec x, vec y, vec z) {
 #endif
 }
 
-/* The same, with zero times anything as zero. */
+INLINE real zero_wins_product(real x, real y) { return (y == 0 ? 0 : x) * (x == 0 ? 0 : y); }
+
+/* `multiply_add`, with zero times anything as zero. */
 INLINE vec multiply_add_zero_wins(vec x, vec y, vec z) {
     return multiply_add(zero_where(y == 0, x), zero_where(x == 0, y), z);
 }

@@ -103,7 +103,7 @@ def test_grouped_heads_cut_from_one_array_with_a_traced_scale_and_dropout(mode):
 
 
 def test_forward_mode_and_a_batch_of_keys_drop_the_same_weights():
-    q, keys = normal(2, 20, 3), random.split(random.key(0), 3)
+    q, keys = normal(2, 25, 3), random.split(random.key(0), 3)
 
     def f(q, key):
         return attend(q, q, q, dropout_p=0.5, key=key)
@@ -114,8 +114,8 @@ def test_forward_mode_and_a_batch_of_keys_drop_the_same_weights():
 
 
 def test_the_gradient_in_a_bias():
-    q = normal(9, 2)
-    fd.gradcheck(lambda bias: attend(q, q, q, bias), [normal(9, 9)], order=2)
+    q = normal(23, 2)
+    fd.gradcheck(lambda bias: attend(q, q, q, bias), [normal(23, 23)], order=2)
 
 
 @each_mode
@@ -145,10 +145,10 @@ def test_nan_that_is_not_masked_shows(queries):
 
 
 def test_tiny_slopes_keep_their_relative_accuracy_in_float64():
-    q, k, v = np.ones((8, 1)), np.zeros((100, 1)), np.ones((100, 1))
+    q, k, v = np.ones((16, 1)), np.zeros((100, 1)), np.ones((100, 1))
     k[77], v[77] = 60, 3
     dk = fd.grad(lambda k: attend(q, k, v).sum())(k)
-    assert_allclose(dk[:, 0], 8 * 2 * np.exp(-60) * np.where(k[:, 0], 99, -1), 1e-12)
+    assert_allclose(dk[:, 0], 16 * 2 * np.exp(-60) * np.where(k[:, 0], 99, -1), 1e-12)
 
 
 def test_the_number_of_threads_changes_no_bit():

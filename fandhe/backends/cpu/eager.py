@@ -11,6 +11,7 @@ from fandhe.backends.cpu import kernels
 from fandhe.backends.cpu.factorise_once import as_compiled, remembering
 from fandhe.backends.cpu.native_calls import native_kernel
 from fandhe.control.fused_attention import attention_gradient_p, attention_p
+from fandhe.control.fused_rows import rowwise_p
 from fandhe.core import dispatch
 from fandhe.core.dispatch import UfuncKernel
 from fandhe.core.dtypes import FLOAT32, FLOAT64, DType
@@ -126,6 +127,7 @@ for _native in (
     max_pool_p,
     attention_p,
     attention_gradient_p,
+    rowwise_p,
     *ROUTINES,
 ):
     _native.kernel = native_kernel(_native)

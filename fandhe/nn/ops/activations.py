@@ -7,6 +7,7 @@ from typing import Any
 
 import fandhe.numpy as xp
 from fandhe import random
+from fandhe.control.fused_rows import is_worth_fusing, rowwise_p
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
@@ -167,6 +168,8 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     0.8413
     """
     operands.check_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    if approximate == "none" and is_worth_fusing(input._value):
+        return Array(rowwise_p(input._value, function="gelu", eps=0.0)[0])
     if approximate == "none":
         return input * (0.5 + 0.5 * special.erf(input * math.sqrt(0.5)))
     # sigmoid(2u) is (1 + tanh(u)) / 2, without the cancellation.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import fandhe.numpy as xp
+from fandhe.control.fused_rows import is_worth_fusing, rowwise_p
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, describe
@@ -53,8 +54,11 @@ def layer_norm(x: ArrayLike, weight: ArrayLike = None, bias: ArrayLike = None, e
     """
     dtype, (x, weight, bias) = promote_floats("layer_norm", x, weight, bias)
     operands.check_rank("layer_norm", x, 1, None, "[..., features]")
-    _, centred, variance = _moments(x, -1)
-    y = _divide_by_std(centred, variance, eps)
+    if type(eps) is float and is_worth_fusing(x._value):
+        y = Array(rowwise_p(x._value, function="standardize", eps=eps)[0])
+    else:
+        _, centred, variance = _moments(x, -1)
+        y = _divide_by_std(centred, variance, eps)
     return cast_result(_affine("layer_norm", y, weight, bias, x.ndim - 1), dtype)
 
 

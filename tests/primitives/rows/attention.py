@@ -1,13 +1,15 @@
-"""The references are the textbook formulas, with the scores in full."""
+"""The fused kernels of networks. The references are the textbook formulas, with the scores in full."""
 
 import numpy as np
 import scipy.special
 
 import fandhe as fd
 from fandhe import nn
+from fandhe.control.fused_rows import rowwise_p
+from fandhe.core.array import Array
 from tests.primitives.table import Row, real
 
-QKV = (real(8, 2), real(9, 2), real(9, 3))
+QKV = (real(16, 2), real(32, 2), real(32, 3))
 
 
 def attend(q, k, v):
@@ -15,7 +17,7 @@ def attend(q, k, v):
 
 
 def weights(q, k):
-    return scipy.special.softmax(np.where(np.tri(8, 9), q @ k.T / 2, -np.inf), -1)
+    return scipy.special.softmax(np.where(np.tri(16, 32), q @ k.T / 2, -np.inf), -1)
 
 
 def gradient(q, k, v, cotangent):
@@ -24,12 +26,24 @@ def gradient(q, k, v, cotangent):
     return scores @ k, scores.T @ q, p.T @ cotangent
 
 
+def rowwise(function):
+    return lambda x: Array(rowwise_p(fd.numpy.asarray(x)._value, function=function, eps=0.1)[0])
+
+
 ROWS = [
+    Row("rowwise", rowwise("gelu"), lambda x: x * scipy.special.ndtr(x), (real(3, 19),), "gelu"),
+    Row(
+        "rowwise",
+        rowwise("standardize"),
+        lambda x: (x - x.mean()) / np.sqrt(x.var() + 0.1),
+        (real(19),),
+        "standardize",
+    ),
     Row("attention", attend, lambda q, k, v: weights(q, k) @ v, QKV),
     Row(
         "attention_gradient",
         lambda *args: fd.vjp(attend, *args[:3])[1](args[3]),
         gradient,
-        (*QKV, real(8, 3)),
+        (*QKV, real(16, 3)),
     ),
 ]
