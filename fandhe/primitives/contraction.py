@@ -13,7 +13,7 @@ from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Lowering, MatrixProduct
 from fandhe.core.primitive import Flags, Primitive
-from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
+from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import chain, conj, convert, may_hold_nan, multiply, plus
 from fandhe.primitives.reduction import total
@@ -87,7 +87,7 @@ class Matmul(Primitive):
 matmul_p = Matmul("matmul")
 
 
-def half_weights(a: Shaped, b: Shaped) -> tuple[bool, bool]:
+def half_weights(a: Value, b: Value) -> tuple[bool, bool]:
     """Which operand the CPU should widen as it reads: a large one in half precision, met by few vectors."""
     left = a.size > b.size
     weights, vectors = (a, b.shape[-1]) if left else (b, a.shape[-2])

@@ -32,7 +32,7 @@ def _rebuilt(nest: ir.Nest, stores: list[ir.Store], replaced: dict[Expr, Expr]) 
 
 def _innermost_costly(nest: ir.Nest) -> list[Expr]:
     """The costly expressions that differ for every element, and have no other among their operands."""
-    found, above = [], set()
+    found, above = [], set[Expr]()
     for expr in nest.expressions:
         if not above.isdisjoint(expr.args):
             above.add(expr)
