@@ -3,8 +3,6 @@ import pytest
 from tests.packages import functions, held_out
 from tests.packages.survey import outcome
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 # These end where `fd.adapt` cannot follow, and must say where.
 REFUSED = {
     "fluids.Colebrook": "lambertw",
