@@ -22,13 +22,15 @@ def compile_tape(
     tape_pass: Callable[[Tape], Tape] = simplify,
     *,
     unroll: bool = True,
+    native: bool = True,
 ) -> Program:
     """The program that computes a tape, ready for a back end to render.
 
-    `tape_pass` also runs on the body of each loop and branch. It must include `simplify`.
+    `tape_pass` also runs on the body of each loop and branch. It must include `simplify`, with a
+    `Simplifier` that has the same `native`.
     """
     prepare = partial(run_tape_pass, tape_pass)
-    simplified = prepare(run_tape_pass(split_complex, tape) if has_complex(tape) else tape)
+    simplified = prepare(run_tape_pass(split_complex, tape, native) if has_complex(tape) else tape)
     try:
         program = run_pass(verify_program, lower, simplified, prepare, unroll=unroll)
         for loop_pass in loop_passes:

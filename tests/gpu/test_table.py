@@ -1,8 +1,10 @@
 """The table of primitives, many rows to a program, since each program takes a while to compile."""
 
+import numpy as np
 import pytest
 
 import fandhe as fd
+import fandhe.numpy as xp
 from fandhe.core.placement import internal_steps
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, single
 from tests.primitives.table import all_rows
@@ -67,3 +69,12 @@ def test_what_goes_through_the_host(device):
     factorisations = "aligned eigh expm qr resolvent svd"
     others = "all_gather argsort betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
     assert found == set(f"{factorisations} {others}".split())
+
+
+def test_complex_arithmetic_between_calls_on_the_host(device):
+    def work(z):
+        on_host = xp.linalg.solve(z, z * z), xp.linalg.svdvals(z), xp.asin(z), xp.fft.fft(z), xp.sort(z)
+        return on_host, xp.cumprod(z, axis=1)
+
+    parts = np.random.default_rng(0).normal(size=(6, 12)).astype(np.float32)
+    check_compiled(device, work, parts.view(np.complex64))

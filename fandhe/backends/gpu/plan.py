@@ -58,6 +58,7 @@ class Plan:
             (pack_operands, coalesce, *fusion, to_grids, plan_memory),
             partial(prepare, dialect=dialect, generic=generic),
             unroll=not generic,
+            native=False,
         )
         # The kernels, with their numbers.
         self.bodies: dict[Body, int] = {}

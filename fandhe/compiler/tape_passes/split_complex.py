@@ -15,7 +15,7 @@ from typing import Any
 from fandhe.compiler.tape_passes import complex_formulas
 from fandhe.compiler.tape_passes.complex_formulas import FORMULAS, Parts
 from fandhe.compiler.tape_passes.rewriter import uniform_element
-from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
 from fandhe.control.call import barrier_p
 from fandhe.control.scan import scan_p
 from fandhe.control.switch import cond_p
@@ -164,23 +164,23 @@ _RULES: dict[Primitive, Callable[..., Parts | Value]] = {
 }
 
 
-def _control_flow(equation: Equation, args: Sequence[Parts | Value]) -> list[Parts | Value]:
+def _control_flow(equation: Equation, args: Sequence[Parts | Value], native: bool) -> list[Parts | Value]:
     """A loop or a branch takes and gives each part as a value of its own."""
     params = dict(equation.params)
     for name in params.keys() & {"body", "cond"}:
-        params[name] = _split_signature(params[name])
+        params[name] = _split_signature(params[name], native)
     if "branches" in params:
-        params["branches"] = tuple(map(_split_signature, params["branches"]))
+        params["branches"] = tuple(_split_signature(branch, native) for branch in params["branches"])
     consts, carry = params.get("num_consts", 0), params.get("num_carry", 0)
     counts = {"num_consts": args[:consts], "num_carry": args[consts : consts + carry]}
     params |= {name: len(_flatten(group)) for name, group in counts.items() if name in params}
     return _unflatten(replace(equation, params=params).apply(*_flatten(args)), equation.outputs)
 
 
-def _apply(equation: Equation, args: Sequence[Parts | Value]) -> Sequence[Parts | Value]:
+def _apply(equation: Equation, args: Sequence[Parts | Value], native: bool) -> Sequence[Parts | Value]:
     primitive = equation.primitive
     if primitive in (scan_p, while_p, cond_p, barrier_p):
-        return _control_flow(equation, args)
+        return _control_flow(equation, args, native)
     if not any(map(_is_complex, equation.inputs + equation.outputs)):
         return equation.apply(*args)
     if primitive in _PARTWISE:
@@ -194,11 +194,11 @@ def _apply(equation: Equation, args: Sequence[Parts | Value]) -> Sequence[Parts 
     return [out]
 
 
-def _replay(tape: Tape, args: Iterable[Parts | Value]) -> list[Parts | Value]:
+def _replay(tape: Tape, args: Iterable[Parts | Value], native: bool) -> list[Parts | Value]:
     given = tape.constants | dict(zip(tape.inputs, args, strict=True))
     values = {var: _split(value) for var, value in given.items()}
     for equation in tape.equations:
-        results = _apply(equation, [values[var] for var in equation.inputs])
+        results = _apply(equation, [values[var] for var in equation.inputs], native)
         values.update(zip(equation.outputs, map(_split, results), strict=True))
     return [values[var] for var in tape.outputs]
 
@@ -209,18 +209,21 @@ def _record(function: Callable[[list[Value]], Iterable[Value]], inputs: Iterable
     return tape.pruned(tape.outputs)
 
 
-def _split_signature(tape: Tape) -> Tape:
+def _split_signature(tape: Tape, native: bool) -> Tape:
     """The body of a loop or a branch, with two inputs or outputs in the place of each complex one."""
-    tape = simplify(tape)
+    tape = simplify(tape, partial(Simplifier, native))
     specs = [
         spec
         for var in tape.inputs
         for spec in ([Spec(var.shape, dtypes.real_dtype(var.dtype))] * 2 if _is_complex(var) else [var])
     ]
-    return _record(lambda args: _flatten(_replay(tape, _unflatten(args, tape.inputs))), specs)
+    return _record(lambda args: _flatten(_replay(tape, _unflatten(args, tape.inputs), native)), specs)
 
 
-def split_complex(tape: Tape) -> Tape:
-    """A tape with the same inputs and outputs, whose arithmetic is real. It needs simplifying again."""
-    tape = simplify(tape)
-    return _record(lambda args: list(map(_join, _replay(tape, args))), tape.inputs)
+def split_complex(tape: Tape, native: bool = True) -> Tape:
+    """A tape with the same inputs and outputs, whose arithmetic is real. It needs simplifying again.
+
+    `native` is as for `Simplifier`.
+    """
+    tape = simplify(tape, partial(Simplifier, native))
+    return _record(lambda args: list(map(_join, _replay(tape, args, native))), tape.inputs)
