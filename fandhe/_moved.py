@@ -25,6 +25,7 @@ _FORMER_MODULES = {
     "numpy.linalg": "numpy.linalg.products numpy.linalg.vectors",
     "optim.updates": "optim.clipping",
     "transforms.gradcheck": "transforms.checking",
+    "transforms.recompile_warning": "transforms.recompiling",
     "transforms.reverse": "transforms.products",
     "transforms.stop_gradient": "transforms.stopping",
     "transforms.vmap": "transforms.batching",

@@ -51,6 +51,10 @@ class TracerBoolError(TracerConversionError):
     """Python control flow depends on a compiled or batched value."""
 
 
+class TracerStoreError(TracerConversionError, ValueError):
+    """A refused conversion that NumPy would report as `ValueError`, as in a store to one of its arrays."""
+
+
 class EscapedTracerError(FandheError, RuntimeError):
     """A traced value was used after its transform had returned."""
 

@@ -10,7 +10,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn, Self
 
-from fandhe.core.errors import EscapedTracerError, FandheError, TracerBoolError, TracerConversionError
+from fandhe.core.errors import (
+    EscapedTracerError,
+    FandheError,
+    TracerBoolError,
+    TracerConversionError,
+    TracerStoreError,
+)
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.tracebacks import package_of
 
@@ -80,7 +86,10 @@ class Trace:
         if self.refused is not None:
             refused, self.refused = self.refused, None
             if exception and refused.is_hidden_by(exception[1]):
-                raise refused.error.with_traceback(exception[2]) from None
+                error = refused.error
+                if isinstance(exception[1], ValueError) and type(error) is TracerConversionError:
+                    error = TracerStoreError(*error.args)
+                raise error.with_traceback(exception[2]) from None
 
 
 class _RefusedConversion:

@@ -63,10 +63,10 @@ def cosine_decay_schedule(
     Array([1. , 0.5, 0. ], dtype=float64)
     """
     _check_steps("cosine_decay_schedule", "decay_steps", decay_steps)
-    return partial(_cosine, init_value, alpha * init_value, decay_steps, exponent)
+    return partial(_cosine_decay, init_value, alpha * init_value, decay_steps, exponent)
 
 
-def _cosine(start: float, end: float, steps: int, exponent: float, count: ArrayLike) -> Array:
+def _cosine_decay(start: float, end: float, steps: int, exponent: float, count: ArrayLike) -> Array:
     progress = xp.clip(as_double(count), 0, steps) / steps
     return end + (start - end) * (0.5 + 0.5 * xp.cos(math.pi * progress)) ** exponent
 
@@ -88,7 +88,7 @@ def warmup_cosine_decay_schedule(
     """
     check_options("warmup_cosine_decay_schedule", warmup_steps=warmup_steps)
     _check_steps("warmup_cosine_decay_schedule", "decay_steps", decay_steps, warmup_steps)
-    decay = partial(_cosine, peak_value, end_value, decay_steps - warmup_steps, exponent)
+    decay = partial(_cosine_decay, peak_value, end_value, decay_steps - warmup_steps, exponent)
     return partial(_warmup, init_value, peak_value, warmup_steps, decay)
 
 

@@ -90,3 +90,14 @@ def test_errors_descriptions_and_custom_rules():
     assert found == wanted
     for rule in others["rules"]:
         assert [float(x) for x in fd.value_and_grad(rule)(1.0)] == [2, 3]
+
+
+def test_a_store_to_a_numpy_array_is_still_a_value_error():
+    def f(x):
+        out = np.zeros(3)
+        out[0] = x
+        return out.sum()
+
+    with pytest.raises(ValueError, match="would drop the derivative") as caught:
+        fd.grad(f)(1.0)
+    assert isinstance(caught.value, fd.errors.TracerConversionError)
