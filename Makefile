@@ -31,7 +31,7 @@ test-models: $(VENV)/has-test $(VENV)/has-models
 # fd.adapt on functions of other packages, and on parts of NumPy's and SciPy's own tests.
 test-packages: $(VENV)/has-test $(VENV)/has-packages
 	$(BIN)/python -m pytest -q -n auto -W ignore tests/packages/test_functions.py
-	PYTHONPATH=. $(BIN)/python -m pytest -q -n auto -c /dev/null -p no:cacheprovider -p tests.packages.adapted_tests \
+	PYTHONPATH=. $(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.packages.adapted_tests \
 		-W ignore -m "not slow" --pyargs $$(cat tests/packages/suites.txt)
 
 # From a wheel, an sdist and a git URL, outside the checkout.
