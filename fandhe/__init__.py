@@ -17,6 +17,7 @@ from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
     from fandhe import distributed, nn, optim, random
+    from fandhe.adapt import _CallableModule
     from fandhe.io import load, save
     from fandhe.transforms.callbacks import pure_callback
     from fandhe.transforms.checkpointing import checkpoint
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from fandhe.transforms.stop_gradient import stop_gradient
     from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_tape
     from fandhe.transforms.vmap import vmap
+
+    adapt: _CallableModule
 
 __version__ = "0.1.0"
 __all__ = [

@@ -17,6 +17,7 @@ class _CallableModule(ModuleType):
     """Importing a subpackage binds its name in `fandhe`, so `fd.adapt` cannot be a function."""
 
     __call__ = staticmethod(adapt)
+    register = staticmethod(register)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module, (self.__name__,)
