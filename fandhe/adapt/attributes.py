@@ -126,7 +126,7 @@ def _set_on_array(value: Any, x: Any, name: str) -> None:
     if name not in ("dtype", "flat", "imag", "real", "shape", "strides"):
         setattr(np.empty(0), name, value)  # NumPy's own error
     value = all_live(value)
-    target = escapes.writable(x) if holds_traced(value) else live(x)
+    target = escapes.writable(x, value) if holds_traced(value) else live(x)
     if type(target) not in ARRAYS or name in ("real", "imag", "flat"):
         setattr(target, name, all_live(value))
     elif name == "shape" and target is x:

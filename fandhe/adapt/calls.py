@@ -246,6 +246,8 @@ def constructor(cls: type) -> Function:
         getattr(new := lookup(cls, "__new__"), "__func__", new)
     ):
         return functools.partial(construct, cls)
+    if issubclass(cls, (float, complex)) and cls.__flags__ & HEAP_TYPE:
+        return functools.partial(construct, cls)
     is_compiled = (
         not isinstance(new, staticmethod) and package_of(new.__self__) not in sys.stdlib_module_names
     )

@@ -7,28 +7,31 @@ that are still alive are replaced by their plain values, and NumPy arrays take b
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CellType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fandhe.adapt import shadows
+from fandhe.adapt.rewrite import REWRITTEN
 from fandhe.adapt.shadows import NDArray, Shadow
-from fandhe.adapt.values import ARRAYS, ATOMS, as_plain, root_of
+from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, as_plain, root_of
 from fandhe.core.array import Array, View, is_scalar
 from fandhe.core.errors import AliasingError, UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Trace, Tracer, open_traces
 
 # The transforms that trace a function once and may run it any number of times.
-_CONTROL_FLOW = ("cond", "fori_loop", "scan", "switch", "while_loop")
+_CONTROL_FLOW = ("checkpoint", "cond", "fori_loop", "scan", "switch", "while_loop")
 
 
-_CONTAINERS = (tuple, list, dict, deque, SimpleNamespace)
+_CONTAINERS = (tuple, list, dict, deque, SimpleNamespace, FunctionType, functools.partial)
 
 
 class Replacement:
@@ -74,6 +77,27 @@ class Replacement:
                     self.changed(x)
 
 
+class _Leftovers(Replacement):
+    """Also looks in arrays of objects, partial functions, and the functions that adapted code made."""
+
+    def within(self, x: Any, objects: int = 0) -> Any:
+        if id(x) in self.seen:
+            return x
+        if type(x) is np.ndarray and x.dtype.kind == "O":
+            self.seen.add(id(x))
+            if x.flags.writeable:
+                self._update(x, np.ndenumerate(x), operator.setitem, 0)
+        elif type(x) is FunctionType and REWRITTEN.get(id(x.__code__)) is True:
+            self.seen.add(id(x))
+            x.__defaults__ = self.within(x.__defaults__)
+            self.within((x.__kwdefaults__, x.__closure__, vars(x)))
+        elif type(x) is functools.partial:
+            self.seen.add(id(x))
+            partial: Any = x
+            partial.__setstate__(self.within((x.func, x.args, x.keywords, vars(x))))
+        return super().within(x, objects)
+
+
 def _slots(x: Any) -> Iterator[tuple[Any, Any]]:
     for cls in type(x).__mro__:
         for member in vars(cls).values() if "__slots__" in vars(cls) else ():
@@ -101,6 +125,8 @@ class Escapes:
         self.cached: dict[Any, Any] = {}
         # The traced numbers that were made into text, which must not come back as constants.
         self.printed: set[Any] = set()
+        # The refusals that a `finally` block may have discarded.
+        self.refusals: list[BaseException] = []
         # Holders that nothing else refers to are dropped when there are this many.
         self.limit = 64
         # For the id of each root `Array` that was replaced: itself, and the NumPy array with its elements.
@@ -118,7 +144,9 @@ class Escapes:
     def __call__(self, trace: Trace, failed: bool) -> None:
         self.cached.clear()
         self.drop_dead()
-        outer, errors = current(), []
+        if trace.refused is not None and trace.refused.thread != threading.get_ident():
+            self.refusals.append(trace.refused.error)
+        outer, errors = current(), [error for error in self.refusals if not hasattr(error, "is_handled")]
         for shadow in self.shadows:
             shadow.root._value = value = _without_closed(shadow.root._value)
             shadow.root._version += 1
@@ -135,7 +163,7 @@ class Escapes:
             if memory is not None:
                 self._memory[id(shadow.root)] = shadow.root, memory
                 self._memory[id(shadow.handle)] = shadow.handle, shadow.owner()  # type: ignore[assignment]
-        replacement = Replacement(self._plain)
+        replacement = _Leftovers(self._plain)
         for holder in self.holders.values():
             replacement.within(holder, 1)
         for (_, name), owner in self.members.items():
@@ -191,6 +219,8 @@ def current() -> Escapes | None:
 
 def may_escape(value: Any) -> bool:
     """Whether `value` may be traced, or hold what is. Other objects are noted when they are stored to."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "O"
     return type(value) in ARRAYS or isinstance(value, _CONTAINERS)
 
 
@@ -218,8 +248,17 @@ def note_members(owner: Any, names: tuple[str, ...]) -> None:
         escapes.members |= {(id(owner), name): owner for name in names}
 
 
-def writable(x: Any) -> Any:
-    """`x` as something that traced values can be stored in: for a NumPy array, its shadow."""
+def refused(error: Exception, values: Any) -> Exception:
+    """`error`, which the traces of `values` will raise again if it ends another thread than theirs."""
+    if not open_traces():
+        for x in arrays_in(values):
+            if isinstance(x._value, Tracer):
+                x._value.trace.note_refusal(error)
+    return error
+
+
+def writable(x: Any, values: Any) -> Any:
+    """`x` as something that traced `values` can be stored in: for a NumPy array, its shadow."""
     x = shadows.live(x)
     if not isinstance(x, np.ndarray) or x.dtype.kind == "O":
         return x
@@ -228,10 +267,11 @@ def writable(x: Any) -> Any:
     escapes = current()
     if escapes is None or type(x) is not np.ndarray:
         where = "in a thread that the transform did not start" if escapes is None else "in this subclass"
-        raise UnsupportedError(
+        error = UnsupportedError(
             f"assignment: a traced value cannot be stored {where}: the array is a {type(x).__name__}. "
             "Store it in a plain NumPy array, in the thread that called the transform."
         )
+        raise refused(error, values)
     escapes.shadows.append(Shadow(shadows.owner_of(x)))
     if len(escapes.shadows) > escapes.limit:
         escapes.drop_dead()

@@ -11,7 +11,7 @@ import numpy as np
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
 from fandhe.adapt.operators import Updated
-from fandhe.adapt.shadows import SHADOWS, all_live, live
+from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import ARRAYS, NUMBERS, converted, demoted, holds_traced, is_traced
 from fandhe.core import dtypes
 from fandhe.core.array import Shared
@@ -73,7 +73,7 @@ def set_item(value: Any, x: Any, index: Any) -> None:
             if not (is_traced(value) or holds_traced((value, index))):
                 x[index] = value
                 return
-            x = escapes.writable(x)
+            x = escapes.writable(x, (value, index))
     elif cls not in ARRAYS:
         return _set_other(value, x, index)
     if SHADOWS and type(value) not in ARRAYS:
@@ -93,13 +93,15 @@ def _set_object(value: Any, x: Any, index: Any) -> None:
             boxed[place] = value[place] if boxed.ndim else value
         value = boxed if boxed.ndim or isinstance(x[index], np.ndarray) else value
     x[index] = value
+    if escapes.may_escape(value):
+        escapes.note(owner_of(x))
 
 
 def _set_other(value: Any, x: Any, index: Any) -> None:
     if type(x) is np.flatiter or type(x) is Flat:
         value, index = all_live(value), all_live(index)
         if type(x) is np.flatiter and holds_traced((value, index)):
-            escapes.writable(x.base)
+            escapes.writable(x.base, (value, index))
         (x if type(x) is Flat else _flat(x))[index] = all_live(value)
     elif type(x) not in _BUILT_IN and (follow := special(x, "__setitem__")) is not None:
         follow(index, value)
@@ -108,7 +110,7 @@ def _set_other(value: Any, x: Any, index: Any) -> None:
         if escapes.may_escape(value):
             escapes.note(x)
     elif isinstance(x, np.ndarray) and holds_traced(all_live(value)):
-        escapes.writable(x)[index] = value
+        escapes.writable(x, value)[index] = value
     else:
         live(x)[index] = value
 

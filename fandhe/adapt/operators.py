@@ -228,7 +228,7 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
             if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):
                 return callee(ufunc)(a, b, out=(a,))
             if type(a) in ARRAYS or not is_python(lookup(type(a), method)):
-                target = escapes.writable(a) if is_traced(b) else live(a)
+                target = escapes.writable(a, b) if is_traced(b) else live(a)
                 if type(target) is np.ndarray and type(b) in ARRAYS:
                     b = demoted(b)
                 result = native(target, b)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import re
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
-from fandhe.adapt import shadows
+from fandhe.adapt import escapes, shadows
 from fandhe.adapt.rewrite import REWRITTEN
 from fandhe.adapt.values import arrays_in, as_plain, holds_traced
 from fandhe.core import errors
 from fandhe.core.trace import Tracer, open_traces
-from fandhe.core.tracebacks import SourceLine
+from fandhe.core.tracebacks import SourceLine, package_of
 
 # The errors that the plain call would not have had.
 REFUSALS = (
@@ -26,11 +28,64 @@ REFUSALS = (
 _REFUSED_TYPES = ("would lose", "has no order", "not supported", "overrides NumPy's")
 
 
+_OUR_TYPES = re.compile(r"(?<=[ '])(Array|WeakScalar)\b")
+# What Python says when it would not take a plain number or array either.
+_ANY_NUMBER = re.compile(
+    r"\b(bytes|callable|int|integer|iterable|iterator|mapping|str|string|subscriptable)\b"
+)
+_ADVICE = re.compile(r"Wrap the function in fd\.adapt.*")
+_NOT_FOLLOWED = (
+    "fd.adapt cannot follow the code that asked for it: compiled code, most of the standard library, another "
+    "thread, or a generator that began before the transform. Give it, or a function that calls it, a "
+    "counterpart with fd.adapt.register. For a constant, pass fd.stop_gradient(x)."
+)
+
+
+def _is_unhashable(error: BaseException | None) -> bool:
+    return type(error) is TypeError and "unhashable type" in str(error)
+
+
+def _rejects_our_type(error: BaseException | None) -> bool:
+    """Whether code that is not followed raised a `TypeError` because it got an `Array`."""
+    if type(error) is not TypeError or not _OUR_TYPES.search(str(error)):
+        return False
+    if _is_unhashable(error):
+        return True
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    if entry is None or package_of(entry.tb_frame) == "fandhe" or _ANY_NUMBER.search(str(error)):
+        return False
+    code = entry.tb_frame.f_code
+    return REWRITTEN.get(id(code)) is not True or "CALL" in dis.opname[code.co_code[entry.tb_lasti]]
+
+
+def correct_advice(*raised: BaseException | None) -> None:
+    """Advice to use `adapt` is of no help in errors from adapted code, which the traces may also hold."""
+    for error in (*raised, *(refused.error for refused in _refusals() if refused)):
+        if isinstance(error, errors.FandheError) and len(error.args) == 1:
+            error.args = (_ADVICE.sub(_NOT_FOLLOWED, str(error)),)
+
+
+def explained(error: Exception) -> Exception:
+    """`error` as it should leave adapted code."""
+    correct_advice(error, error.__cause__)
+    if not _rejects_our_type(error):
+        return error
+    advice = _NOT_FOLLOWED
+    if _is_unhashable(error):
+        advice = "It has no hash, so it cannot be a key or be in a set. For a cache, use functools.lru_cache."
+    new = errors.TracerConversionError(f"adapt: a traced value was not accepted ({error}).\n{advice}")
+    return new.with_traceback(error.__traceback__)
+
+
 def is_refusal(error: BaseException | None) -> bool:
     """Whether the plain call would not have had this error, or the one that caused it."""
     if isinstance(error, errors.DTypeError) and any(words in str(error) for words in _REFUSED_TYPES):
         return True
-    return error is not None and (isinstance(error, REFUSALS) or is_refusal(error.__cause__))
+    return error is not None and (
+        isinstance(error, REFUSALS) or _rejects_our_type(error) or is_refusal(error.__cause__)
+    )
 
 
 def _message(error: BaseException) -> str:
@@ -40,13 +95,27 @@ def _message(error: BaseException) -> str:
 def check_caught(names: tuple[str, ...]) -> None:
     """Starts each `except` block. A fallback for bad input must not run because a value is traced.
 
-    `names` are those in the clause. One that names an error of fandhe's may catch it.
+    `names` are those in the clause. One that names an error of fandhe's may catch it. Code that names
+    `TypeError` is ready for a value with no hash, as it must be for an array.
     """
     error = sys.exception()
+    if "TypeError" in names and _is_unhashable(error):
+        return
     if error is not None and (is_refusal(error) or shadows.MARK in _message(error)):
         ours = {cls.__name__ for cls in type(error).__mro__ if issubclass(cls, errors.FandheError)}
         if ours.isdisjoint(names):
             raise error
+        while error is not None:
+            vars(error)["is_handled"] = True
+            error = error.__cause__
+
+
+def keep_refusal() -> None:
+    """Starts a `finally` block that may discard the exception. The transform raises a refusal at its end."""
+    error = sys.exception()
+    is_ours = isinstance(error, Exception) and (is_refusal(error) or shadows.MARK in _message(error))
+    if is_ours and (record := escapes.current()) is not None:
+        record.refusals.append(explained(cast(Exception, error)))
 
 
 def name_of(function: Any) -> str:
@@ -83,6 +152,15 @@ def subclass_error(cls: type) -> Exception:
     return errors.UnsupportedError(
         f"adapt: {name_of(cls)} cannot hold a traced value, since it is a subclass of numpy.ndarray."
         f"{_call_chain()}\nCompute with plain arrays, such as magnitudes in a unit that you choose."
+    )
+
+
+def number_error(cls: type, base: type) -> Exception:
+    name = name_of(cls)
+    return errors.UnsupportedError(
+        f"adapt: {name} cannot hold a traced value, since it is a subclass of {base.__name__}, whose number "
+        f"compiled code reads directly.{_call_chain()}\nIf a plain number can take its place, say so: "
+        f"fd.adapt.register({name}, lambda x: x)."
     )
 
 

@@ -13,7 +13,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from fandhe.adapt import source
+from fandhe.adapt import caches, source
 from fandhe.adapt.decompile import decompiled
 
 # A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
@@ -59,10 +59,12 @@ def _is_nested(target: Any) -> bool:
 class Rewriter:
     """Makes a new tree and leaves the old one, which the other functions of its file share."""
 
-    def __init__(self, class_name: str) -> None:
-        self.class_name = class_name
-        # The places outside the function that it assigns to, as source text.
-        self.remembered: set[str] = set()
+    def __init__(self, owner: ast.ClassDef | None, function: Any = None) -> None:
+        self.owner, self.class_name = owner, owner.name if owner else ""
+        methods = {x.name: x for x in (owner.body if owner else ()) if isinstance(x, ast.FunctionDef)}
+        self.keys = caches.Keys(function or ast.Pass(), methods)
+        # For the id of a subtraction that measures the distance to a saved key: which operand is the key.
+        self.distances: dict[int, int] = {}
         self.in_loop = False
 
     def visit(self, node: Any) -> Any:
@@ -99,16 +101,7 @@ class Rewriter:
     # Definitions
 
     def body(self, node: Any) -> Any:
-        inner = Rewriter(self.class_name)
-        nodes = list(ast.walk(node))
-        shared = {
-            name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names
-        }
-        for each in nodes:
-            is_stored = isinstance(getattr(each, "ctx", None), ast.Store)
-            if is_stored and (isinstance(each, (ast.Attribute, ast.Subscript)) or _name(each) in shared):
-                inner.remembered.add(_place(each))
-        return inner.visit(node.body)
+        return Rewriter(self.owner, node).visit(node.body)
 
     def visit_Global(self, node: ast.Global) -> Any:
         return [node, _at(ast.Expr(_hook("note_globals", node, tuple(map(self.mangled, node.names)))), node)]
@@ -131,7 +124,7 @@ class Rewriter:
         return self.children(node, body=self.body(node))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
-        return self.children(node, body=Rewriter(node.name).visit(node.body))
+        return self.children(node, body=Rewriter(node).visit(node.body))
 
     def visit_TypeAlias(self, node: Any) -> Any:
         return node
@@ -149,18 +142,24 @@ class Rewriter:
             found = _hook("method", function, self.visit(function.value), self.mangled(function.attr))
         else:
             found = _hook("callee", function, self.visit(function))
-        is_equality = getattr(function, "attr", _name(function)) in _EQUALITY_TESTS
-        if is_equality and (place := self.memo_key(node.args[:2])) is not None:
-            found = _hook("memo_test", function, found, place)
+        is_equality = caches.name_of(function) in _EQUALITY_TESTS
+        if is_equality and (key := self.memo_key(node.args[:2])) is not None:
+            found = _hook("memo_test", function, found, *key)
         return self.children(node, func=found)
 
-    def memo_key(self, operands: list[ast.expr]) -> int | None:
-        """Which of two operands is a key that this function saves for its next call, if either is."""
+    def memo_key(self, operands: list[ast.expr]) -> tuple[int, bool] | None:
+        """Which of two operands is a key that is saved for the next call, and whether by plain assignment."""
         if self.in_loop or len(operands) != 2 or any(isinstance(x, ast.Constant) for x in operands):
             return None
-        return next((i for i, x in enumerate(operands) if _place(x) in self.remembered), None)
+        if (place := self.keys.assigned_operand(operands)) is not None:
+            return place, True
+        return None if (place := self.keys.saved_operand(operands)) is None else (place, False)
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
+        if id(node) in self.distances:
+            return _hook(
+                "memo_distance", node, *self.visit([node.left, node.right]), self.distances[id(node)]
+            )
         return _operator(node.op, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -174,15 +173,23 @@ class Rewriter:
         return self.children(node, values=list(map(self.test, node.values)))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        if any(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops):
-            return self.children(node)
         operands = [node.left, *node.comparators]
+        if any(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops):
+            if any(isinstance(x, ast.Constant) and x.value is None for x in operands):
+                return self.children(node)
+            if len(node.ops) == 1:
+                return _hook("identical", node, *self.visit(operands), isinstance(node.ops[0], ast.Is))
+            first, *rest = (_hook("decided", x, self.visit(x)) for x in operands)
+            return self.children(node, left=first, comparators=rest)
+        for each in caches.differences(node) if self.keys.saves and not self.in_loop else ():
+            if (place := self.keys.saved_operand([each.left, each.right])) is not None:
+                self.distances[id(each)] = place
         new, op = self.visit(operands), node.ops[0]
         if len(node.ops) > 1 or type(op) not in _OPERATORS:
             first, *rest = (_hook("Operand", old, each) for old, each in zip(operands, new, strict=True))
             return self.children(node, left=first, comparators=rest)
-        if isinstance(op, (ast.Eq, ast.NotEq)) and (place := self.memo_key(operands)) is not None:
-            return _hook("memo_compare", node, *new, place, isinstance(op, ast.Eq))
+        if isinstance(op, (ast.Eq, ast.NotEq)) and (key := self.memo_key(operands)) is not None:
+            return _hook("memo_compare", node, *new, *key, isinstance(op, ast.Eq))
         return _operator(op, node, *new)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
@@ -264,9 +271,21 @@ class Rewriter:
     visit_For = visit_While = loop
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
-        names = [_name(each) or getattr(each, "attr", "") for each in ast.walk(node.type or ast.Pass())]
+        names = [caches.name_of(each) for each in ast.walk(node.type or ast.Pass())]
         check = _at(ast.Expr(_hook("check_caught", node, tuple(names))), node.body[0])
         return self.children(node, body=[check, *self.visit(node.body)])
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        """A jump out of `finally` discards the exception."""
+        new = self.children(node)
+        parts = (part for statement in node.finalbody for part in ast.walk(statement))
+        if any(isinstance(part, (ast.Return, ast.Break, ast.Continue)) for part in parts):
+            new.finalbody.insert(
+                0, _at(ast.Expr(_hook("keep_refusal", node.finalbody[0])), node.finalbody[0])
+            )
+        return new
+
+    visit_TryStar = visit_Try
 
     def visit_With(self, node: ast.With) -> Any:
         items = [
@@ -286,20 +305,11 @@ class Rewriter:
                 stored = _at(ast.Name(name, ast.Store()), old)
                 setup.append(_at(ast.Assign([stored], _hook("class_pattern", old, old)), old))
                 pattern.cls = _at(ast.Name(name, ast.Load()), old)
-        return [*setup, self.children(node, cases=self.visit(cases))]
-
-
-def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def _place(node: Any) -> str:
-    """The text of a name, or of attributes and constant subscripts of one. Other nodes equal nothing."""
-    if isinstance(node, ast.Attribute):
-        return f"{_place(node.value)}.{node.attr}"
-    if isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):
-        return f"{_place(node.value)}[{key}]"
-    return _name(node) or str(id(node))
+        new = self.children(node, cases=self.visit(cases))
+        patterns = (each for case in cases for each in ast.walk(case.pattern))
+        if any(isinstance(each, ast.MatchSingleton) and each.value is not None for each in patterns):
+            new.subject = _hook("decided", node.subject, new.subject)
+        return [*setup, new]
 
 
 # For the id of each code object seen: its rewritten code, None if it has no source, or True if it is itself
@@ -328,9 +338,9 @@ def _linked(code: CodeType) -> CodeType:
 
 
 def _compiled(code: CodeType, path: list[Any]) -> Any:
-    owners = [node.name for node in path if isinstance(node, ast.ClassDef)]
+    owners = [node for node in path if isinstance(node, ast.ClassDef)]
     definition = copy.copy(path[-1])
-    definition.body = Rewriter(owners[-1] if owners else "").body(path[-1])
+    definition.body = Rewriter(owners[-1] if owners else None).body(path[-1])
     module = source.compile_like(code, source.with_definition(path, definition))
     for new in source.nested_code(module):
         is_same = (new.co_qualname, new.co_firstlineno) == (code.co_qualname, code.co_firstlineno)

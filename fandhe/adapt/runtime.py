@@ -16,8 +16,16 @@ from fandhe.adapt.counterparts import (
 from fandhe.adapt.escapes import note_cells, note_globals
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked
 from fandhe.adapt.operators import OPERATORS, Operand, printable
-from fandhe.adapt.refusals import check_caught
+from fandhe.adapt.refusals import check_caught, keep_refusal
 from fandhe.adapt.shadows import all_live, live
-from fandhe.adapt.statements import class_pattern, context, memo_compare, memo_test
+from fandhe.adapt.statements import (
+    class_pattern,
+    context,
+    decided,
+    identical,
+    memo_compare,
+    memo_distance,
+    memo_test,
+)
 
 globals().update({f"{name}_": function for name, function in OPERATORS.items()})

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fandhe.adapt import calls, escapes, runtime, shadows  # noqa: F401  (`runtime` fills in the table)
+from fandhe.adapt import calls, escapes, refusals, runtime, shadows  # noqa: F401  (`runtime` fills in the table)
 from fandhe.adapt.values import arrays_in, as_plain, is_traced, root_of
 from fandhe.core.array import Array, Permuted, is_scalar
 from fandhe.core.trace import open_traces
@@ -79,11 +79,17 @@ class Adapted(Bindable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not open_traces() and not any(map(is_traced, args)):
             return self._fun(*args, **kwargs)
+        escapes.current()  # Its record raises the refusals of other threads.
         try:
-            return self._run(args, kwargs)
+            result = self._run(args, kwargs)
         except Exception as error:
+            if (better := refusals.explained(error)) is not error:
+                hide_frames(better)
+                raise better from None
             hide_frames(error)
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
+        refusals.correct_advice()
+        return result
 
     def _run(self, args: Any, kwargs: Any) -> Any:
         constants = None

@@ -70,6 +70,9 @@ class Trace:
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.trace is self
 
+    def note_refusal(self, error: Exception) -> None:
+        self.refused = _RefusedConversion(error)
+
     def __enter__(self) -> Self:
         self.handle = self.process
         _thread.open.append(self)
@@ -99,11 +102,12 @@ class _RefusedConversion:
     SciPy's `brentq` does, which ends in a `SystemError` or any other.
     """
 
-    def __init__(self, error: TracerConversionError) -> None:
+    def __init__(self, error: Exception) -> None:
         frame = sys._getframe(1)
         while frame.f_back is not None and package_of(frame) == "fandhe":
             frame = frame.f_back
         self.error, self.frame, self.instruction = error, frame, frame.f_lasti
+        self.thread = threading.get_ident()
 
     def is_hidden_by(self, other: BaseException | None) -> bool:
         """Whether the same call failed with `other`, or SciPy reworded the error as `other`."""
@@ -211,6 +215,6 @@ def concrete(value: Value, conversion: str, *, piecewise_constant: bool = False)
         try:
             value = value.concrete(conversion, piecewise_constant)
         except TracerConversionError as error:
-            value.trace.refused = _RefusedConversion(error)
+            value.trace.note_refusal(error)
             raise
     return value

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.adapt import escapes, refusals
+from fandhe.adapt import escapes, refusals, text
 from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute
 from fandhe.adapt.calls import ANY_METHOD, Function, callee
 from fandhe.adapt.counterparts.numpy_calls import finished
@@ -31,9 +31,11 @@ from fandhe.adapt.values import (
 from fandhe.core import dtypes
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import UnsupportedError
-from fandhe.numpy import views
+from fandhe.numpy import memory_order, views
 
 _IN_PLACE = frozenset({"fill", "put", "sort", "partition"})
+# The calls of methods that are being tried as NumPy's functions: the id of the array, and the name.
+_RETRIED: set[tuple[int, str]] = set()
 
 
 def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,21 +50,29 @@ def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(x) not in ARRAYS:
         if name == "astype" and type(x) is np.ndarray and arrays_in(x):
             return callee(np.array)(x, *args[:1], **{key: kwargs[key] for key in kwargs.keys() & {"dtype"}})
+        if name == "astype" and text.is_text(x):
+            return text.parsed("astype", method(*args, **kwargs))
         if not holds_traced((args, kwargs)):
             return method(*args, **kwargs)
         if not (type(x) is np.ndarray or isinstance(x, np.generic)) or not hasattr(Array, name):
             return refusals.call_opaque(method, refusals.COMPILED, *args, **kwargs)
         is_written = name in _IN_PLACE or (name.startswith("__i") and name != "__invert__")
-        method = getattr(escapes.writable(x) if is_written else xp.asarray(x), name)
+        method = getattr(escapes.writable(x, (args, kwargs)) if is_written else xp.asarray(x), name)
     if kwargs.get("out") is not None:
-        kwargs["out"] = escapes.writable(kwargs["out"])
+        kwargs["out"] = escapes.writable(kwargs["out"], (x, args))
     args, kwargs = all_live((args, kwargs))
     try:
         result = method(*args, **kwargs)
     except UnsupportedError:
-        if name in _IN_PLACE or not hasattr(np, name):
+        # NumPy's function may well call the method again.
+        key = id(x), name
+        if name in _IN_PLACE or not hasattr(np, name) or key in _RETRIED:
             raise
-        return callee(getattr(np, name))(x, *args, **kwargs)
+        _RETRIED.add(key)
+        try:
+            return callee(getattr(np, name))(x, *args, **kwargs)
+        finally:
+            _RETRIED.discard(key)
     return (
         weak(result) if type(x) is WeakScalar and name == "conjugate" else finished(result, (x, args, kwargs))
     )
@@ -105,6 +115,31 @@ def _astype(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"astype: a traced value cannot be held in an array of {np.dtype(dtype)}.")
     is_unsafe = kwargs.get("casting", args[1] if args[1:] else "unsafe") == "unsafe"
     return finished((converted(x, dtype) if is_unsafe else x).astype(dtype, *args, **kwargs), (x,))
+
+
+def _order(x: Array, order: Any) -> Any:
+    """`order`, with "A" decided by the layout that NumPy would have."""
+    order = order.upper() if isinstance(order, str) else order or "C"
+    return ("F" if _flags(x).fnc else "C") if order == "A" else order
+
+
+@_method("ravel")
+def _ravel(x: Array, order: Any = "C") -> Any:
+    if (order := _order(x, order)) == "K":
+        x, order = xp.permute_dims(x, memory_order.iteration_order(x)), "C"
+    return finished(x.ravel(order), (x,))
+
+
+@_method("flatten")
+def _flatten(x: Array, order: Any = "C") -> Any:
+    return finished(_ravel(x, order).copy(), ())
+
+
+@_method("reshape")
+def _reshape(x: Array, *shape: Any, **options: Any) -> Any:
+    if "order" in options:
+        options["order"] = _order(x, options["order"])
+    return _call(x.reshape, x, *shape, **options)
 
 
 @_method("view")

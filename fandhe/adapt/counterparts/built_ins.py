@@ -12,17 +12,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from fandhe.adapt import escapes
+from fandhe.adapt import escapes, refusals
 from fandhe.adapt.attributes import get_attribute, set_attribute
 from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
 from fandhe.adapt.operators import OPERATORS, Operand, contains, printable
 from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import is_instance
+from fandhe.adapt.text import is_text, parsed
 from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, is_traced, known_value, plain_type, weak
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
-from fandhe.core.errors import TracerConversionError
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 
@@ -80,11 +80,8 @@ def scalar(x: Array, dtype: Any) -> Any:
 
 @counterpart(float)
 def to_float(x: Any = 0.0, /) -> Any:
-    if type(x) is str and (record := escapes.current()) is not None and float(x) in record.printed:
-        raise TracerConversionError(
-            f"float({x!r}) would drop the derivative of the traced value that this text was made from. "
-            "Use the value itself, or round(x, digits) if it is meant to be rounded."
-        )
+    if isinstance(x, (str, bytes)):
+        return parsed("float", float(x))
     if type(x) in ATOMS:
         return float(x)
     if type(x) is Array and (value := x._value).dtype is FLOAT64 and not value.shape:
@@ -102,12 +99,24 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and (follow := special(args[0], "__complex__") or special(args[0], "__float__")):
         args = (follow(),)
     if not arrays_in((args, kwargs)):
-        return complex(*args, **kwargs)
+        return parsed("complex", complex(*args)) if is_text(args) else complex(*args, **kwargs)
     parts = dict(zip(("real", "imag"), args, strict=False)) | kwargs
     real, imag = (
         scalar(x, complex) if type(x) in ARRAYS else x for x in (parts.get("real", 0), parts.get("imag"))
     )
     return real if imag is None else real + 1j * imag
+
+
+@counterpart(float.__new__, complex.__new__, np.float64.__new__)
+def _new_number(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Compiled code reads an instance's number without asking, so none can stand for a traced value."""
+    base = next(each for each in (np.float64, complex, float) if issubclass(cls, each))
+    number = callee(base)(*args, **kwargs)
+    if cls is base:
+        return number
+    if is_traced(number):
+        raise refusals.number_error(cls, base)
+    return cast(Any, base).__new__(cls, number)
 
 
 def _conversion(function: Function, name: str, plain: Function = live) -> None:

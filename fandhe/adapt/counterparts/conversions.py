@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
+import json
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[import-not-found]
 
 import fandhe.numpy as xp
-from fandhe.adapt import calls, refusals
+from fandhe.adapt import calls, refusals, text
 from fandhe.adapt.attributes import get_attribute
 from fandhe.adapt.calls import Function, callee, counterpart, replace
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
@@ -66,6 +68,8 @@ def _constructor(theirs: Function, ours: Function) -> None:
         ):
             return xp.asarray(x) if theirs is not np.asfortranarray else ours(x)
         kwargs.pop("like", None)
+        if text.is_text(x) and not arrays_in(x):
+            return text.parsed(theirs.__name__, theirs(*args, **kwargs))
         if type(x) in ATOMS:
             return theirs(*args, **kwargs)
         keeps_objects = type(x) is np.ndarray and (args[1] if args[1:] else kwargs.get("dtype")) is None
@@ -97,7 +101,7 @@ _constructor(np.asfortranarray, lambda a, dtype=None: _array(a, dtype, None, "F"
 def _scalar_type(cls: type) -> None:
     def call(*args: Any) -> Any:
         if len(args) != 1 or type(args[0]) in ATOMS or not arrays_in(x := elements(args[0])):
-            return cls(*args)
+            return text.parsed(cls.__name__, cls(*args)) if text.is_text(args) else cls(*args)
         result = xp.astype(converted(xp.asarray(x), cls), cls)
         return demoted(result if result.ndim else Array(result._value))
 
@@ -107,6 +111,14 @@ def _scalar_type(cls: type) -> None:
 for _cls in NUMBERS:
     if issubclass(_cls, (np.number, np.bool)) and not issubclass(_cls, np.timedelta64):
         _scalar_type(_cls)
+
+
+def _reader(theirs: Function) -> None:
+    replace(theirs, lambda *args, **kwargs: text.parsed(theirs.__name__, theirs(*args, **kwargs)))
+
+
+for _function in (np.loadtxt, np.genfromtxt, np.fromstring, json.load, json.loads, ast.literal_eval):
+    _reader(_function)
 
 
 def _each(theirs: Function) -> None:
@@ -284,7 +296,8 @@ class _Converter(list[Any]):
 def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(itertools.islice(iterable(iter), None if count < 0 else count))
     if not arrays_in(found := elements(items)) or len(items) < count:
-        return np.fromiter(items, dtype, count)
+        result = np.fromiter(items, dtype, count)
+        return text.parsed("fromiter", result) if text.is_text(items) else result
     return _array(found, np.dtype(dtype).base, True, None)
 
 

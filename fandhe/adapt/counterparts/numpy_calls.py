@@ -28,7 +28,7 @@ from fandhe.adapt.values import (
     demoted,
     holds_traced,
 )
-from fandhe.core.array import Array
+from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.core.overrides import holds_only_numpy
 from fandhe.core.trace import Tracer
@@ -41,6 +41,8 @@ _DISPATCHER = type(np.sum)
 _WRITERS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 # The functions that call one of their arguments.
 _CALLERS = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
+# The functions that give a 0-d array where the others give a scalar.
+_NEVER_SCALAR = {np.where, np.select, np.tensordot, np.copy, np.broadcast_to, np.resize, np.tile, np.pad}
 _SIMPLE = NUMBERS | ARRAYS
 _OPERANDS = _SIMPLE | {np.ndarray}
 
@@ -131,15 +133,16 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
             operands[i] = asarray(x)
     if holds_traced((operands, kwargs)):
         if "out" in kwargs:
-            kwargs["out"] = tuple(map(escapes.writable, outs))
+            kwargs["out"] = tuple(escapes.writable(out, operands) for out in outs)
         if method == "at":
-            operands[0] = escapes.writable(operands[0])
+            operands[0] = escapes.writable(operands[0], operands)
         operands, kwargs = all_live((operands, kwargs))
     try:
         result = _ARRAY.__array_ufunc__(None, ufunc, method, *operands, **kwargs)
     except UnsupportedError as error:
         if method == "__call__" and not kwargs:
-            raise refusals.edge_error(ufunc, refusals.COMPILED, UnsupportedError) from error
+            edge = refusals.edge_error(ufunc, refusals.COMPILED, UnsupportedError)
+            raise escapes.refused(edge, operands) from error
         raise
     if result is NotImplemented:
         return getattr(ufunc, method)(*operands, **kwargs)
@@ -220,14 +223,23 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _follow(function, *given)
     for position, name in _written(function):
         if (position < len(args) or name in kwargs) and holds_traced((args, kwargs)):
-            args = tuple(escapes.writable(x) if i == position else x for i, x in enumerate(args))
-            kwargs = {key: escapes.writable(x) if key == name else x for key, x in kwargs.items()}
+            args = tuple(
+                escapes.writable(x, (args, kwargs)) if i == position else x for i, x in enumerate(args)
+            )
+            kwargs = {
+                key: escapes.writable(x, (args, kwargs)) if key == name else x for key, x in kwargs.items()
+            }
             args, kwargs = all_live((args, kwargs))
     try:
-        return finished(_ARRAY.__array_function__(None, function, (Array,), args, kwargs), (args, kwargs))
+        result = _ARRAY.__array_function__(None, function, (Array,), args, kwargs)
+        return finished(_as_array(result) if function in _NEVER_SCALAR else result, (args, kwargs))
     except UnsupportedError as error:
         lack = error
     return _follow(function, *given, lack)
+
+
+def _as_array(x: Any) -> Any:
+    return new_array(x._value) if type(x) in ARRAYS and is_scalar(x) else x
 
 
 def _is_made_of_arrays(x: Any) -> bool:
@@ -246,6 +258,8 @@ def _dispatcher(function: Any) -> Function:
     if adapter is None or function in _CALLERS:
         return functools.partial(call_function, function)
 
+    is_never_scalar = function in _NEVER_SCALAR
+
     def call(*args: Any, **kwargs: Any) -> Any:
         types = {*map(type, args)}
         if kwargs or len(args) > most or not types <= _OPERANDS or types.isdisjoint(ARRAYS):
@@ -254,6 +268,8 @@ def _dispatcher(function: Any) -> Function:
             result = adapter(*(all_live(args) if SHADOWS else args))
         except (DTypeError, UnsupportedError):
             return call_function(function, *args)
+        if is_never_scalar:
+            result = _as_array(result)
         return (
             result if type(result) is Array and isinstance(result._value, Tracer) else finished(result, args)
         )
