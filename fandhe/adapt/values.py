@@ -155,9 +155,11 @@ def as_objects(x: Any) -> Any:
     """An array of objects with the scalars of `x`, or `x` itself if there is no `Array` in it."""
 
     def nested(part: Any) -> Any:
-        if isinstance(part, SEQUENCES) or (type(part) in ARRAYS and part.ndim):
+        # In a cell, NumPy does not try to convert a scalar. One from a list keeps its type.
+        if isinstance(part, SEQUENCES):
+            return [CellType(x) if type(x) in ARRAYS and is_scalar(x) else nested(x) for x in part]
+        if type(part) in ARRAYS and part.ndim:
             return list(map(nested, part))
-        # In a cell, NumPy does not try to convert it.
         return CellType(weak(part)) if type(part) in ARRAYS else part
 
     if not arrays_in(x):

@@ -43,6 +43,7 @@ _WRITERS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_al
 _CALLERS = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
 # The functions that give a 0-d array where the others give a scalar.
 _NEVER_SCALAR = {np.where, np.select, np.tensordot, np.copy, np.broadcast_to, np.resize, np.tile, np.pad}
+_NEVER_SCALAR |= {np.roll, np.real_if_close}
 _SIMPLE = NUMBERS | ARRAYS
 _OPERANDS = _SIMPLE | {np.ndarray}
 
@@ -232,6 +233,8 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args, kwargs = all_live((args, kwargs))
     try:
         result = _ARRAY.__array_function__(None, function, (Array,), args, kwargs)
+        if function is np.choose and not result.shape and kwargs.get("out") is None:
+            result = result[()]
         return finished(_as_array(result) if function in _NEVER_SCALAR else result, (args, kwargs))
     except UnsupportedError as error:
         lack = error
@@ -255,7 +258,7 @@ def _is_made_of_arrays(x: Any) -> bool:
 def _dispatcher(function: Any) -> Function:
     """`call_function`, with a shorter way for the usual call: positional arrays, none of them written to."""
     adapter, most = protocols._adapter_for(function), _written(function)[0][0]
-    if adapter is None or function in _CALLERS:
+    if adapter is None or function in _CALLERS or function is np.choose:
         return functools.partial(call_function, function)
 
     is_never_scalar = function in _NEVER_SCALAR
