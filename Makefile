@@ -70,7 +70,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fandhe needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)/built: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+# pip finds fandhe installed, so it adds the extra's packages and does not compile the kernels again.
 .PRECIOUS: $(VENV)/has-%
-$(VENV)/has-%: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+$(VENV)/has-%: $(VENV)/built
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "fandhe[$*]"
 	@touch $@
