@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,17 @@ from fandhe.adapt import escapes
 from fandhe.adapt.calls import HEAP_TYPE, MISSING, TABLE, bound, callee, counterpart, is_python, lookup
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import all_live, live
-from fandhe.adapt.values import ARRAYS, ATOMS, demoted, holds_traced, plain_type, weak
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    Subclassed,
+    class_of,
+    demoted,
+    holds_traced,
+    number_of,
+    plain_type,
+    weak,
+)
 from fandhe.core.array import Array, View, WeakScalar
 from fandhe.core.errors import UnsupportedError
 from fandhe.numpy import views
@@ -49,15 +59,28 @@ def _described(member: Any, x: Any, owner: type) -> Any:
     return MISSING
 
 
+def _member_of_subclassed(member: Any, x: Subclassed) -> Any:
+    """`member`, of the class that `x` stands for, as an attribute of `x`."""
+    if getattr(member, "__objclass__", None) is float:
+        return MethodType(member, x) if callable(member) else get_attribute(number_of(x), member.__name__)
+    get = getattr(type(member), "__get__", None)
+    return member if get is None else get(member, x, class_of(x))
+
+
 @counterpart(object.__getattribute__)
-def _generic_get(x: Any, name: str) -> Any:
-    cls = type(x)
+def generic_get(x: Any, name: str) -> Any:
+    cls = class_of(x)
     member = lookup(cls, name)
     if type(member) not in _PLAIN_MEMBERS:
         is_data = hasattr(type(member), "__set__")
         is_hidden = not is_data and cls.__dictoffset__ and name in object.__getattribute__(x, "__dict__")
         if not is_hidden and (found := _described(member, x, cls)) is not MISSING:
             return found
+    if type(x) is Subclassed and name != "__dict__":
+        if name == "__class__":
+            return cls
+        if member is not MISSING and name not in object.__getattribute__(x, "__dict__"):
+            return _member_of_subclassed(member, x)
     return object.__getattribute__(x, name)
 
 
@@ -66,6 +89,8 @@ def _of_super(x: Any, name: str) -> Any:
     for base in bases[bases.index(x.__thisclass__) + 1 :] if x.__self__ is not x.__self_class__ else ():
         if name in vars(base):
             found = _described(vars(base)[name], x.__self__, x.__self_class__)
+            if found is MISSING and type(x.__self__) is Subclassed:
+                return _member_of_subclassed(vars(base)[name], x.__self__)
             return getattr(x, name) if found is MISSING else found
     return getattr(x, name)
 
@@ -92,7 +117,7 @@ def get_attribute(x: Any, name: str) -> Any:
         if not isinstance(x, (np.ndarray, tuple, list, dict, float)):
             return getattr(x, name)
     try:
-        return bound(get, x)(name) if type(get) is FunctionType else _generic_get(x, name)
+        return bound(get, x)(name) if type(get) is FunctionType else generic_get(x, name)
     except AttributeError:
         fallback = lookup(cls, "__getattr__")
         if fallback is MISSING:
@@ -138,8 +163,8 @@ def _set_on_array(value: Any, x: Any, name: str) -> None:
 
 
 @counterpart(object.__setattr__)
-def _generic_set(x: Any, name: str, value: Any) -> None:
-    member = lookup(type(x), name)
+def generic_set(x: Any, name: str, value: Any) -> None:
+    member = lookup(class_of(x), name)
     if type(member) not in _PLAIN_MEMBERS:
         if is_python(store := lookup(type(member), "__set__")):
             callee(store)(member, x, value)
@@ -157,7 +182,7 @@ def set_attribute(value: Any, x: Any, name: str) -> None:
     if type(x) in ARRAYS or type(x) is np.ndarray:
         _set_on_array(value, x, name)
     elif store is object.__setattr__ and type(x).__flags__ & HEAP_TYPE:
-        _generic_set(x, name, value)
+        generic_set(x, name, value)
     elif is_python(store := lookup(type(x), "__setattr__")):
         bound(store, x)(name, value)
     else:

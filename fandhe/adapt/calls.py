@@ -23,7 +23,7 @@ import numpy as np
 from fandhe.adapt import escapes, refusals, shadows
 from fandhe.adapt.rewrite import REWRITTEN, rewritten
 from fandhe.adapt.source import nested_code
-from fandhe.adapt.values import is_traced, reaches
+from fandhe.adapt.values import class_of, is_traced, reaches
 from fandhe.core.trace import open_traces
 
 Function = Callable[..., Any]
@@ -98,12 +98,12 @@ def bound(member: Any, instance: Any) -> Function:
     if type(member) is FunctionType:
         return MethodType(TABLE.get(id(member)) or _function(member), instance)
     get = getattr(type(member), "__get__", None)
-    return callee(member if get is None else get(member, instance, type(instance)))
+    return callee(member if get is None else get(member, instance, class_of(instance)))
 
 
 def special(x: Any, name: str) -> Function | None:
     """What to call for a special method of `x`, if it is written in Python."""
-    member = lookup(type(x), name)
+    member = lookup(class_of(x), name)
     return bound(member, x) if is_python(member) else None
 
 
@@ -264,7 +264,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = (new if issubclass(cls, tuple) and not is_python(new) else callee(new))(
             cls, *args, **kwargs
         )
-    init = lookup(type(instance), "__init__") if cls in type(instance).__mro__ else object.__init__
+    init = lookup(class_of(instance), "__init__") if cls in class_of(instance).__mro__ else object.__init__
     if init is not object.__init__ and (result := bound(init, instance)(*args, **kwargs)) is not None:
         raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return instance

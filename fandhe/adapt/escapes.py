@@ -21,7 +21,16 @@ import numpy as np
 from fandhe.adapt import shadows
 from fandhe.adapt.rewrite import REWRITTEN
 from fandhe.adapt.shadows import NDArray, Shadow
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, as_plain, root_of
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    Subclassed,
+    arrays_in,
+    as_plain,
+    instance_like,
+    number_of,
+    root_of,
+)
 from fandhe.core.array import Array, View, is_scalar
 from fandhe.core.errors import AliasingError, UnsupportedError
 from fandhe.core.spec import Value
@@ -80,7 +89,21 @@ class Replacement:
 class _Leftovers(Replacement):
     """Also looks in arrays of objects, partial functions, and the functions that adapted code made."""
 
+    def __init__(self, change: Callable[[Any], Any]) -> None:
+        super().__init__(change)
+        self.instances: dict[int, tuple[Any, Any]] = {}
+
+    def _instance(self, x: Subclassed) -> Any:
+        if id(x) not in self.instances:
+            number = self.change(number_of(x))
+            new = instance_like(x, number) if type(number) is float else x
+            self.instances[id(x)] = x, new
+            self.within(getattr(new, "__dict__", None))
+        return self.instances[id(x)][1]
+
     def within(self, x: Any, objects: int = 0) -> Any:
+        if type(x) is Subclassed:
+            return self._instance(x)
         if id(x) in self.seen:
             return x
         if type(x) is np.ndarray and x.dtype.kind == "O":
@@ -221,7 +244,7 @@ def may_escape(value: Any) -> bool:
     """Whether `value` may be traced, or hold what is. Other objects are noted when they are stored to."""
     if type(value) is np.ndarray:
         return value.dtype.kind == "O"
-    return type(value) in ARRAYS or isinstance(value, _CONTAINERS)
+    return type(value) in ARRAYS or type(value) is Subclassed or isinstance(value, _CONTAINERS)
 
 
 def note(holder: Any) -> None:

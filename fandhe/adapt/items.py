@@ -12,7 +12,16 @@ from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
-from fandhe.adapt.values import ARRAYS, NUMBERS, converted, demoted, holds_traced, is_traced
+from fandhe.adapt.values import (
+    ARRAYS,
+    NUMBERS,
+    Subclassed,
+    converted,
+    demoted,
+    holds_traced,
+    is_traced,
+    number_of,
+)
 from fandhe.core import dtypes
 from fandhe.core.array import Shared
 from fandhe.core.trace import Tracer
@@ -59,6 +68,8 @@ def storable(value: Any, dtype: np.dtype[Any]) -> Any:
 
 def set_item(value: Any, x: Any, index: Any) -> None:
     cls = type(x)
+    if type(value) is Subclassed and (cls in ARRAYS or (cls is np.ndarray and x.dtype.kind != "O")):
+        value = number_of(value)
     if cls is np.ndarray:
         if not SHADOWS and type(value) in NUMBERS and type(index) is int:
             x[index] = value

@@ -17,11 +17,16 @@ from fandhe.adapt.values import (
     ATOMS,
     NUMBERS,
     SEQUENCES,
+    Subclassed,
     arrays_in,
+    class_of,
     demoted,
+    instance_like,
     is_traced,
     known_number,
     known_value,
+    number_of,
+    plain_type,
 )
 from fandhe.core.array import Array, WeakScalar, is_scalar
 from fandhe.core.dtypes import FLOAT64
@@ -66,6 +71,8 @@ _COMPARISONS: dict[str, tuple[str, np.ufunc, str]] = {
 def printable(x: Any) -> Any:
     """`x` for a string: its plain value, if that is known."""
     x = live(x)
+    if type(x) is Subclassed and type(number := printable(number_of(x))) is float:
+        return instance_like(x, number)
     if type(x) not in ARRAYS or (value := known_value(x)) is None:
         return x
     if is_traced(x) and not x.shape and (record := escapes.current()) is not None:
@@ -112,6 +119,29 @@ def _attempt(x: Any, name: str, other: Any, ufunc: np.ufunc, reflected: bool) ->
     return getattr(type(x), name)(x, other)
 
 
+def _with_subclassed(a: Any, b: Any, name: str, reflection: str, ufunc: np.ufunc) -> Any:
+    """An operator with a `Subclassed` operand. `NotImplemented` leaves it to the numbers themselves."""
+    left, right = (plain_type(x) if type(x) in ARRAYS else class_of(x) for x in (a, b))
+    turns = [(a, name, b, False), (b, reflection, a, True)]
+    is_comparison = name.strip("_") in _COMPARISONS
+    if left is right and not is_comparison:
+        del turns[1]
+    overrides = is_comparison or lookup(right, reflection) is not lookup(left, reflection)
+    if left is not right and issubclass(right, left) and overrides:
+        turns.reverse()
+    for x, method, other, reflected in turns:
+        if _is_numpy(x):
+            break
+        if isinstance(x, float) or type(x) is WeakScalar:
+            member = lookup(float if type(x) is WeakScalar else class_of(x), method)
+            result = NotImplemented if member is MISSING else callee(member)(x, other)
+        else:
+            result = _attempt(x, method, other, ufunc, reflected)
+        if result is not NotImplemented:
+            return result
+    return NotImplemented
+
+
 def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: Binary) -> Binary:
     native, is_comparison = getattr(operator, name), name.strip("_") in _COMPARISONS
 
@@ -123,6 +153,9 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
             return simple(a, b)
         if left is str and symbol == "%":
             return a % (tuple(map(printable, b)) if right is tuple else printable(b))
+        if left is Subclassed or right is Subclassed:
+            result = _with_subclassed(a, b, name, reflection, ufunc)
+            return apply(number_of(a), number_of(b)) if result is NotImplemented else result
         first, second = lookup(left, name), lookup(right, reflection)
         if not (is_python(first) or is_python(second) or is_python(lookup(right, "__array_ufunc__"))):
             if is_comparison and left in SEQUENCES:
@@ -224,7 +257,7 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
         if cls in ARRAYS and type(b) in _SIMPLE:
             return native(a, b)
         if type(a) in ARRAYS or isinstance(a, np.ndarray):
-            b = _beside(live(b), a)
+            b = _beside(live(number_of(b)), a)
             if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):
                 return callee(ufunc)(a, b, out=(a,))
             if type(a) in ARRAYS or not is_python(lookup(type(a), method)):
@@ -233,7 +266,7 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
                     b = demoted(b)
                 result = native(target, b)
                 return a if result is target else result
-        member = lookup(type(a), method)
+        member = lookup(class_of(a), method)
         if member is MISSING:
             return plain(a, b)
         if not is_python(member):

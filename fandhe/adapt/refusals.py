@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from fandhe.adapt import escapes, shadows
 from fandhe.adapt.rewrite import REWRITTEN
-from fandhe.adapt.values import arrays_in, as_plain, holds_traced
+from fandhe.adapt.values import Subclassed, arrays_in, as_plain, class_of, holds_traced
 from fandhe.core import errors
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine, package_of
@@ -28,7 +28,7 @@ REFUSALS = (
 _REFUSED_TYPES = ("would lose", "has no order", "not supported", "overrides NumPy's")
 
 
-_OUR_TYPES = re.compile(r"(?<=[ '])(Array|WeakScalar)\b")
+_OUR_TYPES = re.compile(r"(?<=[ '])(Array|Subclassed|WeakScalar)\b")
 # What Python says when it would not take a plain number or array either.
 _ANY_NUMBER = re.compile(
     r"\b(bytes|callable|int|integer|iterable|iterator|mapping|str|string|subscriptable)\b"
@@ -47,17 +47,21 @@ def _is_unhashable(error: BaseException | None) -> bool:
 
 def _rejects_our_type(error: BaseException | None) -> bool:
     """Whether code that is not followed raised a `TypeError` because it got an `Array`."""
-    if type(error) is not TypeError or not _OUR_TYPES.search(str(error)):
+    if type(error) is not TypeError:
         return False
+    names_ours = _OUR_TYPES.search(str(error)) is not None
     if _is_unhashable(error):
-        return True
+        return names_ours
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         entry = entry.tb_next
     if entry is None or package_of(entry.tb_frame) == "fandhe" or _ANY_NUMBER.search(str(error)):
         return False
     code = entry.tb_frame.f_code
-    return REWRITTEN.get(id(code)) is not True or "CALL" in dis.opname[code.co_code[entry.tb_lasti]]
+    if REWRITTEN.get(id(code)) is True:
+        return names_ours and "CALL" in dis.opname[code.co_code[entry.tb_lasti]]
+    stand_ins = (x for x in entry.tb_frame.f_locals.values() if type(x) is Subclassed)
+    return names_ours or any(class_of(x).__name__ in str(error) for x in stand_ins)
 
 
 def correct_advice(*raised: BaseException | None) -> None:
@@ -155,12 +159,11 @@ def subclass_error(cls: type) -> Exception:
     )
 
 
-def number_error(cls: type, base: type) -> Exception:
+def number_error(cls: type, why: str) -> Exception:
     name = name_of(cls)
     return errors.UnsupportedError(
-        f"adapt: {name} cannot hold a traced value, since it is a subclass of {base.__name__}, whose number "
-        f"compiled code reads directly.{_call_chain()}\nIf a plain number can take its place, say so: "
-        f"fd.adapt.register({name}, lambda x: x)."
+        f"adapt: {name} cannot hold a traced value, since it {why}.{_call_chain()}\n"
+        f"If a plain number can take its place, say so: fd.adapt.register({name}, lambda x: x)."
     )
 
 

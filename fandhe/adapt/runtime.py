@@ -8,6 +8,7 @@ from fandhe.adapt.counterparts import (
     array_methods,
     built_ins,
     conversions,
+    float_subclasses,
     mathematics,
     numpy_calls,
     packages,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -12,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from fandhe.adapt import calls, escapes, refusals, runtime, shadows  # noqa: F401  (`runtime` fills in the table)
-from fandhe.adapt.values import arrays_in, as_plain, is_traced, root_of
+from fandhe.adapt.values import arrays_in, as_plain, is_traced, number_of, root_of
 from fandhe.core.array import Array, Permuted, is_scalar
 from fandhe.core.trace import open_traces
 from fandhe.core.tracebacks import hide_frames
@@ -55,6 +56,17 @@ def _exported(x: Any) -> Any:
     if not shadows.SHADOWS:
         return x
     return escapes.Replacement(shadows.live, escapes.note).within(x, _DEPTH)
+
+
+def _with_numbers(x: Any) -> Any:
+    """`x` with each stand-in for a subclass of `float` as its number, which is what a transform takes."""
+    if type(x) is dict:
+        old = list(x.values())
+        return x if (new := _with_numbers(old)) is old else dict(zip(x, new, strict=True))
+    if type(x) in (list, tuple) or (isinstance(x, tuple) and hasattr(x, "_make")):
+        parts = list(map(_with_numbers, x)) if arrays_in(x) else x
+        return x if all(map(operator.is_, parts, x)) else getattr(x, "_make", type(x))(parts)
+    return number_of(x)
 
 
 def _exporting(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -103,7 +115,7 @@ class Adapted(Bindable):
                 constants.write_back((args, kwargs))
         if type(result) is GeneratorType:
             return _exporting(result)
-        result = _exported(result)
+        result = _exported(_with_numbers(result))
         _exported(
             [x for x in (getattr(self._fun, "__self__", None), *args, *kwargs.values()) if _is_holder(x)]
         )

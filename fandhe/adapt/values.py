@@ -28,6 +28,36 @@ SEQUENCES = (list, tuple)
 _MAX_DEPTH, _MAX_OBJECTS = 6, 5000
 
 
+class Subclassed:
+    """Stands for an instance of a subclass of `float` whose number is traced.
+
+    Compiled code reads the number of a real instance without asking, and would drop its derivative. This is
+    not a `float`, but `isinstance` and `super` believe its `__class__`. `float_subclasses` adds the methods.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_class_and_number")
+
+    def __init__(self, cls: type, number: Array) -> None:
+        object.__setattr__(self, "_class_and_number", (cls, number))
+
+
+def class_of(x: Any) -> Any:
+    return object.__getattribute__(x, "_class_and_number")[0] if type(x) is Subclassed else type(x)
+
+
+def number_of(x: Any) -> Any:
+    """The traced number of a `Subclassed`. Anything else is returned as it is."""
+    return object.__getattribute__(x, "_class_and_number")[1] if type(x) is Subclassed else x
+
+
+def instance_like(x: Subclassed, number: float) -> Any:
+    """A real instance with the class and attributes of `x`."""
+    instance = float.__new__(class_of(x), number)
+    if attributes := object.__getattribute__(x, "__dict__"):
+        vars(instance).update(attributes)
+    return instance
+
+
 def is_traced(x: Any) -> bool:
     return type(x) in ARRAYS and isinstance(x._value, Tracer)
 
@@ -45,7 +75,7 @@ def arrays_in(x: Any) -> list[Array]:
     elif type(x) is np.ndarray and x.dtype.kind == "O":
         return [each for each in x.flat if type(each) in ARRAYS]
     else:
-        return []
+        return [number_of(x)] if type(x) is Subclassed else []
     if ATOMS.issuperset(map(type, parts)):
         return []
     return [found for part in parts for found in arrays_in(part)]
@@ -109,7 +139,7 @@ def known_number(x: Any) -> Any:
 
 def known_value(x: Any) -> Any:
     """The plain value of `x` without its derivative, or None under `jit` or `vmap`, where it is not known."""
-    if type(x) not in ARRAYS:
+    if type(x := number_of(x)) not in ARRAYS:
         return x
     value = x._value
     try:

@@ -322,22 +322,6 @@ def test_what_is_left_in_functions_and_arrays_of_objects_is_plain():
     np.testing.assert_array_equal(kept.function(), [2 * POINT, 2 * POINT, POINT**2])
 
 
-def test_a_subclass_of_float_is_refused_by_name():
-    class Kelvin(float):
-        pass
-
-    class Named(float):
-        def __new__(cls, x, name=""):
-            return super().__new__(cls, x)
-
-    for cls in (Kelvin, Named):
-        check(lambda p, cls=cls: p * cls(2.0) * cls("3"))
-        with pytest.raises(UnsupportedError, match=f"{cls.__name__} cannot hold .* subclass of float"):
-            slope(lambda p, cls=cls: cls(p[0]) * 2)
-        fd.adapt.register(cls, lambda x: x)
-        check(lambda p, cls=cls: cls(p[0]) * 2)
-
-
 @pytest.mark.parametrize("family", ["Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE"])
 @pytest.mark.parametrize("tensor", [True, False])
 def test_each_column_of_coefficients_is_a_series(family, tensor):

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fandhe.adapt import escapes, refusals
+from fandhe.adapt import escapes
 from fandhe.adapt.attributes import get_attribute, set_attribute
 from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
@@ -20,7 +20,18 @@ from fandhe.adapt.operators import OPERATORS, Operand, contains, printable
 from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import is_instance
 from fandhe.adapt.text import is_text, parsed
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, is_traced, known_value, plain_type, weak
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    Subclassed,
+    arrays_in,
+    class_of,
+    is_traced,
+    known_value,
+    number_of,
+    plain_type,
+    weak,
+)
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
@@ -41,6 +52,8 @@ for _function in (range, len, id, issubclass, callable, super, slice, locals, va
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and type(args[0]) in ARRAYS:
         return plain_type(args[0])
+    if len(args) == 1 and not kwargs:
+        return class_of(args[0])
     if len(args) == 3:  # `type` takes a class's module from the frame that calls it.
         args = *args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]}
     return type(*args, **kwargs)
@@ -90,7 +103,9 @@ def to_float(x: Any = 0.0, /) -> Any:
         return scalar(x, float)
     if type(x) is np.ndarray and arrays_in(x):
         return to_float(x.item())
-    return float(x) if (follow := special(x, "__float__")) is None else to_float(follow())
+    if (follow := special(x, "__float__")) is not None:
+        return to_float(number_of(follow()))
+    return number_of(x) if type(x) is Subclassed else float(x)
 
 
 @counterpart(complex)
@@ -98,6 +113,7 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
     args, kwargs = all_live((args, kwargs))
     if len(args) == 1 and (follow := special(args[0], "__complex__") or special(args[0], "__float__")):
         args = (follow(),)
+    args = tuple(map(number_of, args))
     if not arrays_in((args, kwargs)):
         return parsed("complex", complex(*args)) if is_text(args) else complex(*args, **kwargs)
     parts = dict(zip(("real", "imag"), args, strict=False)) | kwargs
@@ -105,18 +121,6 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
         scalar(x, complex) if type(x) in ARRAYS else x for x in (parts.get("real", 0), parts.get("imag"))
     )
     return real if imag is None else real + 1j * imag
-
-
-@counterpart(float.__new__, complex.__new__, np.float64.__new__)
-def _new_number(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Compiled code reads an instance's number without asking, so none can stand for a traced value."""
-    base = next(each for each in (np.float64, complex, float) if issubclass(cls, each))
-    number = callee(base)(*args, **kwargs)
-    if cls is base:
-        return number
-    if is_traced(number):
-        raise refusals.number_error(cls, base)
-    return cast(Any, base).__new__(cls, number)
 
 
 def _conversion(function: Function, name: str, plain: Function = live) -> None:
@@ -146,7 +150,7 @@ def _format(text: str, /, *args: Any, **kwargs: Any) -> str:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if (follow := special(number, "__round__")) is not None:
         return follow() if ndigits is None else follow(ndigits)
-    if type(number) not in ARRAYS:
+    if type(number := number_of(number)) not in ARRAYS:
         return round(number, ndigits)
     return piecewise_constant(
         lambda x: round(x, ndigits), lambda x: ew.round(x, ndigits or 0), number, ndigits is None
@@ -170,7 +174,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 @counterpart(divmod)
 def _divmod(a: Any, b: Any, /) -> Any:
     a, b = live(a), live(b)
-    if {type(a), type(b)} & ARRAYS:
+    if {type(a), type(b)} & ARRAYS and Subclassed not in (type(a), type(b)):
         return OPERATORS["floordiv"](a, b), OPERATORS["mod"](a, b)
     return divmod(a, b)
 

@@ -29,6 +29,7 @@ from fandhe.adapt.values import (
     holds_traced,
     is_traced,
     known_value,
+    number_of,
 )
 from fandhe.core import dtypes
 from fandhe.core.array import Array, is_scalar, new_array
@@ -141,7 +142,7 @@ for _function in (np.full, np.require, np.asarray_chkfinite):
 
 def _stand_in(x: Any) -> Any:
     """A plain value with the type, shape and dtype of `x`, and no elements of its own."""
-    if type(x := live(x)) not in ARRAYS:
+    if type(x := live(number_of(x))) not in ARRAYS:
         return x
     blank = np.broadcast_to(np.zeros((), x.dtype), x.shape)
     return as_plain(x, blank) if is_scalar(x) else blank

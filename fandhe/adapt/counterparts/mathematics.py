@@ -15,7 +15,16 @@ from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, 
 from fandhe.adapt.items import iterable
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
-from fandhe.adapt.values import ARRAYS, ATOMS, arrays_in, known_number, known_value, weak
+from fandhe.adapt.values import (
+    ARRAYS,
+    ATOMS,
+    Subclassed,
+    arrays_in,
+    known_number,
+    known_value,
+    number_of,
+    weak,
+)
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
 from fandhe.core.trace import Tracer
@@ -89,6 +98,8 @@ if hasattr(math, "fma"):
 
 def _stepwise(theirs: Function, ours: Function, is_integer: bool) -> None:
     def call(x: Any, /) -> Any:
+        if type(x) is Subclassed and not is_integer:
+            x = number_of(x)
         if type(x := live(x)) not in ARRAYS:
             return theirs(x)
         return piecewise_constant(theirs, ours, x, is_integer)
@@ -106,7 +117,7 @@ _stepwise(math.ulp, lambda x: refusals.call_opaque(math.ulp, refusals.COMPILED, 
 
 def _isclose(theirs: Function) -> None:
     def call(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
-        a, b = live(a), live(b)
+        a, b = live(number_of(a)), live(number_of(b))
         known = list(map(known_value, (a, b, rel_tol, abs_tol)))
         if not any(x is None for x in known) or not arrays_in((a, b, rel_tol, abs_tol)):
             return theirs(known[0], known[1], rel_tol=known[2], abs_tol=known[3])

@@ -27,6 +27,7 @@ from fandhe.adapt.values import (
     as_objects,
     demoted,
     holds_traced,
+    number_of,
 )
 from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import DTypeError, UnsupportedError
@@ -57,7 +58,7 @@ def _is_plain(x: Any) -> bool:
 
 def elements(x: Any) -> Any:
     """`x` with each object that NumPy would read elements from replaced by those, if they may be traced."""
-    if type(x) in ATOMS or type(x) in ARRAYS:
+    if type(x := number_of(x)) in ATOMS or type(x) in ARRAYS:
         return x
     if isinstance(x, SEQUENCES):
         if ATOMS.issuperset(map(type, x)):
@@ -250,7 +251,7 @@ def _is_made_of_arrays(x: Any) -> bool:
         return ATOMS.issuperset(map(type, x)) or all(map(_is_made_of_arrays, x))
     if "numpy.polynomial." in type(x).__module__:
         return True  # A series in place of a variable, which NumPy would put in an array of objects.
-    if type(x) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x):
+    if type(number_of(x)) in ARRAYS or type(x) is slice or isinstance(x, (type, np.ndarray)) or _is_plain(x):
         return True
     return hasattr(type(x), "__array__") and not reaches_traced(x)
 
