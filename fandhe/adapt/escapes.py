@@ -243,7 +243,7 @@ def current() -> Escapes | None:
 def may_escape(value: Any) -> bool:
     """Whether `value` may be traced, or hold what is. Other objects are noted when they are stored to."""
     if type(value) is np.ndarray:
-        return value.dtype.kind == "O"
+        return bool(value.dtype.kind == "O")
     return type(value) in ARRAYS or type(value) is Subclassed or isinstance(value, _CONTAINERS)
 
 
