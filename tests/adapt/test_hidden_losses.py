@@ -8,6 +8,7 @@ import functools
 import io
 import json
 import operator
+import runpy
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +103,18 @@ def test_a_dead_band_and_a_test_of_convergence_are_not_caches():
     check(function)
 
 
+# Python 3.14 warns when it compiles this.
+RETURN_IN_FINALLY = """
+def by_return(p):
+    result = p[1]
+    try:
+        result = use(p[0]) * p[1]
+    finally:
+        return result
+"""
+
+
+@pytest.mark.filterwarnings("ignore:'return' in a 'finally' block")
 @pytest.mark.parametrize(
     "use",
     [
@@ -114,19 +127,15 @@ def test_a_dead_band_and_a_test_of_convergence_are_not_caches():
         lambda x: len(x.tobytes()),
     ],
 )
-def test_a_refusal_is_not_swallowed(use):
+def test_a_refusal_is_not_swallowed(use, tmp_path):
     def broadly(p):
         try:
             return use(p[0]) * p[1]
         except Exception:
             return p[1]
 
-    def by_return(p):
-        result = p[1]
-        try:
-            result = use(p[0]) * p[1]
-        finally:
-            return result  # noqa: B012
+    (file := tmp_path / "jumps.py").write_text(RETURN_IN_FINALLY)
+    by_return = runpy.run_path(str(file), {"use": use})["by_return"]
 
     def by_suppress(p):
         with contextlib.suppress(Exception):
