@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.backends import control_kernels as control_kernels  # It sets the kernels that are wrapped below.
 from fandhe.control.call import call_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, Lens, Shared, View, view
-from fandhe.core.errors import AliasingError
+from fandhe.core.errors import AliasingError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import concrete
@@ -218,6 +219,8 @@ class Broadcast(NamedTuple):
 @functools.lru_cache(1024)
 def strided_dummy(shape: Shape, strides: Shape) -> np.ndarray[Shape, np.dtype[np.uint8]]:
     """An array with these strides and no memory behind them, for asking NumPy about layout. Never read it."""
+    if math.prod(shape) >= 2**63:
+        raise ShapeError(f"An array of shape {shape} is too big: its size overflows 64 bits.")
     return as_strided(np.zeros(1, np.uint8), shape, strides, writeable=False)
 
 

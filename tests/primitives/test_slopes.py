@@ -163,8 +163,9 @@ def test_compiled():
 
 def test_every_smooth_rule_is_swept():
     piecewise_linear = {"subtract", "abs", "copysign", "nextafter", "remainder", "maximum", "minimum"}
-    piecewise_linear |= {"relu", "clip", "where", "chain"}
+    piecewise_linear |= {"relu", "clip", "where", "chain", "complex", "surrogate", "with_square"}
     slopes_of_others = {"over_radius", "over_square"}
+    swept_with_special_functions = {"cbrt", "xlogy"}  # In tests/numpy/special/test_accuracy.py.
     rows = [row for module in (arithmetic, transcendental) for row in vars(module).values()]
     names = {row.name for row in rows if isinstance(row, Elementwise) and row.differentiable}
-    assert names - piecewise_linear - slopes_of_others == set(SLOPES)
+    assert names - piecewise_linear - slopes_of_others - swept_with_special_functions == set(SLOPES)

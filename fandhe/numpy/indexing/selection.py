@@ -147,6 +147,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     checks.require("insert", (abs(wanted) <= size)._value, problem, IndexError)
     # Each new element sorts just before the old one at its position.
     keys = layout.broadcast((2 * ew.where(wanted < 0, wanted + size, wanted))._value, (count,))
-    sources = Array(argsort_p(concatenation.concat([2 * np.arange(size) + 1, keys], 0), axis=0))
+    ranks = concatenation.concat([2 * np.arange(size) + 1, keys], 0)
+    sources = Array(argsort_p(ranks, axis=0, descending=False, count=ranks.size))
     new = broadcast_for_assignment(new, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
     return with_order(take(Array(concatenation.concat([value, new], axis)), sources, axis), "A", arr)
