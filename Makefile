@@ -4,13 +4,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench clean
+.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
 
+# Searches, long runs, jobs of several processes and sweeps that compile hundreds of programs.
+LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compiler/test_random_programs.py \
+	tests/compiler/test_structure.py tests/backends/test_toolchain.py tests/random/test_stream.py \
+	tests/transforms/test_high_orders.py tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py
+
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(LONG:%=--ignore=%)
+
+test-long: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(LONG)
 
 # Runs the CUDA and Metal back ends on an emulator. It takes Linux and a C++ compiler.
 test-gpu: $(VENV)/has-test $(VENV)/has-test-gpu $(VENV)/apple

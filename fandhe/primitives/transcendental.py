@@ -119,7 +119,7 @@ power: Elementwise = Power(
     cost=60,
 )
 # What compiled code runs once it has checked that no exponent is negative.
-# Its caller refuses negative exponents. NumPy's inner loop would raise where that cannot be reported.
+# It avoids NumPy's inner loop, which would raise where that cannot be reported.
 integer_power = Elementwise(
     "integer_pow", lambda x, y: np.power(x, y), "integer_pow({x}, {y})", kinds="iu", cost=20
 )

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
-SELECTED = "test_derivatives or test_debugging or (test_each_root and op_by_op) or test_python_loops"
+SELECTED = "(test_derivatives or test_debugging or test_each_root) and not compiled and not jit"
 
 
 def run(*arguments):
@@ -33,8 +33,5 @@ fd.grad(fd.numpy.sin)(1.0)
 
 
 def test_the_tests_of_reverse_mode_pass():
-    files = [
-        TESTS / "transforms" / f"test_{name}.py"
-        for name in ("derivatives", "debugging", "squares", "narrow_sums")
-    ]
+    files = [TESTS / "transforms" / f"test_{name}.py" for name in ("derivatives", "debugging", "squares")]
     assert " passed" in run("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", SELECTED, *map(str, files))

@@ -87,7 +87,9 @@ def test_each_root(name, run):
 @pytest.mark.parametrize("at", [0.0, 0.3])
 @pytest.mark.parametrize("spelling", SQUARES)
 def test_each_way_to_write_a_square(spelling, at):
-    for name in ("complex", "partly_zero", "norm", "half_power"):
+    # A compiled spelling costs a dozen compilations for each root.
+    is_compiled = spelling in ("in_jit", "two_arguments")
+    for name in ["partly_zero"] if is_compiled else ["complex", "partly_zero", "norm", "half_power"]:
         root, polynomial = ROOTS[name]
         check(lambda x, root=root: np.sum(SQUARES[spelling](root(x))), polynomial, at=at)
 
