@@ -170,7 +170,7 @@ class HalfSum:
     """The cotangent of a float16 or bfloat16 value, summed in float32 if it has many terms."""
 
     def __init__(self, first: Value | None, dtype: DType) -> None:
-        self.dtype, self._count = dtype, 1
+        self.dtype, self._count = dtype, int(first is not None)
         self._total: list[Any] = [first]
 
     def add(self, term: Any) -> None:
@@ -186,6 +186,6 @@ class HalfSum:
         self._total[0] = plus(self._total[0], convert(term, dtype))
 
     def __call__(self, pullback: Pullback | None) -> Value:
-        """The sum, as `pullback` takes it."""
+        """The sum, as `pullback` takes it. A lone term is rounded, so that a matmul's rule stays narrow."""
         total = self._total.pop()
-        return total if type(pullback) is RoundingPullback else convert(total, self.dtype)
+        return total if self._count > 1 and type(pullback) is RoundingPullback else convert(total, self.dtype)

@@ -46,8 +46,8 @@ class Convert(Linear):
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Value, Pullback]:
-        # Half-precision arithmetic widens, computes and rounds. Its cotangents skip the rounding, so that a
-        # long chain of such steps does not lose small terms.
+        # Half-precision arithmetic widens, computes and rounds. Sums of its cotangents skip the rounding, so
+        # that a long chain of such steps does not lose small terms.
         out, dtype = self(*args, **params), args[0].dtype
         if dtypes.is_half(out.dtype):
             return out, RoundingPullback(dtype)

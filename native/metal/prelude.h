@@ -9,7 +9,7 @@
 #define FD_NAN NAN
 #define fd_barrier() metal::threadgroup_barrier(metal::mem_flags::mem_device | metal::mem_flags::mem_threadgroup)
 
-/* Kernels only move it. */
+/* The bits of two float64. */
 struct fd_complex128 {
     uint64_t real, imag;
 };

@@ -68,6 +68,10 @@ FD_FUNCTION uint64_t fd_pack(fd_wide x) {
     return sign | (field >= 0x7FF ? infinity : (uint64_t(field - 1) << 52) + uint64_t(digits));
 }
 
+/* A part of a complex number. Those of a complex128 are held as the bits of float64. */
+FD_FUNCTION float fd_part(float x) { return x; }
+FD_FUNCTION fd_wide fd_part(uint64_t bits) { return fd_unpack(bits); }
+
 /* What a kernel indexes in place of a pointer to float64, in device or in threadgroup memory. */
 template <class Pointer> struct fd_wide_array {
     Pointer bits;

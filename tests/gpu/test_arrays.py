@@ -208,7 +208,7 @@ def test_refusals(device, x):
     with pytest.raises(fd.errors.UnsupportedError, match="cannot be moved to cpu"):
         fd.grad(lambda x: xp.sum(x.to_device("cpu")))(x)
     with pytest.raises(fd.errors.UnsupportedError, match=f"a value on {device}"):
-        np.unwrap(x)
+        np.array_repr(x)
     with pytest.raises(fd.errors.UnsupportedError, match="only the CPU"):
         fd.profile(xp.sin)(x)
     for share in (lambda: np.asarray(x, copy=False), lambda: xp.asarray(host, device=device, copy=False)):

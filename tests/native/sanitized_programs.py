@@ -24,8 +24,8 @@ def guard_temporaries():
     """To ASan the arena is one allocation. So each buffer gets memory of its own, with poison between."""
     compile_tape, workspace, layouts, kept = executable.compile_tape, executable.Workspace, {}, []
 
-    def spread_out(tape, passes):
-        program = compile_tape(tape, passes)
+    def spread_out(tape, *passes):
+        program = compile_tape(tape, *passes)
         program.arena_bytes = plan_memory.ALIGNMENT
         for buffer in program.offsets:
             program.offsets[buffer] = program.arena_bytes

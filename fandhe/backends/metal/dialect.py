@@ -77,6 +77,13 @@ class MetalDialect(GpuDialect):
     def variable_type(self, dtype: DType) -> str:
         return "fd_wide" if dtype == FLOAT64 else super().variable_type(dtype)
 
+    def complex_literal(self, real: str, imag: str, dtype: DType) -> str:
+        parts = (f"fd_pack({x})" if dtype == np.complex128 else x for x in (real, imag))
+        return f"{self.complex_type(dtype)}{{{', '.join(parts)}}}"
+
+    def complex_part(self, z: str, part: str) -> str:
+        return f"fd_part({super().complex_part(z, part)})"
+
     def literal(self, number: Any, dtype: DType) -> str:
         if dtype == np.complex128:
             return f"fd_complex128{{{_bits(number.real)}, {_bits(number.imag)}}}"
