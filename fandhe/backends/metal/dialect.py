@@ -81,6 +81,12 @@ class MetalDialect(GpuDialect):
         parts = (f"fd_pack({x})" if dtype == np.complex128 else x for x in (real, imag))
         return f"{self.complex_type(dtype)}{{{', '.join(parts)}}}"
 
+    def assign(self, place: str, value: str, dtype: DType) -> str:
+        if dtype.kind != "c":
+            return super().assign(place, value, dtype)
+        # A struct's own assignment is a method, which C++ declares for one address space alone.
+        return f"{{ const auto z = {value}; {place}.real = z.real; {place}.imag = z.imag; }}"
+
     def complex_part(self, z: str, part: str) -> str:
         return f"fd_part({super().complex_part(z, part)})"
 

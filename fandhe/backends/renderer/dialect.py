@@ -49,6 +49,9 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def complex_literal(self, real: str, imag: str, dtype: DType) -> str: ...
 
+    def assign(self, place: str, value: str, dtype: DType) -> str:
+        return f"{place} = {value};"
+
     @abc.abstractmethod
     def complex_part(self, z: str, part: str) -> str:
         """The part called `real` or `imag`."""

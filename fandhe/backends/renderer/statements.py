@@ -132,6 +132,6 @@ class Statements(Expressions):
                 self._seen.add(forwarded[store])
                 self._names[forwarded[store]] = value
             if store.kept and store.combine is None:
-                self._emit(f"{self._place(store)} = {value};")
+                self._emit(self.dialect.assign(self._place(store), value, store.value.dtype))
             elif store.kept:
                 self._combine(store, value)
