@@ -17,7 +17,8 @@ PLAIN = frozenset(
 # Besides the ufuncs, NumPy keeps labels through these. Its other functions convert their arguments.
 _KEEP_LABELS = frozenset({
     *("angle", "argsort", "clip", "cumprod", "cumsum", "imag", "permute_dims", "real", "repeat", "round"),
-    *("delete", "flip", "insert", "isneginf", "isposinf", "squeeze", "take"),
+    *("delete", "flip", "insert", "isneginf", "isposinf", "squeeze", "take", "ediff1d", "rollaxis",
+      "trim_zeros"),
 })  # fmt: skip
 
 

@@ -57,7 +57,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None
     >>> ediff1d([1, 4, 9], to_begin=0)
     Array([0, 3, 5], dtype=int64)
     """
-    flat = manipulation.ravel(ary)
+    flat = manipulation.ravel(as_array("ediff1d", ary))
     parts = [manipulation.ravel(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
     for part in parts:
         datatypes.check_casting("ediff1d", part, flat.dtype, "same_kind")
