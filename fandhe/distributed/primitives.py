@@ -8,6 +8,7 @@ import numpy as np
 
 from fandhe.backends import control_kernels as control_kernels  # It sets the kernels that are wrapped below.
 from fandhe.control.call import call_p
+from fandhe.control.for_loop import for_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.lowering import Composition, Lowering, PythonCall, always
@@ -90,5 +91,5 @@ def _record_on_constants(primitive: Primitive) -> None:
 
 
 # The other primitives that hold a tape simply replay it, which reaches these.
-for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, while_p):
+for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, for_p, while_p):
     _record_on_constants(_primitive)

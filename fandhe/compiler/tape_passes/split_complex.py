@@ -17,6 +17,7 @@ from fandhe.compiler.tape_passes.complex_formulas import FORMULAS, Parts
 from fandhe.compiler.tape_passes.rewriter import uniform_element
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
 from fandhe.control.call import barrier_p
+from fandhe.control.for_loop import for_p
 from fandhe.control.scan import scan_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
@@ -179,7 +180,7 @@ def _control_flow(equation: Equation, args: Sequence[Parts | Value], native: boo
 
 def _apply(equation: Equation, args: Sequence[Parts | Value], native: bool) -> Sequence[Parts | Value]:
     primitive = equation.primitive
-    if primitive in (scan_p, while_p, cond_p, barrier_p):
+    if primitive in (scan_p, for_p, while_p, cond_p, barrier_p):
         return _control_flow(equation, args, native)
     if not any(map(_is_complex, equation.inputs + equation.outputs)):
         return equation.apply(*args)

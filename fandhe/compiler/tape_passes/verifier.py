@@ -7,6 +7,7 @@ from typing import Any
 
 from fandhe.compiler.verification import VerificationError, run_pass
 from fandhe.control.call import call_p
+from fandhe.control.for_loop import for_p
 from fandhe.control.scan import row_of, scan_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
@@ -50,6 +51,8 @@ def _verify_control(equation: Equation) -> None:
     elif primitive is while_p:
         _verify_signature("while's condition", params["cond"], inputs, [Spec((), BOOL)])
         _verify_signature("while's body", params["body"], inputs, inputs[params["num_consts"] :])
+    elif primitive is for_p:
+        _verify_signature("for's body", params["body"], inputs, inputs[params["num_consts"] :])
     elif primitive in (cond_p, call_p):
         for tape in tapes_in(params):
             _verify_signature(f"a tape of {primitive}", tape, inputs[primitive is cond_p :], outputs)

@@ -3,6 +3,7 @@ import numpy as np
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.control.call import barrier_p
+from fandhe.control.for_loop import for_values
 from fandhe.primitives.arithmetic import surrogate, with_square
 from fandhe.primitives.checks import kink_p
 from fandhe.transforms.debugging import probe_p
@@ -32,6 +33,21 @@ def grown(x, rate):
 def grown_in_python(x, rate):
     while x.sum() < 9:
         x = x * rate + 0.5
+    return x
+
+
+def counted(x, rate):
+    x, rate = (xp.asarray(each)._value for each in (x, rate))
+
+    def step(k, carry):
+        return [(xp.sin(fd.Array(carry[0]) * fd.Array(rate)) + xp.astype(fd.Array(k), x.dtype))._value]
+
+    return fd.Array(for_values(step, 3, [x], reverse=True)[0])
+
+
+def counted_in_python(x, rate):
+    for k in (2, 1, 0):
+        x = np.sin(x * rate) + k
     return x
 
 
@@ -74,6 +90,7 @@ ROWS = [
     Row("with_square", lambda x: on_values(with_square)(x, x * x), lambda x: x, (real(3),)),
     Row("pure_callback", called_back, np.sort, (integers(5),)),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),
+    Row("for", counted, counted_in_python, (real(2), real())),
     Row("while", grown, grown_in_python, (real(2, low=0.1), real(low=1.3))),
     Row(
         "cond",
