@@ -105,7 +105,7 @@ def check_step(device: str, primitive: Primitive, args: Sequence[Value], result:
 
     That is how our sums and norms start. The user's own request is refused earlier, by `check_conversion`.
     """
-    widens = primitive.name in ("convert", "sum") and dtypes.is_inexact(args[0].dtype)
+    widens = primitive.widens and dtypes.is_inexact(args[0].dtype)
     if not widens and not any(isinstance(x, Tracer) and x.shape and x.dtype in _SINGLE for x in args):
         check_dtypes(primitive.name, device, [result, *args])
 

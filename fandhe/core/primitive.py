@@ -77,6 +77,10 @@ class Primitive(dispatch.Dispatcher):
     can_fail: ClassVar[bool] = False
     # Whether it returns its first operand with some elements changed, and so can work in place.
     updates: ClassVar[bool] = False
+    # Whether each element of its result is one of its first operand. Any other operands are indices.
+    moves: ClassVar[bool] = False
+    # Whether it takes the dtype of its result as a parameter, and so can widen floats.
+    widens: ClassVar[bool] = False
     # False if it is piecewise constant: derivative transforms then do not trace its result.
     differentiable: bool = True
     # Whether a result may be a square root, which derivative transforms note in case it is squared.

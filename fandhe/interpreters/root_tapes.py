@@ -44,7 +44,7 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
         else:
             last = tape.constants.get(equation.inputs[-1]) if flags else None
             made = following is not None and is_source(primitive, last, following)
-            results = (made or (any(flags) and (primitive in CARRIERS or primitive in IDENTITIES)),)
+            results = (made or (any(flags) and (primitive.moves or primitive in CARRIERS | IDENTITIES)),)
             is_squared |= primitive in (square, power, hypot, norm_p) and any(flags)
             is_squared |= primitive in (multiply, contraction.matmul_p) and all(flags)
         found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))

@@ -46,13 +46,12 @@ for _source in RADICANDS:
 
 # Primitives that return their operand. Modules above this one add their own.
 IDENTITIES: set[Primitive] = set()
-_MOVES = {layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
 # Those that take each element of their result from one of several operands.
 _JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p}
 _BOUNDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip}
 _SCALINGS = {multiply, chain, divide, negative}
-# The primitives whose result may be a root if an operand is.
-CARRIERS = {*_MOVES, *_JOINS, *_BOUNDS, *_SCALINGS, layout.reshape_p, convert_p, conj_p, surrogate}
+# The primitives whose result may be a root if an operand is, besides those that move elements.
+CARRIERS = {*_JOINS, *_BOUNDS, *_SCALINGS, convert_p, conj_p, surrogate}
 
 
 class Parts(NamedTuple):
@@ -163,7 +162,7 @@ def carried_root(
             return _each(parts, lambda x: layout.reshape(layout.broadcast(x, shape), new_shape))
 
         return Root(root.flat_number(shape), new_shape, root.real, reshaped, root)
-    if primitive in _MOVES:
+    if primitive.moves:
 
         def moved(parts: Parts, *indices: Value) -> Parts:
             return _each(parts, lambda x: primitive(layout.broadcast(x, shape), *indices, **params))

@@ -16,21 +16,17 @@ from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.tape_edits import cached
-from fandhe.primitives import indexing, layout
 from fandhe.primitives.arithmetic import stop_gradient, surrogate
 from fandhe.primitives.casts import convert, convert_p, widen
 from fandhe.primitives.concatenation import concat_p
 from fandhe.primitives.elementwise import Elementwise
-
-# These read the wide array, so that a step which indexes it does not convert all of it.
-_VIEWS = {layout.reshape_p, layout.transpose_p, layout.broadcast_p, indexing.slice_p, indexing.gather_p}
 
 
 def _moves(equation: Equation) -> bool:
     """Whether it only moves elements, and so takes wide arrays as they are."""
     primitive = equation.primitive
     return (
-        primitive in _VIEWS
+        primitive.moves
         or primitive is concat_p
         or (primitive.updates and equation.params.get("add") is False)
     )
@@ -78,7 +74,7 @@ def _widened(tape: Tape, inputs: Flags, sources: Flags, outputs: Flags) -> Tape:
             not carried.isdisjoint(equation.outputs),
         )
         is_half = any(dtypes.is_half(var.dtype) for var in equation.outputs)
-        if primitive in _VIEWS:
+        if primitive.moves:  # It reads the wide array, so that indexing does not convert all of it.
             return equation.apply(*args)
         if primitive is convert_p and not is_half:
             return [convert(args[0], params["dtype"])]

@@ -37,6 +37,8 @@ class RoundingPullback:
 class Convert(Linear):
     """A change of dtype. From complex to real it takes the real part."""
 
+    widens = True
+
     def evaluate(self, x: Value, *, dtype: DType) -> Value:
         return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
 

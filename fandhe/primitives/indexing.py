@@ -76,6 +76,8 @@ def _window_index(b: Builder, index: Index, window: Window) -> Index:
 
 
 class Slice(Linear):
+    moves = True
+
     def evaluate(self, x: Value, *, window: Window) -> Value:
         part = x[_numpy_index(window)]
         # A view of a small part would pin the whole buffer, and stop it from being updated in place.
@@ -243,6 +245,8 @@ def _batch_indices(batched: Flags, indices: Sequence[Value], size: int, own_rows
 
 class Gather(Primitive):
     """`x[indices]`, one index for each leading axis: int64, of one rank, and from `check_index`."""
+
+    moves = True
 
     def evaluate(self, x: Value, *indices: Value) -> Value:
         if len(indices) == 1:

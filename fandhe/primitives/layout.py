@@ -17,6 +17,8 @@ from fandhe.primitives.casts import convert
 
 
 class Reshape(Linear):
+    moves = True
+
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
         return x.reshape(shape)
 
@@ -39,6 +41,8 @@ class Reshape(Linear):
 
 
 class Transpose(Linear):
+    moves = True
+
     def evaluate(self, x: Value, *, axes: Shape) -> Value:
         return x.transpose(axes)
 
@@ -56,6 +60,8 @@ class Transpose(Linear):
 
 
 class Broadcast(Linear):
+    moves = True
+
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
         # Every gradient of a sum starts here, and these two ways are several times quicker than NumPy's.
         if not x.shape:
@@ -87,6 +93,8 @@ class Broadcast(Linear):
 
 class Sum(Linear):
     """Drops the sorted `axes`. Floating-point sums are taken in double precision, and rounded to `dtype`."""
+
+    widens = True
 
     def evaluate(self, x: Value, *, axes: Shape, dtype: DType) -> Value:
         out = np.add.reduce(x, axes, dtypes.accumulator(dtype))

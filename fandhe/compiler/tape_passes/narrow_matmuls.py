@@ -11,10 +11,7 @@ from fandhe.core.spec import Shaped, Spec, spec_of
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.primitives.casts import convert_p
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.indexing import slice_p
-from fandhe.primitives.layout import reshape_p, transpose_p
 
-_VIEWS = (reshape_p, transpose_p, slice_p)
 Choice = Callable[[Shaped, Shaped], tuple[bool, bool]]
 
 
@@ -48,7 +45,7 @@ def narrow_matmuls(tape: Tape, choose: Choice) -> Tape:
             (source,), (out,) = equation.inputs, equation.outputs
             if dtypes.is_half(source.dtype) and out.dtype == dtypes.FLOAT32:
                 sources[out] = source
-        elif equation.primitive in _VIEWS and equation.inputs[0] in sources:
+        elif equation.primitive.moves and equation.inputs[0] in sources:
             source, (out,) = sources[equation.inputs[0]], equation.outputs
             sources[out] = Var(Spec(out.shape, source.dtype))
             equations.append(
