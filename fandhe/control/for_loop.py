@@ -11,6 +11,7 @@ import numpy as np
 from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
 from fandhe.control.while_loop import while_values
 from fandhe.core.dtypes import INT64
+from fandhe.core.lowering import CountedLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -96,6 +97,9 @@ class For(HigherOrder):
 
     def expand(self, *args: Value, **params: Any) -> list[Value]:
         return _as_while(*args, **params)
+
+    def lower(self, *args: Spec, **params: Any) -> Lowering:
+        return CountedLoop(**params)
 
 
 def _as_while(*args: Value, body: Tape, num_consts: int, reverse: bool) -> list[Value]:

@@ -183,6 +183,15 @@ class ForLoop(Lowering):
 
 
 @dataclass
+class CountedLoop(Lowering):
+    """Runs `body` as often as the first constant says, on the step's number, the others and the carry."""
+
+    body: Body
+    num_consts: int
+    reverse: bool
+
+
+@dataclass
 class WhileLoop(Lowering):
     """Runs `body` on constants and the carry, as long as `cond` of them is true."""
 

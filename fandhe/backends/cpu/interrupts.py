@@ -30,7 +30,7 @@ def source() -> str:
 
 
 def work(steps: Iterable[ir.Step]) -> int:
-    """Roughly what some steps cost, up to `BUDGET`. A `while` loop counts its later rounds itself."""
+    """Roughly what some steps cost, up to `BUDGET`. A loop of unknown length counts its own rounds."""
     return min(BUDGET, _STEP + sum(_STEP + _work(step) for step in steps))
 
 
@@ -48,6 +48,6 @@ def _work(step: ir.Step) -> int:
             return _HOST_CALL + _STEP * sum(buffer.size for buffer in (*step.reads(), *step.writes()))
         case ir.Copy():
             return step.target.size
-        case ir.For():
-            return step.length * work(step.body)
+        case ir.For(_, int(length)):
+            return length * work(step.body)
     return sum(map(work, step.blocks))

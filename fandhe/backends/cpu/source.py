@@ -333,17 +333,22 @@ class _Writer:
         call = f"interrupted(report + {_WATCH}, host, caller)"
         return f"    {self.leave_if(condition + call, Status.HOST_FAILED)}"
 
+    def charge(self, work: int) -> str:
+        """Counts the work of one round of a loop, and polls when enough has been done."""
+        return self.poll(f"__builtin_expect((report[{_WATCH}] -= {work}) < 0, 0) && ")
+
+    def length(self, loop: ir.For) -> str:
+        return f"*{self.typed(loop.length)}" if isinstance(loop.length, ir.Buffer) else str(loop.length)
+
     def swapping_loop(self, loop: ir.For, swapping: ir.Swapping) -> list[str]:
         table, counter = f"((void **)({self.address(swapping.addresses)}))", f"*{self.typed(loop.counter)}"
         entries = {buffer: f"{table}[{i}]" for i, buffer in enumerate(swapping.buffers)}
         lines = [f"{entry} = {self.address(buffer)};" for buffer, entry in entries.items()]
         outer = self.frame.moving, self.swaps_if
         self.frame.moving = self.frame.moving | entries
-        self.swaps_if = (
-            f"{counter} >= {loop.length - swapping.steps}"
-            if loop.reverse
-            else f"{counter} < {swapping.steps}"
-        )
+        length = self.length(loop)
+        spare = f"{length} % {swapping.period}"
+        self.swaps_if = f"{counter} >= {spare}" if loop.reverse else f"{counter} < {length} - {spare}"
         lines += self.counted_loop(loop)
         self.frame.moving, self.swaps_if = outer
         return lines
@@ -356,10 +361,11 @@ class _Writer:
 
     def counted_loop(self, loop: ir.For) -> list[str]:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
-        length, stretch = loop.length, interrupts.BUDGET // interrupts.work(loop.body)
-        number = f"    *{self.typed(loop.counter)} = {f'{length - 1} - step' if loop.reverse else 'step'};"
-        body = [number, *self.nested(loop.body), "}"]
-        if length <= stretch:
+        length, work = self.length(loop), interrupts.work(loop.body)
+        number = f"    *{self.typed(loop.counter)} = {f'{length} - 1 - step' if loop.reverse else 'step'};"
+        body = [number, *self.nested(loop.body), *(self.charge(work) for _ in loop.limits), "}"]
+        stretch = interrupts.BUDGET // work
+        if isinstance(loop.length, ir.Buffer) or loop.length <= stretch:
             return [f"for (int64_t step = 0; step < {length}; step++) {{", *body]
         stop = f"{length} - step < {stretch} ? {length} : step + {stretch}"
         inner = indent([f"for (const int64_t stop = {stop}; step < stop; step++) {{", *body])
@@ -405,15 +411,8 @@ class _Writer:
                 return self.swapping_loop(step, step.swapping) if step.swapping else self.counted_loop(step)
             case ir.While(test, flag):
                 stop = f"    if (!*{self.typed(flag)}) break;"
-                spent = f"__builtin_expect((report[{_WATCH}] -= {interrupts.work([step])}) < 0, 0) && "
-                return [
-                    "for (;;) {",
-                    *self.nested(test),
-                    stop,
-                    *self.nested(step.body),
-                    self.poll(spent),
-                    "}",
-                ]
+                body = [*self.nested(test), stop, *self.nested(step.body)]
+                return ["for (;;) {", *body, self.charge(interrupts.work([step])), "}"]
             case ir.Switch(selector, branches):
                 cases = [
                     line

@@ -56,9 +56,16 @@ def _generic_kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
 
 def _length(steps: list[ir.Step]) -> float:
     """How many steps run, or infinity if the host has to look at a value on the way."""
-    if any(isinstance(step, (ir.HostCall, ir.While, ir.Switch)) for step in steps):
-        return np.inf
-    return sum(step.length * (1 + _length(step.body)) if isinstance(step, ir.For) else 1 for step in steps)
+    total = 0.0
+    for step in steps:
+        match step:
+            case ir.For(_, int(length)):
+                total += length * (1 + _length(step.body))
+            case ir.For() | ir.While() | ir.Switch() | ir.HostCall():
+                return np.inf
+            case _:
+                total += 1
+    return total
 
 
 class Executable:
@@ -148,6 +155,9 @@ class _Run:
             case ir.Copy(target, source) if target.size:
                 self.device.copy(self.address(target), self.address(source), target.nbytes)
             case ir.For(counter, length, reverse):
+                if isinstance(length, ir.Buffer):
+                    self.raise_if_failed()
+                    length = int(self.read(length)[0])
                 for number in reversed(range(length)) if reverse else range(length):
                     self.set(counter, number)
                     self.block(step.body)

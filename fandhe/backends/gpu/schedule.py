@@ -167,9 +167,9 @@ def _control_buffers(step: ir.Step) -> list[ir.Buffer]:
     """What a loop or a branch needs in memory, whoever else uses it."""
     if isinstance(step, ir.While):
         return [step.flag, *step.carries]
-    return (
-        step.carries if isinstance(step, ir.For) else [step.selector] if isinstance(step, ir.Switch) else []
-    )
+    if isinstance(step, ir.For):
+        return [*step.limits, *step.carries]
+    return [step.selector] if isinstance(step, ir.Switch) else []
 
 
 def _use_shared_memory(grid: Grid, users: Counter[ir.Buffer]) -> None:

@@ -266,20 +266,24 @@ class Fence(Step):
 class Swapping(NamedTuple):
     """Inside a loop, these `buffers` lie where the table of `addresses` says.
 
-    Its copies swap addresses in the first `steps` steps, which bring each buffer home. Later ones do copy.
+    Each `period` of steps brings every buffer home. Its copies swap addresses in the whole periods, and
+    in the steps that are left over they do copy.
     """
 
     buffers: list[Buffer]
     addresses: Buffer
-    steps: int
+    period: int
 
 
 @dataclass(eq=False)
 class For(Step):
-    """Runs `body` `length` times, with the number of the step in the scalar `counter`."""
+    """Runs `body` `length` times, with the number of the step in the scalar `counter`.
+
+    A length that is known only at run time lies in a scalar, and may be negative.
+    """
 
     counter: Buffer
-    length: int
+    length: int | Buffer
     reverse: bool
     carries: list[Buffer]
     body: list[Step]
@@ -288,6 +292,13 @@ class For(Step):
     @property
     def blocks(self) -> list[list[Step]]:
         return [self.body]
+
+    @property
+    def limits(self) -> list[Buffer]:
+        return [self.length] if isinstance(self.length, Buffer) else []
+
+    def reads(self) -> Iterable[Buffer]:
+        return (*self.limits, *super().reads())
 
     def writes(self) -> Iterable[Buffer]:
         return (self.counter, *super().writes())

@@ -161,7 +161,8 @@ def _verify_step(step: Step) -> None:
                     (buffer.size, buffer.dtype) == (spec.size, spec.dtype), "a call's buffer does not fit"
                 )
         case For(counter):
-            _require((counter.size, counter.dtype) == (1, INT64), "a loop's counter is not one int64")
+            for scalar in (counter, *step.limits):
+                _require((scalar.size, scalar.dtype) == (1, INT64), "a loop's counter is not one int64")
         case While(_, flag):
             _require((flag.size, flag.dtype) == (1, BOOL), "a loop's condition is not one bool")
         case Switch(selector):
@@ -254,6 +255,7 @@ class _Dataflow:
                 case For():
                     for _ in range(2):  # The second step needs what the first has left.
                         self.ready.update(self._claim([step.counter]))
+                        self.read(step.limits)
                         self.block(step.body)
                 case While():
                     self.block(step.test)

@@ -53,7 +53,7 @@ def _loop_state(step: ir.Step) -> list[ir.Buffer]:
     if isinstance(step, ir.While):
         return [step.flag, *step.carries]
     swapped = [*step.swapping.buffers, step.swapping.addresses] if step.swapping else []
-    return [step.counter, *step.carries, *swapped]
+    return [step.counter, *step.limits, *step.carries, *swapped]
 
 
 class _Arena:

@@ -57,10 +57,10 @@ def _swap(loop: ir.For, users: Counter[ir.Buffer]) -> None:
             swaps.insert(0, step)
         dead.add(step.target.root)
         dead.discard(source)
-    steps = loop.length - loop.length % _period(swaps)
-    if swaps and steps:
+    period = _period(swaps)
+    if swaps and (isinstance(loop.length, ir.Buffer) or loop.length >= period):
         buffers = list(dict.fromkeys(each.root for swap in swaps for each in (swap.target, swap.source)))
-        loop.swapping = ir.Swapping(buffers, ir.Buffer(len(buffers), INT64), steps)
+        loop.swapping = ir.Swapping(buffers, ir.Buffer(len(buffers), INT64), period)
         for swap in swaps:
             swap.swaps = True
 

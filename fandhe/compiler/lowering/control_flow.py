@@ -1,4 +1,4 @@
-"""Lowers `scan`, `while` and `cond` to loops and branches."""
+"""Lowers `scan`, `for`, `while` and `cond` to loops and branches."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from fandhe.compiler.ir.indices import fixed
 from fandhe.compiler.lowering.block import Block
 from fandhe.compiler.lowering.elements import Place
 from fandhe.control.call import call_p
+from fandhe.control.for_loop import for_p
 from fandhe.control.scan import scan_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.dtypes import INT64
-from fandhe.core.lowering import ForLoop, Switch, WhileLoop
+from fandhe.core.lowering import CountedLoop, ForLoop, Switch, WhileLoop
 from fandhe.core.tape import Equation, Tape, Var, tapes_in
 from fandhe.primitives.layout import reshape_p
 
@@ -65,6 +66,19 @@ def lower_for(block: Block, equation: Equation, loop: ForLoop, nested: Nested) -
     block.steps.append(ir.For(counter, length, loop.reverse, carries, body.steps))
 
 
+def lower_counted(block: Block, equation: Equation, loop: CountedLoop, nested: Nested) -> None:
+    count, first = equation.inputs[0], loop.num_consts
+    known = block.element.constants.get(count)
+    length = block.whole(count) if known is None else max(int(known), 0)
+    consts = list(map(block.place, equation.inputs[1:first]))
+    carries = _start_carries(block, equation.inputs[first:], equation.outputs)
+    if length:
+        counter = Buffer(1, INT64)
+        body = nested(loop.body, [*_at_start([counter]), *consts, *_at_start(carries)])
+        _store_carries(body, carries)
+        block.steps.append(ir.For(counter, length, loop.reverse, carries, body.steps))
+
+
 def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Nested) -> None:
     first = loop.num_consts
     consts = list(map(block.place, equation.inputs[:first]))
@@ -78,7 +92,7 @@ def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Neste
 def _edited_operand(equation: Equation, result: int) -> int | None:
     """If the result is an operand with some elements updated, the position of that operand."""
     primitive, params = equation.primitive, equation.params
-    if primitive is while_p or (primitive is scan_p and result < params["num_carry"]):
+    if primitive in (for_p, while_p) or (primitive is scan_p and result < params["num_carry"]):
         return int(params["num_consts"] + result)
     if primitive not in (cond_p, call_p):
         return 0 if primitive.updates or primitive is reshape_p else None

@@ -15,6 +15,7 @@ from fandhe.compiler.lowering.unrolling import Unrolling
 from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.core.lowering import (
     Accumulation,
+    CountedLoop,
     Expression,
     Fence,
     ForLoop,
@@ -74,6 +75,8 @@ class _Lowerer:
                 operations.lower_call(block, equation, lowering)
             case ForLoop():
                 control_flow.lower_for(block, equation, lowering, self._nested)
+            case CountedLoop():
+                control_flow.lower_counted(block, equation, lowering, self._nested)
             case WhileLoop():
                 control_flow.lower_while(block, equation, lowering, self._nested)
             case Switch():
