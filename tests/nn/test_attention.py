@@ -175,3 +175,23 @@ def test_the_scores_are_never_stored():
     program = program_of(f, x)
     assert max(peak, program.arena_bytes) < 1000 * 1000
     assert sum(isinstance(step, ir.HostCall) for step in program.steps) == 2
+
+
+@pytest.mark.parametrize(
+    "shape", [(24,), (1, 24), (24, 1), (24, 24), (4, 1, 24), (3, 1, 1, 1), (3, 1, 1, 24)]
+)
+@pytest.mark.parametrize("mask", [None, np.arange(24) != 5, np.where(np.arange(24) == 5, -np.inf, 0.5)])
+def test_a_scale_broadcasts_with_the_scores(shape, mask):
+    q, k, v, scale = normal(4, 24, 24), normal(2, 24, 24), normal(2, 24, 3), normal(*shape) / 4
+    allowed = np.tri(24, dtype=bool) & (True if mask is None else np.arange(24) != 5)
+
+    def wanted(scale):
+        terms = np.exp(q @ np.repeat(k, 2, 0).mT * scale) * allowed
+        return terms / terms.sum(-1, keepdims=True) @ np.repeat(v, 2, 0)
+
+    out, pullback = fd.vjp(lambda s: attend(q, k, v, mask, is_causal=True, scale=s, enable_gqa=True), scale)
+    assert_allclose(out, wanted(scale), atol=1e-12)
+    way = normal(*shape, seed=1)
+    assert_allclose(
+        np.sum(pullback(np.ones(out.shape))[0] * way), wanted(scale + 1e-20j * way).imag.sum() * 1e20
+    )

@@ -31,6 +31,15 @@ def as_mask(operation: str, mask: ArrayLike) -> Array:
     return array
 
 
+def _masked(scores: Array, mask: Array | None) -> Array:
+    if mask is None:
+        return scores
+    operands.check_broadcasts(_NAME, "attn_mask", mask, scores)
+    if mask.dtype == dtypes.BOOL:
+        return xp.where(mask, scores, -math.inf)
+    return xp.where(mask == -math.inf, -math.inf, scores + xp.astype(mask, scores.dtype, copy=False))
+
+
 def _check_groups(x: Array, q: Array) -> None:
     if min(x.ndim, q.ndim) < 3 or q.shape[-3] % x.shape[-3]:
         raise ShapeError(
@@ -63,7 +72,7 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
+    scale: ArrayLike = None,
     enable_gqa: bool = False,
     key: ArrayLike = None,
 ) -> Array:
@@ -72,7 +81,8 @@ def scaled_dot_product_attention(
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
     keys up to `i`. A query that sees nothing gives zeros. Keys and values that are masked, by false or by
     `-inf`, may hold anything, even NaN. A finite bias, however negative, is not a mask. `key` is the random
-    key for `dropout_p`.
+    key for `dropout_p`. `scale` may be an array that broadcasts with the scores. If it differs from key to
+    key, the scores are stored.
 
     >>> q, v = xp.zeros((2, 1)), [[2.0], [4.0]]
     >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
@@ -88,22 +98,30 @@ def scaled_dot_product_attention(
     drops = isinstance(dropout_p, Array) or bool(dropout_p)
     if key is None and drops:
         raise ArgumentError(f"{_NAME}: dropout_p draws random numbers. Pass key=random.key(...).")
-    groups, batches = 0, [x.shape[:-2] for x in (q, k, v)]
     if enable_gqa:
         _check_groups(k, q)
         _check_groups(v, q)
+    mask = None if attn_mask is None else as_mask(_NAME, attn_mask)
+    if scale is None:
+        scale = max(q.shape[-1], 1) ** -0.5
+    elif not (isinstance(scale, (int, float)) and math.isfinite(scale)):
+        if as_array(_NAME, scale).shape[-1:] in ((), (1,)):
+            q = xp.astype(q * scale, q.dtype, copy=False)
+        else:
+            # The kernel has no scale for each key, so it is given whole scores as its bias.
+            keys = xp.repeat(k, q.shape[-3] // k.shape[-3], axis=-3) if enable_gqa else k
+            mask = _masked(xp.astype(q @ keys.mT * scale, q.dtype, copy=False), mask)
+            q, k = (xp.zeros_like(x, shape=(*x.shape[:-1], 1)) for x in (mask, k))
+        scale = 1.0
+    groups, batches = 0, [x.shape[:-2] for x in (q, k, v)]
+    if enable_gqa:
         groups = math.lcm(k.shape[-3], v.shape[-3])
         k, v = (x if x.shape[-3] == groups else xp.repeat(x, groups // x.shape[-3], axis=-3) for x in (k, v))
         batches = [(*batch[:-1], q.shape[-3]) for batch in batches]
     shape = (*layout.broadcast_shapes(_NAME, *batches), q.shape[-2], v.shape[-1])
     scores = Spec((*layout.broadcast_shapes(_NAME, *batches[:2]), q.shape[-2], k.shape[-2]), q.dtype)
-    if scale is None:
-        scale = max(q.shape[-1], 1) ** -0.5
-    elif not (isinstance(scale, (int, float)) and math.isfinite(scale)):
-        q, scale = xp.astype(q * scale, q.dtype, copy=False), 1.0
     options = []
-    if attn_mask is not None:
-        mask = as_mask(_NAME, attn_mask)
+    if mask is not None:
         operands.check_broadcasts(_NAME, "attn_mask", mask, scores)
         options.append((mask if mask.dtype == dtypes.BOOL else xp.astype(mask, q.dtype, copy=False))._value)
     if drops:
