@@ -7,31 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes
 from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, plus, where
+from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg import routines, unrolled
-from fandhe.primitives.linalg.matrices import (
-    LinAlgError,
-    MatrixPrimitive,
-    as_row,
-    dagger,
-    diagonal_mask,
-    hermitian,
-    on_finite,
-    product,
-    rows,
-    triangle,
-)
+from fandhe.primitives.linalg.matrices import LinAlgError, MatrixPrimitive, as_row, dagger, product
 from fandhe.primitives.linalg.solve import solve, solve_right
 
 
 def _lower_half(x: Value) -> Value:
     """The lower triangle with the diagonal halved: of a Hermitian `x`, the `l` with `l + dagger(l) == x`."""
-    return where(diagonal_mask(x), 0.5 * x, triangle(x, lower=True))
+    return where(m.diagonal_mask(x), 0.5 * x, m.triangle(x, lower=True))
 
 
 def _indefinite(a: Value) -> str:
@@ -50,7 +39,7 @@ class Cholesky(MatrixPrimitive):
         try:
             if np.isfinite(a).all():
                 return np.linalg.cholesky(a)
-            return on_finite(lambda finite: [np.linalg.cholesky(finite)], np.tril(a))[0]
+            return m.on_finite(lambda finite: [np.linalg.cholesky(finite)], np.tril(a))[0]
         except np.linalg.LinAlgError:
             raise LinAlgError(_indefinite(a)) from None
 
@@ -71,14 +60,14 @@ class Cholesky(MatrixPrimitive):
         return spec_of(a)
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
-        half = solve(out, hermitian(tangents[0], lower=True), "lower")
+        half = solve(out, m.hermitian(tangents[0], lower=True), "lower")
         return product(out, _lower_half(solve(out, dagger(half), "lower")))
 
     def saves(self, needs: Flags) -> Flags:
         return True, False
 
     def vjp(self, cotangent: Value, needs: Flags, out: Value, a: Spec) -> list[Value]:
-        inner = _lower_half(product(dagger(out), triangle(cotangent, lower=True)))
+        inner = _lower_half(product(dagger(out), m.triangle(cotangent, lower=True)))
         whole = solve(out, dagger(solve(out, inner, "lower", adjoint=True)), "lower", adjoint=True)
         return [_lower_half(whole + dagger(whole))]
 
@@ -93,12 +82,11 @@ class QR(MatrixPrimitive):
     multiple = True
 
     def evaluate(self, a: Value, *, reflections: bool) -> list[Value]:
-        factors = on_finite(np.linalg.qr, a)
+        factors = m.on_finite(np.linalg.qr, a)
         return [*factors, np.linalg.qr(a, "raw")[1] != 0] if reflections else factors
 
     def infer(self, a: Spec, *, reflections: bool) -> list[Spec]:
-        side = (*a.shape[:-2], a.shape[-1])
-        return [spec_of(a), Spec((*side, a.shape[-1]), a.dtype), Spec(side, dtypes.BOOL)][: 2 + reflections]
+        return routines.qr.infer(a)[: 2 + reflections]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Any]:
         q, r = out[:2]
@@ -116,10 +104,10 @@ class QR(MatrixPrimitive):
     ) -> list[Any]:
         (q, r), (dq, dr) = out[:2], cotangent[:2]
         stretch = plus(
-            None if dr is None else product(triangle(dr, lower=False), dagger(r)),
+            None if dr is None else product(m.triangle(dr, lower=False), dagger(r)),
             None if dq is None else -product(dagger(q), dq),
         )
-        return [solve_right(plus(dq, product(q, hermitian(stretch, lower=False))), dagger(r), "lower")]
+        return [solve_right(plus(dq, product(q, m.hermitian(stretch, lower=False))), dagger(r), "lower")]
 
     def lower(self, a: Spec, *, reflections: bool) -> Lowering:
         return routines.by_routines(self, lambda a, **_: routines.qr(routines.widened(a))[: 2 + reflections])
@@ -135,8 +123,8 @@ def complement(q: Value, reflected: Value) -> Value:
     With `y = eye - q`, the product of the reflections is `1 - y @ inv(dagger(y[:n])) @ dagger(y)`, the
     basis-kernel form of Sun and Bischof (1995). So this very basis has a derivative, not only its span.
     """
-    m, n = q.shape[-2:]
+    height, n = q.shape[-2:]
     # A skipped reflection would have changed the sign of its own column, and nothing else.
-    y = np.eye(m, n, dtype=q.dtype) - q * as_row(where(reflected, constant(1, q), constant(-1, q)))
-    rest = layout.broadcast(np.eye(m, m - n, -n, dtype=q.dtype), (*q.shape[:-1], m - n))
-    return rest - product(y, solve(dagger(rows(y, 0, n)), dagger(rows(y, n))))
+    y = np.eye(height, n, dtype=q.dtype) - q * as_row(where(reflected, constant(1, q), constant(-1, q)))
+    rest = layout.broadcast(np.eye(height, height - n, -n, dtype=q.dtype), (*q.shape[:-1], height - n))
+    return rest - product(y, solve(dagger(m.rows(y, 0, n)), dagger(m.rows(y, n))))

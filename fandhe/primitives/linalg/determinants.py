@@ -14,22 +14,9 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import add, chain, conj, constant, convert, multiply, plus, where
+from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg import routines, unrolled
-from fandhe.primitives.linalg.matrices import (
-    MatrixPrimitive,
-    as_column,
-    as_row,
-    binary_exponent,
-    dagger,
-    diagonal_mask,
-    entry_dot,
-    identity,
-    masked,
-    on_finite,
-    per_matrix,
-    real_part,
-    shifted,
-)
+from fandhe.primitives.linalg.matrices import MatrixPrimitive, as_column, as_row, dagger
 from fandhe.primitives.linalg.solve import solve
 from fandhe.primitives.reduction import total
 from fandhe.primitives.transcendental import exp, log
@@ -60,13 +47,13 @@ class Determinant(MatrixPrimitive):
         return unrolled.det(a)
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
-        return entry_dot(cofactors_p(a), tangents[0])
+        return m.entry_dot(cofactors_p(a), tangents[0])
 
     def saves(self, needs: Flags) -> Flags:
         return False, True
 
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, a: Value) -> list[Value]:
-        return [chain(per_matrix(cotangent), conj(cofactors_p(a)))]
+        return [chain(m.per_matrix(cotangent), conj(cofactors_p(a)))]
 
 
 class Cofactors(Primitive):
@@ -97,7 +84,7 @@ class Cofactors(Primitive):
         if directions:
             shape = self.infer(*args).shape
             return routines.cofactors(*(layout.broadcast(x, shape) for x in (a, *directions)), along=True)[0]
-        determinant = per_matrix(_det(a))
+        determinant = m.per_matrix(_det(a))
         is_normal = arithmetic.absolute(determinant) > float(np.finfo(a.dtype).tiny)
         scale = where(is_normal, determinant, constant(np.nan, a))
         return routines.cofactors(a, scale * conj(_inverse_adjoint(a)), along=False)[0]
@@ -128,15 +115,15 @@ class Cofactors(Primitive):
 
 
 def _inverse_adjoint(a: Value) -> Value:
-    return solve(a, identity(a), adjoint=True)
+    return solve(a, m.identity(a), adjoint=True)
 
 
 def _by_laplace(cofactors: Callable[..., Value], a: Value, directions: Sequence[Value]) -> Value:
     """Laplace's expansion: the derivative is a sum over the row that the last direction replaces."""
     a, *others, last = (layout.reshape(x, (*x.shape[:-2], 1, *x.shape[-2:])) for x in (a, *directions))
-    chosen = as_column(diagonal_mask(a))
-    terms = cofactors(where(chosen, last, a), *(masked(~chosen, each) for each in others))
-    return total(masked(~chosen, terms), (terms.ndim - 3,))
+    chosen = as_column(m.diagonal_mask(a))
+    terms = cofactors(where(chosen, last, a), *(m.masked(~chosen, each) for each in others))
+    return total(m.masked(~chosen, terms), (terms.ndim - 3,))
 
 
 def _cofactors(a: Value, *directions: Value) -> Value:
@@ -147,7 +134,7 @@ def _cofactors(a: Value, *directions: Value) -> Value:
         # (Stewart, "On the adjugate matrix", 1998).
         determinant = np.linalg.det(a)
         if (np.abs(determinant) > np.finfo(a.dtype).tiny).all():
-            out = per_matrix(determinant) * np.linalg.inv(a).mT
+            out = m.per_matrix(determinant) * np.linalg.inv(a).mT
             if np.isfinite(out).all():
                 return out
     return _from_singular_values(a, *directions)
@@ -156,7 +143,7 @@ def _cofactors(a: Value, *directions: Value) -> Value:
 def _exponents(a: Value, axis: int) -> Value:
     """The power of two that brings each row or column to size 1. One of zeros follows the largest."""
     sizes = np.abs(a).max(axis, keepdims=True)
-    return binary_exponent(np.where(sizes == 0, sizes.max((-2, -1), keepdims=True), sizes))
+    return m.binary_exponent(np.where(sizes == 0, sizes.max((-2, -1), keepdims=True), sizes))
 
 
 def _products_of_others(x: Value) -> Value:
@@ -169,27 +156,27 @@ def _products_of_others(x: Value) -> Value:
 def _from_singular_values(a: Value, direction: Value | None = None) -> Value:
     """`_cofactors` along at most one direction, in the bases where `a` is diagonal."""
     by_row = _exponents(a, -1)
-    by_column = _exponents(shifted(a, -by_row), -2)
+    by_column = _exponents(m.shifted(a, -by_row), -2)
     exponents = by_row + by_column
-    u, s, vh = on_finite(np.linalg.svd, shifted(a, -exponents))
+    u, s, vh = m.on_finite(np.linalg.svd, m.shifted(a, -exponents))
     # With powers of two taken out of the singular values too, long products of them stay in range.
     powers = np.rint(np.log2(np.where(s > 0, s, 1))).astype(int)
     s = np.ldexp(s, -powers)
-    overall = per_matrix(powers.sum(-1) + by_row.sum((-2, -1)) + by_column.sum((-2, -1)))
-    diagonal, least = diagonal_mask(a), powers.min(-1, keepdims=True)
+    overall = m.per_matrix(powers.sum(-1) + by_row.sum((-2, -1)) + by_column.sum((-2, -1)))
+    diagonal, least = m.diagonal_mask(a), powers.min(-1, keepdims=True)
     if direction is None:
-        core = masked(diagonal, as_row(np.ldexp(_products_of_others(s), least - powers)))
+        core = m.masked(diagonal, as_row(np.ldexp(_products_of_others(s), least - powers)))
         overall = overall - as_column(least)
     else:
         pairs = _products_of_others(np.where(diagonal, 1, as_row(s)))
         left_out = as_row(powers) + as_column(powers)
         least = np.where(diagonal, 2 * powers.max(), left_out).min((-2, -1), keepdims=True)
-        pairs = masked(~diagonal, np.ldexp(pairs, least - left_out))
-        moved = dagger(u) @ shifted(direction, -exponents) @ dagger(vh)
-        core = masked(diagonal, pairs @ as_column(np.linalg.diagonal(moved))) - pairs * moved.mT
+        pairs = m.masked(~diagonal, np.ldexp(pairs, least - left_out))
+        moved = dagger(u) @ m.shifted(direction, -exponents) @ dagger(vh)
+        core = m.masked(diagonal, pairs @ as_column(np.linalg.diagonal(moved))) - pairs * moved.mT
         overall = overall - least
     phase = np.linalg.slogdet(u).sign * np.linalg.slogdet(vh).sign
-    return shifted(per_matrix(phase) * (u.conj() @ core @ vh.conj()), overall - exponents)
+    return m.shifted(m.per_matrix(phase) * (u.conj() @ core @ vh.conj()), overall - exponents)
 
 
 class LogDeterminant(MatrixPrimitive):
@@ -213,17 +200,17 @@ class LogDeterminant(MatrixPrimitive):
         return [convert(sign, a.dtype), convert(size, a.dtype)]
 
     def jvp(self, tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Any]:
-        change = entry_dot(conj(_inverse_adjoint(a)), tangents[0])
+        change = m.entry_dot(conj(_inverse_adjoint(a)), tangents[0])
         if a.dtype.kind != "c":
             return [None, change]
-        return [out[0] * arithmetic.imaginary(arithmetic.imag(change)), real_part(change)]
+        return [out[0] * arithmetic.imaginary(arithmetic.imag(change)), m.real_part(change)]
 
     def vjp(self, cotangent: Sequence[Any], needs: Flags, out: Sequence[Value], a: Value) -> list[Any]:
         turn, growth = cotangent
         weight = None if growth is None else convert(growth, a.dtype)
         if turn is not None and a.dtype.kind == "c":
             weight = plus(weight, arithmetic.imaginary(arithmetic.imag(chain(conj(out[0]), turn))))
-        return [None if weight is None else chain(per_matrix(weight), _inverse_adjoint(a))]
+        return [None if weight is None else chain(m.per_matrix(weight), _inverse_adjoint(a))]
 
 
 det_p = Determinant("det")

@@ -17,18 +17,8 @@ from fandhe.core.spec import Spec, Value
 from fandhe.primitives import arithmetic, concatenation
 from fandhe.primitives.elementwise import chain, constant, convert, where
 from fandhe.primitives.layout import keep_axes
-from fandhe.primitives.linalg.matrices import (
-    as_column,
-    as_row,
-    column_dots,
-    dagger,
-    diagonal_mask,
-    masked,
-    may_hold,
-    product,
-    real_part,
-    rows,
-)
+from fandhe.primitives.linalg import matrices as m
+from fandhe.primitives.linalg.matrices import as_column, as_row, dagger, product
 from fandhe.primitives.reduction import max_p, total
 
 
@@ -49,12 +39,12 @@ def resolution(w: Value) -> Value:
 def gaps_and_ties(w: Value) -> tuple[Value, Value]:
     """`w[j] - w[i]` at `[i, j]`, and where two different positions hold the same value."""
     gaps = as_row(w) - as_column(w)
-    return gaps, (arithmetic.absolute(gaps) <= as_column(resolution(w))) & ~diagonal_mask(w)
+    return gaps, (arithmetic.absolute(gaps) <= as_column(resolution(w))) & ~m.diagonal_mask(w)
 
 
 def exact_ties(w: Value) -> Value:
     """Where two different positions hold the very same number."""
-    return (as_row(w) == as_column(w)) & ~diagonal_mask(w)
+    return (as_row(w) == as_column(w)) & ~m.diagonal_mask(w)
 
 
 class Symmetric:
@@ -63,6 +53,9 @@ class Symmetric:
     # One over the squared length of a column of `z`.
     weight: ClassVar[float] = 1.0
     ascending: ClassVar[bool] = True
+
+    def __repr__(self) -> str:
+        return type(self).__name__
 
     def shape(self, a: Spec) -> tuple[int, int]:
         """The shape of the vectors `z`."""
@@ -87,7 +80,7 @@ class Symmetric:
 
     def slopes(self, z: Value, moved: Value) -> Value:
         """How the values change along `da`, where `moved` is `apply(da, z)`."""
-        return self.weight * real_part(column_dots(z, moved))
+        return self.weight * m.real_part(m.column_dots(z, moved))
 
     def weighted(self, z: Value, g: Value) -> Value:
         """The adjoint of `slopes` in `moved`."""
@@ -126,7 +119,7 @@ class Singular(Symmetric):
         return (w == 0) & total(exact_ties(w), (w.ndim,))
 
     def split(self, a: Value, z: Value) -> tuple[Value, Value]:
-        return rows(z, 0, a.shape[-2]), rows(z, a.shape[-2])
+        return m.rows(z, 0, a.shape[-2]), m.rows(z, a.shape[-2])
 
     def apply(self, a: Value, z: Value) -> Value:
         u, v = self.split(a, z)
@@ -146,7 +139,7 @@ class Singular(Symmetric):
         )
         if first and a.dtype.kind != "c":
             # This part would lengthen `u` and shorten `v`. It drops out of a first derivative.
-            apart = masked(~diagonal_mask(w), apart)
+            apart = m.masked(~m.diagonal_mask(w), apart)
         parts = []
         for (basis, part), inside, sign in zip(sides, (left, right), (1, -1), strict=True):
             x = product(basis, together + sign * apart)
@@ -163,13 +156,10 @@ def _inverse(x: Value, undefined: Value, like: Value) -> Value:
 def _over_gaps(c: Value, w: Value, b: Value, span: bool) -> Value:
     """`c[i, j] / (w[j] - w[i])`, with a diagonal of zeros. At a tie it is NaN, unless `c[i, j]` is zero."""
     gaps, ties = gaps_and_ties(w)
-    if span and may_hold(ties):
+    if span and m.may_hold(ties):
         # A function of the space that tied columns span does not change when they rotate within it.
         sizes = max_p(arithmetic.absolute(b), axes=(b.ndim - 2,))
         noise = float(np.finfo(w.dtype).eps) ** (2 / 3) * (as_row(sizes) + as_column(sizes))
-        c = masked(~(ties & (arithmetic.absolute(c - dagger(c)) <= noise)), c)
+        c = m.masked(~(ties & (arithmetic.absolute(c - dagger(c)) <= noise)), c)
     gaps = convert(where(ties, constant(np.nan, w), gaps), c.dtype)
-    return masked(~diagonal_mask(w), where(c == 0, c, c / gaps))
-
-
-PROBLEMS = {"eigh": Symmetric(), "svd": Singular()}
+    return m.masked(~m.diagonal_mask(w), where(c == 0, c, c / gaps))

@@ -44,12 +44,8 @@ class Routine(MatrixPrimitive):
 
 
 def _lu(a: Spec) -> list[Spec]:
-    return [
-        a,
-        Spec(a.shape[:-1], dtypes.INT64),
-        Spec(a.shape[:-1], dtypes.FLOAT64),
-        Spec(a.shape[:-2], a.dtype),
-    ]
+    order, pivots = (Spec(a.shape[:-1], dtype) for dtype in (dtypes.INT64, dtypes.FLOAT64))
+    return [a, order, pivots, Spec(a.shape[:-2], a.dtype)]
 
 
 def _eigh(a: Spec, *, vectors: bool, **_: bool) -> list[Spec]:

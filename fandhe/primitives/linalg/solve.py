@@ -13,20 +13,9 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, may_hold_nan, plus, where
+from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg import routines, unrolled
-from fandhe.primitives.linalg.matrices import (
-    LinAlgError,
-    MatrixPrimitive,
-    as_row,
-    dagger,
-    diagonal_of,
-    identity,
-    magnitude,
-    masked,
-    per_matrix,
-    product,
-    triangle,
-)
+from fandhe.primitives.linalg.matrices import LinAlgError, MatrixPrimitive, as_row, dagger, product
 from fandhe.primitives.reduction import total
 
 Form = Literal["full", "lower", "upper"]
@@ -63,13 +52,13 @@ def _substitute(a: Value, b: Value, form: Form, **flags: bool) -> tuple[Value, V
     """The solution, and the pivots."""
     a, b = routines.widened(a), routines.widened(b)
     if form != "full":
-        return routines.substitute(a, b, upper=form == "upper", **flags)[0], diagonal_of(a)
+        return routines.substitute(a, b, upper=form == "upper", **flags)[0], m.diagonal_of(a)
     factors, order, pivots, _ = routines.lu(a)
     return routines.substitute(factors, b, order, **flags)[0], pivots
 
 
 def _read(a: Value, form: Form) -> Value:
-    return a if form == "full" else triangle(a, lower=form == "lower")
+    return a if form == "full" else m.triangle(a, lower=form == "lower")
 
 
 class Solve(MatrixPrimitive):
@@ -85,8 +74,8 @@ class Solve(MatrixPrimitive):
             x = _solve(a, b, form)
         except np.linalg.LinAlgError:
             pivots = np.linalg.slogdet(a).sign[..., None] if form == "full" else np.linalg.diagonal(a)
-            singular = per_matrix(~(np.abs(pivots) > 0).all(-1))
-            x = np.where(singular, np.nan, _solve(np.where(singular, identity(a), a), b, form))
+            singular = m.per_matrix(~(np.abs(pivots) > 0).all(-1))
+            x = np.where(singular, np.nan, _solve(np.where(singular, m.identity(a), a), b, form))
         return np.where(b.any(-2, keepdims=True), x, 0) if may_hold_nan(x) else x
 
     def infer(self, a: Spec, b: Spec, **params: Any) -> Spec:
@@ -101,8 +90,8 @@ class Solve(MatrixPrimitive):
     def expand(self, a: Value, b: Value, *, form: Form, adjoint: bool = False) -> Any:
         a, form = _oriented(a, form, adjoint)
         x, singular = unrolled.solve(a, b, form)
-        x = where(per_matrix(singular), constant(np.nan, x), x)
-        return masked(as_row(total(b != 0, (b.ndim - 2,))), x)
+        x = where(m.per_matrix(singular), constant(np.nan, x), x)
+        return m.masked(as_row(total(b != 0, (b.ndim - 2,))), x)
 
     def jvp(
         self, tangents: Sequence[Any], out: Value, a: Value, b: Value, *, form: Form, **params: Any
@@ -181,7 +170,7 @@ class PseudoInverse(MatrixPrimitive):
         return spec_of(x)
 
     def jvp(self, tangents: Sequence[Any], out: Value, a: Value, x: Value) -> Value:
-        size = magnitude(a)
+        size = m.magnitude(a)
         a, x, da = a / size, out * size, tangents[0] / size
         left = product(product(x, dagger(x)), _off_range(a, x, dagger(da)))
         right = _off_row_space(a, x, product(dagger(product(x, da)), x))
@@ -191,7 +180,7 @@ class PseudoInverse(MatrixPrimitive):
         return True, True, False
 
     def vjp(self, cotangent: Value, needs: Flags, out: Value, a: Value, x: Spec) -> list[Any]:
-        size = magnitude(a)
+        size = m.magnitude(a)
         a, x, g = a / size, out * size, cotangent / size
         left = product(product(x, dagger(x)), _off_range(a, x, g))
         right = product(_off_row_space(a, x, product(g, dagger(x))), x)
@@ -200,14 +189,14 @@ class PseudoInverse(MatrixPrimitive):
     expand = evaluate
 
 
-def _off_range(a: Value, x: Value, m: Value) -> Value:
-    """`m @ (1 - a @ x)`."""
-    return m - product(product(m, a), x)
+def _off_range(a: Value, x: Value, y: Value) -> Value:
+    """`y @ (1 - a @ x)`."""
+    return y - product(product(y, a), x)
 
 
-def _off_row_space(a: Value, x: Value, m: Value) -> Value:
-    """`(1 - x @ a) @ m`."""
-    return m - product(product(x, a), m)
+def _off_row_space(a: Value, x: Value, y: Value) -> Value:
+    """`(1 - x @ a) @ y`."""
+    return y - product(product(x, a), y)
 
 
 solve_p = Solve("solve")
