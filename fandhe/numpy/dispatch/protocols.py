@@ -182,6 +182,8 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
 def _call_method(
     name: str, ufunc: np.ufunc, function: Function, method: str, args: Any, options: dict[str, Any]
 ) -> Any:
+    if method == "at" and (ufunc.nin, ufunc.nout) == (1, 1):
+        return UfuncMethods(ufunc, lambda x, _: function(x)).at(*args, np.False_)
     if method not in _UFUNC_METHODS or ufunc.nin != 2 or ufunc.nout != 1:
         raise _missing_function(name)
     if method == "outer":

@@ -211,7 +211,7 @@ class UfuncMethods:
         if not _is_traced((part, operands)):
             buffer = np.array(part)
             with np.errstate(all="ignore"):
-                self._ufunc.at(buffer, slots, np.asarray(operands))
+                self._ufunc.at(buffer, slots, *[np.asarray(operands)][: self._ufunc.nin - 1])
             return assign(name, a, index, buffer)
         order, starts = np.argsort(slots, kind="stable"), np.cumsum(counts) - counts
         for turn in range(counts.max(initial=0)):

@@ -8,8 +8,9 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arrays.creation import zeros
 from fandhe.numpy.indexing.selection import take_along_axis
 from fandhe.numpy.indexing.sorting import argsort
 from fandhe.numpy.linalg.matrix_operands import matrices, result
@@ -69,16 +70,16 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """`(Q, R)` with `Q @ R == a`, orthonormal columns in `Q` and an upper triangular `R`.
 
-    With `mode="complete"` `Q` is square, and with `mode="r"` the result is `R` alone. The derivatives need
-    the first `min(M, N)` columns of `a` to be independent.
+    With `mode="complete"` `Q` is square, and with `mode="r"` the result is `R` alone. `mode="raw"` gives
+    NumPy's `(h, tau)`. The derivatives need the first `min(M, N)` columns of `a` to be independent.
 
     >>> abs(qr([[3.0], [4.0]]).R)
     Array([[5.]], dtype=float64)
     """
-    if mode == "raw":
-        raise UnsupportedError('qr: fandhe has no mode "raw". Use "reduced" or "complete".')
-    check_choice("qr", "mode", mode, ("reduced", "complete", "r"))
+    check_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw"))
     value, dtype = matrices("qr", a)
+    if mode == "raw":
+        return tuple(result(part._value, dtype) for part in _reflectors(Array(value)))
     height, width = value.shape[-2:]
     q, r, *reflected = qr_p(m.columns(value, 0, height), reflections=mode == "complete" and height > width)
     if width > height:
@@ -87,6 +88,24 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
         q = concatenation.concat([q, complement(q, *reflected)], q.ndim - 1)
         r = concatenation.concat([r, layout.zeros(m.rows(value, width))], r.ndim - 2)
     return result(r, dtype) if mode == "r" else QRResult(result(q, dtype), result(r, dtype))
+
+
+def _reflectors(a: Any) -> tuple[Array, Array]:
+    """Householder's vectors below `R`, transposed, and their factors, as LAPACK's `geqrf` has them."""
+    h = a.mT.copy()
+    factors: Any = zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
+    for j in range(factors.shape[-1]):
+        column = h[..., j, j:].copy()
+        first = column[..., :1]
+        is_done = (column[..., 1:] == 0).all(-1, keepdims=True) & (first.imag == 0)
+        beta = -ew.copysign(ew.sqrt((column * column.conj()).real.sum(-1, keepdims=True)), first.real)
+        tau = ew.where(is_done, 0, 1 - first / beta)
+        v = column / ew.where(is_done, 1, first - beta)
+        v[..., 0] = 1
+        h[..., j + 1 :, j:] -= (h[..., j + 1 :, j:] @ v.conj()[..., None]) * (tau.conj() * v)[..., None, :]
+        h[..., j, j:] = v
+        h[..., j, j], factors[..., j] = ew.where(is_done, first, beta)[..., 0], tau[..., 0]
+    return h, factors
 
 
 def _phases(vectors: Value, score: Value) -> Value:

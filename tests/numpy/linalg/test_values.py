@@ -8,7 +8,7 @@ import scipy.linalg
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from tests.numpy.linalg.samples import assert_close, dagger, draw, positive_definite, with_singular_values
 
 la = np.linalg
@@ -19,6 +19,7 @@ SQUARE = {
     "cholesky": lambda a: la.cholesky(a + 9 * np.eye(a.shape[-1], dtype=a.dtype)),
     "cholesky upper": lambda a: la.cholesky(a + 9 * np.eye(a.shape[-1], dtype=a.dtype), upper=True),
     "det": la.det,
+    "qr raw": lambda a: [la.qr(x, "raw") for x in (a, a[..., 1:, :], a[..., 1:], np.triu(a))],
     "slogdet": la.slogdet,
     "inv": la.inv,
     "solve": lambda a: (la.solve(a, a.mT), la.solve(a, np.ones(a.shape[-1], a.dtype))),
@@ -264,7 +265,6 @@ def test_only_one_triangle_is_read():
         (lambda: xp.linalg.norm(np.ones(2), "fro"), ArgumentError, "norm: ord"),
         (lambda: xp.linalg.matrix_norm(np.eye(2), ord=3), ArgumentError, "matrix_norm: ord"),
         (lambda: xp.linalg.eigh(np.eye(2), "X"), ArgumentError, "eigh: UPLO"),
-        (lambda: xp.linalg.qr(np.eye(2), "raw"), UnsupportedError, "qr: .*raw"),
         (lambda: xp.linalg.pinv(np.eye(2), 0.1, rtol=0.1), ArgumentError, "pinv: rcond and rtol"),
         (lambda: xp.linalg.matrix_power(np.eye(2), 0.5), DTypeError, "matrix_power: .* integer"),
     ],
