@@ -1,8 +1,9 @@
-"""Finds, in a function's source, the comparisons by which it recognises the argument of its last call."""
+"""Finds, in a function's source, the idioms that would drop a derivative: caches and bisection."""
 
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,28 @@ def _saves(nodes: list[Any]) -> Iterator[tuple[Any, Any]]:
             yield ast.Subscript(node.args[0], ast.Slice(), lineno=node.lineno), node.args[1]
 
 
+def _saves_of_callers(function: Any, methods: dict[str, Any]) -> list[Any]:
+    """Where other methods save the argument that they give `function`, which may compare it for them."""
+    saves = []
+    if methods.get(getattr(function, "name", "")) is function and _is_short(function):
+        parameters = [ast.Name(each.arg) for each in function.args.args[1:]]
+        for method in methods.values():
+            nodes = list(ast.walk(method))
+            is_looping = any(isinstance(x, ast.For | ast.While) for x in nodes)
+            for call in (x for x in nodes if isinstance(x, ast.Call) and name_of(x.func) == function.name):
+                if is_looping:  # It may be a test of convergence.
+                    return []
+                later = ((x, value) for x, value in _saves(nodes) if x.lineno >= call.lineno)
+                kept = (x for x, value in later if _names(value) & _names(*call.args) - {"self"})
+                saves += [(_container(x), math.inf, parameters) for x in kept if not isinstance(x, ast.Name)]
+    return saves
+
+
+def _is_short(function: Any) -> bool:
+    """Whether it only tests and returns."""
+    return all(isinstance(x, ast.Expr | ast.If | ast.Return) for x in function.body)
+
+
 class Keys:
     """The places outside a function that it saves to, itself or through the `methods` of its class."""
 
@@ -66,6 +89,8 @@ class Keys:
             if (method := methods.get(name_of(call.func))) is not None:
                 targets = (x for x, _ in _saves(list(ast.walk(method))) if not isinstance(x, ast.Name))
                 saves += [(_container(target), call.lineno, call.args) for target in targets]
+        saves += (elsewhere := _saves_of_callers(function, methods))
+        self.assigned |= {place for place, _, _ in elsewhere}
         self.saves = [save for save in saves if save[0] not in local]
 
     def assigned_operand(self, operands: list[ast.expr]) -> int | None:
@@ -92,3 +117,105 @@ def differences(comparison: ast.Compare) -> Iterator[ast.BinOp]:
             inner = node.left
         if isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Sub):
             yield inner
+
+
+def _lookup(node: Any) -> tuple[Any, Any] | None:
+    """The dict and the key of `d[key]`, `d.get(key)` or `key in d`."""
+    if isinstance(node, ast.Subscript):
+        return node.value, node.slice
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "get":
+        return (node.func.value, node.args[0]) if node.args else None
+    if isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+        return node.comparators[0], node.left
+    return None
+
+
+class Memos:
+    """The dicts outside a function in which it looks for a result, and otherwise saves one.
+
+    The key and the result must both come from the same parameters, and not the result from the key alone.
+    """
+
+    def __init__(self, function: Any) -> None:
+        # By the id of each node that names such a dict for a lookup or the store: those parameters.
+        self.sources: dict[int, list[str]] = {}
+        # The ids of the nodes that the keys are computed by.
+        self.key_nodes: set[int] = set()
+        self.nodes = nodes = list(ast.walk(function))
+        saves = list(_saves(nodes))
+        self.definitions = [(x.id, value) for x, value in saves if isinstance(x, ast.Name)]
+        for target, value in saves:
+            if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Constant | ast.Slice):
+                self._consider(function, target, value)
+
+    def _inputs(self, node: Any, barred: set[str]) -> list[Any]:
+        """`node`, and the values that are assigned to the variables in it, and so on."""
+        found, seen = [node], set(barred)
+        for each in found:
+            names = _names(each) - seen
+            seen |= names
+            found += [value for name, value in self.definitions if name in names]
+        return found
+
+    def _only_returns(self, uses: list[Any]) -> bool:
+        """Whether the result comes from an entry, and no entry is tested, as a running maximum would be."""
+
+        def reads(node: Any) -> bool:
+            parts = (part for each in self._inputs(node, set()) for part in ast.walk(each))
+            return any(part in uses and not isinstance(part, ast.Compare) for part in parts)
+
+        tests = (x for x in self.nodes if isinstance(x, ast.Compare))
+        is_tested = any(reads(x) for x in tests if not isinstance(x.ops[0], ast.Is | ast.IsNot))
+        return not is_tested and any(reads(x) for x in self.nodes if isinstance(x, ast.Return))
+
+    def _consider(self, function: Any, store: ast.Subscript, value: Any) -> None:
+        place, key = _place(store.value), store.slice
+        uses = [x for x in self.nodes if (found := _lookup(x)) and _place(found[0]) == place]
+        asks = any(not isinstance(x, ast.Subscript) for x in uses) or ast.Try in map(type, self.nodes)
+        stores = [x for x in uses if isinstance(getattr(x, "ctx", None), ast.Store)]
+        if not asks or stores != [store] or len(uses) < 2:
+            return
+        lookups: list[Any] = list(map(_lookup, uses))
+        arguments = [x.arg for x in ast.walk(function.args) if isinstance(x, ast.arg)]
+        loops = (x for x in self.nodes if isinstance(x, ast.For | ast.While | ast.Lambda | ast.FunctionDef))
+        if any(x is not function and not {*uses}.isdisjoint(ast.walk(x)) for x in loops):
+            return
+        if any(isinstance(x, ast.Dict | ast.Call) for name, x in self.definitions if name == place):
+            return
+        if not self._only_returns(uses):
+            return
+        keys = self._inputs(key, set())
+        values = [x for x in self._inputs(value, {name_of(key)} - {*arguments}) if x not in uses]
+        is_update = any(not {*uses}.isdisjoint(ast.walk(x)) for x in values)
+        sources = sorted(_names(*keys) & _names(*values) & {*arguments})
+        if sources and not is_update and all(ast.dump(each) == ast.dump(key) for _, each in lookups):
+            self.sources |= {id(container): sources for container, _ in lookups}
+            parts = [*keys, *(each for _, each in lookups)]
+            self.key_nodes |= {id(x) for each in parts for x in ast.walk(each)}
+
+
+def _halved(node: Any) -> Any:
+    """What `node` takes half of, if anything."""
+    left, right = (node.target, node.value) if isinstance(node, ast.AugAssign) else (node.left, node.right)
+    if isinstance(node.op, ast.Mult) and getattr(left, "value", None) == 0.5:
+        return right
+    half = {ast.Div: 2, ast.Mult: 0.5}.get(type(node.op))
+    return left if half and getattr(right, "value", None) == half else None
+
+
+def halvings(loop: ast.For | ast.While) -> set[int]:
+    """The ids of the nodes that halve a variable of `loop` in place, or the sum or difference of two."""
+    nodes = [x for statement in loop.body for x in ast.walk(statement)]
+    assigned = {_container(x) for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)}
+    in_place = {id(value): _place(target) for target, value in _saves(nodes)}
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.BinOp | ast.AugAssign) and (whole := _halved(node)) is not None:
+            if isinstance(whole, ast.BinOp) and isinstance(whole.op, ast.Add | ast.Sub):
+                is_halving = {_container(whole.left), _container(whole.right)} <= assigned
+            elif isinstance(node, ast.AugAssign):
+                is_halving = isinstance(whole, ast.Name)
+            else:
+                is_halving = in_place.get(id(node)) == _place(whole)
+            found |= {id(node)} if is_halving else set()
+    return found

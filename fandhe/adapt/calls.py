@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import dis
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from types import (
@@ -150,9 +151,14 @@ def _is_installed(package: str) -> bool:
 
 
 def _call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    is_generated = function.__name__ == "__init__" and function.__code__.co_filename == "<string>"
-    if is_generated and args and dataclasses.is_dataclass(args[0]):
-        return _init_dataclass(function, *args, **kwargs)
+    name = function.__name__
+    if function.__code__.co_filename == "<string>" and args and dataclasses.is_dataclass(args[0]):
+        if name == "__init__":
+            return _init_dataclass(function, *args, **kwargs)
+        if name in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__"):
+            return _compare_dataclasses(name, *args)
+        if name in ("__repr__", "__hash__", "__setattr__", "__delattr__"):
+            return function(*args)
     args, kwargs = shadows.all_live((args, kwargs))
     names = {name for code in nested_code(function.__code__) for name in code.co_names}
     known = [*(function.__closure__ or ()), args, kwargs, *map(function.__globals__.get, names)]
@@ -184,6 +190,13 @@ def _init_dataclass(init: FunctionType, instance: Any, /, *args: Any, **kwargs: 
         store(instance, name, value)
     if hasattr(stand_in, "_post_init_args"):
         callee(instance.__post_init__)(*stand_in._post_init_args)
+
+
+def _compare_dataclasses(name: str, a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(a) if field.compare]
+    return callee(getattr(operator, name))(*([callee(getattr)(x, each) for each in names] for x in (a, b)))
 
 
 class _Fields:

@@ -144,8 +144,10 @@ class Escapes:
         self.holders: dict[int, Any] = {}
         # Classes, modules and dicts of globals, by their id and the name that was assigned to.
         self.members: dict[tuple[int, str], Any] = {}
-        # The results of functions under `lru_cache` that may be traced, by function and arguments.
+        # The results of functions under `lru_cache`, and entries of dicts like it, that may be traced.
         self.cached: dict[Any, Any] = {}
+        # For each place in a loop that halves a number, what `bisection` has seen there.
+        self.searches: dict[Any, Any] = {}
         # The traced numbers that were made into text, which must not come back as constants.
         self.printed: set[Any] = set()
         # The refusals that a `finally` block may have discarded.

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
+from fandhe.adapt.bisection import DECISIONS
 from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
+from fandhe.adapt.refusals import GUARDED, require_defined
 from fandhe.adapt.shadows import SHADOWS, all_live, live
 from fandhe.adapt.values import (
     ARRAYS,
@@ -68,9 +70,20 @@ _COMPARISONS: dict[str, tuple[str, np.ufunc, str]] = {
 }
 
 
+def _has_arrays(x: Any) -> bool:
+    try:
+        return bool(arrays_in(all_live(x)))
+    except RecursionError:  # It contains itself.
+        return False
+
+
 def printable(x: Any) -> Any:
     """`x` for a string: its plain value, if that is known."""
     x = live(x)
+    if (type(x) in (*SEQUENCES, dict) or (isinstance(x, tuple) and hasattr(x, "_make"))) and _has_arrays(x):
+        if type(x) is dict:
+            return {key: printable(part) for key, part in x.items()}
+        return getattr(x, "_make", type(x))(map(printable, x))
     if type(x) is Subclassed and type(number := printable(number_of(x))) is float:
         return instance_like(x, number)
     if type(x) not in ARRAYS or (value := known_value(x)) is None:
@@ -87,6 +100,11 @@ def signal_errors(function: Function, *operands: Any) -> None:
         known = list(map(known_value, operands))
         if not any(x is None for x in known):
             function(*known)
+        elif GUARDED and function not in (operator.matmul, np.matmul) and "raise" in np.geterr().values():
+            raises = {kind for kind, action in np.geterr().items() if action == "raise"}
+            result, kinds = function(*operands), ("invalid" in raises, bool(raises & {"divide", "over"}))
+            if type(result) in ARRAYS and getattr(function, "signature", None) is None:
+                require_defined(function.__name__, result, operands, *kinds)
 
 
 def _is_numpy(x: Any) -> bool:
@@ -152,7 +170,7 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
         if left in _NUMERIC and right in _NUMERIC:
             return simple(a, b)
         if left is str and symbol == "%":
-            return a % (tuple(map(printable, b)) if right is tuple else printable(b))
+            return a % printable(b)
         if left is Subclassed or right is Subclassed:
             result = _with_subclassed(a, b, name, reflection, ufunc)
             return apply(number_of(a), number_of(b)) if result is NotImplemented else result
@@ -197,7 +215,10 @@ def _on_python_numbers(native: Binary) -> Binary:
             right is WeakScalar or not (right is int and b > 0 if native is operator.pow else b)
         ):
             known = known_number(a), known_number(b)
-            if None not in known and type(native(*known)) is complex:
+            if None in known:
+                if GUARDED:
+                    require_defined(native.__name__, native(a, b), (a, b))
+            elif type(native(*known)) is complex:
                 a = a + 0j
         x, y = a._value if left is WeakScalar else a, b._value if right is WeakScalar else b
         if getattr(x, "dtype", FLOAT64) is not FLOAT64 or getattr(y, "dtype", FLOAT64) is not FLOAT64:
@@ -234,12 +255,18 @@ def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
 
 def _comparison(name: str, symbol: str, ufunc: np.ufunc, reflection: str) -> Binary:
     native = getattr(operator, name)
-    general = _general(f"__{name}__", f"__{reflection}__", symbol, ufunc, lambda a, b: demoted(native(a, b)))
+
+    def simple(a: Any, b: Any) -> Any:
+        if type(result := native(a, b)) in ARRAYS:
+            next(DECISIONS)
+        return demoted(result)
+
+    general = _general(f"__{name}__", f"__{reflection}__", symbol, ufunc, simple)
 
     def apply(a: Any, b: Any) -> Any:
         if type(a) in ATOMS and type(b) in ATOMS:
             return native(a, b)
-        return demoted(native(a, b)) if type(a) in _SIMPLE and type(b) in _SIMPLE else general(a, b)
+        return simple(a, b) if type(a) in _SIMPLE and type(b) in _SIMPLE else general(a, b)
 
     return apply
 

@@ -6,6 +6,7 @@ import dis
 import functools
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, cast
@@ -16,6 +17,9 @@ from fandhe.adapt.values import Subclassed, arrays_in, as_plain, class_of, holds
 from fandhe.core import errors
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine, package_of
+from fandhe.interpreters.batch import BatchTrace
+from fandhe.numpy.arithmetic.elementwise_standard import isfinite, isnan
+from fandhe.primitives.checks import require
 
 # The errors that the plain call would not have had.
 REFUSALS = (
@@ -83,9 +87,42 @@ def explained(error: Exception) -> Exception:
     return new.with_traceback(error.__traceback__)
 
 
+def _is_of_one_example(error: BaseException | None) -> bool:
+    """Whether the elements of a batch caused `error`, so that the other examples might not have had it."""
+    if not isinstance(error, (IndexError, ValueError)) or isinstance(error, errors.ShapeError):
+        return False
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(x.f_code is BatchTrace.process.__code__ and not x.f_locals["self"].closed for x in frames)
+
+
+_UNCAUGHT = "An `except` clause cannot choose by values under jit or vmap. Test for the case, with np.where."
+# Has an item for each open `try` block that may catch an error of arithmetic.
+GUARDED: list[None] = []
+
+
+class Guarded:
+    """The body of such a block."""
+
+    def __enter__(self) -> None:
+        GUARDED.append(None)
+
+    def __exit__(self, *exception: Any) -> None:
+        GUARDED.pop()
+
+
+def require_defined(name: str, result: Any, operands: Any, nan: bool = True, inf: bool = True) -> None:
+    """Raises, when a compiled or batched program runs, where the plain call would have raised."""
+    failed = (isnan(result) & nan) | (~isfinite(result) & ~isnan(result) & inf)
+    for x in operands:
+        failed = failed & isfinite(x)
+    require(name, (~failed)._value, f"this has no finite result. {_UNCAUGHT}", errors.UnsupportedError)
+
+
 def is_refusal(error: BaseException | None) -> bool:
     """Whether the plain call would not have had this error, or the one that caused it."""
     if isinstance(error, errors.DTypeError) and any(words in str(error) for words in _REFUSED_TYPES):
+        return True
+    if _is_of_one_example(error):
         return True
     return error is not None and (
         isinstance(error, REFUSALS) or _rejects_our_type(error) or is_refusal(error.__cause__)
@@ -105,6 +142,8 @@ def check_caught(names: tuple[str, ...]) -> None:
     error = sys.exception()
     if "TypeError" in names and _is_unhashable(error):
         return
+    if _is_of_one_example(error):
+        raise errors.UnsupportedError(f"adapt: an example raised {error!r}. {_UNCAUGHT}") from error
     if error is not None and (is_refusal(error) or shadows.MARK in _message(error)):
         ours = {cls.__name__ for cls in type(error).__mro__ if issubclass(cls, errors.FandheError)}
         if ours.isdisjoint(names):
@@ -150,6 +189,22 @@ def edge_error(function: Any, why: str, kind: type[Exception] = errors.TracerCon
     )
     error.is_edge = True  # type: ignore[attr-defined]
     return error
+
+
+def bisection_error(name: str) -> Exception:
+    return errors.TracerConversionError(
+        f"adapt: {name} finds a root by bisection. The root depends on traced values only through branches, "
+        f"which would drop its derivative.{_call_chain()}\n"
+        f"Give it a counterpart with fd.adapt.register({name}, ours). `ours` may find the root for "
+        "fd.stop_gradient of its arguments, and then take a step of Newton's method with the traced ones."
+    )
+
+
+def cache_error() -> Exception:
+    return errors.TracerConversionError(
+        "adapt: a dict has a result for this key that was computed from another argument, and has no "
+        f"derivative.{_call_chain()}\nClear the dict, or make its keys exact."
+    )
 
 
 def subclass_error(cls: type) -> Exception:

@@ -28,6 +28,8 @@ _OPERATORS: dict[type, str] = {
 }
 _UNTOUCHED = ("annotation", "returns", "type_params", "pattern")
 _EQUALITY_TESTS = ("allclose", "array_equal", "array_equiv", "isclose")
+# Common errors that arithmetic on numbers does not raise.
+_OTHER_ERRORS = {"AttributeError", "ImportError", "IndexError", "KeyError", "StopIteration", "TypeError"}
 
 
 def _at(new: Any, old: Any) -> Any:
@@ -65,6 +67,8 @@ class Rewriter:
         self.keys = caches.Keys(function or ast.Pass(), methods)
         # For the id of a subtraction that measures the distance to a saved key: which operand is the key.
         self.distances: dict[int, int] = {}
+        self.memos = caches.Memos(function or ast.Pass())
+        self.halvings: set[int] = set()
         self.in_loop = False
 
     def visit(self, node: Any) -> Any:
@@ -73,7 +77,13 @@ class Rewriter:
             return [each for part in parts for each in (part if isinstance(part, list) else [part])]
         if not isinstance(node, ast.AST) or not node._fields:
             return node
-        return getattr(self, f"visit_{type(node).__name__}", self.children)(node)
+        new = getattr(self, f"visit_{type(node).__name__}", self.children)(node)
+        if id(node) in self.memos.sources:
+            sources = (_at(ast.Name(name, ast.Load()), node) for name in self.memos.sources[id(node)])
+            return _hook("memo", node, new, *sources)
+        if id(node) in self.halvings and isinstance(node, ast.BinOp):
+            return _hook("halved", node, new)
+        return new
 
     def children(self, node: Any, **given: Any) -> Any:
         """A copy of `node` with the `given` fields, and with its others rewritten."""
@@ -138,6 +148,11 @@ class Rewriter:
 
     def visit_Call(self, node: ast.Call) -> Any:
         function = node.func
+        if id(node) in self.memos.key_nodes and not node.keywords:
+            if isinstance(function, ast.Attribute) and function.attr == "tobytes" and not node.args:
+                return _hook("key_part", node, function.attr, self.visit(function.value))
+            if isinstance(function, ast.Name) and function.id == "hash" and len(node.args) == 1:
+                return _hook("key_part", node, function, self.visit(node.args[0]))
         if isinstance(function, ast.Attribute):
             found = _hook("method", function, self.visit(function.value), self.mangled(function.attr))
         else:
@@ -252,6 +267,7 @@ class Rewriter:
             return self.children(node, target=self.target(node.target))
         old = _at(ast.Name(node.target.id, ast.Load()), node.target)
         new = _operator(node.op, node, old, self.visit(node.value), prefix="i")
+        new = _hook("halved", node, new) if id(node) in self.halvings else new
         return _at(ast.Assign([node.target], new), node)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.Assert) -> Any:
@@ -261,6 +277,7 @@ class Rewriter:
 
     def loop(self, node: ast.For | ast.While) -> Any:
         outer, self.in_loop = self.in_loop, True
+        self.halvings |= caches.halvings(node)
         if isinstance(node, ast.For):
             new = self.children(node, iter=self.iterable(node.iter, node.target))
         else:
@@ -278,6 +295,10 @@ class Rewriter:
     def visit_Try(self, node: ast.Try) -> Any:
         """A jump out of `finally` discards the exception."""
         new = self.children(node)
+        caught = (x for each in node.handlers for x in getattr(each.type, "elts", [each.type]))
+        if not _OTHER_ERRORS.issuperset(map(caches.name_of, caught)):
+            guard = ast.withitem(_hook("Guarded", node.body[0]))
+            new.body = [_at(ast.With([guard], new.body), node.body[0])]
         parts = (part for statement in node.finalbody for part in ast.walk(statement))
         if any(isinstance(part, (ast.Return, ast.Break, ast.Continue)) for part in parts):
             new.finalbody.insert(

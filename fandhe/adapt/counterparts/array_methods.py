@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,11 +13,12 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.adapt import escapes, refusals, text
-from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute
-from fandhe.adapt.calls import ANY_METHOD, Function, callee
-from fandhe.adapt.counterparts.numpy_calls import finished
+from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute, set_attribute
+from fandhe.adapt.calls import ANY_METHOD, Function, callee, replace
+from fandhe.adapt.counterparts.built_ins import as_cast
+from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
 from fandhe.adapt.items import get_item, set_item
-from fandhe.adapt.shadows import all_live, live
+from fandhe.adapt.shadows import BY_HANDLE, all_live, live
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -29,7 +31,7 @@ from fandhe.adapt.values import (
     weak,
 )
 from fandhe.core import dtypes
-from fandhe.core.array import Array, WeakScalar
+from fandhe.core.array import Array, View, WeakScalar
 from fandhe.core.errors import UnsupportedError
 from fandhe.numpy import memory_order, views
 
@@ -164,6 +166,35 @@ def _array_wrap(x: Array, array: Any, context: Any = None, return_scalar: bool =
 @_method("is_integer")
 def _is_integer(x: Array) -> Any:
     return demoted(weak(x == xp.floor(x)))
+
+
+def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    result = call_function(np.round, a, decimals, out)
+    x = elements(a) if out is None else None
+    return as_cast(result, xp.asarray(x), decimals) if holds_traced(x) and _is_bare(result) else result
+
+
+def _is_bare(x: Any) -> bool:
+    return type(x) in ARRAYS or type(x) is np.ndarray or isinstance(x, np.generic)
+
+
+_method("round")(_round)
+replace(np.round, _round)
+replace(np.around, _round)
+
+
+@_method("resize")
+def _resize(x: Array, *shape: Any, refcheck: bool = True) -> None:
+    blank = np.empty(shape[0] if len(shape) == 1 else shape or x.shape, bool)
+    if type(x) is not Array or id(x) in BY_HANDLE:
+        raise UnsupportedError("resize: this array cannot be resized in place. Use np.resize or np.pad.")
+    if blank.size == x.size:
+        return set_attribute(blank.shape, x, "shape")
+    if any(isinstance(each, View) and each._root is x for each in gc.get_referrers(x)):
+        raise ValueError("cannot resize an array that references or is referenced by another array")
+    flat = xp.concat([x.ravel()[: blank.size], np.zeros(max(blank.size - x.size, 0), x.dtype)])
+    new = flat.reshape(blank.shape)._value
+    return x._edit(lambda _: new)
 
 
 @_method("partition")

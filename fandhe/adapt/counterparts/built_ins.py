@@ -36,6 +36,10 @@ from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
+from fandhe.transforms.stop_gradient import stop_gradient
+
+# As many as float32 has.
+_FINE_DECIMALS = 7
 
 _function: Any
 replace(isinstance, is_instance)
@@ -152,9 +156,18 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return follow() if ndigits is None else follow(ndigits)
     if type(number := number_of(number)) not in ARRAYS:
         return round(number, ndigits)
-    return piecewise_constant(
+    result = piecewise_constant(
         lambda x: round(x, ndigits), lambda x: ew.round(x, ndigits or 0), number, ndigits is None
     )
+    return as_cast(result, number, ndigits)
+
+
+def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
+    """`rounded`, with the derivative of `x` if that many `decimals` only remove noise, as a cast does."""
+    if not is_traced(x) or x.dtype.kind not in "fc" or decimals is None or decimals < _FINE_DECIMALS:
+        return rounded
+    result = ew.where(ew.isfinite(x), x - stop_gradient(x), 0.0) + rounded
+    return weak(result) if type(x) is WeakScalar else result
 
 
 def piecewise_constant(theirs: Function, ours: Function, x: Array, is_integer: bool) -> Any:

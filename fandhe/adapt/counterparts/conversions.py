@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import json
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[import-not-found]
@@ -213,33 +213,42 @@ def _new_ndarray(cls: type, *args: Any, **kwargs: Any) -> Any:
 
 
 @counterpart(np.nditer)
-def _nditer(op: Any, flags: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **kwargs: Any) -> Any:
     operands = list(op) if isinstance(op, (list, tuple)) else [op]
-    if not arrays_in(elements(operands)):
-        return np.nditer(op, flags, *args, **kwargs)
-    if {*(flags or ())} - {"c_index", "f_index", "multi_index"} or any(x is None for x in operands):
-        raise UnsupportedError(
-            "nditer: over traced arrays, only the flags that track an index are supported."
-        )
-    return _Iterator(list(map(callee(np.asarray), operands)), flags, kwargs.get("order", "K"))
+    if not arrays_in([x if type(x) is np.ndarray and x.dtype.hasobject else elements(x) for x in operands]):
+        return np.nditer(op, flags, op_flags, *args, **kwargs)
+    kwargs |= zip(("op_dtypes", "order", "casting", "op_axes", "itershape"), args, strict=False)
+    order, flags = kwargs.pop("order", "K"), {*(flags or ())}
+    if lacking := flags - _ITERATOR_FLAGS or {key for key, x in kwargs.items() if x is not None}:
+        raise UnsupportedError(f"nditer: {min(lacking)} is not supported beside a traced array.")
+    arrays = [None if x is None else callee(np.asarray)(x) for x in operands]
+    given = [x for x in arrays if x is not None]
+    blank = np.empty(np.broadcast_shapes(*(x.shape for x in given)), callee(np.result_type)(*given))
+    return _Iterator([blank.copy() if x is None else x for x in arrays], flags, order)
+
+
+_INDEX_FLAGS = {"c_index", "f_index", "multi_index", "zerosize_ok"}
+_ITERATOR_FLAGS = {*_INDEX_FLAGS, "buffered", "external_loop", "grow_inner", "reduce_ok", "refs_ok"}
 
 
 class _Iterator:
     """`np.nditer`, which goes over the positions of the elements in their place."""
 
-    def __init__(self, operands: list[Any], flags: Any, order: Any) -> None:
-        self.operands = operands
+    def __init__(self, operands: list[Any], flags: set[str], order: Any) -> None:
+        self.operands = tuple(operands)
         positions: Any = [np.empty_like(_in_memory_order(x), int) for x in operands]
         for each in positions:
             each.flat = np.arange(each.size)
-        self._positions = np.nditer(positions, flags, order=order)
+        self._positions = np.nditer(positions, cast(Any, [*flags & _INDEX_FLAGS]), order=order)
+        # An external loop may have chunks of any length. These have one element.
+        self._axes = (..., None) if "external_loop" in flags else (...,)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._positions, name)
 
     def __getitem__(self, i: int) -> Any:
         x = self.operands[i]
-        return get_item(x, (*np.unravel_index(self._positions[i], x.shape), ...))
+        return get_item(x, (*np.unravel_index(self._positions[i], x.shape), *self._axes))
 
     def __setitem__(self, i: int, value: Any) -> None:
         set_item(value, self[i], ...)

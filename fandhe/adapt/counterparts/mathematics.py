@@ -8,9 +8,13 @@ import math
 import statistics
 from typing import Any
 
+import numpy as np
+
 import fandhe.numpy as xp
 from fandhe.adapt import refusals
-from fandhe.adapt.calls import Function, counterpart, replace
+from fandhe.adapt.bisection import DECISIONS
+from fandhe.adapt.calls import Function, callee, counterpart, replace
+from fandhe.adapt.counterparts import numpy_calls  # noqa: F401  (It has the counterparts of ufuncs.)
 from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, to_float
 from fandhe.adapt.items import iterable
 from fandhe.adapt.operators import OPERATORS
@@ -20,6 +24,7 @@ from fandhe.adapt.values import (
     ATOMS,
     Subclassed,
     arrays_in,
+    holds_traced,
     known_number,
     known_value,
     number_of,
@@ -47,6 +52,8 @@ def _numeric(theirs: Function, ours: Function, convert: Function = to_float) -> 
             if value.dtype is FLOAT64 and not value.shape and isinstance(value, Tracer):
                 if can_fail and (number := known_number(x)) is not None:
                     theirs(number)
+                elif can_fail and refusals.GUARDED:
+                    refusals.require_defined(theirs.__name__, ours(x), args)
                 return finish(ours(x if type(x) is Array else Array(value)))
         if ATOMS.issuperset(map(type, args)):
             return theirs(*args)
@@ -55,6 +62,8 @@ def _numeric(theirs: Function, ours: Function, convert: Function = to_float) -> 
             return theirs(*args)
         if can_fail and None not in (known := tuple(map(known_number, args))):
             theirs(*known)
+        elif can_fail and refusals.GUARDED and finish is weak:
+            refusals.require_defined(theirs.__name__, ours(*args), args)
         return finish(ours(*args))
 
     replace(theirs, call)
@@ -94,6 +103,22 @@ _numeric(cmath.polar, lambda z: (xp.abs(z), xp.angle(z)), to_complex)
 _numeric(cmath.rect, lambda r, angle: r * xp.exp(1j * angle))
 if hasattr(math, "fma"):
     _numeric(math.fma, lambda x, y, z: x * y + z)
+
+
+def _deciding(theirs: Function) -> None:
+    """`theirs` reads the sign of its last argument, as a comparison would."""
+    ours = callee(theirs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if holds_traced(args[-1:]):
+            next(DECISIONS)
+        return ours(*args, **kwargs)
+
+    replace(theirs, call)
+
+
+for _function in (math.copysign, np.copysign, np.sign, np.signbit):
+    _deciding(_function)
 
 
 def _stepwise(theirs: Function, ours: Function, is_integer: bool) -> None:

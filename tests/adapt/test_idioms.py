@@ -1,0 +1,247 @@
+"""Idioms that hide a derivative, or depend on values: memos, bisection, rounding and `except`."""
+
+import contextlib
+import math
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+from fandhe.core.errors import TracerConversionError, UnsupportedError
+from tests.adapt.checks import POINT, check, check_batched
+
+
+def memoized(function):
+    results = {}
+
+    def wrapper(*args):
+        key = repr(args)
+        if key not in results:
+            results[key] = function(*args)
+        return results[key]
+
+    return wrapper
+
+
+class Memos:
+    def __init__(self):
+        self.seen, self.last = {}, None
+        self.by_decorator = memoized(np.sin)
+
+    def by_number(self, x):
+        if x not in self.seen:
+            self.seen[x] = math.sin(x)
+        return self.seen[x]
+
+    def by_rounding(self, x):
+        key = ("sin", int(x * 1e12))
+        value = self.seen.get(key)
+        if value is None:
+            value = self.seen[key] = math.sin(x)
+        return value
+
+    def by_text(self, x):
+        try:
+            return self.seen[str(x)]
+        except KeyError:
+            self.seen[str(x)] = result = math.sin(x)
+            return result
+
+    def by_bytes(self, x):
+        x = np.atleast_1d(x)
+        key = hash(x.tobytes())
+        if key not in self.seen:
+            self.seen[key] = {"sin": np.sin(x), "cos": np.cos(x)}
+        return self.seen[key]["sin"][0]
+
+    def is_last(self, x):
+        return self.last is not None and x == self.last
+
+    def with_helper(self, x):
+        if not self.is_last(x):
+            self.last, self.result = x, math.sin(x)
+        return self.result
+
+    def coarsely(self, x):
+        if round(x) not in self.seen:
+            self.seen[round(x)] = math.sin(x)
+        return self.seen[round(x)]
+
+
+MEMOS = ["by_decorator", "by_number", "by_rounding", "by_text", "by_bytes"]
+
+
+@pytest.mark.parametrize("name", [*MEMOS, "with_helper"])
+def test_a_memo_keeps_the_derivative(name):
+    sine = getattr(Memos(), name)
+
+    def function(p):
+        return [sine(p[0]), sine(p[1]), sine(p[2]) * sine(p[0])]
+
+    check(function, np.array([0.7, 0.7, 1.3]))
+    if name in MEMOS:
+        check(lambda p: sine(p[0]) + 2 * sine(np.float64(0.7)))
+    if name in MEMOS and name != "by_rounding":  # `int` needs a known value.
+        check_batched(function)
+
+
+def test_a_memo_is_filled_with_plain_values_and_used_within_the_call():
+    seen, calls = {}, []
+
+    def square(x):
+        if float(x) not in seen:
+            calls.append(None)
+            seen[float(x)] = x * x
+        return seen[float(x)]
+
+    assert fd.grad(fd.adapt(lambda x: square(x) + square(x)))(3.0) == 12
+    assert (seen, len(calls)) == ({3.0: 9.0}, 1)
+
+
+def test_a_memo_of_another_argument_is_refused():
+    memos = Memos()
+    memos.coarsely(1.2)
+    with pytest.raises(TracerConversionError, match="another argument"):
+        fd.grad(fd.adapt(memos.coarsely))(0.9)
+
+
+def test_tallies_and_registries_are_not_memos():
+    def function(p):
+        totals, largest, nodes = {}, {}, {}
+
+        def add(x):
+            key = round(x / 3)
+            totals[key] = totals.get(key, 0.0) + x
+            if key not in largest or x > largest[key]:
+                largest[key] = x
+
+        def node(x):
+            key = round(x / 3)
+            if key not in nodes:
+                nodes[key] = len(nodes), x
+            return nodes[key]
+
+        list(map(add, p[::-1]))
+        return [*totals.values(), *largest.values(), *(part for x in p for part in node(x))]
+
+    check(function)
+
+
+def by_midpoint(f, low=0.0, high=2.0, steps=40):
+    for _ in range(steps):
+        middle = 0.5 * (low + high)
+        if f(low) * f(middle) <= 0:
+            high = middle
+        else:
+            low = middle
+    return middle
+
+
+def by_signs(f, low=0.0, high=2.0):
+    while high - low > 1e-9:
+        middle = low + (high - low) / 2
+        low, high = (middle, high) if np.sign(f(middle)) == np.sign(f(low)) else (low, middle)
+    return low
+
+
+def by_steps(f):
+    x = step = 1.0
+    while step > 1e-9:
+        step /= 2
+        x -= math.copysign(step, f(x))
+    return x
+
+
+def by_arrays(f):
+    low, high = np.zeros(2), np.full(2, 2.0)
+    for _ in range(40):
+        middle = (low + high) / 2
+        is_above = f(middle) > 0
+        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
+    return low[0]
+
+
+@pytest.mark.parametrize("solve", [by_midpoint, by_signs, by_steps, by_arrays])
+def test_bisection_is_refused_only_on_traced_values(solve):
+    for transform in (fd.grad, fd.jacfwd):
+        with pytest.raises(TracerConversionError, match=rf"{solve.__name__} finds a root by bisection"):
+            transform(fd.adapt(lambda a: solve(lambda x: x * x - a)))(2.0)
+    check(lambda p: p * solve(lambda x: x * x - 2))
+
+
+def test_other_loops_that_halve_are_not_bisection():
+    def function(p):
+        guess = by_midpoint(lambda x: x * x - p[0], steps=12)
+        step, x = 1.0, p[1]
+        while x + step > p[1] * (1 + 1e-9):
+            step /= 2
+        for _ in range(40):
+            quotient = p[0] / guess
+            guess = (guess + quotient) / 2 if guess > 0 else 1.0
+        return [guess, x + step]
+
+    check(function)
+
+
+def test_rounding_away_noise_keeps_the_derivative():
+    def function(p):
+        return [round(p[0], 12), round(float(p[1]), 7), np.round(p, 9)[2], p.round(2)[0], round(p[1], 6)]
+
+    p = POINT + 1 / 3
+    assert fd.jvp(fd.adapt(function), (p,), (p,))[0] == function(p)
+    for transform in (lambda f: f, lambda f: lambda p: fd.vmap(f)(p[None])[0]):
+        slopes = transform(fd.jacfwd(fd.adapt(lambda p: np.array(function(p)))))(p)
+        np.testing.assert_array_equal(slopes, np.eye(5, 3))
+
+
+def strictly(x):
+    with np.errstate(invalid="raise"):
+        return np.log(x)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        math.sqrt,
+        strictly,
+        lambda x: math.pow(x, 0.5),
+        lambda x: math.exp(-1000 * x),
+        lambda x: 1 / (float(x) + 1),
+        lambda x: x * POINT[(2 - x).astype(int)],
+        lambda x: np.linalg.cholesky(x * np.eye(2))[0, 0],
+    ],
+)
+def test_a_fallback_cannot_depend_on_batched_values(attempt):
+    def function(x):
+        try:
+            return attempt(x)
+        except (ArithmeticError, IndexError, ValueError):
+            return -x
+
+    check(lambda p: [function(p[0]), function(-p[1] / p[1])])
+    batched = fd.vmap(fd.adapt(function))
+    np.testing.assert_allclose(batched(POINT), list(map(function, POINT)))
+    with pytest.raises(UnsupportedError, match="except"):
+        batched(np.array([1.0, -1.0]))
+
+
+def test_nor_can_a_compiled_or_suppressed_one():
+    @fd.adapt
+    def root(x):
+        try:
+            return math.sqrt(x)
+        except ValueError:
+            return 0.0
+
+    @fd.adapt
+    def inverse(x):
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return np.linalg.inv([[x]])[0, 0]
+        return x
+
+    compiled = fd.jit(root)
+    assert compiled(4.0) == 2
+    with pytest.raises(UnsupportedError, match="except"):
+        compiled(-4.0)
+    with pytest.raises(np.linalg.LinAlgError):
+        fd.vmap(inverse)(np.arange(2.0))
