@@ -184,6 +184,16 @@ class Linear(Primitive):
         return self(x, **params), lambda cotangent: [self.adjoint(cotangent, spec, **params)]
 
 
+class Pointwise(Linear):
+    """A linear primitive that acts on each element by itself, and by default keeps its dtype."""
+
+    def infer(self, *args: Any, **params: Any) -> Spec:
+        return spec_of(args[0])
+
+    def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
+        return self(x, **params)
+
+
 def watcher() -> Watcher | None:
     """This thread's watcher."""
     return WATCHERS.get(threading.get_ident()) if WATCHERS else None

@@ -12,8 +12,8 @@ from fandhe.control.for_loop import for_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.lowering import Composition, Lowering, PythonCall, always
-from fandhe.core.primitive import Flags, Primitive
-from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.primitive import Flags, Pointwise, Primitive
+from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Collective, communicates
 from fandhe.distributed.world import world
 from fandhe.interpreters.jvp import recording
@@ -23,14 +23,8 @@ from fandhe.primitives.elementwise import constant, where
 _MPI = PythonCall("mpi4py")
 
 
-class _ElementwiseCollective(Collective):
+class _ElementwiseCollective(Collective, Pointwise):
     """A collective that acts on each element separately, and keeps the shape of its operand."""
-
-    def infer(self, x: Spec, **params: Any) -> Spec:
-        return spec_of(x)
-
-    def batch(self, batched: Flags, x: Value, **params: Any) -> Value:
-        return self(x, **params)
 
     def lower(self, x: Spec, **params: Any) -> Lowering:
         return Composition(lambda x, **_: x) if world().size == 1 else _MPI

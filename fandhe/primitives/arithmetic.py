@@ -12,7 +12,7 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering, always
-from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.primitive import Flags, Pointwise, Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, conj, constant, convert, multiply, scale, where
@@ -52,7 +52,7 @@ def unit(x: Value) -> Value:
     return where(zero, constant(0, x), x / where(zero, constant(1, x), convert(absolute(x), x.dtype)))
 
 
-class Imag(Linear):
+class Imag(Pointwise):
     def evaluate(self, x: Value) -> Value:
         return x.imag.copy()
 
@@ -62,14 +62,11 @@ class Imag(Linear):
     def adjoint(self, cotangent: Value, x: Spec) -> Value:
         return imaginary(cotangent)
 
-    def batch(self, batched: Flags, x: Value) -> Value:
-        return self(x)
-
     def lower(self, x: Spec) -> Lowering:
         return Expression(lambda b, index: b.imag(b.element(x, index)), cost=0)
 
 
-class Imaginary(Linear):
+class Imaginary(Pointwise):
     """`1j * x` for a real `x`, with a real part of zero even where `x` is infinite."""
 
     def evaluate(self, x: Value) -> Value:
@@ -82,9 +79,6 @@ class Imaginary(Linear):
 
     def adjoint(self, cotangent: Value, x: Spec) -> Value:
         return imag(cotangent)
-
-    def batch(self, batched: Flags, x: Value) -> Value:
-        return self(x)
 
     lower = always(NO_ARITHMETIC)
 

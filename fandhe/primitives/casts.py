@@ -12,7 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, always
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Linear, Primitive, Pullback
+from fandhe.core.primitive import Flags, Pointwise, Primitive, Pullback
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
 
@@ -34,7 +34,7 @@ class RoundingPullback:
         return [convert(cotangent, self.dtype)]
 
 
-class Convert(Linear):
+class Convert(Pointwise):
     """A change of dtype. From complex to real it takes the real part."""
 
     widens = True
@@ -60,9 +60,6 @@ class Convert(Linear):
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params) if dtypes.is_inexact(out.dtype) else None
 
-    def batch(self, batched: Flags, x: Value, *, dtype: DType) -> Value:
-        return self(x, dtype=dtype)
-
     def lower(self, x: Spec, *, dtype: DType) -> Lowering:
         if x.dtype.kind == "c" and dtype == dtypes.real_dtype(x.dtype):
             return Expression(lambda b, index: b.real(b.element(x, index)), cost=0)
@@ -71,18 +68,12 @@ class Convert(Linear):
         return Expression(lambda b, index: b.convert(b.element(x, index), dtype))
 
 
-class Conjugate(Linear):
+class Conjugate(Pointwise):
     def evaluate(self, x: Value) -> Value:
         return np.conj(x)
 
-    def infer(self, x: Spec) -> Spec:
-        return Spec(x.shape, x.dtype)
-
     def adjoint(self, cotangent: Value, x: Spec) -> Value:
         return self(cotangent)
-
-    def batch(self, batched: Flags, x: Value) -> Value:
-        return self(x)
 
     lower = always(NO_ARITHMETIC)
 
@@ -96,11 +87,10 @@ def convert(x: Value, dtype: DType) -> Value:
 
 
 def in_float32(primitive: Primitive) -> Composition:
-    """The lowering of a primitive whose result and leading operands have half precision."""
+    """The lowering of a primitive that has operands in half precision."""
 
     def widened(*args: Value, **params: Any) -> Value:
-        wide = (convert(x, dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x for x in args)
-        return convert(primitive(*wide, **params), args[0].dtype)
+        return convert(primitive(*map(widen, args), **params), primitive.infer(*args, **params).dtype)
 
     return Composition(widened)
 

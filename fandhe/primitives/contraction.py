@@ -15,7 +15,8 @@ from fandhe.core.lowering import NO_ARITHMETIC, Composition, Lowering, MatrixPro
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import chain, conj, convert, may_hold_nan, multiply, plus
+from fandhe.primitives.casts import in_float32
+from fandhe.primitives.elementwise import chain, conj, may_hold_nan, multiply, plus
 from fandhe.primitives.reduction import total
 
 # How many products the NumPy reference holds at once while it retakes sums that came out NaN.
@@ -77,11 +78,8 @@ class Matmul(Primitive):
         if a.dtype.kind in "biu":
             return Composition(lambda a, b, zero_wins: total(product_terms(a, b, zero_wins), (a.ndim - 1,)))
         if dtypes.is_half(a.dtype) and dtype is None:
-            return Composition(self._in_float32)
+            return in_float32(self)
         return NO_ARITHMETIC if a.dtype.kind == "c" else MatrixProduct(zero_wins)
-
-    def _in_float32(self, a: Value, b: Value, *, zero_wins: bool) -> Value:
-        return convert(self(*(convert(x, dtypes.FLOAT32) for x in (a, b)), zero_wins=zero_wins), a.dtype)
 
 
 matmul_p = Matmul("matmul")

@@ -29,8 +29,7 @@ class CumulativeSum(Linear):
         backwards = range(x.shape[axis])[::-1]
         return cut(self(cut(cotangent, axis, backwards), axis=axis), axis, backwards)
 
-    def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
-        return self(x, axis=axis + 1)
+    batch = layout.batch_along_axis
 
     def lower(self, x: Spec, *, axis: int) -> Lowering:
         wide = dtypes.accumulator(x.dtype)
@@ -91,8 +90,7 @@ class CumulativeProduct(Primitive):
         later = cut(_recur(factors, cut(cotangent, axis, backwards), axis), axis, backwards)
         return [scale(later, conj(_delayed(out, axis)))]
 
-    def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
-        return self(x, axis=axis + 1)
+    batch = layout.batch_along_axis
 
     def lower(self, x: Spec, *, axis: int) -> Lowering:
         return in_float32(self) if dtypes.is_half(x.dtype) else Accumulation(axis, multiply)

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from fandhe.core import dispatch, dtypes
 from fandhe.core.dispatch import UfuncKernel
-from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering
+from fandhe.core.lowering import NO_ARITHMETIC, Expression, Lowering
 from fandhe.core.ownership import Snapshots, compact
 from fandhe.core.primitive import Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Spec, Value
@@ -19,6 +19,7 @@ from fandhe.primitives import layout
 from fandhe.primitives.casts import conj as conj
 from fandhe.primitives.casts import convert as convert
 from fandhe.primitives.casts import convert_p as convert_p
+from fandhe.primitives.casts import in_float32
 
 # A partial derivative: a constant, None for zero, or a function. The function's parameters name what it
 # reads, out of `out`, `x`, `y` and `z`, and reverse mode saves only that. It may return a boolean mask.
@@ -119,16 +120,13 @@ class Elementwise(Primitive):
 
     def lower(self, *args: Spec) -> Lowering:
         if dtypes.is_half(args[-1].dtype):
-            return Composition(self._in_float32)
+            return in_float32(self)
         if args[-1].dtype.kind == "c":
             return NO_ARITHMETIC
         return self._expression(args) if args[-1].dtype.kind in self.c else super().lower(*args)
 
     def _expression(self, args: Sequence[Spec]) -> Expression:
         return Expression(lambda b, index: b.apply(self, *[b.element(x, index) for x in args]), self.cost)
-
-    def _in_float32(self, *args: Value) -> Value:
-        return convert(self(*(convert(x, dtypes.FLOAT32) for x in args)), self.infer(*args).dtype)
 
 
 class Select(Elementwise):

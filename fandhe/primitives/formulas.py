@@ -94,10 +94,8 @@ def _frexp(x: Value) -> tuple[Value, Value]:
     widest = np.finfo(x.dtype).maxexp // 2
     for step in (widest, *(widest >> i for i in range(widest.bit_length()))):
         small = mantissa < 2.0**-step
-        mantissa, exponent = (
-            where(small, mantissa * 2.0**step, mantissa),
-            where(small, exponent - step, exponent),
-        )
+        mantissa = where(small, mantissa * 2.0**step, mantissa)
+        exponent = where(small, exponent - step, exponent)
     return mantissa, exponent
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.lowering import Lowering, NativeCall
-from fandhe.core.primitive import Flags, Linear
+from fandhe.core.primitive import Linear
 from fandhe.core.spec import Spec, Value
 from fandhe.primitives import layout
 
@@ -35,8 +35,7 @@ class Fourier(Linear):
         out = self(cotangent, kind=_INVERSE[kind], n=n, axis=axis, norm=OPPOSITE_NORM[norm])
         return out * _multiplicity(out, n, axis) if kind == "irfft" else out
 
-    def batch(self, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
-        return self(x, axis=axis + 1, **params)
+    batch = layout.batch_along_axis
 
     def lower(self, x: Spec, *, kind: Kind, n: int, axis: int, norm: str) -> Lowering:
         scaling = OPPOSITE_NORM[norm] if kind in ("ifft", "irfft") else norm

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,14 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, IndexMap, Lowering, Reduction, always, has_arithmetic
-from fandhe.core.primitive import Flags, Linear
+from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
 from fandhe.primitives.casts import convert
+
+
+def batch_along_axis(self: Primitive, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
+    """The batching rule of a primitive that works along one `axis` of its one operand."""
+    return self(x, axis=axis + 1, **params)
 
 
 class Reshape(Linear):

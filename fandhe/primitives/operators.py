@@ -20,10 +20,6 @@ def _binary(primitive: Primitive, reflected: bool) -> Callable[[Tracer, Value], 
     return operator
 
 
-def _unary(primitive: Primitive) -> Callable[[Tracer], Value]:
-    return lambda x: primitive(x)
-
-
 for _name, _mirror, _primitive in [
     ("add", "radd", elementwise.add),
     ("sub", "rsub", arithmetic.subtract),
@@ -39,4 +35,4 @@ for _name, _mirror, _primitive in [
     setattr(Tracer, f"__{_mirror}__", _binary(_primitive, True))
     setattr(Tracer, f"__{_name}__", _binary(_primitive, False))
 for _name, _primitive in [("neg", elementwise.negative), ("invert", arithmetic.bitwise_invert)]:
-    setattr(Tracer, f"__{_name}__", _unary(_primitive))
+    setattr(Tracer, f"__{_name}__", lambda x, primitive=_primitive: primitive(x))

@@ -103,8 +103,7 @@ class ArgExtremum(Primitive):
         _check_not_empty(self.name, x, (axis,))
         return Spec(reduced_shape(x.shape, (axis,)), dtypes.INT64)
 
-    def batch(self, batched: Flags, x: Value, *, axis: int) -> Value:
-        return self(x, axis=axis + 1)
+    batch = layout.batch_along_axis
 
     def expand(self, x: Value, *, axis: int) -> Value:
         best = keep_axes(self.extremum(x, axes=(axis,)), x.shape, (axis,))

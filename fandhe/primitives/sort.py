@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.lowering import NO_ARITHMETIC, Lowering, NativeCall, has_arithmetic
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Tracer
 from fandhe.primitives import arithmetic, indexing, layout
@@ -32,8 +31,7 @@ class Argsort(Primitive):
     def infer(self, x: Spec, *, axis: int, descending: bool, count: int) -> Spec:
         return Spec((*x.shape[:axis], count, *x.shape[axis + 1 :]), dtypes.INT64)
 
-    def batch(self, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
-        return self(x, axis=axis + 1, **params)
+    batch = layout.batch_along_axis
 
     def lower(self, x: Spec, *, axis: int, descending: bool, count: int) -> Lowering:
         if not has_arithmetic(x):

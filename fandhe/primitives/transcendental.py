@@ -197,8 +197,7 @@ acosh = Inverse("acosh", np.arccosh, "acosh({x})", lambda x: 1 / (sqrt(x - 1) * 
 atanh = Inverse("atanh", np.arctanh, "atanh({x})", lambda x: 1 / _one_minus_square(x))
 
 cbrt = Elementwise("cbrt", np.cbrt, "cbrt({x})", lambda out: 1 / (3 * out * out), kinds="f", cost=60)
+# As a product, its second derivative in `y` would overflow in 1 / y**2 before `x` could scale it down.
 xlogy = Elementwise(
     "xlogy", _xlogy, "({x} == 0) & ({y} == {y}) ? 0 : {x} * log({y})", lambda y: log(y), _ratio, cost=20
 )
-# The normal quantile of p, given both as p - 1/2 and as min(p, 1 - p): each keeps digits that the other
-# has lost. The first carries the derivative.

@@ -25,7 +25,7 @@ from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import layout
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import add, conj
+from fandhe.primitives.elementwise import conj, plus
 from fandhe.primitives.spatial import im2col
 from fandhe.primitives.spatial.pooling import native_windows
 
@@ -106,11 +106,9 @@ class Convolution(Primitive):
 
     def jvp(self, tangents: Sequence[Any], out: Value, a: Value, b: Value, **params: Any) -> Value:
         params["zero_wins"] = True
-        pairs = [(tangents[0], b), (a, tangents[1])]
-        terms = [
-            self(left, right, **params) for left, right in pairs if left is not None and right is not None
-        ]
-        return add(*terms) if len(terms) == 2 else terms[0]
+        da, db = tangents
+        left = None if da is None else self(da, b, **params)
+        return plus(left, None if db is None else self(a, db, **params))
 
     def saves(self, needs: Flags) -> Flags:
         return False, needs[1], needs[0]

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fandhe.core import dtypes
 from fandhe.core.spec import Shape, Value
 from fandhe.primitives import layout, reduction
+from fandhe.primitives.casts import widen
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import constant, convert, where
+from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.indexing import gather_p
 from fandhe.primitives.spatial.pooling import window_taps
 
@@ -42,8 +42,7 @@ def _unfold(
 
 def _product(a: Value, b: Value, zero_wins: bool) -> Value:
     """Half precision is widened only here, where a library that takes it as it is can still have it."""
-    dtype = dtypes.FLOAT32 if dtypes.is_half(a.dtype) else a.dtype
-    return matmul_p(convert(a, dtype), convert(b, dtype), zero_wins=zero_wins)
+    return matmul_p(widen(a), widen(b), zero_wins=zero_wins)
 
 
 def _filters(w: Value, groups: int) -> Value:

@@ -79,7 +79,8 @@ erf = Elementwise("erf", _from_c_library(math.erf), "erf({x})", _erf_slope, kind
 erfc = Elementwise(
     "erfc", _from_c_library(math.erfc), "erfc({x})", lambda x: -_erf_slope(x), kinds="f", cost=60
 )
-# As a product, its second derivative in `y` would overflow in 1 / y**2 before `x` could scale it down.
+# The normal quantile of p, given both as p - 1/2 and as min(p, 1 - p): each keeps digits that the other
+# has lost. The first carries the derivative.
 probit = Formula("probit", _probit, _probit_slope, None)
 
 
