@@ -4,8 +4,7 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from fandhe import (
-    _moved,  # noqa: F401  (lets old pickles open)
+from fandhe import _moved, numpy, tree  # noqa: F401  (_moved lets old pickles open)
     numpy,
     tree,
 )

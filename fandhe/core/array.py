@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,11 +18,6 @@ from fandhe.core.trace import Tracer, concrete, open_traces
 
 # An Array, an array of another library, a Python scalar, or nested sequences of those.
 ArrayLike: TypeAlias = Any
-
-if TYPE_CHECKING:
-    _Unary: TypeAlias = Callable[["Array"], "Array"]
-    _Binary: TypeAlias = Callable[["Array", ArrayLike], "Array"]
-
 
 # A handle's version starts at the epoch in which it is made, and each write adds one.
 _epoch = 0
@@ -105,10 +100,6 @@ class Array:
             )
         return concrete(self._value, conversion, piecewise_constant=piecewise_constant).item()
 
-    def item(self) -> Any:
-        """The one element, as a Python scalar."""
-        return self._item("item()")
-
     def tolist(self) -> Any:
         """The elements, as nested lists of Python scalars."""
         return concrete(self._value, "tolist()").tolist()
@@ -162,40 +153,16 @@ class Array:
         return format(concrete(self._value, "Formatting", piecewise_constant=True), spec)
 
     if TYPE_CHECKING:
-        __neg__: ClassVar[_Unary]
-        __pos__: ClassVar[_Unary]
-        __abs__: ClassVar[_Unary]
-        __invert__: ClassVar[_Unary]
-        __add__: ClassVar[_Binary]
-        __radd__: ClassVar[_Binary]
-        __sub__: ClassVar[_Binary]
-        __rsub__: ClassVar[_Binary]
-        __mul__: ClassVar[_Binary]
-        __rmul__: ClassVar[_Binary]
-        __truediv__: ClassVar[_Binary]
-        __rtruediv__: ClassVar[_Binary]
-        __floordiv__: ClassVar[_Binary]
-        __rfloordiv__: ClassVar[_Binary]
-        __mod__: ClassVar[_Binary]
-        __rmod__: ClassVar[_Binary]
-        __pow__: ClassVar[_Binary]
-        __rpow__: ClassVar[_Binary]
-        __matmul__: ClassVar[_Binary]
-        __rmatmul__: ClassVar[_Binary]
-        __and__: ClassVar[_Binary]
-        __rand__: ClassVar[_Binary]
-        __or__: ClassVar[_Binary]
-        __ror__: ClassVar[_Binary]
-        __xor__: ClassVar[_Binary]
-        __rxor__: ClassVar[_Binary]
-        __lshift__: ClassVar[_Binary]
-        __rlshift__: ClassVar[_Binary]
-        __rshift__: ClassVar[_Binary]
-        __rrshift__: ClassVar[_Binary]
-        __lt__: ClassVar[_Binary]
-        __le__: ClassVar[_Binary]
-        __gt__: ClassVar[_Binary]
-        __ge__: ClassVar[_Binary]
+
+        def __neg__(self) -> Array: ...
+        def __add__(self, other: ArrayLike, /) -> Array: ...
+
+        __pos__ = __abs__ = __invert__ = __neg__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rmatmul__ = __add__
 
         def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
         def __ne__(self, other: object) -> Array: ...  # type: ignore[override]

@@ -10,13 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn, Self
 
-from fandhe.core.errors import (
-    EscapedTracerError,
-    FandheError,
-    TracerBoolError,
-    TracerConversionError,
-    TracerStoreError,
-)
+from fandhe.core import errors
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.tracebacks import package_of
 
@@ -90,8 +84,8 @@ class Trace:
             refused, self.refused = self.refused, None
             if exception and refused.is_hidden_by(exception[1]):
                 error = refused.error
-                if isinstance(exception[1], ValueError) and type(error) is TracerConversionError:
-                    error = TracerStoreError(*error.args)
+                if isinstance(exception[1], ValueError) and type(error) is errors.TracerConversionError:
+                    error = errors.TracerStoreError(*error.args)
                 raise error.with_traceback(exception[2]) from None
 
 
@@ -111,7 +105,7 @@ class _RefusedConversion:
 
     def is_hidden_by(self, other: BaseException | None) -> bool:
         """Whether the same call failed with `other`, or SciPy reworded the error as `other`."""
-        if not isinstance(other, Exception) or isinstance(other, FandheError):
+        if not isinstance(other, Exception) or isinstance(other, errors.FandheError):
             return False
         entry = other.__traceback__
         while entry is not None and (entry.tb_frame, entry.tb_lasti) != (self.frame, self.instruction):
@@ -129,8 +123,8 @@ def _refusal(transform: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _escaped(operation: str, transform: str) -> EscapedTracerError:
-    return EscapedTracerError(
+def _escaped(operation: str, transform: str) -> errors.EscapedTracerError:
+    return errors.EscapedTracerError(
         f"{operation}: this value was traced by a call of {transform} that has returned. It escaped through "
         "a list, an attribute, a global or a write to an outer array. Return it from the function "
         "instead (has_aux=True carries extra results)."
@@ -181,7 +175,7 @@ class DerivativeTracer(Tracer):
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         if keeps_derivative:
             return self.primal
-        raise TracerConversionError(
+        raise errors.TracerConversionError(
             f"{conversion} would drop the derivative of this {describe(self)} value, traced by "
             f"{self.trace.transform}.\nWrap the function in fd.adapt, which follows such code unchanged. Or "
             "use fandhe.numpy: xp.sin rather than math.sin, xp.asarray rather than "
@@ -191,13 +185,13 @@ class DerivativeTracer(Tracer):
         )
 
 
-def unknown_value(tracer: Tracer, conversion: str, why: str, fix: str) -> TracerConversionError:
+def unknown_value(tracer: Tracer, conversion: str, why: str, fix: str) -> errors.TracerConversionError:
     """The error for asking a compiled or batched value for its elements."""
     start = f"{conversion} needs the elements of this {describe(tracer)} value, traced by "
     start += f"{tracer.trace.transform}, but {why}.\n"
     if conversion == "bool()":
-        return TracerBoolError(f"{start}Use xp.where rather than a Python `if` or `while`, or {fix}.")
-    return TracerConversionError(
+        return errors.TracerBoolError(f"{start}Use xp.where rather than a Python `if` or `while`, or {fix}.")
+    return errors.TracerConversionError(
         f"{start}Use fandhe.numpy's functions, xp.asarray(table)[index] to index a NumPy array, and "
         f"xp.where rather than a boolean mask, or {fix}."
     )
@@ -214,7 +208,7 @@ def concrete(value: Value, conversion: str, *, piecewise_constant: bool = False)
         check_live(conversion, value)
         try:
             value = value.concrete(conversion, piecewise_constant)
-        except TracerConversionError as error:
+        except errors.TracerConversionError as error:
             value.trace.note_refusal(error)
             raise
     return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shar
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
 
+F = TypeVar("F", bound=Callable[..., Any])
 Unary = Callable[[ArrayLike], Array]
 Binary = Callable[[ArrayLike, ArrayLike], Array]
 
@@ -93,10 +95,11 @@ def _native_dtypes(primitive: Elementwise) -> frozenset[DType]:
     return frozenset(d for d in dtypes.SUPPORTED if d.kind in primitive.kinds and not dtypes.is_half(d))
 
 
-def set_public_name(function: Callable[..., Array], name: str, doc: str) -> None:
+def named(function: F, name: str, doc: str | None, module: str = "fandhe.numpy") -> F:
+    """A closure, as the public function `name` of `module`."""
     function.__name__ = function.__qualname__ = name
-    function.__module__ = "fandhe.numpy"
-    function.__doc__ = doc
+    function.__module__, function.__doc__ = module, doc
+    return function
 
 
 def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> Unary:
@@ -111,8 +114,7 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
             return with_ufunc_order(of_complex(x), x)
         return apply(primitive, x)
 
-    set_public_name(function, primitive.name, doc)
-    return function
+    return named(function, primitive.name, doc)
 
 
 def with_fast_path(primitive: Elementwise, general: Binary, *, reflected: bool = False) -> Binary:
@@ -151,7 +153,6 @@ def with_fast_path(primitive: Elementwise, general: Binary, *, reflected: bool =
 
 
 def binary(primitive: Elementwise, doc: str) -> Binary:
-    function = with_fast_path(primitive, lambda x1, x2: apply(primitive, x1, x2))
-    set_public_name(function, primitive.name, doc)
+    function = named(with_fast_path(primitive, lambda x1, x2: apply(primitive, x1, x2)), primitive.name, doc)
     PRIMITIVE_OF[function] = primitive
     return function

@@ -9,6 +9,7 @@ from fandhe.core.array import Array
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
 from fandhe.nn.operands import Sizes, check_rank, per_axis
+from fandhe.numpy.ufuncs import named
 from fandhe.transforms.boundary import Function
 
 
@@ -69,6 +70,4 @@ def for_ranks(make: Callable[[str, int], Function], stem: str, most: int) -> Ite
     """The public functions that `make(name, rank)` gives: `conv1d` and `conv2d` for "conv" and 2."""
     for rank in range(1, most + 1):
         function = make(name := f"{stem}{rank}d", rank)
-        function.__name__ = function.__qualname__ = name
-        function.__module__ = "fandhe.nn"
-        yield function
+        yield named(function, name, function.__doc__, "fandhe.nn")

@@ -12,7 +12,7 @@ from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import evaluate, floating
-from fandhe.numpy.operands import as_array, inexact_dtype, ordered, owned, promoted, value_of
+from fandhe.numpy.operands import as_array, ordered, owned, promoted, value_of
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, formulas, transcendental
@@ -50,19 +50,14 @@ __all__ = [
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
 
 
-def _floating(operation: str, x: ArrayLike) -> Array:
-    array = as_array(operation, x)
-    return creation.astype(array, inexact_dtype(array.dtype), copy=False)
-
-
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
-    return _floating("deg2rad", x) * (math.pi / 180)
+    return creation.as_inexact("deg2rad", x) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
-    return _floating("rad2deg", x) * (180 / math.pi)
+    return creation.as_inexact("rad2deg", x) * (180 / math.pi)
 
 
 radians, degrees, fix = deg2rad, rad2deg, ew.trunc
@@ -81,12 +76,12 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
 
 def fabs(x: ArrayLike, /) -> Array:
     """`abs` in floating point."""
-    return ew.abs(_floating("fabs", x))
+    return ew.abs(creation.as_inexact("fabs", x))
 
 
 def rint(x: ArrayLike, /) -> Array:
     """`round` in floating point."""
-    return ew.round(_floating("rint", x))
+    return ew.round(creation.as_inexact("rint", x))
 
 
 @names_its_errors
@@ -147,7 +142,7 @@ def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     >>> modf(-2.5)
     (Array(-0.5, dtype=float64), Array(-2., dtype=float64))
     """
-    array = _floating("modf", x)
+    array = creation.as_inexact("modf", x)
     finite = ew.where(ew.isinf(array), 0, array)
     whole = ew.trunc(finite)
     # `copysign` would give a zero its sign too, but not the slope of 1.

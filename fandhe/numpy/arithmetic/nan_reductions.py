@@ -12,6 +12,7 @@ from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import Axes, as_array, inexact_dtype
+from fandhe.numpy.ufuncs import named
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
 
@@ -167,48 +168,37 @@ def nanmin(
     return _nan_extremum(reductions.min, math.inf, x, axis, initial, keepdims=keepdims, where=where)
 
 
-def _nan_variance(
-    reduce: Any, x: ArrayLike, axis: Axes, dtype: Any, ddof: float, keepdims: bool, where: Any, mean: Any
-) -> Array:
-    x = as_array(reduce.__name__, x)
-    present = ~ew.isnan(x) & as_array(reduce.__name__, where)
-    found: Array = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
-    if not dtypes.is_inexact(x.dtype):
-        return found
-    return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
+def _define_variance(name: str, reduce: Callable[..., Array], doc: str) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        correction: float = 0.0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: ArrayLike = True,
+        mean: ArrayLike = None,
+    ) -> Array:
+        x, ddof = as_array(name, a), correction or ddof
+        present = ~ew.isnan(x) & as_array(name, where)
+        found = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)
+        if not dtypes.is_inexact(x.dtype):
+            return found
+        return ew.where(reductions.sum(present, axis, keepdims=keepdims) > ddof, found, math.nan)
+
+    return names_its_errors(named(function, name, doc, __name__))
 
 
-@names_its_errors
-def nanvar(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: ArrayLike = True,
-    mean: ArrayLike = None,
-) -> Array:
+nanvar = _define_variance(
+    "nanvar",
+    reductions.var,
     """`var` of the elements that are not NaN, or NaN if there are at most `ddof`.
 
     >>> nanvar([1.0, math.nan, 3.0], ddof=1)
     Array(2., dtype=float64)
-    """
-    return _nan_variance(reductions.var, a, axis, dtype, correction or ddof, keepdims, where, mean)
-
-
-@names_its_errors
-def nanstd(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: ArrayLike = True,
-    mean: ArrayLike = None,
-) -> Array:
-    """`std` of the elements that are not NaN, or NaN if there are at most `ddof`."""
-    return _nan_variance(reductions.std, a, axis, dtype, correction or ddof, keepdims, where, mean)
+    """,
+)
+nanstd = _define_variance(
+    "nanstd", reductions.std, "`std` of the elements that are not NaN, or NaN if there are at most `ddof`."
+)

@@ -20,7 +20,7 @@ from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_numpy_order
 from fandhe.numpy.operands import Axes, inexact_dtype, normalize_axes, total_dtype, value_of
 from fandhe.numpy.subscripts import assigned_value
-from fandhe.numpy.ufuncs import set_public_name
+from fandhe.numpy.ufuncs import named
 from fandhe.primitives import layout, reduction
 from fandhe.primitives.elementwise import add, convert, multiply
 from fandhe.primitives.elementwise import where as where_p
@@ -188,8 +188,7 @@ def _define_variance(operation: str, root: bool, doc: str) -> Callable[..., Arra
         dtype = dtypes.real_dtype(_statistic_dtype(operation, value, dtype))
         return _result(convert(out._value, dtype), value, axes, keepdims)
 
-    set_public_name(function, operation, doc)
-    return function
+    return named(function, operation, doc)
 
 
 var = _define_variance(

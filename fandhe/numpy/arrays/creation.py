@@ -165,6 +165,12 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     return new_array(result._value) if type(x) is View else result
 
 
+def as_inexact(operation: str, x: ArrayLike) -> Array:
+    """`x` as an `Array`, in float64 unless it is floating-point or complex already."""
+    array = operands.as_array(operation, x)
+    return astype(array, operands.inexact_dtype(array.dtype), copy=False)
+
+
 @names_its_errors
 def full(
     shape: Any, fill_value: ArrayLike, dtype: Any = None, order: str | None = "C", *, device: Any = None

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fandhe.backends import interchange
 from fandhe.core import dtypes, foreign, placement
@@ -23,24 +24,25 @@ from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace
 from fandhe.numpy.indexing import assignment, sorting
 from fandhe.numpy.memory_order import ORDERS, is_in_order, with_order
 from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
-from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, set_public_name, with_fast_path
+from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, with_fast_path
 from fandhe.primitives.elementwise import convert
 
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, complex, list, tuple, range)
-_ARITHMETIC = (
-    ew.add,
-    ew.subtract,
-    ew.multiply,
-    ew.negative,
-    ew.pow,
-    ew.floor_divide,
-    ew.remainder,
-    ew.invert,
-    ew.positive,
-    ew.abs,
-    ew.left_shift,
-    ew.right_shift,
-)
+_UNARY = {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}
+_COMPARISONS = {"eq": ew.equal, "ne": ew.not_equal}
+_COMPARISONS |= {"lt": ew.less, "le": ew.less_equal, "gt": ew.greater, "ge": ew.greater_equal}
+_LOGICAL = {"and": ew.bitwise_and, "or": ew.bitwise_or, "xor": ew.bitwise_xor}
+_ARITHMETIC = {
+    "add": ew.add,
+    "sub": ew.subtract,
+    "mul": ew.multiply,
+    "floordiv": ew.floor_divide,
+    "mod": ew.remainder,
+    "pow": ew.pow,
+    "lshift": ew.left_shift,
+    "rshift": ew.right_shift,
+}
+_BINARY = _ARITHMETIC | _LOGICAL | {"truediv": ew.divide, "matmul": matmul.matmul}
 # Methods that are NumPy's function of the same name, with the array as its first argument.
 _FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"),
@@ -52,7 +54,7 @@ _FREE_COMPRESS = SignatureAdapter("compress", np.compress, lambda: namespace().c
 
 def _between_python_scalars(function: Callable[..., Array], *xs: ArrayLike) -> Array:
     """Operators on Python scalars give Python scalars, so their traced stand-ins stay weak."""
-    if function in _ARITHMETIC:
+    if len(xs) == 1 or function in _ARITHMETIC.values():
         xs = tuple(map(_bool_as_int, xs))
     if function is ew.pow and type(xs[1]) is int and xs[1] < 0:
         xs = (xs[0], float(xs[1]))
@@ -221,11 +223,7 @@ def _compress(x: Array, condition: ArrayLike, *args: Any, **kwargs: Any) -> Any:
 def _item(x: Array, *index: Any) -> Any:
     """An element as a Python scalar: the only one, or that at a flat position or at an index."""
     place = index[0] if len(index) == 1 else index
-    return (
-        (x[place] if isinstance(place, tuple) else x.flat[place])._item("item()")
-        if index
-        else x._item("item()")
-    )
+    return (x if not index else x[place] if isinstance(place, tuple) else x.flat[place])._item("item()")
 
 
 def _strides(x: Array) -> tuple[int, ...]:
@@ -235,10 +233,7 @@ def _strides(x: Array) -> tuple[int, ...]:
 
 def _flags(x: Array) -> Any:
     """Whether NumPy's array would be contiguous, and writeable. Setting a flag does nothing."""
-    blank = np.zeros(1, np.uint8)
-    return np.lib.stride_tricks.as_strided(
-        blank, *views.numpy_layout(x), writeable=views.is_writeable(x)
-    ).flags
+    return as_strided(np.zeros(1, np.uint8), *views.numpy_layout(x), writeable=views.is_writeable(x)).flags
 
 
 def _tobytes(x: Array, order: Any = "C") -> bytes:
@@ -266,11 +261,11 @@ def _method(name: str) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
         return adapter(*args, **kwargs)
 
-    set_public_name(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
-    return method
+    return named(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
 
 
-def _members() -> dict[str, Any]:
+def install() -> None:
+    """Gives `Array` its operators and methods."""
     members: dict[str, Any] = {
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
@@ -293,62 +288,18 @@ def _members() -> dict[str, Any]:
         "at": property(assignment.At),
         "itemsize": property(lambda x: x.dtype.itemsize),
         "nbytes": property(lambda x: x.size * x.dtype.itemsize),
-        "to_device": _to_device,
         "block_until_ready": placement.block_until_ready,
-        "reshape": _reshape,
-        "transpose": _transpose,
-        "flatten": _flatten,
-        "copy": _copy,
-        "fill": _fill,
-        "put": _put,
-        "partition": _partition,
-        "compress": _compress,
-        "item": _item,
-        "tobytes": _tobytes,
         "strides": property(_strides),
         "flags": property(_flags),
-        "sort": _sort,
-        "astype": _astype,
-        "view": _view,
-        "conj": _conj,
         "conjugate": _conj,
     }
+    moving = _reshape, _transpose, _flatten, _copy, _fill, _put, _partition, _compress, _sort
+    converting = _conj, _to_device, _item, _tobytes, _astype, _view
+    members |= {method.__name__[1:]: method for method in (*moving, *converting)}
     members |= {name: _method(name) for name in _FUNCTIONS}
-    for name, unary in {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.invert}.items():
-        members[f"__{name}__"] = _unary(unary)
-    comparisons = {
-        "eq": ew.equal,
-        "ne": ew.not_equal,
-        "lt": ew.less,
-        "le": ew.less_equal,
-        "gt": ew.greater,
-        "ge": ew.greater_equal,
-    }
-    for name, function in comparisons.items():
-        members[f"__{name}__"] = _binary(function)
-    operators = {
-        "add": ew.add,
-        "sub": ew.subtract,
-        "mul": ew.multiply,
-        "truediv": ew.divide,
-        "floordiv": ew.floor_divide,
-        "mod": ew.remainder,
-        "pow": ew.pow,
-        "matmul": matmul.matmul,
-        "and": ew.bitwise_and,
-        "or": ew.bitwise_or,
-        "xor": ew.bitwise_xor,
-        "lshift": ew.left_shift,
-        "rshift": ew.right_shift,
-    }
-    for name, function in operators.items():
-        members[f"__{name}__"] = _binary(function)
-        members[f"__r{name}__"] = _binary(function, reflected=True)
-        members[f"__i{name}__"] = _in_place(function)
-    return members
-
-
-def install() -> None:
-    """Gives `Array` its operators and methods."""
-    for name, member in _members().items():
+    members |= {f"__{name}__": _unary(function) for name, function in _UNARY.items()}
+    members |= {f"__{name}__": _binary(function) for name, function in (_BINARY | _COMPARISONS).items()}
+    members |= {f"__r{name}__": _binary(function, reflected=True) for name, function in _BINARY.items()}
+    members |= {f"__i{name}__": _in_place(function) for name, function in _BINARY.items()}
+    for name, member in members.items():
         setattr(Array, name, member)

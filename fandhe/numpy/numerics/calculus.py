@@ -125,8 +125,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     Array([2., 4., 6.], dtype=float64)
     """
     operands.check_choice("gradient", "edge_order", edge_order, (1, 2))
-    array = as_array("gradient", f)
-    array = creation.astype(array, inexact_dtype(array.dtype))
+    array = creation.as_inexact("gradient", f)
     axes = operands.normalize_axes("gradient", axis, array.ndim)
     spacings = [as_array("gradient", each) for each in varargs or (1.0,)]
     if len(spacings) == 1 and not spacings[0].ndim:

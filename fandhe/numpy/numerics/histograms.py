@@ -190,15 +190,10 @@ def histogramdd(
     limits = [None] * len(columns) if range is None else list(range)
     if not len(columns) == len(each_bins) == len(limits):
         raise ShapeError(f"histogramdd: bins and range need an item for each of the {len(columns)} axes.")
-    edges = [
-        _edges(
-            column if ends is None else column.astype(FLOAT64),
-            given,
-            None if _has_items(given) else ends,
-            None,
-        )
-        for column, given, ends in zip(columns, each_bins, limits, strict=True)
-    ]
+    edges = []
+    for column, given, ends in zip(columns, each_bins, limits, strict=True):
+        compared = column if ends is None else column.astype(FLOAT64)
+        edges.append(_edges(compared, given, None if _has_items(given) else ends, None))
     shape = tuple(each.size + 1 for each in edges)
     places = index_arrays.ravel_multi_index(tuple(map(_bin_numbers, columns, edges)), shape)
     flat = convert(_count_into_bins("histogramdd", places._value, weights, math.prod(shape)), FLOAT64)

@@ -22,7 +22,7 @@ from fandhe.numpy.compaction import is_known_true, known_elements
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.numerics import convolve, polynomials
-from fandhe.numpy.operands import as_array, common_dtype, inexact_dtype, working_dtype
+from fandhe.numpy.operands import common_dtype, working_dtype
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.checks import require
@@ -42,8 +42,7 @@ __all__ = [
 
 
 def floating(x: ArrayLike) -> Array:
-    array = as_array("polynomial", x)
-    return creation.astype(array, inexact_dtype(array.dtype), copy=False)
+    return creation.as_inexact("polynomial", x)
 
 
 def without_leading_zeros(p: Array, *, even_if_traced: bool = False) -> Array:

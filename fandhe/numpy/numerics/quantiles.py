@@ -20,6 +20,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.numerics import statistics
 from fandhe.numpy.operands import Axes, as_array, as_operand, inexact_dtype, ordered, value_of
+from fandhe.numpy.ufuncs import named
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import chain, convert, where
@@ -143,21 +144,17 @@ def _quantile(
     def finished(out: Array, dtype: DType) -> Array:
         if not skip_nan:
             return _propagate_nan(out, lines, dtype)
-        leading = out.ndim - (
-            lines.ndim - 1
-        )  # NumPy works line by line, so the levels are adjacent in memory
-        return memory_order.with_axis_order(
-            operands.owned(convert(out._value, dtype)), (*range(leading, out.ndim), *range(leading))
-        )
+        # NumPy works line by line, so the levels are adjacent in memory.
+        leading, result = out.ndim - (lines.ndim - 1), operands.owned(convert(out._value, dtype))
+        return memory_order.with_axis_order(result, (*range(leading, out.ndim), *range(leading)))
 
     if weights is not None:
         if method != "inverted_cdf":
             raise ArgumentError(f'quantile: weights need method="inverted_cdf", not {method!r}.')
         given = statistics.align_weights(creation.astype(weights, FLOAT64), array, axis)
         given = _lines("quantile", manipulation.broadcast_to(given, array.shape), axis, keepdims)
-        return finished(
-            at(_weighted_places(_pick(given, sorting.argsort(unsorted, 0)), levels, lines)), array.dtype
-        )
+        places = _weighted_places(_pick(given, sorting.argsort(unsorted, 0)), levels, lines)
+        return finished(at(places), array.dtype)
     if method in _DISCRETE:
         return finished(at(_DISCRETE[method](levels, count)), array.dtype)
     if method in _INTERPOLATING:
@@ -171,42 +168,6 @@ def _quantile(
         convert(x._value, operands.working_dtype(dtype)) for x in (at(whole), at(whole + 1), place - whole)
     )
     return finished(Array(QUIET.copy().run(_lerp, low, high, fraction)), dtype)
-
-
-@names_its_errors
-def quantile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    overwrite_input: bool = False,
-    weights: ArrayLike = None,
-) -> Array:
-    """The quantiles at the levels `q`, whose axes come first, along `axis`. `method` is any of NumPy's.
-
-    As in NumPy, `weights` need `method="inverted_cdf"`.
-
-    >>> quantile([1, 2, 4], [0.25, 1.0])
-    Array([1.5, 4. ], dtype=float64)
-    """
-    return _quantile(a, q, axis, method, keepdims, weights, skip_nan=False)
-
-
-@names_its_errors
-def nanquantile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    overwrite_input: bool = False,
-    weights: ArrayLike = None,
-) -> Array:
-    """`quantile` of the elements that are not NaN, or NaN if there are none."""
-    return _quantile(a, q, axis, method, keepdims, weights, skip_nan=True)
 
 
 def _lerp(low: Value, high: Value, fraction: Value) -> Value:
@@ -223,35 +184,43 @@ def _levels(percent: ArrayLike) -> ArrayLike:
     return as_operand("percentile", percent) / 100
 
 
-@names_its_errors
-def percentile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    overwrite_input: bool = False,
-    weights: ArrayLike = None,
-) -> Array:
+def _define_quantile(name: str, doc: str) -> Callable[..., Array]:
+    percent, skip_nan = name.endswith("percentile"), name.startswith("nan")
+
+    def function(
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
+        overwrite_input: bool = False,
+        weights: ArrayLike = None,
+    ) -> Array:
+        return _quantile(a, _levels(q) if percent else q, axis, method, keepdims, weights, skip_nan=skip_nan)
+
+    return names_its_errors(named(function, name, doc, __name__))
+
+
+quantile = _define_quantile(
+    "quantile",
+    """The quantiles at the levels `q`, whose axes come first, along `axis`. `method` is any of NumPy's.
+
+    As in NumPy, `weights` need `method="inverted_cdf"`.
+
+    >>> quantile([1, 2, 4], [0.25, 1.0])
+    Array([1.5, 4. ], dtype=float64)
+    """,
+)
+percentile = _define_quantile(
+    "percentile",
     """`quantile` with `q` from 0 to 100.
 
     >>> percentile([1, 2, 4], 75)
     Array(3., dtype=float64)
-    """
-    return _quantile(a, _levels(q), axis, method, keepdims, weights, skip_nan=False)
-
-
-@names_its_errors
-def nanpercentile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    overwrite_input: bool = False,
-    weights: ArrayLike = None,
-) -> Array:
-    """`percentile` of the elements that are not NaN, or NaN if there are none."""
-    return _quantile(a, _levels(q), axis, method, keepdims, weights, skip_nan=True)
+    """,
+)
+nanquantile, nanpercentile = (
+    _define_quantile(f"nan{name}", f"`{name}` of the elements that are not NaN, or NaN if there are none.")
+    for name in ("quantile", "percentile")
+)

@@ -14,6 +14,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.numerics.polynomial_algebra import floating
 from fandhe.numpy.polynomial.classes import series_class
 from fandhe.numpy.polynomial.families import POWER, Family
+from fandhe.numpy.ufuncs import named
 
 Function = Callable[..., Any]
 
@@ -27,10 +28,8 @@ def _public(module: str, name: str, method: Function) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = module, method.__doc__
     vars(function)["__signature__"] = inspect.signature(method)
-    return composite(names_its_errors(function))
+    return composite(names_its_errors(named(function, name, method.__doc__, module)))
 
 
 def _of_orthogonal(family: Family, formula: Callable[[Array], Array]) -> dict[str, Function]:

@@ -90,12 +90,8 @@ class vectorize:
         signature: str | None = None,
     ) -> None:
         functools.update_wrapper(self, pyfunc, updated=())
-        self.pyfunc, self.otypes, self.excluded, self.signature = (
-            pyfunc,
-            otypes,
-            {*(excluded or ())},
-            signature,
-        )
+        self.pyfunc, self.otypes, self.signature = pyfunc, otypes, signature
+        self.excluded = set(excluded or ())
         self._core = _core_axes(signature) if signature else None
         self.__doc__ = doc or self.__doc__
 

@@ -9,15 +9,8 @@ from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradie
 from fandhe.primitives.elementwise import chain, constant, where
 from fandhe.primitives.formulas import Formula, no_slope, piecewise
 from fandhe.primitives.native import Native
-from fandhe.primitives.special.gamma import (
-    HALF_LOG_TAU,
-    LARGE,
-    digamma,
-    digamma_rise,
-    gammaln,
-    stirling_error,
-    stirling_series,
-)
+from fandhe.primitives.special import gamma
+from fandhe.primitives.special.gamma import HALF_LOG_TAU, LARGE, gammaln, stirling_error, stirling_series
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
 
@@ -41,7 +34,9 @@ def _betaln(a: Value, b: Value) -> Value:
 def _betaln_slope(a: Value, b: Value) -> Value:
     close = (2 * absolute(b) < a) & (a < math.inf)
     start, step = where(close, a, constant(1, a)), where(close, b, constant(0, b))
-    out = where(close, -digamma_rise(start, start + step, step), digamma(a) - digamma(a + b))
+    out = where(
+        close, -gamma.digamma_rise(start, start + step, step), gamma.digamma(a) - gamma.digamma(a + b)
+    )
     return where((a == math.inf) & (b < math.inf), constant(0, a), out)
 
 
