@@ -5,9 +5,6 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from fandhe import _moved, numpy, tree  # noqa: F401  (_moved lets old pickles open)
-    numpy,
-    tree,
-)
 from fandhe import backends as _backends  # noqa: F401  (gives the primitives their native kernels)
 from fandhe.backends.devices import devices
 from fandhe.core import errors

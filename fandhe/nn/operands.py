@@ -9,7 +9,6 @@ from typing import Any, Concatenate, ParamSpec, cast
 import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, Spec, describe
 from fandhe.numpy import operands
@@ -28,7 +27,7 @@ check_size = functools.partial(as_count, least=1)
 
 def promote_floats(
     operation: str, *xs: ArrayLike, required: int = 1, allow_complex: bool = False, weight: int | None = None
-) -> tuple[DType, list[Any]]:
+) -> tuple[dtypes.DType, list[Any]]:
     """The dtype of the result, and the operands converted to the dtype to compute in.
 
     Operands after the first `required` may be None. Integers take the dtype of the floating-point operands.
@@ -55,7 +54,7 @@ def promote_floats(
     ]
 
 
-def cast_result(x: Array, dtype: DType) -> Array:
+def cast_result(x: Array, dtype: dtypes.DType) -> Array:
     """`x` converted to `dtype`, as a new `Array` that aliases no argument."""
     return operands.owned(convert(x._value, dtype))
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, Permuted, View, WeakScalar
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import DTypeError
 from fandhe.core.foreign import borrow
 from fandhe.core.overrides import PLAIN
@@ -31,7 +30,7 @@ _STRONG = frozenset({Array, View})
 PRIMITIVE_OF: dict[Binary, Elementwise] = {}
 
 
-def _operand_dtype(primitive: Elementwise, dtype: DType) -> DType:
+def _operand_dtype(primitive: Elementwise, dtype: dtypes.DType) -> dtypes.DType:
     kind = dtypes.kind(dtype)
     if kind in primitive.kinds:
         return dtype
@@ -43,7 +42,7 @@ def _operand_dtype(primitive: Elementwise, dtype: DType) -> DType:
     raise DTypeError(f"{primitive.name}: needs {taken} operands, not {dtype}. Convert with xp.astype.")
 
 
-def _compare_integers(primitive: Elementwise, dtype: DType, operands: list[ArrayLike]) -> Value:
+def _compare_integers(primitive: Elementwise, dtype: dtypes.DType, operands: list[ArrayLike]) -> Value:
     """Integers compare by value, also where no integer dtype holds both."""
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
@@ -90,7 +89,7 @@ def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
 
 
 @functools.cache
-def _native_dtypes(primitive: Elementwise) -> frozenset[DType]:
+def _native_dtypes(primitive: Elementwise) -> frozenset[dtypes.DType]:
     """The dtypes that the primitive takes without a conversion."""
     return frozenset(d for d in dtypes.SUPPORTED if d.kind in primitive.kinds and not dtypes.is_half(d))
 

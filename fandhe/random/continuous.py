@@ -9,7 +9,6 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import FLOAT64, DType
 from fandhe.core.spec import Value
 from fandhe.numpy.operands import as_shape, working_dtype
 from fandhe.primitives import arithmetic, indexing
@@ -24,7 +23,7 @@ __all__ = ["normal", "truncated_normal", "uniform"]
 _MAX_TAIL = 36
 
 
-def _bounds(operation: str, dtype: DType, **bounds: ArrayLike) -> list[Value]:
+def _bounds(operation: str, dtype: dtypes.DType, **bounds: ArrayLike) -> list[Value]:
     with np.errstate(over="ignore"):
         return [convert(sampling.real_parameter(operation, *bound), dtype) for bound in bounds.items()]
 
@@ -56,7 +55,7 @@ def uniform(
     return Array(where(reached, arithmetic.nextafter(high, low), out))
 
 
-def _standard_normal(bits: Value, dtype: DType) -> Value:
+def _standard_normal(bits: Value, dtype: dtypes.DType) -> Value:
     # An offset of a quarter step avoids 0, and matches JAX's grid. Both operands of probit are exact.
     centred = sampling.unit_interval(bits, dtype) - 0.5 + 2.0 ** -(sampling.mantissa_bits(dtype) + 2)
     return error_function.probit(centred, 0.5 - arithmetic.absolute(centred))
@@ -89,14 +88,14 @@ def truncated_normal(
     dtype = sampling.sample_dtype(name, dtype, "f")
     low, high = _bounds(name, dtype, lower=lower, upper=upper)
     bits = sampling.random_bits(name, key, sampling.sample_shape(name, shape, low.shape, high.shape))
-    a, b = convert(low, FLOAT64), convert(high, FLOAT64)
+    a, b = convert(low, dtypes.FLOAT64), convert(high, dtypes.FLOAT64)
     require(name, a < b, f"lower must be less than upper, in {dtype}.")
     require(name, (a <= _MAX_TAIL) & (b >= -_MAX_TAIL), f"the interval must come within {_MAX_TAIL} of 0.")
-    unit = sampling.open_interval(bits, FLOAT64)
+    unit = sampling.open_interval(bits, dtypes.FLOAT64)
     # Both tail probabilities are computed, because only the smaller one keeps its precision.
     below = error_function.ndtr(a) * (1 - unit) + error_function.ndtr(b) * unit
     above = error_function.ndtr(-a) * (1 - unit) + error_function.ndtr(-b) * unit
     out = convert(error_function.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)
-    rounded = convert(out, FLOAT64)
+    rounded = convert(out, dtypes.FLOAT64)
     out = where(rounded <= a, arithmetic.nextafter(low, high), out)
     return Array(where(rounded >= b, arithmetic.nextafter(high, low), out))

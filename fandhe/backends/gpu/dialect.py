@@ -9,7 +9,6 @@ from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.statements import Body, KernelFrame
 from fandhe.backends.renderer.dialect import Dialect
 from fandhe.core import dtypes
-from fandhe.core.dtypes import DType
 from fandhe.core.spec import Shape
 
 # Every kernel runs on a line of blocks of this many threads, in warps of 32.
@@ -32,7 +31,7 @@ class GpuDialect(Dialect):
     boolean_type = "bool"
     prelude: str
     # The dtypes that have atomic operations.
-    atomic: frozenset[DType]
+    atomic: frozenset[dtypes.DType]
     # Whether products take half-precision operands as they are.
     half_gemm: bool = False
 
@@ -59,19 +58,19 @@ class GpuDialect(Dialect):
         """Into how many parts to split the depth of a product with a result of `shape`, to fill the GPU."""
         return 1
 
-    def complex_type(self, dtype: DType) -> str:
+    def complex_type(self, dtype: dtypes.DType) -> str:
         return f"fd_{dtype.name}"
 
     def complex_part(self, z: str, part: str) -> str:
         return f"{z}.{part}"
 
-    def complex_literal(self, real: str, imag: str, dtype: DType) -> str:
+    def complex_literal(self, real: str, imag: str, dtype: dtypes.DType) -> str:
         return f"{self.complex_type(dtype)}{{{real}, {imag}}}"
 
-    def non_finite(self, dtype: DType, *, nan: bool) -> str:
+    def non_finite(self, dtype: dtypes.DType, *, nan: bool) -> str:
         return f"({self.variable_type(dtype)})({'FD_NAN' if nan else 'FD_INFINITY'})"
 
-    def convert(self, x: str, source: DType, target: DType) -> str:
+    def convert(self, x: str, source: dtypes.DType, target: dtypes.DType) -> str:
         wide = f"from_{source.name}({x})" if dtypes.is_half(source) else x
         if dtypes.is_half(target):
             return f"to_{target.name}({wide if source == dtypes.FLOAT64 else f'(float){wide}'})"

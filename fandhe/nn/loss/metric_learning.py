@@ -6,8 +6,7 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import describe
-from fandhe.nn import operands
-from fandhe.nn.operands import loss_operands, reduce_loss
+from fandhe.nn.operands import check_rank, loss_operands, promote_floats, raise_if, reduce_loss
 from fandhe.primitives import layout
 
 __all__ = ["cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "triplet_margin_loss"]
@@ -15,7 +14,7 @@ __all__ = ["cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss
 
 def _same_rank_operands(operation: str, *xs: ArrayLike) -> list[Array]:
     """Operands that broadcast together. Ranks must be equal, which catches accidental broadcasting."""
-    _, arrays = operands.promote_floats(operation, *xs, required=len(xs))
+    _, arrays = promote_floats(operation, *xs, required=len(xs))
     if len({x.ndim for x in arrays}) > 1:
         raise ShapeError(f"{operation}: {' and '.join(map(describe, arrays))} must have as many axes.")
     layout.broadcast_shapes(operation, *(x.shape for x in arrays))
@@ -24,7 +23,7 @@ def _same_rank_operands(operation: str, *xs: ArrayLike) -> list[Array]:
 
 def _is_similar(operation: str, target: Array) -> Array:
     advice = "each target must be 1 or -1. For 0 and 1, pass 2 * y - 1."
-    operands.raise_if(operation, xp.abs(target) != 1, advice)
+    raise_if(operation, xp.abs(target) != 1, advice)
     return target == 1
 
 
@@ -43,7 +42,7 @@ def cosine_embedding_loss(
     """`1 - cosine` of two vectors where `target` is 1, and `max(cosine - margin, 0)` where it is -1."""
     name = "cosine_embedding_loss"
     a, b = _same_rank_operands(name, input1, input2)
-    operands.check_rank(name, a, 1, None, "[..., features]")
+    check_rank(name, a, 1, None, "[..., features]")
     first, second = (xp.sqrt(xp.sum(xp.square(x), -1) + 1e-12) for x in (a, b))
     cosine, target = loss_operands(name, xp.sum(a * b, -1) / (first * second), target=target)
     losses = xp.where(_is_similar(name, target), 1 - cosine, xp.clip(cosine - margin, 0))
@@ -76,9 +75,9 @@ def triplet_margin_loss(
     With `swap`, the negative's distance is to whichever of the other two is nearer.
     """
     name = "triplet_margin_loss"
-    operands.raise_if(name, margin <= 0, f"margin must be positive, not {margin}.")
+    raise_if(name, margin <= 0, f"margin must be positive, not {margin}.")
     anchor, positive, negative = _same_rank_operands(name, anchor, positive, negative)
-    operands.check_rank(name, anchor, 1, None, "[..., features]")
+    check_rank(name, anchor, 1, None, "[..., features]")
 
     def distance(a: Array, b: Array) -> Array:
         return xp.linalg.vector_norm(a - b + eps, axis=-1, ord=p)

@@ -6,8 +6,7 @@ import fandhe.numpy as xp
 from fandhe import random
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape
-from fandhe.nn import operands
-from fandhe.nn.operands import with_float_input
+from fandhe.nn.operands import check_probability, check_rank, key_beside, with_float_input
 from fandhe.nn.ops.activations import SELU_ALPHA, SELU_SCALE
 
 __all__ = ["alpha_dropout", "dropout", "dropout2d"]
@@ -17,10 +16,10 @@ def _keep_mask(
     operation: str, x: Array, shape: Shape, p: float, training: bool, key: ArrayLike
 ) -> Array | None:
     """The mask of the elements to keep, or None if dropout is off."""
-    operands.check_probability(operation, "p", p)
+    check_probability(operation, "p", p)
     if not training or (isinstance(p, (int, float)) and p == 0):
         return None
-    return random.uniform(operands.key_beside(operation, key, x), shape, xp.float32) >= p
+    return random.uniform(key_beside(operation, key, x), shape, xp.float32) >= p
 
 
 def keep_probability(p: float) -> float:
@@ -47,7 +46,7 @@ def dropout(input: Array, p: float = 0.5, training: bool = True, *, key: ArrayLi
 @with_float_input
 def dropout2d(input: Array, p: float = 0.5, training: bool = True, *, key: ArrayLike = None) -> Array:
     """`dropout` of whole channels of `[batch, channels, height, width]` or `[channels, height, width]`."""
-    operands.check_rank("dropout2d", input, 3, 4, "[batch, channels, height, width], or one example of that")
+    check_rank("dropout2d", input, 3, 4, "[batch, channels, height, width], or one example of that")
     return _apply_mask(input, _keep_mask("dropout2d", input, (*input.shape[:-2], 1, 1), p, training, key), p)
 
 

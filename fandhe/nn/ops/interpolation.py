@@ -13,7 +13,6 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
-from fandhe.nn.operands import Sizes
 from fandhe.nn.ops.pooling import make_adaptive_avg_pool
 from fandhe.numpy.operands import as_array
 
@@ -61,7 +60,7 @@ def _taps_and_weights(
 
 
 def _output_shape_and_steps(
-    shape: Shape, size: Sizes | None, scale_factor: Any, recompute: bool
+    shape: Shape, size: operands.Sizes | None, scale_factor: Any, recompute: bool
 ) -> tuple[Shape, list[float]]:
     """The output's spatial shape, and how far apart its elements are in the input."""
     if (size is None) == (scale_factor is None) or (size is not None and recompute):
@@ -82,7 +81,7 @@ def _output_shape_and_steps(
 
 def interpolate(
     input: ArrayLike,
-    size: Sizes | None = None,
+    size: operands.Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,

@@ -11,7 +11,6 @@ import numpy as np
 import fandhe.numpy as xp
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.nn import operands
@@ -41,7 +40,7 @@ __all__ = [
 OutputSize = int | Sequence[int | None]
 
 
-def _flatten_channels(name: str, input: ArrayLike, rank: int) -> tuple[DType, Shape, Value]:
+def _flatten_channels(name: str, input: ArrayLike, rank: int) -> tuple[dtypes.DType, Shape, Value]:
     """The dtype of the result, the batch and channel axes, and the input with those two axes merged."""
     dtype, (x,) = operands.promote_floats(name, input)
     leading, spatial = split_shape(name, x, rank)
@@ -50,7 +49,7 @@ def _flatten_channels(name: str, input: ArrayLike, rank: int) -> tuple[DType, Sh
     return dtype, leading, layout.reshape(x._value, (math.prod(leading), *spatial))
 
 
-def _unflatten_channels(planes: Value, leading: Shape, dtype: DType) -> Array:
+def _unflatten_channels(planes: Value, leading: Shape, dtype: dtypes.DType) -> Array:
     return operands.cast_result(Array(layout.reshape(planes, (*leading, *planes.shape[1:]))), dtype)
 
 
@@ -63,7 +62,7 @@ def _pool_windows(
     return axes
 
 
-def _max_pool_result(outs: Sequence[Value], leading: Shape, dtype: DType, return_indices: bool) -> Any:
+def _max_pool_result(outs: Sequence[Value], leading: Shape, dtype: dtypes.DType, return_indices: bool) -> Any:
     values = _unflatten_channels(outs[0], leading, dtype)
     return (values, _unflatten_channels(outs[1], leading, dtypes.INT64)) if return_indices else values
 

@@ -10,8 +10,7 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape, Value, describe
-from fandhe.nn import operands
-from fandhe.nn.operands import Sizes
+from fandhe.nn.operands import Sizes, cast_result, check_rank, check_size, per_axis, promote_floats
 from fandhe.nn.ops.windows import Window, output_shape, split_shape, windows
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.spatial.pooling import flat_taps, window_taps
@@ -54,9 +53,9 @@ def fold(
     stride: Sizes = 1,
 ) -> Array:
     """The adjoint of `unfold`: an image of `output_size`, with overlapping windows summed."""
-    dtype, (x,) = operands.promote_floats("fold", input, allow_complex=True)
-    operands.check_rank("fold", x, 2, 3, "[batch, channels * taps, windows], or one example of that")
-    shape = operands.per_axis("fold", "output_size", output_size, 2)
+    dtype, (x,) = promote_floats("fold", input, allow_complex=True)
+    check_rank("fold", x, 2, 3, "[batch, channels * taps, windows], or one example of that")
+    shape = per_axis("fold", "output_size", output_size, 2)
     axes = windows("fold", 2, kernel_size, stride, padding, dilation)
     padded, flat = _patch_indices("fold", shape, axes)
     if x.shape[-2] % len(flat) or x.shape[-1] != flat.shape[1]:
@@ -68,7 +67,7 @@ def fold(
     blank = xp.zeros((*leading, math.prod(padded)), x.dtype)
     image = blank.at[..., flat].add(xp.reshape(x, leading + flat.shape))
     inside = (slice(w.padding, w.padding + length) for length, w in zip(shape, axes, strict=True))
-    return operands.cast_result(xp.reshape(image, leading + padded)[..., *inside], dtype)
+    return cast_result(xp.reshape(image, leading + padded)[..., *inside], dtype)
 
 
 def _split_and_permute(x: Array, split: Shape, order: Shape, shape: Shape) -> Array:
@@ -79,8 +78,8 @@ def _split_and_permute(x: Array, split: Shape, order: Shape, shape: Shape) -> Ar
 
 def _check_image(operation: str, input: ArrayLike, factor: int) -> tuple[Array, int]:
     x = as_array(operation, input)
-    operands.check_rank(operation, x, 3, None, "[..., channels, height, width]")
-    return x, operands.check_size(operation, "the factor", factor)
+    check_rank(operation, x, 3, None, "[..., channels, height, width]")
+    return x, check_size(operation, "the factor", factor)
 
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order
@@ -20,7 +19,7 @@ from fandhe.primitives.elementwise import conj, convert, multiply
 __all__ = ["matmul", "tensordot", "vecdot"]
 
 
-def _operands(x1: ArrayLike, x2: ArrayLike) -> tuple[Value, Value, DType]:
+def _operands(x1: ArrayLike, x2: ArrayLike) -> tuple[Value, Value, dtypes.DType]:
     """Their values and common dtype. Half precision beside float32 is not widened yet."""
     a, b = as_operand("matmul", x1), as_operand("matmul", x2)
     if isinstance(a, Array) and isinstance(b, Array) and type(a._value) is type(b._value) is np.ndarray:

@@ -11,7 +11,6 @@ import numpy as np
 
 from fandhe.core import dtypes, overrides
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
@@ -70,14 +69,14 @@ def _masked(operation: str, value: Value, where: ArrayLike, neutral: Any) -> Val
     return where_p(mask, value, assigned_value(operation, neutral, value.dtype))
 
 
-def _initial_value(operation: str, initial: ArrayLike, dtype: DType) -> Value:
+def _initial_value(operation: str, initial: ArrayLike, dtype: dtypes.DType) -> Value:
     start = assigned_value(operation, initial, dtype)
     if start.shape:
         raise ShapeError(f"{operation}: initial= must be one number, not {describe(start)}.")
     return start
 
 
-def _summand(value: Value, dtype: DType) -> Value:
+def _summand(value: Value, dtype: dtypes.DType) -> Value:
     """`value` converted for a sum in `dtype`, unless the sum's own widening does the same."""
     return value if dtype == dtypes.accumulator(value.dtype) else convert(value, dtype)
 
@@ -145,7 +144,7 @@ def _wide_mean(operation: str, value: Value, axes: Shape, where: ArrayLike, corr
     return total / ew.maximum(count - correction, 0)
 
 
-def _statistic_dtype(operation: str, value: Value, dtype: Any) -> DType:
+def _statistic_dtype(operation: str, value: Value, dtype: Any) -> dtypes.DType:
     return inexact_dtype(value.dtype) if dtype is None else total_dtype(operation, value, dtype)
 
 

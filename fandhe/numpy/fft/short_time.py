@@ -6,7 +6,6 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import reductions
@@ -29,7 +28,7 @@ def _pad_last(x: Array, before: int, after: int, mode: str = "constant") -> Arra
 
 
 def _framing(
-    operation: str, n_fft: int, hop: int | None, width: int | None, window: ArrayLike, dtype: DType
+    operation: str, n_fft: int, hop: int | None, width: int | None, window: ArrayLike, dtype: dtypes.DType
 ) -> tuple[int, Array]:
     """The hop, and the window centred in `n_fft` samples."""
     (n_fft,) = as_integers(operation, [n_fft])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.operands import inexact_dtype, value_of, working_dtype
@@ -12,13 +11,13 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
 
-def floating(value: Value) -> tuple[Value, DType]:
+def floating(value: Value) -> tuple[Value, dtypes.DType]:
     """`value` in the dtype to compute in, and the dtype to give `result`."""
     dtype = inexact_dtype(value.dtype)
     return convert(value, working_dtype(dtype)), dtype
 
 
-def result(value: Value, dtype: DType) -> Array:
+def result(value: Value, dtype: dtypes.DType) -> Array:
     """A result, rounded to half precision if the operand had it."""
     return Array(convert(value, dtype) if dtypes.is_half(dtype) and value.dtype.kind == "f" else value)
 
@@ -32,7 +31,7 @@ def check_matrices(operation: str, value: Value, *, square: bool = False) -> Non
         raise ShapeError(f"{operation}: {describe(value)} is not square. Its last two axes must be equal.")
 
 
-def matrices(operation: str, x: ArrayLike, *, square: bool = False) -> tuple[Value, DType]:
+def matrices(operation: str, x: ArrayLike, *, square: bool = False) -> tuple[Value, dtypes.DType]:
     """`floating` for an operand that must be a stack of matrices."""
     value = value_of(operation, x)
     check_matrices(operation, value, square=square)

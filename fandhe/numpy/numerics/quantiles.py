@@ -8,7 +8,6 @@ from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import FLOAT64, INT64, DType
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value, describe
@@ -73,10 +72,10 @@ def _lines(operation: str, array: Array, axis: Axes, keepdims: bool) -> Array:
 def _pick(lines: Array, places: Array) -> Array:
     """The element of each line at its own whole place. `places` may have further axes in front."""
     others = (Array(layout.iota(lines.shape[1:], i)) for i in range(lines.ndim - 1))
-    return lines[(creation.astype(places, INT64), *others)]
+    return lines[(creation.astype(places, dtypes.INT64), *others)]
 
 
-def _propagate_nan(out: Array, lines: Array, dtype: DType) -> Array:
+def _propagate_nan(out: Array, lines: Array, dtype: dtypes.DType) -> Array:
     """Gives NaN for each line that holds one. NaN sorts last."""
     if dtypes.is_inexact(lines.dtype):
         out = ew.where(ew.isnan(lines[-1]), lines[-1], out)
@@ -132,7 +131,7 @@ def _quantile(
     operands.check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
     array, levels = as_array("quantile", a), as_operand("quantile", q)
     dtype = inexact_dtype(operands.common_dtype(array, levels))
-    levels = Array(convert(ordered("quantile", value_of("quantile", levels)), FLOAT64))
+    levels = Array(convert(ordered("quantile", value_of("quantile", levels)), dtypes.FLOAT64))
     require("quantile", ((levels >= 0) & (levels <= 1))._value, "q must be from 0 to 1.")
     unsorted = _lines("quantile", array, axis, keepdims)
     lines, levels = sorting.sort(unsorted, 0), levels[(..., *[None] * (unsorted.ndim - 1))]
@@ -141,7 +140,7 @@ def _quantile(
     def at(place: Array) -> Array:
         return _pick(lines, ew.clip(place, 0, count - 1))
 
-    def finished(out: Array, dtype: DType) -> Array:
+    def finished(out: Array, dtype: dtypes.DType) -> Array:
         if not skip_nan:
             return _propagate_nan(out, lines, dtype)
         # NumPy works line by line, so the levels are adjacent in memory.
@@ -151,7 +150,7 @@ def _quantile(
     if weights is not None:
         if method != "inverted_cdf":
             raise ArgumentError(f'quantile: weights need method="inverted_cdf", not {method!r}.')
-        given = statistics.align_weights(creation.astype(weights, FLOAT64), array, axis)
+        given = statistics.align_weights(creation.astype(weights, dtypes.FLOAT64), array, axis)
         given = _lines("quantile", manipulation.broadcast_to(given, array.shape), axis, keepdims)
         places = _weighted_places(_pick(given, sorting.argsort(unsorted, 0)), levels, lines)
         return finished(at(places), array.dtype)
