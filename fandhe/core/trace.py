@@ -132,7 +132,7 @@ def _escaped(operation: str, transform: str) -> errors.EscapedTracerError:
 
 
 class Tracer(Shaped):
-    """A value inside a trace. `fandhe.primitives.operators` gives it Python's operators, for rules."""
+    """A value inside a trace. `fandhe.primitives.tracer_operators` gives it Python's operators, for rules."""
 
     __slots__ = ("trace",)
     trace: Trace

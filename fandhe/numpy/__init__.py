@@ -49,7 +49,7 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy.arithmetic.comparison import *
     from fandhe.numpy.arithmetic.floating_point import *
     from fandhe.numpy.arithmetic.nan_reductions import *
-    from fandhe.numpy.arrays.conversions import *
+    from fandhe.numpy.arrays.checked_conversions import *
     from fandhe.numpy.indexing.diagonals import *
     from fandhe.numpy.indexing.masks import *
     from fandhe.numpy.indexing.orderings import *
@@ -66,7 +66,7 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy.numerics.polynomials import *
     from fandhe.numpy.numerics.quantiles import *
     from fandhe.numpy.numerics.statistics import *
-    from fandhe.numpy.numerics.windows import *
+    from fandhe.numpy.numerics.window_functions import *
     from fandhe.numpy.rearranging.mapping import *
     from fandhe.numpy.rearranging.padding import *
     from fandhe.numpy.rearranging.repetition import *
@@ -91,7 +91,7 @@ _LAZY_MODULES = """
     arithmetic.comparison numerics.calculus rearranging.padding numerics.statistics arithmetic.nan_reductions
     numerics.quantiles numerics.histograms indexing.scatter numerics.convolve numerics.einsum
     indexing.masks indexing.orderings indexing.set_operations rearranging.reshaping rearranging.mapping
-    arrays.conversions arithmetic.floating_point numerics.windows numerics.polynomials
+    arrays.checked_conversions arithmetic.floating_point numerics.window_functions numerics.polynomials
     numerics.dot_products numerics.polynomial_algebra
 """.split()  # noqa: SIM905
 _OTHER_SCALAR_NAMES = """

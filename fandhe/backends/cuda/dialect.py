@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
-from fandhe.backends.gpu.statements import Body
+from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block
 

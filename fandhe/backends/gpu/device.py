@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
-from fandhe.backends.gpu.statements import Body
+from fandhe.backends.gpu.thread_statements import Body
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.

@@ -6,7 +6,7 @@ import abc
 from collections.abc import Sequence
 
 from fandhe.backends.gpu.gemm_layout import GemmLayout
-from fandhe.backends.gpu.statements import Body, KernelFrame
+from fandhe.backends.gpu.thread_statements import Body, KernelFrame
 from fandhe.backends.renderer.dialect import Dialect
 from fandhe.core import dtypes
 from fandhe.core.spec import Shape

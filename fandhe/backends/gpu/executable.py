@@ -10,7 +10,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.plan import Plan
-from fandhe.backends.gpu.statements import Body
+from fandhe.backends.gpu.thread_statements import Body
 from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
 from fandhe.core.primitive import unwatched

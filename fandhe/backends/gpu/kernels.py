@@ -7,7 +7,7 @@ import math
 from fandhe.backends.gpu.dialect import THREADS, WARP
 from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.schedule import Grid, Loops
-from fandhe.backends.gpu.statements import KernelFrame, ThreadStatements, combined, integer_type
+from fandhe.backends.gpu.thread_statements import KernelFrame, ThreadStatements, combined, integer_type
 from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.primitives.arithmetic import relu

@@ -10,7 +10,7 @@ from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout, describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
 from fandhe.backends.gpu.schedule import Grid, schedule
-from fandhe.backends.gpu.statements import Body, KernelFrame
+from fandhe.backends.gpu.thread_statements import Body, KernelFrame
 from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.compiler.loop_passes.coalesce import coalesce

@@ -15,7 +15,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
-from fandhe.backends.gpu.statements import Body
+from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.metal.allocator import Buffer, Buffers, Lease
 from fandhe.backends.metal.commands import Commands
 from fandhe.backends.metal.objc import CONSTANTS, Runtime

@@ -9,7 +9,7 @@ import numpy as np
 
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
-from fandhe.backends.gpu.statements import Body, KernelFrame
+from fandhe.backends.gpu.thread_statements import Body, KernelFrame
 from fandhe.backends.headers import header
 from fandhe.backends.metal import gemm_kernels
 from fandhe.backends.renderer.dialect import block

@@ -6,7 +6,7 @@ import math
 
 from fandhe.backends.gpu.dialect import THREADS
 from fandhe.backends.gpu.gemm_layout import GemmLayout, MatrixLayout
-from fandhe.backends.gpu.statements import KernelFrame
+from fandhe.backends.gpu.thread_statements import KernelFrame
 from fandhe.backends.renderer.dialect import block
 from fandhe.core.dtypes import FLOAT32
 from fandhe.core.spec import Shape

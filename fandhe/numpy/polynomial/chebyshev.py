@@ -15,10 +15,10 @@ import numpy as np
 from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy.arithmetic.elementwise_standard import sqrt
 from fandhe.numpy.arithmetic.matmul import matmul
-from fandhe.numpy.polynomial.algebra import as_degree
 from fandhe.numpy.polynomial.exports import export
 from fandhe.numpy.polynomial.families import CHEBYSHEV
 from fandhe.numpy.polynomial.polyutils import mapdomain
+from fandhe.numpy.polynomial.series_algebra import as_degree
 
 __getattr__ = export(globals(), CHEBYSHEV, weight=lambda x: 1 / (sqrt(1 + x) * sqrt(1 - x)))
 

@@ -13,8 +13,8 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.numpy.arrays import creation, datatypes, manipulation
 from fandhe.numpy.numerics.polynomial_algebra import floating, least_squares_fit
 from fandhe.numpy.operands import as_array, as_integers, normalize_axis
-from fandhe.numpy.polynomial.algebra import Algebra, Rule, as_degree
 from fandhe.numpy.polynomial.polyutils import trimcoef, trimseq
+from fandhe.numpy.polynomial.series_algebra import Algebra, Rule, as_degree
 from fandhe.numpy.rearranging import joining
 
 

@@ -14,7 +14,7 @@ from fandhe import optim
 from fandhe.backends import metal
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.executable import read, store, write
-from fandhe.backends.gpu.statements import Body
+from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.metal import device, objc
 from fandhe.core.devices import OPENED
 from fandhe.core.dtypes import INT64
