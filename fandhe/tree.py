@@ -16,20 +16,9 @@ from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import IsLeaf, Structure, Tree
 
 __all__ = [
-    "all",
-    "flatten",
-    "flatten_with_path",
-    "leaves",
-    "leaves_with_path",
-    "map",
-    "map_with_path",
-    "reduce",
-    "register_dataclass",
-    "register_node",
-    "structure",
-    "transpose",
-    "unflatten",
-]
+    "all", "flatten", "flatten_with_path", "leaves", "leaves_with_path", "map", "map_with_path", "reduce",
+    "register_dataclass", "register_node", "structure", "transpose", "unflatten",
+]  # fmt: skip
 
 Path = tuple[Any, ...]
 Class = TypeVar("Class", bound=type)

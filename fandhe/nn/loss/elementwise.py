@@ -16,19 +16,10 @@ from fandhe.numpy import special
 from fandhe.transforms.stop_gradient import stop_gradient
 
 __all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "gaussian_nll_loss",
-    "huber_loss",
-    "kl_div",
-    "l1_loss",
-    "mse_loss",
-    "multilabel_soft_margin_loss",
-    "poisson_nll_loss",
-    "sigmoid_focal_loss",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-]
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss", "huber_loss", "kl_div",
+    "l1_loss", "mse_loss", "multilabel_soft_margin_loss", "poisson_nll_loss", "sigmoid_focal_loss",
+    "smooth_l1_loss", "soft_margin_loss",
+]  # fmt: skip
 
 
 def _reduce_weighted(operation: str, losses: Array, weight: Array | None, reduction: str) -> Array:

@@ -15,15 +15,9 @@ from fandhe.numpy.operands import Axes, normalize_axis
 from fandhe.transforms.stop_gradient import stop_gradient
 
 __all__ = [
-    "batch_norm",
-    "group_norm",
-    "layer_norm",
-    "local_response_norm",
-    "normalize",
-    "rms_norm",
-    "spectral_norm",
+    "batch_norm", "group_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm", "spectral_norm",
     "weight_norm",
-]
+]  # fmt: skip
 
 _CHANNELS_FIRST = "[batch, channels, ...]"
 

@@ -19,32 +19,10 @@ from fandhe.primitives import arithmetic, formulas, transcendental
 from fandhe.primitives.elementwise import constant, convert, where
 
 __all__ = [
-    "angle",
-    "cbrt",
-    "deg2rad",
-    "degrees",
-    "divmod",
-    "exp2",
-    "fabs",
-    "fix",
-    "float_power",
-    "fmax",
-    "fmin",
-    "fmod",
-    "heaviside",
-    "iscomplex",
-    "isneginf",
-    "isposinf",
-    "isreal",
-    "logaddexp2",
-    "modf",
-    "nan_to_num",
-    "rad2deg",
-    "radians",
-    "rint",
-    "rsqrt",
-    "sinc",
-]
+    "angle", "cbrt", "deg2rad", "degrees", "divmod", "exp2", "fabs", "fix", "float_power", "fmax", "fmin",
+    "fmod", "heaviside", "iscomplex", "isneginf", "isposinf", "isreal", "logaddexp2", "modf", "nan_to_num",
+    "rad2deg", "radians", "rint", "rsqrt", "sinc",
+]  # fmt: skip
 
 # sin(t) / t, in powers of t**2. It has converged for |t| < 1.
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]

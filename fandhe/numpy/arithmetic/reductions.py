@@ -26,20 +26,8 @@ from fandhe.primitives.elementwise import where as where_p
 from fandhe.primitives.reduction import ArgExtremum, Extremum
 
 __all__ = [
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "max",
-    "mean",
-    "min",
-    "prod",
-    "std",
-    "sum",
-    "var",
-]
+    "all", "amax", "amin", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var",
+]  # fmt: skip
 
 
 def _operand(operation: str, x: ArrayLike, axis: Axes) -> tuple[Value, Shape]:

@@ -18,14 +18,9 @@ from fandhe.numpy.memory_order import is_fortran
 from fandhe.primitives import checks
 
 __all__ = [
-    "asarray_chkfinite",
-    "fromiter",
-    "isfortran",
-    "may_share_memory",
-    "real_if_close",
-    "require",
+    "asarray_chkfinite", "fromiter", "isfortran", "may_share_memory", "real_if_close", "require",
     "shares_memory",
-]
+]  # fmt: skip
 
 _ORDERS = {"C": "C", "C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "F": "F", "F_CONTIGUOUS": "F", "FORTRAN": "F"}
 

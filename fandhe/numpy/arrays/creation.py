@@ -22,29 +22,10 @@ from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
 
 __all__ = [
-    "arange",
-    "array",
-    "asanyarray",
-    "asarray",
-    "ascontiguousarray",
-    "asfortranarray",
-    "astype",
-    "copy",
-    "empty",
-    "empty_like",
-    "eye",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "identity",
-    "ones",
-    "ones_like",
-    "tri",
-    "tril",
-    "triu",
-    "zeros",
-    "zeros_like",
-]
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy",
+    "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "identity", "ones", "ones_like", "tri",
+    "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def _dtype(operation: str, dtype: Any, default: Any = None) -> Any:

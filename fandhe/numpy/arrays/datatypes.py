@@ -24,35 +24,11 @@ from fandhe.numpy.arrays import creation
 from fandhe.numpy.operands import as_operand, common_dtype, inexact_dtype, value_of
 
 __all__ = [
-    "bool",
-    "can_cast",
-    "common_type",
-    "complex64",
-    "complex128",
-    "finfo",
-    "float16",
-    "float32",
-    "float64",
-    "iinfo",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "iscomplexobj",
-    "isdtype",
-    "isrealobj",
-    "isscalar",
-    "issubdtype",
-    "ndim",
-    "promote_types",
-    "result_type",
-    "shape",
-    "size",
-    "uint8",
-    "uint16",
-    "uint32",
+    "bool", "can_cast", "common_type", "complex64", "complex128", "finfo", "float16", "float32", "float64",
+    "iinfo", "int8", "int16", "int32", "int64", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
+    "issubdtype", "ndim", "promote_types", "result_type", "shape", "size", "uint8", "uint16", "uint32",
     "uint64",
-]
+]  # fmt: skip
 
 _KINDS = {
     "bool": "b",

@@ -16,26 +16,10 @@ from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axes, n
 from fandhe.primitives import layout
 
 __all__ = [
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "expand_dims",
-    "flip",
-    "fliplr",
-    "flipud",
-    "matrix_transpose",
-    "moveaxis",
-    "permute_dims",
-    "ravel",
-    "reshape",
-    "rot90",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-]
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
+    "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "permute_dims", "ravel",
+    "reshape", "rot90", "squeeze", "swapaxes", "transpose",
+]  # fmt: skip
 
 
 def _check_order(operation: str, x: Array, order: str, by_memory: str) -> None:

@@ -28,17 +28,8 @@ from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.checks import require
 
 __all__ = [
-    "poly",
-    "poly1d",
-    "polyadd",
-    "polyder",
-    "polydiv",
-    "polyfit",
-    "polyint",
-    "polymul",
-    "polysub",
-    "roots",
-]
+    "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "roots",
+]  # fmt: skip
 
 
 def floating(x: ArrayLike) -> Array:

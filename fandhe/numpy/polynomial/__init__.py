@@ -14,18 +14,6 @@ Polynomial, Chebyshev, Legendre = polynomial.Polynomial, chebyshev.Chebyshev, le
 Hermite, HermiteE, Laguerre = hermite.Hermite, hermite_e.HermiteE, laguerre.Laguerre
 
 __all__ = [
-    "Chebyshev",
-    "Hermite",
-    "HermiteE",
-    "Laguerre",
-    "Legendre",
-    "Polynomial",
-    "chebyshev",
-    "hermite",
-    "hermite_e",
-    "laguerre",
-    "legendre",
-    "polynomial",
-    "polyutils",
-    "set_default_printstyle",
-]
+    "Chebyshev", "Hermite", "HermiteE", "Laguerre", "Legendre", "Polynomial", "chebyshev", "hermite",
+    "hermite_e", "laguerre", "legendre", "polynomial", "polyutils", "set_default_printstyle",
+]  # fmt: skip

@@ -18,18 +18,9 @@ from fandhe.numpy.operands import as_array, as_operand, common_dtype, normalize_
 from fandhe.primitives import concatenation, layout
 
 __all__ = [
-    "append",
-    "block",
-    "c_",
-    "column_stack",
-    "concat",
-    "concatenate",
-    "dstack",
-    "hstack",
-    "r_",
-    "stack",
+    "append", "block", "c_", "column_stack", "concat", "concatenate", "dstack", "hstack", "r_", "stack",
     "vstack",
-]
+]  # fmt: skip
 
 
 def _parts(operation: str, arrays: Iterable[ArrayLike], dtype: Any, casting: str | None) -> list[Value]:

@@ -16,19 +16,9 @@ from fandhe.primitives.special import beta, incomplete_gamma
 from fandhe.primitives.special import gamma as table
 
 __all__ = [
-    "betainc",
-    "betaincc",
-    "betaln",
-    "chdtr",
-    "chdtrc",
-    "digamma",
-    "gamma",
-    "gammainc",
-    "gammaincc",
-    "gammaln",
-    "polygamma",
-    "psi",
-]
+    "betainc", "betaincc", "betaln", "chdtr", "chdtrc", "digamma", "gamma", "gammainc", "gammaincc",
+    "gammaln", "polygamma", "psi",
+]  # fmt: skip
 
 
 def gamma(z: ArrayLike, /) -> Array:
