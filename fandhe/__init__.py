@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fandhe.transforms.callbacks import pure_callback
     from fandhe.transforms.checkpointing import checkpoint
     from fandhe.transforms.control.branches import cond, switch
-    from fandhe.transforms.control.loops import fori_loop, scan, while_loop
+    from fandhe.transforms.control.loops import fori_loop, scan, set_memory_budget, while_loop
     from fandhe.transforms.custom import custom_jvp, custom_vjp
     from fandhe.transforms.debugging import debug_nans
     from fandhe.transforms.forward import jvp, linearize
@@ -39,7 +39,7 @@ __all__ = [
     "device_put", "devices", "distributed", "errors", "eval_shape", "fori_loop", "grad", "gradcheck",
     "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "jvp_create_graph", "linearize", "load",
     "make_tape", "nn", "numpy", "optim", "profile", "pure_callback", "random", "save", "scan",
-    "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "set_memory_budget", "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
 # So that `from fandhe.errors import ShapeError` works.
@@ -58,7 +58,7 @@ _LATER = {
     "transforms.forward": ("jvp", "linearize"),
     "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
     "transforms.jit": ("jit",),
-    "transforms.control.loops": ("fori_loop", "scan", "while_loop"),
+    "transforms.control.loops": ("fori_loop", "scan", "set_memory_budget", "while_loop"),
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "hvp", "jvp_create_graph", "value_and_grad", "vjp"),
     "transforms.stop_gradient": ("stop_gradient",),

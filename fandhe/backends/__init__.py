@@ -88,10 +88,9 @@ class Lowered:
 def lowered(tape: Tape, device: str) -> Lowered:
     """Compiles a tape as far as source. The device need not be present."""
     if device == CPU:
-        from fandhe.backends.cpu.source import LOOP_PASSES, prepare, render
-        from fandhe.compiler.pipeline import compile_tape
+        from fandhe.backends.cpu.source import cpu_program, render
 
-        program = compile_tape(tape, LOOP_PASSES, prepare)
+        program = cpu_program(tape)
         return Lowered(tape, program, render(program).text)
     from fandhe.backends.gpu.plan import Plan
 

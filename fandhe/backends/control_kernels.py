@@ -1,38 +1,55 @@
-"""Gives `call` and `scan` kernels that compile their tapes, for when they run op by op."""
+"""Gives calls and loops kernels that compile their tapes, for when they run op by op."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.backends import can_compile, executable
 from fandhe.control.call import call_p
+from fandhe.control.for_loop import for_p
+from fandhe.control.reverse_loop import reverse_loop_p
 from fandhe.control.scan import scan_p
-from fandhe.core.primitive import watcher
+from fandhe.core.primitive import Primitive, watcher
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, record, tapes_in
+from fandhe.core.trace import Params
 
 # What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
 _COMPILING, _COMPILING_EACH = 30_000, 500
+# A guess at the steps of an inner loop whose count depends on data.
+_UNKNOWN_STEPS = 16
 
 
-def _size_and_work(tapes: Iterable[Tape]) -> tuple[int, int]:
-    """How many equations the tapes hold at any depth, and about how many a replay runs."""
+def _size_and_work(tape: Tape) -> tuple[int, int]:
+    """How many equations a tape holds at any depth, and about how many a replay runs."""
     size = work = 0
-    for equation in (equation for tape in tapes for equation in tape.equations):
-        inner_size, inner_work = _size_and_work(tapes_in(equation.params))
-        size += 1 + inner_size
-        work += 1 + inner_work * (equation.params["length"] if equation.primitive is scan_p else 1)
+    for equation in tape.equations:
+        inner = list(map(_size_and_work, tapes_in(equation.params)))
+        steps = equation.params["length"] if equation.primitive is scan_p else 1
+        if equation.primitive is for_p:
+            steps = int(tape.constants.get(equation.inputs[0], _UNKNOWN_STEPS))
+        size += 1 + sum(each for each, _ in inner)
+        work += 1 + steps * sum(each for _, each in inner)
     return size, work
 
 
-def _run_scan(*args: Value, **params: Any) -> list[Value]:
-    """A loop is compiled if that takes less time than replaying its body would."""
-    size, work = _size_and_work([params["body"]])
-    if params["length"] * work < _COMPILING + size * _COMPILING_EACH or watcher() or not can_compile():
-        return scan_p.evaluate(*args, **params)
-    return executable(record("scan", lambda *values: scan_p(*values, **params), args)[0])(args)
+def _compiling_if_long(
+    primitive: Primitive, name: str, runs: Callable[[Sequence[Value], Params], int]
+) -> None:
+    """A loop is compiled if that takes less time than `runs` replays of its tape, the parameter `name`."""
+
+    def kernel(*args: Value, **params: Any) -> Any:
+        size, work = _size_and_work(params[name])
+        if runs(args, params) * work < _COMPILING + size * _COMPILING_EACH or watcher() or not can_compile():
+            return primitive.evaluate(*args, **params)
+        return executable(record("scan", lambda *values: primitive(*values, **params), args)[0])(args)
+
+    primitive.kernel = kernel
 
 
-scan_p.kernel = _run_scan
+_compiling_if_long(scan_p, "body", lambda args, params: params["length"])
+_compiling_if_long(for_p, "body", lambda args, params: int(args[0]))
+# Op by op, a gradient costs several times its value.
+_compiling_if_long(reverse_loop_p, "tape", lambda args, params: 4)
 call_p.kernel = lambda *args, tape: executable(tape)(args)

@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.control import step_cost
+from fandhe.control.reverse_loop import Loop, stack_loses_nothing
 from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
 from fandhe.control.while_loop import while_values
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import CountedLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
-from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
-from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
+from fandhe.primitives.elementwise import add
+from fandhe.primitives.indexing import gather_p, scatter_p
 
 _INDEX = Spec((), INT64)
 
@@ -41,14 +44,11 @@ def for_values(
     return merged(changing, outs, carry)
 
 
-class For(HigherOrder):
+class For(Loop):
     """Operands: constants, of which the first is the count, and the carry.
 
     `body` takes the same, but with the index in place of the count, and gives the next carry.
     """
-
-    def carry(self, params: Params) -> range:
-        return range(params["num_consts"], len(params["body"].inputs))
 
     def evaluate(self, *args: Value, body: Tape, num_consts: int, reverse: bool) -> list[Value]:
         carry, steps = list(args[num_consts:]), range(args[0])
@@ -56,9 +56,6 @@ class For(HigherOrder):
             carry[:0] = np.int64(k), *args[1:num_consts]
             carry = tape_edits.consume(body, carry)
         return carry
-
-    def infer(self, *args: Spec, body: Tape, **params: Any) -> list[Spec]:
-        return list(map(spec_of, body.outputs))
 
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         body, a = params["body"], params["num_consts"]
@@ -74,9 +71,17 @@ class For(HigherOrder):
         outs = for_values(step, args[0], [*carry, *dense(in_carry, tangents[a:], carry)], params["reverse"])
         return outs[:n], uncompress(in_carry, outs[n:])
 
-    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
-        loop = _as_while if isinstance(args[0], Tracer) else _as_scan
-        return ReverseTrace("vjp").run(lambda *values: loop(*values, **params), args, needs)
+    def pull_otherwise(
+        self, args: Values, needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback] | None:
+        """Steps on whole arrays are better off in a scan, which hoists and batches their work."""
+        body = params["body"]
+        suits = (step_cost.is_array_work(body) and not step_cost.has_loops(body)) or not stack_loses_nothing(
+            body
+        )
+        if isinstance(args[0], Tracer) or not suits:
+            return None
+        return ReverseTrace("vjp").run(lambda *values: _as_scan(*values, **params), args, needs)
 
     def batch(
         self, batched: Flags, *args: Value, body: Tape, num_consts: int, reverse: bool
@@ -118,6 +123,40 @@ def _as_scan(*args: Value, body: Tape, num_consts: int, reverse: bool) -> list[V
     length = max(int(args[0]), 0)
     first = np.asarray(length - 1 if reverse else 0, INT64)
     return scan_values(step, args[1:num_consts], [first, *args[num_consts:]], (), length)[1:]
+
+
+def scan_as_for(
+    *args: Value, body: Tape, length: int, reverse: bool, num_consts: int, num_carry: int
+) -> list[Value]:
+    """The results of `scan_p`, from a counted loop that carries the stacked ones too."""
+    consts, carry, xs = groups(args, num_consts, num_carry)
+    stacked = [layout.full((length, *y.shape), 0, y.dtype) for y in body.outputs[num_carry:]]
+    strides = _counters(body, num_consts, num_carry)
+
+    def counted(values: Values, steps: Value) -> list[Value]:
+        """The carry, with each counter worked out from the number of steps, so that it need not be saved."""
+        return [carry[j] + strides[j] * steps if j in strides else x for j, x in enumerate(values)]
+
+    def step(k: Value, state: Values) -> list[Value]:
+        before = counted(state[:num_carry], length - 1 - k if reverse else k)
+        after, rows = groups(body(*consts, *before, *(gather_p(x, k) for x in xs)), num_carry)
+        pairs = zip(state[num_carry:], rows, strict=True)
+        kept = [state[j] if j in strides else x for j, x in enumerate(after)]
+        return [*kept, *(scatter_p(y, row, k, add=False, unique=True) for y, row in pairs)]
+
+    start = [*carry, *stacked]
+    return counted(for_values(step, length, start, reverse), np.int64(length)) if length else start
+
+
+def _counters(body: Tape, num_consts: int, num_carry: int) -> dict[int, Value]:
+    """The int64 carries to which each step adds one constant, with that constant."""
+    sums = {each.outputs[0]: each.inputs for each in body.equations if each.primitive is add}
+    pairs = enumerate(zip(body.inputs[num_consts:], body.outputs[:num_carry], strict=False))
+    return {
+        j: body.constants[sums[new][1]]
+        for j, (old, new) in pairs
+        if new.dtype == INT64 and new in sums and sums[new][0] is old and sums[new][1] in body.constants
+    }
 
 
 for_p = For("for")

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.control import step_cost
+from fandhe.control.in_place import edited_input
+from fandhe.control.reverse_loop import BUDGET, Loop, stack_loses_nothing
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
@@ -18,13 +21,12 @@ from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import with_batch_axis
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
-from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
-from fandhe.interpreters.vjp import ReverseTrace, Selective
-from fandhe.interpreters.widening import widened_body
+from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
-from fandhe.primitives.casts import convert, widen
+from fandhe.primitives.concatenation import stack
+from fandhe.primitives.indexing import cut
 
 # From constants, the carry and one row of each array, to the next carry followed by the rows to stack.
 Step = Callable[[Values, Values, Values], Iterable[Value]]
@@ -67,7 +69,7 @@ def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape,
     return body, [*consts, *compress(carry, same)], changing
 
 
-class Scan(HigherOrder):
+class Scan(Loop):
     """Operands: constants, carry, xs. `body` takes a row of xs, and gives the carry and a row of ys."""
 
     def carry(self, params: Params) -> range:
@@ -87,9 +89,18 @@ class Scan(HigherOrder):
                 y[i] = carry.pop()
         return [*carry, *ys]
 
-    def infer(self, *args: Spec, body: Tape, length: int, num_carry: int, **params: Any) -> list[Spec]:
-        carry, ys = groups(body.outputs, num_carry)
-        return [*map(spec_of, carry), *(Spec((length, *y.shape), y.dtype) for y in ys)]
+    def unrolled(self, *args: Value, **params: Any) -> list[Value]:
+        consts, carry, xs = groups(args, params["num_consts"], params["num_carry"])
+        steps, rows = range(params["length"]), list[Values]()
+        for i in steps[:: -1 if params["reverse"] else 1]:
+            carry, row = groups(params["body"](*consts, *carry, *(cut(x, 0, i) for x in xs)), len(carry))
+            rows.append(row)
+        ys = [stack(column[:: -1 if params["reverse"] else 1], 0) for column in zip(*rows, strict=True)]
+        return [*carry, *(ys or map(layout.zeros, self.infer(**params)[len(carry) :]))]
+
+    def infer(self, *args: Spec, body: Tape, **params: Any) -> list[Spec]:
+        carry, ys = groups(body.outputs, params["num_carry"])
+        return [*map(spec_of, carry), *(Spec((params["length"], *y.shape), y.dtype) for y in ys)]
 
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         body, counts = params["body"], (params["num_consts"], params["num_carry"])
@@ -113,8 +124,13 @@ class Scan(HigherOrder):
         last, d_last, ys, d_ys = groups(outs, n, sum(in_carry), count - n)
         return [*last, *ys], uncompress(in_carry + moving[n:], d_last + d_ys)
 
-    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+    def pull_otherwise(
+        self, args: Values, needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback] | None:
+        """Stacks the carries, or what a step reads of them, as rows for a scan the other way."""
         body, counts = params["body"], (params["num_consts"], params["num_carry"])
+        if step_cost.has_costly_pullbacks(body) and stack_loses_nothing(body):
+            return None
         length, reverse = params["length"], params["reverse"]
         consts, carry, xs = groups(args, *counts)
         in_consts, in_carry, in_xs = groups(needs, *counts)
@@ -124,15 +140,6 @@ class Scan(HigherOrder):
             return (var in found for var in body.outputs)
 
         in_carry = fixed_point(in_carry, affected)
-        widened, wide = widened_body(body, self.carry(params), in_consts + in_carry + in_xs)
-        if any(wide):
-
-            def in_float32(*values: Value) -> list[Value]:
-                operands = merged(wide, map(widen, compress(values, wide)), values)
-                outs = self(*operands, **params | {"body": widened})
-                return [convert(x, var.dtype) for x, var in zip(outs, body.outputs, strict=True)]
-
-            return ReverseTrace("vjp").run(in_float32, args, needs)
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
         passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
@@ -141,6 +148,11 @@ class Scan(HigherOrder):
         kept_consts, kept_carry, kept_xs = groups(parts.kept, *counts)
         n, count, forward = len(carry), len(body.outputs), parts.forward
         stacked = [*compress(forward.inputs[len(consts) :], kept_carry), *parts.saved]
+        edited = [j for j in compress(range(n), kept_carry) if edited_input(body, j) == len(consts) + j]
+        copied = sum(carry[j].size for j in edited)
+        too_much = length * sum(var.size * var.dtype.itemsize for var in stacked) > BUDGET.nbytes
+        if (too_much or step_cost.outweighs(copied, body)) and stack_loses_nothing(body):
+            return None
         forward = tape_edits.rewired(forward, forward.inputs, [*forward.outputs[:count], *stacked])
         outs, history = groups(scan_tape(forward, consts, carry, xs, length, reverse), count)
         states, saved = groups(history, sum(kept_carry))

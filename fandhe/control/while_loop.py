@@ -8,18 +8,17 @@ from itertools import compress
 from typing import Any
 
 from fandhe.control import masking
+from fandhe.control.reverse_loop import Loop, stack_loses_nothing
 from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
 from fandhe.control.switch import Branch, switch_values
-from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Lowering, WhileLoop
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
-from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
-from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
@@ -49,26 +48,17 @@ def while_values(
     return merged(changing, outs, carry)
 
 
-class While(HigherOrder):
+class While(Loop):
     """Operands: constants and carry. `cond` maps them to a boolean, and `body` to the next carry.
 
     `max_steps`, unless it is None, says that `body` raises if it is run more often than that.
     """
-
-    def bodies(self, params: Params) -> Sequence[Tape]:
-        return [params["body"]]
-
-    def carry(self, params: Params) -> range:
-        return range(params["num_consts"], len(params["body"].inputs))
 
     def evaluate(self, *args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any) -> list[Value]:
         values = list(args)
         while cond(*values)[0]:
             values = [*args[:num_consts], *tape_edits.consume(body, values)]
         return values[num_consts:]
-
-    def infer(self, *args: Spec, body: Tape, **params: Any) -> list[Spec]:
-        return list(map(spec_of, body.outputs))
 
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         cond, body, a = params["cond"], params["body"], params["num_consts"]
@@ -90,10 +80,13 @@ class While(HigherOrder):
         )
         return outs[:n], uncompress(in_carry, outs[n:])
 
-    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+    def pull_otherwise(
+        self, args: Values, needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Any, Pullback] | None:
+        """Where there is no stack, a loop with a bound is a scan whose late steps do nothing."""
         cond, body, a = params["cond"], params["body"], params["num_consts"]
-        if params["max_steps"] is None:
-            return self(*args, **params), _refuse
+        if params["max_steps"] is None or stack_loses_nothing(body):
+            return None
 
         def repeated(advance: Branch, times: int) -> Branch:
             def step(fixed: Values, state: Values, _: Values) -> list[Value]:
@@ -149,13 +142,6 @@ def _until_all_finish(
 
     start = [*holds(*consts, *carry), *carry]
     return while_values(lambda _, state: [masking.any_active(state[0])], step, consts, start, max_steps)[1:]
-
-
-def _refuse(cotangents: Sequence[Any]) -> list[Any]:
-    raise UnsupportedError(
-        "while_loop: reverse mode saves every step, so a compiled or batched loop needs a bound on their "
-        "number. Pass max_steps= to while_loop or fori_loop, or use fd.scan, forward mode or fd.custom_vjp."
-    )
 
 
 while_p = While("while")

@@ -207,6 +207,14 @@ class Switch(Lowering):
     branches: Sequence[Body]
 
 
+class StackPush(Lowering):
+    """Copies the second operand to the stack, from the byte that the first one numbers."""
+
+
+class StackPop(Lowering):
+    """The result is copied from the stack, from the byte that the operand numbers."""
+
+
 class Fence(Lowering):
     """The results are the operands, and no later work is moved ahead of this point."""
 

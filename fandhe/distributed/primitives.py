@@ -9,6 +9,7 @@ import numpy as np
 from fandhe.backends import control_kernels as control_kernels  # It sets the kernels that are wrapped below.
 from fandhe.control.call import call_p
 from fandhe.control.for_loop import for_p
+from fandhe.control.reverse_loop import reverse_loop_p
 from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.lowering import Composition, Lowering, PythonCall, always
@@ -85,5 +86,5 @@ def _record_on_constants(primitive: Primitive) -> None:
 
 
 # The other primitives that hold a tape simply replay it, which reaches these.
-for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, for_p, while_p):
+for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, for_p, while_p, reverse_loop_p):
     _record_on_constants(_primitive)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress, repeat
 from operator import or_
 
+from fandhe.core import dtypes
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params
+from fandhe.interpreters.tape_edits import cached
 
 
 class HigherOrder(Primitive):
@@ -15,6 +18,7 @@ class HigherOrder(Primitive):
 
     multiple = True
     makes_roots = True
+    loops = False
 
     def bodies(self, params: Params) -> Sequence[Tape]:
         """The tapes whose outputs are its results. Any other tape is a predicate."""
@@ -40,6 +44,22 @@ class HigherOrder(Primitive):
             if after == before:
                 return inputs, after + outputs[len(carry) :]
             inputs = inputs[: carry.start] + after + inputs[carry.stop :]
+
+
+@cached
+def active_outputs(tape: Tape, inputs: Flags) -> Flags:
+    """Which outputs may have a derivative in the flagged inputs."""
+    found = set(compress(tape.inputs, inputs))
+    for equation in tape.equations:
+        primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
+        if primitive.differentiable and any(flags):
+            results = (
+                primitive.propagate(equation.params, flags, active_outputs)[1]
+                if isinstance(primitive, HigherOrder)
+                else repeat(True)
+            )
+            found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
+    return tuple(var in found for var in tape.outputs)
 
 
 def map_tapes(params: Params, change: Callable[[Tape], object]) -> Params:

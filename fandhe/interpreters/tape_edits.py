@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
-from fandhe.core.tape import Equation, Tape, Var
+from fandhe.core.tape import Equation, Tape, Var, tapes_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,6 +33,14 @@ def cached(derive: Callable[Concatenate[Tape, P], R]) -> Callable[Concatenate[Ta
         return found
 
     return lookup
+
+
+def all_equations(tape: Tape) -> Iterator[Equation]:
+    """Those of the tape, and of the tapes inside it."""
+    for equation in tape.equations:
+        yield equation
+        for inner in tapes_in(equation.params):
+            yield from all_equations(inner)
 
 
 def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:

@@ -122,7 +122,7 @@ class Backward:
         nodes = self.nodes if last else self.nodes.copy()
         nodes.append((list, self.sinks, self.slots))
         QUIET.copy().run(sweep, nodes, sums, accumulate)
-        return [None if slot is None else _take(sums, slot) for slot in self.sources]
+        return [None if slot is None else take(sums, slot) for slot in self.sources]
 
 
 @accelerated(dispatch.sweep)
@@ -130,7 +130,7 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
     """The backward pass. It empties `nodes`, so that what they saved is freed as it goes."""
     while nodes:
         pullback, parents, slots = nodes.pop()
-        cotangent = _take(sums, slots, pullback)
+        cotangent = take(sums, slots, pullback)
         if cotangent is not None:
             terms = pullback(cotangent)
             del cotangent  # A patch works in place only if nothing else refers to its base.
@@ -139,10 +139,10 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
                     accumulate(sums, slot, term)
 
 
-def _take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) -> Any:
+def take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) -> Any:
     """Removes the cotangent of a slot from `sums`, or those of several. None if there is none."""
     if isinstance(slots, range):
-        each = [_take(sums, slot) for slot in slots]
+        each = [take(sums, slot) for slot in slots]
         return each if any(x is not None for x in each) else None
     total, sums[slots] = sums[slots], None
     return total(pullback) if callable(total) else total

@@ -151,6 +151,12 @@ typedef struct {
     void *out;
 } fd_rowwise;
 
+/* What a loop saves for its reverse. It starts with no memory, and grows to `limit` bytes at most. */
+typedef struct {
+    char *bytes;
+    int64_t capacity, limit;
+} fd_stack;
+
 enum { FD_TILE_BYTES = 524288 };
 
 /* Generated code reaches the library through this table, so it needs no linking. */
@@ -177,6 +183,8 @@ typedef struct {
     /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
     char *(*tile_memory)(void);
     int (*linalg)(const fd_linalg *problem);
+    /* Makes room for `size` bytes, or with 0 frees the stack. Nonzero: past its limit, or out of memory. */
+    int (*resize_stack)(fd_stack *stack, int64_t size);
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);

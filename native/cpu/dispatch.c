@@ -1,5 +1,6 @@
 /* Chooses an instruction set at load, and routes calls to its kernels. */
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "kernels.h"
 #include "pool.h"
@@ -83,13 +84,23 @@ static char *tile_memory(void) {
     return memory + -(uintptr_t)memory % 64;
 }
 
+static int resize_stack(fd_stack *stack, int64_t size) {
+    if (size > stack->limit) return 1;
+    int64_t capacity = size > stack->limit / 2 ? stack->limit : 2 * size;
+    char *bytes = size ? realloc(stack->bytes, (size_t)capacity) : NULL;
+    if (!size) free(stack->bytes);
+    else if (!bytes) return 1;
+    stack->bytes = bytes, stack->capacity = capacity;
+    return 0;
+}
+
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
         fd_parallel, fourier_f32, fourier_f64, argsort, fd_special_function,
         gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
         rowwise_f32, rowwise_f64,
-        tile_memory, .linalg = linalg,
+        tile_memory, .linalg = linalg, .resize_stack = resize_stack,
     };
     return &runtime;
 }

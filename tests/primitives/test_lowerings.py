@@ -6,6 +6,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.compiler.tape_passes.reversal.reverse_loops import reverse_loops
 from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.compiler.tape_passes.split_complex import split_complex
 from fandhe.core import dtypes
@@ -38,7 +39,7 @@ def test_the_python_calls_that_remain():
 
     tapes = [fd.make_tape(row.function)(*row.draw()) for row in ROWS]
     tapes.append(fd.make_tape(fd.value_and_grad(large))(np.eye(20)))
-    found = {e.primitive.name for tape in tapes for e, _ in python_calls(split_complex(tape))}
+    found = {e.primitive.name for tape in tapes for e, _ in python_calls(split_complex(reverse_loops(tape)))}
     assert found == PYTHON_CALLS
 
 

@@ -130,7 +130,9 @@ def test_program_does_not_grow_with_the_trip_count():
 
     assert size(1000) == size(2**19) == size(2**21)
     # These have no room to compute the cosines ahead of the loop, so they have one kernel fewer.
-    assert size(2**21) > size(10**8) == size(10**10)
+    assert size(2**21) > size(10**8) == size(2 * 10**8)
+    # These are past the memory budget, and go on a stack.
+    assert size(10**10) == size(10**12)
 
 
 def test_a_long_loop_is_compiled_even_op_by_op(monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.core.errors import ArgumentError, NonScalarError, StepLimitError, UnsupportedError
+from fandhe.core.errors import ArgumentError, NonScalarError, StepLimitError
 from tests.transforms.comparing import assert_close, both_ways, equations, forward, second_derivatives
 
 
@@ -115,10 +115,9 @@ def test_a_generous_bound_is_cheap():
     assert_close(slope(x), np.full(100, 32))
 
 
-def test_reverse_mode_asks_for_max_steps_only_when_it_needs_it():
-    for transform, x in ((fd.jit, 2.0), (fd.vmap, XS)):
-        with pytest.raises(UnsupportedError, match="max_steps="):
-            transform(fd.grad(power_past_ten))(x)
+def test_reverse_mode_needs_no_max_steps():
+    assert_close(fd.jit(fd.grad(power_past_ten))(2.0), 4 * 2.0**3)
+    assert_close(fd.vmap(fd.grad(power_past_ten))(np.array([2.0, 3.0, 4.0])), [32, 27, 8])
     assert_close(fd.jit(fd.grad(lambda x: x * fd.stop_gradient(power_past_ten(x))))(2.0), 16)
 
 

@@ -15,11 +15,11 @@ import numpy as np
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.interrupts import POLL
-from fandhe.backends.cpu.source import LOOP_PASSES, REPORT_HEAD, Source, Status, prepare, render
+from fandhe.backends.cpu.source import REPORT_HEAD, Source, Status, cpu_program, render
 from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.backends.cpu.workspace import Workspace
 from fandhe.compiler import ir
-from fandhe.compiler.pipeline import compile_tape
+from fandhe.control.reverse_loop import BUDGET
 from fandhe.core.foreign import NDArray
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape
@@ -80,8 +80,10 @@ def _bindings() -> tuple[Any, Any, Any]:
 class Executable:
     """Call it with NumPy values. It returns new arrays, which alias nothing."""
 
-    def __init__(self, tape: Tape, compiler: Compiler, *, timing: bool = False) -> None:
-        program = compile_tape(tape, LOOP_PASSES, prepare)
+    def __init__(
+        self, tape: Tape, compiler: Compiler, *, timing: bool = False, budget: int | None = None
+    ) -> None:
+        program = cpu_program(tape, budget)
         self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()
@@ -89,6 +91,9 @@ class Executable:
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
         self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
         self._idle: list[tuple[Workspace, Any, Any]] = []
+        # A program with stacks saves every step, until a call passes the budget. Then it is built again.
+        self._tape = tape if self._source.stacks and budget is None else None
+        self._checkpointed: dict[int, Executable] = {}
         self._libraries: list[Any] = []  # kept loaded, since another thread may still be in the first
         self._build()
 
@@ -112,7 +117,7 @@ class Executable:
             raise self._compiler.error(f"wrote a library that cannot be used ({error})") from None
 
     def _new_workspace(self) -> tuple[Workspace, Any, Any]:
-        workspace = Workspace(self._arena_bytes, self._outputs)
+        workspace = Workspace(self._arena_bytes, self._outputs, self._source.stacks)
         return (
             workspace,
             self._ffi.from_buffer(workspace.arena),
@@ -120,6 +125,8 @@ class Executable:
         )
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
+        if self._checkpointed and (checkpointed := self._checkpointed.get(BUDGET.nbytes)):
+            return checkpointed(args)
         ffi = self._ffi
         address = ffi.from_buffer
         try:
@@ -133,13 +140,21 @@ class Executable:
         outs = workspace.outputs()
         arrays += self._constants
         arrays += map(address, outs)
+        stacks = workspace.stacks
+        if stacks:
+            arrays.append(stacks.within(BUDGET.nbytes))
         status = self._run(arrays, arena, self._runtime, report, self._host, self._calls)
+        if status and status == Status.STACK_FULL and self._tape and not self._tape.has_collectives:
+            del workspace, idle, stacks, arrays
+            budget = BUDGET.nbytes
+            self._checkpointed = {budget: Executable(self._tape, self._compiler, budget=budget)}
+            return self(args)
         if status and status == Status.FAR_ANGLE:
             self._build("#define FD_FAR_ANGLES\n")
             return self(args)
         if status:
             self._fail(Status(status), report)
-        if self._arena_bytes <= _LARGEST_KEPT_ARENA:
+        if self._arena_bytes + (stacks.nbytes if stacks else 0) <= _LARGEST_KEPT_ARENA:
             self._idle.append(idle)
         return outs
 
@@ -159,4 +174,8 @@ class Executable:
         if status == Status.HOST_FAILED:
             # Only a second signal can keep the error from being noted.
             raise vars(_failure).pop("error", None) or KeyboardInterrupt()
+        if status == Status.STACK_FULL:
+            raise MemoryError(
+                "jit: there is no memory for what a loop saves for its gradient. Lower fd.set_memory_budget."
+            )
         raise MemoryError("jit: there is no working memory for a native kernel.")

@@ -21,13 +21,17 @@ from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import partial_length, tile
+from fandhe.compiler.pipeline import compile_tape
 from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
+from fandhe.compiler.tape_passes.reversal.reverse_loops import reverse_loops
 from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.verifier import run_tape_pass
 from fandhe.control.callback import callback_p
 from fandhe.core.dtypes import INT64, is_half
 from fandhe.core.lowering import NativeCall
 from fandhe.core.tape import Tape, communicates
 from fandhe.primitives.contraction import half_weights
+from fandhe.primitives.stack import Stack
 
 
 def prepare(tape: Tape) -> Tape:
@@ -38,9 +42,15 @@ def prepare(tape: Tape) -> Tape:
 # What a program goes through before `render`.
 LOOP_PASSES = (coalesce, fuse, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
 
-# `arrays` are the inputs, the constants and the outputs. `report` takes the number of a failed check, and
-# its two extremes; then the two numbers that `interrupted` keeps; and when timing, the nanoseconds and the
-# runs of each step. `host` runs a host call on the addresses of its inputs and outputs.
+
+def cpu_program(tape: Tape, budget: int | None = None) -> ir.Program:
+    """With a `budget`, the reverses of loops are checkpointed to stay within it."""
+    return compile_tape(run_tape_pass(reverse_loops, tape, budget), LOOP_PASSES, prepare)
+
+
+# `arrays` are the inputs, the constants, the outputs, and an array of `fd_stack`. `report` takes the number
+# of a failed check, and its two extremes; then the two numbers that `interrupted` keeps; and when timing, the
+# nanoseconds and the runs of each step. `host` runs a host call on the addresses of its inputs and outputs.
 _PARAMETERS = """void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
            int (*host)(void *, int64_t, void *const *), void *caller"""
 ENTRY = f"int fd_run({_PARAMETERS})"
@@ -53,6 +63,7 @@ class Status(enum.IntEnum):
     HOST_FAILED = 2
     OUT_OF_MEMORY = 3
     FAR_ANGLE = 4
+    STACK_FULL = 5
 
 
 _INTEGERS = "".join(
@@ -85,6 +96,7 @@ class Source:
     host_calls: list[ir.HostCall]
     checks: list[ir.Check]
     timed: list[ir.Step]
+    stacks: list[Stack]
 
     @property
     def text(self) -> str:
@@ -134,6 +146,10 @@ class _EntryFrame(Frame):
         self.private: dict[ir.Buffer, str] = {}
         # For a buffer that the loop being written swaps, the entry of a table that holds its address.
         self.moving: dict[ir.Buffer, str] = {}
+        self.stacks: dict[Stack, int] = {}
+
+    def stack(self, stack: Stack) -> str:
+        return f"((fd_stack *)arrays[{len(self._slots)}] + {self.stacks.setdefault(stack, len(self.stacks))})"
 
     def address(self, buffer: ir.Buffer) -> str:
         root = buffer.root
@@ -359,6 +375,12 @@ class _Writer:
         swap = f"void *spare = {target}; {target} = {source}, {source} = spare;"
         return [f"if ({self.swaps_if}) {{ {swap} }}", f"else {plain}"] if copy.swaps else [plain]
 
+    def push(self, push: ir.Push) -> list[str]:
+        stack, top, size = self.frame.stack(push.stack), f"*{self.typed(push.top)}", push.source.nbytes
+        full = f"{top} + {size} > {stack}->capacity && runtime->resize_stack({stack}, {top} + {size})"
+        copy = f"__builtin_memcpy({stack}->bytes + {top}, {self.address(push.source)}, {size});"
+        return [self.leave_if(full, Status.STACK_FULL), copy]
+
     def counted_loop(self, loop: ir.For) -> list[str]:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
         length, work = self.length(loop), interrupts.work(loop.body)
@@ -407,6 +429,11 @@ class _Writer:
                 return self.host_call(step)
             case ir.Copy():
                 return self.copy(step)
+            case ir.Push():
+                return self.push(step)
+            case ir.Pop(stack, top, target):
+                source = f"{self.frame.stack(stack)}->bytes + *{self.typed(top)}"
+                return [f"__builtin_memcpy({self.address(target)}, {source}, {target.nbytes});"]
             case ir.For():
                 return self.swapping_loop(step, step.swapping) if step.swapping else self.counted_loop(step)
             case ir.While(test, flag):
@@ -431,4 +458,6 @@ def render(program: ir.Program, *, timing: bool = False) -> Source:
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
     helpers = [interrupts.source()] if timing or writer.polls else []
     entry = "\n".join([*helpers, *writer.stages, *block(ENTRY, body), ""])
-    return Source(prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed)
+    return Source(
+        prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed, list(writer.frame.stacks)
+    )

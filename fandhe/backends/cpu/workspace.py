@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from fandhe.backends.cpu import library
 from fandhe.compiler.loop_passes.plan_memory import ALIGNMENT
 from fandhe.core.foreign import NDArray
 from fandhe.core.spec import Shaped
+from fandhe.primitives.stack import Stack
 
 # The allocator reuses smaller outputs by itself, and larger ones are not worth holding on to.
 _RECYCLED = range(1 << 14, 1 << 26)
@@ -29,10 +33,39 @@ def _holders(entry: tuple[NDArray, int]) -> int:
 _UNUSED = _holders(_aligned_block(0))
 
 
+class Stacks:
+    """The memory that a program's loops save their steps in. Generated code grows it."""
+
+    def __init__(self, stacks: Sequence[Stack]) -> None:
+        ffi, lib = library.load()
+        self._stacks, self._structs = stacks, ffi.new("fd_stack[]", len(stacks))
+        self._resize, self._budget = lib.fd_get_runtime().resize_stack, -1
+        weakref.finalize(self, self._free, self._resize, self._structs).atexit = False
+
+    @staticmethod
+    def _free(resize: Any, structs: Any) -> None:
+        for i in range(len(structs)):
+            resize(structs + i, 0)
+
+    def within(self, budget: int) -> Any:
+        """The array of `fd_stack`, with the limits that go with a budget."""
+        if budget != self._budget:
+            self._budget = budget
+            self._free(self._resize, self._structs)
+            for stack, struct in zip(self._stacks, self._structs, strict=True):
+                struct.limit = budget if stack.limited else sys.maxsize
+        return self._structs
+
+    @property
+    def nbytes(self) -> int:
+        return sum(struct.capacity for struct in self._structs)
+
+
 class Workspace:
     """The arena and the output buffers for one call at a time."""
 
-    def __init__(self, arena_bytes: int, outputs: Sequence[Shaped]) -> None:
+    def __init__(self, arena_bytes: int, outputs: Sequence[Shaped], stacks: Sequence[Stack]) -> None:
+        self.stacks = Stacks(stacks) if stacks else None
         block, start = _aligned_block(arena_bytes)
         self.arena = block[start:]
         self._outputs: list[tuple[Shaped, list[tuple[NDArray, int]] | None]] = [

@@ -17,6 +17,7 @@ from fandhe.core.trace import Params
 from fandhe.core.tracebacks import SourceLine, add_line
 from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.indexing import check_range_p
+from fandhe.primitives.stack import Stack
 
 
 class Step:
@@ -257,6 +258,33 @@ class Check(Step):
 
     def reads(self) -> Iterable[Buffer]:
         return self.smallest, self.largest
+
+
+@dataclass(eq=False)
+class Push(Step):
+    """Copies `source` to a stack, from the byte in the scalar `top`. The stack grows to hold it."""
+
+    stack: Stack
+    top: Buffer
+    source: Buffer
+
+    def reads(self) -> Iterable[Buffer]:
+        return self.top, self.source
+
+
+@dataclass(eq=False)
+class Pop(Step):
+    """Fills `target` from a stack, from the byte in the scalar `top`. It must stay after earlier pushes."""
+
+    stack: Stack
+    top: Buffer
+    target: Buffer
+
+    def reads(self) -> Iterable[Buffer]:
+        return (self.top,)
+
+    def writes(self) -> Iterable[Buffer]:
+        return (self.target,)
 
 
 class Fence(Step):

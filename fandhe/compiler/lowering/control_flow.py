@@ -9,21 +9,13 @@ from fandhe.compiler.ir import Buffer, expressions, indices
 from fandhe.compiler.ir.indices import fixed
 from fandhe.compiler.lowering.block import Block
 from fandhe.compiler.lowering.elements import Place
-from fandhe.control.call import call_p
-from fandhe.control.for_loop import for_p
-from fandhe.control.scan import scan_p
-from fandhe.control.switch import cond_p
-from fandhe.control.while_loop import while_p
+from fandhe.control.in_place import FEW_ELEMENTS, edited_operand
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import CountedLoop, ForLoop, Switch, WhileLoop
-from fandhe.core.tape import Equation, Tape, Var, tapes_in
-from fandhe.primitives.layout import reshape_p
+from fandhe.core.tape import Equation, Tape, Var
 
 # Lowers the tape of a body or a branch, whose inputs lie at the given places.
 Nested = Callable[[Tape, Sequence[Place]], Block]
-
-# An array this small is written whole, from registers, so nothing is gained by changing it in place.
-_FEW_ELEMENTS = 16
 
 
 def _start_carries(block: Block, starts: Sequence[Var], results: Sequence[Var]) -> list[Buffer]:
@@ -89,34 +81,11 @@ def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Neste
     block.steps.append(ir.While(test.steps, flag, carries, body.steps))
 
 
-def _edited_operand(equation: Equation, result: int) -> int | None:
-    """If the result is an operand with some elements updated, the position of that operand."""
-    primitive, params = equation.primitive, equation.params
-    if primitive in (for_p, while_p) or (primitive is scan_p and result < params["num_carry"]):
-        return int(params["num_consts"] + result)
-    if primitive not in (cond_p, call_p):
-        return 0 if primitive.updates or primitive is reshape_p else None
-    found = {_edited_input(tape, result) for tape in tapes_in(params)}
-    position = found.pop()
-    return None if found or position is None else position + (primitive is cond_p)
-
-
-def _edited_input(tape: Tape, result: int) -> int | None:
-    var = tape.outputs[result]
-    for equation in reversed(tape.equations):
-        if var in equation.outputs:
-            position = _edited_operand(equation, equation.outputs.index(var))
-            if position is None:
-                return None
-            var = equation.inputs[position]
-    return tape.inputs.index(var) if var in tape.inputs else None
-
-
 def lower_switch(block: Block, equation: Equation, switch: Switch, nested: Nested) -> None:
     """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
     inputs, outputs = equation.inputs, equation.outputs
     wanted = [i for i, var in enumerate(outputs) if var in block.used]
-    sources = {_edited_operand(equation, i): i for i in wanted if outputs[i].size > _FEW_ELEMENTS}
+    sources = {edited_operand(equation, i): i for i in wanted if outputs[i].size > FEW_ELEMENTS}
     edited = {position: i for position, i in sources.items() if position is not None}
     others = [i for i in wanted if i not in edited.values()]
     selector = block.whole(inputs[0])

@@ -27,6 +27,8 @@ from fandhe.core.lowering import (
     PythonCall,
     RangeCheck,
     Reduction,
+    StackPop,
+    StackPush,
     Switch,
     WhileLoop,
     Writes,
@@ -81,6 +83,11 @@ class _Lowerer:
                 control_flow.lower_while(block, equation, lowering, self._nested)
             case Switch():
                 control_flow.lower_switch(block, equation, lowering, self._nested)
+            case StackPush():
+                block.steps.append(ir.Push(equation.params["stack"], *map(block.whole, equation.inputs)))
+            case StackPop():
+                top, target = block.whole(equation.inputs[0]), block.define(equation.outputs[0])
+                block.steps.append(ir.Pop(equation.params["stack"], top, target))
             case Fence():
                 control_flow.lower_fence(block, equation)
             case _:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from fandhe.control.for_loop import for_values
+from fandhe.control.reverse_loop import BUDGET
 from fandhe.control.scan import row_of, scan_tape, scan_values
 from fandhe.control.while_loop import while_values
 from fandhe.core import dtypes, ownership, pytree
@@ -20,6 +23,7 @@ from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.operands import cast, common_dtype
 from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives.casts import convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control.branches import scalar, truth
@@ -236,8 +240,8 @@ def while_loop(
 ) -> Any:
     """The carry at the end of `while cond_fun(carry): carry = body_fun(carry)`.
 
-    A loop that is still running after `max_steps` raises `StepLimitError`. Reverse mode needs that bound
-    when the loop is compiled or batched. A generous one costs about its square root in time and memory.
+    A loop that is still running after `max_steps` raises `StepLimitError`. Reverse mode needs no bound,
+    but without one a loop on a GPU is reversed on the CPU.
 
     >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
     Array(192., dtype=float64)
@@ -262,6 +266,18 @@ def _bounds(lower: Any, upper: Any) -> list[Array]:
     return [kind(cast("fori_loop", bound, dtype)) for bound in bounds]
 
 
+def _counted(carry: Carry, step: Callable[[Any], Any], first: Array, end: Array) -> Tree:
+    """A loop with traced bounds, whose carry starts with its index."""
+    body, consts = _trace_body(carry, lambda *xs: carry.accept(step(carry.flat.rebuild(xs))), ())
+    index, *state = carry.start()
+    lower, upper = (convert(bound._value, dtypes.INT64) for bound in (first, end))
+
+    def advance(k: Value, values: Values) -> list[Value]:
+        return body(*consts, convert(lower + k, index.dtype), *values)[1:]
+
+    return carry.flat.rebuild([index, *for_values(advance, upper - lower, state)])
+
+
 def fori_loop(
     lower: Any,
     upper: Any,
@@ -273,8 +289,8 @@ def fori_loop(
 ) -> Any:
     """The carry at the end of `for i in range(lower, upper): carry = body_fun(i, carry)`.
 
-    With known bounds it is a `scan`, and takes `unroll`. With traced bounds it is a `while_loop`, and
-    reverse mode needs `max_steps`.
+    With known bounds it is a `scan`, and takes `unroll`. With traced bounds it takes `max_steps`, as
+    `while_loop` does.
 
     >>> fori_loop(1, 5, lambda i, product: product * i, 1)
     Array(24, dtype=int64)
@@ -291,6 +307,8 @@ def fori_loop(
         if is_traced(first._value) or is_traced(end._value):
             if unroll not in (None, False) and (unroll is True or unroll != 1):
                 raise ArgumentError("fori_loop: unroll needs bounds that are known, and these are traced.")
+            if max_steps is None:
+                return _counted(carry, step, first, end)[1]
             return _while(carry, lambda state: state[0] < end, step, max_steps)[1]
         length = max(int(end) - int(first), 0)
         if max_steps is not None and length > as_count("fori_loop", "max_steps", max_steps):
@@ -299,3 +317,18 @@ def fori_loop(
         return _scan(carry, lambda state, _: (step(state), None), nothing, length, False, unroll or 1)[0][1]
 
     return boundary.outermost("fori_loop", run)(lower, upper, init_val)
+
+
+def set_memory_budget(nbytes: int) -> int:
+    """Sets how many bytes a compiled loop may save for reverse mode, and returns the budget that it replaces.
+
+    It starts at 2 GiB. A loop that would save more is checkpointed: it keeps a few copies of its carry, and
+    runs its steps again from those. The budget holds for each outermost loop, together with the loops inside
+    it. One of its steps is never split. Whether a `scan` fits is decided when it is traced.
+
+    >>> before = set_memory_budget(500 * 2**20)
+    >>> set_memory_budget(before)
+    524288000
+    """
+    before, BUDGET.nbytes = BUDGET.nbytes, min(as_count("set_memory_budget", "nbytes", nbytes), sys.maxsize)
+    return before

@@ -45,6 +45,19 @@ def counted(x, rate):
     return fd.Array(for_values(step, 3, [x], reverse=True)[0])
 
 
+def counted_with_slopes(x, rate):
+    value, slopes = fd.value_and_grad(lambda *xs: xp.sum(counted(*xs) ** 2), (0, 1))(x, rate)
+    return value, *slopes
+
+
+def slopes_in_python(x, rate):
+    in_x, in_rate = np.ones_like(x), np.zeros_like(x)
+    for k in (2, 1, 0):
+        slope = np.cos(x * rate)
+        x, in_x, in_rate = np.sin(x * rate) + k, slope * rate * in_x, slope * (x + rate * in_rate)
+    return np.sum(x * x), 2 * x * in_x, np.sum(2 * x * in_rate)
+
+
 def counted_in_python(x, rate):
     for k in (2, 1, 0):
         x = np.sin(x * rate) + k
@@ -91,6 +104,10 @@ ROWS = [
     Row("pure_callback", called_back, np.sort, (integers(5),)),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),
     Row("for", counted, counted_in_python, (real(2), real())),
+    *(
+        Row(name, counted_with_slopes, slopes_in_python, (real(2), real()))
+        for name in ("reversible", "reverse_loop")
+    ),
     Row("while", grown, grown_in_python, (real(2, low=0.1), real(low=1.3))),
     Row(
         "cond",

@@ -1,0 +1,215 @@
+"""Records the forward and backward sweeps of a block, as its schedule says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fandhe.compiler.tape_passes.reversal.joint import Adjoint
+from fandhe.compiler.tape_passes.reversal.schedule import Control, Schedule
+from fandhe.control.for_loop import for_p, for_values
+from fandhe.control.switch import cond_p, switch_values
+from fandhe.control.while_loop import while_p, while_values
+from fandhe.core.dtypes import INT64
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.core.tape import Equation, Var
+from fandhe.interpreters.flags import Values, dense, groups, merged, uncompress
+from fandhe.primitives import layout
+from fandhe.primitives.stack import Stack, pop_p, push_p
+
+ZERO = np.zeros((), INT64)
+
+
+class Log:
+    """Where a forward sweep saves values, and its backward sweep finds them: a stack, and its height."""
+
+    def __init__(self, stack: Stack, top: Value) -> None:
+        self.stack, self.top = stack, top
+
+    def save(self, values: Iterable[Value]) -> None:
+        for x in values:
+            if x.size:
+                push_p(self.top, x, stack=self.stack)
+                self.top = self.top + x.size * x.dtype.itemsize
+
+    def load(self, likes: Values) -> list[Value]:
+        """The values of the last `save`, which are removed."""
+        values = []
+        for x in reversed(likes):
+            self.top = self.top - x.size * x.dtype.itemsize if x.size else self.top
+            values.append(pop_p(self.top, stack=self.stack, like=spec_of(x)) if x.size else layout.zeros(x))
+        return values[::-1]
+
+    def forward(self, control: Control, args: Values) -> list[Value]:
+        """The results of a loop or a branch, and then for a `while` loop its number of steps."""
+        equation, params = control.equation, control.equation.params
+        if equation.primitive is cond_p:
+            branches = [partial(self.step_forward, each) for each in control.schedules]
+            self.top, *outs = switch_values(args[0], branches, [self.top, *args[1:]])
+            return outs
+        consts, carry = groups(args, params["num_consts"])
+        step = partial(self.step_forward, control.schedules[0])
+        if equation.primitive is for_p:
+            self.top, *outs = for_values(
+                lambda k, state: step(state[0], k, *consts[1:], *state[1:]),
+                consts[0],
+                [self.top, *carry],
+                params["reverse"],
+            )
+            return outs
+        self.top, *outs = while_values(
+            lambda _, state: params["cond"](*consts, *state[1:-1]),
+            lambda _, state: [*step(state[0], *consts, *state[1:-1]), state[-1] + 1],
+            (),
+            [self.top, *carry, ZERO],
+            None,
+        )
+        return outs
+
+    def backward(self, control: Control, args: Values, state: Values, count: Value) -> list[Value]:
+        """The restored operands and the cotangents, from the results they start as, the seeds and the sums.
+
+        `args` has None for an operand that is not read. `count` is the last value that `forward` gave.
+        """
+        if control.equation.primitive is cond_p:
+            branches = [partial(self._branch_backward, control, each, args[1:]) for each in control.schedules]
+            self.top, *outs = switch_values(args[0], branches, [self.top, *state])
+            return outs
+        count = count if control.equation.primitive is while_p else args[0]
+        return in_operand_order(control, self.steps_backward(control, args, state, ZERO, count))
+
+    def step_forward(self, schedule: Schedule, top: Value, *args: Value) -> list[Value]:
+        """The height of the stack after a block, and the block's outputs."""
+        log = Log(self.stack, top)
+        outs = sweep_forward(schedule, log, args)
+        return [log.top, *outs]
+
+    def steps_backward(
+        self, control: Control, args: Values, state: Values, start: Value, stop: Value
+    ) -> list[Value]:
+        """Reverses the steps of a loop that ran from the `start`th up to the `stop`th."""
+        (schedule,), derivative, params = control.schedules, control.derivative, control.equation.params
+        first = params["num_consts"]
+
+        def step(k: Value, carried: Values) -> list[Value]:
+            log = Log(self.stack, carried[0])
+            ends, seeds, sums = groups(carried[1:], len(control.restores), sum(derivative.seeded))
+            given = [index_of(control, args, k if start is ZERO else start + k), *args[1:]]
+            restored, gradients = sweep_backward(
+                schedule,
+                log,
+                given if control.equation.primitive is for_p else args,
+                ends,
+                uncompress(derivative.seeded, seeds),
+                uncompress(derivative.accumulated, sums),
+            )
+            carry = dense(derivative.seeded, gradients[first:], control.equation.outputs)
+            return [log.top, *restored, *carry, *compress(gradients, derivative.accumulated)]
+
+        self.top, *outs = for_values(step, stop if start is ZERO else stop - start, [self.top, *state], True)
+        return outs
+
+    def _branch_backward(
+        self, control: Control, schedule: Schedule, args: Values, top: Value, *state: Value
+    ) -> list[Value]:
+        log, derivative = Log(self.stack, top), control.derivative
+        ends, seeds, sums = groups(state, len(control.restores), sum(derivative.seeded))
+        restored, gradients = sweep_backward(
+            schedule,
+            log,
+            args,
+            ends,
+            uncompress(derivative.seeded, seeds),
+            uncompress(derivative.accumulated[1:], sums),
+        )
+        return [log.top, *restored, *dense(derivative.reached[1:], gradients, control.equation.inputs[1:])]
+
+
+def index_of(control: Control, args: Values, step: Value) -> Value:
+    """The index of a counted loop in the step that it takes after `step` others."""
+    return args[0] - 1 - step if control.equation.params.get("reverse") else step
+
+
+def in_operand_order(control: Control, state: Values) -> list[Value]:
+    """A backward loop carries the cotangents of the carry before those of the constants."""
+    restored, carry, consts = groups(state, len(control.restores), sum(control.derivative.seeded))
+    return [*restored, *consts, *carry]
+
+
+def _overwritten(equation: Equation, x: Value, *indices: Value) -> Value:
+    survivors: Any = equation.primitive.survivors  # type: ignore[attr-defined]
+    return survivors(x, *indices, **equation.params | {"add": True})
+
+
+def sweep_forward(schedule: Schedule, log: Log, args: Values) -> list[Value]:
+    """The outputs of a block. What its backward sweep will need goes to `log`."""
+    tape = schedule.joint.forward
+    values = tape.constants | dict(zip(tape.inputs, args, strict=True))
+    log.save([values[var] for var in schedule.stages[0].saved])
+    for equation, stage in zip(tape.equations, schedule.stages[1:], strict=True):
+        operands = [values[var] for var in equation.inputs]
+        old = [] if stage.undoes is None else [_overwritten(equation, operands[0], *operands[2:])]
+        results = log.forward(stage.control, operands) if stage.control else equation.apply(*operands)
+        values.update(zip(equation.outputs, results, strict=False))
+        log.save([*(values[var] for var in stage.saved), *old, *results[len(equation.outputs) :]])
+    return [values[var] for var in tape.outputs]
+
+
+def sweep_backward(
+    schedule: Schedule, log: Log, args: Sequence[Any], ends: Values, seeds: Sequence[Any], sums: Sequence[Any]
+) -> tuple[list[Value], list[Any]]:
+    """The restored inputs of a block, and the cotangents of all its inputs. None is zero.
+
+    `args` has the inputs that the schedule reads, and `ends` the outputs that it restores inputs from.
+    """
+    joint, versions = schedule.joint, schedule.versions
+    tape, backward = joint.forward, joint.backward
+    values = (
+        tape.constants
+        | backward.constants
+        | dict(compress(zip(tape.inputs, args, strict=True), schedule.reads))
+    )
+    given = [*compress(seeds, joint.seeded), *compress(sums, joint.accumulated)]
+    values.update(zip(backward.inputs, given, strict=True))
+    arrays = dict(zip(sorted(schedule.restores), ends, strict=True))
+
+    def value(var: Var) -> Value:
+        return values[var] if var in values else layout.reshape(arrays[versions[var].array], var.shape)
+
+    def reverse(control: Control, adjoint: Adjoint | None, count: Value) -> None:
+        inputs, outputs = control.equation.inputs, control.equation.outputs
+        operands = uncompress(control.reads, map(value, compress(inputs, control.reads)))
+        state = [value(outputs[j]) for j in control.restores.values()]
+        results = log.backward(
+            control, operands, [*state, *map(value, adjoint.inputs if adjoint else ())], count
+        )
+        for j, restored in zip(control.restores.values(), results, strict=False):
+            if outputs[j] in versions:
+                arrays[versions[outputs[j]].array] = restored
+        values.update(zip(adjoint.outputs if adjoint else (), results[len(state) :], strict=True))
+
+    for position, stage in reversed(list(enumerate(schedule.stages))):
+        equation = tape.equations[position - 1] if position else None
+        extra: list[Value] = (
+            [Spec((), INT64)] if stage.control and stage.control.equation.primitive is while_p else []
+        )
+        if equation and stage.undoes is not None:
+            extra = [equation.inputs[1]]
+        loaded = log.load([*stage.saved, *extra])
+        values.update(zip(stage.saved, loaded, strict=False))
+        for each in (*stage.recomputed, *stage.backward):
+            if isinstance(each, Adjoint) and stage.control:
+                reverse(stage.control, each, loaded[-1] if extra else None)
+            else:
+                values.update(zip(each.outputs, each.apply(*map(value, each.inputs)), strict=True))
+        if stage.control and not any(isinstance(each, Adjoint) for each in stage.backward):
+            reverse(stage.control, None, loaded[-1] if extra else None)
+        if equation and stage.undoes is not None:
+            operands = value(equation.outputs[0]), loaded[-1], *map(value, equation.inputs[2:])
+            arrays[stage.undoes] = equation.primitive(*operands, **equation.params | {"add": False})
+    restored = [value(tape.inputs[i]) for i in sorted(schedule.restores)]
+    return restored, merged(joint.reached, map(value, backward.outputs), sums)

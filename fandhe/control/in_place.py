@@ -1,0 +1,48 @@
+"""Finds the arrays that a tape changes in part, and which can therefore be changed in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fandhe.core.tape import Equation, Tape
+from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives.layout import reshape_p
+
+# An array this small is written whole, from registers, so nothing is gained by changing it in place.
+FEW_ELEMENTS = 16
+
+
+def edited_operand(equation: Equation, result: int) -> int | None:
+    """If the result is an operand with some elements updated, the position of that operand."""
+    primitive = equation.primitive
+    if not isinstance(primitive, HigherOrder):
+        return 0 if primitive.updates or primitive is reshape_p else None
+    bodies, carry = primitive.bodies(equation.params), primitive.carry(equation.params)
+    position, *others = {edited_input(body, result) for body in bodies}
+    if position is None or others or (primitive.loops and [position] != list(carry[result : result + 1])):
+        return None
+    return position + len(equation.inputs) - len(bodies[0].inputs)
+
+
+def edits(tape: Tape, output: int) -> Iterator[tuple[int, int, int]]:
+    """The edits that lead to an output, last first: the number of the equation, its operand and result."""
+    var = tape.outputs[output]
+    for number in reversed(range(len(tape.equations))):
+        equation = tape.equations[number]
+        if var in equation.outputs:
+            result = equation.outputs.index(var)
+            operand = edited_operand(equation, result)
+            if operand is None:
+                return
+            yield number, operand, result
+            var = equation.inputs[operand]
+
+
+@cached
+def edited_input(tape: Tape, output: int) -> int | None:
+    """If the output is an input with some elements updated, the position of that input."""
+    var = tape.outputs[output]
+    for number, operand, _ in edits(tape, output):
+        var = tape.equations[number].inputs[operand]
+    return tape.inputs.index(var) if var in tape.inputs and var.shape == tape.outputs[output].shape else None

@@ -1,0 +1,54 @@
+"""Estimates of what a loop's step costs, for choosing between a stack and a scan in reverse mode."""
+
+from __future__ import annotations
+
+from fandhe.control.in_place import FEW_ELEMENTS
+from fandhe.core.tape import Tape, tapes_in
+from fandhe.interpreters.higher_order import HigherOrder
+from fandhe.interpreters.tape_edits import all_equations, cached
+from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.layout import reshape_p
+
+# The elements that a step computes, from which it counts as work on whole arrays.
+_ARRAY_WORK = 1024
+
+
+@cached
+def _work(tape: Tape) -> int:
+    """About how many elements one run computes. A loop with no static length counts as one step."""
+    total = 0
+    for equation in tape.equations:
+        primitive, inputs = equation.primitive, equation.inputs
+        if isinstance(primitive, HigherOrder):
+            total += equation.params.get("length", 1) * max(map(_work, tapes_in(equation.params)))
+        elif primitive is not reshape_p:
+            touched = (
+                inputs if primitive is matmul_p else inputs[1:2] if primitive.updates else equation.outputs
+            )
+            total += sum(var.size for var in touched)
+    return total
+
+
+def is_array_work(body: Tape) -> bool:
+    return _work(body) >= _ARRAY_WORK
+
+
+def has_loops(body: Tape) -> bool:
+    return any(
+        isinstance(each.primitive, HigherOrder) and each.primitive.loops for each in all_equations(body)
+    )
+
+
+def outweighs(size: int, body: Tape) -> bool:
+    """Whether copying this many elements in each step would cost more than the step."""
+    return size > max(FEW_ELEMENTS, _work(body))
+
+
+def has_costly_pullbacks(body: Tape) -> bool:
+    """Whether its loops and branches would be slow to reverse one by one.
+
+    Each would make whole cotangents for arrays that it hardly touches, or run its scalar steps once more.
+    """
+    inner = [each for each in body.equations if isinstance(each.primitive, HigherOrder)]
+    largest = max((var.size for each in inner for var in each.inputs), default=0)
+    return outweighs(largest, body) or (has_loops(body) and not is_array_work(body))
