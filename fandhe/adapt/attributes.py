@@ -11,7 +11,7 @@ import numpy as np
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import HEAP_TYPE, MISSING, TABLE, bound, callee, counterpart, is_python, lookup
 from fandhe.adapt.operators import Updated
-from fandhe.adapt.shadows import all_live, live
+from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -156,8 +156,11 @@ def _set_on_array(value: Any, x: Any, name: str) -> None:
         setattr(target, name, all_live(value))
     elif name == "shape" and target is x:
         _reshape_in_place(x, value)
-    elif name == "shape" and type(x) is np.ndarray and x.base is not None:
+    elif name == "shape" and type(x) is np.ndarray and owner_of(x) is not x:
         x.shape = value
+    elif name == "shape" and target is SHADOWS[id(x)].root:
+        x.shape = value
+        _reshape_in_place(target, value)
     else:
         raise UnsupportedError(f"adapt: .{name} cannot be set on an array that holds traced values.")
 

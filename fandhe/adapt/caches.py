@@ -54,7 +54,7 @@ def _saves(nodes: list[Any]) -> Iterator[tuple[Any, Any]]:
 def _saves_of_callers(function: Any, methods: dict[str, Any]) -> list[Any]:
     """Where other methods save the argument that they give `function`, which may compare it for them."""
     saves = []
-    if methods.get(getattr(function, "name", "")) is function and _is_short(function):
+    if function in methods.values() and _is_short(function):
         parameters = [ast.Name(each.arg) for each in function.args.args[1:]]
         for method in methods.values():
             nodes = list(ast.walk(method))

@@ -10,10 +10,11 @@ import numpy as np
 
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
-from fandhe.adapt.operators import Updated
+from fandhe.adapt.operators import Updated, is_absent
 from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import (
     ARRAYS,
+    ATOMS,
     NUMBERS,
     Subclassed,
     converted,
@@ -21,6 +22,7 @@ from fandhe.adapt.values import (
     holds_traced,
     is_traced,
     number_of,
+    plain_key,
 )
 from fandhe.core import dtypes
 from fandhe.core.array import Shared
@@ -51,10 +53,14 @@ def get_item(x: Any, index: Any) -> Any:
         result = getitem(x, index if type(index) is int or not SHADOWS else all_live(index))
         return result if isinstance(result._value, Tracer) else demoted(result, (x,))
     if cls in _BUILT_IN:
+        if cls is dict and type(index) not in ATOMS and is_absent(index, x):
+            raise KeyError(plain_key(index))
         return x[index]
     if cls is np.flatiter:
         return _flat(x)[all_live(index)]
     follow = special(x, "__getitem__")
+    if follow is None and isinstance(x, dict) and index not in x:
+        follow = special(x, "__missing__")
     return live(x)[index] if follow is None else follow(index)
 
 

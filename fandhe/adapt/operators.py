@@ -13,7 +13,7 @@ from fandhe.adapt import escapes
 from fandhe.adapt.bisection import DECISIONS
 from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
 from fandhe.adapt.refusals import GUARDED, require_defined
-from fandhe.adapt.shadows import SHADOWS, all_live, live
+from fandhe.adapt.shadows import SHADOWS, all_live, live, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -23,11 +23,13 @@ from fandhe.adapt.values import (
     arrays_in,
     class_of,
     demoted,
+    holds_traced,
     instance_like,
     is_traced,
     known_number,
     known_value,
     number_of,
+    plain_key,
     plain_type,
 )
 from fandhe.core.array import Array, WeakScalar, is_scalar
@@ -75,6 +77,39 @@ def _has_arrays(x: Any) -> bool:
         return bool(arrays_in(all_live(x)))
     except RecursionError:  # It contains itself.
         return False
+
+
+def formattable(x: Any) -> Any:
+    """`printable`, with the methods followed by which an object makes its text."""
+    if type(x) not in ATOMS and type(x) not in ARRAYS and _makes_text(x):
+        return _Formatted(x)
+    return printable(x)
+
+
+def _makes_text(x: Any) -> bool:
+    has_method = any(is_python(lookup(type(x), name)) for name in ("__format__", "__repr__", "__str__"))
+    return has_method and type(x) is not Subclassed and reaches_traced(x)
+
+
+class _Formatted:
+    def __init__(self, x: Any) -> None:
+        self.x = x
+
+    def __repr__(self) -> str:
+        follow = special(self.x, "__repr__")
+        return repr(self.x) if follow is None else follow()
+
+    def __str__(self) -> str:
+        if lookup(type(self.x), "__str__") is object.__str__:
+            return repr(self)
+        follow = special(self.x, "__str__")
+        return str(self.x) if follow is None else follow()
+
+    def __format__(self, spec: str) -> str:
+        if not spec and lookup(type(self.x), "__format__") is object.__format__:
+            return str(self)
+        follow = special(self.x, "__format__")
+        return format(self.x, spec) if follow is None else follow(spec)
 
 
 def printable(x: Any) -> Any:
@@ -175,6 +210,8 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
             result = _with_subclassed(a, b, name, reflection, ufunc)
             return apply(number_of(a), number_of(b)) if result is NotImplemented else result
         first, second = lookup(left, name), lookup(right, reflection)
+        if symbol == "!=" and first is object.__ne__:  # It calls `__eq__`.
+            first = lookup(left, "__eq__")
         if not (is_python(first) or is_python(second) or is_python(lookup(right, "__array_ufunc__"))):
             if is_comparison and left in SEQUENCES:
                 a, b = all_live(a), all_live(b)
@@ -329,6 +366,11 @@ for _name, _function in OPERATORS.items():
     replace(getattr(operator, f"__{_name}__"), _function)
 
 
+def is_absent(key: Any, keys: Any) -> bool:
+    """Whether a traced `key` is not in a dict. One that is there stays an error: it may be in a cache."""
+    return type(key) not in ATOMS and holds_traced(key) and not dict.__contains__(keys, plain_key(key))
+
+
 def contains(container: Any, item: Any) -> bool:
     follow = special(container, "__contains__")
     if follow is not None:
@@ -338,7 +380,7 @@ def contains(container: Any, item: Any) -> bool:
         return bool((item == container).any())
     if isinstance(container, (set, frozenset)) and type(item) in ARRAYS and is_scalar(item):
         return any(item == each for each in container if type(each) in NUMBERS)
-    return item in container
+    return not (type(container) is dict and is_absent(item, container)) and item in container
 
 
 class Operand:

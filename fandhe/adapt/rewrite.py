@@ -234,7 +234,7 @@ class Rewriter:
         return self.children(node, value=self.iterable(node.value))
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        return self.children(node, value=_hook("printable", node.value, self.visit(node.value)))
+        return self.children(node, value=_hook("formattable", node.value, self.visit(node.value)))
 
     def visit_comprehension(self, node: ast.comprehension) -> Any:
         items = self.visit(node.iter) if node.is_async else self.iterable(node.iter, node.target)
@@ -370,6 +370,13 @@ def _compiled(code: CodeType, path: list[Any]) -> Any:
             new = new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
             return _linked(new) if new.co_freevars == code.co_freevars else None
     return True  # It has nothing to rewrite.
+
+
+def rewritten_text(text: str, mode: str, like: CodeType) -> CodeType:
+    """The code for `eval` or `exec` of `text`, called from `like`."""
+    tree = ast.parse(text.lstrip(" \t") if mode == "eval" else text, "<string>", mode)
+    flags = like.co_flags & source.FUTURE_FLAGS
+    return _linked(compile(Rewriter(None).visit(tree), "<string>", mode, flags, dont_inherit=True))
 
 
 def rewritten(function: FunctionType) -> FunctionType | None:

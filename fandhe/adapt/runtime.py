@@ -8,6 +8,7 @@ from fandhe.adapt.calls import callee
 from fandhe.adapt.counterparts import (
     array_methods,
     built_ins,
+    containers,
     conversions,
     float_subclasses,
     mathematics,
@@ -18,7 +19,7 @@ from fandhe.adapt.counterparts import (
 from fandhe.adapt.escapes import note_cells, note_globals
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked
 from fandhe.adapt.memos import key_part, memo
-from fandhe.adapt.operators import OPERATORS, Operand, printable
+from fandhe.adapt.operators import OPERATORS, Operand, formattable
 from fandhe.adapt.refusals import Guarded, check_caught, keep_refusal
 from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import (

@@ -119,6 +119,7 @@ class Shadow:
                 "owns. Store it in a copy of the array."
             )
         self.before, self.is_writeable = memory.copy(), owner.flags.writeable
+        self.shape = owner.shape  # Only an array in C order can be given another.
         self.root = Array(self.before)
         self.handle = self.root if owner.ndim else View(self.root, None)
         if self.axes != tuple(range(owner.ndim)):
@@ -140,9 +141,9 @@ class Shadow:
         _forget(self.keys)
         owner.flags.writeable = True
         _set_dtype(owner, self.before.dtype)
-        memory = owner.transpose(self.axes)
+        memory = owner.transpose(self.axes) if owner.shape == self.shape else owner
         was_written = dtypes.is_inexact(owner.dtype) and not np.isnan(memory).all()
-        memory[...] = value
+        memory[...] = value.reshape(memory.shape)
         owner.flags.writeable = self.is_writeable
         if was_written:
             raise AliasingError(

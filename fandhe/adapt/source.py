@@ -16,14 +16,14 @@ from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 # `warnings.catch_warnings` is not safe across threads.
 _quiet = threading.RLock()
 
 
 def compile_like(code: CodeType, source: str | ast.Module, flags: int = 0) -> Any:
     """Compiles under the file name and future imports of `code`. Its warnings were given at import."""
-    flags |= (code.co_flags & _FUTURE_FLAGS) | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    flags |= (code.co_flags & FUTURE_FLAGS) | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     with _quiet, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return compile(source, code.co_filename, "exec", flags, dont_inherit=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import operator
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -150,6 +151,13 @@ def known_value(x: Any) -> Any:
     return as_plain(x, value)
 
 
+def plain_key(x: Any) -> Any:
+    """`x` for a dict or a set, with the traced numbers in it made plain if they are known."""
+    if type(x) is tuple:
+        return tuple(map(plain_key, x))
+    return x if (known := known_value(x)) is None else known
+
+
 def root_of(x: Array) -> Array:
     return x._root if isinstance(x, View) else x
 
@@ -198,6 +206,8 @@ def as_objects(x: Any) -> Any:
     for place in np.ndindex(result.shape):
         if type(result[place]) is CellType:
             result[place] = result[place].cell_contents
+        elif type(result[place]) is list:  # The rows are ragged.
+            result[place] = functools.reduce(operator.getitem, place, x)
     return result
 
 

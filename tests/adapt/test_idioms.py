@@ -1,7 +1,11 @@
 """Idioms that hide a derivative, or depend on values: memos, bisection, rounding and `except`."""
 
+import bisect
 import contextlib
+import dataclasses
+import functools
 import math
+import statistics
 
 import numpy as np
 import pytest
@@ -245,3 +249,75 @@ def test_nor_can_a_compiled_or_suppressed_one():
         compiled(-4.0)
     with pytest.raises(np.linalg.LinAlgError):
         fd.vmap(inverse)(np.arange(2.0))
+
+
+@dataclasses.dataclass(order=True, frozen=True)
+class Point:
+    x: float
+    name: str = dataclasses.field(default="", compare=False)
+
+
+@functools.total_ordering
+class Growth:
+    """Its methods all need a Python float."""
+
+    def __init__(self, rate):
+        self.rate = rate
+
+    def __eq__(self, other):
+        return math.exp(self.rate) == math.exp(other.rate)
+
+    def __lt__(self, other):
+        return math.exp(self.rate) < math.exp(other.rate)
+
+    def __len__(self):
+        return int(math.exp(self.rate))
+
+    def __repr__(self):
+        return f"{math.exp(self.rate):.1f}"
+
+    def __floor__(self):
+        return math.exp(self.rate)
+
+    def __divmod__(self, other):
+        return divmod(math.exp(self.rate), other)
+
+
+class Derived(dict):
+    def __missing__(self, key):
+        return math.exp(self["rate"])
+
+
+def inserted(p):
+    ordered = [Growth(p[0]), Growth(p[2])]
+    bisect.insort(ordered, Growth(p[1]))
+    return [each.rate for each in ordered]
+
+
+def executed(p):
+    exec("y = np.array([x, math.sin(x)])", globals(), names := {"x": p[0]})
+    return names["y"] * eval("[math.exp(x) for x in p]")[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: max(map(Point, p)).x * (Point(p[0], "a") == Point(p[0])) * bool(repr(Point(p[0]))),
+        lambda p: max(map(Growth, p)).rate * len(Growth(p[1])) * len(f"{Growth(p[2])}{Growth(p[0])!r}"),
+        lambda p: math.floor(Growth(p[0])) + divmod(Growth(p[1]), 2)[1] + Derived(rate=p[2])["size"],
+        lambda p: sorted(({1.0, 2.0} | set(p.tolist() * 2)) - {2.0}),
+        lambda p: {1.0: 2}.get(p[0], p[1]) * ((p[0], 1) not in {(1.0, 1): 2}),
+        lambda p: p * (str([p[0].item()]) == f"[{p[0]}]") * (np.array2string(p) == str(p)),
+        lambda p: statistics.harmonic_mean(p.tolist()) + statistics.NormalDist(p[1], p[2]).inv_cdf(p[0]),
+        lambda p: math.nextafter(p[0], math.inf),
+        inserted,
+        executed,
+    ],
+)
+def test_less_common_ways_to_reach_a_number(function):
+    check(function)
+
+
+def test_a_masked_array_is_refused_by_name():
+    with pytest.raises(UnsupportedError, match="MaskedArray"):
+        fd.grad(fd.adapt(lambda p: np.ma.array(p, mask=[0, 1, 0]).sum()))(POINT)

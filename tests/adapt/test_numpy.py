@@ -54,6 +54,45 @@ def batched_lists_as_operands(p):
     )
 
 
+def batched_changes_of_shape_in_place(p):
+    longer, shorter, column, filled = p * 1, p * 2, p * 3, np.zeros(4)
+    longer.resize(2, 3)
+    shorter.resize(2)
+    column.resize((3, 1))
+    filled[:3], tail = p, filled[2:]
+    filled.shape = 2, 2
+    filled[1, 1] = p[0] * p[1]
+    return np.r_[longer.ravel(), shorter, column[:, 0], (filled @ filled).ravel(), tail]
+
+
+def batched_unary_at_and_raw_qr(p):
+    x = p * 1
+    np.exp.at(x, [0, 2, 0])
+    np.negative.at(x, 1)
+    h, tau = np.linalg.qr(np.vander(T, 3) * p + 1j * p[::-1], "raw")
+    return np.r_[x, *parts(h.ravel(), tau)]
+
+
+def batched_nditer_that_allocates(p):
+    with np.nditer([p, T[:, None], None], ["external_loop", "buffered"]) as iterator:
+        for x, y, out in iterator:
+            out[...] = x * y
+        return iterator.operands[2]
+
+
+def batched_arrays_of_objects(p):
+    arrays = np.empty(1, object)
+    arrays[0] = p
+    (only,) = np.nditer(arrays, ["refs_ok"])
+    return np.r_[np.array([p[0], None])[0], np.array([p, p[:2]], object)[1] * 2, only.item()]
+
+
+def batched_more_samplers(p):
+    rng = np.random.default_rng(0)
+    draws = [draw(p, p[0]) for draw in (rng.laplace, rng.logistic, rng.gumbel)]
+    return np.r_[*draws, rng.rayleigh(p), rng.permutation(p), rng.choice(p, 4), rng.choice([p, 2 * p])]
+
+
 def batched_index_tricks(p):
     return np.r_[p[0], 0, p, [p[1], 1.0], np.c_[p, 2 * p].ravel(), np.r_["0,2", p, p][1]]
 

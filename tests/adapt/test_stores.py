@@ -333,7 +333,7 @@ def test_code_that_is_not_adapted_cannot_read_stale_elements():
 def test_code_without_source_cannot_read_stale_elements():
     def function(p):
         y = np.zeros(3)
-        read = eval("lambda: np.nansum(view) or 0.0", {"np": np, "view": y[1:]})
+        read = eval(compile("lambda: np.nansum(view) or 0.0", "", "eval"), {"np": np, "view": y[1:]})
         y[:] = p
         return read() + p[0]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.packages import functions, held_out
+from tests.packages import functions, held_out, third_sample
 from tests.packages.survey import outcome
 
 # These end where `fd.adapt` cannot follow, and must say where.
@@ -13,8 +13,9 @@ REFUSED = {
     "ahrs.Quaternion": "subclass of numpy.ndarray",
     "ase.LennardJones": "cKDTree",
     "ase.EMT": "cKDTree",
+    "pymeeus.kepler_equation": "bisection",
 }
-ROWS = functions.FUNCTIONS + held_out.FUNCTIONS
+ROWS = functions.FUNCTIONS + held_out.FUNCTIONS + third_sample.FUNCTIONS
 
 
 @pytest.mark.parametrize(("name", "call", "point"), ROWS, ids=[row[0] for row in ROWS])

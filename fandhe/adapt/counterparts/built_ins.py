@@ -16,8 +16,9 @@ from fandhe.adapt import escapes
 from fandhe.adapt.attributes import get_attribute, set_attribute
 from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
-from fandhe.adapt.operators import OPERATORS, Operand, contains, printable
-from fandhe.adapt.shadows import all_live, live
+from fandhe.adapt.operators import OPERATORS, Operand, contains, formattable, printable
+from fandhe.adapt.rewrite import rewritten_text
+from fandhe.adapt.shadows import all_live, live, reaches_traced
 from fandhe.adapt.statements import is_instance
 from fandhe.adapt.text import is_text, parsed
 from fandhe.adapt.values import (
@@ -41,6 +42,8 @@ from fandhe.transforms.stop_gradient import stop_gradient
 # As many as float32 has.
 _FINE_DECIMALS = 7
 
+_SIZED = frozenset({list, tuple, dict, str, np.ndarray, *ARRAYS})
+
 _function: Any
 replace(isinstance, is_instance)
 replace(abs, OPERATORS["abs"])
@@ -48,8 +51,33 @@ replace(operator.getitem, get_item)
 replace(operator.contains, contains)
 replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
 replace(setattr, lambda x, name, value: set_attribute(value, x, name))
-for _function in (range, len, id, issubclass, callable, super, slice, locals, vars, globals, eval, exec):
+for _function in (range, id, issubclass, callable, super, slice, locals, vars, globals):
     replace(_function, _function)
+
+
+@counterpart(len)
+def _len(x: Any, /) -> int:
+    if type(x) in _SIZED or (follow := special(x, "__len__")) is None:
+        return len(x)
+    return operator.index(follow())
+
+
+def _evaluator(theirs: Function) -> None:
+    def call(code: Any, /, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+        frame = sys._getframe(1)
+        if globals is None:
+            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+            locals = locals if type(locals).__name__ != "FrameLocalsProxy" else dict(locals)
+        # What `exec` defines may outlast the transform, so it is rewritten only where it has to be.
+        if isinstance(code, str) and (theirs is eval or reaches_traced(locals or globals)):
+            code = rewritten_text(code, theirs.__name__, frame.f_code)
+        return theirs(code, globals, locals, **options)
+
+    replace(theirs, call)
+
+
+_evaluator(eval)
+_evaluator(exec)
 
 
 @counterpart(type)
@@ -141,8 +169,18 @@ _conversion(int, "__int__")
 _conversion(bool, "__bool__")
 _conversion(operator.index, "__index__")
 for _function in (str, repr, format):
-    _conversion(_function, "", printable)
-replace(print, lambda *args, **kwargs: print(*map(printable, args), **kwargs))
+    _conversion(_function, "", formattable)
+replace(print, lambda *args, **kwargs: print(*map(formattable, args), **kwargs))
+
+
+def _of_plain(theirs: Function) -> None:
+    replace(theirs, lambda *args, **kwargs: theirs(*map(printable, args), **kwargs))
+
+
+for _function in (np.array2string, np.array_repr, np.array_str):
+    _of_plain(_function)
+for _function in (np.format_float_positional, np.format_float_scientific):
+    _of_plain(_function)
 
 
 @counterpart(str.format)
@@ -189,6 +227,8 @@ def _divmod(a: Any, b: Any, /) -> Any:
     a, b = live(a), live(b)
     if {type(a), type(b)} & ARRAYS and Subclassed not in (type(a), type(b)):
         return OPERATORS["floordiv"](a, b), OPERATORS["mod"](a, b)
+    if (follow := special(a, "__divmod__")) is not None and type(a) is not Subclassed:
+        return result if (result := follow(b)) is not NotImplemented else divmod(a, b)
     return divmod(a, b)
 
 
@@ -248,7 +288,7 @@ def _higher_order(theirs: Function, functions: tuple[Any, ...], sequences: slice
 
 
 _FIRST, _SECOND, _ALL = slice(1), slice(1, 2), slice(None)
-for _function in (list, tuple, set, frozenset, enumerate, collections.deque, itertools.islice):
+for _function in (list, tuple, frozenset, enumerate, collections.deque, itertools.islice):
     _higher_order(_function, (), _FIRST)
 for _function in (itertools.combinations, itertools.permutations, itertools.pairwise, itertools.cycle):
     _higher_order(_function, (), _FIRST)

@@ -39,8 +39,13 @@ from fandhe.numpy.views import numpy_layout
 _function: Any
 
 
+def _has_objects(x: Any) -> bool:
+    """Whether nested lists have `None` in them, which makes NumPy's array one of objects."""
+    return x is None or (type(x) in (list, tuple) and any(map(_has_objects, x)))
+
+
 def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
-    if dtype is not None and np.dtype(dtype).kind == "O":
+    if _has_objects(x) if dtype is None else np.dtype(dtype).kind == "O":
         return np.array(as_objects(x), ndmin=ndmin)
     if dtype is not None and not dtypes.is_supported(np.dtype(dtype)):
         raise UnsupportedError(f"array: a traced value cannot be held in an array of {np.dtype(dtype)}.")

@@ -13,7 +13,7 @@ import numpy as np
 import fandhe.numpy as xp
 from fandhe.adapt import refusals
 from fandhe.adapt.bisection import DECISIONS
-from fandhe.adapt.calls import Function, callee, counterpart, replace
+from fandhe.adapt.calls import Function, callee, counterpart, replace, special
 from fandhe.adapt.counterparts import numpy_calls  # noqa: F401  (It has the counterparts of ufuncs.)
 from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, to_float
 from fandhe.adapt.items import iterable
@@ -101,6 +101,7 @@ _numeric(cmath.log, _log, to_complex)
 _numeric(cmath.phase, xp.angle, to_complex)
 _numeric(cmath.polar, lambda z: (xp.abs(z), xp.angle(z)), to_complex)
 _numeric(cmath.rect, lambda r, angle: r * xp.exp(1j * angle))
+_numeric(vars(statistics)["_normal_dist_inv_cdf"], lambda p, mean, sd: mean + sd * xp.special.ndtri(p))
 if hasattr(math, "fma"):
     _numeric(math.fma, lambda x, y, z: x * y + z)
 
@@ -126,7 +127,8 @@ def _stepwise(theirs: Function, ours: Function, is_integer: bool) -> None:
         if type(x) is Subclassed and not is_integer:
             x = number_of(x)
         if type(x := live(x)) not in ARRAYS:
-            return theirs(x)
+            follow = special(x, f"__{theirs.__name__}__") if is_integer and type(x) not in ATOMS else None
+            return theirs(x) if follow is None else follow()
         return piecewise_constant(theirs, ours, x, is_integer)
 
     replace(theirs, call)
@@ -160,6 +162,14 @@ _isclose(cmath.isclose)
 def _ldexp(x: Any, i: Any, /) -> Any:
     x = to_float(x)
     return x * 2.0 ** (i // 2) * 2.0 ** (i - i // 2) if type(x) is WeakScalar else math.ldexp(x, i)
+
+
+@counterpart(math.nextafter)
+def _nextafter(x: Any, y: Any, /, **steps: Any) -> Any:
+    x, y = to_float(x), known_value(to_float(y))
+    if type(x) is not WeakScalar or (known := known_value(x)) is None:
+        return math.nextafter(x, y, **steps)
+    return x + (math.nextafter(known, y, **steps) - known)
 
 
 @counterpart(math.frexp)
@@ -213,7 +223,12 @@ def _variance(x: Any, centre: Any = None, ddof: int = 0) -> Any:
     return xp.sum((x - (xp.mean(x) if centre is None else centre)) ** 2) / (len(x) - ddof)
 
 
+def _harmonic_mean(x: Any, weights: Any = None) -> Any:
+    return 1 / xp.average(1 / x, weights=weights)
+
+
 _statistic(statistics.mean, xp.mean)
+_statistic(statistics.harmonic_mean, _harmonic_mean)
 _statistic(statistics.pvariance, _variance)
 _statistic(statistics.variance, lambda x, centre=None: _variance(x, centre, 1))
 _statistic(statistics.pstdev, lambda x, centre=None: xp.sqrt(_variance(x, centre)))

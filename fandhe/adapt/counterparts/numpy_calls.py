@@ -287,6 +287,8 @@ def _of_numpy(thing: Any) -> Function:
     """For a function, a class or a callable instance of NumPy's."""
     if type(thing) is FunctionType and "." in thing.__qualname__:
         return functools.partial(_call_method, thing)
+    if isinstance(thing, type) and issubclass(thing, np.ndarray) and thing is not np.ndarray:
+        return functools.partial(_make_subclass, thing)
     if isinstance(thing, type):
         follow = calls.constructor(thing)
     elif type(thing) is not _DISPATCHER and (call := special(thing, "__call__")) is not None:
@@ -294,6 +296,12 @@ def _of_numpy(thing: Any) -> Function:
     else:
         return functools.partial(call_function, thing)
     return lambda *args, **kwargs: (follow if reaches_traced(args, kwargs) else thing)(*args, **kwargs)
+
+
+def _make_subclass(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    if holds_traced(all_live((args, kwargs))):
+        raise refusals.subclass_error(cls)
+    return cls(*args, **kwargs)
 
 
 def _call_method(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:

@@ -183,7 +183,7 @@ def _call_method(
     name: str, ufunc: np.ufunc, function: Function, method: str, args: Any, options: dict[str, Any]
 ) -> Any:
     if method == "at" and (ufunc.nin, ufunc.nout) == (1, 1):
-        return UfuncMethods(ufunc, lambda x, _: function(x)).at(*args, np.False_)
+        return UfuncMethods(ufunc, lambda x, _: function(x)).at(args[0], args[1], np.False_)
     if method not in _UFUNC_METHODS or ufunc.nin != 2 or ufunc.nout != 1:
         raise _missing_function(name)
     if method == "outer":
