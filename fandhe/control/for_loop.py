@@ -20,6 +20,7 @@ from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters import tape_edits
+from fandhe.interpreters.affine import note_range
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
@@ -35,7 +36,12 @@ def for_values(
     step: Callable[[Value, Values], Iterable[Value]], count: Value, carry: Values, reverse: bool = False
 ) -> list[Value]:
     """The last carry of `for k in range(count): carry = step(k, carry)`. `count` is an int or an int64."""
-    body, captured = record("for", lambda k, *state: step(k, state), [_INDEX, *carry])
+
+    def traced(k: Value, *state: Value) -> Iterable[Value]:
+        note_range(k, 0, count)
+        return step(k, state)
+
+    body, captured = record("for", traced, [_INDEX, *carry])
     consts, (index,), state = groups(body.inputs, len(captured), 1)
     body = tape_edits.rewired(body, [index, *consts, *state], body.outputs)
     count = count if isinstance(count, Tracer) else np.asarray(count, INT64)

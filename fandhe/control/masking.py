@@ -17,6 +17,7 @@ from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import arithmetic, concatenation, contraction, indexing, layout, reduction
 from fandhe.primitives.elementwise import Elementwise, where
 from fandhe.primitives.transcendental import power
+from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 # These take any operands, and in their rules a zero cotangent beats NaN.
 _TOTAL = (
@@ -31,7 +32,7 @@ _TOTAL = (
 
 
 def _unsafe_operands(equation: Equation) -> Sequence[Var]:
-    if equation.primitive in (indexing.gather_p, indexing.scatter_p):
+    if equation.primitive in (indexing.gather_p, indexing.scatter_p, gather_window_p, scatter_window_p):
         return equation.inputs[1 + equation.primitive.updates :]
     if equation.primitive is power and equation.outputs[0].dtype.kind == "i":
         return equation.inputs[1:]  # A negative exponent raises.

@@ -22,6 +22,7 @@ from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import with_batch_axis
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
+from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
@@ -65,7 +66,7 @@ def without_invariants(body: Tape, consts: Values, carry: Values) -> tuple[Tape,
     changing = tuple(old is not new for old, new in zip(before, after, strict=True))
     same = [not flag for flag in changing]
     inputs = [*fixed, *compress(before, same), *compress(before, changing), *rest]
-    body = tape_edits.rewired(body, inputs, [*compress(after, changing), *ys])
+    body = tape_edits.rewired(schedule_reads(body), inputs, [*compress(after, changing), *ys])
     return body, [*consts, *compress(carry, same)], changing
 
 

@@ -25,6 +25,7 @@ from fandhe.primitives.elementwise import Elementwise, add, chain, constant, mul
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import max_p, min_p, total
 from fandhe.primitives.transcendental import hypot, power
+from fandhe.primitives.windows import scatter_window_p
 
 # A root holds on to the values that it came from, so a long chain of operations is not followed.
 MAX_DEPTH = 32
@@ -47,7 +48,7 @@ for _source in RADICANDS:
 # Primitives that return their operand. Modules above this one add their own.
 IDENTITIES: set[Primitive] = set()
 # Those that take each element of their result from one of several operands.
-_JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p}
+_JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p, scatter_window_p}
 _BOUNDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip}
 _SCALINGS = {multiply, chain, divide, negative}
 # The primitives whose result may be a root if an operand is, besides those that move elements.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,15 +13,17 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, Lens, Permuted, View, view
 from fandhe.core.devices import device_of, is_traced
-from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
 from fandhe.core.ownership import snapshot
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
-from fandhe.core.trace import Tracer, concrete
+from fandhe.core.tape import TapeTracer
+from fandhe.core.trace import Tracer, check_live, concrete
 from fandhe.numpy import operands, views
-from fandhe.numpy.memory_order import is_permuted, with_numpy_order
+from fandhe.numpy.memory_order import is_permuted, with_numpy_order, with_ufunc_order
 from fandhe.numpy.operands import cast, owned, value_of, working_dtype
-from fandhe.primitives import indexing, layout
+from fandhe.numpy.regions import Place, Region, is_recorded_view
+from fandhe.primitives import indexing, layout, windows
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
 
@@ -31,7 +34,7 @@ _PLAIN_BOUNDS = {int, type(None)}
 class Selection:
     """An index, resolved against a shape.
 
-    `window` is taken first. If there are `indices`, `order` then brings their axes to the front, they
+    `window` is taken first. If there are `indices`, `order` then brings their `axes` to the front, they
     are gathered, and `placement` moves the new axes to where NumPy puts them. Last, a reshape to `shape`
     inserts the axes that `None` asked for.
     """
@@ -39,6 +42,7 @@ class Selection:
     window: indexing.Window
     shape: Shape
     indices: tuple[Value, ...] = ()
+    axes: Shape = ()
     order: Shape = ()
     gathered: Shape = ()
     placement: Shape = ()
@@ -47,10 +51,32 @@ class Selection:
     aliases: bool = True
 
 
+def is_unknown(value: Value) -> bool:
+    """Whether the elements are compiled or batched, so that Python cannot have them."""
+    try:
+        while isinstance(value, Tracer):
+            check_live("indexing", value)
+            value = value.concrete("indexing", True)
+    except TracerConversionError:
+        return True
+    return False
+
+
+def _normalize_end(end: Any) -> Any:
+    """An end or the step of a slice as None, an int, or a traced int64."""
+    if isinstance(end, Array) and end.dtype.kind in "iu" and not end.shape and is_unknown(end._value):
+        return _normalize_item(end)
+    return end if end is None else operator.index(end)
+
+
 def _normalize_item(item: Any) -> Any:
     """An item of an index as None, Ellipsis, a slice, an int, or a boolean or int64 value."""
-    if item is None or item is Ellipsis or type(item) in (slice, int):
+    if item is None or item is Ellipsis or type(item) is int:
         return item
+    if type(item) is slice:
+        if {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
+            return item
+        return slice(*map(_normalize_end, (item.start, item.stop, item.step)))
     if isinstance(item, (str, float)):
         raise IndexError(f"indexing: {item!r} is no index. Use integers, slices, None, ... or arrays.")
     value = value_of("indexing", item)
@@ -109,11 +135,37 @@ def _ellipsis_length(shape: Shape, entries: list[Any]) -> int:
     return spare
 
 
-def _positions(entry: slice, size: int) -> range:
-    for bound in (entry.start, entry.stop, entry.step):
-        if isinstance(bound, Array):
-            concrete(bound._value, "A slice (for a fixed length n, index with start + xp.arange(n))")
-    return range(size)[entry]
+def _has_traced_slice(entries: list[Any]) -> bool:
+    return any(
+        type(entry) is slice and not {type(entry.start), type(entry.stop), type(entry.step)} <= _PLAIN_BOUNDS
+        for entry in entries
+    )
+
+
+def _takes_region(x: Array, entries: list[Any]) -> bool:
+    """Whether the index is basic, and either it or the view that it is applied to is traced."""
+    traced = False
+    for entry in entries:
+        if hasattr(entry, "shape"):
+            if entry.shape or _is_mask(entry):
+                return False
+            traced = True
+    return traced or _has_traced_slice(entries) or is_recorded_view(x)
+
+
+def _spelled_out(shape: Shape, entries: list[Any]) -> list[Any]:
+    """The index with whole slices for its ellipsis, and for the axes that it leaves out."""
+    whole = [slice(None)] * _ellipsis_length(shape, entries)
+    at = next((i for i, entry in enumerate(entries) if entry is Ellipsis), len(entries))
+    return [*entries[:at], *whole, *entries[at + 1 :]]
+
+
+def _slices_first(x: Array, items: tuple[Any, ...], entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
+    """The view of `x` that the slices of an index pick, and the index that is left to apply to it."""
+    basic: list[Any] = []
+    for item, entry in zip(items, entries, strict=True):
+        basic += [item] if type(item) is slice or item is Ellipsis else [slice(None)] * _axes_used(entry)
+    return x[tuple(basic)], tuple(slice(None) if type(item) is slice else item for item in items)
 
 
 def select(shape: Shape, entries: list[Any]) -> Selection:
@@ -133,7 +185,7 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
             window += map(range, shape[axis : axis + spare])
             sizes += shape[axis : axis + spare]
         elif type(entry) is slice:
-            window.append(positions := _positions(entry, shape[axis]))
+            window.append(positions := range(shape[axis])[entry])
             sizes.append(len(positions))
         else:
             places.append((place, len(sizes)))
@@ -187,7 +239,7 @@ def _advanced_selection(
     before, rank = sum(size != 1 for size in sizes[:start]), len(joint)
     placement = (*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(others)))
     indices = [layout.reshape(index, (1,) * (rank - index.ndim) + index.shape) for index in arrays.values()]
-    return Selection(window, shape, tuple(indices), tuple(order), (*joint, *others), placement)
+    return Selection(window, shape, tuple(indices), tuple(arrays), tuple(order), (*joint, *others), placement)
 
 
 def _is_whole(window: indexing.Window, shape: Shape) -> bool:
@@ -200,14 +252,34 @@ def _lenses(selection: Selection, shape: Shape) -> list[Lens]:
     return [*lenses, views.Transposed(selection.order)] if selection.indices else lenses
 
 
+def _as_window(value: Value, selection: Selection) -> dict[str, Any] | None:
+    """The parameters that reach a small part with no view of the whole, if this may be a loop's body."""
+    if (
+        TapeTracer not in map(type, (value, *selection.indices))
+        or 4 * math.prod(selection.shape) > value.size
+    ):
+        return None
+    axes = selection.axes
+    if axes == tuple(range(len(axes))) and _is_whole(selection.window, value.shape):
+        return None
+    return {
+        "window": tuple(0 if i in axes else entry for i, entry in enumerate(selection.window)),
+        "axes": axes,
+    }
+
+
 def read(value: Value, selection: Selection) -> Value:
     if 0 in selection.shape:
         return np.zeros(selection.shape, value.dtype)
-    for lens in _lenses(selection, value.shape):
-        value = lens.get(value)
+    if selection.indices and (params := _as_window(value, selection)):
+        value = windows.gather_window_p(value, *selection.indices, shape=value.shape, **params)
+    else:
+        for lens in _lenses(selection, value.shape):
+            value = lens.get(value)
+        if selection.indices:
+            value = indexing.gather_p(value, *selection.indices)
     if selection.indices:
-        value = layout.reshape(indexing.gather_p(value, *selection.indices), selection.gathered)
-        value = layout.transpose(value, selection.placement)
+        value = layout.transpose(layout.reshape(value, selection.gathered), selection.placement)
     return layout.reshape(value, selection.shape)
 
 
@@ -240,42 +312,50 @@ def getitem(x: Array, index: Any) -> Array:
     if element := views.element_of_root(x, items):
         return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
-    if window := _basic_window(shape, items):
+    if (type(x) is Array or not is_recorded_view(x)) and (window := _basic_window(shape, items)):
         return (view if type(x) is Permuted else View)(x, views.Sliced(window))
     entries = _normalize_index(index)
-    selection = select(shape, entries)
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
-    if not selection.aliases or any(type(item) in (np.ndarray, View, Permuted) for item in items):
+    copies = any(type(item) in (np.ndarray, View, Permuted) for item in items)
+    if _takes_region(x, entries):
+        place = Place.of(x).indexed(_spelled_out(shape, entries))
+        if place.region.is_ragged:
+            raise TracerConversionError("A slice whose length is traced is not supported.")
+        result = place.view(type(x) is Permuted)
+        if not copies and (place.region.axes or any(entry is Ellipsis for entry in entries)):
+            return result
+        return with_ufunc_order(owned(result._value), result)
+    if _has_traced_slice(entries):
+        return getitem(*_slices_first(x, items, entries))
+    selection = select(shape, entries)
+    if not selection.aliases or copies:
         result = owned(read(x._value, selection))
         # NumPy has the axes of the index arrays first in memory, wherever they are in the shape.
         if len(selection.shape) > 1 and (any(selection.placement[:1]) or is_permuted((x, *items))):
             result = with_numpy_order(result, operator.getitem, x, _layout_only_index(items, entries))
         return result
     lenses = _lenses(selection, shape)
-    if selection.indices:
-        lenses.append(views.DynamicIndex(tuple(map(snapshot, selection.indices))))
-    result = x
-    for step in lenses:
-        result = view(result, step)
+    result = view(x, lenses[0]) if lenses else x
     if lenses and result.shape == selection.shape:
         return result
     return view(result, views.Reshaped(selection.shape))
 
 
-# Scatters a part into the leading axes of a value: (value, part, indices, unique).
-Scatter = Callable[[Value, Value, tuple[Value, ...], bool], Value]
-
-
-def scatter_into(value: Value, selection: Selection, part: Value, scatter: Scatter) -> Value:
-    """`value` after `scatter` of `part`, which has the shape of the selection, at its index arrays."""
-    lenses, wholes = _lenses(selection, value.shape), []
+def _scatter(value: Value, selection: Selection, part: Value, add: bool) -> Value:
+    """`value` with `part`, which has the shape of the selection, set or added at its index arrays."""
+    params, indices, dtype = _as_window(value, selection), selection.indices, value.dtype
+    lenses, wholes = [] if params else _lenses(selection, value.shape), []
     for lens in lenses:
         wholes.append(value)
         value = lens.get(value)
+    scatter = windows.scatter_window_p if params else indexing.scatter_p
+    rest = indexing.window_shape(params["window"]) if params else value.shape[len(indices) :]
     part = layout.reshape(part, tuple(selection.gathered[axis] for axis in selection.placement))
     part = layout.transpose(part, layout.inverse_permutation(selection.placement))
-    part = layout.reshape(part, indexing.gather_p.infer(value, *selection.indices).shape)
-    value = scatter(value, part, selection.indices, selection.unique)
+    part = layout.reshape(part, (*indexing.index_shape(indices), *rest))
+    wide = working_dtype(dtype) if add and not selection.unique else dtype
+    value, part = convert(value, wide), convert(part, wide)
+    value = convert(scatter(value, part, *indices, add=add, unique=selection.unique, **params or {}), dtype)
     for lens in reversed(lenses):
         value = lens.put(wholes.pop(), value)
     return value
@@ -331,9 +411,8 @@ def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
     return layout.reshape(mask, mask.shape + (1,) * len(trailing))
 
 
-def make_update(target: Spec, index: Any, part: ArrayLike, *, add: bool = False) -> Callable[[Value], Value]:
-    """The edit that sets `index` of an array like `target` to `part`, or adds `part` there."""
-    new, entries = assigned_value("assignment", part, target.dtype), _normalize_index(index)
+def _update(target: Spec, entries: list[Any], new: Value, add: bool) -> Callable[[Value], Value]:
+    """The edit that sets an index of an array like `target` to `new`, or adds `new` there."""
     mask = _traced_mask(target, entries, new)
     if mask is not None:
         new = broadcast_for_assignment(new, target.shape)
@@ -343,13 +422,7 @@ def make_update(target: Spec, index: Any, part: ArrayLike, *, add: bool = False)
     if 0 in selection.shape:
         return lambda value: value
     if selection.indices:
-
-        def scatter(value: Value, part: Value, indices: tuple[Value, ...], unique: bool) -> Value:
-            dtype = working_dtype(target.dtype) if add and not unique else target.dtype
-            value, part = convert(value, dtype), convert(part, dtype)
-            return convert(indexing.scatter_p(value, part, *indices, add=add, unique=unique), target.dtype)
-
-        return lambda value: scatter_into(value, selection, new, scatter)
+        return lambda value: _scatter(value, selection, new, add)
     new = layout.reshape(new, indexing.window_shape(selection.window))
 
     def write(value: Value) -> Value:
@@ -362,16 +435,48 @@ def make_update(target: Spec, index: Any, part: ArrayLike, *, add: bool = False)
 
 
 def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:
-    element = views.element_of_root(x, _items(index))
-    if element is None:
-        x._edit(make_update(spec_of(x), index, part, add=add))
-        return
-    root, place = element
-    new = broadcast_for_assignment(assigned_value("assignment", part, root.dtype), ())
+    items = _items(index)
+    if element := views.element_of_root(x, items):
+        root, place = element
+        new = broadcast_for_assignment(assigned_value("assignment", part, root.dtype), ())
+        _release(x)
+        root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
+    elif _takes_region(x, entries := list(map(_normalize_item, items))):
+        _set_region(x, Place.of(x).indexed(_spelled_out(x.shape, entries)), part, add)
+    elif _has_traced_slice(entries):
+        setitem(*_slices_first(x, items, entries), part, add=add)
+    else:
+        x._edit(_update(spec_of(x), entries, assigned_value("assignment", part, x.dtype), add))
+
+
+def _release(x: Array) -> None:
+    """A view's own value may pin the buffer, which would stop a write from happening in place."""
     if isinstance(x, View):
-        # The view's own value may pin the buffer, which would stop the write from happening in place.
         x._cached, x._version = None, -1
-    root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
+
+
+def _set_region(x: Array, place: Place, part: ArrayLike, add: bool) -> None:
+    if place.region.is_ragged:
+        raise TracerConversionError("A slice whose length is traced is not supported.")
+    # `x[i] += y` ends by assigning the view that it has changed to itself.
+    is_itself = isinstance(part, View) and not place.parts and Place.of(part).equals(place)
+    if add or not (is_itself and views.is_writeable(x)):
+        new = broadcast_for_assignment(assigned_value("assignment", part, x.dtype), place.region.shape)
+        _release(x)
+        place.write(new, add)
+
+
+def updated(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> Array:
+    """A copy of `x`, with `part` set or added at `index`."""
+    entries, copy = _normalize_index(index), Array(x._value)
+    if _has_traced_slice(entries):
+        setitem(copy, index, part, add=add)
+        return owned(copy._value)
+    new = assigned_value("assignment", part, x.dtype)
+    if not _takes_region(copy, entries):
+        return owned(_update(spec_of(x), entries, new, add)(x._value))
+    region = Region.whole(x.shape).indexed(_spelled_out(x.shape, entries))
+    return owned(region.put(x._value, broadcast_for_assignment(new, region.shape), add))
 
 
 def concrete_mask(operation: str, x: ArrayLike) -> Value:

@@ -17,6 +17,7 @@ from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import concrete
 from fandhe.primitives import arithmetic, indexing, layout
 from fandhe.primitives.elementwise import add, conj, convert, negative
+from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 Layout = tuple[Shape, Shape]
 
@@ -29,8 +30,8 @@ class Sliced(NamedTuple):
     def get(self, value: Value) -> Value:
         return indexing.slice_p(value, window=self.window)
 
-    def put(self, value: Value, part: Value) -> Value:
-        return indexing.update_p(value, part, window=self.window, add=False)
+    def put(self, value: Value, part: Value, add: bool = False) -> Value:
+        return indexing.update_p(value, part, window=self.window, add=add)
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
         pairs = zip(self.window, strides, strict=True)
@@ -46,19 +47,37 @@ class Sliced(NamedTuple):
         return tuple(entry[next(positions)] if isinstance(entry, range) else entry for entry in self.window)
 
 
-class DynamicIndex(NamedTuple):
-    """Traced scalar integers on the leading axes."""
+class Shifted(NamedTuple):
+    """Basic indexing with traced integers: a window that they move along `axes` of the shape `under`."""
 
-    indices: tuple[Value, ...]
+    under: Shape
+    window: indexing.Window
+    axes: Shape
+    shifts: tuple[Value, ...]
+
+    def _leading(self) -> list[Value] | None:
+        """The indices of a plain gather, if the window takes one position on each leading axis."""
+        count = sum(type(entry) is int for entry in self.window)
+        if self.axes[-1] >= count or self.window[count:] != tuple(map(range, self.under[count:])):
+            return None
+        shifts = dict(zip(self.axes, self.shifts, strict=True))
+        return [shifts.get(axis, np.array(self.window[axis], dtypes.INT64)) for axis in range(count)]
 
     def get(self, value: Value) -> Value:
-        return indexing.gather_p(value, *self.indices)
+        if value.shape == self.under and (indices := self._leading()):
+            return indexing.gather_p(value, *indices)
+        return gather_window_p(value, *self.shifts, shape=self.under, window=self.window, axes=self.axes)
 
-    def put(self, value: Value, part: Value) -> Value:
-        return indexing.scatter_p(value, part, *self.indices, add=False, unique=True)
+    def put(self, value: Value, part: Value, add: bool = False) -> Value:
+        whole, options = layout.reshape(value, self.under), {"add": add, "unique": True}
+        if indices := self._leading():
+            whole = indexing.scatter_p(whole, part, *indices, **options)
+        else:
+            whole = scatter_window_p(whole, part, *self.shifts, window=self.window, axes=self.axes, **options)
+        return layout.reshape(whole, value.shape)
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
-        return shape[len(self.indices) :], strides[len(self.indices) :]
+        return Sliced(self.window).layout(*Reshaped(self.under).layout(shape, strides))
 
 
 class Transposed(NamedTuple):
@@ -234,7 +253,7 @@ def dense_strides(shape: Shape, axes: Shape | None = None) -> Shape:
     return tuple(strides)
 
 
-def _root_and_lenses(x: Array) -> tuple[Array, list[Lens]]:
+def root_and_lenses(x: Array) -> tuple[Array, list[Lens]]:
     return (x._root, x._lenses()) if isinstance(x, View) else (x, [])
 
 
@@ -258,7 +277,7 @@ def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | N
     """
     if set(map(type, index)) != {int}:
         return None
-    root, lenses = _root_and_lenses(x)
+    root, lenses = root_and_lenses(x)
     steps, shape = [], root.shape
     for lens in lenses:
         if not isinstance(lens, (Sliced, Transposed, Reshaped, MemoryOrder)):
@@ -279,7 +298,7 @@ def element_of_root(x: Array, index: tuple[Any, ...]) -> tuple[Array, Shape] | N
 
 def _root_and_indices(x: Array) -> tuple[Array, Value]:
     """The array under `x`, and which of its elements `x` shows."""
-    root, lenses = _root_and_lenses(x)
+    root, lenses = root_and_lenses(x)
     places = np.arange(root.size).reshape(root.shape)
     for lens in lenses:
         places = places if isinstance(lens, ComplexPart) else lens.get(places)
@@ -301,12 +320,12 @@ def shares_memory(a: Any, b: Any, /) -> bool:
 
 def owns_data(x: Array) -> bool:
     """Whether NumPy would have made `x` with memory of its own."""
-    root, lenses = _root_and_lenses(x)
+    root, lenses = root_and_lenses(x)
     return type(root) is not Shared and all(isinstance(lens, MemoryOrder) for lens in lenses)
 
 
 def is_writeable(x: Array) -> bool:
-    root, lenses = _root_and_lenses(x)
+    root, lenses = root_and_lenses(x)
     is_locked = isinstance(root, Shared) and not root._buffer.flags.writeable
     return not is_locked and all(getattr(lens, "writeable", type(lens) is not Broadcast) for lens in lenses)
 

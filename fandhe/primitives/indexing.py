@@ -37,6 +37,10 @@ Window: TypeAlias = tuple[int | range, ...]
 
 # The most steps of a running sum, or writes of a scatter, that one GPU thread takes in order.
 SERIAL_STEPS = 128
+# Up to this many writes are compared in pairs to find repeats, rather than through a table of all places.
+_FEW_WRITES = 32
+
+EMPTY_SOURCE = PythonCall("an empty array has no element to read, even in place of one out of range")
 
 
 class Patch:
@@ -66,7 +70,7 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
-def _window_index(b: Builder, index: Index, window: Window) -> Index:
+def window_index(b: Builder, index: Index, window: Window) -> Index:
     """The element of a whole array that is element `index` of its `window`."""
     rest = iter(index)
     return tuple(
@@ -95,7 +99,7 @@ class Slice(Linear):
         return self(x, window=(range(x.shape[0]), *window))
 
     def lower(self, x: Spec, *, window: Window) -> Lowering:
-        return IndexMap(lambda b, index: _window_index(b, index, window), slices=True)
+        return IndexMap(lambda b, index: window_index(b, index, window), slices=True)
 
 
 class _Write(Primitive):
@@ -166,18 +170,18 @@ class Update(_Write):
 
         write = Write(
             part.shape,
-            lambda b, index: _window_index(b, index, window),
+            lambda b, index: window_index(b, index, window),
             lambda b, index: b.element(part, index),
             elementwise.add if add else None,
         )
         edges = all(
             span.step == 1 and at_edges((span.start, span.stop), size)
-            for span, size in zip(_spans(window), x.shape, strict=True)
+            for span, size in zip(spans(window), x.shape, strict=True)
         )
         return Writes([write], patches=True, inline=inline, stencil=Expression(element, 3) if edges else None)
 
 
-def _spans(window: Window) -> list[range]:
+def spans(window: Window) -> list[range]:
     return [range(entry, entry + 1) if isinstance(entry, int) else entry for entry in window]
 
 
@@ -187,7 +191,7 @@ def _add_by_setting(x: Value, part: Value, *, window: Window, add: bool) -> Valu
 
 def _updated_element(b: Builder, index: Index, x: Spec, part: Spec, window: Window, add: bool) -> Scalar:
     """An element of an update whose steps are 1: a test on each axis chooses between `x` and `part`."""
-    spans = _spans(window)
+    ranges = spans(window)
 
     def old() -> Scalar:
         return b.element(x, index)
@@ -196,13 +200,13 @@ def _updated_element(b: Builder, index: Index, x: Spec, part: Spec, window: Wind
         if axis == x.ndim:
             inside = tuple(
                 i if len(span) == size else b.clamp(b.affine([(i, 1)], -span.start), len(span))
-                for i, span, size, entry in zip(index, spans, x.shape, window, strict=True)
+                for i, span, size, entry in zip(index, ranges, x.shape, window, strict=True)
                 if type(entry) is range
             )
             return (
                 b.apply(elementwise.add, old(), b.element(part, inside)) if add else b.element(part, inside)
             )
-        i, span = index[axis], spans[axis]
+        i, span = index[axis], ranges[axis]
         if len(span) == x.shape[axis]:
             return new(axis + 1)
         return b.if_below(i, span.start, old, lambda: b.if_below(i, span.stop, lambda: new(axis + 1), old))
@@ -230,11 +234,11 @@ def _scatter_loop(x: Spec, part: Spec, indices: Sequence[Spec], combine: Element
     return Writes([write], patches=True)
 
 
-def _index_shape(indices: Sequence[Value]) -> Shape:
+def index_shape(indices: Sequence[Value]) -> Shape:
     return layout.broadcast_shapes("indexing", *(index.shape for index in indices))
 
 
-def _batch_indices(batched: Flags, indices: Sequence[Value], size: int, own_rows: bool) -> list[Value]:
+def batch_indices(batched: Flags, indices: Sequence[Value], size: int, own_rows: bool) -> list[Value]:
     """Indices with a batch axis. With `own_rows`, each example indexes its own row of a batched array."""
     indices = [
         index if flag else layout.reshape(index, (1, *index.shape))
@@ -254,7 +258,7 @@ class Gather(Primitive):
         return x[indices] if indices[0].shape else x[indices].copy()
 
     def infer(self, x: Spec, *indices: Spec) -> Spec:
-        return Spec(_index_shape(indices) + x.shape[len(indices) :], x.dtype)
+        return Spec(index_shape(indices) + x.shape[len(indices) :], x.dtype)
 
     def jvp(self, tangents: Sequence[Any], out: Value, x: Value, *indices: Value) -> Value:
         return self(tangents[0], *indices)
@@ -265,7 +269,7 @@ class Gather(Primitive):
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value) -> list[Any]:
         def add_to(total: Value) -> Value:
             # The cotangents of a repeated position are summed, which half precision cannot do.
-            wide = widen(total) if math.prod(_index_shape(indices)) > 1 else total
+            wide = widen(total) if math.prod(index_shape(indices)) > 1 else total
             out = scatter_p(wide, convert(cotangent, wide.dtype), *indices, add=True, unique=False)
             return convert(out, total.dtype)
 
@@ -273,12 +277,41 @@ class Gather(Primitive):
 
     def batch(self, batched: Flags, x: Value, *indices: Value) -> Value:
         size = layout.batch_size(batched, (x, *indices))
-        return self(x, *_batch_indices(batched[1:], indices, size, batched[0]))
+        return self(x, *batch_indices(batched[1:], indices, size, batched[0]))
 
     def lower(self, x: Spec, *indices: Spec) -> Lowering:
         if not x.size:
-            return PythonCall("an empty array has no element to read, even in place of one out of range")
+            return EMPTY_SOURCE
         return Expression(lambda b, index: b.element(x, _gathered_index(b, index, x, indices)), gathers=True)
+
+
+def write_at(out: Value, part: Value, indices: tuple[Value, ...], add: bool) -> None:
+    """The kernel of a scatter, on a NumPy array that may be overwritten."""
+    if add:
+        np.add.at(out, indices, part)
+    else:
+        # NumPy picks its order of iteration by the strides, and so which write comes last.
+        places = tuple(np.array(index, order="C", copy=None) for index in indices)
+        out[places] = np.array(part, order="C", copy=None)
+
+
+def last_writes(part: Value, indices: Sequence[Value], places: Shape) -> Value:
+    """`part`, with zero for each write that a later one overwrites. `places` bounds the indices."""
+    shape = index_shape(indices)
+    count = math.prod(shape)
+    if count <= 1:
+        return part
+    if count <= _FEW_WRITES:
+        lost = ~np.tri(count, dtype=bool)
+        for index in indices:
+            row = layout.reshape(layout.broadcast(index, shape), (count,))
+            lost = lost & (row == layout.reshape(row, (count, 1)))
+        won = ~layout.sum_p(lost, axes=(1,), dtype=dtypes.BOOL)
+    else:
+        order = np.arange(count, dtype=np.int64).reshape(shape)
+        last = scatter_p(layout.full(places, 0, order.dtype), order, *indices, add=False, unique=False)
+        won = gather_p(last, *indices) == order
+    return where(layout.reshape(won, shape + (1,) * (part.ndim - len(shape))), part, constant(0, part))
 
 
 class Scatter(_Write):
@@ -289,28 +322,16 @@ class Scatter(_Write):
 
     def evaluate(self, x: Value, part: Value, *indices: Value, add: bool, unique: bool) -> Value:
         out = writeable(x)
-        if add:
-            np.add.at(out, indices, part)
-        else:
-            # NumPy picks its order of iteration by the strides, and so which write comes last.
-            out[tuple(np.array(index, order="C", copy=None) for index in indices)] = np.array(
-                part, order="C", copy=None
-            )
+        write_at(out, part, indices, add)
         return out
 
     def survivors(self, whole: Value, *indices: Value, add: bool, unique: bool) -> Value:
         part = gather_p(whole, *indices)
-        shape = _index_shape(indices)
-        if add or unique or math.prod(shape) <= 1:
-            return part
-        order = np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
-        blank = layout.full(whole.shape[: len(indices)], 0, order.dtype)
-        won = gather_p(self(blank, order, *indices, add=False, unique=False), *indices) == order
-        return where(layout.reshape(won, shape + (1,) * (part.ndim - len(shape))), part, constant(0, part))
+        return part if add or unique else last_writes(part, indices, whole.shape[: len(indices)])
 
     def batch(self, batched: Flags, x: Value, part: Value, *indices: Value, **params: Any) -> Value:
         x, part, *_ = layout.batch_all(batched, (x, part, *indices))
-        return self(x, part, *_batch_indices(batched[2:], indices, x.shape[0], True), **params)
+        return self(x, part, *batch_indices(batched[2:], indices, x.shape[0], True), **params)
 
     def lower(self, x: Spec, part: Spec, *indices: Spec, add: bool, unique: bool) -> Lowering:
         if add and dtypes.is_half(x.dtype):

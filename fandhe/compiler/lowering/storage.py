@@ -23,6 +23,7 @@ from fandhe.core.lowering import (
     Writes,
 )
 from fandhe.core.tape import Equation, Tape, Var
+from fandhe.interpreters.schedule_reads import overwritten_by
 from fandhe.primitives.elementwise import add
 from fandhe.primitives.layout import transpose_p
 
@@ -85,8 +86,16 @@ def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], s
     """How often each element of a value is read, and the values that have to be in a buffer."""
     reads: dict[Var, float] = defaultdict(float)
     whole, strided, overwritten, views = set(tape.outputs), set[Var](), set[Var](), set[Var]()
+    # For a view: the value whose buffer it reads. And the buffers that a later step changes in place.
+    under: dict[Var, Var] = {}
+    edited = set[Var]()
+    for equation, lowering in zip(tape.equations, lowerings, strict=True):
+        if isinstance(lowering, IndexMap):
+            under[equation.outputs[0]] = under.get(equation.inputs[0], equation.inputs[0])
     for equation, lowering in zip(reversed(tape.equations), reversed(lowerings), strict=True):
         inputs = equation.inputs
+        if not isinstance(lowering, Expression):
+            edited.update(under.get(var, var) for var in overwritten_by(equation))
         if not isinstance(lowering, _READ_BY_ELEMENT):
             (strided if isinstance(lowering, NativeCall) and lowering.strided else whole).update(inputs)
             continue
@@ -101,7 +110,9 @@ def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], s
             strided.add(inputs[0])
         elif isinstance(lowering, Writes) and lowering.patches:
             overwritten.add(inputs[0])
-        if (gathers or (view and view.slices)) and inputs[0] in overwritten:
+        source = under.get(inputs[0], inputs[0]) if inputs else out
+        is_edited = source in edited and 4 * out.size <= source.size
+        if (gathers or (view and view.slices)) and (inputs[0] in overwritten or is_edited):
             # Read later, as a view would be, it would stop the write from happening in place.
             whole.add(out)
         if view:

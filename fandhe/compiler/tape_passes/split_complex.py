@@ -33,6 +33,7 @@ from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.sort import along, argsort_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
+from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 # NumPy multiplies out powers below this, and takes the others by logarithms.
 _LARGEST_POWER = 100
@@ -41,6 +42,7 @@ _LARGEST_POWER = 100
 _PARTWISE = {
     *(layout.reshape_p, layout.transpose_p, layout.broadcast_p, concat_p, cumsum_p),
     *(indexing.slice_p, indexing.update_p, indexing.gather_p, indexing.scatter_p),
+    *(gather_window_p, scatter_window_p),
     *(elementwise.add, elementwise.negative, elementwise.where, arithmetic.subtract, arithmetic.rint),
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 from fandhe.core import devices, dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
-from fandhe.core.spec import describe, spec_of
+from fandhe.core.spec import describe
 from fandhe.core.trace import Tracer
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
@@ -18,7 +18,8 @@ from fandhe.numpy.arrays.datatypes import can_cast, check_casting
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import index_arrays, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
-from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, make_update, may_repeat
+from fandhe.numpy.regions import is_recorded_view
+from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, may_repeat, updated
 from fandhe.numpy.ufuncs import Binary
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_index
@@ -56,7 +57,10 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     _check_kind(operation, result, target)
     if isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value
-        target._edit(lambda _: value)
+        if is_recorded_view(target):
+            target[...] = Array(value)
+        else:
+            target._edit(lambda _: value)
     elif type(result._value) is devices.DeviceValue:
         raise DeviceError(
             f"{operation}: a NumPy array cannot be updated in place with a value on {result.device}. "
@@ -103,11 +107,11 @@ class At:
 
     def set(self, values: ArrayLike) -> Array:
         """`x` with `values` at the index. For a repeated position, the last value is kept."""
-        return owned(make_update(spec_of(self._x), self._index, values)(self._x._value))
+        return updated(self._x, self._index, values)
 
     def add(self, values: ArrayLike) -> Array:
         """`x` with `values` added at the index. Repeated positions accumulate."""
-        return owned(make_update(spec_of(self._x), self._index, values, add=True)(self._x._value))
+        return updated(self._x, self._index, values, add=True)
 
     def multiply(self, values: ArrayLike) -> Array:
         """`x` multiplied by `values` at the index. Repeated positions accumulate."""

@@ -19,6 +19,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitE
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.core.tape import Tape, record
+from fandhe.interpreters.affine import note_range
 from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.jvp import recording
 from fandhe.numpy.operands import cast, common_dtype
@@ -302,6 +303,7 @@ def fori_loop(
         carry = Carry("fori_loop", init, index=first)
 
         def step(state: Any) -> tuple[Any, Tree]:
+            note_range(state[0]._value, first._value, end._value)
             return state[0] + 1, body_fun(*state)
 
         if is_traced(first._value) or is_traced(end._value):
