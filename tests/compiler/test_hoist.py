@@ -44,3 +44,23 @@ def test_a_check_stays_in_the_loop():
         return fd.scan(lambda total, _: (total + x[i], None), 0.0, length=3)[0]
 
     assert "check_range" in body_of(function, normal(5), np.array(2))
+
+
+def test_a_loop_of_unknown_length_factorises_a_fixed_matrix_once():
+    def function(a, b, count):
+        step = lambda x: xp.linalg.solve(a @ a.T + xp.eye(20), b + x)  # noqa: E731
+        x = fd.while_loop(lambda x: xp.sum(x * x) < 1e-3 * xp.sum(xp.exp(b)), step, 0 * b)
+        return fd.fori_loop(0, count, lambda i, x: step(x) + i, x)
+
+    args = normal(20, 20) / 4, normal(20), np.array(3)
+    for body in map(names, loop_bodies(simplified(function, *args))):
+        assert "native_substitute" in body
+        assert not {"native_lu", "matmul"} & set(body)
+    assert_compiles_right(function, *args)
+
+
+def test_a_singular_matrix_raises_nothing_in_a_loop_of_no_steps():
+    def function(a, x):
+        return fd.while_loop(lambda x: x[0] > 5, lambda x: xp.linalg.solve(a, x), x)
+
+    assert fd.jit(function)(np.zeros((20, 20)), np.ones(20)).tolist() == [1] * 20

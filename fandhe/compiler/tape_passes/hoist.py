@@ -1,4 +1,4 @@
-"""Loop-invariant code motion for `scan`. Also batches costly per-step work, such as matmuls."""
+"""Loop-invariant code motion. In a `scan`, it also batches costly per-step work, such as matmuls."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from fandhe.core.lowering import ForLoop
 from fandhe.core.spec import Shaped, Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.interpreters.flags import groups
+from fandhe.interpreters.tape_edits import rewired
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.linalg.routines import Routine
@@ -99,3 +100,11 @@ def hoist(
     fixed, stacks = ({var: value for var, value in each.items() if var in used} for each in (fixed, stacks))
     rest.inputs = [*fixed, *carry, *stacks]
     return rest, list(fixed.values()), list(stacks.values())
+
+
+def hoist_invariants(tape: Tape, consts: Sequence[Value], skipped: int = 0) -> tuple[Tape, list[Value]]:
+    """`hoist` for a loop with no rows. The first `skipped` inputs are not constants, and stay first."""
+    first, fixed, carry = groups(tape.inputs, skipped, len(consts))
+    body = rewired(tape, [*fixed, *first, *carry], tape.outputs)
+    body, values, _ = hoist(body, ForLoop(body, len(fixed), skipped + len(carry), 1, False), consts, [])
+    return rewired(body, [*first, *body.inputs[: len(values)], *carry], body.outputs), values

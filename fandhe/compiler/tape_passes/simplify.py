@@ -11,7 +11,7 @@ from typing import Any
 
 from fandhe.compiler.tape_passes import algebra
 from fandhe.compiler.tape_passes.fold_matmul_views import fold_matmul_views
-from fandhe.compiler.tape_passes.hoist import hoist
+from fandhe.compiler.tape_passes.hoist import hoist, hoist_invariants
 from fandhe.compiler.tape_passes.rewriter import Rewriter
 from fandhe.compiler.tape_passes.sink_sums import SunkSums
 from fandhe.compiler.tape_passes.split_matmuls import split_matmuls
@@ -19,12 +19,13 @@ from fandhe.compiler.tape_passes.verifier import run_tape_pass, verify_tape
 from fandhe.compiler.verification import run_pass
 from fandhe.control.scan import scan_p
 from fandhe.core.errors import ShapeError
-from fandhe.core.lowering import Composition, ForLoop, NativeComposition, Reduction
+from fandhe.core.lowering import Composition, CountedLoop, ForLoop, NativeComposition, Reduction, WhileLoop
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
 from fandhe.core.tape import Tape, communicates
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import groups
+from fandhe.interpreters.tape_edits import share_captured
 
 
 class Simplifier(Rewriter):
@@ -63,9 +64,23 @@ class Simplifier(Rewriter):
             return lowering.widened(*args, **params)
         if isinstance(lowering, ForLoop) and lowering.length > 1:
             return self._scan(lowering, args, params)
+        if isinstance(lowering, (CountedLoop, WhileLoop)):
+            return self._loop(primitive, lowering, args, params)
         if primitive in algebra.RULES:
             result = algebra.RULES[primitive](self, *args, **params)
         return self.record(primitive, *args, **params) if result is NotImplemented else result
+
+    def _loop(
+        self, primitive: Primitive, loop: CountedLoop | WhileLoop, args: Sequence[Value], params: Params
+    ) -> Any:
+        """Records a loop of unknown length, after the work that is the same at each of its steps."""
+        counted = isinstance(loop, CountedLoop)
+        names, plain = ("body",) if counted else ("cond", "body"), partial(Simplifier, self._native)
+        consts, carry = groups(args, loop.num_consts)
+        parts = [hoist_invariants(simplify(params[name], plain), consts[counted:], counted) for name in names]
+        tapes, fixed = ([parts[0][0]], [args[0], *parts[0][1]]) if counted else share_captured(parts)
+        changed = dict(zip(names, tapes, strict=True), num_consts=len(fixed))
+        return self.record(primitive, *fixed, *carry, **params | changed)
 
     def _scan(self, loop: ForLoop, args: Sequence[Value], params: Params) -> list[Value]:
         """Records a scan whose body keeps only the work that has to be done one step at a time."""
