@@ -23,6 +23,7 @@ from fandhe.primitives.elementwise import add, multiply
 _CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
 _FEW_STEPS = 8
 _LONG_BODY = 300
+_LARGEST_GROUP = 16
 # A quarter of the stack that musl gives a thread.
 _STACK_BYTES = 1 << 15
 
@@ -41,7 +42,8 @@ class _FunctionFrame(Frame):
         self.generic = generic
         self.numbers: dict[Expr, str] = {}
         self.local = {buffer.root: length for buffer, length in (local or {}).items()}
-        self.takes_angles = False
+        # The bits of the widest angle. A narrower `far` would double the code of a vector loop.
+        self.angle_bits = 0
 
     def literal(self, expr: Expr) -> str:
         if self.generic and expr.dtype in (FLOAT32, FLOAT64):
@@ -51,6 +53,10 @@ class _FunctionFrame(Frame):
     def element(self, buffer: ir.Buffer, index: str, *, write: bool = False) -> str:
         length = self.local.get(buffer.root)
         return super().element(buffer, f"{index} - {length} * first" if length else index)
+
+    @property
+    def takes_angles(self) -> bool:
+        return self.angle_bits > 0
 
     @property
     def arguments(self) -> list[ir.Buffer]:
@@ -93,7 +99,7 @@ class _NestWriter(Statements):
 
     def _declare(self, expr: Expr, kind: str, text: str) -> str:
         if takes_angles(expr):
-            self.frame.takes_angles = True
+            self.frame.angle_bits = max(self.frame.angle_bits, 8 * expr.dtype.itemsize)
             self.clauses.setdefault("|", {})["far"] = None
         level = max((i + 1 for i, mask in enumerate(self.masks) if expr.axes & mask), default=0)
         name = f"v{len(self._names)}"
@@ -105,14 +111,24 @@ class _NestWriter(Statements):
         return name
 
     def _factor(self, atom: Expr, factor: int) -> str:
-        """gcc will not vectorise a loop with a long stride, unless it cannot see what the stride is."""
-        if abs(factor) <= 4 or atom.op != "axis" or atom.data != self.innermost or not self._is_heavy:
+        """gcc will not vectorise a loop with a long stride, unless it cannot see what the stride is.
+
+        Worse, it takes neighbouring accesses for one group as long as the stride, and shuffles all of that.
+        """
+        if abs(factor) <= 4 or atom.op != "axis" or atom.data != self.innermost:
+            return str(factor)
+        if not self._is_heavy and (abs(factor) <= _LARGEST_GROUP or not self._is_grouped(factor)):
             return str(factor)
         name = f"stride{factor}".replace("-", "_")
         declaration = f"int64_t {name} = {factor}; FD_HIDE({name});"
         if declaration not in self.levels[0]:
             self.levels[0].insert(0, declaration)
         return name
+
+    def _is_grouped(self, stride: int) -> bool:
+        assert self.innermost is not None
+        buffers = [b for b, i in self.nest.accesses() if indices.usual_step(i, self.innermost) == stride]
+        return len(set(buffers)) < len(buffers) or any(buffer.dtype.kind == "c" for buffer in buffers)
 
     @cached_property
     def _is_heavy(self) -> bool:
@@ -272,7 +288,7 @@ def _function(
     if frame.takes_angles:
         flag = f"(int *)addresses[{len(arguments) + bool(numbers)}]"
         report = f"if (far) __atomic_store_n({flag}, 1, __ATOMIC_RELAXED);"
-        body = ["int far = 0;", *body, report]
+        body = [f"int{min(frame.angle_bits, 64)}_t far = 0;", *body, report]
     return Function(lines + body, arguments, numbers, frame.takes_angles, spilled)
 
 

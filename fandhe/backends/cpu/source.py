@@ -21,6 +21,7 @@ from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import partial_length, tile
+from fandhe.compiler.loop_passes.widen_masks import widen_masks
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
 from fandhe.compiler.tape_passes.reversal.reverse_loops import reverse_loops
@@ -40,7 +41,7 @@ def prepare(tape: Tape) -> Tape:
 
 
 # What a program goes through before `render`.
-LOOP_PASSES = (coalesce, fuse, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
+LOOP_PASSES = (coalesce, fuse, widen_masks, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
 
 
 def cpu_program(tape: Tape, budget: int | None = None) -> ir.Program:

@@ -1,4 +1,4 @@
-"""Lowers constants. Uniform, evenly spaced and diagonal ones are computed from the index, with no table."""
+"""Lowers constants. Uniform, evenly spaced, diagonal and banded ones are computed from the index."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fandhe.compiler.tape_passes.rewriter import uniform_element
 from fandhe.core import dtypes
 from fandhe.core.ownership import compact
 from fandhe.core.spec import Shape, Value
-from fandhe.primitives.arithmetic import equal
+from fandhe.primitives.arithmetic import equal, less, not_equal
 from fandhe.primitives.elementwise import where
 
 Reader = Callable[[Index], Expr]
@@ -48,6 +48,26 @@ def _diagonal(table: Value) -> Reader | None:
     )
 
 
+def _band(table: Value) -> Reader | None:
+    """A mask that changes at one or two diagonals, such as a triangle."""
+    axes = [axis for axis, size in enumerate(table.shape) if size != 1]
+    if len(axes) != 2 or table.dtype != dtypes.BOOL:
+        return None
+    matrix = table.squeeze()
+    diagonals = np.concatenate([matrix[:0:-1, 0], matrix[0]])
+    changes = np.flatnonzero(np.diff(diagonals)) + 2 - len(matrix)
+    if len(changes) > 2 or (matrix[1:, 1:] != matrix[:-1, :-1]).any():
+        return None
+
+    def read(index: Index) -> Expr:
+        row, column = (index[axis] for axis in axes)
+        before = [apply(less, column, indices.shift(row, int(offset))) for offset in changes]
+        inside = before[0] if len(before) == 1 else apply(not_equal, *before)
+        return apply(not_equal, inside, literal(True, dtypes.BOOL)) if diagonals[-1] else inside
+
+    return read
+
+
 def _stored(buffer: Buffer, shape: Shape) -> Reader:
     return lambda index: expressions.load(buffer, indices.ravel(index, shape))
 
@@ -58,7 +78,8 @@ def constant_reader(value: Value, store: Callable[[Value], Buffer]) -> Reader:
     if scalar is not None:
         return lambda index: literal(scalar, value.dtype)
     table = compact(value)
-    varying = _arithmetic_progression(table) or _diagonal(table) or _stored(store(table), table.shape)
+    computed = _arithmetic_progression(table) or _diagonal(table) or _band(table)
+    varying = computed or _stored(store(table), table.shape)
 
     def read(index: Index) -> Expr:
         index = broadcast_index(index, table.shape)
