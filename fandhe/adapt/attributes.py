@@ -111,7 +111,13 @@ def get_attribute(x: Any, name: str) -> Any:
         return _of_super(x, name)
     # A compiled class may have its own ways with attributes, and yet show those of `object`.
     get: Any = cls.__getattribute__ if cls.__flags__ & HEAP_TYPE and not isinstance(x, type) else None
-    if get is not object.__getattribute__ and not is_python(get):
+    if get is object.__getattribute__:
+        if type(lookup(cls, name)) in _PLAIN_MEMBERS:
+            try:
+                return get(x, name)
+            except AttributeError:
+                pass  # There may be a `__getattr__`.
+    elif not is_python(get):
         if isinstance(x, np.ndarray) and name not in _LAYOUT:
             live(x)  # Raises if this subclass's memory has a shadow.
         if not isinstance(x, (np.ndarray, tuple, list, dict, float)):

@@ -76,8 +76,7 @@ def _is_short(function: Any) -> bool:
 class Keys:
     """The places outside a function that it saves to, itself or through the `methods` of its class."""
 
-    def __init__(self, function: Any, methods: dict[str, Any]) -> None:
-        nodes = list(ast.walk(function))
+    def __init__(self, function: Any, nodes: list[Any], methods: dict[str, Any]) -> None:
         shared = {name for x in nodes if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
         stored = [x for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)]
         local = {x.id for x in stored if isinstance(x, ast.Name)} - shared
@@ -130,19 +129,24 @@ def _lookup(node: Any) -> tuple[Any, Any] | None:
     return None
 
 
+def _asks(node: Any) -> bool:
+    """Whether `node` may be how a function finds out that a key is missing."""
+    return type(node) is ast.Try or (type(node) in (ast.Call, ast.Compare) and _lookup(node) is not None)
+
+
 class Memos:
     """The dicts outside a function in which it looks for a result, and otherwise saves one.
 
     The key and the result must both come from the same parameters, and not the result from the key alone.
     """
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, nodes: list[Any]) -> None:
         # By the id of each node that names such a dict for a lookup or the store: those parameters.
         self.sources: dict[int, list[str]] = {}
         # The ids of the nodes that the keys are computed by.
         self.key_nodes: set[int] = set()
-        self.nodes = nodes = list(ast.walk(function))
-        saves = list(_saves(nodes))
+        self.nodes = nodes
+        saves = list(_saves(nodes)) if any(map(_asks, nodes)) else []
         self.definitions = [(x.id, value) for x, value in saves if isinstance(x, ast.Name)]
         for target, value in saves:
             if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Constant | ast.Slice):
@@ -171,7 +175,7 @@ class Memos:
     def _consider(self, function: Any, store: ast.Subscript, value: Any) -> None:
         place, key = _place(store.value), store.slice
         uses = [x for x in self.nodes if (found := _lookup(x)) and _place(found[0]) == place]
-        asks = any(not isinstance(x, ast.Subscript) for x in uses) or ast.Try in map(type, self.nodes)
+        asks = any(map(_asks, uses)) or ast.Try in map(type, self.nodes)
         stores = [x for x in uses if isinstance(getattr(x, "ctx", None), ast.Store)]
         if not asks or stores != [store] or len(uses) < 2:
             return

@@ -270,14 +270,15 @@ def constructor(cls: type) -> Function:
 @counterpart(type.__call__)
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`, with `__new__` and `__init__` followed."""
-    new = cls.__new__
-    if new is object.__new__ and lookup(cls, "__init__") is not object.__init__:
+    new, init = cls.__new__, lookup(cls, "__init__")
+    if new is object.__new__ and init is not object.__init__:
         instance = new(cls)
     else:
         instance = (new if issubclass(cls, tuple) and not is_python(new) else callee(new))(
             cls, *args, **kwargs
         )
-    init = lookup(class_of(instance), "__init__") if cls in class_of(instance).__mro__ else object.__init__
+        made = class_of(instance)
+        init = lookup(made, "__init__") if cls in made.__mro__ else object.__init__
     if init is not object.__init__ and (result := bound(init, instance)(*args, **kwargs)) is not None:
         raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return instance

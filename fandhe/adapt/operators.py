@@ -285,7 +285,10 @@ def _arithmetic(name: str, symbol: str, ufunc: np.ufunc) -> Binary:
             if (a if left is np.ndarray else b).dtype.hasobject:
                 return general(a, b)
             return native(live(a), live(b)) if SHADOWS else native(a, b)
-        return native(a, b) if left is Array or right is Array else careful(a, b)
+        if left is not Array and right is not Array:
+            return careful(a, b)
+        # Beside its own dtype a weak number need not be promoted, which takes a longer path.
+        return native(Array(a._value), Array(b._value)) if a._value.dtype is b._value.dtype else native(a, b)
 
     return apply
 

@@ -64,10 +64,11 @@ class Rewriter:
     def __init__(self, owner: ast.ClassDef | None, function: Any = None) -> None:
         self.owner, self.class_name = owner, owner.name if owner else ""
         methods = {x.name: x for x in (owner.body if owner else ()) if isinstance(x, ast.FunctionDef)}
-        self.keys = caches.Keys(function or ast.Pass(), methods)
+        nodes = list(ast.walk(function)) if function else []
+        self.keys = caches.Keys(function, nodes, methods)
         # For the id of a subtraction that measures the distance to a saved key: which operand is the key.
         self.distances: dict[int, int] = {}
-        self.memos = caches.Memos(function or ast.Pass())
+        self.memos = caches.Memos(function, nodes)
         self.halvings: set[int] = set()
         self.in_loop = False
 

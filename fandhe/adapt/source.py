@@ -4,9 +4,12 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
+import contextlib
 import copy
 import functools
 import linecache
+import re
 import sys
 import threading
 import warnings
@@ -124,7 +127,36 @@ class _File:
         return None
 
 
-_files: dict[tuple[str, bool], tuple[list[str], _File]] = {}
+_OPENING = ("def ", "class ", "async def ", "@")
+_IMPORT = re.compile(r"^[ \t]*(?:from \S+ )?import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+class _Text:
+    """The lines of a file, and the parts of it that have been parsed."""
+
+    def __init__(self, lines: list[str], namespace: dict[str, Any]) -> None:
+        self.lines = lines
+        self.parts: dict[tuple[int, int], _File] = {}
+        imported = {*re.findall(r"\w+", " ".join(_IMPORT.findall("".join(lines))))} & namespace.keys()
+        self.imports = "".join(f"\nimport {name}" for name in imported)
+        is_opening = [line.startswith(_OPENING) for line in lines]
+        self.starts = [i for i, x in enumerate(is_opening) if x and not (i and lines[i - 1].startswith("@"))]
+
+    def find(self, code: CodeType, under_pytest: bool) -> list[Any] | None:
+        """Parsing a long file is slow, so this first tries what looks like the statement round `code`."""
+        place = bisect.bisect(self.starts, code.co_firstlineno - 1)
+        whole, bounds = (0, len(self.lines)), [0, *self.starts, len(self.lines)]
+        for span in [whole] if under_pytest else [(bounds[place], bounds[place + 1]), whole]:
+            with contextlib.suppress(SyntaxError, ValueError):
+                if span not in self.parts:
+                    text = "\n" * span[0] + "".join(self.lines[slice(*span)])
+                    self.parts[span] = _File(code, text + self.imports * (span != whole), under_pytest)
+                if path := self.parts[span].find(code):
+                    return path
+        return None
+
+
+_files: dict[tuple[str, bool], _Text] = {}
 
 
 def _lines(code: CodeType, namespace: dict[str, Any]) -> Iterator[list[str]]:
@@ -149,11 +181,8 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> list[Any] | No
         if not lines or lines is tried:
             continue
         tried = lines
-        try:
-            if key not in _files or (_files[key][0] is not lines and _files[key][0] != lines):
-                _files[key] = lines, _File(code, "".join(lines), key[1])
-            if path := _files[key][1].find(code):
-                return path
-        except (SyntaxError, ValueError):
-            continue
+        if key not in _files or (_files[key].lines is not lines and _files[key].lines != lines):
+            _files[key] = _Text(lines, namespace)
+        if path := _files[key].find(code, key[1]):
+            return path
     return None
