@@ -12,7 +12,7 @@ from fandhe.core.array import Array
 from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
-    from fandhe import distributed, nn, optim, random
+    from fandhe import distributed, nn, optim, random, scipy
     from fandhe.adapt import _CallableModule
     from fandhe.io import load, save
     from fandhe.transforms.callbacks import pure_callback
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fandhe.transforms.debugging import debug_nans
     from fandhe.transforms.forward import jvp, linearize
     from fandhe.transforms.gradcheck import gradcheck
+    from fandhe.transforms.implicit import custom_linear_solve, custom_root, linear_transpose
     from fandhe.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
     from fandhe.transforms.jit import jit
     from fandhe.transforms.profiling import profile
@@ -35,18 +36,19 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Array", "ShapeDtypeStruct", "adapt", "checkpoint", "cond", "custom_jvp", "custom_vjp", "debug_nans",
-    "device_put", "devices", "distributed", "errors", "eval_shape", "fori_loop", "grad", "gradcheck",
-    "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "jvp_create_graph", "linearize", "load",
-    "make_tape", "nn", "numpy", "optim", "profile", "pure_callback", "random", "save", "scan",
-    "set_memory_budget", "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "Array", "ShapeDtypeStruct", "adapt", "checkpoint", "cond", "custom_jvp", "custom_linear_solve",
+    "custom_root", "custom_vjp", "debug_nans", "device_put", "devices", "distributed", "errors", "eval_shape",
+    "fori_loop", "grad", "gradcheck", "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
+    "jvp_create_graph", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "optim",
+    "profile", "pure_callback", "random", "save", "scan", "scipy", "set_memory_budget", "stop_gradient",
+    "switch", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
 # So that `from fandhe.errors import ShapeError` works.
 _sys.modules["fandhe.errors"] = errors
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
-_PACKAGES = ("adapt", "distributed", "nn", "optim", "random")
+_PACKAGES = ("adapt", "distributed", "nn", "optim", "random", "scipy")
 _LATER = {
     "transforms.vmap": ("vmap",),
     "transforms.control.branches": ("cond", "switch"),
@@ -56,6 +58,7 @@ _LATER = {
     "transforms.custom": ("custom_jvp", "custom_vjp"),
     "transforms.debugging": ("debug_nans",),
     "transforms.forward": ("jvp", "linearize"),
+    "transforms.implicit": ("custom_linear_solve", "custom_root", "linear_transpose"),
     "transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
     "transforms.jit": ("jit",),
     "transforms.control.loops": ("fori_loop", "scan", "set_memory_budget", "while_loop"),

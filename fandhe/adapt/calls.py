@@ -288,7 +288,7 @@ def _partial(function: Any) -> Function:
     return functools.partial(callee(function.func), *function.args, **function.keywords)
 
 
-def _surroundings(function: Any) -> list[Any]:
+def surroundings(function: Any) -> list[Any]:
     """A function, and the globals that it names."""
     names = function.__code__.co_names if type(function) is FunctionType else ()
     return [function, *(function.__globals__.get(name) for name in names)]
@@ -306,7 +306,7 @@ def _cached(function: Any) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         record = escapes.current()
-        if record is None or not shadows.reaches_traced(args, kwargs, *_surroundings(function.__wrapped__)):
+        if record is None or not shadows.reaches_traced(args, kwargs, *surroundings(function.__wrapped__)):
             return function(*args, **kwargs)
         inner = callee(function.__wrapped__)
         try:

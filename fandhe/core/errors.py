@@ -75,6 +75,10 @@ class StepLimitError(FandheError, RuntimeError):
     """A loop was still running after `max_steps`."""
 
 
+class ConvergenceError(FandheError, RuntimeError):
+    """A solver did not converge, so its result has no derivative."""
+
+
 class NaNError(FandheError, FloatingPointError):
     """Under `debug_nans`, an operation made a NaN."""
 

@@ -209,7 +209,7 @@ class Flat:
         return values
 
 
-def _split_aux(operation: str, result: Any) -> tuple[Tree, Tree]:
+def split_aux(operation: str, result: Any) -> tuple[Tree, Tree]:
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise DTypeError(
             f"{operation}: with has_aux=True the function must return a pair (result, aux), "
@@ -240,7 +240,7 @@ class Call:
         rebuild = self.arguments.rebuild_in_order if self.arguments.orders else self.arguments.rebuild
         result, self.aux = self.function(rebuild(values)), None
         if self.has_aux:
-            result, aux = _split_aux(operation, result)
+            result, aux = split_aux(operation, result)
             # A view has to be read while its trace is still open.
             self.aux = map_arrays(snapshot, aux)
             for leaf in pytree.flatten(self.aux)[0]:

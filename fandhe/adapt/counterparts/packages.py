@@ -7,19 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import fandhe.numpy as xp
 from fandhe.adapt import calls
 from fandhe.adapt.calls import BY_PACKAGE, Function
-
-# By module and name. The source of SciPy's `logsumexp` has the right values, but wrong slopes at ties.
-BY_NAME: dict[tuple[str, str], Function] = {
-    ("scipy.special._logsumexp", "logsumexp"): lambda *args, **kwargs: xp.special.logsumexp(*args, **kwargs),
-}
-
-
-def _by_name(thing: Any) -> Function:
-    ours = BY_NAME.get((getattr(thing, "__module__", ""), getattr(thing, "__qualname__", "")))
-    return calls.ordinary(thing) if ours is None else calls.when_traced(ours, calls.ordinary(thing))
 
 
 def _only_when_traced(thing: Any) -> Function:
@@ -44,5 +33,4 @@ def _like_numpy(function: Function, theirs: Function) -> Function:
 
 
 BY_PACKAGE["bottleneck"] = _bottleneck
-BY_PACKAGE["scipy"] = _by_name
 BY_PACKAGE["matplotlib"] = BY_PACKAGE["pandas"] = BY_PACKAGE["sympy"] = _only_when_traced

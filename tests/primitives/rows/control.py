@@ -64,6 +64,16 @@ def counted_in_python(x, rate):
     return x
 
 
+def square_root(a):
+    return fd.custom_root(
+        lambda x: x * x - a, a, lambda f, x: xp.sqrt(x), lambda g, y: y / g(xp.ones_like(y))
+    )
+
+
+def divided(a, b):
+    return fd.custom_linear_solve(lambda x: a * x, b, lambda f, b: b / a, symmetric=True)
+
+
 @fd.custom_jvp
 def scaled_sine(x, y):
     return np.sin(x) * y
@@ -108,6 +118,8 @@ ROWS = [
         Row(name, counted_with_slopes, slopes_in_python, (real(2), real()))
         for name in ("reversible", "reverse_loop")
     ),
+    Row("implicit_root", square_root, np.sqrt, (real(2, low=0.5),)),
+    Row("linear_solve", divided, lambda a, b: b / a, (real(2, low=0.5), real(2))),
     Row("while", grown, grown_in_python, (real(2, low=0.1), real(low=1.3))),
     Row(
         "cond",

@@ -1,0 +1,78 @@
+"""Sends a call of SciPy's that meets a traced value to the function of that name in `fandhe.scipy`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import sys
+from types import FunctionType
+from typing import Any
+
+from fandhe import scipy
+from fandhe.adapt import calls, shadows
+from fandhe.adapt.calls import BY_PACKAGE, Function
+from fandhe.adapt.transform import adapt
+
+# The subpackages whose functions take the user's own, and the keywords that hold none to adapt.
+_SOLVERS = ("scipy.integrate", "scipy.optimize")
+_DATA = ("args", "method")
+
+
+def _home(thing: Any) -> str | None:
+    """The public module of SciPy's that exports `thing`, if `fandhe.scipy` has such a subpackage."""
+    parts = str(getattr(thing, "__module__", "")).split(".")
+    if len(parts) < 2 or parts[1] not in scipy.__all__:
+        return None
+    for module in (".".join(parts[:3]), ".".join(parts[:2])):
+        if (
+            "._" not in module
+            and getattr(sys.modules.get(module), getattr(thing, "__name__", ""), None) is thing
+        ):
+            return module
+    return None
+
+
+@functools.cache
+def _ours(module: str, name: str) -> Function | None:
+    if importlib.util.find_spec(f"fandhe.{module}") is None:
+        return None
+    found = importlib.import_module(f"fandhe.{module}")
+    return getattr(found, name) if name in found.__all__ else None
+
+
+def _is_constraint(x: Any) -> bool:
+    return "fun" in x if type(x) is dict else type(x).__name__.endswith("Constraint")
+
+
+def _adapted(x: Any) -> Any:
+    """An argument of a solver, with the user's functions in it adapted."""
+    if type(x) in (list, tuple):
+        return type(x)(map(_adapted, x)) if x and (callable(x[0]) or _is_constraint(x[0])) else x
+    if type(x) is dict and _is_constraint(x):
+        return {name: part if name in _DATA else _adapted(part) for name, part in x.items()}
+    if type(x).__name__ == "NonlinearConstraint":
+        return type(x)(adapt(x.fun), x.lb, x.ub, _adapted(x.jac), _adapted(x.hess), x.keep_feasible)
+    return adapt(x) if callable(x) and not isinstance(x, type) else x
+
+
+def _by_name(thing: Any) -> Function:
+    theirs, module = calls.ordinary(thing), _home(thing)
+    if module is None:
+        return theirs
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = [x for x in (*args, *kwargs.values()) if type(x) is FunctionType]
+        is_traced = shadows.reaches_traced(args, kwargs, *map(calls.surroundings, given))
+        ours = _ours(module, thing.__name__) if is_traced else None
+        if ours is None:
+            return theirs(*args, **kwargs)
+        if module in _SOLVERS:
+            args = tuple(map(_adapted, args))
+            kwargs = {name: x if name in _DATA else _adapted(x) for name, x in kwargs.items()}
+        return calls.callee(ours)(*args, **kwargs)
+
+    return call
+
+
+BY_PACKAGE["scipy"] = _by_name
