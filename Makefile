@@ -15,7 +15,9 @@ LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compi
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
 	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py tests/compiler/test_in_place.py
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(VENV)/has-test
+	$(BIN)/python -m compileall -q fandhe
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(LONG:%=--ignore=%)
 
 test-long: $(VENV)/has-test

@@ -10,7 +10,8 @@ SELECTED = "(test_derivatives or test_debugging or test_each_root) and not compi
 
 
 def run(*arguments):
-    environment = os.environ | {"FANDHE_DISPATCH": "python"}
+    # These tests need no plugin, and pytest takes seconds to rewrite the assertions in Hypothesis.
+    environment = os.environ | {"FANDHE_DISPATCH": "python", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
