@@ -297,9 +297,9 @@ def _comparison(name: str, symbol: str, ufunc: np.ufunc, reflection: str) -> Bin
     native = getattr(operator, name)
 
     def simple(a: Any, b: Any) -> Any:
-        if type(result := native(a, b)) in ARRAYS:
+        if is_traced(a) or is_traced(b):
             next(DECISIONS)
-        return demoted(result)
+        return demoted(native(a, b))
 
     general = _general(f"__{name}__", f"__{reflection}__", symbol, ufunc, simple)
 
