@@ -10,7 +10,7 @@ import fandhe.scipy
 HERE = Path(__file__).parent
 NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
-    *(f"scipy.{name}" for name in fandhe.scipy.__all__),
+    *("scipy", *(f"scipy.{name}" for name in fandhe.scipy.__all__)),
     *("adapt", "nn", "optim", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from fandhe.adapt import scipy_calls  # noqa: F401  (adds SciPy to the table)
+from fandhe.adapt.scipy import by_name  # noqa: F401  (adds SciPy to the table)
 from fandhe.adapt.transform import adapt, register
 
 __all__ = ["adapt", "register"]

@@ -56,7 +56,17 @@ def _adapted(x: Any) -> Any:
     return adapt(x) if callable(x) and not isinstance(x, type) else x
 
 
+@functools.cache
+def _load_rules(subpackage: str) -> None:
+    name = f"{__package__}.{subpackage}"
+    if subpackage in scipy.__all__ and importlib.util.find_spec(name) is not None:
+        importlib.import_module(name)
+
+
 def _by_name(thing: Any) -> Function:
+    _load_rules(str(getattr(thing, "__module__", "")).removeprefix("scipy.").partition(".")[0])
+    if id(thing) in calls.TABLE:
+        return calls.TABLE[id(thing)]
     theirs, module = calls.ordinary(thing), _home(thing)
     if module is None:
         return theirs
