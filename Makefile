@@ -4,13 +4,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench clean
+.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
 
 # Searches, long runs, jobs of several processes and sweeps that compile hundreds of programs.
 LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compiler/test_random_programs.py \
+	tests/compiler/test_random_loops.py tests/compiler/test_regions.py \
 	tests/compiler/test_structure.py tests/backends/test_toolchain.py tests/random/test_stream.py \
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
 	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py tests/compiler/test_in_place.py
@@ -73,6 +74,9 @@ docs: $(VENV)/has-test
 bench: $(VENV)/has-peers
 	$(BIN)/python -m compileall -q fandhe
 	$(BIN)/python benchmarks/measure.py $(ARGS)
+
+bench-loops: $(VENV)/has-bench
+	$(BIN)/python benchmarks/loops.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py

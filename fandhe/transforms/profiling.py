@@ -49,6 +49,8 @@ def _describe(step: ir.Step) -> str:
             fused += [_operations([step.epilogue])] if step.epilogue else []
             title = f"matmul {_dimensions(step.shape)} over {step.depth}"
             return f"{title}: {', '.join(fused)}" if fused else title
+        case ir.Region():
+            return "scalar loops"
         case ir.HostCall(primitive):
             return f"{primitive} {_dimensions(step.outputs[0][1].shape) if step.outputs else ''}"
     return type(step).__name__.lower()

@@ -1,7 +1,11 @@
+from unittest import mock
+
 import numpy as np
 
 import fandhe as fd
+from fandhe.backends.cpu import source
 from fandhe.compiler import ir
+from fandhe.compiler.loop_passes.outline import outline
 from fandhe.compiler.tape_passes.simplify import simplify
 
 
@@ -11,6 +15,14 @@ def normal(*shape, dtype=np.float64, seed=0):
 
 def program_of(function, *args):
     return fd.jit(function).lower(*args).program
+
+
+def program_without_regions(function, *args):
+    """Its loops are still steps, with kernels inside."""
+    with mock.patch.object(
+        source, "LOOP_PASSES", [each for each in source.LOOP_PASSES if each is not outline]
+    ):
+        return program_of(function, *args)
 
 
 def steps(program, kind):

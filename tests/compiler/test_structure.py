@@ -8,7 +8,14 @@ import fandhe.numpy as xp
 from fandhe import nn
 from fandhe.backends.cpu.source import render
 from fandhe.compiler import ir
-from tests.compiler.helpers import assert_compiles_right, nests, normal, program_of, steps
+from tests.compiler.helpers import (
+    assert_compiles_right,
+    nests,
+    normal,
+    program_of,
+    program_without_regions,
+    steps,
+)
 
 
 def operations(program):
@@ -133,7 +140,7 @@ def test_a_loop_updates_its_carry_in_place_and_does_not_grow_with_its_length():
     def function(x):
         return fd.fori_loop(1, len(x), lambda i, y: y.at[i].set(xp.sin(y[i - 1]) + y[i]), x)
 
-    short, long = (program_of(function, normal(n)) for n in (100, 10_000))
+    short, long = (program_without_regions(function, normal(n)) for n in (100, 10_000))
     (loop,) = steps(long, ir.For)
     assert (loop.length, max(carry.size for carry in loop.carries)) == (9999, 10_000)
     assert all(step.target.size == 1 for step in loop.body if isinstance(step, ir.Copy))
@@ -154,7 +161,7 @@ def test_branches_and_bounded_loops_fill_an_array_in_place(kind, differentiate):
         return xp.sum(fd.fori_loop(1, n, step, x, max_steps=30))
 
     function, args = fd.grad(total) if differentiate else total, (normal(1000), np.int64(20))
-    inner = [step for block in program_of(function, *args).all_blocks()[1:] for step in block]
+    inner = [step for block in program_without_regions(function, *args).all_blocks()[1:] for step in block]
     assert all(step.target.size < 1000 for step in inner if isinstance(step, ir.Copy))
     assert all(nest.size < 1000 for step in inner if isinstance(step, ir.Kernel) for nest in step.nests)
     assert_compiles_right(function, *args)

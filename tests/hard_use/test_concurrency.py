@@ -68,14 +68,18 @@ def test_ctrl_c_stops_any_compiled_loop_and_the_function_still_works():
 signal.signal(signal.SIGINT, signal.default_int_handler)
 step = lambda _, x: 0.5 * x + 1
 nested = lambda x, depth: fd.fori_loop(0, 500, lambda i, x: nested(x, depth - 1), x) if depth else step(0, x)
+climb = lambda x: fd.while_loop(lambda x: x < 3, lambda x: step(0, x), x)
 loops = [
     lambda x: x + 1,
     lambda x: fd.fori_loop(0, 2**60, step, x),
-    lambda x: fd.while_loop(lambda x: x < 3, lambda x: step(0, x), x),
+    climb,
     lambda x: nested(x, 6),
     lambda x: fd.fori_loop(0, 2**60, lambda i, x: fd.while_loop(lambda y: y < 9, lambda y: y + 1, x) / 9, x),
     lambda x: fd.fori_loop(0, 2**60, lambda i, a: a @ a / 300, xp.full((300, 300), x))[0, 0],
     lambda x: fd.fori_loop(0, 2**60, lambda i, x: fd.pure_callback(abs, x, x), x),
+    # Independent steps, on threads. Only the last never ends.
+    lambda x: fd.fori_loop(0, 10**6, lambda i, s: s + climb(x + 9 * (i < 10**6 - 1)), x),
+    lambda x: fd.fori_loop(0, 2**60, lambda i, s: s + xp.sqrt(x + i), x),
 ]
 function = fd.jit(lambda k, x: fd.switch(k, loops, x))
 for k in range(1, len(loops)):
@@ -96,10 +100,10 @@ def test_a_loop_that_runs_in_stretches_takes_every_step_in_order():
     def sums(xs):
         return [fd.scan(lambda c, x: (c + x, c), 0, xs, reverse=reverse) for reverse in (False, True)]
 
-    xs = np.arange(500_003)
+    xs = np.arange(1_000_003)
     compiled = fd.jit(sums)
-    assert compiled.lower(xs).source.count("if (interrupted(") == 2
-    assert "interrupted" not in compiled.lower(xs[:1000]).source
+    assert compiled.lower(xs).source.count("budget < 0") == 2
+    assert "budget < 0" not in compiled.lower(xs[:1000]).source
     (total, before), (_, after) = compiled(xs)
     np.testing.assert_array_equal(before, np.cumsum(xs) - xs)
     np.testing.assert_array_equal(after, total - np.cumsum(xs))

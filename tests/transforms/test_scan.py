@@ -15,6 +15,7 @@ from fandhe.core.errors import (
     UnsupportedError,
 )
 from fandhe.core.ownership import writeable
+from tests.compiler.helpers import program_without_regions
 from tests.transforms.comparing import (
     assert_close,
     both_ways,
@@ -124,7 +125,7 @@ def test_no_steps_and_no_carry(run):
 def test_program_does_not_grow_with_the_trip_count():
     def size(length):
         f = fd.grad(lambda x: fd.scan(lambda c, _: (xp.sin(c), None), x, length=length)[0])
-        steps = list(fd.jit(f).lower(1.0).program.all_steps())
+        steps = list(program_without_regions(f, 1.0).all_steps())
         assert [step.length for step in steps if isinstance(step, ir.For)] == [length] * 2
         return sum(nest.cost for step in steps if isinstance(step, ir.Kernel) for nest in step.nests)
 

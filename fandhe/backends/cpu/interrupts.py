@@ -46,6 +46,8 @@ def _work(step: ir.Step) -> int:
             return math.prod(step.shape) * (1 + step.depth // 8)
         case ir.HostCall():
             return _HOST_CALL + _STEP * sum(buffer.size for buffer in (*step.reads(), *step.writes()))
+        case ir.Region():
+            return BUDGET // 64  # It counts all but its brief loops itself.
         case ir.Copy():
             return step.target.size
         case ir.For(_, int(length)):

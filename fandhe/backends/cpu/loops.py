@@ -20,7 +20,7 @@ from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.primitives import arithmetic
 from fandhe.primitives.elementwise import add, multiply
 
-_CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
+CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
 _FEW_STEPS = 8
 _LONG_BODY = 300
 _LARGEST_GROUP = 16
@@ -31,7 +31,7 @@ _STACK_BYTES = 1 << 15
 _Loop = tuple[str, object, object]
 
 
-class _FunctionFrame(Frame):
+class FunctionFrame(Frame):
     """A C function's arguments. A `generic` one takes its floating-point literals as arguments too.
 
     A `local` buffer holds only the rows of the current tile, each of the given length.
@@ -44,6 +44,8 @@ class _FunctionFrame(Frame):
         self.local = {buffer.root: length for buffer, length in (local or {}).items()}
         # The bits of the widest angle. A narrower `far` would double the code of a vector loop.
         self.angle_bits = 0
+        # The names of the expressions that the function has computed before a nest.
+        self.known: dict[Expr, str] = {}
 
     def literal(self, expr: Expr) -> str:
         if self.generic and expr.dtype in (FLOAT32, FLOAT64):
@@ -77,9 +79,9 @@ class Function:
 class _NestWriter(Statements):
     """Writes a nest's loops, with each expression hoisted to the outermost loop that it varies with."""
 
-    frame: _FunctionFrame
+    frame: FunctionFrame
 
-    def __init__(self, nest: ir.Nest, frame: _FunctionFrame, spans: list[Span], rows: int) -> None:
+    def __init__(self, nest: ir.Nest, frame: FunctionFrame, spans: list[Span], rows: int) -> None:
         super().__init__(frame)
         self.nest, self.extents = nest, (rows, *nest.extents[1:]) if nest.extents else ()
         self.masks = [sum(1 << position for position in span) for span in spans]
@@ -92,6 +94,8 @@ class _NestWriter(Statements):
         # What a statement of the innermost loop becomes in the loop's interior.
         self.interior = Interior(nest, spans[-1][-1]) if spans and self._takes_vectors else None
         self.in_interior: dict[str, str] = {}
+        self._names.update(frame.known)
+        self._seen.update(frame.known)
         self.add_stores(nest)
 
     def _emit(self, statement: str) -> None:
@@ -146,7 +150,7 @@ class _NestWriter(Statements):
     def _accumulate(self, store: ir.Store, place: str, value: str) -> None:
         """A reduction along the innermost loop, in a variable."""
         assert store.combine is not None
-        dtype, clause, total = store.buffer.dtype, _CLAUSES[store.combine], f"total{len(self.after)}"
+        dtype, clause, total = store.buffer.dtype, CLAUSES[store.combine], f"total{len(self.after)}"
         declared = "int" if dtype.kind == "b" else C.variable_type(dtype)
         if dtype.kind in "iu" and clause in "+*":
             declared = wrapping_type(dtype)
@@ -226,14 +230,19 @@ def _loop(nest: ir.Nest, span: Span) -> _Loop:
     return f"i{span[-1]}", 0, inner if span.start else f"count * {inner}"
 
 
-def _start(frame: _FunctionFrame, store: ir.Store, start: str, stop: str) -> str:
+def _start(frame: FunctionFrame, store: ir.Store, start: str, stop: str) -> str:
     """A loop that fills part of a reduction's buffer with its identity."""
     assert store.combine is not None
     value = C.identity(store.combine, store.buffer.dtype)
     return f"{_for('i', start, stop)} {frame.element(store.buffer, 'i')} = {value};"
 
 
-def _tile(nest: ir.Nest, frame: _FunctionFrame, rows: int) -> list[str]:
+def _start_across_rows(frame: FunctionFrame, nests: list[ir.Nest]) -> list[str]:
+    across = {s.buffer: s for nest in nests for s in nest.reductions if not s.index.axes & 1}
+    return [_start(frame, store, "0", str(buffer.size)) for buffer, store in across.items()]
+
+
+def _tile(nest: ir.Nest, frame: FunctionFrame, rows: int) -> list[str]:
     """The nest over `count` rows from `first`."""
     spans = loop_order(nest, rows)
     writer = _NestWriter(nest, frame, spans, rows)
@@ -252,7 +261,7 @@ def _tile(nest: ir.Nest, frame: _FunctionFrame, rows: int) -> list[str]:
     return block("", lines + writer.lines(loops))
 
 
-def _tile_buffers(frame: _FunctionFrame, tile: int, runtime: str | None) -> list[str]:
+def _tile_buffers(frame: FunctionFrame, tile: int, runtime: str | None) -> list[str]:
     """Declares the buffers that hold one tile: on the stack, or given a `runtime`, in the thread's memory."""
     lines, end = [], 0
     for buffer, length in frame.local.items():
@@ -269,7 +278,7 @@ def _tile_buffers(frame: _FunctionFrame, tile: int, runtime: str | None) -> list
 
 
 def _function(
-    frame: _FunctionFrame, body: list[str], tile: int = 1, partials: Iterable[ir.Buffer] = ()
+    frame: FunctionFrame, body: list[str], tile: int = 1, partials: Iterable[ir.Buffer] = ()
 ) -> Function:
     """Puts before `body` the declarations that unpack its context."""
     lines = ["void *const *addresses = context;"]
@@ -294,9 +303,8 @@ def _function(
 
 def kernel_function(kernel: ir.Kernel, generic: bool) -> Function:
     """A kernel as an `fd_task`, which works through one task's rows a tile at a time."""
-    frame = _FunctionFrame(generic, kernel.local)
-    across = {s.buffer: s for nest in kernel.nests for s in nest.reductions if not s.index.axes & 1}
-    body = [_start(frame, store, "0", str(buffer.size)) for buffer, store in across.items()]
+    frame = FunctionFrame(generic, kernel.local)
+    body = _start_across_rows(frame, kernel.nests)
     nests = [line for nest in kernel.nests for line in _tile(nest, frame, kernel.tile)]
     rows, share, tile = kernel.rows, kernel.rows_per_task, kernel.tile
     # Where sizes divide, trip counts are constants, and the C compiler leaves out the code for remainders.
@@ -318,16 +326,23 @@ def kernel_function(kernel: ir.Kernel, generic: bool) -> Function:
     return function
 
 
+def nest_lines(nest: ir.Nest, frame: FunctionFrame, known: dict[Expr, str]) -> list[str]:
+    """A whole nest, inside a function that has already computed the `known` expressions."""
+    frame.known, rows = known, nest.extents[0]
+    lines = [f"const int64_t first = 0, count = {rows};", *_start_across_rows(frame, [nest])]
+    return lines + _tile(nest, frame, rows)
+
+
 def stage_function(nest: ir.Nest, tile: int, generic: bool) -> Function:
     """A nest of a chain as a function of `first` and `count`, the steps of its first loop."""
-    frame = _FunctionFrame(generic)
+    frame = FunctionFrame(generic)
     return _function(frame, _tile(nest, frame, tile))
 
 
 def epilogue_function(gemm: ir.Gemm, generic: bool) -> Function:
     """A matrix product's epilogue as an `fd_epilogue`, which takes one finished block of the result."""
     assert gemm.epilogue is not None
-    frame, extents, rows = _FunctionFrame(generic), gemm.epilogue.extents, gemm.shape[-2]
+    frame, extents, rows = FunctionFrame(generic), gemm.epilogue.extents, gemm.shape[-2]
     last = len(extents) - 1
     writer = _NestWriter(gemm.epilogue, frame, [range(last), range(last, last + 1)], extents[0])
     writer.levels[1][:0] = [

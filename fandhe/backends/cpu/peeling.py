@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fandhe.compiler import ir
 from fandhe.compiler.ir import indices
-from fandhe.compiler.ir.expressions import Expr
+from fandhe.compiler.ir.expressions import Expr, may_wrap
 from fandhe.primitives.arithmetic import less
 
 # The steps that are peeled run one at a time, so a test may send at most one in this many that way.
@@ -47,7 +47,7 @@ class Interior:
         self.stops: list[Sum] = []
         self._clamps: dict[Expr, Sum] = {}
         for expr in nest.expressions:
-            if not expr.axes >> loop & 1:
+            if not expr.axes >> loop & 1 or any(map(may_wrap, expr.args)):
                 continue
             if expr.op == "clamp" and expr.args[0].bounds:
                 self._clamp(expr)

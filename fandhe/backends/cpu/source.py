@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fandhe.backends.cpu import interrupts, lapack
+from fandhe.backends.cpu import interrupts, lapack, regions
 from fandhe.backends.cpu.dialect import C
 from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function, stage_function
+from fandhe.backends.cpu.status import REPORT_HEAD, WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
-from fandhe.backends.renderer.dialect import block, indent
+from fandhe.backends.renderer.dialect import block, indent, listed
 from fandhe.backends.renderer.statements import Expressions, Frame
 from fandhe.compiler import ir
 from fandhe.compiler.ir.expressions import Expr
@@ -18,6 +17,7 @@ from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
 from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
 from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
+from fandhe.compiler.loop_passes.outline import outline
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import partial_length, tile
@@ -41,7 +41,17 @@ def prepare(tape: Tape) -> Tape:
 
 
 # What a program goes through before `render`.
-LOOP_PASSES = (coalesce, fuse, widen_masks, fuse_matmuls, fuse_epilogues, tile, swap_carries, plan_memory)
+LOOP_PASSES = (
+    coalesce,
+    fuse,
+    widen_masks,
+    outline,
+    fuse_matmuls,
+    fuse_epilogues,
+    tile,
+    swap_carries,
+    plan_memory,
+)
 
 
 def cpu_program(tape: Tape, budget: int | None = None) -> ir.Program:
@@ -49,22 +59,11 @@ def cpu_program(tape: Tape, budget: int | None = None) -> ir.Program:
     return compile_tape(run_tape_pass(reverse_loops, tape, budget), LOOP_PASSES, prepare)
 
 
-# `arrays` are the inputs, the constants, the outputs, and an array of `fd_stack`. `report` takes the number
-# of a failed check, and its two extremes; then the two numbers that `interrupted` keeps; and when timing, the
-# nanoseconds and the runs of each step. `host` runs a host call on the addresses of its inputs and outputs.
+# `arrays` are the inputs, the constants, the outputs, and an array of `fd_stack`. status.py says what
+# `report` holds. `host` runs a host call on the addresses of its inputs and outputs.
 _PARAMETERS = """void *const *arrays, char *arena, const fd_runtime *runtime, int64_t *report,
            int (*host)(void *, int64_t, void *const *), void *caller"""
 ENTRY = f"int fd_run({_PARAMETERS})"
-
-
-class Status(enum.IntEnum):
-    """What `fd_run` returns, other than 0."""
-
-    CHECK_FAILED = 1
-    HOST_FAILED = 2
-    OUT_OF_MEMORY = 3
-    FAR_ANGLE = 4
-    STACK_FULL = 5
 
 
 _INTEGERS = "".join(
@@ -83,8 +82,6 @@ _EPILOGUE = (
 _LINES_PER_PART = 150
 _STEPS_PER_STAGE = 32
 _LARGE_PROGRAM = 5000
-_WATCH = 3
-REPORT_HEAD = 5
 
 
 @dataclass
@@ -111,14 +108,14 @@ class Source:
         for size, (head, body) in zip(sizes, self.kernels, strict=True):
             part = 0 if head.startswith("static") else loads.index(min(loads))
             loads[part] += size
-            parts[part].append(f"{head} {{\n{body}\n}}\n")
-            parts[0] += [f"{head};"] if part else []
+            for i, lines in enumerate(parts):
+                lines += (
+                    [f"{head} {{\n{body}\n}}\n"]
+                    if i == part
+                    else [f"{head};"] * (not head.startswith("static"))
+                )
         parts[0].append(self.entry)
         return ["\n".join(part) for part in parts]
-
-
-def _listed(items: Iterable[object]) -> str:
-    return "{" + ", ".join(map(str, items)) + "}"
 
 
 def _cost(step: ir.Step) -> int:
@@ -188,32 +185,30 @@ class _Writer:
         # An angle too large for the vectorised `sin` restarts the program with libm's. After a step with side
         # effects that is too late, so kernels from there on use libm's from the start.
         self.may_restart = True
-        self.polls = False
+        self.polls = self.has_regions = False
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
         self.generic = sum(map(_cost, program.all_steps())) > _LARGE_PROGRAM
 
-    def define(self, function: Function, parameters: str, *, inline: bool = False) -> tuple[str, str]:
-        """Adds a function, unless an equal one exists. Returns its name, and the context to pass it."""
+    def add_function(self, result: str, parameters: str, lines: list[str], inline: bool = False) -> str:
+        """Adds a function, unless an equal one exists, and returns its name."""
         # Inlining everything into fd_run would make compile time grow faster than the program.
         linkage = "static inline" if inline else '__attribute__((noinline, visibility("hidden")))'
-        head = f"{linkage} void NAME({parameters})"
-        exact = ["enum { fd_far_angles = 1 };"] * (function.takes_angles and not self.may_restart)
-        name = self.functions.setdefault(
-            (head, "\n".join(indent(exact + function.lines))), f"kernel{len(self.functions)}"
-        )
-        addresses = list(map(self.address, function.arguments))
-        addresses += [f"(double[]){_listed(function.numbers)}"] if function.numbers else []
-        addresses += ["far"] * function.takes_angles + ["(void *)runtime"] * function.takes_runtime
-        return name, f"(void *[]){_listed(addresses or ['0'])}"
+        key = f"{linkage} {result} NAME({parameters})", "\n".join(indent(lines))
+        return self.functions.setdefault(key, f"kernel{len(self.functions)}")
 
-    @staticmethod
-    def leave_if(condition: str, status: Status) -> str:
-        return f"if ({condition}) return {status.value}; /* {status.name} */"
+    def define(self, function: Function, parameters: str, *, inline: bool = False) -> tuple[str, str]:
+        """Adds a kernel's function. Returns its name, and the context to pass it."""
+        exact = ["enum { fd_far_angles = 1 };"] * (function.takes_angles and not self.may_restart)
+        name = self.add_function("void", parameters, exact + function.lines, inline)
+        addresses = list(map(self.address, function.arguments))
+        addresses += [f"(double[]){listed(function.numbers)}"] if function.numbers else []
+        addresses += ["far"] * function.takes_angles + ["(void *)runtime"] * function.takes_runtime
+        return name, f"(void *[]){listed(addresses or ['0'])}"
 
     def call_runtime(self, function: str, struct: str, fields: dict[str, object]) -> str:
         """Calls a function of `fd_runtime` on a struct of abi.h."""
-        members = _listed(f".{name} = {value}" for name, value in fields.items())
-        return self.leave_if(f"runtime->{function}(&({struct}){members})", Status.OUT_OF_MEMORY)
+        members = listed(f".{name} = {value}" for name, value in fields.items())
+        return leave_if(f"runtime->{function}(&({struct}){members})", Status.OUT_OF_MEMORY)
 
     def kernel(self, kernel: ir.Kernel) -> list[str]:
         function = kernel_function(kernel, self.generic)
@@ -223,7 +218,17 @@ class _Writer:
             if kernel.tasks > 1
             else f"{name}({context}, 0);"
         )
-        return [f"{{ {run} }}", *[self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles]
+        return [f"{{ {run} }}", *[leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles]
+
+    def region(self, region: ir.Region) -> list[str]:
+        self.has_regions = True
+        file = regions.Program(self.add_function, self.checks, exact=not self.may_restart)
+        name, arrays = regions.region_function(region, file)
+        arguments = ["&(fd_call){runtime, report, host, caller}"]
+        arguments += [
+            self.frame.stack(region.stacks[x]) if x in region.stacks else self.typed(x) for x in arrays
+        ]
+        return [pass_on(f"{name}({', '.join(arguments)})")]
 
     def start(self, view: ir.Strided) -> str:
         return f"{self.typed(view.buffer)} + {_Inline(self.frame).value(view.offset)}"
@@ -238,14 +243,14 @@ class _Writer:
             fields |= {f"{name}_row": row, f"{name}_col": column}
             if is_half(dtype := getattr(gemm, name).buffer.dtype):
                 fields[f"{name}_format"] = f"FD_{dtype.name.upper()}"
-            fields |= {f"{name}_batch": f"(int64_t[]){_listed(outer)}"} if batch else {}
-        fields |= {"batch_rank": len(batch), "batch_shape": f"(int64_t[]){_listed(batch)}"} if batch else {}
+            fields |= {f"{name}_batch": f"(int64_t[]){listed(outer)}"} if batch else {}
+        fields |= {"batch_rank": len(batch), "batch_shape": f"(int64_t[]){listed(batch)}"} if batch else {}
         fields |= {"activation": "FD_RELU" if gemm.relu else "FD_IDENTITY", "zero_wins": int(gemm.zero_wins)}
         after = []
         if gemm.epilogue is not None:
             function = epilogue_function(gemm, self.generic)
             fields["epilogue"], fields["context"] = self.define(function, _EPILOGUE)
-            after = [self.leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles
+            after = [leave_if("*far", Status.FAR_ANGLE)] * function.takes_angles
         return [self.call_runtime(f"gemm_f{8 * gemm.c.dtype.itemsize}", "fd_gemm", fields | changed), *after]
 
     def chain_stage(self, chain: ir.Chain, stage: ir.Nest | ir.Gemm) -> list[str]:
@@ -304,9 +309,7 @@ class _Writer:
         self.stages.append("\n".join([*functions, ""]))
         context = "(void *[]){(void *)arrays, arena, (void *)runtime, far, &failed}"
         run = ["int failed = 0;", f"runtime->parallel({name}, {context}, {chain.tasks});"]
-        return block(
-            "", [*run, self.leave_if("failed", Status.OUT_OF_MEMORY), self.leave_if("*far", Status.FAR_ANGLE)]
-        )
+        return block("", [*run, leave_if("failed", Status.OUT_OF_MEMORY), leave_if("*far", Status.FAR_ANGLE)])
 
     def check(self, check: ir.Check) -> list[str]:
         smallest, largest = (f"*{self.typed(buffer)}" for buffer in (check.smallest, check.largest))
@@ -321,9 +324,9 @@ class _Writer:
         lapack.prepare(native)
         fields: dict[str, object] = {**native.numbers}
         if native.windows:
-            fields["windows"] = f"(fd_window[]){_listed(map(_listed, native.windows))}"
-        fields |= {name: f"(int64_t[]){_listed([*sizes, 0])}" for name, sizes in native.lists.items()}
-        views = [f"{{{self.start(view)}, (int64_t[]){_listed(view.strides)}}}" for view in call.views]
+            fields["windows"] = f"(fd_window[]){listed(map(listed, native.windows))}"
+        fields |= {name: f"(int64_t[]){listed([*sizes, 0])}" for name, sizes in native.lists.items()}
+        views = [f"{{{self.start(view)}, (int64_t[]){listed(view.strides)}}}" for view in call.views]
         operands = views or map(self.address, call.reads())
         fields |= zip(native.arrays, [*operands, *map(self.address, call.writes())], strict=True)
         return [self.call_runtime(native.function, native.struct, fields)]
@@ -332,11 +335,9 @@ class _Writer:
         if isinstance(call.lowering, NativeCall):
             return self.native_call(call, call.lowering)
         self.host_calls.append(call)
-        addresses = _listed([*map(self.address, (*call.reads(), *call.writes())), "0"])
+        addresses = listed([*map(self.address, (*call.reads(), *call.writes())), "0"])
         return [
-            self.leave_if(
-                f"host(caller, {len(self.host_calls) - 1}, (void *[]){addresses})", Status.HOST_FAILED
-            )
+            leave_if(f"host(caller, {len(self.host_calls) - 1}, (void *[]){addresses})", Status.HOST_FAILED)
         ]
 
     def nested(self, steps: list[ir.Step]) -> list[str]:
@@ -347,12 +348,12 @@ class _Writer:
 
     def poll(self, condition: str = "") -> str:
         self.polls = True
-        call = f"interrupted(report + {_WATCH}, host, caller)"
-        return f"    {self.leave_if(condition + call, Status.HOST_FAILED)}"
+        call = f"interrupted(report + {WATCH}, host, caller)"
+        return f"    {leave_if(condition + call, Status.HOST_FAILED)}"
 
     def charge(self, work: int) -> str:
         """Counts the work of one round of a loop, and polls when enough has been done."""
-        return self.poll(f"__builtin_expect((report[{_WATCH}] -= {work}) < 0, 0) && ")
+        return self.poll(f"__builtin_expect((report[{WATCH}] -= {work}) < 0, 0) && ")
 
     def length(self, loop: ir.For) -> str:
         return f"*{self.typed(loop.length)}" if isinstance(loop.length, ir.Buffer) else str(loop.length)
@@ -380,7 +381,7 @@ class _Writer:
         stack, top, size = self.frame.stack(push.stack), f"*{self.typed(push.top)}", push.source.nbytes
         full = f"{top} + {size} > {stack}->capacity && runtime->resize_stack({stack}, {top} + {size})"
         copy = f"__builtin_memcpy({stack}->bytes + {top}, {self.address(push.source)}, {size});"
-        return [self.leave_if(full, Status.STACK_FULL), copy]
+        return [leave_if(full, Status.STACK_FULL), copy]
 
     def counted_loop(self, loop: ir.For) -> list[str]:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
@@ -405,7 +406,7 @@ class _Writer:
             head = f"static __attribute__((noinline, cold)) int {name}({_PARAMETERS}, int *far)"
             self.stages.append(f"{head} {{\n{body}\n}}\n")
             calls.append(f"{name}(arrays, arena, runtime, report, host, caller, far)")
-        return [f"{{ int status = {call}; if (status) return status; }}" for call in calls]
+        return list(map(pass_on, calls))
 
     def step(self, step: ir.Step) -> list[str]:
         self.may_restart = self.may_restart and not _has_side_effects(step)
@@ -422,6 +423,8 @@ class _Writer:
                 return self.kernel(step)
             case ir.Gemm():
                 return self.gemm(step)
+            case ir.Region():
+                return self.region(step)
             case ir.Chain():
                 return self.chain(step)
             case ir.Check():
@@ -455,10 +458,17 @@ class _Writer:
 def render(program: ir.Program, *, timing: bool = False) -> Source:
     writer = _Writer(program, timing)
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
-    prelude = "\n".join([_INTEGERS, *(header("cpu", name) for name in ("abi.h", "vmath.h", "scalar.h"))])
+    prelude = [_INTEGERS, *(header("cpu", name) for name in ("abi.h", "vmath.h", "scalar.h"))]
+    prelude += [interrupts.source()] if timing or writer.polls or writer.has_regions else []
+    prelude += [regions.prelude()] if writer.has_regions else []
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
-    helpers = [interrupts.source()] if timing or writer.polls else []
-    entry = "\n".join([*helpers, *writer.stages, *block(ENTRY, body), ""])
+    entry = "\n".join([*writer.stages, *block(ENTRY, body), ""])
     return Source(
-        prelude, kernels, entry, writer.host_calls, writer.checks, writer.timed, list(writer.frame.stacks)
+        "\n".join(prelude),
+        kernels,
+        entry,
+        writer.host_calls,
+        writer.checks,
+        writer.timed,
+        list(writer.frame.stacks),
     )

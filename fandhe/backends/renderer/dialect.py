@@ -26,6 +26,10 @@ def block(head: str, lines: Iterable[str]) -> list[str]:
     return [f"{head} {{".lstrip(), *indent(lines), "}"]
 
 
+def listed(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
 def wrapping_type(dtype: DType) -> str:
     """The type in which integers wrap, as in NumPy. The flag -fwrapv would keep loops from vectorising."""
     return "uint64_t" if dtype.itemsize == 8 else "uint32_t"

@@ -6,7 +6,7 @@ import abc
 
 from fandhe.backends.renderer.dialect import Dialect
 from fandhe.compiler import ir
-from fandhe.compiler.ir.expressions import Expr, walk
+from fandhe.compiler.ir.expressions import Expr, may_wrap, walk
 from fandhe.compiler.ir.printer import affine_text
 
 
@@ -68,6 +68,8 @@ class Expressions(abc.ABC):
         match expr.op:
             case "load":
                 return self.frame.element(expr.data, self._name(first))
+            case "affine" if may_wrap(expr):
+                return affine_text(expr, {x: f"(uint64_t){self._name(x)}" for x in expr.args}, self._factor)
             case "affine":
                 return affine_text(expr, {x: self._term(x, kind) for x in expr.args}, self._factor)
             case "divide":

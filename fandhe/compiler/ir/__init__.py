@@ -2,6 +2,7 @@
 
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.program import Program
+from fandhe.compiler.ir.regions import Region
 from fandhe.compiler.ir.steps import (
     Chain,
     Check,
@@ -36,6 +37,7 @@ __all__ = [
     "Pop",
     "Program",
     "Push",
+    "Region",
     "Step",
     "Store",
     "Strided",

@@ -10,11 +10,14 @@ from fandhe.core.dtypes import DType
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A name for a contiguous array. Each is defined once, though several may share one `root`'s memory."""
+    """A name for a contiguous array. Each is defined once, though several may share one `root`'s memory.
+
+    In a region, a stack is a root of bytes, with a buffer for each dtype on it. Positions there count bytes.
+    """
 
     size: int
     dtype: DType
-    role: Literal["input", "constant", "output", "temporary"] = "temporary"
+    role: Literal["input", "constant", "output", "temporary", "stack"] = "temporary"
     # Whether a patch changes some of its elements after they are first written.
     patched: bool = False
     # The buffer whose memory it was merged into, by `coalesce` or `fuse_epilogues`.

@@ -23,21 +23,31 @@ from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, neg
 #   load     a Buffer                   affine  (coefficients, constant)      divide  a positive divisor
 #   convert  nothing                    clamp   the largest value allowed; the smallest is 0
 # `real` and `imag` take a complex number apart, and `complex` makes one. They hold nothing.
+# A `variable` is a scalar that a statement of a region defines. It holds a number of its own.
 Op = Literal[
-    "literal", "load", "convert", "apply", "affine", "clamp", "axis", "divide", "real", "imag", "complex"
-]
+    "literal", "load", "convert", "apply", "affine", "clamp", "axis", "divide", "real", "imag", "complex",
+    "variable",
+]  # fmt: skip
+
+INT64_RANGE = -(2**63), 2**63 - 1
+# The `latest` of what depends on memory or on a loop of a nest, and so cannot be moved.
+PINNED = 1 << 62
 
 
 class Expr:
-    """`bounds` is inclusive, and known for indices. Bit `i` of `axes` says that it varies with loop `i`."""
+    """`bounds` is inclusive, and known for indices. Bit `i` of `axes` says that it varies with loop `i`.
 
-    __slots__ = ("args", "axes", "bounds", "data", "dtype", "op", "serial")
+    `latest` is the `serial` of the newest variable in it. It is `PINNED` if it has a load or an axis.
+    """
+
+    __slots__ = ("args", "axes", "bounds", "data", "dtype", "latest", "op", "serial")
     op: Op
     dtype: DType
     args: tuple[Expr, ...]
     data: Any
     bounds: tuple[int, int] | None
     axes: int
+    latest: int
     serial: int
 
     @property
@@ -73,9 +83,22 @@ def make(
         expr.op, expr.dtype, expr.args, expr.data, expr.bounds = key
         expr.serial = len(table)
         expr.axes = 1 << data if op == "axis" else 0
+        expr.latest = expr.serial if op == "variable" else PINNED if op in ("load", "axis") else 0
         for arg in args:
             expr.axes |= arg.axes
+            if arg.latest > expr.latest:
+                expr.latest = arg.latest
     return expr
+
+
+def variable(dtype: DType, bounds: tuple[int, int] = INT64_RANGE) -> Expr:
+    """A new variable. Only an int64 has bounds."""
+    return make("variable", dtype, (), len(_interned.table), bounds if dtype == dtypes.INT64 else None)
+
+
+def may_wrap(x: Expr) -> bool:
+    """Whether the bounds of an affine sum go past int64, so that it may differ from the exact sum."""
+    return x.bounds is not None and (x.bounds[0] < INT64_RANGE[0] or x.bounds[1] > INT64_RANGE[1])
 
 
 def literal(number: Any, dtype: DType) -> Expr:

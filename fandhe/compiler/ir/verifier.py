@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from fandhe.compiler.ir import regions
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
@@ -134,6 +135,37 @@ def _verify_gemm(gemm: Gemm) -> None:
     _require(all(each.root not in factors for each in gemm.writes()), "a product overwrites its factor")
 
 
+def _verify_scope(block: list[regions.Statement], results: list[Expr], scope: set[Expr]) -> None:
+    """Each variable is defined before its uses, and after all that are older. `scope` is used up."""
+
+    def use(*roots: Expr) -> None:
+        for expr in walk(roots, scope):
+            _require(expr.op != "variable", "a variable is used outside its scope")
+
+    for statement in block:
+        match statement:
+            case regions.Loop(counter, count, carries, body):
+                use(*filter(None, [count, statement.tasks]), *(carry.start for carry in carries))
+                own = {counter, *(carry.variable for carry in carries)}
+                in_order = all(x.latest < counter.serial for x in scope if x.op == "variable")
+                _require(in_order, "a loop's counter is older than a variable outside it")
+                _verify_scope(body, [carry.following for carry in carries], scope | own)
+                _require(all(len({x.dtype for x in c}) == 1 for c in carries), "a carry changes its dtype")
+            case regions.If(condition, then, otherwise, merges):
+                use(condition)
+                _verify_scope(then, [merge.then for merge in merges], set(scope))
+                _verify_scope(otherwise, [merge.otherwise for merge in merges], set(scope))
+                _require(all(len({x.dtype for x in m}) == 1 for m in merges), "two branches differ in dtype")
+            case _:
+                use(*regions.operands(statement))
+        if isinstance(statement, regions.Write):
+            _require(
+                statement.value.dtype == statement.buffer.dtype, "a store's value and buffer differ in dtype"
+            )
+        scope.update(regions.defined(statement))
+    use(*results)
+
+
 def _verify_step(step: Step) -> None:
     """What can be seen in a step by itself."""
     match step:
@@ -149,6 +181,8 @@ def _verify_step(step: Step) -> None:
         case Chain():
             for stage in step.stages:
                 _verify_step(stage)
+        case regions.Region(body):
+            _verify_scope(body, [], set())
         case Copy(target, source):
             _require(
                 (target.size, target.dtype) == (source.size, source.dtype), "a copy changes size or dtype"

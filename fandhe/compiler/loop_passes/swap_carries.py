@@ -10,7 +10,7 @@ from fandhe.compiler import ir
 from fandhe.core.dtypes import INT64
 
 # A shorter copy costs less than looking up addresses does.
-_LARGE_BYTES = 1 << 11
+LARGE_BYTES = 1 << 11
 
 
 def _roots(step: ir.Step) -> set[ir.Buffer]:
@@ -51,7 +51,7 @@ def _swap(loop: ir.For, users: Counter[ir.Buffer]) -> None:
         source = step.source.root
         if (
             source in dead
-            and source.nbytes >= _LARGE_BYTES
+            and source.nbytes >= LARGE_BYTES
             and (source.role == "temporary" or source in carries)
         ):
             swaps.insert(0, step)

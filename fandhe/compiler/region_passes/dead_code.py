@@ -1,0 +1,54 @@
+"""Removes the loads, carries and merges that nothing uses, and the loops and branches left empty."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fandhe.compiler.ir import regions
+from fandhe.compiler.ir.expressions import Expr, walk
+from fandhe.compiler.ir.regions import If, Let, Loop, Statement
+
+
+def _live(body: list[Statement]) -> set[Expr]:
+    sources: dict[Expr, list[Expr]] = {}
+    needed: list[Expr] = []
+    for statement in regions.flattened(body):
+        match statement:
+            case Let(name, value):
+                sources[name] = [value]
+            case Loop(_, count, carries):
+                needed += [count] if count else []
+                sources |= {carry.variable: [carry.start, carry.following] for carry in carries}
+                sources |= {carry.result: [carry.variable] for carry in carries}
+            case If(condition, merges=merges):
+                needed.append(condition)
+                sources |= {merge.result: [merge.then, merge.otherwise] for merge in merges}
+            case _:
+                needed += regions.operands(statement)
+    live: set[Expr] = set()
+    while needed:
+        needed = [source for expr in walk(needed, live) for source in sources.get(expr, ())]
+    return live
+
+
+def _pruned(block: list[Statement], live: set[Expr]) -> list[Statement]:
+    kept: list[Statement] = []
+    for statement in block:
+        match statement:
+            case Let(name):
+                kept += [statement] if name in live else []
+            case Loop():
+                carries = [carry for carry in statement.carries if carry.variable in live]
+                loop = replace(statement, carries=carries, body=_pruned(statement.body, live))
+                kept += [loop] if carries or loop.body else []
+            case If(condition, then, otherwise, merges):
+                merges = [merge for merge in merges if merge.result in live]
+                branch = If(condition, _pruned(then, live), _pruned(otherwise, live), merges)
+                kept += [branch] if merges or branch.then or branch.otherwise else []
+            case _:
+                kept.append(statement)
+    return kept
+
+
+def remove_dead_code(body: list[Statement]) -> list[Statement]:
+    return _pruned(body, _live(body))
