@@ -17,8 +17,9 @@ from fandhe.core.errors import TracerConversionError
 from fandhe.core.ownership import exclusive_buffers
 from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.numpy.memory_order import iteration_order
+from fandhe.numpy.ragged.elementwise import RAGGED
 
-ARRAYS = frozenset({Array, View, Permuted, WeakScalar, Shared})
+ARRAYS = frozenset({Array, View, Permuted, WeakScalar, Shared, *RAGGED})
 NUMBERS: frozenset[Any] = frozenset(
     {float, int, bool, complex, *np.sctypeDict.values()} - {np.void, np.object_}
 )

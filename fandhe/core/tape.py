@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import FrameType
@@ -265,6 +266,23 @@ def record(
     """Traces a function of values at the shapes and dtypes of `inputs`. See `TapeTrace.finish`."""
     with TapeTrace(transform) as trace:
         return trace.finish(function(*map(trace.new_input, inputs)))
+
+
+@contextmanager
+def recording_under(depth: int) -> Iterator[None]:
+    """Sets aside all but the first `depth` open traces, so that work goes where it did before they opened."""
+    traces = open_traces()
+    later, handles = traces[depth:], [(trace, trace.handle) for trace in traces]
+    for inner in reversed(later):
+        for trace, handle in inner._diverted if isinstance(inner, TapeTrace) else ():
+            trace.handle = handle
+    del traces[depth:]
+    try:
+        yield
+    finally:
+        traces += later
+        for trace, handle in handles:
+            trace.handle = handle
 
 
 class Collective(Linear):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from fandhe.core.array import Array, ArrayLike
@@ -11,6 +12,7 @@ from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
 from fandhe.numpy.memory_order import with_ufunc_order
 from fandhe.numpy.operands import as_operand, cast, common_dtype, inexact_dtype, working_dtype
+from fandhe.numpy.ragged.elementwise import any_ragged, elementwise
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
 
@@ -29,5 +31,7 @@ def floating(operation: str, *xs: ArrayLike, real: bool = True) -> tuple[list[Va
 
 def evaluate(operation: str, formula: Callable[..., Value], *xs: ArrayLike, real: bool = True) -> Array:
     """An elementwise `formula` over values, as a function of arrays."""
+    if any_ragged(*xs):
+        return elementwise(operation, functools.partial(evaluate, operation, formula, real=real), *xs)
     values, dtype = floating(operation, *xs, real=real)
     return with_ufunc_order(Array(convert(QUIET.copy().run(formula, *values), dtype)), *xs)

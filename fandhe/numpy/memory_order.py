@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fandhe.core.array import Array, Permuted, View
+from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Shape
 from fandhe.numpy import views
 
@@ -150,7 +151,7 @@ def is_fortran(x: Any) -> bool:
 
 def is_in_order(x: Array, order: str) -> bool:
     """Whether `x` meets NumPy's `order=` with no copy."""
-    if order == "K":
+    if order == "K" or isinstance(x, Ragged):
         return True
     flags = views.strided_dummy(*views.numpy_layout(x)).flags
     return {"C": flags.c_contiguous, "F": flags.f_contiguous, "A": flags.forc}[order]
@@ -179,8 +180,8 @@ def with_buffer_strides(x: Array) -> Array:
 
 def with_order(result: Array, order: str | None, model: Any = None) -> Array:
     """A new `result`, in the memory order that NumPy's `order=` asks for. "A" and "K" follow `model`."""
-    rank = len(result._value.shape)
-    if rank < 2:
+    rank = result.ndim
+    if rank < 2 or isinstance(result, Ragged):
         return result
     if order == "F" or (order == "A" and is_fortran(model)):
         return with_axis_order(result, tuple(reversed(range(rank))))
@@ -235,7 +236,7 @@ def with_numpy_order(result: Any, function: Function, *args: Any, **options: Any
         return result
     kept = tuple(item for item in options.items() if item[0] not in _IGNORED)
     operands = _arrays((*args, *(value for _, value in kept)))
-    if any(_root(x) is _root(parts[0]) for x in operands):
+    if any(isinstance(x, Ragged) or _root(x) is _root(parts[0]) for x in operands):
         return result
     try:
         answers = _ask_numpy(function, _miniaturize(args), _miniaturize(kept))

@@ -61,13 +61,13 @@ def _from_start(position: Integer, size: Integer) -> Integer:
 class Axis(NamedTuple):
     """An axis of a region: `size` positions, `step` apart, along axis `source` of the array under it.
 
-    With no source, it stays on one element. A traced size is at most `bound`, which may be infinite.
+    With no source, it stays on one element. A traced size is at most `bound`.
     """
 
     source: int | None
     step: Integer
     size: Integer
-    bound: float
+    bound: int
 
     @property
     def is_ragged(self) -> bool:
@@ -77,10 +77,10 @@ class Axis(NamedTuple):
 NEW_AXIS = Axis(None, 0, 1, 1)
 
 
-def sized(source: int | None, step: Integer, size: Integer, bound: float) -> Axis:
+def sized(source: int | None, step: Integer, size: Integer, bound: int) -> Axis:
     """An axis whose size is static if that can be proved, and whose bound is as tight as can be."""
     form = form_of(size)
-    bound = max(min(bound, form.highest()), 0)
+    bound = max(min(bound, form.highest()), 0)  # type: ignore[assignment]
     if bound == 0 or (not form.terms and type(step) is int):
         return Axis(source, step if bound else 1, int(bound), bound)
     return Axis(source, step, size, bound)
@@ -238,7 +238,7 @@ def _ends(entry: slice, size: Integer, forward: bool) -> tuple[Integer, Integer]
     return start, larger(ahead if type(behind) is int and behind == 0 else ahead - behind, 0)
 
 
-def _count(distance: Integer, stride: Integer) -> Integer:
+def count_steps(distance: Integer, stride: Integer) -> Integer:
     """How many steps of a positive `stride` start within a distance."""
     if type(stride) is int and stride == 1:
         return distance
@@ -267,12 +267,13 @@ def _sliced(entry: slice, axis: Axis) -> tuple[Integer, Axis]:
         require("slice", step != 0, "the step cannot be zero.", ValueError)
         choices = zip(_ends(entry, size, True), _ends(entry, size, False), strict=True)
         start, distance = (where(step > 0, *map(as_value, pair)) for pair in choices)
-        return start, sized(None, step, _count(distance, larger(arithmetic.absolute(step), 1)), axis.bound)
+        count = count_steps(distance, larger(arithmetic.absolute(step), 1))
+        return start, sized(None, step, larger(smaller(count, axis.bound), 0), axis.bound)
     if step == 0:
         raise ValueError("slice step cannot be zero")
     start, distance = _ends(entry, size, step > 0)
-    count, width = _count(distance, abs(step)), _width(entry, step)
-    bound = axis.bound if math.isinf(axis.bound) else -(-axis.bound // abs(step))
+    count, width = count_steps(distance, abs(step)), _width(entry, step)
+    bound = -(-axis.bound // abs(step))
     result = sized(None, step, count, bound if width is None else min(bound, width))
     if axis.is_ragged:
         # Its step may be traced, which only a ragged axis can have.

@@ -13,21 +13,36 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, Lens, Permuted, View, view
 from fandhe.core.devices import device_of, is_traced
-from fandhe.core.errors import DTypeError, ShapeError, TracerConversionError
+from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.placement import placed_like
+from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.tape import TapeTracer
-from fandhe.core.trace import Tracer, check_live, concrete
+from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy import operands, views
+from fandhe.numpy.index_items import (
+    PLAIN_BOUNDS,
+    axes_used,
+    check_mask,
+    ellipsis_length,
+    has_traced_slice,
+    is_array,
+    is_mask,
+    items_of,
+    normalize_index,
+    normalize_item,
+    spelled_out,
+)
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order, with_ufunc_order
 from fandhe.numpy.operands import cast, owned, value_of, working_dtype
+from fandhe.numpy.ragged import subscripts as ragged
+from fandhe.numpy.ragged.arrays import Lazy
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged, elementwise
 from fandhe.numpy.regions import Place, Region, is_recorded_view
 from fandhe.primitives import indexing, layout, windows
 from fandhe.primitives.elementwise import add as add_p
 from fandhe.primitives.elementwise import convert, where
-
-_PLAIN_BOUNDS = {int, type(None)}
 
 
 @dataclass(slots=True)
@@ -51,125 +66,30 @@ class Selection:
     aliases: bool = True
 
 
-def is_unknown(value: Value) -> bool:
-    """Whether the elements are compiled or batched, so that Python cannot have them."""
-    try:
-        while isinstance(value, Tracer):
-            check_live("indexing", value)
-            value = value.concrete("indexing", True)
-    except TracerConversionError:
-        return True
-    return False
-
-
-def _normalize_end(end: Any) -> Any:
-    """An end or the step of a slice as None, an int, or a traced int64."""
-    if isinstance(end, Array) and end.dtype.kind in "iu" and not end.shape and is_unknown(end._value):
-        return _normalize_item(end)
-    return end if end is None else operator.index(end)
-
-
-def _normalize_item(item: Any) -> Any:
-    """An item of an index as None, Ellipsis, a slice, an int, or a boolean or int64 value."""
-    if item is None or item is Ellipsis or type(item) is int:
-        return item
-    if type(item) is slice:
-        if {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
-            return item
-        return slice(*map(_normalize_end, (item.start, item.stop, item.step)))
-    if isinstance(item, (str, float)):
-        raise IndexError(f"indexing: {item!r} is no index. Use integers, slices, None, ... or arrays.")
-    value = value_of("indexing", item)
-    if value.dtype.kind == "b":
-        return value if value.size else np.zeros(value.shape, bool)
-    if value.dtype.kind not in "iu" and (value.size or not isinstance(item, (list, tuple))):
-        raise IndexError(f"indexing: an index must be of integers or booleans, not {describe(value)}.")
-    if not value.shape and not is_traced(value):
-        return int(concrete(value, "indexing"))
-    if value.dtype == dtypes.UINT64:
-        # Converted as they are, the largest would count from the end.
-        largest = np.array(2**63 - 1, value.dtype)
-        value = where(value < largest, value, largest)
-    return convert(value, dtypes.INT64)
-
-
-def _is_mask(entry: Any) -> bool:
-    return hasattr(entry, "dtype") and entry.dtype.kind == "b"
-
-
-def _items(index: Any) -> tuple[Any, ...]:
-    if not isinstance(index, tuple):
-        return (int(index) if isinstance(index, np.integer) else index,)
-    return tuple([int(item) if isinstance(item, np.integer) else item for item in index])
-
-
-def _normalize_index(index: Any) -> list[Any]:
-    return list(map(_normalize_item, _items(index)))
-
-
 def may_repeat(index: Any) -> bool:
     """Whether the index has an array of integers, and so might name one element twice."""
-    return any(getattr(entry, "shape", ()) and not _is_mask(entry) for entry in _normalize_index(index))
-
-
-def _axes_used(entry: Any) -> int:
-    if entry is None or entry is Ellipsis:
-        return 0
-    return int(entry.ndim) if _is_mask(entry) else 1
-
-
-def _check_mask(mask: Value, shape: Shape, axis: int) -> None:
-    # The standard lets a mask have size 0 along any axis.
-    if any(size not in (0, full) for size, full in zip(mask.shape, shape[axis:], strict=False)):
-        raise IndexError(
-            f"indexing: a mask of shape {mask.shape} does not fit an array of shape {shape} from axis {axis}."
-        )
-
-
-def _ellipsis_length(shape: Shape, entries: list[Any]) -> int:
-    spare = len(shape) - sum(map(_axes_used, entries))
-    if spare < 0:
-        raise IndexError(f"indexing: too many indices, {len(shape) - spare}, for an array of shape {shape}.")
-    if sum(entry is Ellipsis for entry in entries) > 1:
-        raise IndexError("indexing: an index can have only one ellipsis (...).")
-    return spare
-
-
-def _has_traced_slice(entries: list[Any]) -> bool:
-    return any(
-        type(entry) is slice and not {type(entry.start), type(entry.stop), type(entry.step)} <= _PLAIN_BOUNDS
-        for entry in entries
-    )
+    return any(is_array(entry) and not is_mask(entry) for entry in normalize_index(index))
 
 
 def _takes_region(x: Array, entries: list[Any]) -> bool:
     """Whether the index is basic, and either it or the view that it is applied to is traced."""
-    traced = False
-    for entry in entries:
-        if hasattr(entry, "shape"):
-            if entry.shape or _is_mask(entry):
-                return False
-            traced = True
-    return traced or _has_traced_slice(entries) or is_recorded_view(x)
-
-
-def _spelled_out(shape: Shape, entries: list[Any]) -> list[Any]:
-    """The index with whole slices for its ellipsis, and for the axes that it leaves out."""
-    whole = [slice(None)] * _ellipsis_length(shape, entries)
-    at = next((i for i, entry in enumerate(entries) if entry is Ellipsis), len(entries))
-    return [*entries[:at], *whole, *entries[at + 1 :]]
+    if any(map(is_array, entries)):
+        return False
+    return (
+        any(isinstance(each, Tracer) for each in entries) or has_traced_slice(entries) or is_recorded_view(x)
+    )
 
 
 def _slices_first(x: Array, items: tuple[Any, ...], entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
     """The view of `x` that the slices of an index pick, and the index that is left to apply to it."""
     basic: list[Any] = []
     for item, entry in zip(items, entries, strict=True):
-        basic += [item] if type(item) is slice or item is Ellipsis else [slice(None)] * _axes_used(entry)
+        basic += [item] if type(item) is slice or item is Ellipsis else [slice(None)] * axes_used(entry)
     return x[tuple(basic)], tuple(slice(None) if type(item) is slice else item for item in items)
 
 
 def select(shape: Shape, entries: list[Any]) -> Selection:
-    spare = _ellipsis_length(shape, entries)
+    spare = ellipsis_length(len(shape), entries)
     window: list[int | range] = []
     sizes: list[int] = []  # of the result's axes that do not come from index arrays
     arrays: dict[int, Value] = {}  # by axis of the array
@@ -195,8 +115,8 @@ def select(shape: Shape, entries: list[Any]) -> Selection:
                         f"index {entry} is out of bounds for axis {axis} with size {shape[axis]}"
                     )
                 window.append(entry % shape[axis])
-            elif _is_mask(entry):
-                _check_mask(entry, shape, axis)
+            elif is_mask(entry):
+                check_mask(entry, shape, axis)
                 mask = concrete(entry, "A boolean index")
                 arrays.update(enumerate(np.nonzero(mask) if mask.shape else (), axis))
                 index_shapes.append((int(np.count_nonzero(mask)),))
@@ -290,7 +210,7 @@ def _basic_window(shape: Shape, items: tuple[Any, ...]) -> indexing.Window | Non
     whole = tuple(map(range, shape))
     window: list[int | range] = list(whole)
     for axis, item in enumerate(items):
-        if type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
+        if type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= PLAIN_BOUNDS:
             window[axis] = whole[axis][item]
         elif type(item) is int and -shape[axis] <= item < shape[axis]:
             window[axis] = item % shape[axis]
@@ -306,26 +226,30 @@ def _layout_only_index(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any,
 
 
 def getitem(x: Array, index: Any) -> Array:
-    if type(index) is int and type(x) is not View and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
+    if type(index) is int and type(x) is Array and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
         return Array(indexing.slice_p(x._value, window=(index,)))
-    items = _items(index)
+    if type(x) in RAGGED:
+        return ragged.get(x, normalize_index(index))
+    items = items_of(index)
     if element := views.element_of_root(x, items):
         return Array(indexing.slice_p(element[0]._value, window=element[1]))
     shape = x.shape
     if (type(x) is Array or not is_recorded_view(x)) and (window := _basic_window(shape, items)):
         return (view if type(x) is Permuted else View)(x, views.Sliced(window))
-    entries = _normalize_index(index)
+    entries = normalize_index(index)
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
     copies = any(type(item) in (np.ndarray, View, Permuted) for item in items)
     if _takes_region(x, entries):
-        place = Place.of(x).indexed(_spelled_out(shape, entries))
+        place = Place.of(x).indexed(spelled_out(len(shape), entries))
         if place.region.is_ragged:
-            raise TracerConversionError("A slice whose length is traced is not supported.")
+            return Lazy(*place).copy() if copies else Lazy(*place)
         result = place.view(type(x) is Permuted)
         if not copies and (place.region.axes or any(entry is Ellipsis for entry in entries)):
             return result
         return with_ufunc_order(owned(result._value), result)
-    if _has_traced_slice(entries):
+    if ragged.is_ragged_index(entries):
+        return ragged.get(x, entries)
+    if has_traced_slice(entries):
         return getitem(*_slices_first(x, items, entries))
     selection = select(shape, entries)
     if not selection.aliases or copies:
@@ -396,15 +320,15 @@ def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Valu
 
 def _traced_mask(target: Spec, entries: list[Any], part: Value) -> Value | None:
     """The mask, shaped for `where`, if the index is one traced mask and `part` does not vary along it."""
-    masks = [place for place, entry in enumerate(entries) if _is_mask(entry)]
+    masks = [place for place, entry in enumerate(entries) if is_mask(entry)]
     if len(masks) != 1 or not isinstance(mask := entries[masks[0]], Tracer):
         return None
     others = [entry for entry in entries if entry is not mask]
     if not all(entry is Ellipsis or (type(entry) is slice and entry == slice(None)) for entry in others):
         return None
-    spare = _ellipsis_length(target.shape, entries)
+    spare = ellipsis_length(target.ndim, entries)
     axis = sum(spare if entry is Ellipsis else 1 for entry in entries[: masks[0]])
-    _check_mask(mask, target.shape, axis)
+    check_mask(mask, target.shape, axis)
     trailing = target.shape[axis + mask.ndim :]
     if any(size != 1 for size in part.shape[: max(part.ndim - len(trailing), 0)]):
         return None
@@ -417,6 +341,13 @@ def _update(target: Spec, entries: list[Any], new: Value, add: bool) -> Callable
     if mask is not None:
         new = broadcast_for_assignment(new, target.shape)
         return lambda value: where(mask, add_p(value, new) if add else new, value)
+    if ragged.is_ragged_index(entries):
+
+        def select_and_write(value: Value) -> Value:
+            ragged.put(whole := Array(value), entries, Array(new), add)
+            return whole._value
+
+        return select_and_write
     selection = select(target.shape, entries)
     new = broadcast_for_assignment(new, selection.shape)
     if 0 in selection.shape:
@@ -435,15 +366,19 @@ def _update(target: Spec, entries: list[Any], new: Value, add: bool) -> Callable
 
 
 def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:
-    items = _items(index)
-    if element := views.element_of_root(x, items):
+    items = items_of(index)
+    if type(x) in RAGGED or type(part) in RAGGED:
+        _set_ragged(x, normalize_index(index), part, add)
+    elif element := views.element_of_root(x, items):
         root, place = element
         new = broadcast_for_assignment(assigned_value("assignment", part, root.dtype), ())
         _release(x)
         root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
-    elif _takes_region(x, entries := list(map(_normalize_item, items))):
-        _set_region(x, Place.of(x).indexed(_spelled_out(x.shape, entries)), part, add)
-    elif _has_traced_slice(entries):
+    elif _takes_region(x, entries := list(map(normalize_item, items))):
+        _set_region(x, Place.of(x).indexed(spelled_out(x.ndim, entries)), part, add)
+    elif any_ragged(*entries):
+        _set_ragged(x, entries, part, add)
+    elif has_traced_slice(entries):
         setitem(*_slices_first(x, items, entries), part, add=add)
     else:
         x._edit(_update(spec_of(x), entries, assigned_value("assignment", part, x.dtype), add))
@@ -455,9 +390,20 @@ def _release(x: Array) -> None:
         x._cached, x._version = None, -1
 
 
+def _set_ragged(x: Array, entries: list[Any], part: ArrayLike, add: bool) -> None:
+    def converted(each: ArrayLike) -> Array:
+        return Array(assigned_value("assignment", each, x.dtype))
+
+    if not isinstance(part, Ragged):
+        part = converted(part)
+    elif part.dtype != x.dtype:
+        part = elementwise("assignment", converted, part)
+    ragged.put(x, entries, part, add)
+
+
 def _set_region(x: Array, place: Place, part: ArrayLike, add: bool) -> None:
     if place.region.is_ragged:
-        raise TracerConversionError("A slice whose length is traced is not supported.")
+        return _set_ragged(Lazy(*place), [], part, add)
     # `x[i] += y` ends by assigning the view that it has changed to itself.
     is_itself = isinstance(part, View) and not place.parts and Place.of(part).equals(place)
     if add or not (is_itself and views.is_writeable(x)):
@@ -468,14 +414,14 @@ def _set_region(x: Array, place: Place, part: ArrayLike, add: bool) -> None:
 
 def updated(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> Array:
     """A copy of `x`, with `part` set or added at `index`."""
-    entries, copy = _normalize_index(index), Array(x._value)
-    if _has_traced_slice(entries):
+    entries, copy = normalize_index(index), x.copy() if isinstance(x, Ragged) else Array(x._value)
+    if has_traced_slice(entries) or any_ragged(x, part, *entries):
         setitem(copy, index, part, add=add)
-        return owned(copy._value)
+        return copy if isinstance(copy, Ragged) else owned(copy._value)
     new = assigned_value("assignment", part, x.dtype)
     if not _takes_region(copy, entries):
         return owned(_update(spec_of(x), entries, new, add)(x._value))
-    region = Region.whole(x.shape).indexed(_spelled_out(x.shape, entries))
+    region = Region.whole(x.shape).indexed(spelled_out(x.ndim, entries))
     return owned(region.put(x._value, broadcast_for_assignment(new, region.shape), add))
 
 

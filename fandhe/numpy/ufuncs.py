@@ -16,6 +16,7 @@ from fandhe.core.overrides import PLAIN
 from fandhe.core.spec import Value
 from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_ufunc_order
 from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged, elementwise
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
 
@@ -25,6 +26,7 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 _KIND_NAMES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real floating", "c": "complex"}
 _INT64_RANGE = range(-(2**63), 2**63)
+_UNUSUAL = PERMUTABLE | RAGGED
 _STRONG = frozenset({Array, View})
 # The primitive behind each function that is exactly one primitive.
 PRIMITIVE_OF: dict[Binary, Elementwise] = {}
@@ -71,7 +73,9 @@ def _is_integer(x: ArrayLike) -> bool:
 def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
     """`primitive` on operands of any kind, promoted to a dtype that it takes."""
     for x in xs:
-        if type(x) in PERMUTABLE and is_permuted(x):
+        if type(x) in _UNUSUAL and (type(x) in RAGGED or is_permuted(x)):
+            if any_ragged(*xs):
+                return elementwise(primitive.name, functools.partial(apply, primitive), *xs)
             plain = [Array(x._value) if type(x) is Permuted else as_operand(primitive.name, x) for x in xs]
             return with_ufunc_order(apply(primitive, *plain), *xs)
     operands = [as_operand(primitive.name, x) for x in xs]
@@ -109,6 +113,8 @@ def unary(primitive: Elementwise, doc: str, of_complex: Unary | None = None) -> 
             return Array(primitive(value))
         if type(x) is Permuted and (value := x._value).dtype in direct:
             return with_ufunc_order(Array(primitive(value)), x)
+        if type(x) in RAGGED:
+            return elementwise(primitive.name, function, x)
         if of_complex is not None and (x := as_array(primitive.name, x)).dtype.kind == "c":
             return with_ufunc_order(of_complex(x), x)
         return apply(primitive, x)

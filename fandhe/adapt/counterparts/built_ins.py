@@ -37,6 +37,7 @@ from fandhe.core.array import Array, WeakScalar
 from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.transforms.stop_gradient import stop_gradient
 
 # As many as float32 has.
@@ -56,9 +57,9 @@ for _function in (range, id, issubclass, callable, super, slice, locals, vars, g
 
 
 @counterpart(len)
-def _len(x: Any, /) -> int:
+def _len(x: Any, /) -> Any:
     if type(x) in _SIZED or (follow := special(x, "__len__")) is None:
-        return len(x)
+        return x.shape[0] if type(x) in RAGGED else len(x)
     return operator.index(follow())
 
 

@@ -34,6 +34,7 @@ from fandhe.adapt.values import (
 from fandhe.core import dtypes
 from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import UnsupportedError
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged
 from fandhe.numpy.views import numpy_layout
 
 _function: Any
@@ -149,7 +150,7 @@ def _stand_in(x: Any) -> Any:
     """A plain value with the type, shape and dtype of `x`, and no elements of its own."""
     if type(x := live(number_of(x))) not in ARRAYS:
         return x
-    blank = np.broadcast_to(np.zeros((), x.dtype), x.shape)
+    blank = np.broadcast_to(np.zeros((), x.dtype), (2,) * x.ndim if type(x) in RAGGED else x.shape)
     return as_plain(x, blank) if is_scalar(x) else blank
 
 
@@ -165,22 +166,17 @@ def _about_types(theirs: Function) -> None:
             return (
                 theirs(*args, **kwargs) if theirs is np.isscalar else call_function(theirs, *args, **kwargs)
             )
+        if theirs in _ABOUT_SIZES and any_ragged(*args):
+            return call_function(theirs, *args, **kwargs)
         return theirs(*map(_stand_in, args), **kwargs)
 
     replace(theirs, call)
 
 
-for _function in (np.isscalar, np.ndim, np.shape, np.size, np.iscomplexobj, np.isrealobj, np.result_type):
+_ABOUT_SIZES = (np.shape, np.size, np.tril_indices_from, np.triu_indices_from, np.diag_indices_from)
+for _function in (np.isscalar, np.ndim, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast):
     _about_types(_function)
-for _function in (
-    np.tril_indices_from,
-    np.triu_indices_from,
-    np.diag_indices_from,
-    np.can_cast,
-    np.common_type,
-    np.finfo,
-    np.iinfo,
-):
+for _function in (np.common_type, np.finfo, np.iinfo, *_ABOUT_SIZES):
     _about_types(_function)
 
 

@@ -35,6 +35,7 @@ from fandhe.core.overrides import holds_only_numpy
 from fandhe.core.trace import Tracer
 from fandhe.numpy.arrays.creation import asarray
 from fandhe.numpy.dispatch import protocols
+from fandhe.numpy.ragged.elementwise import RAGGED
 
 _ARRAY: Any = Array
 _DISPATCHER = type(np.sum)
@@ -46,6 +47,7 @@ _CALLERS = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfuncti
 _NEVER_SCALAR = {np.where, np.select, np.tensordot, np.copy, np.broadcast_to, np.resize, np.tile, np.pad}
 _NEVER_SCALAR |= {np.roll, np.real_if_close}
 _SIMPLE = NUMBERS | ARRAYS
+_STATIC = _SIMPLE - RAGGED
 _OPERANDS = _SIMPLE | {np.ndarray}
 
 
@@ -160,7 +162,7 @@ def _ufunc(ufunc: np.ufunc) -> Function:
         if not kwargs and len(args) == count:
             if WATCHED:
                 signal_errors(ufunc, *args)
-            if ours is not None and type(args[0]) in ARRAYS and (count == 1 or {*map(type, args)} <= _SIMPLE):
+            if ours is not None and type(args[0]) in ARRAYS and _STATIC.issuperset(map(type, args)):
                 result = ours(*args)
                 is_traced = type(result) is Array and isinstance(result._value, Tracer)
                 return result if is_traced else finished(result, args)

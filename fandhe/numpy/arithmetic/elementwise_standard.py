@@ -16,6 +16,7 @@ from fandhe.numpy.compaction import nonzero_positions
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order, with_ufunc_order
 from fandhe.numpy.operands import as_array, owned, promoted, value_of
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged, complex_part, elementwise
 from fandhe.numpy.ufuncs import Binary, apply, binary, unary
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import elementwise as e
@@ -85,6 +86,8 @@ abs = absolute = unary(a.absolute, "The magnitude. Its slope at 0 is 0.")
 @names_its_errors
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. With an infinite operand it is `x1 / x2`, as the standard prefers, and unlike NumPy."""
+    if type(x1) in RAGGED or type(x2) in RAGGED:
+        return elementwise("floor_divide", floor_divide, x1, x2)
     top, bottom = map(Array, promoted("floor_divide", x1, x2))
     if not dtypes.is_inexact(top.dtype):
         return with_ufunc_order(apply(a.floor_divide, top, bottom), x1, x2)
@@ -124,6 +127,8 @@ def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def positive(x: ArrayLike, /) -> Array:
     """`+x`."""
+    if type(x) in RAGGED:
+        return elementwise("positive", positive, x)
     return with_ufunc_order(owned(value_of("positive", x)), x)
 
 
@@ -176,6 +181,8 @@ def round(a: ArrayLike, decimals: int = 0) -> Array:
     >>> round([0.5, 1.5, 2.5])
     Array([0., 2., 2.], dtype=float64)
     """
+    if type(a) in RAGGED:
+        return elementwise("round", lambda x: round(x, decimals), a)
     array = as_array("round", a)
     if decimals == 0 or (decimals > 0 and not dtypes.is_inexact(array.dtype)):
         return _rounded(rint_p, array)
@@ -190,12 +197,16 @@ around = round
 
 def real(val: ArrayLike) -> Array:
     """A view of the real part."""
+    if type(val) in RAGGED:
+        return complex_part(val, False)
     array = as_array("real", val)
     return view(array, views.ComplexPart(False) if array.dtype.kind == "c" else views.Reshaped(array.shape))
 
 
 def imag(val: ArrayLike) -> Array:
     """A view of the imaginary part."""
+    if type(val) in RAGGED:
+        return complex_part(val, True)
     array = as_array("imag", val)
     if array.dtype.kind != "c":
         # These zeros are read-only, and alias nothing.
@@ -205,6 +216,8 @@ def imag(val: ArrayLike) -> Array:
 
 def conj(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
+    if type(x) in RAGGED:
+        return elementwise("conj", conj, x)
     return with_ufunc_order(owned(e.conj(value_of("conj", x))), x)
 
 
@@ -234,6 +247,8 @@ def isfinite(x: ArrayLike, /) -> Array:
 
 
 def _as_bool(operation: str, x: ArrayLike) -> Array:
+    if type(x) in RAGGED:
+        return x != 0
     return with_ufunc_order(Array(e.convert(value_of(operation, x), dtypes.BOOL)), x)
 
 
@@ -286,6 +301,8 @@ def where(
         return nonzero_positions("where", condition, size, fill_value)
     if size is not None or fill_value is not None:
         raise ArgumentError("where: size and fill_value are for the form with a condition alone.")
+    if any_ragged(condition, x1, x2):
+        return elementwise("where", where, condition, x1, x2)
     mask = e.convert(value_of("where", condition), dtypes.BOOL)
     return with_ufunc_order(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
 

@@ -13,6 +13,8 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order
 from fandhe.numpy.operands import as_operand, normalize_axes, normalize_axis, promoted, working_dtype
+from fandhe.numpy.ragged import reductions as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged
 from fandhe.primitives import contraction, layout, reduction
 from fandhe.primitives.elementwise import conj, convert, multiply
 
@@ -46,6 +48,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """
     if type(x1) is Array and type(x2) is Array and x1._value.dtype is x2._value.dtype:
         a, b, dtype = x1._value, x2._value, x1._value.dtype
+    elif type(x1) in RAGGED or type(x2) in RAGGED:
+        return ragged.matmul("matmul", x1, x2)
     else:
         a, b, dtype = _operands(x1, x2)
     if not a.shape or not b.shape:
@@ -96,6 +100,8 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
+    if any_ragged(x1, x2):
+        return ragged.vecdot("vecdot", x1, x2, axis)
     a, b = promoted("vecdot", x1, x2)
     dtype = a.dtype
     u, v = (

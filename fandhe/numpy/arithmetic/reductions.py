@@ -18,6 +18,8 @@ from fandhe.numpy import operands
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_numpy_order
 from fandhe.numpy.operands import Axes, inexact_dtype, normalize_axes, total_dtype, value_of
+from fandhe.numpy.ragged import reductions as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import named
 from fandhe.primitives import layout, reduction
@@ -84,6 +86,8 @@ def sum(
     >>> sum(np.float32([1e8, 1, -1e8]))
     Array(1., dtype=float32)
     """
+    if type(a) in RAGGED:
+        return ragged.total("sum", a, axis, dtype, keepdims, initial, where)
     value, axes = _operand("sum", a, axis)
     if type(a) in PERMUTABLE and value.ndim > len(axes) + 1 and is_permuted(a):
         result = sum(Array(value), axis, dtype, keepdims=keepdims, initial=initial, where=where)
@@ -113,6 +117,8 @@ def prod(
     >>> prod([2, 3, 4])
     Array(24, dtype=int64)
     """
+    if type(a) in RAGGED:
+        return ragged.total("prod", a, axis, dtype, keepdims, initial, where)
     value, axes = _operand("prod", a, axis)
     dtype = total_dtype("prod", value, dtype)
     factors = convert(convert(_masked("prod", value, where, 1), dtype), operands.working_dtype(dtype))
@@ -144,6 +150,8 @@ def mean(
     >>> mean([[1, 2], [3, 4]], axis=0)
     Array([2., 3.], dtype=float64)
     """
+    if type(a) in RAGGED:
+        return ragged.mean(a, axis, dtype, keepdims, where)
     value, axes = _operand("mean", a, axis)
     out = convert(_wide_mean("mean", value, axes, where)._value, _statistic_dtype("mean", value, dtype))
     return _result(out, value, axes, keepdims)
@@ -163,6 +171,8 @@ def _define_variance(operation: str, root: bool, doc: str) -> Callable[..., Arra
     ) -> Array:
         if correction and ddof:
             raise ArgumentError(f"{operation}: correction and ddof mean the same. Give one of them.")
+        if type(a) in RAGGED:
+            return ragged.variance(operation, a, axis, dtype, correction or ddof, keepdims, where, mean)
         value, axes = _operand(operation, a, axis)
         if mean is None:
             mean = _result(_wide_mean(operation, value, axes, where)._value, value, axes, True)
@@ -187,6 +197,8 @@ std = _define_variance("std", True, "The square root of `var`. Where it is 0, so
 def _extremum(
     primitive: Extremum, x: ArrayLike, axis: Axes, keepdims: bool, initial: ArrayLike, where: ArrayLike
 ) -> Array:
+    if type(x) in RAGGED:
+        return ragged.extremum(primitive, x, axis, keepdims, initial, where)
     name = primitive.name
     value, axes = _operand(name, x, axis)
     candidates = operands.ordered(name, value)
@@ -230,6 +242,8 @@ amax, amin = max, min
 
 
 def _arg_extremum(primitive: ArgExtremum, x: ArrayLike, axis: int | None, keepdims: bool) -> Array:
+    if type(x) in RAGGED:
+        return ragged.arg_extremum(primitive.name, x, axis, keepdims)
     value = operands.ordered(primitive.name, value_of(primitive.name, x))
     if axis is None:
         out = primitive(layout.reshape(value, (value.size,)), axis=0)
@@ -250,6 +264,8 @@ def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
 
 def all(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether every element along `axis` is nonzero."""
+    if type(a) in RAGGED:
+        return ragged.total("all", a, axis, bool, keepdims, None, where)
     value, axes = _operand("all", a, axis)
     truths = _masked("all", convert(value, dtypes.BOOL), where, True)
     return _result(reduction.prod_p(truths, axes=axes), value, axes, keepdims)
@@ -257,6 +273,8 @@ def all(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: Array
 
 def any(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike = True) -> Array:
     """Whether some element along `axis` is nonzero."""
+    if type(a) in RAGGED:
+        return ragged.total("any", a, axis, bool, keepdims, None, where)
     value, axes = _operand("any", a, axis)
     truths = _masked("any", convert(value, dtypes.BOOL), where, False)
     return _result(layout.sum_p(truths, axes=axes, dtype=dtypes.BOOL), value, axes, keepdims)

@@ -10,7 +10,7 @@ from fandhe.backends.interchange import from_cuda
 from fandhe.core import dtypes, foreign, ownership, placement
 from fandhe.core.array import Array, ArrayLike, Shared, View, WeakScalar, new_array
 from fandhe.core.devices import CPU, full_name, is_traced
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.placement import device_like, placed
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
@@ -18,6 +18,8 @@ from fandhe.numpy import operands, subscripts, views
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import ORDERS, PERMUTABLE, is_in_order, with_buffer_strides, with_order
 from fandhe.numpy.operands import as_shape, value_of
+from fandhe.numpy.ragged import elementwise as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED, elementwise
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
 
@@ -73,6 +75,8 @@ def asarray(
     if isinstance(a, Array):
         if not copy and type(a) is not WeakScalar and (dtype is None or dtype == a.dtype):
             return a
+        if type(a) in RAGGED and copy is not False:
+            return ragged.copy(a) if dtype is None or dtype == a.dtype else astype(a, dtype)
     elif copy is False and not isinstance(a, (list, tuple, range, int, float, complex)):
         buffer = operands.exposed_buffer("asarray", a)
         if foreign.is_plain(buffer) and (dtype is None or dtype == buffer.dtype):
@@ -138,6 +142,9 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     >>> astype([1.9, -1.9], int)
     Array([ 1, -1], dtype=int64)
     """
+    if type(x) in RAGGED:
+        is_ready = not copy and x.dtype == dtypes.as_dtype("astype", dtype)
+        return x if is_ready else elementwise("astype", lambda each: astype(each, dtype), x)
     dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
     if not copy and source.dtype == dtype:
         return placed("astype", source, device)
@@ -162,7 +169,11 @@ def full(
     Array([7., 7.], dtype=float64)
     """
     fill = ownership.snapshot(operands.from_sequence("full", fill_value, _dtype("full", dtype)))
-    fill, shape = placed("full", Array(fill), device)._value, as_shape("full", shape)
+    fill = placed("full", Array(fill), device)._value
+    try:
+        shape = as_shape("full", shape)
+    except TracerConversionError as refusal:
+        return ragged.full("full", shape, fill, refusal)
     if shape:
         placement.check_conversion("full", fill, fill.dtype)
     return _ordered("full", new_array(layout.broadcast(fill, shape)), order)
@@ -174,13 +185,21 @@ def zeros(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any
     >>> zeros(2, int)
     Array([0, 0], dtype=int64)
     """
-    zero = np.zeros(as_shape("zeros", shape), _dtype("zeros", dtype, dtypes.FLOAT64))
+    dtype = _dtype("zeros", dtype, dtypes.FLOAT64)
+    try:
+        zero = np.zeros(as_shape("zeros", shape), dtype)
+    except TracerConversionError as refusal:
+        return ragged.full("zeros", shape, np.zeros((), dtype), refusal)
     return _ordered("zeros", placed("zeros", new_array(zero), device), order)
 
 
 def ones(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
     """An array of ones, float64 by default."""
-    one = np.ones(as_shape("ones", shape), _dtype("ones", dtype, dtypes.FLOAT64))
+    dtype = _dtype("ones", dtype, dtypes.FLOAT64)
+    try:
+        one = np.ones(as_shape("ones", shape), dtype)
+    except TracerConversionError as refusal:
+        return ragged.full("ones", shape, np.ones((), dtype), refusal)
     return _ordered("ones", placed("ones", new_array(one), device), order)
 
 
@@ -205,6 +224,8 @@ def full_like(
     device: Any = None,
 ) -> Array:
     """`full` with the shape and dtype of `a`."""
+    if type(a) in RAGGED and shape is None:
+        return elementwise("full_like", lambda x, fill: full_like(x, fill, dtype), a, fill_value)
     shape, dtype = _like("full_like", a, dtype, shape)
     fill = Array(subscripts.assigned_value("full_like", fill_value, dtype))
     filled = full(shape, fill, device=device if is_traced(fill._value) else device_like(a, device))
@@ -215,6 +236,8 @@ def zeros_like(
     a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
 ) -> Array:
     """`zeros` with the shape and dtype of `a`."""
+    if type(a) in RAGGED:
+        return full_like(a, 0, dtype, shape=shape)
     blank = zeros(*_like("zeros_like", a, dtype, shape), device=device_like(a, device))
     return _ordered("zeros_like", blank, order, a)
 
@@ -223,6 +246,8 @@ def ones_like(
     a: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
 ) -> Array:
     """`ones` with the shape and dtype of `a`."""
+    if type(a) in RAGGED:
+        return full_like(a, 1, dtype, shape=shape)
     filled = ones(*_like("ones_like", a, dtype, shape), device=device_like(a, device))
     return _ordered("ones_like", filled, order, a)
 
@@ -231,6 +256,8 @@ def empty_like(
     prototype: ArrayLike, dtype: Any = None, order: str | None = "K", *, shape: Any = None, device: Any = None
 ) -> Array:
     """`empty` with the shape and dtype of `prototype`."""
+    if type(prototype) in RAGGED:
+        return full_like(prototype, 0, dtype, shape=shape)
     blank = empty(*_like("empty_like", prototype, dtype, shape), device=device_like(prototype, device))
     return _ordered("empty_like", blank, order, prototype)
 
@@ -251,7 +278,10 @@ def arange(
     if start is None and stop is None:
         raise ArgumentError("arange: needs a stop.")
     start = 0 if start is None else start
-    bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
+    try:
+        bounds = [concrete(x._value, "arange") if isinstance(x, Array) else x for x in (start, stop, step)]
+    except TracerConversionError as refusal:
+        return ragged.arange(start, stop, step, _dtype("arange", dtype), refusal)
     for bound in bounds:
         if not isinstance(bound, (int, float, type(None))) and value_of("arange", bound).size != 1:
             raise ShapeError(f"arange: the start, stop and step must each be one number, not {bound!r}.")

@@ -241,16 +241,16 @@ def isscalar(element: Any) -> builtins.bool:
 
 def shape(a: ArrayLike) -> Shape:
     """The shape of anything that `asarray` takes."""
-    found: Shape = value_of("shape", a).shape
+    found: Shape = operands.as_array("shape", a).shape
     return found
 
 
 def ndim(a: ArrayLike) -> int:
     """The number of axes of anything that `asarray` takes."""
-    return len(value_of("ndim", a).shape)
+    return operands.as_array("ndim", a).ndim
 
 
 def size(a: ArrayLike, axis: int | None = None) -> int:
     """The number of elements of anything that `asarray` takes: in all, or along `axis`."""
-    sizes: Shape = value_of("size", a).shape
+    sizes: Shape = operands.as_array("size", a).shape
     return math.prod(sizes) if axis is None else sizes[operands.normalize_axis("size", axis, len(sizes))]

@@ -13,6 +13,8 @@ from fandhe.core.spec import Shape, describe, spec_of
 from fandhe.numpy import memory_order, operands, views
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import Axes, as_array, as_integers, normalize_axes, normalize_axis
+from fandhe.numpy.ragged import elementwise as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import layout
 
 __all__ = [
@@ -36,6 +38,8 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     >>> reshape([1, 2, 3, 4, 5, 6], (-1, 2)).shape
     (3, 2)
     """
+    if type(x) in RAGGED:
+        return ragged.reshaped(x, shape)
     array, sizes = as_array("reshape", x), as_integers("reshape", shape)
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known > 0 and array.size % known == 0:
@@ -60,6 +64,8 @@ def ravel(a: ArrayLike, order: str = "C") -> Array:
     >>> ravel([[1, 2], [3, 4]], order="F")
     Array([1, 3, 2, 4], dtype=int64)
     """
+    if type(a) in RAGGED:
+        return ragged.reshaped(a, -1)
     array = as_array("ravel", a)
     if order != "C":
         _check_order("ravel", array, order, "AK")
@@ -76,7 +82,10 @@ def permute_dims(a: ArrayLike, axes: Axes = None) -> Array:
     order = normalize_axes("permute_dims", axes, array.ndim)
     if len(order) != array.ndim:
         raise AxisError(f"permute_dims: axes {axes} must name every axis of {describe(array)}.")
-    return view(array, views.Transposed(order[::-1] if axes is None else order), permutes=True)
+    order = order[::-1] if axes is None else order
+    if type(array) in RAGGED:
+        return ragged.transposed(array, order)
+    return view(array, views.Transposed(order), permutes=True)
 
 
 transpose = permute_dims
@@ -124,6 +133,8 @@ def expand_dims(a: ArrayLike, axis: Axes = 0) -> Array:
     array = as_array("expand_dims", a)
     rank = array.ndim + len(as_integers("expand_dims", axis))
     new, sizes = normalize_axes("expand_dims", axis, rank), iter(array.shape)
+    if type(array) in RAGGED:
+        return array[tuple(None if i in new else slice(None) for i in range(rank))]
     return view(array, views.Reshaped(tuple(1 if i in new else next(sizes) for i in range(rank))))
 
 
@@ -182,6 +193,8 @@ def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """
     array = as_array("flip", m)
     axes = normalize_axes("flip", axis, array.ndim)
+    if type(array) in RAGGED:
+        return array[tuple(slice(None, None, -1 if i in axes else None) for i in range(array.ndim))]
     window = tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape))
     return view(array, views.Sliced(window)) if window else array[()]
 

@@ -24,6 +24,7 @@ from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace
 from fandhe.numpy.indexing import assignment, sorting
 from fandhe.numpy.memory_order import ORDERS, is_in_order, with_order
 from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
+from fandhe.numpy.ragged.elementwise import RAGGED, conformed
 from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, with_fast_path
 from fandhe.primitives.elementwise import convert
 
@@ -113,7 +114,7 @@ def _in_place(function: Binary) -> Callable[[Array, Any], Any]:
     def operator(x: Array, other: Any) -> Any:
         if type(other) not in PLAIN and overrides(type(other), "__array_ufunc__") and not is_scalar(x):
             return ufunc(x, other, out=(x,))
-        result = plain(x, other)
+        result = plain(x, conformed(other, x) if type(x) in RAGGED and ufunc.signature is None else other)
         if result is NotImplemented or is_scalar(x):
             return result
         return assignment.store(function.__name__, x, result)

@@ -28,6 +28,7 @@ from fandhe.numpy.dispatch.ufunc_methods import UfuncMethods
 from fandhe.numpy.indexing.assignment import store
 from fandhe.numpy.memory_order import is_fortran, iteration_order, with_order
 from fandhe.numpy.operands import as_array, is_weak
+from fandhe.numpy.ragged.elementwise import any_ragged, elementwise
 from fandhe.primitives import arithmetic
 
 Function = Callable[..., Any]
@@ -164,7 +165,7 @@ def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, optio
     for result, out in zip(
         results if ufunc.nout > 1 else [results], outs or [None] * ufunc.nout, strict=True
     ):
-        if out is not None and ufunc.signature is None:
+        if out is not None and ufunc.signature is None and not any_ragged(result, out):
             result = manipulation.broadcast_arrays(result, out)[0]
         if out is not None and (
             unsafe or (where is not True and datatypes.can_cast(result, out.dtype, "same_kind"))
@@ -211,6 +212,8 @@ def _any_traced(*trees: Any) -> bool:
 def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     name, function = _ufunc_counterpart(ufunc)
     if kwargs or type(args[0]) not in PLAIN or type(args[-1]) not in PLAIN or len(args) > 2:
+        if function and any_ragged(*args) and (method, ufunc.nout, ufunc.signature) == ("__call__", 1, None):
+            function = partial(elementwise, name, function)
         others = _overriding(ufunc, (*args, *kwargs.get("out", ()), kwargs.get("where")))
         if not all(map(holds_only_numpy, others)):
             return NotImplemented

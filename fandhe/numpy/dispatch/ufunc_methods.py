@@ -159,7 +159,7 @@ class UfuncMethods:
     def outer(self, x1: ArrayLike, x2: ArrayLike, /) -> Array:
         """The function of every pair of an element of `x1` and one of `x2`."""
         first, second = (as_array(f"{self._name}.outer", x) for x in (x1, x2))
-        return self._function(manipulation.reshape(first, first.shape + (1,) * second.ndim), second)
+        return self._function(first[(..., *[None] * second.ndim)], second)
 
     def at(self, a: Any, indices: Any, b: ArrayLike, /) -> None:
         """Applies the function to `a[indices]` and `b` in place. A repeated position counts each time.

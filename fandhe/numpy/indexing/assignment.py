@@ -18,6 +18,7 @@ from fandhe.numpy.arrays.datatypes import can_cast, check_casting
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import index_arrays, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.numpy.regions import is_recorded_view
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, may_repeat, updated
 from fandhe.numpy.ufuncs import Binary
@@ -47,7 +48,8 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     """Writes `result` over `target`, an `Array` or a NumPy array, under NumPy's rules for `out=`."""
     if not isinstance(target, (Array, np.ndarray)):
         raise DTypeError(f"{operation}: can write only to an array, not to {type(target).__name__}.")
-    if result.shape != target.shape:
+    is_ragged = type(result) in RAGGED or type(target) in RAGGED
+    if result.ndim > target.ndim if is_ragged else result.shape != target.shape:
         raise ShapeError(
             f"{operation}: the result {describe(result)} does not fit {describe(target)} in place. "
             "Assign it to a name instead, as in x = x + y."
@@ -55,7 +57,9 @@ def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -
     if unsafe:
         result = creation.astype(result, target.dtype, copy=False)
     _check_kind(operation, result, target)
-    if isinstance(target, Array):
+    if is_ragged and isinstance(target, Array):
+        target[...] = result
+    elif isinstance(target, Array):
         value = owned(convert(result._value, target.dtype))._value
         if is_recorded_view(target):
             target[...] = Array(value)

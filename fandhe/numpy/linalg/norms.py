@@ -15,6 +15,8 @@ from fandhe.numpy.linalg.factorisations import singular_values
 from fandhe.numpy.linalg.matrix_operands import check_matrices, floating, matrices, result
 from fandhe.numpy.linalg.systems import slogdet
 from fandhe.numpy.operands import Axes, check_choice, normalize_axes, value_of
+from fandhe.numpy.ragged import reductions as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import arithmetic, concatenation, layout, reduction
 from fandhe.primitives.elementwise import convert, where
 from fandhe.primitives.linalg import matrices as m
@@ -77,6 +79,8 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
     >>> vector_norm([3e200, 4e200]) / 1e200
     Array(5., dtype=float64)
     """
+    if type(x) in RAGGED:
+        return ragged.norm("vector_norm", x, ord, axis, keepdims)
     value, dtype = floating(value_of("vector_norm", x))
     axes = tuple(sorted(normalize_axes("vector_norm", axis, value.ndim)))
     out = norm_along("vector_norm", value, axes, ord)
@@ -123,6 +127,10 @@ def norm(x: ArrayLike, ord: Order | None = None, axis: Axes = None, keepdims: bo
     >>> norm([[3.0, 4.0], [5.0, 12.0]], axis=1)
     Array([ 5., 13.], dtype=float64)
     """
+    if type(x) in RAGGED:
+        rank = len(normalize_axes("norm", axis, x.ndim))
+        if ord is None or (rank == 2 if ord == "fro" else rank == 1 and not isinstance(ord, str)):
+            return ragged.norm("norm", x, 2 if ord in (None, "fro") else ord, axis, keepdims)
     value, dtype = floating(value_of("norm", x))
     axes = normalize_axes("norm", axis, value.ndim)
     ordered: Shape = tuple(sorted(axes))

@@ -13,6 +13,8 @@ from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.linalg import matrix_functions, norms
 from fandhe.numpy.operands import as_array, inexact_dtype, promoted, working_dtype
+from fandhe.numpy.ragged import reductions as ragged
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -25,6 +27,8 @@ def _contract(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
     left, right = as_array(operation, a), as_array(operation, b)
     if not left.ndim or not right.ndim:
         return left * right
+    if any_ragged(left, right) and right.ndim <= 2:
+        return ragged.matmul(operation, left, right.T if axis == -1 else right)
     axis = max(axis, -right.ndim)
     if left.shape[-1] != right.shape[axis]:
         raise ShapeError(
@@ -61,7 +65,7 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     Array(2.+0.j, dtype=complex128)
     """
     left, right = as_array("vdot", a), as_array("vdot", b)
-    if left.size != right.size:
+    if not any_ragged(left, right) and left.size != right.size:
         raise ShapeError(f"vdot: {describe(left)} and {describe(right)} must have as many elements.")
     return matmul.vecdot(manipulation.ravel(left), manipulation.ravel(right))
 

@@ -194,7 +194,7 @@ def test_compiled_indices():
     assert_same(fd.jit(everything)(arguments), everything(arguments))
 
 
-def test_a_traced_mask_can_be_assigned_to_but_not_read():
+def test_a_traced_mask_can_be_assigned_to_but_its_selection_not_returned():
     def clipped(x):
         x = x.copy()
         x[x < 0] = 0
@@ -207,7 +207,7 @@ def test_a_traced_mask_can_be_assigned_to_but_not_read():
     assert_same(
         fd.jit(lambda x: x.at[x > 2].multiply(2).at[x < 0].max(-3))(x), np.array([[1.0, -2, 6], [-3, 10, 12]])
     )
-    with pytest.raises(TracerConversionError, match=r"boolean index.*\n.*xp\.where"):
+    with pytest.raises(TracerConversionError, match=r"boolean mask.*\n.*xp\.where"):
         fd.jit(lambda x: x[x > 0])(x)
 
 

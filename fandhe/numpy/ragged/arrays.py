@@ -1,0 +1,152 @@
+"""The handle of a slice with traced ends, or of an array that was computed from one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fandhe.core.array import Array, ArrayLike, Lens, WeakScalar
+from fandhe.core.dtypes import DType
+from fandhe.core.ownership import snapshot
+from fandhe.core.ragged import Ragged
+from fandhe.core.spec import Value
+from fandhe.core.tape import recording_under
+from fandhe.core.trace import open_traces
+from fandhe.numpy.operands import value_of
+from fandhe.numpy.ragged import formulas
+from fandhe.numpy.ragged.formulas import Axes, Formula, Leaf, filling, is_traced_axis
+from fandhe.numpy.regions import Place, Region
+
+# A longer formula is stored, so that using a result twice cannot double the work again and again.
+_LONGEST = 96
+
+
+class Temporary:
+    """The elements of a result. They are a formula until something writes to some of them."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.dtype, self._depth, self._version = formula.dtype, len(open_traces()), Array(None)._version
+        self.formula = formula
+        self.buffer: Array | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether no loop or branch has begun since it was made."""
+        return len(open_traces()) == self._depth
+
+    def stored(self) -> Array:
+        if self.buffer is None:
+            # A loop that writes to it needs the buffer to exist before the first step.
+            with recording_under(self._depth):
+                self.buffer = Array(formulas.tabulate(self.formula.axes, self.dtype, self.formula.element))
+            self.buffer._version = self._version
+        return self.buffer
+
+
+class Lazy(Ragged):
+    """A `region` of `base`, or the real or imaginary `parts` of one. It is read only when it is used."""
+
+    __slots__ = ("_base", "_parts", "_region")
+
+    def __init__(self, base: Array | Temporary, region: Region, parts: tuple[Lens, ...] = ()) -> None:
+        self._base, self._region, self._parts, self._version = base, region, parts, 0
+
+    @property
+    def dtype(self) -> DType:
+        return self._base.dtype.type().real.dtype if self._parts else self._base.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._region.axes)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        axes = self._region.axes
+        return tuple(WeakScalar(axis.size) if is_traced_axis(axis) else int(axis.size) for axis in axes)
+
+    def _pending(self) -> Temporary | None:
+        """Its base, if that is still a formula."""
+        return self._base if isinstance(self._base, Temporary) and self._base.buffer is None else None
+
+    def _place(self) -> Place:
+        base = self._base.stored() if isinstance(self._base, Temporary) else self._base
+        return Place(base, self._region, self._parts)
+
+    def _formula(self) -> Formula:
+        """Its elements as they are now."""
+        pending = self._pending()
+        whole = (
+            pending.formula.then(self._region)
+            if pending
+            else Formula.of(self._place().base._value, self._region)
+        )
+        for part in self._parts:
+            whole = formulas.combined(part.get, self.dtype, [whole])
+        return whole
+
+    def _within(self, region: Region) -> Array:
+        """The view of another region of its base."""
+        other = Lazy(self._base, region, self._parts)
+        return other if region.is_ragged else other._place().view()
+
+    def _assign(self, part: Formula, add: bool = False) -> None:
+        pending = self._pending()
+        replaces = pending and pending.is_local and self._region.equals(filling(pending.formula.axes))
+        if pending and replaces and not (add or self._parts):
+            part = formulas.fitted(part, self._region.axes)
+            if [axis.is_ragged for axis in part.axes] == [axis.is_ragged for axis in self._region.axes]:
+                pending.formula = _kept(part)
+                return
+        assign(self._place(), part, add)
+
+
+def assign(place: Place, part: Formula, add: bool = False) -> None:
+    base = (
+        Place(place.base, Region.whole(place.base.shape), place.parts).view() if place.parts else place.base
+    )
+    base._edit(lambda value: formulas.assigned(value, place.region, part, add))
+
+
+def viewed(place: Place) -> Array:
+    return Lazy(*place) if place.region.is_ragged else place.view()
+
+
+def formula_of(operation: str, x: ArrayLike) -> Formula:
+    """The elements of a `Lazy` or of an array of static shape."""
+    return x._formula() if isinstance(x, Lazy) else Formula.of(value_of(operation, x))
+
+
+def _kept(formula: Formula) -> Formula:
+    """The formula, fit to be used later."""
+    if formula.cost > _LONGEST:
+        return formulas.stored(formula)
+    leaves = (
+        Leaf(leaf.value if leaf.value is None else snapshot(leaf.value), leaf.region)
+        for leaf in formula.leaves
+    )
+    return formula._replace(leaves=tuple(leaves))
+
+
+def from_table(table: Value, axes: Axes) -> Array:
+    """The array of a result of `formulas.tabulate`."""
+    return Lazy(Array(table), filling(axes)) if any(map(is_traced_axis, axes)) else Array(snapshot(table))
+
+
+def computed(formula: Formula) -> Array:
+    """A new array with these elements, computed now."""
+    return from_table(formulas.tabulate(formula.axes, formula.dtype, formula.element), formula.axes)
+
+
+def deferred(formula: Formula) -> Array:
+    """A new array with these elements. It is lazy, unless its shape is static."""
+    if not any(map(is_traced_axis, formula.axes)):
+        return computed(formula)
+    return Lazy(Temporary(_kept(formula)), filling(formula.axes))
+
+
+def mapped(
+    operation: str, function: Callable[..., Value], dtype: DType, operands: Sequence[ArrayLike]
+) -> Array:
+    """An elementwise function of values, applied to arrays of which some are `Lazy`."""
+    alike = formulas.broadcast(operation, [formula_of(operation, x) for x in operands])
+    return deferred(formulas.combined(function, dtype, alike))
