@@ -15,7 +15,7 @@ from setuptools.command.build_py import build_py
 
 NATIVE = Path("native/cpu")
 PACKAGE = Path("fandhe/backends/cpu")
-EMBEDDED_HEADERS = ("abi.h", "interrupts.h", "regions.h", "scalar.h", "vmath.h")
+EMBEDDED_HEADERS = ("abi.h", "interrupts.h", "regions.h", "scalar.h", "vmath.h", "vmath_derived.h")
 VARIANTS = ("avx512", "avx2", "neon", "plain")
 FLAGS = [
     *("-std=gnu11", "-O2", "-g0", "-Wall", "-Wextra", "-pthread", "-fvisibility=hidden"),

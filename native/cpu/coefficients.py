@@ -1,4 +1,4 @@
-"""Derives the constants of vmath.h. Run it to print them; it needs mpmath.
+"""Derives the constants of vmath.h and vmath_derived.h. Run it to print them; it needs mpmath.
 
 Each polynomial is a weighted least-squares fit at Chebyshev nodes, which is within a small factor
 of the minimax one. The weight turns its error into the relative error of the finished function.
@@ -14,6 +14,7 @@ Function = Callable[[Any], Any]
 
 HALF_LN2 = 0.35
 QUARTER_PI = 0.82  # with room for a quotient that was rounded the wrong way
+TAN_EIGHTH_PI = 0.4143
 LOG_RATIO = 0.1716  # (m - 1) / (m + 1) at m = sqrt(2)
 
 
@@ -52,6 +53,20 @@ def polynomials(bits: int) -> dict[str, tuple[list[Any], Any]]:
     }
 
 
+def derived_polynomials() -> dict[str, tuple[list[Any], Any]]:
+    root = mp.sqrt
+    return {
+        "long_log": fit(
+            lambda z: (2 * mp.atanh(root(z)) / root(z) - 2 - 2 * z / 3) / z**2,
+            lambda z: z**2 / 2,
+            0,
+            LOG_RATIO**2,
+            8,
+        ),
+        "atan": fit(lambda z: (mp.atan(root(z)) / root(z) - 1) / z, abs, 0, TAN_EIGHTH_PI**2, 11),
+    }
+
+
 def split(value: Any, *widths: int) -> list[Any]:
     """Parts with the given numbers of significant bits that add up to `value`."""
     parts = []
@@ -71,6 +86,9 @@ def splits(bits: int) -> dict[str, list[Any]]:
         "half_pi": split(half_pi, 53, 53, 53),
         "half_pi_short": split(half_pi, 29, 29, 29, 53),
         "half_pi_for_f32": split(half_pi, 33, 53),
+        "two_thirds": split(mp.mpf(2) / 3, 53, 53),
+        "log2_e": split(1 / ln2, 53, 53),
+        "log10_e": split(1 / mp.log(10), 53, 53),
     }
 
 
@@ -81,7 +99,8 @@ def literal(value: Any, bits: int) -> str:
 
 if __name__ == "__main__":
     for bits in (32, 64):
-        for name, (coefficients, error) in polynomials(bits).items():
+        fits = polynomials(bits) | (derived_polynomials() if bits == 64 else {})
+        for name, (coefficients, error) in fits.items():
             print(f"{name}_f{bits}, error {mp.nstr(error, 2)}:", *(literal(c, bits) for c in coefficients))
         for name, parts in splits(bits).items():
             print(f"{name}_f{bits}:", *(literal(part, bits) for part in parts))

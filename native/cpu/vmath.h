@@ -170,10 +170,8 @@ FD_VM float fd_erf_f32(float x) {
 FD_VM uint64_t fd_vm_bits_f64(double x) { return (union { double f; uint64_t u; }){.f = x}.u; }
 FD_VM double fd_vm_real_f64(uint64_t x) { return (union { uint64_t u; double f; }){.u = x}.f; }
 
-FD_VM double fd_vm_exp_reduce_f64(double x, double *rounded) {
-    *rounded = FD_FMA_F64(x, 0x1.71547652b82fep+0, FD_ROUND_F64);
-    double n = *rounded - FD_ROUND_F64;
-    double r = FD_FMA_F64(n, 0x1.8432a1b0e2634p-43, FD_FMA_F64(n, -0x1.62e42fefa4p-1, x));
+/* (exp(r) - 1 - r) / r^2 */
+FD_VM double fd_vm_exp_tail_f64(double r) {
     double p = FD_FMA_F64(0x1.1f8e6769cb997p-29, r, 0x1.af643e90af2bdp-26);
     p = FD_FMA_F64(p, r, 0x1.27e4ca30ee07dp-22);
     p = FD_FMA_F64(p, r, 0x1.71ddf5577c205p-19);
@@ -183,20 +181,30 @@ FD_VM double fd_vm_exp_reduce_f64(double x, double *rounded) {
     p = FD_FMA_F64(p, r, 0x1.111111110f412p-7);
     p = FD_FMA_F64(p, r, 0x1.5555555555559p-5);
     p = FD_FMA_F64(p, r, 0x1.5555555555559p-3);
-    p = FD_FMA_F64(p, r, 0x1p-1);
-    return FD_FMA_F64(p, r * r, r);
+    return FD_FMA_F64(p, r, 0x1p-1);
+}
+
+FD_VM double fd_vm_exp_reduce_f64(double x, double *rounded) {
+    *rounded = FD_FMA_F64(x, 0x1.71547652b82fep+0, FD_ROUND_F64);
+    double n = *rounded - FD_ROUND_F64;
+    double r = FD_FMA_F64(n, 0x1.8432a1b0e2634p-43, FD_FMA_F64(n, -0x1.62e42fefa4p-1, x));
+    return FD_FMA_F64(fd_vm_exp_tail_f64(r), r * r, r);
 }
 
 FD_VM double fd_vm_power_f64(double rounded, int shift) {
     return fd_vm_real_f64((fd_vm_bits_f64(rounded) + (uint64_t)(1023 + shift)) << 52);
 }
 
+FD_VM double fd_vm_times_power_f64(double y, double rounded) {
+    uint64_t both = fd_vm_bits_f64(rounded) - fd_vm_bits_f64(FD_ROUND_F64) + 2 * 1023, half = both >> 1;
+    return y * fd_vm_real_f64(half << 52) * fd_vm_real_f64((both - half) << 52);
+}
+
 FD_VM double fd_exp_f64(double x) {
     x = x < -746.0 ? -746.0 : x;
     x = x > 710.0 ? 710.0 : x;
     double rounded, y = 1 + fd_vm_exp_reduce_f64(x, &rounded);
-    uint64_t both = fd_vm_bits_f64(rounded) - fd_vm_bits_f64(FD_ROUND_F64) + 2 * 1023, half = both >> 1;
-    return y * fd_vm_real_f64(half << 52) * fd_vm_real_f64((both - half) << 52);
+    return fd_vm_times_power_f64(y, rounded);
 }
 
 FD_VM double fd_expm1_f64(double x) {
@@ -251,7 +259,7 @@ FD_VM double fd_log1p_f64(double x) {
     return x == 0 ? x : y;
 }
 
-FD_VM int fd_trig_far_f64(double x) {
+FD_VM int64_t fd_trig_far_f64(double x) {
     return (__builtin_fabs(x) > FD_TRIG_LIMIT_F64) & (__builtin_fabs(x) < __builtin_inf());
 }
 

@@ -6,10 +6,16 @@ import re
 from functools import cache
 
 from fandhe.backends.renderer.dialect import Dialect
+from fandhe.compiler.ir import Nest
 from fandhe.compiler.ir.expressions import Expr
 from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.primitives.elementwise import Elementwise
+
+# The functions of `native/cpu/vmath_derived.h`, and the steps of a loop that repay them.
+_DERIVED = {"pow", "log2", "log10", "hypot", "atan2", "sinh", "cosh"}
+_DERIVED |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
+_LONG_LOOP = 16
 
 
 class CDialect(Dialect):
@@ -48,3 +54,10 @@ def takes_angles(expr: Expr) -> bool:
 @cache
 def _calls_trig(primitive: Elementwise) -> bool:
     return any(re.search(r"\b(sin|cos)\(", text) for text in primitive.c.values())
+
+
+def wants_derived(nest: Nest) -> bool:
+    """Whether vectors would beat libm, which is quicker on one number. A program never mixes the two."""
+    if nest.ordered or nest.size < _LONG_LOOP:
+        return False
+    return any(expr.op == "apply" and expr.axes and expr.data.name in _DERIVED for expr in nest.expressions)

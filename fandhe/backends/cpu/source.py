@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fandhe.backends.cpu import interrupts, lapack, regions
-from fandhe.backends.cpu.dialect import C
+from fandhe.backends.cpu.dialect import C, wants_derived
 from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function, stage_function
 from fandhe.backends.cpu.status import REPORT_HEAD, WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
@@ -118,12 +118,12 @@ class Source:
         return ["\n".join(part) for part in parts]
 
 
-def _cost(step: ir.Step) -> int:
+def _nests(step: ir.Step) -> list[ir.Nest]:
     if isinstance(step, ir.Chain):
-        return sum(stage.cost for stage in step.stages if isinstance(stage, ir.Nest))
+        return [stage for stage in step.stages if isinstance(stage, ir.Nest)]
     if isinstance(step, ir.Gemm) and step.epilogue is not None:
-        return step.epilogue.cost
-    return sum(nest.cost for nest in step.nests) if isinstance(step, ir.Kernel) else 0
+        return [step.epilogue]
+    return step.nests if isinstance(step, ir.Kernel) else []
 
 
 def _has_side_effects(step: ir.Step) -> bool:
@@ -187,7 +187,8 @@ class _Writer:
         self.may_restart = True
         self.polls = self.has_regions = False
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
-        self.generic = sum(map(_cost, program.all_steps())) > _LARGE_PROGRAM
+        self.nests = [nest for step in program.all_steps() for nest in _nests(step)]
+        self.generic = sum(nest.cost for nest in self.nests) > _LARGE_PROGRAM
 
     def add_function(self, result: str, parameters: str, lines: list[str], inline: bool = False) -> str:
         """Adds a function, unless an equal one exists, and returns its name."""
@@ -458,7 +459,8 @@ class _Writer:
 def render(program: ir.Program, *, timing: bool = False) -> Source:
     writer = _Writer(program, timing)
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
-    prelude = [_INTEGERS, *(header("cpu", name) for name in ("abi.h", "vmath.h", "scalar.h"))]
+    headers = ["abi.h", "vmath.h", "scalar.h", *["vmath_derived.h"] * any(map(wants_derived, writer.nests))]
+    prelude = [_INTEGERS, *(header("cpu", name) for name in headers)]
     prelude += [interrupts.source()] if timing or writer.polls or writer.has_regions else []
     prelude += [regions.prelude()] if writer.has_regions else []
     kernels = [(head.replace("NAME", name), text) for (head, text), name in writer.functions.items()]
