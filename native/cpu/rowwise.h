@@ -14,10 +14,24 @@ static void gelu_row(real *restrict out, const real *x, const real *cotangent, i
     }
 }
 
-static real row_mean(const real *x, int64_t count) {
-    double sum = 0;
-    _Pragma("omp simd reduction(+: sum)") for (int64_t i = 0; i < count; i++) sum += x[i];
-    return (real)(sum / count);
+enum { DOUBLES = VECTOR_BYTES / sizeof(double) };
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef real few_reals __attribute__((vector_size(DOUBLES * sizeof(real)), aligned(sizeof(real)), may_alias));
+
+INLINE doubles load_doubles(const real *x) { return __builtin_convertvector(*(const few_reals *)x, doubles); }
+
+/* An `omp simd` reduction would add up its lanes one at a time, which takes longer than a short row does. */
+INLINE real row_mean(const real *x, int64_t count) {
+    doubles sums = {0}, others = {0};
+    int64_t i = 0;
+    for (; i + 2 * DOUBLES <= count; i += 2 * DOUBLES)
+        sums += load_doubles(x + i), others += load_doubles(x + i + DOUBLES);
+    sums += others;
+    double lanes[DOUBLES], rest = 0;
+    UNROLL for (int lane = 0; lane < DOUBLES; lane++) lanes[lane] = sums[lane];
+    UNROLL for (int k = DOUBLES - 1; k > 0; k--) lanes[k & (k - 1)] += lanes[k];
+    for (; i < count; i++) rest += x[i];
+    return (real)((lanes[0] + rest) / count);
 }
 
 static void standardize_row(real *restrict out, const real *x, const real *cotangent, int64_t count, real eps) {

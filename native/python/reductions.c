@@ -4,7 +4,7 @@
 #include "dispatch.h"
 
 enum { SUM, MAXIMUM, MINIMUM };
-enum { LANES = 8, STRIP = 256, TASK = 1 << 15 /* elements */ };
+enum { LANES = 8, STRIP = 256, TASK = 1 << 15 /* elements */, BANDS = 4 };
 
 /* x is [outer, length, inner]. A unit of work is a strip of up to STRIP results that lie side by side. */
 typedef struct {
@@ -31,7 +31,14 @@ INLINE double element(const void *x, npy_intp at, int single) {
 INLINE void fold(double *totals, npy_intp width, const void *x, npy_intp start, npy_intp rows, npy_intp step,
                  int operation, int single) {
     for (npy_intp j = 0; j < width; j++) totals[j] = operation == SUM ? 0 : element(x, start + j, single);
-    for (npy_intp row = 0; row < rows; row++, start += step)
+    npy_intp row = 0;
+    for (; width > LANES && row + 4 <= rows; row += 4, start += 4 * step)
+        for (npy_intp j = 0; j < width; j++) {
+            double total = totals[j];
+            for (int k = 0; k < 4; k++) total = combine(operation, total, element(x, start + k * step + j, single));
+            totals[j] = total;
+        }
+    for (; row < rows; row++, start += step)
         for (npy_intp j = 0; j < width; j++)
             totals[j] = combine(operation, totals[j], element(x, start + j, single));
 }
@@ -74,6 +81,25 @@ INLINE void run_units(const Reduction *r, int64_t task, int operation, int singl
 TASK_FUNCTION(run_f32, 1)
 TASK_FUNCTION(run_f64, 0)
 
+/* A few long columns of float32 are too few strips for the threads, so each takes a band of the rows. */
+static void sum_band(void *context, int64_t band) {
+    const Reduction *r = context;
+    const npy_intp first = r->length * band / BANDS, rows = r->length * (band + 1) / BANDS - first;
+    fold((double *)r->out + band * r->inner, r->inner, r->x, first * r->inner, rows, r->inner, SUM, 1);
+}
+
+static int sum_in_bands(Reduction r) {
+    double totals[BANDS * 2 * STRIP];
+    float *const out = r.out;
+    r.out = totals;
+    if (fd_run_tasks(sum_band, &r, BANDS, 1) < 0) return -1;
+    for (npy_intp j = 0; j < r.inner; j++) {
+        for (int band = 1; band < BANDS; band++) totals[j] += totals[band * r.inner + j];
+        out[j] = (float)totals[j];
+    }
+    return 0;
+}
+
 PyObject *fd_reduce(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
     if (count != 3 || !PyTuple_Check(given[2]))
         return PyErr_Format(PyExc_TypeError, "reduce: expected an operation, a value and a tuple of axes.");
@@ -105,7 +131,10 @@ PyObject *fd_reduce(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssiz
     if (!out) return NULL;
     r.out = PyArray_DATA(out);
     const int64_t tasks = (r.units + r.units_per_task - 1) / r.units_per_task;
-    if (fd_run_tasks(type == NPY_FLOAT ? run_f32 : run_f64, &r, tasks, PyArray_SIZE(x) > TASK) < 0)
+    const int large = PyArray_SIZE(x) > TASK;
+    const int banded = large && type == NPY_FLOAT && operation == SUM && r.units == r.strips && r.strips <= 2 &&
+                       r.inner > LANES;
+    if ((banded ? sum_in_bands(r) : fd_run_tasks(type == NPY_FLOAT ? run_f32 : run_f64, &r, tasks, large)) < 0)
         Py_CLEAR(out);
     return out ? PyArray_Return(out) : NULL;
 }

@@ -133,7 +133,7 @@ def test_what_a_loop_cannot_take_goes_to_the_other_kernel(args):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "shape", [(1,), (7,), (70_001,), (64, 10), (3, 1, 33), (5, 40, 300), (2, 900, 4, 17)]
+    "shape", [(1,), (7,), (70_001,), (64, 10), (3, 1, 33), (5, 41, 300), (2, 900, 4, 17)]
 )
 def test_reductions_agree_with_numpy_over_any_axes(shape, dtype):
     rng = np.random.default_rng(2)
