@@ -4,6 +4,8 @@
 
 /* A shorter line cannot fill the lanes by itself. */
 enum { SHORTEST_ALONE = 6 * LANES };
+/* Up to this length, lines that lie side by side stay in the first-level cache. */
+enum { LONGEST_SIDE_BY_SIDE = 16384 / sizeof(cvec) };
 
 typedef struct {
     const fd_fourier *problem;
@@ -29,6 +31,27 @@ INLINE bool are_adjacent(const fd_fourier *p, int64_t line, int count) {
     return line % p->inner + count <= p->inner;
 }
 
+/* Puts `count` contiguous rows of `size` reals in the lanes of vectors that are `step` apart. */
+static void rows_to_lanes(vec *to, int64_t step, const real *from, int64_t size, int count) {
+    for (int64_t k = 0; k < size; k += LANES) {
+        const int width = (int)min(LANES, size - k);
+        vec x[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = load_first(from + min(i, count - 1) * size + k, width);
+        transpose_square(x);
+        UNROLL for (int i = 0; i < LANES; i++) if (i < width) to[(k + i) * step] = x[i];
+    }
+}
+
+static void rows_from_lanes(real *to, const vec *from, int64_t step, int64_t size, int count) {
+    for (int64_t k = 0; k < size; k += LANES) {
+        const int width = (int)min(LANES, size - k);
+        vec x[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = from[(k + min(i, width - 1)) * step];
+        transpose_square(x);
+        UNROLL for (int i = 0; i < LANES; i++) if (i < count) store_first(to + i * size + k, x[i], width);
+    }
+}
+
 static void load_lines(const fourier_job *job, cvec *x, int64_t line, int count) {
     const fd_fourier *p = job->problem;
     const int64_t parts = job->in_parts, length = job->in_length, step = parts * p->inner;
@@ -36,6 +59,9 @@ static void load_lines(const fourier_job *job, cvec *x, int64_t line, int count)
         const real *from = (const real *)p->x + parts * line_start(p, line, length);
         for (int64_t k = 0; k < length; k++)
             x[k] = parts == 2 ? load_pairs(from + k * step, count) : (cvec){load_first(from + k * step, count), {0}};
+    } else if (p->inner == 1) {
+        for (int64_t k = 0; parts == 1 && k < length; k++) x[k].im = splat(0);
+        rows_to_lanes((vec *)x, 2 / parts, (const real *)p->x + parts * line * length, parts * length, count);
     } else {
         memset(x, 0, length * sizeof *x);
         for (int lane = 0; lane < count; lane++) {
@@ -69,6 +95,10 @@ static void store_lines(const fourier_job *job, cvec *x, int64_t line, int count
             if (parts == 2) store_pairs(to, x[k], count);
             else store_first(to, x[k].re, count);
         }
+        return;
+    }
+    if (p->inner == 1) {
+        rows_from_lanes((real *)p->result + parts * line * length, (vec *)x, 2 / parts, parts * length, count);
         return;
     }
     for (int lane = 0; lane < count; lane++) {
@@ -171,7 +201,8 @@ static void transform_one_by_one(const void *context, int64_t start, int64_t end
 static int fourier(const fd_fourier *p) {
     const int64_t n = p->n, half = n / 2 + 1, lines = p->outer * p->inner;
     if (!lines) return 0;
-    const bool in_lanes = (n < SHORTEST_ALONE || 2 * p->inner > LANES) && is_smooth(n);
+    const bool fills = 2 * p->inner > LANES || (lines >= LANES && n <= LONGEST_SIDE_BY_SIDE);
+    const bool in_lanes = (n < SHORTEST_ALONE || fills) && is_smooth(n);
     const fourier_plan *plan = plan_for(n, in_lanes);
     if (!plan) return 1;
     atomic_bool out_of_memory = false;

@@ -79,15 +79,6 @@ typedef struct {
     cvec *middle;
 } line_job;
 
-INLINE void transpose_lanes(vec *x) {
-    UNROLL for (int round = 1; round < LANES; round *= 2) {
-        vec y[LANES];
-        UNROLL for (int i = 0; i < LANES / 2; i++)
-            y[2 * i] = zip_low(x[i], x[i + LANES / 2]), y[2 * i + 1] = zip_high(x[i], x[i + LANES / 2]);
-        UNROLL for (int i = 0; i < LANES; i++) x[i] = y[i];
-    }
-}
-
 /* The inverse transform is the forward one with the real and imaginary parts swapped, before and after. */
 static void transform_columns(const void *context, int64_t start, int64_t end, char *memory) {
     const line_job job = *(const line_job *)context;
@@ -109,7 +100,7 @@ static void transform_columns(const void *context, int64_t start, int64_t end, c
                 const cvec z = times(x[row], twiddles[row]);
                 re[k] = z.re, im[k] = z.im;
             }
-            transpose_lanes(re), transpose_lanes(im);
+            transpose_square(re), transpose_square(im);
             UNROLL for (int k = 0; k < LANES; k++) to[k] = (cvec){re[k], im[k]};
         }
     }

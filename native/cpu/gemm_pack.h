@@ -4,18 +4,6 @@
 
 enum { ROWS_AHEAD = 8 }; /* hardware prefetchers do not follow strides that cross pages */
 
-/* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap them. */
-INLINE void transpose_square(vec x[LANES]) {
-    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        vec y[LANES];
-        UNROLL for (int i = 0; i < LANES / 2; i++) {
-            y[2 * i] = zip_low(x[i], x[i + LANES / 2]);
-            y[2 * i + 1] = zip_high(x[i], x[i + LANES / 2]);
-        }
-        UNROLL for (int i = 0; i < LANES; i++) x[i] = y[i];
-    }
-}
-
 /* Copies up to LANES columns, each contiguous in `source`, writing `written` elements to each row. */
 static void pack_columns(real *to, int64_t to_row, const real *source, int64_t source_col, int64_t rows,
                          int cols, int written) {

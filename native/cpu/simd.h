@@ -94,6 +94,18 @@ INLINE vec zero_where(mask condition, vec x) { return (vec)((mask)x & ~condition
 INLINE mask choose(mask condition, mask x, mask y) { return (x & condition) | (y & ~condition); }
 INLINE vec replace_nan(vec x, vec y) { return (vec)choose(x == x, (mask)x, (mask)y); }
 
+/* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap them. */
+INLINE void transpose_square(vec x[LANES]) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec y[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            y[2 * i] = zip_low(x[i], x[i + LANES / 2]);
+            y[2 * i + 1] = zip_high(x[i], x[i + LANES / 2]);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = y[i];
+    }
+}
+
 /* Explicit, because a compiler left to contract might round two shapes of tile differently. */
 INLINE vec multiply_add(vec x, vec y, vec z) {
 #if defined(FD_AVX512)

@@ -37,7 +37,7 @@ LENGTHS = (
 
 def test_transforms(dtype):
     for n in LENGTHS:
-        layouts = [(3, 1), (2, 3), (2, 19)] if n < 600 else [(1, 1)]
+        layouts = [(3 + n % 2 * 16, 1), (2, 3), (2, 19)] if n < 600 else [(1, 1)]
         for (outer, inner), norm in zip(layouts, ("backward", "ortho", "forward"), strict=False):
             z = gaussian(outer, n, inner).astype(np.result_type(dtype, 1j))
             for kind, x in (("fft", z), ("ifft", z), ("rfft", z.real), ("irfft", z[:, : n // 2 + 1])):
