@@ -4,6 +4,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* A sanitizer sees an overrun only if the buffer ends where the request does. */
+#ifdef FD_EXACT_SCRATCH
+enum { MOST_KEPT = 0 };
+#else
+enum { MOST_KEPT = FD_SCRATCH_BYTES };
+#endif
+
 static pthread_key_t idle;
 static int has_key;
 
@@ -35,10 +42,10 @@ void fd_scratch_return(void *buffer) {
 }
 
 void *fd_scratch_take_sized(size_t bytes) {
-    return bytes > FD_SCRATCH_BYTES ? allocate(bytes) : fd_scratch_take();
+    return bytes > MOST_KEPT ? allocate(bytes) : fd_scratch_take();
 }
 
 void fd_scratch_return_sized(void *buffer, size_t bytes) {
-    if (bytes > FD_SCRATCH_BYTES) free(buffer);
+    if (bytes > MOST_KEPT) free(buffer);
     else fd_scratch_return(buffer);
 }

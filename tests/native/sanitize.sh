@@ -32,7 +32,8 @@ sanitized() {
     find "$tree" -name '*.so' -delete
     export LD_LIBRARY_PATH=${3%/*}
     # Optimising the unrolled kernels with checks in them takes clang minutes for each.
-    CC=$2 CFLAGS="$sanitizers -O0 -fPIC $quicker" LIBRARY=$tree/fandhe/backends/cpu/libfandhe.so tests/native/check.sh
+    CC=$2 CFLAGS="$sanitizers -O0 -fPIC -DFD_EXACT_SCRATCH $quicker" LIBRARY=$tree/fandhe/backends/cpu/libfandhe.so \
+        tests/native/check.sh
     $2 $sanitizers -std=gnu11 -O1 -Wall -Wextra -Werror -shared -fPIC native/python/*.c \
         -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
         -isystem "$("$python" -c 'import numpy; print(numpy.get_include())')" -o "$tree/fandhe/core/dispatch.so"
@@ -40,6 +41,7 @@ sanitized() {
     # Python never frees much of its memory. The compiler is kept clear of the preloaded runtime.
     export CC="env -u LD_PRELOAD $2 $sanitizers" ASAN_OPTIONS=detect_leaks=0 FANDHE_CACHE_DIR=$scratch/cache
     LD_PRELOAD=$3 "$python" -m tests.native.sanitized_programs "$4" "$programs"
+    LD_PRELOAD=$3 "$python" -m tests.native.sanitized_kernels
     # With malloc in place of Python's allocator, ASan sees the use of an object that was freed.
     LD_PRELOAD=$3 PYTHONMALLOC=malloc "$python" -m pytest -q -p no:cacheprovider tests/core/test_dispatch.py
 }
