@@ -13,6 +13,11 @@ from fandhe.core.tape import Tape, Var, record
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import uncompress
 from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives.linalg.cholesky_qr import QR, Cholesky
+from fandhe.primitives.linalg.decomposition import Decomposition
+
+# These take many times longer than saving their results does.
+_FACTORISATIONS = (Cholesky, QR, Decomposition)
 
 
 class Split(NamedTuple):
@@ -25,6 +30,8 @@ class Split(NamedTuple):
     saved: list[Var]
     seeded: Flags
     reached: Flags
+    # Whether the `kept` inputs are enough to compute the `saved` values again.
+    restarts: bool = True
 
 
 def _bytes(variables: Iterable[Var]) -> int:
@@ -36,7 +43,8 @@ def split_vjp(tape: Tape, needs: Flags, costly: Flags) -> Split:
     """The two halves of the gradient in the inputs that need one. Keeping a `costly` input takes memory.
 
     The backward half normally starts again from the inputs. Where what it reads is far smaller than they
-    are, as when a loop touches one element of an array, that is saved instead.
+    are, as when a loop touches one element of an array, that is saved instead. Factorisations are
+    saved too.
     """
     try:
         return _split(tape, needs, costly)
@@ -52,12 +60,13 @@ def for_live_outputs(tape: Tape, needs: Flags, parts: Split, live: Flags) -> Spl
 
     Zeros for the others would cost time, and a factorisation or a custom rule could turn them into NaN.
     """
-    if parts.saved or (all(compress(live, parts.seeded)) and parts.backward is not None):
+    if not parts.restarts or (all(compress(live, parts.seeded)) and parts.backward is not None):
         return parts
     lean, count = _for_outputs(tape, needs, live), sum(parts.kept)
 
     def backward(*values: Value) -> list[Value]:
-        return list(lean.backward(*compress(uncompress(parts.kept, values), lean.kept), *values[count:]))
+        inputs = compress(uncompress(parts.kept, values), lean.kept)
+        return list(lean.backward(*inputs, *values[count + len(parts.saved) :]))
 
     seeded = tuple(map(bool, uncompress(live, lean.seeded)))
     return parts._replace(backward=backward, seeded=seeded, reached=lean.reached)
@@ -79,15 +88,21 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
     direct = tape_edits.excerpt(whole, [*whole.inputs, *saved], residuals)
     is_smaller = 2 * _bytes(varying.intersection(direct.inputs)) < _bytes(varying.intersection(again.inputs))
     # Sizes can differ between processes, which must agree on the collectives that they run again.
-    if is_smaller and not tape.has_collectives:
-        again = direct
-    else:
-        saved = []
-    count = len(again.inputs)
+    restarts = not is_smaller or tape.has_collectives
+    kept = tuple(var in (again if restarts else direct).inputs for var in whole.inputs)
+    if restarts:
+        factors = [
+            var for e in whole.equations if isinstance(e.primitive, _FACTORISATIONS) for var in e.outputs
+        ]
+        factors = [var for var in factors if var in varying]
+        direct = tape_edits.excerpt(whole, [*whole.inputs, *factors], residuals) if factors else again
+        saved = [var for var in factors if var in direct.inputs]
+    direct = tape_edits.rewired(direct, [*compress(whole.inputs, kept), *saved], direct.outputs)
+    count = len(direct.inputs)
 
     def second(*values: Value) -> list[Value]:
-        return backward(*again(*values[:count]), *values[count:])
+        return backward(*direct(*values[:count]), *values[count:])
 
     forward = tape_edits.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved])
-    rest = record("vjp", second, [*again.inputs, *compress(tape.outputs, seeded)])[0]
-    return Split(forward, rest, tuple(var in again.inputs for var in whole.inputs), saved, seeded, reached)
+    rest = record("vjp", second, [*direct.inputs, *compress(tape.outputs, seeded)])[0]
+    return Split(forward, rest, kept, saved, seeded, reached, restarts or not saved)

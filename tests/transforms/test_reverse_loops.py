@@ -274,3 +274,38 @@ def test_a_scan_is_checkpointed_past_the_budget():
 def test_the_budget_must_be_a_count():
     with pytest.raises(fd.errors.ArgumentError, match="nbytes"):
         fd.set_memory_budget(-1)
+
+
+FACTORISED = {
+    "eigh": lambda a: (lambda w, v: v / w @ v.T)(*xp.linalg.eigh(a)),
+    "svd": xp.linalg.svdvals,
+    "cholesky": xp.linalg.cholesky,
+    "qr": lambda a: xp.linalg.qr(a)[0],
+}
+
+
+@pytest.mark.parametrize("name", FACTORISED)
+def test_the_gradient_of_a_scan_keeps_its_factorisations(name):
+    def step(x, _):
+        x = 0.5 * x + 0.1 * FACTORISED[name](x @ x.T + np.diag(np.arange(1.0, 7.0)))
+        return x, xp.sum(x**3)
+
+    def looped(x, part):
+        return xp.sum(fd.scan(step, x, None, length=3)[part])
+
+    def unrolled(x, part):
+        results = [step(x, None)]
+        while len(results) < 3:
+            results.append(step(results[-1][0], None))
+        return xp.sum(results[-1][0]) if part == 0 else sum(y for _, y in results)
+
+    x = np.random.default_rng(0).uniform(-1, 1, (6, 6))
+    tape = fd.make_tape(fd.grad(lambda x: looped(x, 1)))(x)
+    assert [e.primitive.name for e in all_equations(tape)].count(name) == 1
+    for part in (0, 1):
+        found, wanted = (
+            fd.value_and_grad(lambda x, f=f, part=part: xp.sum(fd.grad(f)(x, part) ** 2))(x)
+            for f in (looped, unrolled)
+        )
+        assert_close(found[0], wanted[0])
+        assert_close(found[1], wanted[1])
