@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import sys
 import weakref
@@ -68,6 +69,13 @@ def has_buffer(x: object) -> bool:
 
 def _is_torch(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def copy_of(x: Any) -> Any:
+    """A copy of a foreign array, in its own library."""
+    if isinstance(x, np.ndarray):
+        return x.copy(order="K")
+    return x.clone() if _is_torch(x) else copy.deepcopy(x)
 
 
 def _imported(operation: str, x: Any) -> NDArray:

@@ -223,6 +223,11 @@ def map_arrays(change: Callable[[Value], Value], tree: Tree) -> Tree:
     return pytree.map_leaves(lambda x: fresh(x, change(x._value)) if isinstance(x, Array) else x, tree)
 
 
+def copy_foreign(tree: Tree) -> Tree:
+    """`tree` with copies of other libraries' arrays, since a function may answer in the same buffer again."""
+    return pytree.map_leaves(lambda x: foreign.copy_of(x) if foreign.is_foreign(x) else x, tree)
+
+
 class Call:
     """Wraps a function of a pytree as a function from flat values to flat values.
 
@@ -242,7 +247,7 @@ class Call:
         if self.has_aux:
             result, aux = split_aux(operation, result)
             # A view has to be read while its trace is still open.
-            self.aux = map_arrays(snapshot, aux)
+            self.aux = copy_foreign(map_arrays(snapshot, aux))
             for leaf in pytree.flatten(self.aux)[0]:
                 check_live(operation, leaf._value if isinstance(leaf, Array) else None)
         self.out = Flat.of(operation, "result", result)

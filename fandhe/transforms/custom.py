@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import inspect
 import traceback
@@ -22,7 +21,7 @@ from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.interpreters.flags import merged
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import layout
-from fandhe.transforms import boundary, options
+from fandhe.transforms import boundary, options, saved_objects
 from fandhe.transforms.boundary import Flat, Function
 from fandhe.transforms.wrappers import Wrapper
 
@@ -205,9 +204,7 @@ class _Custom(Wrapper):
         call = _Call(operation, self._name, args, fixed)
         operands = call.take_operands()
         if not operands:
-            # The function may answer in the same buffer next time.
-            result = self._fun(*args)
-            return pytree.map_leaves(lambda x: copy.deepcopy(x) if foreign.is_foreign(x) else x, result)
+            return boundary.copy_foreign(self._fun(*args))
 
         def function(*values: Value) -> list[Value]:
             return call.results(self._fun(*call.all_arguments(values)))[1]
@@ -290,10 +287,12 @@ class custom_vjp(_Custom):
         numeric = tuple(map(foreign.has_buffer, leaves))
         saved = Flat.of(call.operation, "residuals", list(compress(leaves, numeric)))
         others = merged(numeric, (None for _ in leaves), leaves)
+        restores = [None if x is None else saved_objects.saved(x) for x in others]
         kept, saved.values, count = saved.values, [], len(saved.values)
 
         def backward(*given: Value) -> list[Value]:
-            rebuilt = structure.unflatten(merged(numeric, saved.rebuild(given[:count]), others))
+            objects = [restore() if restore else x for x, restore in zip(others, restores, strict=True)]
+            rebuilt = structure.unflatten(merged(numeric, saved.rebuild(given[:count]), objects))
             try:
                 statics = map(_isolated, call.static.values())
                 gradients = call.run(bwd, *statics, rebuilt, out.rebuild(given[count:]))

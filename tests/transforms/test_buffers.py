@@ -1,5 +1,9 @@
 """User code may reuse the buffers that it hands back, and write to the arrays that it is handed."""
 
+import dataclasses
+import functools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -117,6 +121,58 @@ def test_an_auxiliary_result_outlives_the_backward_pass(reuse):
     f.defvjp(lambda x: (x, None), lambda _, g: (reuse(g),))
     aux = fd.grad(lambda x: (xp.sum(f(x)), {"seen": xp.asarray(reuse(X))}), has_aux=True)(X)[1]
     np.testing.assert_allclose(aux["seen"], X)
+
+
+def test_an_auxiliary_result_outlives_the_next_call(reuse):
+    def f(x):
+        return xp.sum(x), [reuse(fd.stop_gradient(x))]
+
+    for run in (fd.grad(f, has_aux=True), fd.jacfwd(f, has_aux=True), lambda x: fd.vjp(f, x, has_aux=True)):
+        first, second = run(X)[-1], run(2 * X)[-1]
+        np.testing.assert_allclose([first[0], second[0]], [X, 2 * X])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Context:
+    slope: object
+
+    def get(self):
+        return self.slope
+
+
+SHARED = SimpleNamespace()
+SHARED.itself = SHARED
+# Ways to hold an array in something that is not a pytree, and to read it.
+HOLDERS = {
+    "dataclass": (Context, Context.get),
+    "nested": (lambda x: SimpleNamespace(all={"a": [Context(x)]}), lambda s: s.all["a"][0].slope),
+    "closure": (lambda x: lambda: x, lambda f: f()),
+    "default": (lambda x: lambda y=x: y, lambda f: f()),
+    "partial": (lambda x: functools.partial(np.add, x), lambda f: f(0)),
+    "method": (lambda x: Context(x).get, lambda f: f()),
+    "reassigned": (lambda x: setattr(SHARED, "slope", x.copy()) or SHARED, lambda s: s.slope),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_arrays_inside_residual_objects(reuse, name):
+    hold, read = HOLDERS[name]
+    square = fd.custom_vjp(lambda x: x * x)
+    square.defvjp(lambda x: (x * x, hold(reuse(2 * x))), lambda held, g: (g * read(held),))
+    np.testing.assert_allclose(fd.grad(lambda x: xp.sum(square(square(x))))(X), 4 * X**3)
+
+
+def test_a_residual_object_whose_arrays_are_unchanged_is_not_copied():
+    state = SimpleNamespace(slope=2 * X, calls=0)
+
+    def backward(held, g):
+        held.calls += 1
+        return (g * held.slope,)
+
+    f = fd.custom_vjp(lambda x: 2 * X * x)
+    f.defvjp(lambda x: (f(x), state), backward)
+    np.testing.assert_allclose(fd.grad(lambda x: xp.sum(f(f(x))))(X), 4 * X * X)
+    assert state.calls == 2
 
 
 def test_gradcheck(reuse):
