@@ -1,7 +1,8 @@
 """Gradients of float16 and bfloat16 values are summed in float32 across the steps of a loop.
 
 A sum of ones in bfloat16 stops growing at 256. So the constants of a loop's body, and the carries that pass
-through it element by element, are held in float32. Every value is still rounded as it was.
+through it element by element or by a product with a constant matrix, are held in float32. Every value is
+still rounded as it was.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
-from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_edits import cached, dependents
 from fandhe.primitives.arithmetic import stop_gradient, surrogate
 from fandhe.primitives.casts import convert, convert_p, widen
 from fandhe.primitives.concatenation import concat_p
+from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise
 
 
@@ -33,8 +35,8 @@ def _moves(equation: Equation) -> bool:
 
 
 @cached
-def _reached(tape: Tape, sources: Flags) -> frozenset[Var]:
-    """The variables that the flagged inputs reach by moves, conversions and elementwise operations."""
+def _reached(tape: Tape, sources: Flags, products: frozenset[Var] = frozenset()) -> frozenset[Var]:
+    """The variables that the flagged inputs reach by moves, conversions, elementwise work and `products`."""
     found = set(compress(tape.inputs, sources))
     for equation in tape.equations:
         primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
@@ -42,6 +44,7 @@ def _reached(tape: Tape, sources: Flags) -> frozenset[Var]:
             results = primitive.propagate(equation.params, flags, _through)[1]
         else:
             passes = _moves(equation) or primitive is convert_p or isinstance(primitive, Elementwise)
+            passes = passes or equation.outputs[0] in products
             results = (
                 passes and primitive.differentiable and any(flags[:1] if primitive.updates else flags),
             )
@@ -63,9 +66,8 @@ def _held(values: Iterable[Value], likes: Iterable[Var], wide: Iterable[bool]) -
 
 
 @cached
-def _widened(tape: Tape, inputs: Flags, sources: Flags, outputs: Flags) -> Tape:
-    """The tape with its flagged inputs and outputs in float32, and all that `sources` reach as well."""
-    carried = _reached(tape, sources)
+def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags) -> Tape:
+    """The tape with its flagged inputs and outputs in float32, and the `carried` variables as well."""
 
     def apply(equation: Equation, *args: Value) -> Sequence[Value]:
         primitive, params, is_carried = (
@@ -82,7 +84,7 @@ def _widened(tape: Tape, inputs: Flags, sources: Flags, outputs: Flags) -> Tape:
             given, found = primitive.propagate(params, tuple(x in carried for x in equation.inputs), _through)
             bodies, wide = primitive.bodies(params), (False,) * (len(args) - len(given)) + given
             params = map_tapes(
-                params, lambda x: _widened(x, given, given, found if x in bodies else (False,))
+                params, lambda x: _widened(x, given, _reached(x, given), found if x in bodies else (False,))
             )
             return list(primitive(*_held(args, equation.inputs, wide), **params))
         if is_carried and _moves(equation):
@@ -99,21 +101,31 @@ def _widened(tape: Tape, inputs: Flags, sources: Flags, outputs: Flags) -> Tape:
     return record("vjp", lambda *args: _held(tape.replay(args, apply), tape.outputs, outputs), specs)[0]
 
 
+def _constant_products(body: Tape, constants: int) -> frozenset[Var]:
+    """The results of matmuls with a matrix that is the same at every step."""
+    varying = dependents(body, tuple(i >= constants for i in range(len(body.inputs))))
+    products = (each for each in body.equations if each.primitive is matmul_p)
+    return frozenset(each.outputs[0] for each in products if not varying.issuperset(each.inputs))
+
+
 def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
     """The body with the flagged inputs in float32, and so the outputs that go back to them.
 
     The constants come before the inputs at `carry`. `needs` says which inputs need a gradient.
     """
-    places = range(len(needs))
-
-    def is_wide(i: int) -> bool:
-        if i >= carry.stop or not (needs[i] and dtypes.is_half(body.inputs[i].dtype)):
-            return False
-        return i < carry.start or _through(body, tuple(k == i for k in places))[i - carry.start]
-
-    wide = tuple(map(is_wide, places))
-    if not any(wide):
-        return body, wide
-    sources = (False,) * carry.start + wide[carry.start :]
-    outputs = wide[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
-    return _widened(body, wide, sources, outputs), wide
+    wide = [
+        need and dtypes.is_half(x.dtype) for x, need in zip(body.inputs[: carry.stop], needs, strict=False)
+    ]
+    carried: frozenset[Var] = frozenset()
+    for i in compress(carry, wide[carry.start :]):
+        source, out = tuple(k == i for k in range(len(needs))), body.outputs[i - carry.start]
+        found = _reached(body, source)
+        # A product is quicker in half precision, so it is widened only if the carry has no other way through.
+        found = found if out in found else _reached(body, source, _constant_products(body, carry.start))
+        wide[i] = out in found
+        carried |= found if wide[i] else frozenset()
+    inputs = (*wide, *(False,) * (len(needs) - carry.stop))
+    if not any(inputs):
+        return body, inputs
+    outputs = inputs[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
+    return _widened(body, inputs, carried, outputs), inputs

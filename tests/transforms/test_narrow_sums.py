@@ -28,6 +28,7 @@ LOOPS = {
     "carry_in_branch": lambda w, xs: stacked(
         lambda c, x: (fd.cond(x > 0, lambda: c * x, lambda: x), c), w[0], xs
     ),
+    "carry_times_matrix": lambda w, xs: stacked(lambda c, x: (c @ xp.eye(2, dtype=c.dtype), c[0]), w, xs),
     "carry_written": lambda w, xs: stacked(lambda c, x: (c.at[1].set(x), c[0]), w, xs),
     "carry_of_while": lambda w, xs: fd.while_loop(
         lambda c: c[0] < STEPS, lambda c: (c[0] + wide(c[1]), c[1] * 1), (wide(0), w[0]), max_steps=STEPS
