@@ -84,12 +84,14 @@ def work():
     for f, shape in [(rows, (256, 8000)), (rows, (64, 1500)), (products, (70, 2100)), (unrolled, (3,))]:
         x = np.random.default_rng(0).normal(size=shape)
         print(np.allclose(fd.jit(fd.grad(f))(x), fd.grad(f)(x), rtol=1e-7, atol=1e-12))
+    forward, back = (xp.linalg.expm(sign * x) for x in [np.tri(300) / 300] for sign in (1, -1))
+    print(np.allclose(xp.linalg.inv(forward), back))
 threading.stack_size(128 * 1024)
 threads = [threading.Thread(target=work) for _ in range(2)]
 [thread.start() for thread in threads]
 [thread.join() for thread in threads]
 """
-    assert "".join(run(code)) == "True" * 8
+    assert "".join(run(code)) == "True" * 10
 
 
 def is_running(pid):

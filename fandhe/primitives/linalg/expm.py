@@ -15,6 +15,7 @@ from fandhe.primitives import concatenation, layout
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg import routines
 from fandhe.primitives.linalg.matrices import MatrixPrimitive, dagger
+from fandhe.primitives.linalg.solve import solve
 
 # The coefficients of the Padé approximant of degree 13, and the norm up to which it is exact in float64.
 _PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
@@ -40,7 +41,7 @@ def _exponential(a: Value) -> Value:
         return c[0] * np.eye(a.shape[-1]) + low + powers[2] @ high
 
     even, odd = series(_PADE[::2]), m.shifted(a, -squarings) @ series(_PADE[1::2])
-    out = np.linalg.solve(even - odd, even + odd)
+    out = solve(even - odd, even + odd)
     for step in range(squarings.max(initial=0)):
         out = np.where(step < squarings, out @ out, out)
     return out
