@@ -61,3 +61,12 @@ def test_the_conversion_is_differentiated_and_is_not_weak():
     assert fd.jit(fd.grad(lambda x: xp.sum(xp.float32(x) ** 2)))(X).tolist() == (2 * X).tolist()
     assert fd.eval_shape(lambda s: xp.float64(s) * xp.ones(2, xp.float32), 2.0).dtype == np.float64
     assert (np.finfo(xp.float32).eps, np.iinfo(xp.int8).max) == (2**-23, 127)
+
+
+def test_a_subclass_is_a_type_of_its_own():
+    class Metres(xp.float32):
+        pass
+
+    assert type(Metres(2)) is Metres
+    assert isinstance(Metres(2), xp.float32)
+    assert not isinstance(np.float32(2), Metres)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, ArrayLike
+from fandhe.core.array import Array, ArrayLike, is_scalar
 from fandhe.core.errors import AliasingError
 from fandhe.core.spec import Value
 from fandhe.numpy.arithmetic import elementwise_standard as ew
@@ -227,7 +227,7 @@ def nan_to_num(
         value = convert(real, value.dtype) + arithmetic.imaginary(cleaned(arithmetic.imag(value)))
     elif dtypes.is_inexact(value.dtype):
         value = cleaned(value)
-    if copy or not isinstance(x, Array):
+    if copy or not isinstance(x, Array) or is_scalar(x):
         return owned(value)
     x[...] = Array(value)
-    return x
+    return x if x.shape else owned(value)

@@ -53,6 +53,12 @@ class ScalarType(type):
 
     _numpy: Any
 
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        """A user's subclass is one of NumPy's type."""
+        if "_numpy" in namespace:
+            return super().__new__(cls, name, bases, namespace)
+        return type(name, tuple(x._numpy if isinstance(x, cls) else x for x in bases), namespace)
+
     def __call__(cls, *args: Any) -> Any:
         if len(args) == 1 and _needs_array(args[0]):
             return creation.astype(creation.asarray(args[0], cls), cls)

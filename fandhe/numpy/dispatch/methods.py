@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -22,7 +23,7 @@ from fandhe.numpy.arithmetic import matmul, reductions
 from fandhe.numpy.arrays import creation, datatypes, inspection, manipulation
 from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace
 from fandhe.numpy.indexing import assignment, sorting
-from fandhe.numpy.memory_order import ORDERS, is_in_order, with_order
+from fandhe.numpy.memory_order import ORDERS, is_fortran, is_in_order, with_order
 from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
 from fandhe.numpy.ragged.elementwise import RAGGED, conformed
 from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, with_fast_path
@@ -265,6 +266,11 @@ def _method(name: str) -> Callable[..., Any]:
     return named(method, name, f"`xp.{name}` of this array, with the arguments of NumPy's method.")
 
 
+def _reduce(x: Array, protocol: int) -> Any:
+    """As in NumPy, a pickle keeps Fortran order: it holds the transpose."""
+    return (operator.attrgetter("T"), (x.T,)) if is_fortran(x) else x.__reduce__()
+
+
 def install() -> None:
     """Gives `Array` its operators and methods."""
     members: dict[str, Any] = {
@@ -273,6 +279,7 @@ def install() -> None:
         "__contains__": lambda x, item: bool(reductions.any(x == item)),
         "__copy__": lambda x: _copy(x, "K"),
         "__deepcopy__": lambda x, memo: _copy(x, "K"),
+        "__reduce_ex__": _reduce,
         "__round__": _round,
         "__divmod__": _divmod(),
         "__rdivmod__": _divmod(reflected=True),

@@ -79,7 +79,7 @@ def _many_axes(operation: str, kind: Kind, a: ArrayLike, s: Sizes, axes: Sizes, 
     if not named:
         if kind in ("rfft", "irfft"):
             raise ShapeError(f"{operation}: there is no axis of {describe(x)} to transform.")
-        return operands.owned(convert(x, dtypes.complex_dtype(working_dtype(inexact_dtype(x.dtype)))))
+        return a if isinstance(a, Array) else operands.owned(x)
     others: Kind = "fft" if kind in ("fft", "rfft") else "ifft"
     steps = list(zip([*[others] * (len(named) - 1), kind], sizes, named, strict=True))
     # A real transform is next to the real signal: it comes first going forward, and last coming back.

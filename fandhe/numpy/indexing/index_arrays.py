@@ -39,7 +39,8 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal."""
-    return tuple(map(Array, np.diag_indices(*as_shape("diag_indices", (n, ndim)))))
+    n, ndim = as_shape("diag_indices", (n, ndim))
+    return (Array(np.arange(n)),) * ndim
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:

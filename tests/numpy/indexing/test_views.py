@@ -1,6 +1,7 @@
 """Aliasing: random programs of views and writes give NumPy's result, and loops that fill are linear."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -274,3 +275,21 @@ def test_filling_an_array_is_linear(fill, mode, monkeypatch):
         counts.append(sum(large))
     assert len(large) > 32
     assert counts[0] == counts[1]
+
+
+ALIASES = {
+    "fftn": lambda lib: (x := lib.ones(2), lib.fft.fftn(x, axes=())),
+    "diag_indices": lambda lib: lib.diag_indices(2),
+    "nan_to_num": lambda lib: (x := lib.full((), np.nan), lib.nan_to_num(x, copy=False)),
+    "pickled_fortran": lambda lib: (x := pickle.loads(pickle.dumps(lib.ones((2, 3)).T)), x.T.reshape(-1)),
+    "pickled_c": lambda lib: (x := pickle.loads(pickle.dumps(lib.ones((2, 3)))), x.T.reshape(-1)),
+}
+
+
+@pytest.mark.parametrize("name", ALIASES)
+def test_a_write_reaches_what_it_does_in_numpy(name):
+    ours, theirs = ALIASES[name](xp), ALIASES[name](np)
+    for first, _ in (ours, theirs):
+        first[...] += 5
+    for got, want in zip(ours, theirs, strict=True):
+        assert_same(got, want)
