@@ -166,11 +166,13 @@ class Tracer(Shaped):
 class DerivativeTracer(Tracer):
     """A value that carries a derivative, and whose `primal` Python may branch on."""
 
-    __slots__ = ("number", "primal", "root")
+    __slots__ = ("formula", "number", "primal", "root", "root_sum")
     primal: Value
     # Set on some tracers only, by `fandhe.interpreters.squares`.
     number: int
     root: Any
+    root_sum: Any
+    formula: Any
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         if keeps_derivative:

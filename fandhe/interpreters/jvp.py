@@ -10,7 +10,7 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
-from fandhe.interpreters.squares import DerivativeTrace
+from fandhe.interpreters.squares import DerivativeTrace, is_zero
 
 
 class ForwardTracer(DerivativeTracer):
@@ -33,6 +33,12 @@ class ForwardTrace(DerivativeTrace):
 
     def tangent(self, value: Value) -> Value | None:
         return value.tangent if type(value) is ForwardTracer and value.trace is self else None
+
+    def has_same_slopes(self, x: Value, y: Value) -> bool:
+        return self.owns(y) and is_zero(x.tangent != y.tangent)
+
+    def map_tangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
+        return self.wrap(x.primal, change(x.tangent)) if self.owns(x) else x
 
     def push(self, primitive: Primitive, primals: list[Value], tangents: list[Any], params: Params) -> Any:
         return primitive.push(primals, tangents, params)

@@ -48,11 +48,11 @@ for _source in RADICANDS:
 # Primitives that return their operand. Modules above this one add their own.
 IDENTITIES: set[Primitive] = set()
 # Those that take each element of their result from one of several operands.
-_JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p, scatter_window_p}
+JOINS = {where, concatenation.concat_p, indexing.update_p, indexing.scatter_p, scatter_window_p}
 _BOUNDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip}
 _SCALINGS = {multiply, chain, divide, negative}
 # The primitives whose result may be a root if an operand is, besides those that move elements.
-CARRIERS = {*_JOINS, *_BOUNDS, *_SCALINGS, convert_p, conj_p, surrogate}
+CARRIERS = {*JOINS, *_BOUNDS, *_SCALINGS, convert_p, conj_p, surrogate}
 
 
 class Parts(NamedTuple):
@@ -98,6 +98,9 @@ class Root:
         """The number of the radicand once it is broadcast to `shape` and flattened."""
         return self.number if shape == self.shape else hash((self.number, self.shape, shape))
 
+    def is_like(self, other: Root) -> bool:
+        return self.number == other.number and self.shape == other.shape
+
     def derive(self, rule: Callable[..., Parts], *inputs: Any) -> Root:
         """A root with the same radicand."""
         return Root(self.number, self.shape, self.real, rule, self, *inputs)
@@ -133,7 +136,7 @@ def carried_root(
     number: Callable[[Value], int],
 ) -> Root | None:
     """The root of a result, if it has one, from the `roots` of the operands. `number` numbers a value."""
-    if primitive in _JOINS:
+    if primitive in JOINS:
         if params.get("add") and not (primitive is indexing.update_p and everywhere(args[0], 0)):
             return None
         return _joined(primitive, args, params, roots, out, number(out))
@@ -141,6 +144,8 @@ def carried_root(
         return _bounded(primitive, args, roots, out, number(out))
     if primitive is surrogate:
         return roots[1] and roots[1].derive(lambda parts: parts)
+    if primitive in (add, subtract) and roots[0] and roots[1] and roots[0].is_like(roots[1]):
+        return roots[0].derive(_combined, roots[1], primitive)
     if primitive in (multiply, chain, add):
         i = int(roots[1] is not None)
         root, other = roots[i], args[1 - i]
@@ -193,6 +198,11 @@ def _times(parts: Parts, other: Value) -> Parts:
 
 def _over(parts: Parts, other: Value) -> Parts:
     return Parts(parts.radicand, divide(constant(1, other) if parts.factor is None else parts.factor, other))
+
+
+def _combined(parts: Parts, other: Parts, primitive: Primitive) -> Parts:
+    factors = (constant(1, x.radicand) if x.factor is None else x.factor for x in (parts, other))
+    return Parts(parts.radicand, primitive(*factors))
 
 
 def _joined(

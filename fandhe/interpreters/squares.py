@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Value
+from fandhe.core.ownership import snapshot
+from fandhe.core.primitive import Linear, Primitive
+from fandhe.core.spec import Value, spec_of
+from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
-from fandhe.interpreters import root_tapes
+from fandhe.interpreters import root_sums, root_tapes
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder
-from fandhe.interpreters.numbering import constant_number, operation_number
+from fandhe.interpreters.numbering import Formula, constant_number, operation_number
 from fandhe.interpreters.roots import (
     IDENTITIES,
     MAX_DEPTH,
@@ -31,15 +34,45 @@ from fandhe.interpreters.roots import (
     source_root,
 )
 from fandhe.primitives import layout
-from fandhe.primitives.arithmetic import remainder, sqrt, square, stop_gradient, subtract, surrogate
+from fandhe.primitives.arithmetic import absolute, remainder, sqrt, square, stop_gradient, subtract, surrogate
+from fandhe.primitives.casts import conj_p
 from fandhe.primitives.checks import kink_p
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import chain, constant, multiply, where
+from fandhe.primitives.elementwise import add, chain, constant, multiply, negative, where
+from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.norm import norm_p
-from fandhe.primitives.reduction import total
+from fandhe.primitives.reduction import prod_p, total
 from fandhe.primitives.transcendental import hypot, power
 
 _fresh_numbers = itertools.count()
+# With the linear primitives, those that a formula is kept through: a distance is written in these.
+_IN_FORMULAS = {add, subtract, negative, multiply, square, power, sqrt, absolute, hypot, norm_p}
+_FORMULA_DEPTH = 12
+# Numbering the elements of a root takes time while tracing, which is wasted on a first derivative.
+_MAX_SIZE = 1 << 14
+
+
+def elements(x: Value) -> Value | None:
+    """The NumPy value under any tracers, if there is one."""
+    while isinstance(x, Tracer) and x.parts:
+        x = getattr(x, x.parts[0])
+    return x if isinstance(x, (np.ndarray, np.generic)) else None
+
+
+def is_zero(x: Value) -> bool:
+    return (x := elements(x)) is not None and not np.any(x)
+
+
+def _zero(x: Value) -> Value:
+    """A value that is known to be 0, though its derivatives are not."""
+    return surrogate(layout.zeros(x), x)
+
+
+def _with_roots_of(x: Value, out: Value) -> Value:
+    for name in ("root", "root_sum"):
+        if hasattr(x, name):
+            setattr(out, name, getattr(x, name))
+    return out
 
 
 class DerivativeTrace(Trace):
@@ -52,6 +85,14 @@ class DerivativeTrace(Trace):
     def __enter__(self) -> Self:
         # Inside another transform, this derivative may be differentiated again.
         self.following = any(type(trace) is not BatchTrace for trace in open_traces())
+        self._nested = self.following
+        # Whether it surely is. A tape may be kept, so what goes on it must not depend on traces outside.
+        near = itertools.takewhile(lambda trace: not isinstance(trace, TapeTrace), open_traces()[::-1])
+        self._is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
+        # The operand and number of the first square root, until the second is made.
+        self._last: tuple[Value, int] | None = None
+        # The numbers of the complex values that are products of conjugates, and so not negative.
+        self._magnitudes: set[int] = set()
         # For each check of `debug_nans` that is waiting on a root: its arguments.
         self._kinks: dict[object, tuple[tuple[Value, ...], Params]] = {}
         super().__enter__()
@@ -61,12 +102,34 @@ class DerivativeTrace(Trace):
 
     def check_results(self, outs: Values) -> None:
         """Runs the checks of roots that the function returns without squaring them."""
+        self._last = None
         if self._kinks:
             self._check_kinks(set().union(*(root.kinks for root in map(self.root, outs) if root)))
             self._kinks = {}
 
     def root(self, x: Value) -> Root | None:
         return getattr(x, "root", None) if self.owns(x) else None
+
+    def root_sum(self, x: Value) -> root_sums.RootSum | None:
+        return getattr(x, "root_sum", None) if self.owns(x) else None
+
+    def formula(self, x: Value) -> Formula:
+        return getattr(x, "formula", None) or Formula(self.number(x), spec_of(x))
+
+    def primal(self, value: Value) -> Value:
+        raise NotImplementedError
+
+    def has_same_slopes(self, x: Value, y: Value) -> bool:
+        """Whether two values can quickly be shown to have the same first derivatives."""
+        raise NotImplementedError
+
+    def map_tangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
+        """`x`, with `change` applied to its tangent in forward mode."""
+        return x
+
+    def map_cotangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
+        """`x`, with `change` applied to the cotangent that goes back through it in reverse mode."""
+        return x
 
     def number(self, x: Value) -> int:
         if not self.owns(x):
@@ -84,15 +147,39 @@ class DerivativeTrace(Trace):
                     number = hash((operation_number(primitive, map(self.number, args), params), i))
                     self._mark(out[i], Root(number, out[i].shape, out[i].dtype.kind != "c", rule))
         elif root_tapes.is_source(primitive, args[-1], self.following) and self._may_vanish(out):
-            number = operation_number(primitive, map(self.number, args), params)
+            number = self._root_number(primitive, args, params)
             self._mark(out, source_root(primitive, args, params, out, number))
+            out.root.real |= self.number(args[0]) in self._magnitudes
+            # The radicand of a `sqrt` may have a slope, so its terms would add to a compiled gradient.
+            is_free = self._nested and primitive not in (sqrt, power) and out.size <= _MAX_SIZE
+            if (self._is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c":
+                formula = self._formula_of(primitive, args, params, out, number)
+                operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
+                source = root_sums.Source(primitive, operands, params, self.primal(out), formula)
+                out.root_sum = root_sums.source_sum(source)
 
     def _may_vanish(self, x: Value) -> bool:
         if not self.owns(x):
             return False
-        while isinstance(x, Tracer) and x.parts:
-            x = getattr(x, x.parts[0])
-        return not isinstance(x, (np.ndarray, np.generic)) or int(np.count_nonzero(x)) < x.size
+        if (x := elements(x)) is None:
+            return True
+        if self._nested and x.dtype.kind == "f":
+            # The curvature of a root overflows at a subnormal number.
+            return bool((np.abs(x) < np.finfo(x.dtype).tiny).any())
+        return bool(np.count_nonzero(x) < x.size)
+
+    def _root_number(self, primitive: Primitive, args: Values, params: Params) -> int:
+        """A first derivative numbers nothing before its first root, so it compares the next root with it."""
+        number = operation_number(primitive, map(self.number, args), params)
+        if self._nested or primitive not in (sqrt, power):
+            return number
+        if self._last is not None:
+            x, other = self._last
+            is_equal = spec_of(x) == spec_of(args[0]) and is_zero(self.primal(x) != self.primal(args[0]))
+            if is_equal and (number == other or self.has_same_slopes(x, args[0])):
+                number = other
+        self._last = None if self.following else (args[0], number)
+        return number
 
     def _mark(self, x: DerivativeTracer, root: Root) -> None:
         x.root, self.following, self.handle = root, True, self.follow_roots
@@ -113,10 +200,12 @@ class DerivativeTrace(Trace):
             out = root_tapes.with_squares(self, primitive, args, params, tuple(x is not None for x in roots))
         else:
             out = self._square(primitive, args, params, roots) if found else None
-        if out is None:
+        if out is not None:
+            kinks, roots = set(), []
+        elif primitive.multiple or not any(sums := list(map(self.root_sum, args))):
             out = self.process(primitive, args, params)
         else:
-            kinks, roots = set(), []
+            out = self._follow_sums(primitive, args, params, sums)
         if primitive.multiple:
             number = operation_number(primitive, map(self.number, args), params)
             for i, each in enumerate(out):
@@ -136,10 +225,48 @@ class DerivativeTrace(Trace):
     def _describe(self, out: Value, primitive: Primitive, args: Values, params: Params, roots: Roots) -> None:
         numbers = tuple(map(self.number, args))
         out.number = numbers[0] if primitive in IDENTITIES else operation_number(primitive, numbers, params)
+        if self._nested:
+            out.formula = self._formula_of(primitive, args, params, out, out.number)
+        pairs = (numbers, numbers[::-1]) if primitive is multiply and out.dtype.kind == "c" else ()
+        if any(a == operation_number(conj_p, (b,), {}) for a, b in pairs):
+            self._magnitudes.add(out.number)
         if any(roots) and not hasattr(out, "root"):
             root = carried_root(primitive, args, params, roots, out, self.number)
             if root is not None:
                 out.root = root
+
+    def _formula_of(
+        self, primitive: Primitive, args: Values, params: Params, out: Value, number: int
+    ) -> Formula:
+        is_known = all(self.owns(x) or (x.size == 1 and not isinstance(x, Tracer)) for x in args)
+        if is_known and (primitive in _IN_FORMULAS or isinstance(primitive, Linear)):
+            operands = [self.formula(x) if self.owns(x) else snapshot(x) for x in args]
+            if (depth := max(getattr(x, "depth", 0) for x in operands)) < _FORMULA_DEPTH:
+                return Formula(number, spec_of(out), depth + 1, primitive, operands, params)
+        return Formula(number, spec_of(out))
+
+    def _follow_sums(
+        self, primitive: Primitive, args: tuple[Value, ...], params: Params, sums: list[Any]
+    ) -> Value:
+        """`process`, for when some operand is linear in roots."""
+        x, out = args[0], self.process(primitive, args, params)
+        if not self.owns(out):
+            return out
+        if primitive is prod_p and [x.shape[axis] for axis in params["axes"]] == [2]:
+            return surrogate(stop_gradient(out), multiply(*(cut(x, params["axes"][0], i) for i in (0, 1))))
+        primals, plain = list(map(self.primal, args)), out
+        terms = root_sums.missing_terms(primitive, primals, params, sums, out.primal, self._without_slope)
+        if terms is not None:
+            terms = terms if self._is_inner else self.map_tangent(terms, _zero)
+            out = _with_roots_of(plain, self.process(add, (plain, terms), {}))
+            out.primal = plain.primal
+        if not hasattr(out, "root_sum"):
+            out.root_sum = root_sums.carried_sum(primitive, primals, params, sums, out)
+        return out
+
+    def _without_slope(self, x: Value) -> Value:
+        """The square of a root has no slope at 0. Saying so lets a compiled gradient drop all that work."""
+        return _with_roots_of(x, self.map_cotangent(x, _zero)) if self.owns(x) and not self._is_inner else x
 
     def _check_kinks(self, kinks: set[object]) -> None:
         for kink in [each for each in self._kinks if each in kinks]:
@@ -179,8 +306,7 @@ class DerivativeTrace(Trace):
                 return None
             terms = multiply(x, layout.matrix_transpose(y))
             return with_derivatives_of(layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1)))
-        is_same = first.number == last.number and first.shape == last.shape
-        if not is_same or primitive not in (square, multiply, chain):
+        if not first.is_like(last) or primitive not in (square, multiply, chain):
             return None
         parts = first.parts()
         factors = [each for each in (parts.factor, last.parts().factor) if each is not None]
@@ -196,7 +322,4 @@ class DerivativeTrace(Trace):
         bound = 2.0 ** {8: 200, 4: 25}.get(length.dtype.itemsize, 3)
         safe = (radicand > 1 / bound) & (radicand < bound)
         smooth = where(safe, sqrt(where(safe, radicand, constant(1, length))), length)
-        out = surrogate(stop_gradient(length), smooth)
-        if (root := self.root(length)) is not None:
-            out.root = root
-        return out
+        return _with_roots_of(length, surrogate(stop_gradient(length), smooth))

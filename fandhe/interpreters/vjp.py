@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fandhe.core import dispatch
 from fandhe.core.dtypes import DType
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
-from fandhe.interpreters.squares import DerivativeTrace
+from fandhe.interpreters.squares import DerivativeTrace, is_zero
 from fandhe.primitives import layout
 from fandhe.primitives.casts import RoundingPullback, Unrounded, convert, widen
 from fandhe.primitives.elementwise import plus
@@ -22,6 +24,8 @@ from fandhe.primitives.indexing import Patch
 Slots = tuple[int | None, ...]
 # A pullback, the slots of its operands, and the slot or slots of its result.
 Node = tuple[Pullback, Slots, int | range]
+
+_RECENT_NODES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +68,23 @@ class ReverseTrace(DerivativeTrace):
 
     def slot(self, value: Value) -> int | None:
         return value.slot if type(value) is ReverseTracer and value.trace is self else None
+
+    def has_same_slopes(self, x: Value, y: Value) -> bool:
+        """Whether opposite cotangents cancel within the last few operations."""
+        if not self.owns(y):
+            return False
+        sums: list[Any] = [None] * self.slots
+        probe = np.asarray(np.random.default_rng(0).uniform(1, 2, x.shape), x.dtype)
+        accumulate(sums, x.slot, probe)
+        accumulate(sums, y.slot, np.negative(probe))
+        # A node with several results may be a user's rule, which must run only once.
+        nodes = [node for node in self.nodes[-_RECENT_NODES:] if type(node[2]) is int]
+        QUIET.copy().run(sweep, nodes, sums, accumulate)
+        return all(is_zero(take(sums, slot)) for slot, term in enumerate(sums) if term is not None)
+
+    def map_cotangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
+        self.nodes.append((lambda cotangent: [change(cotangent)], (x.slot,), self.slots))
+        return self.wrap(x.primal)
 
     @accelerated(dispatch.record)
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:

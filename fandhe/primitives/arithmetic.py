@@ -48,8 +48,10 @@ def unit(x: Value) -> Value:
     """`x / abs(x)`, and 0 at 0."""
     if x.dtype.kind != "c":
         return sign(x)
-    zero = x == 0
-    return where(zero, constant(0, x), x / where(zero, constant(1, x), convert(absolute(x), x.dtype)))
+    # Part by part, since a complex division overflows at a subnormal number.
+    size = absolute(x)
+    size = where(size == 0, constant(np.inf, size), size)
+    return complex_p(convert(x, size.dtype) / size, imag(x) / size)
 
 
 class Imag(Pointwise):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.core.dtypes import INT64
 from fandhe.core.errors import ArgumentError, NaNError
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Primitive, Pullback, watcher
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.trace import Params
 from fandhe.primitives import layout
@@ -63,3 +63,9 @@ class Kink(Primitive):
 
 
 kink_p = Kink("kink")
+
+
+def mark_kink(operation: str, x: Value, mask: Callable[[], Value]) -> None:
+    """Tells `debug_nans` where a function of `x` that is made of pieces changes from one to the next."""
+    if (mark := getattr(watcher(), "mark_kink", None)) is not None:
+        mark(operation, x, mask)

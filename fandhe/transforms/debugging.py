@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -18,10 +19,11 @@ from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
-from fandhe.primitives import arithmetic, layout, reduction, transcendental
+from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
+from fandhe.primitives.spatial import pooling
 
 
 def _is_nan(x: Value) -> Value:
@@ -111,6 +113,25 @@ def _ties(out: Value, x: Value, *, axes: Shape) -> Value:
     return reduction.total(convert(x == layout.keep_axes(out, x.shape, axes), dtypes.INT64), axes) > 1
 
 
+def _sort_ties(out: Value, x: Value, *, axis: int, descending: bool, count: int) -> Value:
+    """Ties among the first `count` elements in order, or between the last of those and the next."""
+    count = min(count + 1, x.shape[axis])
+    x = sort.along(x, sort.argsort_p(x, axis=axis, descending=descending, count=count), axis)
+    return indexing.cut(x, axis, range(count)[1:]) == indexing.cut(x, axis, range(count)[:-1])
+
+
+def _pool_ties(out: Sequence[Value], x: Value, **params: Any) -> Value:
+    taps = pooling.pool_taps(x.shape[1:], **params)
+    taps = np.broadcast_to(taps, (x.shape[0], *taps.shape))
+    best, places = (layout.reshape(each, (*each.shape, 1)) for each in out)
+    return (pooling.pick(x, taps) == best) & (places != taps)
+
+
+def _scatter_ties(out: Value, x: Value, part: Value, places: Value, **params: Any) -> Value:
+    wins = convert(part == indexing.gather_p(out, places), dtypes.INT64)
+    return indexing.scatter_p(convert(x == out, dtypes.INT64), wins, places, add=True, unique=False) > 1
+
+
 # Where each primitive has no second derivative, from its result and operands.
 _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.absolute: lambda out, x: out == 0,
@@ -125,6 +146,9 @@ _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.less_equal: lambda out, x, y: x == y,
     reduction.max_p: _ties,
     reduction.min_p: _ties,
+    sort.argsort_p: _sort_ties,
+    pooling.max_pool_p: _pool_ties,
+    indexing.scatter_extremum_p: _scatter_ties,
     arithmetic.clip: lambda out, x, low, high: (x == low) | (x == high),
 }
 
@@ -133,14 +157,14 @@ _KINKS: dict[Primitive, Callable[..., Value]] = {
 _SMOOTH_MODULES = ("fandhe.numpy.special", "fandhe.nn.ops.attention")
 
 
-def _check_kink(primitive: Primitive, out: Value, args: Sequence[Value], params: Params, place: str) -> None:
+def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str) -> None:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__", "").startswith(_SMOOTH_MODULES):
             return
     message = _message(place, "a second derivative was taken at its kink, which can hide curvature")
-    for traced in [out] if primitive.differentiable else args:
+    for traced in values:
         if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
-            kink_p(traced, _KINKS[primitive](out, *args, **params), message=message, order=0)
+            kink_p(traced, mask(), message=message, order=0)
 
 
 class _Debugger:
@@ -150,7 +174,7 @@ class _Debugger:
         self.place = "debug_nans: \0."
 
     def __call__(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        place = None if tapes_in(params) else _place_of(primitive, sys._getframe(1))
+        place = None if tapes_in(params) else _place_of(primitive.name, sys._getframe(1))
         if place is not None:
             self.place = place
             args = tuple(_probed(arg, place, False) for arg in args)
@@ -159,24 +183,29 @@ class _Debugger:
         out = unwatched(primitive, *args, **params)
         if place is None:
             return out
-        if self.strict and primitive in _KINKS:
-            _check_kink(primitive, out, args, params, place)
         outs = out if primitive.multiple else [out]
+        if self.strict and primitive in _KINKS:
+            mask = partial(_KINKS[primitive], out, *args, **params)
+            _check_kink(outs if primitive.differentiable else args, mask, place)
         for each in outs:
             if dtypes.is_inexact(each.dtype) and (isinstance(each, Tracer) or np.isnan(each).any()):
                 _forbid(_made_nan(primitive, each, args), place, "this operation made a NaN")
         outs = [_probed(each, place, True) for each in outs]
         return outs if primitive.multiple else outs[0]
 
+    def mark_kink(self, operation: str, x: Value, mask: Callable[[], Value]) -> None:
+        if self.strict and (place := _place_of(operation, sys._getframe(1))) is not None:
+            _check_kink([x], mask, place)
+
 
 # What runs under these is part of a rule or a tape, which has its checks already. A rule may also make a NaN
 # that a zero then beats.
-_INTERNAL = (_Debugger.__call__.__code__, Tape.replay.__code__, vjp.Backward.__call__.__code__)
+_INTERNAL = [f.__code__ for f in (_Debugger.__call__, _check_kink, Tape.replay, vjp.Backward.__call__)]
 
 
-def _place_of(primitive: Primitive, frame: FrameType | None) -> str | None:
+def _place_of(name: str, frame: FrameType | None) -> str | None:
     """The message for a fault of this call, or None if it does not come from a line of the user's."""
-    name, summing = primitive.name, False
+    summing = False
     while frame is not None and is_library(frame.f_code.co_filename):
         if frame.f_code is vjp.accumulate.__code__:
             name, summing = "a sum of cotangents", True

@@ -173,6 +173,112 @@ def test_true_kinks_keep_their_convention():
         assert not fd.hessian(f)(np.zeros(2)).any()
 
 
+DIAGONAL = np.diag([2.0, -2.0, 3.0])
+# Functions that are the same of x as of abs(x), though no one operation squares a root.
+SUMS = {
+    "quadratic_form": lambda r: r @ DIAGONAL @ r,
+    "whitened": lambda r: np.sum((DIAGONAL[::-1] @ r) ** 2),
+    "whitened_norm": lambda r: np.linalg.norm(1j * DIAGONAL @ r) ** 2,
+    "whitened_magnitude": lambda r: abs(1j * (DIAGONAL @ r)[0] + (DIAGONAL @ r)[2]) ** 2,
+    "hypot": lambda r: np.hypot(r[0] + r[::-1][2], r[2] + r[::-1][0]) ** 2,
+    "doubled": lambda r: np.sum((r + 3 * r) ** 2 * r[0] * r[0]) + np.sum((r + r) ** 2),
+    "outer": lambda r: np.trace(np.outer(r, r) * WEIGHTS),
+    "correlate": lambda r: np.correlate(r, r)[0],
+    "prod": lambda r: np.sum(np.prod(np.stack([r * WEIGHTS, r]), 0)),
+    "difference_of_squares": lambda r: (r[0] - r[1]) * (r[0] + r[1]),
+    "matrix": lambda r: np.sum(np.diag(r) @ np.diag(r)),
+    "two_ways_to_index": lambda r: r[1] * r[::-1][1],
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_a_square_within_a_sum_of_products(name):
+    for x in (np.zeros(3), np.array([0.0, 0.0, 2.0], np.float32)):
+        assert_close(fd.hessian(lambda x: SUMS[name](abs(x)))(x), fd.hessian(SUMS[name])(x))
+
+
+@pytest.mark.parametrize("name", ["complex", "nested_hypot", "sqrt"])
+def test_each_root_within_a_sum_of_products(name):
+    root, polynomial = ROOTS[name]
+
+    def f(x):
+        r = np.ravel(root(x))
+        return r @ np.eye(r.size) @ r
+
+    check(f, polynomial)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_long_quadratic_form(dtype):
+    w = np.arange(1, 151).astype(dtype)
+    diagonal, full = (
+        fd.hessian(lambda x, m: abs(x) @ m @ abs(x))(0 * w, m) for m in (np.diag(w), np.diag(w[:22], 128))
+    )
+    np.testing.assert_array_equal(diagonal, 2 * np.diag(w))
+    assert not full.any()
+
+
+def test_the_weights_of_a_sum_of_products_have_derivatives():
+    def f(x, w):
+        r = abs(x * WEIGHTS)
+        return r @ np.diag(w * w * np.ones(3)) @ r
+
+    assert_close(fd.grad(fd.hessian(f), 1)(0.0, 5.0), 2 * 14 * 10)
+    assert_close(fd.hessian(fd.grad(f, 1))(0.0, 5.0), 2 * 14 * 10)
+    assert_close(fd.grad(forward(fd.grad(fd.grad(lambda x: np.exp(f(x, 1.0))))))(0.0), 12 * 14**2)
+
+
+def test_a_compiled_gradient_of_a_sum_of_products_can_be_differentiated():
+    def f(x):
+        return SUMS["quadratic_form"](abs(x))
+
+    for slope in (fd.grad, fd.jacfwd):
+        assert_close(fd.jacfwd(fd.jit(slope(f)))(np.zeros(3)), 2 * DIAGONAL)
+
+
+@pytest.mark.parametrize("distance", [lambda d: abs(d[..., 0]), lambda d: np.sqrt(np.sum(d * d, -1))])
+def test_distances_are_symmetric(distance):
+    def f(x):
+        d = distance(x[:, None] - x)
+        return np.sum(d * d.T)
+
+    assert_close(fd.hessian(f)(np.array([[1.0], [1.0], [4.0]]))[:, 0, :, 0], 12 * np.eye(3) - 4)
+
+
+@pytest.mark.parametrize("root", [abs, np.sqrt])
+def test_sums_of_roots_add_nothing_to_a_compiled_gradient(root):
+    def steps(f):
+        return (
+            fd.jit(fd.grad(lambda x, w: f(w @ root(x)))).lower(normal(40), normal(50, 40)).source.count("\n")
+        )
+
+    assert steps(lambda y: np.sum(y**2)) <= steps(lambda y: np.sum(y**3))
+
+
+@both_ways
+def test_other_ways_to_write_a_magnitude(run):
+    check(lambda x: np.sum(np.sqrt((x * DATA) * np.conj(x * DATA)).real ** 2), ROOTS["complex"][1], run)
+    check(lambda x: np.linalg.norm(x * WEIGHTS[None], 2) ** 2, ROOTS["norm"][1], run)
+
+
+def test_a_subnormal_magnitude():
+    z = np.full(2, 1e-320)
+    assert_close(fd.hessian(lambda x: abs(x[0] + 1j * x[1]) ** 2)(z), 2 * np.eye(2))
+    np.testing.assert_allclose(fd.grad(lambda x: abs(x[0] + 1j * x[1]))(z), 0.5**0.5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("slope", [fd.grad, fd.jacfwd, fd.jacrev])
+def test_a_first_derivative_of_a_root_that_is_computed_twice(slope):
+    assert_close(slope(lambda x: np.sqrt(x[0] + 2 * x[1]) * np.sqrt(x[0] + 2 * x[1]))(np.zeros(2)), [1, 2])
+    assert not slope(lambda x: np.sqrt(x[0] + 2 * x[1]) * np.sqrt(x[0] + x[1]))(np.zeros(2)).any()
+
+
+def test_products_of_different_roots_keep_their_convention():
+    for f in (lambda r: r @ np.ones((3, 3)) @ r, lambda r: np.sum(r[1:] * r[:-1]), lambda r: r.sum() ** 2):
+        assert not fd.hessian(lambda x, f=f: f(abs(x)))(np.zeros(3)).any()
+    assert_close(fd.hessian(lambda x: abs(x).sum() ** 2)(np.array([0.0, 1.0])), [[0, 0], [0, 2]])
+
+
 def test_values_are_those_of_the_function_as_written():
     x = normal(50)
     got = fd.jvp(fd.value_and_grad(lambda x: np.sum(np.sqrt(abs(x)) ** 2)), (x,), (x,))[0][0]
@@ -219,6 +325,29 @@ def test_strict_mode_points_at_other_kinks(name, inside):
                 with pytest.raises(FloatingPointError, match=rf'(?s)^{name}: .* kink.*"{name}": lambda'):
                     outer(inner(f))(0.0)
                 assert np.isfinite(inner(f)(0.0) + outer(inner(f))(0.5))
+
+
+TIES = {
+    "sort": lambda x: np.sort(x)[0],
+    "median": np.median,
+    "topk": lambda x: xp.topk(x, 1).values[0],
+    "cummax": lambda x: xp.cummax(x).values[2],
+    "max_pool": lambda x: fd.nn.max_pool1d(x[None, None], 2, 1, padding=1).sum(),
+    "at_max": lambda x: x[:1].at[np.zeros(2, int)].max(x[1:])[0],
+    "interp": lambda x: np.interp(x[0], [-1, 0, 1], [1, 0, 1]),
+}
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_strict_mode_points_at_ties_and_knots(name):
+    def f(x):
+        return TIES[name](x) ** 2
+
+    with fd.debug_nans(strict=True):
+        for g in (f, fd.checkpoint(f)):
+            with pytest.raises(FloatingPointError, match=r"(?s)kink.*test_squares"):
+                fd.hessian(g)(np.zeros(3))
+        assert np.isfinite(fd.grad(f)(np.zeros(3)) + fd.hessian(f)(np.array([0.5, -1, 2]))).all()
 
 
 @pytest.mark.parametrize("spelling", ["power", "product", "scaled", "dot", "indexed", "in_scan"])

@@ -90,7 +90,8 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
 def _matrix_norm(operation: str, x: Value, order: Order) -> Value:
     """Over the last two axes."""
     check_choice(operation, "ord", order, ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
-    if order in ("fro", "f"):
+    # A row or a column has one singular value, which is its length.
+    if order in ("fro", "f") or (order in ("nuc", 2, -2) and min(x.shape[-2:]) == 1):
         return norm_along(operation, x, (x.ndim - 2, x.ndim - 1), 2)
     if order in ("nuc", 2, -2):
         sizes = singular_values(x)

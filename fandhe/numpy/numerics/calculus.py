@@ -182,6 +182,8 @@ def _interpolate(x: Array, knots: Array, heights: Array) -> Array:
         return manipulation.broadcast_to(heights[0], x.shape)
     place = search(knots[1:-1]._value, x._value, right=True)
     x0, x1, y0, y1 = (Array(indexing.gather_p(y._value, place + i)) for y in (knots, heights) for i in (0, 1))
+    for each in (x, knots):
+        checks.mark_kink("interp", each._value, lambda: (x == x0)._value)
     slope = (y1 - y0) / ew.where(x1 == x0, 1, x1 - x0)
     # Start from a finite end, or from the knot that `x` is on, so that the result is exact at the knots.
     from_end = (x == x1) | (ew.isinf(y0) & (x != x0))

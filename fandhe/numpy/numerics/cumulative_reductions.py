@@ -16,6 +16,7 @@ from fandhe.numpy import operands
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.indexing.sorting import Picked
 from fandhe.primitives import arithmetic, concatenation, indexing, layout, transcendental
+from fandhe.primitives.checks import mark_kink
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
 from fandhe.primitives.sort import along
@@ -96,7 +97,11 @@ def _cumulative_extremum(operation: str, combine: Elementwise, x: ArrayLike, axi
     value = operands.value_of(operation, x)
     axis = operands.normalize_axis(operation, axis, value.ndim)
     keys = arithmetic.stop_gradient(operands.ordered(operation, value))
-    record = (keys == _associative_scan(combine, keys, axis)) | (keys != keys)
+    best, each = _associative_scan(combine, keys, axis), range(value.shape[axis])
+    mark_kink(
+        operation, value, lambda: indexing.cut(keys, axis, each[1:]) == indexing.cut(best, axis, each[:-1])
+    )
+    record = (keys == best) | (keys != keys)
     steps = layout.iota(value.shape, axis)
     places = _associative_scan(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
     return Picked(Array(along(value, places, axis)), Array(places))
