@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.bisection import DECISIONS
 from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
+from fandhe.adapt.idioms.bisection import DECISIONS
 from fandhe.adapt.refusals import GUARDED, require_defined
 from fandhe.adapt.shadows import SHADOWS, all_live, live, reaches_traced
 from fandhe.adapt.values import (

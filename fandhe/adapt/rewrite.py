@@ -13,8 +13,9 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from fandhe.adapt import caches, source
+from fandhe.adapt import source
 from fandhe.adapt.decompile import decompiled
+from fandhe.adapt.idioms import caches
 
 # A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
 # no new global or free variable.

@@ -3,7 +3,6 @@
 # ruff: noqa: F401
 
 from fandhe.adapt.attributes import AttributeTarget, get_attribute, method, set_attribute
-from fandhe.adapt.bisection import halved
 from fandhe.adapt.calls import callee
 from fandhe.adapt.counterparts import (
     array_methods,
@@ -17,8 +16,9 @@ from fandhe.adapt.counterparts import (
     sampling,
 )
 from fandhe.adapt.escapes import note_cells, note_globals
+from fandhe.adapt.idioms.bisection import halved
+from fandhe.adapt.idioms.memos import key_part, memo
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked
-from fandhe.adapt.memos import key_part, memo
 from fandhe.adapt.operators import OPERATORS, Operand, formattable
 from fandhe.adapt.refusals import Guarded, check_caught, keep_refusal
 from fandhe.adapt.shadows import all_live, live

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
-from fandhe.adapt import escapes, refusals, text
+from fandhe.adapt import escapes, refusals
 from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute, set_attribute
 from fandhe.adapt.calls import ANY_METHOD, Function, callee, replace
 from fandhe.adapt.counterparts.built_ins import as_cast
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
+from fandhe.adapt.idioms import text
 from fandhe.adapt.items import get_item, set_item
 from fandhe.adapt.shadows import BY_HANDLE, all_live, live
 from fandhe.adapt.values import (

@@ -15,12 +15,12 @@ import numpy as np
 from fandhe.adapt import escapes
 from fandhe.adapt.attributes import get_attribute, set_attribute
 from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
+from fandhe.adapt.idioms.text import is_text, parsed
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
 from fandhe.adapt.operators import OPERATORS, Operand, contains, formattable, printable
 from fandhe.adapt.rewrite import rewritten_text
 from fandhe.adapt.shadows import all_live, live, reaches_traced
 from fandhe.adapt.statements import is_instance
-from fandhe.adapt.text import is_text, parsed
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,

@@ -11,10 +11,11 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[import-not-found]
 
 import fandhe.numpy as xp
-from fandhe.adapt import calls, refusals, text
+from fandhe.adapt import calls, refusals
 from fandhe.adapt.attributes import get_attribute
 from fandhe.adapt.calls import Function, callee, counterpart, replace
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
+from fandhe.adapt.idioms import text
 from fandhe.adapt.items import get_item, iterable, set_item
 from fandhe.adapt.shadows import all_live, live, reaches_traced
 from fandhe.adapt.values import (

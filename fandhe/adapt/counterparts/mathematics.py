@@ -12,10 +12,10 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.adapt import refusals
-from fandhe.adapt.bisection import DECISIONS
 from fandhe.adapt.calls import Function, callee, counterpart, replace, special
 from fandhe.adapt.counterparts import numpy_calls  # noqa: F401  (It has the counterparts of ufuncs.)
 from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, to_float
+from fandhe.adapt.idioms.bisection import DECISIONS
 from fandhe.adapt.items import iterable
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
