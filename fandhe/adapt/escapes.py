@@ -38,8 +38,8 @@ from fandhe.core.trace import DerivativeTracer, Trace, Tracer, open_traces
 
 # The transforms that trace a function once and may run it any number of times.
 _CONTROL_FLOW = ("checkpoint", "cond", "fori_loop", "scan", "switch", "while_loop")
-
-
+# The records of the open traces in which a traced value has been made into text.
+PRINTING: set[Escapes] = set()
 _CONTAINERS = (tuple, list, dict, deque, SimpleNamespace, FunctionType, functools.partial)
 
 
@@ -168,6 +168,7 @@ class Escapes:
 
     def __call__(self, trace: Trace, failed: bool) -> None:
         self.cached.clear()
+        PRINTING.discard(self)
         self.drop_dead()
         if trace.refused is not None and trace.refused.thread != threading.get_ident():
             self.refusals.append(trace.refused.error)

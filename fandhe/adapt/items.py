@@ -10,6 +10,8 @@ import numpy as np
 
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import special
+from fandhe.adapt.escapes import PRINTING
+from fandhe.adapt.idioms import text
 from fandhe.adapt.operators import Updated, is_absent
 from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import (
@@ -55,10 +57,14 @@ def get_item(x: Any, index: Any) -> Any:
     if cls in _BUILT_IN:
         if cls is dict and type(index) not in ATOMS and is_absent(index, x):
             raise KeyError(plain_key(index))
+        if PRINTING and cls is dict:
+            text.check_key(x, index, is_test=False)
         return x[index]
     if cls is np.flatiter:
         return _flat(x)[all_live(index)]
     follow = special(x, "__getitem__")
+    if PRINTING and isinstance(x, dict):
+        text.check_key(x, index, is_test=False)
     if follow is None and isinstance(x, dict) and index not in x:
         follow = special(x, "__missing__")
     return live(x)[index] if follow is None else follow(index)
@@ -115,6 +121,8 @@ def _set_object(value: Any, x: Any, index: Any) -> None:
 
 
 def _set_other(value: Any, x: Any, index: Any) -> None:
+    if PRINTING and isinstance(x, dict):
+        text.note_key(x, index)
     if type(x) is np.flatiter or type(x) is Flat:
         value, index = all_live(value), all_live(index)
         if type(x) is np.flatiter and holds_traced((value, index)):

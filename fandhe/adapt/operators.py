@@ -5,15 +5,18 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from fandhe.adapt import escapes
 from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
+from fandhe.adapt.idioms import text
 from fandhe.adapt.idioms.bisection import DECISIONS
+from fandhe.adapt.printing import printable
 from fandhe.adapt.refusals import GUARDED, require_defined
-from fandhe.adapt.shadows import SHADOWS, all_live, live, reaches_traced
+from fandhe.adapt.shadows import SHADOWS, all_live, live
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -24,16 +27,17 @@ from fandhe.adapt.values import (
     class_of,
     demoted,
     holds_traced,
-    instance_like,
     is_traced,
     known_number,
     known_value,
     number_of,
     plain_key,
     plain_type,
+    stand_in,
 )
 from fandhe.core.array import Array, WeakScalar, is_scalar
 from fandhe.core.dtypes import FLOAT64
+from fandhe.core.errors import DTypeError
 from fandhe.numpy.arrays.creation import asarray
 
 Binary = Callable[[Any, Any], Any]
@@ -45,6 +49,9 @@ _STRONG = _SIMPLE - {WeakScalar}
 _NUMERIC = _SIMPLE | {np.ndarray}
 _PYTHON_NUMBERS = frozenset({float, int, bool, complex, WeakScalar})
 _CONCATENATED = (list, tuple, str, bytes, bytearray, deque)
+# NumPy makes arrays of the first kind. No operator with the others depends on the elements beside them.
+_LISTED = frozenset({list, tuple, deque, range})
+_NOT_NUMBERS = frozenset({str, bytes, dict, set, frozenset, type(None)})
 # By the name of its special method: an operator's symbol, and its ufunc.
 _ARITHMETIC: dict[str, tuple[str, np.ufunc]] = {
     "add": ("+", np.add),
@@ -72,62 +79,6 @@ _COMPARISONS: dict[str, tuple[str, np.ufunc, str]] = {
 }
 
 
-def _has_arrays(x: Any) -> bool:
-    try:
-        return bool(arrays_in(all_live(x)))
-    except RecursionError:  # It contains itself.
-        return False
-
-
-def formattable(x: Any) -> Any:
-    """`printable`, with the methods followed by which an object makes its text."""
-    if type(x) not in ATOMS and type(x) not in ARRAYS and _makes_text(x):
-        return _Formatted(x)
-    return printable(x)
-
-
-def _makes_text(x: Any) -> bool:
-    has_method = any(is_python(lookup(type(x), name)) for name in ("__format__", "__repr__", "__str__"))
-    return has_method and type(x) is not Subclassed and reaches_traced(x)
-
-
-class _Formatted:
-    def __init__(self, x: Any) -> None:
-        self.x = x
-
-    def __repr__(self) -> str:
-        follow = special(self.x, "__repr__")
-        return repr(self.x) if follow is None else follow()
-
-    def __str__(self) -> str:
-        if lookup(type(self.x), "__str__") is object.__str__:
-            return repr(self)
-        follow = special(self.x, "__str__")
-        return str(self.x) if follow is None else follow()
-
-    def __format__(self, spec: str) -> str:
-        if not spec and lookup(type(self.x), "__format__") is object.__format__:
-            return str(self)
-        follow = special(self.x, "__format__")
-        return format(self.x, spec) if follow is None else follow(spec)
-
-
-def printable(x: Any) -> Any:
-    """`x` for a string: its plain value, if that is known."""
-    x = live(x)
-    if (type(x) in (*SEQUENCES, dict) or (isinstance(x, tuple) and hasattr(x, "_make"))) and _has_arrays(x):
-        if type(x) is dict:
-            return {key: printable(part) for key, part in x.items()}
-        return getattr(x, "_make", type(x))(map(printable, x))
-    if type(x) is Subclassed and type(number := printable(number_of(x))) is float:
-        return instance_like(x, number)
-    if type(x) not in ARRAYS or (value := known_value(x)) is None:
-        return x
-    if is_traced(x) and not x.shape and (record := escapes.current()) is not None:
-        record.printed.add(value.item() if isinstance(value, np.ndarray) else value)
-    return value
-
-
 def signal_errors(function: Function, *operands: Any) -> None:
     """Gives the floating-point warnings and errors that NumPy would, which fandhe's operations do not."""
     operands = tuple(map(live, operands))
@@ -148,11 +99,24 @@ def _is_numpy(x: Any) -> bool:
 
 def _beside(x: Any, other: Any) -> Any:
     """The operand `x`, with a list of traced values made an array if `other` would make it one."""
-    if isinstance(x, SEQUENCES) and _is_numpy(other) and arrays_in(parts := all_live(x)):
-        return asarray(parts)
+    if isinstance(x, (list, tuple, deque)) and _is_numpy(other):
+        parts = all_live(list(x))
+        return asarray(parts) if type(other) in ARRAYS or arrays_in(parts) else x
     if type(x) is np.ndarray and x.dtype.kind == "O" and type(other) in ARRAYS:
         return asarray(x.tolist())
-    return x
+    return float(x) if type(x) is Fraction and arrays_in(other) else x
+
+
+def _is_count(x: Any) -> bool:
+    """Whether `*` with a sequence repeats it."""
+    return isinstance(x, np.integer) or (type(x) in ARRAYS and x.dtype.kind in "iu" and is_scalar(x))
+
+
+def _ignores_elements(x: Any, other: Any) -> bool:
+    """Whether an operator between the `Array` `x` and `other` is an error or a constant, as `x == []` is."""
+    return type(x) in ARRAYS and (
+        type(other) in _NOT_NUMBERS or (type(x) is WeakScalar and type(other) in _LISTED)
+    )
 
 
 def _attempt(x: Any, name: str, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
@@ -200,12 +164,19 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
 
     def apply(a: Any, b: Any) -> Any:
         a, b = live(a), live(b)
+        if type(a) is str and symbol == "%":
+            return a % printable(b)
+        if symbol == "*" and isinstance(a, _CONCATENATED) and _is_count(b):
+            b = operator.index(b)
+        elif symbol == "*" and isinstance(b, _CONCATENATED) and _is_count(a):
+            a = operator.index(a)
+        if _ignores_elements(a, b) or _ignores_elements(b, a):
+            return native(stand_in(a), stand_in(b))
         a, b = _beside(a, b), _beside(b, a)
+        a, b = _beside(a, b), _beside(b, a)  # Either may have become an `Array`.
         left, right = type(a), type(b)
         if left in _NUMERIC and right in _NUMERIC:
             return simple(a, b)
-        if left is str and symbol == "%":
-            return a % printable(b)
         if left is Subclassed or right is Subclassed:
             result = _with_subclassed(a, b, name, reflection, ufunc)
             return apply(number_of(a), number_of(b)) if result is NotImplemented else result
@@ -299,7 +270,12 @@ def _comparison(name: str, symbol: str, ufunc: np.ufunc, reflection: str) -> Bin
     def simple(a: Any, b: Any) -> Any:
         if is_traced(a) or is_traced(b):
             next(DECISIONS)
-        return demoted(native(a, b))
+        try:
+            return demoted(native(a, b))
+        except DTypeError:
+            if not (_is_numpy(a) or _is_numpy(b)):
+                raise
+        return callee(ufunc)(a, b)  # NumPy orders complex numbers.
 
     general = _general(f"__{name}__", f"__{reflection}__", symbol, ufunc, simple)
 
@@ -323,6 +299,15 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
             signal_errors(ufunc, a, b)
         if cls in ARRAYS and type(b) in _SIMPLE:
             return native(a, b)
+        if cls is np.ndarray and a.dtype.kind == "O" and holds_traced(all_live(b)):
+            callee(operator.setitem)(a, ..., plain(a, b))
+            return a
+        if cls is list or cls is deque:
+            # Python asks the other operand before it extends or repeats a sequence.
+            if _is_numpy(b) and not isinstance(b, np.flexible) and not (name == "mul" and _is_count(b)):
+                return plain(a, b)
+            if (follow := special(b, f"__r{name}__")) and (result := follow(a)) is not NotImplemented:
+                return result
         if type(a) in ARRAYS or isinstance(a, np.ndarray):
             b = _beside(live(number_of(b)), a)
             if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):
@@ -337,7 +322,7 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
         if member is MISSING:
             return plain(a, b)
         if not is_python(member):
-            if type(a) is list and name == "add":
+            if (cls is list or cls is deque) and name == "add":
                 callee(a.extend)(b)
                 return a
             return native(a, b)
@@ -379,8 +364,12 @@ def contains(container: Any, item: Any) -> bool:
     if follow is not None:
         return bool(follow(item))
     container, item = live(container), live(item)
-    if isinstance(container, np.ndarray) and type(item) in ARRAYS:
-        return bool((item == container).any())
+    if _ignores_elements(container, item) or (type(container) in ARRAYS and is_scalar(container)):
+        return item in stand_in(container)
+    if escapes.PRINTING and isinstance(container, dict):
+        text.check_key(container, item, is_test=True)
+    if _is_numpy(container) and (type(container) in ARRAYS or type(item) in ARRAYS or holds_traced(item)):
+        return bool(callee(np.any)(OPERATORS["eq"](container, item)))
     if isinstance(container, (set, frozenset)) and type(item) in ARRAYS and is_scalar(item):
         return any(item == each for each in container if type(each) in NUMBERS)
     return not (type(container) is dict and is_absent(item, container)) and item in container

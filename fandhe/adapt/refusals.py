@@ -11,9 +11,20 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, cast
 
+import numpy as np
+
 from fandhe.adapt import escapes, shadows
 from fandhe.adapt.rewrite import REWRITTEN
-from fandhe.adapt.values import Subclassed, arrays_in, as_plain, class_of, holds_traced
+from fandhe.adapt.values import (
+    ARRAYS,
+    Subclassed,
+    arrays_in,
+    as_plain,
+    class_of,
+    holds_traced,
+    known_value,
+    stand_in,
+)
 from fandhe.core import errors
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine, package_of
@@ -28,6 +39,8 @@ REFUSALS = (
     errors.EscapedTracerError,
     errors.AliasingError,
 )
+# These come from fandhe's own work, and are no more the business of the user's `except` clauses.
+_FAILURES = (errors.CompileError, errors.DeviceError, errors.NaNError, errors.RuleRecursionError)
 # A `DTypeError` is one of them only if it says so: others stand for NumPy's own `TypeError`.
 _REFUSED_TYPES = ("would lose", "has no order", "not supported", "overrides NumPy's")
 
@@ -125,8 +138,41 @@ def is_refusal(error: BaseException | None) -> bool:
     if _is_of_one_example(error):
         return True
     return error is not None and (
-        isinstance(error, REFUSALS) or _rejects_our_type(error) or is_refusal(error.__cause__)
+        isinstance(error, REFUSALS + _FAILURES) or _rejects_our_type(error) or is_refusal(error.__cause__)
     )
+
+
+def _trial_value(x: Any) -> Any:
+    """A copy of an argument for NumPy. Elements that are not known are ones, or zeros if they may index."""
+    if type(x) in (list, tuple):
+        return type(x)(map(_trial_value, x))
+    if type(x) not in ARRAYS:
+        return x.copy() if isinstance(x, np.ndarray) else x
+    known = known_value(x)
+    return (
+        as_plain(x, np.full(np.shape(stand_in(x)), x.dtype.kind not in "iu", x.dtype))
+        if known is None
+        else known
+    )
+
+
+def raise_if_numpy_would(error: Exception, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Raises `error`, of our counterpart for `function`, unless NumPy accepts these arguments.
+
+    The error has the type of NumPy's, so the same `except` clauses run as for the plain call.
+    """
+    given = [*args, *kwargs.values()]
+    if is_refusal(error) or any(callable(x) and not isinstance(x, type) for x in given):
+        raise error
+    try:
+        with np.errstate(all="ignore"):
+            function(*map(_trial_value, args), **{name: _trial_value(x) for name, x in kwargs.items()})
+    except Exception as theirs:
+        kind = next(cls for cls in type(theirs).__mro__ if not cls.__module__.startswith("numpy._core"))
+        if isinstance(error, kind):
+            raise error from None
+        if all(known_value(x) is not None for x in arrays_in(given)):
+            raise theirs from None
 
 
 def _message(error: BaseException) -> str:
@@ -202,8 +248,17 @@ def bisection_error(name: str) -> Exception:
 
 def cache_error() -> Exception:
     return errors.TracerConversionError(
-        "adapt: a dict has a result for this key that was computed from another argument, and has no "
-        f"derivative.{_call_chain()}\nClear the dict, or make its keys exact."
+        "adapt: a dict has a saved result for this key, which was computed from another argument and lacks "
+        f"this one's derivative.{_call_chain()}\n"
+        "Clear the dict, make its keys exact, or use functools.lru_cache."
+    )
+
+
+def rounding_error(step: float) -> Exception:
+    return errors.TracerConversionError(
+        f"adapt: rounding to steps of {step:.3g} barely changes this value, but would drop its derivative."
+        f"{_call_chain()}\n"
+        "round(x, decimals) keeps it, from 7 decimals on. For a constant, pass fd.stop_gradient(x)."
     )
 
 

@@ -71,6 +71,7 @@ class Rewriter:
         self.distances: dict[int, int] = {}
         self.memos = caches.Memos(function, nodes)
         self.halvings: set[int] = set()
+        self.roundings: set[int] = set()
         self.in_loop = False
 
     def visit(self, node: Any) -> Any:
@@ -159,6 +160,8 @@ class Rewriter:
             found = _hook("method", function, self.visit(function.value), self.mangled(function.attr))
         else:
             found = _hook("callee", function, self.visit(function))
+        if id(node) in self.roundings:
+            return _hook("counted", node, found, self.visit(node.args[0]))
         is_equality = caches.name_of(function) in _EQUALITY_TESTS
         if is_equality and (key := self.memo_key(node.args[:2])) is not None:
             found = _hook("memo_test", function, found, *key)
@@ -177,6 +180,9 @@ class Rewriter:
             return _hook(
                 "memo_distance", node, *self.visit([node.left, node.right]), self.distances[id(node)]
             )
+        if roundings := caches.rescaled_rounding(node):
+            self.roundings.update(map(id, roundings))
+            return _hook("rescaled", node, *self.visit([node.left, node.right]), _OPERATORS[type(node.op)])
         return _operator(node.op, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:

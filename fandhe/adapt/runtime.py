@@ -7,6 +7,7 @@ from fandhe.adapt.calls import callee
 from fandhe.adapt.counterparts import (
     array_methods,
     built_ins,
+    complex_order,
     containers,
     conversions,
     float_subclasses,
@@ -18,8 +19,10 @@ from fandhe.adapt.counterparts import (
 from fandhe.adapt.escapes import note_cells, note_globals
 from fandhe.adapt.idioms.bisection import halved
 from fandhe.adapt.idioms.memos import key_part, memo
+from fandhe.adapt.idioms.rounding import counted, rescaled
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked
-from fandhe.adapt.operators import OPERATORS, Operand, formattable
+from fandhe.adapt.operators import OPERATORS, Operand
+from fandhe.adapt.printing import formattable
 from fandhe.adapt.refusals import Guarded, check_caught, keep_refusal
 from fandhe.adapt.shadows import all_live, live
 from fandhe.adapt.statements import (

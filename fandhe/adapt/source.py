@@ -159,6 +159,16 @@ class _Text:
 _files: dict[tuple[str, bool], _Text] = {}
 
 
+def _timed_cells(namespace: dict[str, Any]) -> Iterator[list[str]]:
+    """The texts given to `%time` and `%%time`, latest first. IPython keeps them only in its history."""
+    for cell in reversed(namespace.get("_ih", ())):
+        with contextlib.suppress(SyntaxError):
+            for node in ast.walk(ast.parse(cell if "_magic('time" in cell else "")):
+                if isinstance(node, ast.Call) and getattr(node.func, "attr", "").endswith("_magic"):
+                    text = getattr(node.args[-1], "value", "")
+                    yield namespace["get_ipython"]().transform_cell(text).splitlines(keepends=True)
+
+
 def _lines(code: CodeType, namespace: dict[str, Any]) -> Iterator[list[str]]:
     """The texts that may be the source of `code`."""
     name = code.co_filename
@@ -169,6 +179,8 @@ def _lines(code: CodeType, namespace: dict[str, Any]) -> Iterator[list[str]]:
         yield linecache.getlines(namespace.get("__file__", ""))
     if name == "<string>" and sys.argv[:1] == ["-c"]:
         yield sys.orig_argv[-len(sys.argv) :][:1]
+    if name.startswith("<timed ") and "get_ipython" in namespace:
+        yield from _timed_cells(namespace)
     if sys.version_info >= (3, 13) and hasattr(linecache, "_getlines_from_code"):
         yield linecache._getlines_from_code(code)  # the interactive prompt
 

@@ -129,6 +129,14 @@ def as_plain(x: Array, value: Any) -> Any:
     return np.array(value.transpose(axes), order="C").transpose(np.argsort(axes))
 
 
+def stand_in(x: Any) -> Any:
+    """A plain value with the type, shape and dtype of an `Array`, and no elements of its own."""
+    if type(x) not in ARRAYS:
+        return x
+    blank = np.broadcast_to(np.zeros((), x.dtype), (2,) * x.ndim if type(x) in RAGGED else x.shape)
+    return as_plain(x, blank) if is_scalar(x) else blank
+
+
 def known_number(x: Any) -> Any:
     """A quicker `known_value` for a Python number or its stand-in."""
     if type(x) not in ARRAYS:

@@ -7,6 +7,7 @@ import decimal
 import functools
 import io
 import json
+import math
 import operator
 import runpy
 import threading
@@ -275,6 +276,10 @@ def through_file(p, read):
         lambda p: np.float64(str(p[0])),
         lambda p: complex(str(p[0])).real,
         lambda p: json.loads(f"[{p[0]}]"),
+        lambda p: float(f"{p[0] / 3:.10g}"),
+        lambda p: eval(f"2 * {-p[0]}"),
+        lambda p: eval(f"np.dot({p.tolist()}, [1.5, 2.5, 3.5])"),
+        lambda p: float(decimal.Decimal(str(p[0]))),
         lambda p: through_file(p, np.loadtxt),
         lambda p: through_file(p, np.genfromtxt),
     ],
@@ -282,6 +287,83 @@ def through_file(p, read):
 def test_a_traced_number_cannot_be_read_back_from_text(read):
     with pytest.raises(TracerConversionError, match="text"):
         slope(lambda p: np.sum(read(p)) * p[0])
+
+
+@pytest.mark.parametrize("read", [float, eval, json.loads, np.float64, decimal.Decimal])
+def test_the_text_of_an_unknown_value_does_not_lead_to_an_except_clause(read):
+    def function(x):
+        try:
+            return float(read(str(x)))
+        except Exception:
+            return x
+
+    with pytest.raises(TracerConversionError, match="text"):
+        fd.vmap(fd.adapt(function))(POINT)
+
+
+class Store:
+    """A cache whose lookups and stores are in different methods."""
+
+    def __init__(self):
+        self.saved = {}
+
+    def by_test(self, key):
+        return self.saved[key] if key in self.saved else None  # noqa: SIM401
+
+    def by_get(self, key):
+        return self.saved.get(key)
+
+    def by_error(self, key):
+        with contextlib.suppress(KeyError):
+            return self.saved[key]
+
+    def put(self, key, value):
+        self.saved[key] = value
+        return self.saved[key]
+
+
+@pytest.mark.parametrize("find", [Store.by_test, Store.by_get, Store.by_error])
+@pytest.mark.parametrize("make_key", [str, lambda x: ("sin", f"x{x:.12g}")])
+def test_a_cache_by_text_may_not_answer_for_a_traced_number(find, make_key):
+    def function(p):
+        found = find(store, key := make_key(p[0] / 3))
+        return store.put(key, np.sin(p[0])) if found is None else found
+
+    store = Store()
+    assert slope(function)[0] == pytest.approx(np.cos(POINT[0]))
+    with pytest.raises(TracerConversionError, match="saved result"):
+        slope(function)
+
+
+def test_results_may_be_labelled_by_the_text_of_a_traced_number():
+    def function(p):
+        results = {f"x={x}": x * x for x in p} | dict(zip(map(str, p), p, strict=True))
+        return [results[f"x={x}"] * results[str(x)] for x in p]
+
+    check(function)
+
+
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        lambda p: int(p[0] * 1e12) / 1e12,
+        lambda p: math.floor(p[0] * 10**13 + 0.5) / 10**13,
+        lambda p: int(round(float(p[0]) * 1e14)) / 1e14,  # noqa: RUF046
+        lambda p: np.rint(p * 1e13) / 1e13,
+        lambda p: np.round(p, 13, out=np.zeros(3)),
+    ],
+)
+def test_fine_rounding_keeps_the_derivative(rounded):
+    value, change = fd.jvp(fd.adapt(lambda p: np.ravel(rounded(p))), (POINT,), (np.full(3, 2.0),))
+    np.testing.assert_array_equal(value, rounded(POINT))
+    np.testing.assert_allclose(change, 2)
+
+
+def test_other_fine_steps_are_refused_unless_they_are_few():
+    with pytest.raises(TracerConversionError, match="steps of 2e-10"):
+        slope(lambda p: round(p[0] / 2e-10) * 2e-10)
+    check(lambda p: (p * 1e-9 - 1e-9 * np.rint(p * 1e-9 / 1e-9)) * 1e9)
+    check(lambda p: p[0] - int(p[0] * 3) / 3 + math.floor(p[1]) * p[2])
 
 
 def test_a_table_may_have_a_round_number_that_was_printed():
@@ -339,3 +421,10 @@ def test_each_column_of_coefficients_is_a_series(family, tensor):
     check(lambda p: evaluate(list(p), columns * p[0], tensor=tensor))
     check(lambda p: np.polynomial.polynomial.polyvalfromroots(p, columns, tensor))
     check(lambda p: np.polynomial.polynomial.polygrid2d(p, p[:2], columns))
+    for function in (evaluate, np.polynomial.polynomial.polyvalfromroots):
+        unadapted = functools.partial(fd.jvp, lambda p, f=function: f(p, columns, tensor), (POINT,), (POINT,))
+        if tensor:
+            with pytest.raises(TracerConversionError, match="tensor=True"):
+                unadapted()
+        else:
+            np.testing.assert_allclose(unadapted()[0], function(POINT, columns, tensor))

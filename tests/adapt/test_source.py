@@ -3,6 +3,7 @@
 import importlib.util
 import linecache
 import math
+import re
 import subprocess
 import sys
 
@@ -81,14 +82,15 @@ def test_a_function_without_source_may_not_take_another_branch(text):
 
 
 def test_ipython_cells(tmp_path, monkeypatch):
-    cell = "%precision 3\nimport math\ndef f(x):\n for _ in range(2):\n  x = {} * math.sin(x)\n return x"
+    cell = "%precision 3\nimport math\ndef f(x):\n return {}**2 * math.sin(x) if x < 1 else x"
     script = (
         "import fandhe as fd\n"
         "from IPython.core.interactiveshell import InteractiveShell\n"
         "shell = InteractiveShell.instance()\n"
-        "for factor in (2, 3):\n"
-        f"    shell.run_cell({cell!r}.format(factor), store_history=True)\n"
-        "    print(fd.grad(fd.adapt(shell.user_ns['f']))(0.0))"
+        "for factor, magic in enumerate(['', '', '%%time\\n\\n'], 2):\n"
+        f"    shell.run_cell(magic + {cell!r}.format(factor), store_history=True)\n"
+        "    print('slope', fd.grad(fd.adapt(shell.user_ns['f']))(0.0))"
     )
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["4.0", "9.0"]
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.findall("slope (.*)", printed) == ["4.0", "9.0", "16.0"]

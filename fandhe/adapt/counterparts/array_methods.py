@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import math
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,9 +17,9 @@ import fandhe.numpy as xp
 from fandhe.adapt import escapes, refusals
 from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute, set_attribute
 from fandhe.adapt.calls import ANY_METHOD, Function, callee, replace
-from fandhe.adapt.counterparts.built_ins import as_cast
-from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
+from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished, written
 from fandhe.adapt.idioms import text
+from fandhe.adapt.idioms.rounding import as_cast
 from fandhe.adapt.items import get_item, set_item
 from fandhe.adapt.shadows import BY_HANDLE, all_live, live
 from fandhe.adapt.values import (
@@ -33,12 +35,27 @@ from fandhe.adapt.values import (
 )
 from fandhe.core import dtypes
 from fandhe.core.array import Array, View, WeakScalar
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.numpy import memory_order, views
 
 _IN_PLACE = frozenset({"fill", "put", "sort", "partition"})
+# The methods that are NumPy's functions of the same name.
+_FUNCTIONS = {name for name in vars(np.ndarray) if name[0] != "_" and name in np.__all__} - _IN_PLACE
+_FUNCTIONS -= {"astype", "compress", "conj", "conjugate", "copy", "reshape", "resize", "transpose"}
+# How many references `_call` sees to an array with one name. NumPy's `resize` would take them for views.
+_LONE_COUNT: list[int] = []
 # The calls of methods that are being tried as NumPy's functions: the id of the array, and the name.
 _RETRIED: set[tuple[int, str]] = set()
+
+
+def _is_lone(count: int) -> bool:
+    if not _LONE_COUNT:
+        _LONE_COUNT.append(count)
+    return count <= _LONE_COUNT[0]
+
+
+def _plain_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(x, name)(*args, **kwargs)
 
 
 def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,23 +71,28 @@ def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if name == "astype" and type(x) is np.ndarray and arrays_in(x):
             return callee(np.array)(x, *args[:1], **{key: kwargs[key] for key in kwargs.keys() & {"dtype"}})
         if name == "astype" and text.is_text(x):
-            return text.parsed("astype", method(*args, **kwargs))
+            return text.parse(method, *args, **kwargs)
+        if name == "resize" and _is_lone(sys.getrefcount(x)):
+            kwargs["refcheck"] = False
         if not holds_traced((args, kwargs)):
             return method(*args, **kwargs)
         if not (type(x) is np.ndarray or isinstance(x, np.generic)) or not hasattr(Array, name):
             return refusals.call_opaque(method, refusals.COMPILED, *args, **kwargs)
         is_written = name in _IN_PLACE or (name.startswith("__i") and name != "__invert__")
         method = getattr(escapes.writable(x, (args, kwargs)) if is_written else xp.asarray(x), name)
+    if name in _FUNCTIONS and len(args) >= written(getattr(np, name))[0][0]:
+        return callee(getattr(np, name))(x, *args, **kwargs)
     if kwargs.get("out") is not None:
         kwargs["out"] = escapes.writable(kwargs["out"], (x, args))
     args, kwargs = all_live((args, kwargs))
     try:
         result = method(*args, **kwargs)
-    except UnsupportedError:
+    except (DTypeError, UnsupportedError, ValueError) as error:
         # NumPy's function may well call the method again.
         key = id(x), name
-        if name in _IN_PLACE or not hasattr(np, name) or key in _RETRIED:
-            raise
+        if name not in _FUNCTIONS or key in _RETRIED:
+            refusals.raise_if_numpy_would(error, functools.partial(_plain_method, name), (x, *args), kwargs)
+            raise UnsupportedError(str(error)) from error
         _RETRIED.add(key)
         try:
             return callee(getattr(np, name))(x, *args, **kwargs)
@@ -83,6 +105,8 @@ def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 for _cls in (*ARRAYS, np.ndarray, np.generic):
     ANY_METHOD[_cls] = _call
+_lone = np.zeros(1)
+callee(_lone.resize)(1)  # The count depends on the version of Python, so this call measures it.
 
 
 def _method(name: str) -> Callable[[Function], Function]:
@@ -170,9 +194,11 @@ def _is_integer(x: Array) -> Any:
 
 
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    result = call_function(np.round, a, decimals, out)
-    x = elements(a) if out is None else None
-    return as_cast(result, xp.asarray(x), decimals) if holds_traced(x) and _is_bare(result) else result
+    if not holds_traced(x := elements(a)):
+        return call_function(np.round, a, decimals, out)
+    result = call_function(np.round, a, decimals)
+    result = as_cast(result, xp.asarray(x), decimals) if _is_bare(result) else result
+    return result if out is None else callee(np.positive)(result, out=out)
 
 
 def _is_bare(x: Any) -> bool:
@@ -187,7 +213,9 @@ replace(np.around, _round)
 @_method("resize")
 def _resize(x: Array, *shape: Any, refcheck: bool = True) -> None:
     blank = np.empty(shape[0] if len(shape) == 1 else shape or x.shape, bool)
-    if type(x) is not Array or id(x) in BY_HANDLE:
+    if type(x) is Array and id(x) in BY_HANDLE:
+        return _resize_owner(x, blank.shape, refcheck)
+    if type(x) is not Array:
         raise UnsupportedError("resize: this array cannot be resized in place. Use np.resize or np.pad.")
     if blank.size == x.size:
         return set_attribute(blank.shape, x, "shape")
@@ -196,6 +224,26 @@ def _resize(x: Array, *shape: Any, refcheck: bool = True) -> None:
     flat = xp.concat([x.ravel()[: blank.size], np.zeros(max(blank.size - x.size, 0), x.dtype)])
     new = flat.reshape(blank.shape)._value
     return x._edit(lambda _: new)
+
+
+def _resize_owner(x: Array, shape: tuple[int, ...], refcheck: bool) -> None:
+    """Resizes the NumPy array whose shadow `x` is, and gives it a new one."""
+    shadow, flat = BY_HANDLE[id(x)], x.ravel().copy()
+    owner: Any = shadow.owner()
+    if math.prod(shape) == x.size:
+        return set_attribute(shape, owner, "shape")
+    # Beside the user's one reference, there are the variable and the argument here.
+    if refcheck and sys.getrefcount(owner) > _references_of_a_variable() + 1:
+        raise ValueError("cannot resize an array that references or is referenced by another array")
+    shadow.release(shadow.before)
+    shadow.owner = cast(Any, lambda: None)
+    owner.resize(shape, refcheck=False)
+    set_item(flat[: owner.size], owner.reshape(-1), slice(flat.size))
+
+
+def _references_of_a_variable() -> int:
+    lone = object()
+    return sys.getrefcount(lone)
 
 
 @_method("partition")

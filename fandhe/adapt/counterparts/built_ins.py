@@ -15,9 +15,11 @@ import numpy as np
 from fandhe.adapt import escapes
 from fandhe.adapt.attributes import get_attribute, set_attribute
 from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
-from fandhe.adapt.idioms.text import is_text, parsed
+from fandhe.adapt.idioms.rounding import as_cast
+from fandhe.adapt.idioms.text import check_program, is_text, parse
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
-from fandhe.adapt.operators import OPERATORS, Operand, contains, formattable, printable
+from fandhe.adapt.operators import OPERATORS, Operand, contains
+from fandhe.adapt.printing import formattable, printable
 from fandhe.adapt.rewrite import rewritten_text
 from fandhe.adapt.shadows import all_live, live, reaches_traced
 from fandhe.adapt.statements import is_instance
@@ -38,10 +40,6 @@ from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 from fandhe.numpy.ragged.elementwise import RAGGED
-from fandhe.transforms.stop_gradient import stop_gradient
-
-# As many as float32 has.
-_FINE_DECIMALS = 7
 
 _SIZED = frozenset({list, tuple, dict, str, np.ndarray, *ARRAYS})
 
@@ -69,6 +67,7 @@ def _evaluator(theirs: Function) -> None:
         if globals is None:
             globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
             locals = locals if type(locals).__name__ != "FrameLocalsProxy" else dict(locals)
+        check_program(theirs.__name__, code)
         # What `exec` defines may outlast the transform, so it is rewritten only where it has to be.
         if isinstance(code, str) and (theirs is eval or reaches_traced(locals or globals)):
             code = rewritten_text(code, theirs.__name__, frame.f_code)
@@ -127,7 +126,7 @@ def scalar(x: Array, dtype: Any) -> Any:
 @counterpart(float)
 def to_float(x: Any = 0.0, /) -> Any:
     if isinstance(x, (str, bytes)):
-        return parsed("float", float(x))
+        return parse(float, x)
     if type(x) in ATOMS:
         return float(x)
     if type(x) is Array and (value := x._value).dtype is FLOAT64 and not value.shape:
@@ -148,7 +147,7 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
         args = (follow(),)
     args = tuple(map(number_of, args))
     if not arrays_in((args, kwargs)):
-        return parsed("complex", complex(*args)) if is_text(args) else complex(*args, **kwargs)
+        return parse(complex, *args) if is_text(args) else complex(*args, **kwargs)
     parts = dict(zip(("real", "imag"), args, strict=False)) | kwargs
     real, imag = (
         scalar(x, complex) if type(x) in ARRAYS else x for x in (parts.get("real", 0), parts.get("imag"))
@@ -199,14 +198,6 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         lambda x: round(x, ndigits), lambda x: ew.round(x, ndigits or 0), number, ndigits is None
     )
     return as_cast(result, number, ndigits)
-
-
-def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
-    """`rounded`, with the derivative of `x` if that many `decimals` only remove noise, as a cast does."""
-    if not is_traced(x) or x.dtype.kind not in "fc" or decimals is None or decimals < _FINE_DECIMALS:
-        return rounded
-    result = ew.where(ew.isfinite(x), x - stop_gradient(x), 0.0) + rounded
-    return weak(result) if type(x) is WeakScalar else result
 
 
 def piecewise_constant(theirs: Function, ours: Function, x: Array, is_integer: bool) -> Any:
@@ -358,7 +349,7 @@ def _storing(method: Function, iterates: bool = False) -> None:
     replace(method, ours)
 
 
-for _function in (list.append, list.insert, list.__setitem__, dict.update, dict.setdefault, dict.__setitem__):
+for _function in (list.append, list.insert, list.__setitem__, dict.update, dict.__setitem__):
     _storing(_function)
 for _function in (collections.deque.append, collections.deque.appendleft):
     _storing(_function)

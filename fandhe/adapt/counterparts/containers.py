@@ -6,7 +6,9 @@ import bisect
 from collections.abc import Iterable, Iterator, MutableSet
 from typing import Any
 
-from fandhe.adapt.calls import Function, callee, replace
+from fandhe.adapt import escapes
+from fandhe.adapt.calls import Function, callee, counterpart, replace
+from fandhe.adapt.idioms import text
 from fandhe.adapt.items import get_item, iterable
 from fandhe.adapt.operators import Operand, is_absent
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, plain_key
@@ -53,7 +55,23 @@ def _set(items: Any = (), /) -> Any:
 
 
 replace(set, _set)
-replace(dict.get, lambda d, key, default=None, /: default if is_absent(key, d) else dict.get(d, key, default))
+
+
+@counterpart(dict.get)
+def _get(entries: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if escapes.PRINTING:
+        text.check_key(entries, key, is_test=True)
+    return default if is_absent(key, entries) else dict.get(entries, key, default)
+
+
+@counterpart(dict.setdefault)
+def _setdefault(entries: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if escapes.PRINTING:
+        text.check_key(entries, key, is_test=True)
+        text.note_key(entries, key)
+    if escapes.may_escape(default):
+        escapes.note(entries)
+    return dict.setdefault(entries, key, default)
 
 
 def _search(theirs: Function, insert: Function) -> None:

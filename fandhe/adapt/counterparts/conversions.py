@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import decimal
+import functools
 import itertools
 import json
 from typing import Any, cast
@@ -14,7 +16,7 @@ import fandhe.numpy as xp
 from fandhe.adapt import calls, refusals
 from fandhe.adapt.attributes import get_attribute
 from fandhe.adapt.calls import Function, callee, counterpart, replace
-from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished
+from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished, without_like
 from fandhe.adapt.idioms import text
 from fandhe.adapt.items import get_item, iterable, set_item
 from fandhe.adapt.shadows import all_live, live, reaches_traced
@@ -31,11 +33,12 @@ from fandhe.adapt.values import (
     is_traced,
     known_value,
     number_of,
+    stand_in,
 )
 from fandhe.core import dtypes
 from fandhe.core.array import Array, is_scalar, new_array
 from fandhe.core.errors import UnsupportedError
-from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.views import numpy_layout
 
 _function: Any
@@ -77,7 +80,7 @@ def _constructor(theirs: Function, ours: Function) -> None:
             return xp.asarray(x) if theirs is not np.asfortranarray else ours(x)
         kwargs.pop("like", None)
         if text.is_text(x) and not arrays_in(x):
-            return text.parsed(theirs.__name__, theirs(*args, **kwargs))
+            return text.parse(theirs, *args, **kwargs)
         if type(x) in ATOMS:
             return theirs(*args, **kwargs)
         keeps_objects = type(x) is np.ndarray and (args[1] if args[1:] else kwargs.get("dtype")) is None
@@ -109,7 +112,7 @@ _constructor(np.asfortranarray, lambda a, dtype=None: _array(a, dtype, None, "F"
 def _scalar_type(cls: type) -> None:
     def call(*args: Any) -> Any:
         if len(args) != 1 or type(args[0]) in ATOMS or not arrays_in(x := elements(args[0])):
-            return text.parsed(cls.__name__, cls(*args)) if text.is_text(args) else cls(*args)
+            return text.parse(cls, *args) if text.is_text(args) else cls(*args)
         result = xp.astype(converted(xp.asarray(x), cls), cls)
         return demoted(result if result.ndim else Array(result._value))
 
@@ -122,11 +125,12 @@ for _cls in NUMBERS:
 
 
 def _reader(theirs: Function) -> None:
-    replace(theirs, lambda *args, **kwargs: text.parsed(theirs.__name__, theirs(*args, **kwargs)))
+    replace(theirs, functools.partial(text.parse, theirs))
 
 
 for _function in (np.loadtxt, np.genfromtxt, np.fromstring, json.load, json.loads, ast.literal_eval):
     _reader(_function)
+replace(decimal.Decimal, text.decimal_number)
 
 
 def _each(theirs: Function) -> None:
@@ -143,16 +147,21 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _each(_function)
 for _function in (np.zeros, np.empty):
     replace(_function, _function)
+
+
+def _by_its_source(theirs: Function) -> None:
+    def ours(*args: Any, **kwargs: Any) -> Any:
+        return calls.followed(theirs)(*args, **without_like(kwargs))
+
+    replace(theirs, calls.when_traced(ours, theirs))
+
+
 for _function in (np.full, np.require, np.asarray_chkfinite):
-    replace(_function, calls.when_traced(lambda *a, f=_function, **k: calls.followed(f)(*a, **k), _function))
+    _by_its_source(_function)
 
 
 def _stand_in(x: Any) -> Any:
-    """A plain value with the type, shape and dtype of `x`, and no elements of its own."""
-    if type(x := live(number_of(x))) not in ARRAYS:
-        return x
-    blank = np.broadcast_to(np.zeros((), x.dtype), (2,) * x.ndim if type(x) in RAGGED else x.shape)
-    return as_plain(x, blank) if is_scalar(x) else blank
+    return stand_in(live(number_of(x)))
 
 
 def _about_types(theirs: Function) -> None:
@@ -305,11 +314,11 @@ class _Converter(list[Any]):
 
 
 @counterpart(np.fromiter)
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def _fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
     items = list(itertools.islice(iterable(iter), None if count < 0 else count))
     if not arrays_in(found := elements(items)) or len(items) < count:
-        result = np.fromiter(items, dtype, count)
-        return text.parsed("fromiter", result) if text.is_text(items) else result
+        given = items, dtype, count
+        return text.parse(np.fromiter, *given) if text.is_text(items) else np.fromiter(*given)
     return _array(found, np.dtype(dtype).base, True, None)
 
 
@@ -320,7 +329,7 @@ def _ndenumerate(arr: Any) -> Any:
 
 
 @counterpart(np.arange)
-def _arange(*args: Any, **kwargs: Any) -> Any:
+def _arange(*args: Any, like: Any = None, **kwargs: Any) -> Any:
     """The length is piecewise constant, and the elements move with the start and the step."""
     args, kwargs = all_live((args, kwargs))
     if not holds_traced((args, kwargs)):

@@ -49,6 +49,8 @@ _NEVER_SCALAR |= {np.roll, np.real_if_close}
 _SIMPLE = NUMBERS | ARRAYS
 _STATIC = _SIMPLE - RAGGED
 _OPERANDS = _SIMPLE | {np.ndarray}
+# What to try, by NumPy's function, when ours lacks a dtype or an option. `NotImplemented` declines.
+FALLBACKS: dict[Any, Function] = {}
 
 
 def _is_plain(x: Any) -> bool:
@@ -112,6 +114,25 @@ def finished(result: Any, operands: Any) -> Any:
     return tuple(map(original, result)) if type(result) is tuple else original(result)
 
 
+def _fallback(function: Any, args: Any, kwargs: Any, error: Exception) -> Any:
+    """The result of a call that ours failed on, or `NotImplemented`. It raises if NumPy's fails too."""
+    if function in FALLBACKS and (result := FALLBACKS[function](*args, **kwargs)) is not NotImplemented:
+        return result
+    if not isinstance(error, UnsupportedError):
+        refusals.raise_if_numpy_would(error, function, args, kwargs)
+    return NotImplemented
+
+
+def _lack(function: Any, error: Exception) -> Exception:
+    return refusals.edge_error(function, f"which is compiled code. {error}".rstrip("."), UnsupportedError)
+
+
+def without_like(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`like=` a NumPy array changes nothing."""
+    is_numpy = type(kwargs.get("like")) in _OPERANDS
+    return {name: x for name, x in kwargs.items() if name != "like"} if is_numpy else kwargs
+
+
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = all_live((args, kwargs))
     if all(map(_is_plain, args)) and all(map(_is_plain, kwargs.values())):
@@ -148,6 +169,11 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
             edge = refusals.edge_error(ufunc, refusals.COMPILED, UnsupportedError)
             raise escapes.refused(edge, operands) from error
         raise
+    except Exception as error:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        result = _fallback(function, operands, kwargs, error)
+        if result is NotImplemented:
+            raise _lack(function, error) from error
     if result is NotImplemented:
         return getattr(ufunc, method)(*operands, **kwargs)
     return finished(result, (args, kwargs))
@@ -163,7 +189,10 @@ def _ufunc(ufunc: np.ufunc) -> Function:
             if WATCHED:
                 signal_errors(ufunc, *args)
             if ours is not None and type(args[0]) in ARRAYS and _STATIC.issuperset(map(type, args)):
-                result = ours(*args)
+                try:
+                    result = ours(*args)
+                except (DTypeError, ValueError):
+                    return _call_ufunc(ufunc, "__call__", *args)
                 is_traced = type(result) is Array and isinstance(result._value, Tracer)
                 return result if is_traced else finished(result, args)
             if NUMBERS.issuperset(map(type, args)):
@@ -187,12 +216,12 @@ def _follow(function: Any, args: Any, kwargs: Any, error: Exception | None = Non
     if type(source) is FunctionType:
         return calls.followed(source)(*args, **kwargs)
     if error is not None:
-        raise refusals.edge_error(function, f"which is compiled code. {error}".rstrip("."), UnsupportedError)
+        raise _lack(function, error)
     return refusals.call_opaque(function, refusals.COMPILED, *args, **kwargs)
 
 
 @functools.cache
-def _written(function: Any) -> list[tuple[float, str]]:
+def written(function: Any) -> list[tuple[float, str]]:
     """The position and name of the parameter that `function` writes to, if any."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -206,7 +235,7 @@ def _written(function: Any) -> list[tuple[float, str]]:
 
 
 def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = args, kwargs
+    given = args, (kwargs := kwargs and without_like(kwargs))
     if SHADOWS:
         args, kwargs = all_live(given)
     if all(map(_is_plain, args)) and all(map(_is_plain, kwargs.values())):
@@ -225,7 +254,7 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = elements(args), {name: elements(x) for name, x in kwargs.items()}
     if type(function) is not _DISPATCHER and protocols._adapter_for(function) is None:
         return _follow(function, *given)
-    for position, name in _written(function):
+    for position, name in written(function):
         if (position < len(args) or name in kwargs) and holds_traced((args, kwargs)):
             args = tuple(
                 escapes.writable(x, (args, kwargs)) if i == position else x for i, x in enumerate(args)
@@ -239,8 +268,10 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is np.choose and not result.shape and kwargs.get("out") is None:
             result = result[()]
         return finished(_as_array(result) if function in _NEVER_SCALAR else result, (args, kwargs))
-    except UnsupportedError as error:
+    except Exception as error:
         lack = error
+    if (result := _fallback(function, args, kwargs, lack)) is not NotImplemented:
+        return result
     return _follow(function, *given, lack)
 
 
@@ -260,7 +291,7 @@ def _is_made_of_arrays(x: Any) -> bool:
 
 def _dispatcher(function: Any) -> Function:
     """`call_function`, with a shorter way for the usual call: positional arrays, none of them written to."""
-    adapter, most = protocols._adapter_for(function), _written(function)[0][0]
+    adapter, most = protocols._adapter_for(function), written(function)[0][0]
     if adapter is None or function in _CALLERS or function is np.choose:
         return functools.partial(call_function, function)
 
@@ -272,7 +303,7 @@ def _dispatcher(function: Any) -> Function:
             return call_function(function, *args, **kwargs)
         try:
             result = adapter(*(all_live(args) if SHADOWS else args))
-        except (DTypeError, UnsupportedError):
+        except (IndexError, TypeError, ValueError):
             return call_function(function, *args)
         if is_never_scalar:
             result = _as_array(result)

@@ -1,4 +1,4 @@
-"""Finds, in a function's source, the idioms that would drop a derivative: caches and bisection."""
+"""Finds, in a function's source, the idioms that would drop a derivative: caches, bisection and rounding."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _MAGNITUDES = ("abs", "absolute", "fabs", "norm", "square")
+_ROUNDINGS = ("around", "ceil", "fix", "floor", "int", "rint", "round", "trunc")
 _COPIES = ("array", "asarray", "list", "tuple")
 
 
@@ -223,3 +224,20 @@ def halvings(loop: ast.For | ast.While) -> set[int]:
                 is_halving = in_place.get(id(node)) == _place(whole)
             found |= {id(node)} if is_halving else set()
     return found
+
+
+def _is_rounding(node: Any) -> bool:
+    is_call = isinstance(node, ast.Call) and name_of(node.func) in _ROUNDINGS and not node.keywords
+    return is_call and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred)
+
+
+def rescaled_rounding(node: ast.BinOp) -> list[Any]:
+    """The calls in `int(x) / scale`, `floor(x) * step` and their kin, or in `int(round(x)) / scale`."""
+    operands = {ast.Div: [node.left], ast.Mult: [node.left, node.right]}.get(type(node.op), [])
+    for each in operands:
+        inner = each.args[0] if isinstance(each, ast.Call) and len(each.args) == 1 else None
+        if name_of(getattr(each, "func", None)) in ("float", "int") and _is_rounding(inner):
+            return [each, inner]
+        if _is_rounding(each):
+            return [each]
+    return []

@@ -9,8 +9,8 @@ import numpy as np
 
 from fandhe.adapt import escapes, refusals
 from fandhe.adapt.calls import MISSING, callee
-from fandhe.adapt.operators import printable
-from fandhe.adapt.shadows import all_live
+from fandhe.adapt.printing import printable
+from fandhe.adapt.shadows import all_live, reaches_traced
 from fandhe.adapt.values import arrays_in, holds_traced, is_traced, known_value
 
 
@@ -68,6 +68,26 @@ class _Memo:
             raise refusals.cache_error()
 
 
+class _Unchecked:
+    """The dict for a call with plain arguments, whose text may happen to be that of a traced number."""
+
+    def __init__(self, entries: dict[Any, Any]) -> None:
+        self.entries = entries
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self.entries.get(key, default)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.entries
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.entries[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+        escapes.note(self.entries)
+
+
 def _agree(old: Any, new: Any) -> bool:
     return np.shape(old) == np.shape(new) and np.allclose(old, new, rtol=1e-6, atol=1e-12, equal_nan=True)
 
@@ -75,8 +95,10 @@ def _agree(old: Any, new: Any) -> bool:
 def memo(entries: Any, *sources: Any) -> Any:
     """What to use for the dict `entries`, whose keys and values are both computed from `sources`."""
     sources = all_live(sources)
-    if not isinstance(entries, dict) or not holds_traced(sources) or (record := escapes.current()) is None:
+    if not isinstance(entries, dict) or (record := escapes.current()) is None:
         return entries
+    if not holds_traced(sources):
+        return _Unchecked(entries) if escapes.PRINTING and not reaches_traced(sources) else entries
     values = [x._value for x in arrays_in(sources) if is_traced(x)]
     own = record.cached.setdefault((id(entries), *map(id, values)), ({}, entries, values))[0]
     return _Memo(entries, own, _is_known(sources))

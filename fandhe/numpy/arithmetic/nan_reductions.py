@@ -8,6 +8,7 @@ from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.error_names import names_its_errors
@@ -171,6 +172,8 @@ def _define_variance(name: str, reduce: Callable[..., Array], doc: str) -> Calla
         where: ArrayLike = True,
         mean: ArrayLike = None,
     ) -> Array:
+        if correction and ddof:
+            raise ArgumentError(f"{name}: correction and ddof mean the same. Give one of them.")
         x, ddof = as_array(name, a), correction or ddof
         present = ~ew.isnan(x) & as_array(name, where)
         found = reduce(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present, mean=mean)

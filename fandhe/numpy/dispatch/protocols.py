@@ -9,14 +9,14 @@ import importlib
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from fandhe.core import devices, dtypes, placement, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import TracerConversionError, UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.trace import Tracer
 from fandhe.numpy import compaction, ufuncs, views
@@ -39,6 +39,7 @@ _FAMILIES = ("chebyshev", "hermite", "hermite_e", "laguerre", "legendre", "polyn
 _MODULES = ("", ".linalg", ".fft", ".lib.stride_tricks", *(f".polynomial.{name}" for name in _FAMILIES))
 _HOMES = {f"numpy{name}": f"fandhe.numpy{name}" for name in _MODULES}
 _HOMES[np.emath.sqrt.__module__] = "fandhe.numpy.emath"
+_SERIES = frozenset({"chebval", "hermeval", "hermval", "lagval", "legval", "polyval"})
 # SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
 _SCIPY_NAMES = {"psi": "digamma"}
 _SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
@@ -209,7 +210,22 @@ def _any_traced(*trees: Any) -> bool:
     return any(isinstance(value, Tracer) for value in placement.values_in(trees))
 
 
+def _check_series(frame: FrameType) -> None:
+    """NumPy's `polyval` and its kin add axes to the coefficients only if `x` is an `ndarray`."""
+    if not frame.f_globals.get("__name__", "").startswith("numpy.polynomial."):
+        return
+    name, variables = frame.f_code.co_name, frame.f_locals
+    lacks_axes = "r" in variables or variables["c"].ndim > 1
+    if variables["tensor"] and isinstance(variables["x"], Array) and variables["x"].ndim and lacks_axes:
+        raise TracerConversionError(
+            f"{name}: NumPy would ignore tensor=True, as x is not a NumPy array. "
+            "Use fandhe.numpy.polynomial, or wrap the function in fd.adapt."
+        )
+
+
 def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    if sys._getframe(1).f_code.co_name in _SERIES:
+        _check_series(sys._getframe(1))
     name, function = _ufunc_counterpart(ufunc)
     if kwargs or type(args[0]) not in PLAIN or type(args[-1]) not in PLAIN or len(args) > 2:
         if function and any_ragged(*args) and (method, ufunc.nout, ufunc.signature) == ("__call__", 1, None):
@@ -242,6 +258,8 @@ def _adapter_for(function: Function) -> SignatureAdapter | None:
 
 
 def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function is np.prod and sys._getframe(1).f_code.co_name == "polyvalfromroots":
+        _check_series(sys._getframe(1))
     if len(types) > 1 and (others := [each for each in types if overrides(each, "__array_function__")]):
         if not all(issubclass(each, np.ndarray) for each in others):
             return NotImplemented

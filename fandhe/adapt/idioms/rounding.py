@@ -1,0 +1,65 @@
+"""Rounding so fine that it only removes noise, as in `round(x, 9)` and `int(x * 1e9) / 1e9`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fandhe.adapt import refusals
+from fandhe.adapt.calls import Function
+from fandhe.adapt.operators import OPERATORS
+from fandhe.adapt.shadows import live
+from fandhe.adapt.values import is_traced, known_value, weak
+from fandhe.core.array import WeakScalar
+from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.transforms.stop_gradient import stop_gradient
+
+# As many as float32 has.
+_FINE_DECIMALS = 7
+# A small step may be the size of a periodic box in metres, but then there are not this many of them.
+_MANY_STEPS = 1e6
+
+
+def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
+    """`rounded`, with the derivative of `x` if that many `decimals` only remove noise, as a cast does."""
+    if not is_traced(x) or x.dtype.kind not in "fc" or decimals is None or decimals < _FINE_DECIMALS:
+        return rounded
+    result = ew.where(ew.isfinite(x), x - stop_gradient(x), 0.0) + rounded
+    return weak(result) if type(x) is WeakScalar else result
+
+
+class _Count(NamedTuple):
+    """A traced number of steps, and the whole number that it was rounded to."""
+
+    exact: Any
+    whole: Any
+
+
+def counted(function: Function, x: Any) -> Any:
+    """`function(x)` for `rescaled`, where the function is named like one that rounds."""
+    if type(x) is _Count:
+        return _Count(x.exact, function(x.whole))
+    whole = function(x)
+    return _Count(x, whole) if is_traced(x := live(x)) and x.dtype.kind == "f" else whole
+
+
+def rescaled(a: Any, b: Any, name: str) -> Any:
+    """`a / b` or `a * b`, of which one operand is from `counted`."""
+    count, scale = (b, a) if type(b) is _Count else (a, b)
+    result = OPERATORS[name](*(x.whole if type(x) is _Count else x for x in (a, b)))
+    if (
+        type(count) is not _Count
+        or not isinstance(scale, (int, float, np.integer))
+        or not 0 < scale < math.inf
+    ):
+        return result
+    decimals = math.log10(scale) * (1 if name == "truediv" else -1)
+    if decimals < _FINE_DECIMALS:
+        return result
+    if name == "truediv" and decimals.is_integer():
+        return as_cast(result, count.exact / float(scale), decimals)
+    if (known := known_value(count.exact)) is not None and np.any(np.abs(known) > _MANY_STEPS):
+        raise refusals.rounding_error(10**-decimals)
+    return result
