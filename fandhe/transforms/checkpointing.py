@@ -38,7 +38,7 @@ def checkpoint(
         apply, traced = options.without_static("checkpoint", fun, static_argnums, args, kwargs)
         arguments = Flat.of("checkpoint", "argument", traced)
         if not open_traces():
-            return apply(arguments.rebuild(arguments.values))
+            return boundary.copy_foreign(apply(arguments.rebuild(arguments.values)))
         call = Call(apply, arguments)
         with LazyTrace("checkpoint") as trace:
             trace.side_outputs = {}

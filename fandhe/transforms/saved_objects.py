@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import copy
 import functools
 import inspect
 import types
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +45,9 @@ def _saved(x: Any, visit: Callable[[Any], Restore | None]) -> Restore | None:
     if foreign.has_buffer(x):
         before = fresh(x, snapshot(x._value)) if isinstance(x, Array) else foreign.copy_of(x)
         return lambda: x if _is_unchanged(x, before) else before
+    if isinstance(x, (array.array, bytearray, memoryview)):
+        plain = np.array(x).data if isinstance(x, memoryview) else copy.copy(x)
+        return lambda: x if bytes(x) == bytes(plain) else plain
     fields, rebuild = _taken_apart(x)
     found = {name: get for name, field in fields.items() if (get := visit(field))}
 
@@ -66,7 +71,7 @@ def _is_unchanged(x: Any, before: Any) -> bool:
 
 def _taken_apart(x: Any) -> tuple[Fields, Callable[[Fields], Any]]:
     """What `x` refers to, and a function that makes a shallow copy with some of that replaced."""
-    if isinstance(x, (list, tuple, dict)):
+    if isinstance(x, (list, tuple, dict, deque)):
         leaves, structure = pytree.flatten(x, lambda node: node is not x)
         fields: Fields = dict(enumerate(leaves))
         return fields, lambda changed: structure.unflatten((fields | changed).values())

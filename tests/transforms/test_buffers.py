@@ -1,5 +1,6 @@
 """User code may reuse the buffers that it hands back, and write to the arrays that it is handed."""
 
+import collections
 import dataclasses
 import functools
 from types import SimpleNamespace
@@ -146,6 +147,8 @@ SHARED.itself = SHARED
 HOLDERS = {
     "dataclass": (Context, Context.get),
     "nested": (lambda x: SimpleNamespace(all={"a": [Context(x)]}), lambda s: s.all["a"][0].slope),
+    "deque": (lambda x: Context(collections.deque([x])), lambda s: s.slope[0]),
+    "memoryview": (lambda x: np.asarray(x).data, np.asarray),
     "closure": (lambda x: lambda: x, lambda f: f()),
     "default": (lambda x: lambda y=x: y, lambda f: f()),
     "partial": (lambda x: functools.partial(np.add, x), lambda f: f(0)),
@@ -173,6 +176,11 @@ def test_a_residual_object_whose_arrays_are_unchanged_is_not_copied():
     f.defvjp(lambda x: (f(x), state), backward)
     np.testing.assert_allclose(fd.grad(lambda x: xp.sum(f(f(x))))(X), 4 * X * X)
     assert state.calls == 2
+
+
+def test_the_result_of_a_checkpoint(reuse):
+    f = fd.checkpoint(lambda x: reuse(x))
+    np.testing.assert_array_equal([f(X), f(2 * X)], [X, 2 * X])
 
 
 def test_gradcheck(reuse):
