@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -29,6 +32,37 @@ LEAVES = frozenset({Array, View, Permuted, WeakScalar, np.ndarray, np.float64, f
 _LEAF = optree.treespec_leaf()
 _ROWS = [optree.treespec_tuple([_LEAF] * count) for count in range(16)]
 
+# optree recurses in C++. A level takes about 800 bytes of stack, and the rest is left for the callers.
+_LEVEL_BYTES = 1280
+
+
+class _Thread(threading.local):
+    """`max_depth` is the deepest tree that this thread's stack has room for, or 0 if that is no limit."""
+
+    def __init__(self) -> None:
+        self.max_depth = 0
+        if sys.platform == "linux" and threading.current_thread() is not threading.main_thread():
+            libc, attributes, size = ctypes.CDLL(None), (ctypes.c_long * 32)(), ctypes.c_size_t()
+            if libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes) == 0:
+                libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+                libc.pthread_attr_destroy(attributes)
+            if size.value < _LEVEL_BYTES * optree.MAX_RECURSION_DEPTH:
+                self.max_depth = size.value // _LEVEL_BYTES
+
+
+_thread = _Thread()
+
+
+def _check_depth(tree: Tree, is_leaf: IsLeaf) -> None:
+    pending = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if not optree.tree_is_leaf(node, is_leaf, namespace=NAMESPACE):
+            if depth == _thread.max_depth:
+                raise _depth_error(tree, f"{depth} levels, on this thread's small stack")
+            children = optree.tree_flatten_one_level(node, namespace=NAMESPACE).children
+            pending += [(child, depth + 1) for child in children if type(child) not in LEAVES]
+
 
 def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     if is_leaf is None:
@@ -36,6 +70,8 @@ def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
             return [tree], _LEAF
         if type(tree) is tuple and len(tree) < len(_ROWS) and LEAVES.issuperset(map(type, tree)):
             return list(tree), _ROWS[len(tree)]
+    if _thread.max_depth:
+        _check_depth(tree, is_leaf)
     try:
         return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
     except RecursionError as error:
@@ -45,9 +81,13 @@ def flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
 def _too_deep(tree: Tree, error: RecursionError) -> RecursionError:
     if "flatten" not in str(error):
         return error  # Python's own limit, which the caller had all but reached.
+    return _depth_error(tree, f"{optree.MAX_RECURSION_DEPTH} levels")
+
+
+def _depth_error(tree: Tree, limit: str) -> TreeDepthError:
     return TreeDepthError(
         f"This {type(tree).__name__} is a pytree that contains itself, or is nested too deeply to walk: more "
-        f"than {optree.MAX_RECURSION_DEPTH} levels. Break the cycle, or keep a long chain in a flat list."
+        f"than {limit}. Break the cycle, or keep a long chain in a flat list."
     )
 
 
@@ -59,6 +99,8 @@ def unflatten(structure: Structure, leaves: list[Any]) -> Tree:
 
 
 def flatten_ordered(tree: Tree) -> tuple[list[Any], Structure]:
+    if _thread.max_depth:
+        _check_depth(tree, None)
     try:
         return optree.tree_flatten(tree, namespace=ORDERED)
     except RecursionError as error:

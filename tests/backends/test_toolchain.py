@@ -94,6 +94,27 @@ threads = [threading.Thread(target=work) for _ in range(2)]
     assert "".join(run(code)) == "True" * 10
 
 
+def test_a_deep_pytree_on_a_small_stack():
+    code = """
+import threading, fandhe as fd
+def work():
+    for depth in (99, 900):
+        tree, cycle = 3.0, []
+        for _ in range(depth):
+            tree = {"inner": tree}
+        cycle += cycle, cycle
+        for f in (fd.grad(lambda t: fd.tree.leaves(t)[0] ** 2), fd.jit(lambda t: t)):
+            for each in (tree, cycle):
+                try:
+                    print(float(fd.tree.leaves(f(each))[0]))
+                except fd.errors.TreeDepthError:
+                    print("refused")
+threading.stack_size(128 * 1024)
+threading.Thread(target=work).start()
+"""
+    assert run(code) == ["6.0", "refused", "3.0", *["refused"] * 5]
+
+
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
