@@ -118,7 +118,7 @@ class _Call:
         return self.out, list(map(snapshot, values))
 
     def run(self, rule: Callable[..., Any], *args: Any) -> Any:
-        """Calls the user's rule, and explains endless recursion."""
+        """Calls the user's function or rule, and explains endless recursion."""
         try:
             return rule(*args)
         except RecursionError as error:
@@ -126,9 +126,9 @@ class _Call:
             if isinstance(error, errors.FandheError) or depth < _RECURSION_DEPTH:
                 raise
             raise errors.RuleRecursionError(
-                f"{self.operation}: the rule of {self.name} calls itself without end. It may call "
-                f"{self.name}, but to differentiate {self.name} runs the rule again. Differentiate the plain "
-                "function under it instead."
+                f"{self.operation}: the body or the rule of {self.name} calls itself without end. The rule "
+                f"may call {self.name}, but to differentiate {self.name} runs the rule again. Differentiate "
+                "the plain function under it instead."
             ) from None
 
     def pair(self, given: Any, wanted: str) -> Sequence[Any]:
@@ -204,10 +204,10 @@ class _Custom(Wrapper):
         call = _Call(operation, self._name, args, fixed)
         operands = call.take_operands()
         if not operands:
-            return boundary.copy_foreign(self._fun(*args))
+            return boundary.copy_foreign(call.run(self._fun, *args))
 
         def function(*values: Value) -> list[Value]:
-            return call.results(self._fun(*call.all_arguments(values)))[1]
+            return call.results(call.run(self._fun, *call.all_arguments(values)))[1]
 
         rule, outs = Rule(self._name, functools.partial(self._checked_rule, call)), None
         if all(map(_is_concrete, operands)) and not recording():

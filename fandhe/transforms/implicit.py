@@ -15,6 +15,7 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, Var, record
 from fandhe.core.trace import Params, open_traces
+from fandhe.core.tracebacks import entry_point
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.jvp import ForwardTrace, recording
@@ -145,6 +146,7 @@ def _transposed(operation: str, linear: Callable[..., Values], likes: Values, va
     return list(map(conj, map(layout.or_zeros, found, likes)))
 
 
+@entry_point
 def linear_transpose(fun: Function, *primals: Tree) -> Function:
     """The transpose of the linear function `fun`, whose arguments have the shapes and dtypes of `primals`.
 

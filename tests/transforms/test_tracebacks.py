@@ -114,6 +114,13 @@ def test_a_rule_that_calls_itself_without_end(where, outer, mode):
     assert len(traceback.format_exception(caught.value)) < 20
 
 
+def test_a_function_with_a_rule_that_calls_itself_without_end():
+    f = fd.custom_jvp(lambda x: f(x))
+    f.defjvps(lambda t, y, x: t)
+    with pytest.raises(fd.errors.RuleRecursionError, match="calls itself"):
+        fd.grad(f)(1.0)
+
+
 @pytest.mark.parametrize("where", ["jvp", "fwd", "bwd"])
 def test_an_endless_rule_with_a_closure(where):
     with pytest.raises(fd.errors.RuleRecursionError, match="rule of spiral calls itself"):
