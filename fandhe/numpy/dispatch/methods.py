@@ -79,6 +79,10 @@ def _deferred(ufunc: np.ufunc, x: Array, other: Any, reflected: bool) -> Any:
         if other.__array_ufunc__ is None:
             return NotImplemented
         return ufunc(other, x) if reflected else ufunc(x, other)
+    if ufunc in (np.equal, np.not_equal) and outranks(other):
+        # If both sides decline, as SciPy's sparse arrays do, Python would compare identities.
+        method = other.__eq__ if ufunc is np.equal else other.__ne__
+        return method(np.asarray(x)) if (result := method(x)) is NotImplemented else result
     if outranks(other) or overrides(type(other), "__array_function__"):
         return NotImplemented
     if isinstance(other, _OPERANDS) or foreign.is_foreign(other) or hasattr(type(other), "__array__"):

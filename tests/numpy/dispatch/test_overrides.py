@@ -124,5 +124,7 @@ def test_sparse_matrices_do_the_work():
     matrix = scipy.sparse.csr_array([[0.0, 3.0], [4.0, 0.0]])
     assert (xp.asarray(X) @ matrix).tolist() == [8, 3]
     assert scipy.sparse.issparse(xp.asarray(X) * matrix)
+    assert (xp.asarray([4.0, 0.0]) == matrix).tolist() == [[False, False], [True, True]]
+    assert (matrix != xp.asarray([4.0, 0.0])).tolist() == [[True, True], [False, False]]
     with pytest.raises(TracerConversionError):
         fd.grad(lambda x: (x @ matrix).sum())(X)
