@@ -27,6 +27,7 @@ from fandhe.primitives.arithmetic import absolute, divide, square, subtract
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import add, chain, conj, constant, convert, multiply, negative, plus, where
 from fandhe.primitives.linalg.norm import norm_p
+from fandhe.primitives.linalg.solve import checked_solve_p, solve_p
 from fandhe.primitives.reduction import total
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.transcendental import hypot, power
@@ -34,6 +35,8 @@ from fandhe.primitives.transcendental import hypot, power
 PRODUCTS = {multiply, chain, matmul_p, conv_p, conv_input_p, conv_weight_p}
 _MOVES = {negative, indexing.gather_p, *JOINS}
 _SUMS = {add, subtract}
+# Those that are linear in one of two operands, and which that is.
+_QUOTIENTS = {divide: 0, solve_p: 1, checked_solve_p: 1}
 
 Change = Callable[[Value], Value]
 Product = Callable[[Value, Value], Value]
@@ -86,9 +89,9 @@ def carried_sum(
     primitive: Primitive, primals: Values, params: Params, sums: Sums, out: Value
 ) -> RootSum | None:
     """The sum of a result, from the `sums` of the operands, if the primitive is linear in those."""
-    places = [i for i, x in enumerate(sums) if x is not None and (i == 0 or primitive is not divide)]
+    places = [i for i, x in enumerate(sums) if x is not None and _QUOTIENTS.get(primitive, i) == i]
     inputs = [x for i, x in enumerate(sums) if x is not None and i in places]
-    if (primitive in PRODUCTS or primitive is divide) and inputs:
+    if (primitive in PRODUCTS or primitive in _QUOTIENTS) and inputs:
         if len(inputs) == 2 and share_a_root(*inputs):
             return None
         factors = [snapshot(primals[1 - i]) for i in places]

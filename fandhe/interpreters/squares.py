@@ -63,6 +63,10 @@ def is_zero(x: Value) -> bool:
     return (x := elements(x)) is not None and not np.any(x)
 
 
+def _may_hold_zero(x: Value) -> bool:
+    return (x := elements(x)) is None or bool(np.count_nonzero(x) < x.size)
+
+
 def _zero(x: Value) -> Value:
     """A value that is known to be 0, though its derivatives are not."""
     return surrogate(layout.zeros(x), x)
@@ -152,7 +156,8 @@ class DerivativeTrace(Trace):
             out.root.real |= self.number(args[0]) in self._magnitudes
             # The radicand of a `sqrt` may have a slope, so its terms would add to a compiled gradient.
             is_free = self._nested and primitive not in (sqrt, power) and out.size <= _MAX_SIZE
-            if (self._is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c":
+            is_summed = (self._is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c"
+            if is_summed and _may_hold_zero(out):
                 formula = self._formula_of(primitive, args, params, out, number)
                 operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
                 source = root_sums.Source(primitive, operands, params, self.primal(out), formula)
@@ -161,12 +166,10 @@ class DerivativeTrace(Trace):
     def _may_vanish(self, x: Value) -> bool:
         if not self.owns(x):
             return False
-        if (x := elements(x)) is None:
-            return True
-        if self._nested and x.dtype.kind == "f":
-            # The curvature of a root overflows at a subnormal number.
-            return bool((np.abs(x) < np.finfo(x.dtype).tiny).any())
-        return bool(np.count_nonzero(x) < x.size)
+        if self._nested and x.dtype.kind == "f" and (known := elements(x)) is not None:
+            # By the chain rule, the curvature of `sqrt(y)**2` has a rounding error of `eps / y`.
+            return bool((np.abs(known) < np.finfo(x.dtype).eps ** 0.25).any())
+        return _may_hold_zero(x)
 
     def _root_number(self, primitive: Primitive, args: Values, params: Params) -> int:
         """A first derivative numbers nothing before its first root, so it compares the next root with it."""

@@ -11,7 +11,7 @@ import numpy as np
 from fandhe.core import dispatch
 from fandhe.core.dtypes import DType
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
+from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated, watcher
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters.squares import DerivativeTrace, is_zero
@@ -172,15 +172,16 @@ def take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) 
 def accumulate(sums: list[Any], slot: int, term: Any) -> None:
     """Adds a term to the cotangent of a slot."""
     if type(term) is Unrounded or (sums[slot] is not None and sums[slot].dtype.itemsize == 2):
-        if type(sums[slot]) is not HalfSum:
-            sums[slot] = HalfSum(sums[slot], (term if sums[slot] is None else sums[slot]).dtype)
+        if not isinstance(sums[slot], HalfSum):
+            kind = getattr(watcher(), "half_sum", HalfSum)
+            sums[slot] = kind(sums[slot], (term if sums[slot] is None else sums[slot]).dtype)
         sums[slot].add(term)
     else:
-        term = _applied(term, sums, slot) if type(term) is Patch else term
+        term = applied(term, sums, slot) if type(term) is Patch else term
         sums[slot] = plus(sums[slot], term)
 
 
-def _applied(patch: Patch, sums: list[Any], slot: int) -> Value:
+def applied(patch: Patch, sums: list[Any], slot: int) -> Value:
     """The term that a patch stands for. If it has no base, it takes in the sum so far."""
     if patch.base is None:
         patch.base, sums[slot] = layout.or_zeros(sums[slot], patch.spec), None
@@ -203,7 +204,7 @@ class HalfSum:
         if self._count > (8 if type(term) is Patch else 2):
             self._total[0] = widen(self._total[0])
         dtype = self._total[0].dtype
-        term = _applied(term, self._total, 0) if type(term) is Patch else term
+        term = applied(term, self._total, 0) if type(term) is Patch else term
         self._total[0] = plus(self._total[0], convert(term, dtype))
 
     def __call__(self, pullback: Pullback | None) -> Value:

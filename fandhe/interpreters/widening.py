@@ -1,13 +1,13 @@
 """Gradients of float16 and bfloat16 values are summed in float32 across the steps of a loop.
 
-A sum of ones in bfloat16 stops growing at 256. So the constants of a loop's body, and the carries that pass
-through it element by element or by a product with a constant matrix, are held in float32. Every value is
-still rounded as it was.
+A sum of ones in bfloat16 stops growing at 256. So the constants of a loop's body are held in float32. So
+are the carries that pass through it element by element, and those whose gradient gains a term at each step.
+Every value is still rounded as it was.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, repeat
 
 from fandhe.core import dtypes
@@ -20,7 +20,6 @@ from fandhe.interpreters.tape_edits import cached, dependents
 from fandhe.primitives.arithmetic import stop_gradient, surrogate
 from fandhe.primitives.casts import convert, convert_p, widen
 from fandhe.primitives.concatenation import concat_p
-from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise
 
 
@@ -35,25 +34,27 @@ def _moves(equation: Equation) -> bool:
 
 
 @cached
-def _reached(tape: Tape, sources: Flags, products: frozenset[Var] = frozenset()) -> frozenset[Var]:
-    """The variables that the flagged inputs reach by moves, conversions, elementwise work and `products`."""
+def _reached(tape: Tape, sources: Flags, costly: bool) -> frozenset[Var]:
+    """The variables that the flagged inputs reach by moves, conversions and elementwise operations.
+
+    With `costly`, by any operation with one result that may be run again. That leaves out custom rules.
+    """
     found = set(compress(tape.inputs, sources))
     for equation in tape.equations:
         primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
         if isinstance(primitive, HigherOrder):
-            results = primitive.propagate(equation.params, flags, _through)[1]
+            results = primitive.propagate(equation.params, flags, _through(costly))[1]
         else:
             passes = _moves(equation) or primitive is convert_p or isinstance(primitive, Elementwise)
-            passes = passes or equation.outputs[0] in products
-            results = (
-                passes and primitive.differentiable and any(flags[:1] if primitive.updates else flags),
-            )
+            passes = passes or (costly and not (primitive.multiple or primitive.effectful))
+            is_given = any(flags[:1] if primitive.updates and not costly else flags)
+            results = (passes and primitive.differentiable and is_given,)
         found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
     return frozenset(found)
 
 
-def _through(tape: Tape, sources: Flags) -> Flags:
-    return tuple(map(_reached(tape, sources).__contains__, tape.outputs))
+def _through(costly: bool) -> Callable[[Tape, Flags], Flags]:
+    return lambda tape, sources: tuple(map(_reached(tape, sources, costly).__contains__, tape.outputs))
 
 
 def _held(values: Iterable[Value], likes: Iterable[Var], wide: Iterable[bool]) -> list[Value]:
@@ -66,7 +67,7 @@ def _held(values: Iterable[Value], likes: Iterable[Var], wide: Iterable[bool]) -
 
 
 @cached
-def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags) -> Tape:
+def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags, costly: bool) -> Tape:
     """The tape with its flagged inputs and outputs in float32, and the `carried` variables as well."""
 
     def apply(equation: Equation, *args: Value) -> Sequence[Value]:
@@ -81,10 +82,14 @@ def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags)
         if primitive is convert_p and not is_half:
             return [convert(args[0], params["dtype"])]
         if is_carried and isinstance(primitive, HigherOrder):
-            given, found = primitive.propagate(params, tuple(x in carried for x in equation.inputs), _through)
+            flags = tuple(x in carried for x in equation.inputs)
+            given, found = primitive.propagate(params, flags, _through(costly))
             bodies, wide = primitive.bodies(params), (False,) * (len(args) - len(given)) + given
             params = map_tapes(
-                params, lambda x: _widened(x, given, _reached(x, given), found if x in bodies else (False,))
+                params,
+                lambda x: _widened(
+                    x, given, _reached(x, given, costly), found if x in bodies else (False,), costly
+                ),
             )
             return list(primitive(*_held(args, equation.inputs, wide), **params))
         if is_carried and _moves(equation):
@@ -93,19 +98,13 @@ def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags)
         if not (is_carried and is_half):
             return equation.apply(*narrow)
         (rounded,) = equation.apply(*map(stop_gradient, narrow))
-        (exact,) = args if primitive is convert_p else equation.apply(*map(widen, args))
+        params = params | {"dtype": FLOAT32} if primitive.widens else params
+        exact = args[0] if primitive is convert_p else primitive(*map(widen, args), **params)
         return [surrogate(widen(rounded), convert(exact, FLOAT32))]
 
     pairs = zip(tape.inputs, inputs, strict=True)
     specs = [Spec(x.shape, FLOAT32) if flag and dtypes.is_half(x.dtype) else x for x, flag in pairs]
     return record("vjp", lambda *args: _held(tape.replay(args, apply), tape.outputs, outputs), specs)[0]
-
-
-def _constant_products(body: Tape, constants: int) -> frozenset[Var]:
-    """The results of matmuls with a matrix that is the same at every step."""
-    varying = dependents(body, tuple(i >= constants for i in range(len(body.inputs))))
-    products = (each for each in body.equations if each.primitive is matmul_p)
-    return frozenset(each.outputs[0] for each in products if not varying.issuperset(each.inputs))
 
 
 def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
@@ -117,15 +116,18 @@ def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
         need and dtypes.is_half(x.dtype) for x, need in zip(body.inputs[: carry.stop], needs, strict=False)
     ]
     carried: frozenset[Var] = frozenset()
+    costly = False
     for i in compress(carry, wide[carry.start :]):
         source, out = tuple(k == i for k in range(len(needs))), body.outputs[i - carry.start]
-        found = _reached(body, source)
-        # A product is quicker in half precision, so it is widened only if the carry has no other way through.
-        found = found if out in found else _reached(body, source, _constant_products(body, carry.start))
+        found = _reached(body, source, False)
+        # A product is quicker in half precision, so it is widened only if the carry has no other way through,
+        # and another result adds to its gradient.
+        if out not in found and sum(map(dependents(body, source).__contains__, body.outputs)) > 1:
+            found, costly = _reached(body, source, True), True
         wide[i] = out in found
         carried |= found if wide[i] else frozenset()
     inputs = (*wide, *(False,) * (len(needs) - carry.stop))
     if not any(inputs):
         return body, inputs
     outputs = inputs[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
-    return _widened(body, inputs, carried, outputs), inputs
+    return _widened(body, inputs, carried, outputs, costly), inputs

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import devices, dtypes
-from fandhe.core.primitive import Flags, Linear, Primitive, unwatched, watcher, watching
+from fandhe.core.primitive import Flags, Linear, Primitive, Pullback, unwatched, watcher, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
+from fandhe.primitives.casts import Unrounded, widen
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
@@ -136,6 +137,7 @@ def _scatter_ties(out: Value, x: Value, part: Value, places: Value, **params: An
 _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.absolute: lambda out, x: out == 0,
     transcendental.hypot: lambda out, x, y: out == 0,
+    transcendental.atan2: lambda out, y, x: (x == 0) & (y == 0),
     norm_p: lambda out, x, axes: out == 0,
     arithmetic.relu: lambda out, x: x == 0,
     arithmetic.sign: lambda out, x: x == 0,
@@ -167,9 +169,38 @@ def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str) 
             kink_p(traced, mask(), message=message, order=0)
 
 
+class _CheckedSum(vjp.HalfSum):
+    """Raises if rounding leaves just one of its few terms, as when the gradient of a loop's state stalls."""
+
+    _FEW = 4
+
+    def __init__(self, first: Value | None, dtype: dtypes.DType) -> None:
+        super().__init__(first, dtype)
+        self._terms = [] if first is None else [widen(first)]
+
+    def add(self, term: Any) -> None:
+        if len(self._terms) <= self._FEW:
+            term = vjp.applied(term, [None], 0) if type(term) is indexing.Patch else term
+            self._terms.append(widen(term.value if type(term) is Unrounded else term))
+        super().add(term)
+
+    def __call__(self, pullback: Pullback | None) -> Value:
+        total, debugger = super().__call__(pullback), watcher()
+        if total.dtype == self.dtype and 1 < len(self._terms) <= self._FEW and type(debugger) is _Debugger:
+            fault = f"a whole term of a gradient was lost in rounding its sum to {self.dtype}"
+            with watching(None):
+                rounded, *terms = map(arithmetic.stop_gradient, (total, *self._terms))
+                exact = sum(terms[1:], terms[0])
+                for term in terms:
+                    is_alone = ~anywhere(widen(convert(term, self.dtype)) != widen(rounded))
+                    _forbid(is_alone & anywhere(exact != term), debugger.place, fault)
+        return total
+
+
 class _Debugger:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
+        self.half_sum = _CheckedSum if strict else vjp.HalfSum
         # Of the operation whose rule is running.
         self.place = "debug_nans: \0."
 
@@ -221,8 +252,8 @@ def debug_nans(enabled: bool = True, *, strict: bool = False) -> AbstractContext
     """A context in which the first operation to make a NaN, forward or backward, raises `NaNError`.
 
     The error, a `FloatingPointError`, names the line that the operation came from. With `strict`, it is also
-    raised where a zero beat an infinite or NaN slope, and where a second derivative is taken at a kink.
-    Inside, this thread runs compiled functions op by op.
+    raised where a zero beat an infinite or NaN slope, where a second derivative is taken at a kink, and where
+    a half-precision gradient loses a whole term. Inside, this thread runs compiled functions op by op.
 
     >>> import fandhe.numpy as xp
     >>> with debug_nans():  # doctest: +ELLIPSIS

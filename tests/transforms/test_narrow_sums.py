@@ -29,6 +29,12 @@ LOOPS = {
         lambda c, x: (fd.cond(x > 0, lambda: c * x, lambda: x), c), w[0], xs
     ),
     "carry_times_matrix": lambda w, xs: stacked(lambda c, x: (c @ xp.eye(2, dtype=c.dtype), c[0]), w, xs),
+    "carry_times_changing_matrix": lambda w, xs: stacked(
+        lambda c, x: (fd.jit(xp.matmul)(c, x * xp.eye(2, dtype=c.dtype)), c[0]), w, xs
+    ),
+    "carry_summed": lambda w, xs: stacked(
+        lambda c, x: (xp.sum(c * x * xp.eye(2, dtype=c.dtype), 1), c[0]), w, xs
+    ),
     "carry_written": lambda w, xs: stacked(lambda c, x: (c.at[1].set(x), c[0]), w, xs),
     "carry_of_while": lambda w, xs: fd.while_loop(
         lambda c: c[0] < STEPS, lambda c: (c[0] + wide(c[1]), c[1] * 1), (wide(0), w[0]), max_steps=STEPS
@@ -66,6 +72,34 @@ def test_python_loops(read, dtype):
     slope = fd.grad(total)(xp.ones(2, dtype=dtype))
     assert slope.dtype == xp.dtype(dtype)
     assert float(slope[0]) == float(xp.asarray(2100.0, dtype=dtype))
+
+
+def test_loops_whose_length_is_traced():
+    def step(c):
+        return c[0] + wide(c[1][0]), c[1] @ xp.eye(2, dtype="bfloat16")
+
+    def total(w, n):
+        counted = fd.fori_loop(0, n, lambda i, c: step(c), (wide(0), w))
+        return counted[0] + fd.while_loop(lambda c: c[0] < n, step, (wide(0), w))[0]
+
+    assert float(fd.jit(fd.grad(total))(xp.ones(2, dtype="bfloat16"), STEPS)[0]) == 2 * STEPS
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_strict_mode_points_at_a_gradient_that_stalls(traced):
+    same = fd.custom_vjp(lambda c: c)
+    same.defvjp(lambda c: (c, None), lambda _, g: (g,))
+
+    def total(c, weights):
+        if traced:
+            return stacked(lambda c, weight: (same(c), weight * c[0]), c, weights)
+        return sum(weight * wide((c := xp.roll(c, 2))[0]) for weight in weights)
+
+    w = xp.ones(2, dtype="bfloat16")
+    with fd.debug_nans(strict=True):
+        assert float(fd.grad(total)(w, np.float32([1, 1, 128]))[0]) == 130
+        with pytest.raises(FloatingPointError, match="lost in rounding its sum to bfloat16"):
+            fd.grad(total)(w, np.float32([1, 1, 512]))
 
 
 def test_an_unrolled_loop():

@@ -187,6 +187,7 @@ SUMS = {
     "prod": lambda r: np.sum(np.prod(np.stack([r * WEIGHTS, r]), 0)),
     "difference_of_squares": lambda r: (r[0] - r[1]) * (r[0] + r[1]),
     "matrix": lambda r: np.sum(np.diag(r) @ np.diag(r)),
+    "solve": lambda r: r @ np.linalg.solve(DIAGONAL, r),
     "two_ways_to_index": lambda r: r[1] * r[::-1][1],
 }
 
@@ -259,6 +260,12 @@ def test_sums_of_roots_add_nothing_to_a_compiled_gradient(root):
 def test_other_ways_to_write_a_magnitude(run):
     check(lambda x: np.sum(np.sqrt((x * DATA) * np.conj(x * DATA)).real ** 2), ROOTS["complex"][1], run)
     check(lambda x: np.linalg.norm(x * WEIGHTS[None], 2) ** 2, ROOTS["norm"][1], run)
+
+
+@pytest.mark.parametrize("x", [1e-320, 1e-160, 1e-17, 3e-9, 1e-7])
+def test_a_square_root_of_a_tiny_number(x):
+    assert_close(fd.hessian(lambda x: np.sqrt(x) ** 2 + x * x)(x), 2)
+    assert_close(fd.hessian(lambda x: np.sqrt(x @ x) ** 2)(np.full(2, x)), 2 * np.eye(2))
 
 
 def test_a_subnormal_magnitude():
@@ -334,6 +341,7 @@ TIES = {
     "cummax": lambda x: xp.cummax(x).values[2],
     "max_pool": lambda x: fd.nn.max_pool1d(x[None, None], 2, 1, padding=1).sum(),
     "at_max": lambda x: x[:1].at[np.zeros(2, int)].max(x[1:])[0],
+    "angle": lambda x: np.cos(np.arctan2(x[0], x[1])) * np.hypot(x[0], x[1]),
     "interp": lambda x: np.interp(x[0], [-1, 0, 1], [1, 0, 1]),
 }
 
