@@ -14,7 +14,8 @@ LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compi
 	tests/compiler/test_random_loops.py tests/compiler/test_regions.py \
 	tests/compiler/test_structure.py tests/backends/test_toolchain.py tests/random/test_stream.py \
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
-	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py tests/compiler/test_in_place.py
+	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py \
+	tests/scipy/special/test_table.py tests/compiler/test_in_place.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(VENV)/has-test

@@ -71,7 +71,13 @@ class BuildLibrary(build_ext):
             for variant in VARIANTS
             for flag, name in enumerate((f"fd_{variant}_real", f"fd_{variant}_complex"))
         ]
-        units += [(str(source), "common", []) for source in ext.sources if source not in (template, linalg)]
+        partials = str(NATIVE / "partials.c")
+        units += [
+            (partials, f"jets_{size}", [f"-DFD_JET_SIZE={size}", f"-DFD_PARTIALS=fd_partials_{size}"])
+            for size in (2, 4, 64)
+        ]
+        templates = {unit[0] for unit in units}
+        units += [(str(source), "common", []) for source in ext.sources if source not in templates]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(*unit), units))
         self.compiler.link_shared_object(

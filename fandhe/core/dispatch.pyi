@@ -48,8 +48,8 @@ def recycle_buffers() -> None:
 def use_library(finder: Callable[[], int], /) -> None:
     """`finder` is called on the first need of threads or of a native kernel, for the `fd_library`."""
 
-def loop_address(ufunc: np.ufunc, number: int, /) -> int:
-    """The address of the C function for `ufunc.types[number]`."""
+def loop_address(ufunc: np.ufunc, number: int, /) -> tuple[int, int]:
+    """The addresses of the C function for `ufunc.types[number]`, and of its data."""
 
 # backends/cpu/kernels.py describes these three.
 def matmul(a: NDArray, b: NDArray, zero_wins: bool, bias: NDArray | None, relu: bool, /) -> NDArray: ...

@@ -162,6 +162,8 @@ class NativeCall(Lowering):
     lists: Mapping[str, Shape] = field(default_factory=dict)
     # Whether each operand is an `fd_strided` instead, so that a view is not copied.
     strided: bool = False
+    # A ufunc and the number of its inner loop, which the library must first be given under `numbers["key"]`.
+    loop: tuple[Any, int] | None = None
 
 
 @dataclass

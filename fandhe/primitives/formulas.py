@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from fandhe.core.errors import UnsupportedError
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.primitives import layout
@@ -48,17 +47,6 @@ class Formula(Elementwise):
     def expand(self, *args: Value) -> Any:
         shape = self.infer(*args).shape
         return self.formula(*(layout.broadcast(arg, shape) for arg in args))
-
-
-def no_slope(operations: str, parameters: str) -> Partial:
-    """A partial derivative that raises, for a parameter that `operations` cannot be differentiated in."""
-
-    def refuse() -> NoReturn:
-        raise UnsupportedError(
-            f"{operations}: differentiable in x only. Pass {parameters} through fd.stop_gradient."
-        )
-
-    return refuse
 
 
 def piecewise(

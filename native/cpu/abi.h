@@ -67,6 +67,30 @@ typedef struct {
     void *result;
 } fd_special;
 
+enum {
+    FD_LOWER_GAMMA, FD_LOWER_BETA, FD_ZETA, FD_JV, FD_YV, FD_IV, FD_IVE, FD_KV, FD_KVE, FD_RD, FD_RJ,
+    FD_HYP0F1, FD_HYP1F1, FD_HYP2F1, FD_JACOBI, FD_GEGENBAUER, FD_LAGUERRE
+};
+
+/* A partial derivative of a function of up to four vectors of doubles, whose steps are 0 or 1. There is an
+ * order for each operand. The product of the orders, each plus 1, is from 2 to 64. */
+typedef struct {
+    int function, operands;
+    int64_t count;
+    const int64_t *orders, *steps;
+    const void *a, *b, *c, *d;
+    void *result;
+} fd_partial;
+
+/* The inner loop of a ufunc that `fd_set_ufunc_loop` has put under `key`. Steps count bytes. */
+typedef struct {
+    int key, operands, results;
+    int64_t count;
+    const int64_t *steps;
+    const void *a, *b, *c, *d;
+    void *w, *x, *y, *z;
+} fd_ufunc;
+
 /* One spatial axis. Tap k of output p reads input p*stride + k*dilation - padding, if there is one. */
 typedef struct {
     int64_t input, kernel, output, stride, padding, dilation;
@@ -168,6 +192,8 @@ typedef struct {
     int (*fourier_f64)(const fd_fourier *problem);
     int (*argsort)(const fd_argsort *problem);
     int (*special)(const fd_special *problem);
+    int (*partial)(const fd_partial *problem);
+    int (*ufunc)(const fd_ufunc *problem);
     int (*gemm_f32)(const fd_gemm *problem);
     int (*gemm_f64)(const fd_gemm *problem);
     int (*conv_f32)(const fd_conv *problem);
@@ -219,6 +245,9 @@ enum {
 /* An inner loop of a gufunc of numpy.linalg. All must be set before the first call of `linalg`. */
 typedef void (*fd_lapack_loop)(char **arrays, const long *sizes, const long *steps, void *data);
 void fd_set_lapack_loop(int number, int is_complex, fd_lapack_loop loop);
+
+/* Keeps the inner loop of any ufunc, and its data, under a positive key. One thread at a time may call it. */
+void fd_set_ufunc_loop(int key, fd_lapack_loop loop, void *data);
 
 /* For the extension module. kernels.h has its fields. */
 typedef struct fd_library fd_library;

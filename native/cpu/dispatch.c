@@ -96,7 +96,7 @@ static int resize_stack(fd_stack *stack, int64_t size) {
 
 const fd_runtime *fd_get_runtime(void) {
     static const fd_runtime runtime = {
-        fd_parallel, fourier_f32, fourier_f64, argsort, fd_special_function,
+        fd_parallel, fourier_f32, fourier_f64, argsort, fd_special_function, fd_partial_derivative, fd_ufunc_loop,
         gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
         rowwise_f32, rowwise_f64,

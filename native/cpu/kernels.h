@@ -42,6 +42,8 @@ extern fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
 
 /* From special.c. */
 int fd_special_function(const fd_special *problem);
+int fd_partial_derivative(const fd_partial *problem);
+int fd_ufunc_loop(const fd_ufunc *problem);
 
 /* What native/python reaches the library through, so that it needs no linking. */
 struct fd_library {

@@ -5,26 +5,23 @@
 #include <complex.h>
 #include <float.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "kernels.h"
 #include "pool.h"
+#include "special.h"
 
-#define HALF_LOG_TAU 0.91893853320467274178
 #define EULER_GAMMA 0.57721566490153286061
 /* Below this `a`, an incomplete function is so near 1 that its complement needs a series of its own. */
 #define TINY 0.01
 
 enum {
-    LARGE = 10, /* from here on, the asymptotic series reach double precision */
     /* Enough for gamma's `a` up to about 1e8, and beta's parameters up to about 1e10. Past that the result
      * is NaN near the mean, not an unconverged guess. */
     GAMMA_TERMS = 100000,
     BETA_TERMS = 20000,
 };
-
-/* B2, B4, ..., B16. */
-static const double BERNOULLI[8] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6, -3617. / 510};
 
 /* The C library does not promise whole factorials. */
 static double gamma_function(double x) {
@@ -229,11 +226,24 @@ static double complex complex_function(const fd_special *p, int64_t i) {
     }
 }
 
+/* ---- running them ---- */
+
 enum { PER_TASK = 128, CYCLES_EACH = 300 };
+
+static int64_t task_end(int64_t task, int64_t count) {
+    return count < (task + 1) * PER_TASK ? count : (task + 1) * PER_TASK;
+}
+
+static int run_tasks(fd_task run, const void *problem, int64_t count, double cycles_each) {
+    const int64_t tasks = (count + PER_TASK - 1) / PER_TASK;
+    if (tasks > 1 && fd_threads_for((double)count * cycles_each) > 1) fd_parallel(run, (void *)problem, tasks);
+    else for (int64_t task = 0; task < tasks; task++) run((void *)problem, task);
+    return 0;
+}
 
 static void run_special_task(void *context, int64_t task) {
     const fd_special *p = context;
-    const int64_t end = p->count < (task + 1) * PER_TASK ? p->count : (task + 1) * PER_TASK;
+    const int64_t end = task_end(task, p->count);
     for (int64_t i = task * PER_TASK; i < end; i++) {
         if (p->function < FD_CPOW) {
             const double y = real_function(p, i);
@@ -247,9 +257,55 @@ static void run_special_task(void *context, int64_t task) {
     }
 }
 
-int fd_special_function(const fd_special *problem) {
-    const int64_t tasks = (problem->count + PER_TASK - 1) / PER_TASK;
-    if (fd_threads_for((double)problem->count * CYCLES_EACH) > 1) fd_parallel(run_special_task, (void *)problem, tasks);
-    else for (int64_t task = 0; task < tasks; task++) run_special_task((void *)problem, task);
-    return 0;
+int fd_special_function(const fd_special *p) { return run_tasks(run_special_task, p, p->count, CYCLES_EACH); }
+
+static void run_partial_task(void *context, int64_t task) {
+    const fd_partial *p = context;
+    int64_t size = 1;
+    for (int k = 0; k < p->operands; k++) size *= p->orders[k] + 1;
+    (size <= 2 ? fd_partials_2 : size <= 4 ? fd_partials_4 : fd_partials_64)(p, task * PER_TASK, task_end(task, p->count));
+}
+
+int fd_partial_derivative(const fd_partial *p) { return run_tasks(run_partial_task, p, p->count, 10 * CYCLES_EACH); }
+
+/* ---- the inner loops of ufuncs ---- */
+
+enum { LOOP_SLOTS = 1024 }; /* several times the number of loops that fandhe.scipy.special uses */
+
+static struct {
+    atomic_int key;
+    fd_lapack_loop run;
+    void *data;
+} loops[LOOP_SLOTS];
+
+/* The slot that holds `key`, or else the free one for it. */
+static int find_loop(int key) {
+    int slot = key % LOOP_SLOTS;
+    for (int found; (found = atomic_load(&loops[slot].key)) && found != key;) slot = (slot + 1) % LOOP_SLOTS;
+    return slot;
+}
+
+void fd_set_ufunc_loop(int key, fd_lapack_loop loop, void *data) {
+    const int slot = find_loop(key);
+    if (atomic_load(&loops[slot].key)) return;
+    loops[slot].run = loop, loops[slot].data = data;
+    atomic_store(&loops[slot].key, key);
+}
+
+static void run_ufunc_task(void *context, int64_t task) {
+    const fd_ufunc *p = context;
+    const void *const operands[] = {p->a, p->b, p->c, p->d}, *const results[] = {p->w, p->x, p->y, p->z};
+    /* The spare sizes and steps are those of a gufunc's core axes, which have one element. */
+    long sizes[] = {task_end(task, p->count) - task * PER_TASK, 1, 1}, steps[10] = {0};
+    char *arrays[8];
+    for (int i = 0; i < p->operands + p->results; i++) {
+        steps[i] = p->steps[i];
+        arrays[i] = (char *)(i < p->operands ? operands[i] : results[i - p->operands]) + task * PER_TASK * steps[i];
+    }
+    const int slot = find_loop(p->key);
+    loops[slot].run(arrays, sizes, steps, loops[slot].data);
+}
+
+int fd_ufunc_loop(const fd_ufunc *p) {
+    return !atomic_load(&loops[find_loop(p->key)].key) || run_tasks(run_ufunc_task, p, p->count, CYCLES_EACH);
 }

@@ -15,7 +15,8 @@ static PyObject *loop_address(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!i", &PyUFunc_Type, &ufunc, &number)) return NULL;
     if (number < 0 || number >= ufunc->ntypes || !ufunc->functions || !ufunc->functions[number])
         return PyErr_Format(PyExc_IndexError, "%s has no inner loop %d.", ufunc->name, number);
-    return PyLong_FromVoidPtr((void *)ufunc->functions[number]);
+    return Py_BuildValue("NN", PyLong_FromVoidPtr((void *)ufunc->functions[number]),
+                         PyLong_FromVoidPtr(ufunc->data ? ufunc->data[number] : NULL));
 }
 
 static PyMethodDef functions[] = {

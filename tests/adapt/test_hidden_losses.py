@@ -183,7 +183,7 @@ def test_another_thread_s_refusal_can_be_caught_by_name():
     def function(p):
         def work():
             try:
-                results.append(scipy.special.struve(0, p))
+                results.append(scipy.special.besselpoly(1, 2, p))
             except UnsupportedError:
                 results.append(2 * p)
 

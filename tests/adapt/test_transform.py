@@ -155,7 +155,7 @@ def test_the_error_at_compiled_code_names_it_and_the_calls():
     "function",
     [
         lambda x: scipy.optimize.brentq(lambda y: y**3 - x, 0, 9),
-        lambda x: scipy.special.struve(0, x),
+        lambda x: scipy.special.besselpoly(1, 2, x),
         lambda x: np.random.default_rng(0).gamma(x),
         lambda x: np.array([x]).view(np.matrix).sum(),
         lambda x: np.ma.masked_less([x], 0).sum(),
@@ -179,7 +179,7 @@ def test_a_refusal_cannot_be_swallowed(function):
 def test_a_refusal_can_be_caught_by_name():
     def guarded(x):
         try:
-            return scipy.special.struve(0, x)
+            return scipy.special.besselpoly(1, 2, x)
         except UnsupportedError:
             return 3 * x
 

@@ -24,6 +24,9 @@ for variant in avx512 avx2 neon plain; do
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_COMPLEX=${kind#*=} -DFD_LINALG=$name
     done
 done
+for size in 2 4 64; do
+    compile -c "$native/partials.c" -o "$build/partials_$size.o" -DFD_JET_SIZE=$size -DFD_PARTIALS=fd_partials_$size
+done
 for name in dispatch pool scratch special; do
     compile -c "$native/$name.c" -o "$build/$name.o"
 done

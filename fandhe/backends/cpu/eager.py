@@ -32,6 +32,7 @@ from fandhe.primitives.sort import argsort_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.spatial.pooling import max_pool_p
 from fandhe.primitives.special import beta, error_function, gamma, incomplete_gamma
+from fandhe.primitives.special.partials import partial_p
 
 _NATIVE = frozenset({FLOAT32, FLOAT64})
 # The number of elements from which each native map is quicker than the reference.
@@ -111,7 +112,7 @@ def _argsort(x: Value, **params: Any) -> Value:
 argsort_p.kernel = _argsort
 for _special in (
     *(gamma.gamma, gamma.polygamma, beta.betainc, beta.betaincc),
-    *(incomplete_gamma.gammainc, incomplete_gamma.gammaincc),
+    *(incomplete_gamma.gammainc, incomplete_gamma.gammaincc, partial_p),
 ):
     _special.kernel = native_kernel(_special)
 sum_p.kernel = _sum

@@ -40,9 +40,6 @@ _MODULES = ("", ".linalg", ".fft", ".lib.stride_tricks", *(f".polynomial.{name}"
 _HOMES = {f"numpy{name}": f"fandhe.numpy{name}" for name in _MODULES}
 _HOMES[np.emath.sqrt.__module__] = "fandhe.numpy.emath"
 _SERIES = frozenset({"chebval", "hermeval", "hermval", "lagval", "legval", "polyval"})
-# SciPy's ufuncs whose own name is not the one in `xp.special`, or which `xp` itself has.
-_SCIPY_NAMES = {"psi": "digamma"}
-_SCIPY_IN_MAIN = ("cbrt", "exp2", "expm1", "log1p")
 
 
 def _reciprocal(x: ArrayLike) -> Array:
@@ -141,8 +138,7 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
     if getattr(np, name, None) is ufunc:
         return f"numpy.{name}", _NUMPY_VARIANTS.get(ufunc) or _own(namespace(), ufunc)
     if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
-        home = namespace() if name in _SCIPY_IN_MAIN else namespace().special
-        ours = getattr(home, _SCIPY_NAMES.get(name, name), None)
+        ours = getattr(importlib.import_module("fandhe.scipy.special"), name, None)
         return f"scipy.special.{name}", ours if callable(ours) else None
     return name, None
 

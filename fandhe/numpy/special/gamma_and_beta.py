@@ -86,7 +86,7 @@ def betaln(a: ArrayLike, b: ArrayLike, /) -> Array:
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
-    """The regularised incomplete beta function. It is differentiable in `x` only.
+    """The regularised incomplete beta function.
 
     >>> betainc(2.0, 1.0, 0.5)
     Array(0.25, dtype=float64)
@@ -95,12 +95,12 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
 
 
 def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Array:
-    """`1 - betainc(a, b, x)`, accurate where it is small. It is differentiable in `x` only."""
+    """`1 - betainc(a, b, x)`, accurate where it is small."""
     return _in_double(beta.betaincc, a, b, x)
 
 
 def gammainc(a: ArrayLike, x: ArrayLike, /) -> Array:
-    """The regularised lower incomplete gamma function. It is differentiable in `x` only.
+    """The regularised lower incomplete gamma function.
 
     >>> gammainc(1.0, 1.0)
     Array(0.63212056, dtype=float64)
@@ -109,7 +109,7 @@ def gammainc(a: ArrayLike, x: ArrayLike, /) -> Array:
 
 
 def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Array:
-    """`1 - gammainc(a, x)`, accurate where it is small. It is differentiable in `x` only."""
+    """`1 - gammainc(a, x)`, accurate where it is small."""
     return _in_double(incomplete_gamma.gammaincc, a, x)
 
 
@@ -118,12 +118,12 @@ def _chi_square(operation: str, tail: Elementwise, v: ArrayLike, x: ArrayLike) -
 
 
 def chdtr(v: ArrayLike, x: ArrayLike, /) -> Array:
-    """The chi-square distribution function, for `v` degrees of freedom. It is differentiable in `x` only."""
+    """The chi-square distribution function, for `v` degrees of freedom."""
     return _chi_square("chdtr", incomplete_gamma.gammainc, v, x)
 
 
 def chdtrc(v: ArrayLike, x: ArrayLike, /) -> Array:
-    """`1 - chdtr(v, x)`, accurate where it is small. It is differentiable in `x` only.
+    """`1 - chdtr(v, x)`, accurate where it is small.
 
     >>> chdtrc(2, 2.0)
     Array(0.36787944, dtype=float64)

@@ -7,10 +7,11 @@ import math
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute, maximum, minimum, stop_gradient
 from fandhe.primitives.elementwise import chain, constant, where
-from fandhe.primitives.formulas import Formula, no_slope, piecewise
+from fandhe.primitives.formulas import Formula, piecewise
 from fandhe.primitives.native import Native
 from fandhe.primitives.special import gamma
 from fandhe.primitives.special.gamma import HALF_LOG_TAU, LARGE, gammaln, stirling_error, stirling_series
+from fandhe.primitives.special.partials import derivative
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
 
@@ -68,7 +69,16 @@ def _density(a: Value, b: Value, x: Value) -> Value:
     return where((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1), out, constant(math.nan, x))
 
 
-_no_slope = no_slope("betainc, betaincc", "a and b")
 betaln = Formula("betaln", _betaln, lambda x, y: _betaln_slope(x, y), lambda x, y: _betaln_slope(y, x))
-betainc = Native("betainc", _no_slope, _no_slope, lambda x, y, z: _density(x, y, z))
-betaincc = Native("betaincc", _no_slope, _no_slope, lambda x, y, z: -_density(x, y, z))
+betainc = Native(
+    "betainc",
+    lambda x, y, z: derivative("betainc", 0, x, y, z),
+    lambda x, y, z: derivative("betainc", 1, x, y, z),
+    lambda x, y, z: _density(x, y, z),
+)
+betaincc = Native(
+    "betaincc",
+    lambda x, y, z: -derivative("betainc", 0, x, y, z),
+    lambda x, y, z: -derivative("betainc", 1, x, y, z),
+    lambda x, y, z: -_density(x, y, z),
+)

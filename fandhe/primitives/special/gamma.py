@@ -25,7 +25,7 @@ _EVEN = tuple(zip(range(2, 17, 2), _BERNOULLI, strict=True))
 _ROOT, _ROOT_REST = 1.4616321449683622, 9.549995429965697e-17
 
 
-def _zeta_tail(s: Value, x: Value) -> Value:
+def zeta_tail(s: Value, x: Value) -> Value:
     """The sum of `(x + k)**-s` over k >= 0, times `x**(s - 1)`, for large `x`, by Euler and Maclaurin."""
     total, term = 1 / (s - 1) + 0.5 / x, 1 / (s - 1)
     for k, bernoulli in _EVEN:
@@ -36,7 +36,7 @@ def _zeta_tail(s: Value, x: Value) -> Value:
 
 def _taylor_coefficient(k: int) -> float:
     """Of `gammaln` about 2, for k >= 2."""
-    terms = [_zeta_tail(k, 20) * 20.0 ** (1 - k), *(float(n) ** -k for n in range(2, 20))]
+    terms = [zeta_tail(k, 20) * 20.0 ** (1 - k), *(float(n) ** -k for n in range(2, 20))]
     return math.fsum(terms) / (-k if k % 2 else k)
 
 

@@ -7,9 +7,9 @@ import math
 from fandhe.core.spec import Value
 from fandhe.primitives.arithmetic import absolute
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.formulas import no_slope
 from fandhe.primitives.native import Native
 from fandhe.primitives.special.gamma import HALF_LOG_TAU, gammaln, stirling_error
+from fandhe.primitives.special.partials import derivative
 from fandhe.primitives.transcendental import exp, log, log1p, power
 
 
@@ -26,6 +26,5 @@ def _density(a: Value, x: Value) -> Value:
     return where((a >= 0) & (x >= 0), out, constant(math.nan, x))
 
 
-_no_slope = no_slope("gammainc, gammaincc, chdtr, chdtrc", "the first argument")
-gammainc = Native("gammainc", _no_slope, lambda x, y: _density(x, y))
-gammaincc = Native("gammaincc", _no_slope, lambda x, y: -_density(x, y))
+gammainc = Native("gammainc", lambda x, y: derivative("gammainc", 0, x, y), lambda x, y: _density(x, y))
+gammaincc = Native("gammaincc", lambda x, y: -derivative("gammainc", 0, x, y), lambda x, y: -_density(x, y))

@@ -17,8 +17,8 @@ import fandhe as fd
 from tests.numpy.support import central_differences
 
 SAMPLES = {
-    "logsumexp": lambda x: special.logsumexp(x, axis=1),
-    "weighted logsumexp": lambda x: special.logsumexp(x[0], b=x[1] ** 2),
+    "logsumexp under adapt": fd.adapt(lambda x: special.logsumexp(x[0], b=x[1] ** 2)),
+    "j0 and stdtr": lambda x: special.j0(x) + special.stdtr(x**2 + 1, x),
     "softmax": lambda x: special.softmax(x, axis=0),
     "erf": special.erf,
     "zscore": stats.zscore,

@@ -94,7 +94,7 @@ def test_conversions_do_not_drop_a_derivative(lose):
 LACKING = {
     r"numpy\.array2string: fandhe has no such function": lambda x: len(np.array2string(x)),
     r"numpy\.divmod\.outer": lambda x: np.divmod.outer(x, x),
-    r"scipy\.special\.j0": scipy.special.j0,
+    r"scipy\.special\.ber": scipy.special.ber,
     r"numpy\.sin: fandhe does not support signature=": lambda x: np.sin(x, signature="d->d"),
     r"ravel: order='K'": lambda x: np.ravel(x, order="K"),
     r"sin \(vectorized\)": lambda x: np.frompyfunc(math.sin, 1, 1)(x).astype(float),

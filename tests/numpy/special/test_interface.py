@@ -134,9 +134,6 @@ def test_more_elements_than_one_block():
         (lambda: special.polygamma(1.5, 2.0), errors.DTypeError, "polygamma: the order"),
         (lambda: special.betaln([1, 2], [1, 2, 3]), errors.ShapeError, "betaln: shapes"),
         (lambda: special.softmax([1.0], axis=1), errors.AxisError, "softmax: axis"),
-        (lambda: fd.grad(special.betainc)(2.0, 3.0, 0.5), errors.UnsupportedError, "in x only"),
-        (lambda: fd.grad(special.chdtrc)(2.0, 0.5), errors.UnsupportedError, "in x only"),
-        (lambda: fd.jacfwd(special.betaincc, 1)(2.0, 3.0, 0.5), errors.UnsupportedError, "in x only"),
     ],
 )
 def test_refusals(call, error, message):

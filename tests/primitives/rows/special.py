@@ -2,6 +2,9 @@ import numpy as np
 import scipy.special
 
 import fandhe.numpy as xp
+import fandhe.scipy.special
+from fandhe.core.array import Array
+from fandhe.primitives.special.partials import derivative
 from tests.primitives.table import Row, complex_, integers, positive, real
 
 
@@ -13,6 +16,14 @@ def incomplete(name, *parameters):
     fixed = list(map(np.array, parameters))
     ours, theirs = getattr(xp.special, name), getattr(scipy.special, name)
     return Row(name, lambda x: ours(*fixed, x), lambda x: theirs(*fixed, x), (real(2, 1, low=0.5, high=0.6),))
+
+
+def slope_of_rd(*args):
+    return Array(derivative("elliprd", 0, *(xp.asarray(x)._value for x in args)))
+
+
+def slope_of_rd_by_identity(x, y, z):
+    return (scipy.special.elliprd(y, z, x) - scipy.special.elliprd(x, y, z)) / (2 * (x - z))
 
 
 def largest_at(x, places, part):
@@ -38,5 +49,13 @@ ROWS = [
     *(incomplete(name, [0.5, 3.0, 400.0], [2.5, 0.7, 300.0]) for name in ("betainc", "betaincc")),
     *(incomplete(name, [0.005, 1.0, 3.0]) for name in ("gammainc", "gammaincc")),
     special("gamma", real(6, low=0.3, high=5)),
+    Row("scipy_ufunc", fandhe.scipy.special.airy, scipy.special.airy, (complex_(3),), "several results"),
+    Row("scipy_ufunc", fandhe.scipy.special.kv, scipy.special.kv, (real(2, 1), positive(3))),
+    Row(
+        "special_partial",
+        slope_of_rd,
+        slope_of_rd_by_identity,
+        (real(2, 1, low=3, high=4), *[positive(3)] * 2),
+    ),
     Row("cbrt", xp.cbrt, np.cbrt, (positive(5),)),
 ]
