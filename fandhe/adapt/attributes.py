@@ -37,7 +37,7 @@ _PLAIN_MEMBERS = frozenset({FunctionType, staticmethod, classmethod, object, *AT
 def _of_array(x: Array, name: str) -> Any:
     if name in _LAYOUT and type(x) is not WeakScalar:
         return getattr(x, name)
-    if name not in _OURS_ONLY and not hasattr(cls := plain_type(x), name):
+    if name not in _OURS_ONLY and lookup(cls := plain_type(x), name) is MISSING:
         kind = cls.__name__ if cls.__module__ == "builtins" else f"numpy.{cls.__name__}"
         raise AttributeError(f"{kind!r} object has no attribute {name!r}")
     if name in ARRAY_ATTRIBUTES:

@@ -94,6 +94,16 @@ def is_python(member: Any) -> bool:
     return member is not MISSING and bool(type(member).__flags__ & HEAP_TYPE) and callable(member)
 
 
+def is_foreign(x: Any) -> bool:
+    """Whether `x` is of a class in Python that takes no part in NumPy's dispatch, so NumPy converts it."""
+    cls = type(x)
+    if not cls.__flags__ & HEAP_TYPE or package_of(cls) == "fandhe" or isinstance(x, (float, int, complex)):
+        return False
+    return not any(
+        hasattr(cls, name) for name in ("__array_function__", "__array_priority__", "__array_ufunc__")
+    )
+
+
 def bound(member: Any, instance: Any) -> Function:
     """What to call for a special method, which Python finds on the type of `instance`."""
     if type(member) is FunctionType:
@@ -171,14 +181,14 @@ def _call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) -
 def _may_test_types(function: FunctionType, names: set[str], known: list[Any]) -> bool:
     """Whether code that runs as it is could take another branch for a traced value than for a plain one."""
 
-    def is_foreign(x: Any) -> bool:
+    def is_other(x: Any) -> bool:
         if isinstance(x, ModuleType):
             return x.__name__.partition(".")[0] not in _NUMERICAL
         return package_of(x if isinstance(x, (type, FunctionType)) else type(x)) not in _NUMERICAL
 
     steps = (step.opname for code in nested_code(function.__code__) for step in dis.get_instructions(code))
     asks = not names.isdisjoint(_TYPE_TESTS) or not {"MATCH_CLASS", "PUSH_EXC_INFO"}.isdisjoint(steps)
-    return asks or reaches([x for x in known if x is not function], is_foreign)
+    return asks or reaches([x for x in known if x is not function], is_other)
 
 
 def _init_dataclass(init: FunctionType, instance: Any, /, *args: Any, **kwargs: Any) -> None:

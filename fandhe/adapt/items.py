@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.calls import special
+from fandhe.adapt.calls import callee, is_foreign, special
 from fandhe.adapt.escapes import PRINTING
 from fandhe.adapt.idioms import text
 from fandhe.adapt.operators import Updated, is_absent
-from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
+from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -35,6 +35,7 @@ from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem, setitem
 
 _BUILT_IN = frozenset({list, tuple, dict, str, range})
+_NATIVE = _BUILT_IN | ATOMS | ARRAYS | {np.ndarray}
 
 
 def _flat(x: Any) -> Any:
@@ -78,10 +79,16 @@ def storable(value: Any, dtype: np.dtype[Any]) -> Any:
     return value if dtypes.is_inexact(dtype) else astype(value, dtype)
 
 
+def _is_numeric(x: Any) -> bool:
+    return (type(x) in ARRAYS or type(x) is np.ndarray) and live(x).dtype.kind != "O"
+
+
 def set_item(value: Any, x: Any, index: Any) -> None:
     cls = type(x)
     if type(value) is Subclassed and (cls in ARRAYS or (cls is np.ndarray and x.dtype.kind != "O")):
         value = number_of(value)
+    elif type(value) not in _NATIVE and _is_numeric(x) and is_foreign(value) and reaches_traced(value):
+        value = callee(np.asarray)(value, live(x).dtype)
     if cls is np.ndarray:
         if not SHADOWS and type(value) in NUMBERS and type(index) is int:
             x[index] = value

@@ -11,12 +11,22 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.calls import MISSING, Function, bound, callee, is_python, lookup, replace, special
+from fandhe.adapt.calls import (
+    MISSING,
+    Function,
+    bound,
+    callee,
+    is_foreign,
+    is_python,
+    lookup,
+    replace,
+    special,
+)
 from fandhe.adapt.idioms import text
 from fandhe.adapt.idioms.bisection import DECISIONS
 from fandhe.adapt.printing import printable
 from fandhe.adapt.refusals import GUARDED, require_defined
-from fandhe.adapt.shadows import SHADOWS, all_live, live
+from fandhe.adapt.shadows import SHADOWS, all_live, live, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -24,6 +34,7 @@ from fandhe.adapt.values import (
     SEQUENCES,
     Subclassed,
     arrays_in,
+    as_objects,
     class_of,
     demoted,
     holds_traced,
@@ -119,12 +130,29 @@ def _ignores_elements(x: Any, other: Any) -> bool:
     )
 
 
+def _converts(x: Any, other: Any) -> bool:
+    return type(x) in _NUMERIC and _is_numpy(x) and is_foreign(other) and reaches_traced(x, other)
+
+
+def _with_object(x: Any, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
+    """NumPy makes an array of `other`. If that has objects, it applies the operator to each pair."""
+    other, apply = callee(np.asarray)(other), _BY_UFUNC[ufunc]
+    if other.dtype.kind != "O":
+        return apply(other, x) if reflected else apply(x, other)
+    if (not x.ndim and not other.ndim) or ufunc.signature:
+        return NotImplemented
+    result = np.frompyfunc(apply, 2, 1)(*(other, as_objects(x))[:: 1 if reflected else -1])
+    return callee(np.array)(result, bool) if ufunc in _ORDERINGS else result
+
+
 def _attempt(x: Any, name: str, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
     """One side's turn at an operator."""
     if type(x) is WeakScalar:
         return NotImplemented  # as a Python number does, beside what is not one
     if type(x) in _NUMERIC and _is_numpy(x) and is_python(lookup(type(other), "__array_ufunc__")):
         return callee(ufunc)(*((other, x) if reflected else (x, other)))
+    if _converts(x, other) and (result := _with_object(x, other, ufunc, reflected)) is not NotImplemented:
+        return result
     member = lookup(type(x), name)
     if name == "__ne__" and member is object.__ne__:
         equal = _attempt(x, "__eq__", other, ufunc, reflected)
@@ -183,7 +211,8 @@ def _general(name: str, reflection: str, symbol: str, ufunc: np.ufunc, simple: B
         first, second = lookup(left, name), lookup(right, reflection)
         if symbol == "!=" and first is object.__ne__:  # It calls `__eq__`.
             first = lookup(left, "__eq__")
-        if not (is_python(first) or is_python(second) or is_python(lookup(right, "__array_ufunc__"))):
+        is_followed = is_python(first) or is_python(second) or is_python(lookup(right, "__array_ufunc__"))
+        if not (is_followed or _converts(a, b) or _converts(b, a)):
             if is_comparison and left in SEQUENCES:
                 a, b = all_live(a), all_live(b)
             return demoted(native(a, b), (a, b))
@@ -309,7 +338,7 @@ def _in_place(name: str, plain: Binary, ufunc: np.ufunc) -> Binary:
             if (follow := special(b, f"__r{name}__")) and (result := follow(a)) is not NotImplemented:
                 return result
         if type(a) in ARRAYS or isinstance(a, np.ndarray):
-            b = _beside(live(number_of(b)), a)
+            b = callee(np.asarray)(b) if _converts(a, b) else _beside(live(number_of(b)), a)
             if is_python(lookup(type(b), "__array_ufunc__")) and not is_python(lookup(type(a), method)):
                 return callee(ufunc)(a, b, out=(a,))
             if type(a) in ARRAYS or not is_python(lookup(type(a), method)):
@@ -350,6 +379,8 @@ OPERATORS: dict[str, Function] = {name: _unary(name) for name in ("neg", "pos", 
 OPERATORS |= {name: _comparison(name, *row) for name, row in _COMPARISONS.items()}
 OPERATORS |= {name: _arithmetic(name, *row) for name, row in _ARITHMETIC.items()}
 OPERATORS |= {f"i{name}": _in_place(name, OPERATORS[name], row[1]) for name, row in _ARITHMETIC.items()}
+_BY_UFUNC = {row[1]: OPERATORS[name] for name, row in (*_ARITHMETIC.items(), *_COMPARISONS.items())}
+_ORDERINGS = {row[1] for row in _COMPARISONS.values()}
 for _name, _function in OPERATORS.items():
     replace(getattr(operator, f"__{_name}__"), _function)
 

@@ -50,6 +50,8 @@ _OUR_TYPES = re.compile(r"(?<=[ '])(Array|Subclassed|WeakScalar)\b")
 _ANY_NUMBER = re.compile(
     r"\b(bytes|callable|int|integer|iterable|iterator|mapping|str|string|subscriptable)\b"
 )
+# What compiled code says when a special method gives it a traced value.
+_OUR_RESULT = re.compile(r"returned non-\w+ \(type (Array|WeakScalar)\)|__array__ method not producing")
 _ADVICE = re.compile(r"Wrap the function in fd\.adapt.*")
 _NOT_FOLLOWED = (
     "fd.adapt cannot follow the code that asked for it: compiled code, most of the standard library, another "
@@ -64,6 +66,8 @@ def _is_unhashable(error: BaseException | None) -> bool:
 
 def _rejects_our_type(error: BaseException | None) -> bool:
     """Whether code that is not followed raised a `TypeError` because it got an `Array`."""
+    if type(error) in (TypeError, ValueError) and _OUR_RESULT.search(str(error)):
+        return True
     if type(error) is not TypeError:
         return False
     names_ours = _OUR_TYPES.search(str(error)) is not None

@@ -1,21 +1,25 @@
 """Calls whose result, error or text must be that of the plain call, whatever is beside the traced value."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import io
 import itertools
 import logging
+import math
 import operator
+import struct
 import types
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import fandhe as fd
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import TracerConversionError, UnsupportedError
 from tests.adapt.checks import POINT, check, check_batched
 
 MATRIX = np.array([[2.0, 0.3, 0.1], [0.4, 3, 0.2], [0.1, 0.5, 4]])
@@ -199,3 +203,83 @@ def test_logs_and_files_have_the_text_of_the_plain_call():
     function(POINT)
     under_jvp(function)
     assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize("make", [lambda p: p, lambda p: p[0], lambda p: float(p[0])])
+def test_a_traced_value_lacks_the_attributes_of_its_class(make):
+    def function(p):
+        x = make(p)
+        names = "__call__", "__dict__", "__name__", "__len__", "shape"
+        answers.append([(hasattr(x, name), name in dir(x), getattr(x, name, 0) == 0) for name in names])
+        return p
+
+    answers = []
+    function(POINT)
+    under_jvp(function)
+    assert answers[0] == answers[1]
+
+
+@dataclasses.dataclass
+class Length:
+    x: float
+
+    def __float__(self):
+        return float(self.x)
+
+    def __rmul__(self, factor):
+        return Length(math.sin(factor) * self.x)
+
+
+@dataclasses.dataclass
+class Samples:
+    x: object
+
+    def __array__(self, dtype=None, copy=None):
+        return self.x
+
+
+class Vector(collections.UserList):
+    def __rmul__(self, factor):
+        return "NumPy does not ask"
+
+
+def stored(p):
+    out = np.ones(4)
+    out[0], out[1:] = Length(p[0]), Samples(p * p)
+    out[1:] *= Samples(p)
+    return out
+
+
+def from_an_earlier_view(p):
+    whole, queue = np.zeros((2, 3)), collections.deque()
+    row = whole[0]
+    whole[:] = p * p
+    queue.extend(row)
+    named = collections.namedtuple("Named", "x y z")._make(row)
+    return [list(queue), list(itertools.chain.from_iterable([row])), list(itertools.tee(row)[0]), named]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: (p * Length(p[0])).astype(float) + np.array(MATRIX[0] * Length(p[1]), float),
+        lambda p: np.array([Length(x) for x in p], float),
+        lambda p: MATRIX @ Samples(p) + p[0] * Vector(p) + (Samples(p) - MATRIX[0]),
+        lambda p: np.array(list(p), object).std(),
+        stored,
+        from_an_earlier_view,
+    ],
+)
+def test_objects_that_numpy_converts(function):
+    check(function)
+
+
+@pytest.mark.parametrize("use", [mpmath.sin, lambda x: struct.pack("d", x), lambda x: int(x * 1e18)])
+def test_all_the_digits_of_a_number_cannot_leave_without_its_derivative(use):
+    def function(p):
+        with contextlib.suppress(Exception):
+            use(p[0])
+        return p
+
+    with pytest.raises(TracerConversionError):
+        under_jvp(function)

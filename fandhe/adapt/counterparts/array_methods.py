@@ -21,7 +21,7 @@ from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finis
 from fandhe.adapt.idioms import text
 from fandhe.adapt.idioms.rounding import as_cast
 from fandhe.adapt.items import get_item, set_item
-from fandhe.adapt.shadows import BY_HANDLE, all_live, live
+from fandhe.adapt.shadows import BY_HANDLE, all_live, live, reaches_traced
 from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
@@ -68,7 +68,9 @@ def _call(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not ATOMS.issuperset(map(type, args)):
         args, kwargs = all_live((args, kwargs))
     if type(x) not in ARRAYS:
-        if name == "astype" and type(x) is np.ndarray and arrays_in(x):
+        if name in ("mean", "std", "var") and arrays_in(x):
+            return callee(getattr(np, name))(x, *args, **kwargs)
+        if name == "astype" and type(x) is np.ndarray and x.dtype.kind == "O" and reaches_traced(x):
             return callee(np.array)(x, *args[:1], **{key: kwargs[key] for key in kwargs.keys() & {"dtype"}})
         if name == "astype" and text.is_text(x):
             return text.parse(method, *args, **kwargs)

@@ -14,8 +14,19 @@ import numpy as np
 
 from fandhe.adapt import escapes
 from fandhe.adapt.attributes import get_attribute, set_attribute
-from fandhe.adapt.calls import BY_TYPE, MISSING, Function, callee, counterpart, followed, replace, special
-from fandhe.adapt.idioms.rounding import as_cast
+from fandhe.adapt.calls import (
+    BY_PACKAGE,
+    BY_TYPE,
+    MISSING,
+    Function,
+    callee,
+    counterpart,
+    followed,
+    lookup,
+    replace,
+    special,
+)
+from fandhe.adapt.idioms.rounding import as_cast, check_digits
 from fandhe.adapt.idioms.text import check_program, is_text, parse
 from fandhe.adapt.items import get_item, iterable, iterables, set_item
 from fandhe.adapt.operators import OPERATORS, Operand, contains
@@ -33,6 +44,7 @@ from fandhe.adapt.values import (
     known_value,
     number_of,
     plain_type,
+    stand_in,
     weak,
 )
 from fandhe.core.array import Array, WeakScalar
@@ -94,8 +106,13 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 @counterpart(hasattr)
 def _hasattr(x: Any, name: str, /) -> bool:
     if type(x) in ARRAYS:
-        return hasattr(plain_type(x), name) or name == "__pandas_priority__"
+        return lookup(plain_type(x), name) is not MISSING or name == "__pandas_priority__"
     return hasattr(x, name) if type(x) is np.ndarray else _getattr(x, name, MISSING) is not MISSING
+
+
+@counterpart(dir)
+def _dir(*args: Any) -> list[str]:
+    return dir(*map(stand_in, args)) if args else sorted(sys._getframe(1).f_locals)
 
 
 @counterpart(getattr)
@@ -165,7 +182,7 @@ def _conversion(function: Function, name: str, plain: Function = live) -> None:
     replace(function, convert)
 
 
-_conversion(int, "__int__")
+_conversion(int, "__int__", lambda x: check_digits(live(x)))
 _conversion(bool, "__bool__")
 _conversion(operator.index, "__index__")
 for _function in (str, repr, format):
@@ -188,6 +205,9 @@ def _format(text: str, /, *args: Any, **kwargs: Any) -> str:
     return text.format(*map(printable, args), **{key: printable(x) for key, x in kwargs.items()})
 
 
+replace(str.format_map, lambda text, fields, /: text.format_map(printable(fields)))
+
+
 @counterpart(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
     if (follow := special(number, "__round__")) is not None:
@@ -202,7 +222,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 def piecewise_constant(theirs: Function, ours: Function, x: Array, is_integer: bool) -> Any:
     """`theirs` of the plain value, which has no derivative to lose, or `ours` if that is not known."""
-    known = known_value(x)
+    known = known_value(check_digits(x) if is_integer else x)
     if known is not None:
         return theirs(known)
     result = astype(ours(x), int) if is_integer else ours(x)
@@ -284,6 +304,10 @@ for _function in (list, tuple, frozenset, enumerate, collections.deque, itertool
     _higher_order(_function, (), _FIRST)
 for _function in (itertools.combinations, itertools.permutations, itertools.pairwise, itertools.cycle):
     _higher_order(_function, (), _FIRST)
+for _function in (itertools.combinations_with_replacement, itertools.tee):
+    _higher_order(_function, (), _FIRST)
+for _function in (tuple.__new__, list.__init__):
+    _higher_order(_function, (), _SECOND)
 for _function in (zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress):
     _higher_order(_function, (), _ALL)
 for _function in (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile, functools.reduce):
@@ -295,6 +319,16 @@ _higher_order(itertools.groupby, (1, "key"), _FIRST)
 replace(any, lambda items, /: any(map(live, iterable(items))))
 replace(all, lambda items, /: all(map(live, iterable(items))))
 replace(itertools.starmap, lambda function, items, /: itertools.starmap(callee(function), iterables(items)))
+
+
+def _of_itertools(thing: Any) -> Any:
+    """A class method is a new object each time, so the table cannot have it."""
+    if thing == itertools.chain.from_iterable:
+        return lambda items, /: itertools.chain.from_iterable(iterables(items))
+    return thing
+
+
+BY_PACKAGE["itertools"] = _of_itertools
 
 
 @counterpart(list.sort)
@@ -353,7 +387,8 @@ for _function in (list.append, list.insert, list.__setitem__, dict.update, dict.
     _storing(_function)
 for _function in (collections.deque.append, collections.deque.appendleft):
     _storing(_function)
-_storing(list.extend, iterates=True)
+for _function in (list.extend, collections.deque.extend, collections.deque.extendleft):
+    _storing(_function, iterates=True)
 
 
 @counterpart(copy.copy)

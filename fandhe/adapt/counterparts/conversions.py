@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import ast
 import decimal
 import functools
 import itertools
 import json
+import pickle
+import struct
+import time
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +19,7 @@ from numpy._core._multiarray_umath import _array_converter  # type: ignore[impor
 import fandhe.numpy as xp
 from fandhe.adapt import calls, refusals
 from fandhe.adapt.attributes import get_attribute
-from fandhe.adapt.calls import Function, callee, counterpart, replace
+from fandhe.adapt.calls import Function, callee, counterpart, replace, special
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished, without_like
 from fandhe.adapt.idioms import text
 from fandhe.adapt.items import get_item, iterable, set_item
@@ -61,6 +65,16 @@ def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
     return finished(xp.array(source, dtype, copy=copy, order=(order or "K").upper(), ndmin=ndmin), (x,))
 
 
+def _as_numbers(x: Any, kind: type) -> Any:
+    """Nested lists, with each object that has a `__float__` and may hold a traced value converted by it."""
+    if type(x) in (list, tuple):
+        return x if ATOMS.issuperset(map(type, x)) else [_as_numbers(part, kind) for part in x]
+    if type(x) is np.ndarray and x.dtype.kind == "O" and reaches_traced(x):
+        return _as_numbers(x.tolist(), kind)
+    is_number = type(x) not in ARRAYS and (special(x, "__float__") or special(x, "__complex__"))
+    return callee(kind)(x) if is_number and not hasattr(x, "__array__") and reaches_traced(x) else x
+
+
 def _constructor(theirs: Function, ours: Function) -> None:
     """`ours` takes NumPy's arguments, and runs if the first has an `Array` in it."""
 
@@ -83,8 +97,10 @@ def _constructor(theirs: Function, ours: Function) -> None:
             return text.parse(theirs, *args, **kwargs)
         if type(x) in ATOMS:
             return theirs(*args, **kwargs)
-        keeps_objects = type(x) is np.ndarray and (args[1] if args[1:] else kwargs.get("dtype")) is None
-        x = live(x) if keeps_objects else elements(x)
+        dtype = args[1] if args[1:] else kwargs.get("dtype")
+        x = live(x) if type(x) is np.ndarray and dtype is None else elements(x)
+        if dtype is not None and type(x) not in ARRAYS and np.dtype(dtype).kind in "fc":
+            x = _as_numbers(x, complex if np.dtype(dtype).kind == "c" else float)
         if type(x) in ARRAYS or (type(x) is not np.ndarray and arrays_in(x)):
             return ours(x, *args[1:], **kwargs)
         return theirs(x if isinstance(x, np.ndarray) else args[0], *args[1:], **kwargs)
@@ -113,7 +129,7 @@ def _scalar_type(cls: type) -> None:
     def call(*args: Any) -> Any:
         if len(args) != 1 or type(args[0]) in ATOMS or not arrays_in(x := elements(args[0])):
             return text.parse(cls, *args) if text.is_text(args) else cls(*args)
-        result = xp.astype(converted(xp.asarray(x), cls), cls)
+        result = xp.astype(converted(xp.asarray(x), cls), cls, copy=False)
         return demoted(result if result.ndim else Array(result._value))
 
     replace(cls, call)
@@ -131,6 +147,10 @@ def _reader(theirs: Function) -> None:
 for _function in (np.loadtxt, np.genfromtxt, np.fromstring, json.load, json.loads, ast.literal_eval):
     _reader(_function)
 replace(decimal.Decimal, text.decimal_number)
+# These read an array's memory, or give an error of their own in place of ours.
+for _function in (array.array, memoryview, pickle.dump, pickle.dumps, struct.pack, struct.pack_into):
+    replace(_function, refusals.opaque(_function))
+replace(time.sleep, lambda seconds, /: time.sleep(known_value(seconds) or 0))
 
 
 def _each(theirs: Function) -> None:
@@ -324,8 +344,8 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> An
 
 @counterpart(np.ndenumerate)
 def _ndenumerate(arr: Any) -> Any:
-    array = callee(np.asarray)(arr)
-    return ((place, get_item(array, place)) for place in np.ndindex(array.shape))
+    x = callee(np.asarray)(arr)
+    return ((place, get_item(x, place)) for place in np.ndindex(x.shape))
 
 
 @counterpart(np.arange)

@@ -11,7 +11,7 @@ from fandhe.adapt import refusals
 from fandhe.adapt.calls import Function
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
-from fandhe.adapt.values import is_traced, known_value, weak
+from fandhe.adapt.values import is_traced, known_number, known_value, weak
 from fandhe.core.array import WeakScalar
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.transforms.stop_gradient import stop_gradient
@@ -20,6 +20,8 @@ from fandhe.transforms.stop_gradient import stop_gradient
 _FINE_DECIMALS = 7
 # A small step may be the size of a periodic box in metres, but then there are not this many of them.
 _MANY_STEPS = 1e6
+# Libraries of arbitrary precision read a float by making its mantissa an integer.
+_ALL_DIGITS = 2.0**51
 
 
 def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
@@ -28,6 +30,18 @@ def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
         return rounded
     result = ew.where(ew.isfinite(x), x - stop_gradient(x), 0.0) + rounded
     return weak(result) if type(x) is WeakScalar else result
+
+
+def check_digits(x: Any) -> Any:
+    """`x`, which is about to become an `int`, unless that would keep all of its digits and no derivative."""
+    if (
+        is_traced(x)
+        and x.dtype.kind == "f"
+        and x.size == 1
+        and _ALL_DIGITS < abs(known_number(x) or 0) < math.inf
+    ):
+        raise refusals.rounding_error(1)
+    return x
 
 
 class _Count(NamedTuple):
