@@ -13,6 +13,7 @@ demo: $(VENV)/has-demo
 LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compiler/test_random_programs.py \
 	tests/compiler/test_random_loops.py tests/compiler/test_regions.py \
 	tests/compiler/test_structure.py tests/backends/test_toolchain.py tests/random/test_stream.py \
+	tests/scipy/linalg/test_transforms.py \
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
 	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py \
 	tests/scipy/special/test_table.py tests/compiler/test_in_place.py

@@ -141,6 +141,35 @@ typedef struct {
     void *x, *y, *z, *w;
 } fd_linalg;
 
+enum {
+    FD_BAND_LU, FD_BAND_SUBSTITUTE, FD_SPARSE_SUBSTITUTE, FD_LEVINSON, FD_SYLVESTER, FD_TRIANGULAR_ROOT,
+    FD_ORDER_OF_SWAPS, FD_SCHUR, FD_PACKED_LU, FD_QR_ORDER, FD_TRIDIAGONAL_EIGH /* the last four call SciPy */
+};
+
+/* A routine on each of `count` contiguous problems in doubles, real or complex. None is empty. The matrix, or
+ * the right-hand side if there is one, is [rows, cols]. A substitution gives zeros for a column of zeros.
+ *   FD_BAND_LU            a is [lower + upper + 1, rows], with element (i, j) at [upper + i - j, j]. x = the
+ *                         factors; y (int64) = the swaps; z (bool) = whether a is singular, or not `definite`
+ *   FD_BAND_SUBSTITUTE    x solves a x = b, or the `adjoint` system, from the factors a and the swaps c
+ *   FD_SPARSE_SUBSTITUTE  the same for a lower or `upper` triangle with `entries` a at the rows c and the
+ *                         columns d (int64). They are sorted, in range, and include the whole diagonal.
+ *   FD_LEVINSON           x solves the Toeplitz system whose element (i, j) is a[rows - 1 + i - j], for b.
+ *                         y (bool) = whether a leading block is singular
+ *   FD_SYLVESTER          x solves a x + x b = c, from the upper triangles of a and b
+ *   FD_TRIANGULAR_ROOT    x = the principal square root of the upper triangle of a, which is complex
+ *   FD_ORDER_OF_SWAPS     x (int64) = the order of the rows after the `cols` swaps a (int64)
+ *   FD_SCHUR              x = a triangle and y = a unitary matrix, both complex, with a = y x y'
+ *   FD_PACKED_LU          x = L and U; y (int64) = LAPACK's swaps, counted from 0
+ *   FD_QR_ORDER           x (int64) = the order in which pivoted QR takes the columns
+ *   FD_TRIDIAGONAL_EIGH   a is [2, rows]: the diagonal and the next. x = `cols` eigenvalues, from the one
+ *                         numbered `lower`; y = their vectors as rows, or NULL */
+typedef struct {
+    int routine, is_complex, adjoint, definite;
+    int64_t count, rows, cols, lower, upper, entries;
+    const void *a, *b, *c, *d;
+    void *x, *y, *z;
+} fd_structured;
+
 /* An array with a stride for each axis. Strides count elements, and may be zero or negative. */
 typedef struct {
     const void *data;
@@ -209,6 +238,7 @@ typedef struct {
     /* FD_TILE_BYTES that belong to the calling thread, for tiles that a small stack has no room for. */
     char *(*tile_memory)(void);
     int (*linalg)(const fd_linalg *problem);
+    int (*structured)(const fd_structured *problem);
     /* Makes room for `size` bytes, or with 0 frees the stack. Nonzero: past its limit, or out of memory. */
     int (*resize_stack)(fd_stack *stack, int64_t size);
 } fd_runtime;
@@ -248,6 +278,11 @@ void fd_set_lapack_loop(int number, int is_complex, fd_lapack_loop loop);
 
 /* Keeps the inner loop of any ufunc, and its data, under a positive key. One thread at a time may call it. */
 void fd_set_ufunc_loop(int key, fd_lapack_loop loop, void *data);
+
+enum { FD_DGEES, FD_ZGEES, FD_DGETRF, FD_ZGETRF, FD_DGEQP3, FD_ZGEQP3, FD_DSTEVD, FD_DSTEVX, FD_SCIPY_ROUTINES };
+
+/* A function of scipy.linalg.cython_lapack. All must be set before a routine of `structured` calls SciPy. */
+void fd_set_scipy_lapack(int number, void *function);
 
 /* For the extension module. kernels.h has its fields. */
 typedef struct fd_library fd_library;

@@ -100,7 +100,7 @@ const fd_runtime *fd_get_runtime(void) {
         gemm_f32, gemm_f64, conv_f32, conv_f64, max_pool_f32, max_pool_f64,
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
         rowwise_f32, rowwise_f64,
-        tile_memory, .linalg = linalg, .resize_stack = resize_stack,
+        tile_memory, .linalg = linalg, .structured = fd_structured_routine, .resize_stack = resize_stack,
     };
     return &runtime;
 }

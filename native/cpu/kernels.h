@@ -40,6 +40,9 @@ fd_linalg_function fd_avx512_real, fd_avx512_complex, fd_avx2_real, fd_avx2_comp
 fd_linalg_function fd_neon_real, fd_neon_complex, fd_plain_real, fd_plain_complex;
 extern fd_lapack_loop fd_lapack_loops[FD_LOOPS][2];
 
+/* From structured.c. */
+int fd_structured_routine(const fd_structured *problem);
+
 /* From special.c. */
 int fd_special_function(const fd_special *problem);
 int fd_partial_derivative(const fd_partial *problem);

@@ -27,7 +27,7 @@ done
 for size in 2 4 64; do
     compile -c "$native/partials.c" -o "$build/partials_$size.o" -DFD_JET_SIZE=$size -DFD_PARTIALS=fd_partials_$size
 done
-for name in dispatch pool scratch special; do
+for name in dispatch pool scratch special structured; do
     compile -c "$native/$name.c" -o "$build/$name.o"
 done
 [ -z "${LIBRARY:-}" ] || compile -shared "$build"/*.o -lm -o "$LIBRARY"

@@ -8,6 +8,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.primitive import PRIMITIVES
 from fandhe.primitives.linalg.routines import ROUTINES
+from fandhe.primitives.linalg.structured import STRUCTURED
 from fandhe.primitives.stack import pop_p, push_p
 from tests.primitives.table import all_rows
 
@@ -59,7 +60,9 @@ def test_every_primitive_has_a_row():
     for module in pkgutil.walk_packages(fd.__path__, "fandhe."):
         if module.module_finder.find_spec(module.name).origin.endswith(".py"):
             importlib.import_module(module.name)
-    assert {row.name for row in ROWS} == set(PRIMITIVES) - {each.name for each in (*ROUTINES, push_p, pop_p)}
+    assert {row.name for row in ROWS} == set(PRIMITIVES) - {
+        each.name for each in (*ROUTINES, *STRUCTURED, push_p, pop_p)
+    }
 
 
 @each_row

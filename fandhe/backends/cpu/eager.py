@@ -27,6 +27,7 @@ from fandhe.primitives.layout import sum_p
 from fandhe.primitives.linalg.determinants import cofactors_p, det_p, slogdet_p
 from fandhe.primitives.linalg.routines import ROUTINES, lu
 from fandhe.primitives.linalg.solve import checked_solve_p, solve_p
+from fandhe.primitives.linalg.structured import STRUCTURED
 from fandhe.primitives.reduction import max_p, min_p
 from fandhe.primitives.sort import argsort_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
@@ -130,6 +131,7 @@ for _native in (
     attention_gradient_p,
     rowwise_p,
     *ROUTINES,
+    *STRUCTURED,
 ):
     _native.kernel = native_kernel(_native)
 lu.kernel = remembering(lu.kernel)

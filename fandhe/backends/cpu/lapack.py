@@ -1,12 +1,15 @@
-"""Hands the native library the C loops of ufuncs: NumPy's, through which it calls LAPACK, and SciPy's."""
+"""Hands the native library the C loops of ufuncs, through which it calls LAPACK, and routines of SciPy's."""
 
+import ctypes
 import functools
 import importlib
 import threading
 
 from fandhe.backends.cpu.library import load
 from fandhe.core import dispatch
+from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import NativeCall
+from fandhe.primitives.linalg import structured
 
 # In the order of FD_LOOP_* in abi.h.
 _GUFUNCS = (
@@ -14,6 +17,8 @@ _GUFUNCS = (
     *("svd_s", "svd", "qr_r_raw", "qr_reduced", "slogdet"),
 )
 _LOCK = threading.Lock()
+# In the order of abi.h.
+_FROM_SCIPY = ("dgees", "zgees", "dgetrf", "zgetrf", "dgeqp3", "zgeqp3", "dstevd", "dstevx")
 
 
 def prepare(call: NativeCall) -> None:
@@ -27,6 +32,25 @@ def prepare(call: NativeCall) -> None:
             lib.fd_set_ufunc_loop(
                 call.numbers["key"], ffi.cast("fd_lapack_loop", address), ffi.cast("void *", data)
             )
+    if call.function == "structured" and call.numbers["routine"] >= structured.FIRST_FROM_SCIPY:
+        _install_from_scipy()
+
+
+@functools.cache
+def _install_from_scipy() -> None:
+    ffi, lib = load()
+    try:
+        capsules = importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__
+    except ImportError:
+        raise UnsupportedError(
+            "fandhe.scipy.linalg: this function needs SciPy's LAPACK. Install scipy."
+        ) from None
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    for number, capsule in enumerate(map(capsules.get, _FROM_SCIPY)):
+        lib.fd_set_scipy_lapack(number, ffi.cast("void *", address_of(capsule, name_of(capsule))))
 
 
 @functools.cache

@@ -48,11 +48,12 @@ class Cholesky(MatrixPrimitive):
 
     def native(self, a: Value) -> Value:
         factor, failed = routines.cholesky(routines.widened(a))
-        unrolled.raise_if(failed, _indefinite(a))
-        return factor
+        return self.checked(factor, failed, a)
 
     def expand(self, a: Value) -> Any:
-        factor, failed = unrolled.cholesky(a)
+        return self.checked(*unrolled.cholesky(a), a)
+
+    def checked(self, factor: Value, failed: Value, a: Value) -> Value:
         unrolled.raise_if(failed, _indefinite(a))
         return factor
 
@@ -70,6 +71,21 @@ class Cholesky(MatrixPrimitive):
         inner = _lower_half(product(dagger(out), m.triangle(cotangent, lower=True)))
         whole = solve(out, dagger(solve(out, inner, "lower", adjoint=True)), "lower", adjoint=True)
         return [_lower_half(whole + dagger(whole))]
+
+
+class CholeskyOrNaN(Cholesky):
+    """`Cholesky` that never raises. A matrix that is not positive definite gives NaN throughout."""
+
+    effectful = can_fail = False
+
+    def evaluate(self, a: Value) -> Value:
+        return self.lower(a).function(a)  # type: ignore[attr-defined]
+
+    def lower(self, a: Spec) -> Lowering:
+        return super().lower(a) if a.size else Composition(layout.zeros)
+
+    def checked(self, factor: Value, failed: Value, a: Value) -> Value:
+        return where(m.per_matrix(failed), constant(np.nan, factor), factor)
 
 
 class QR(MatrixPrimitive):
@@ -114,6 +130,7 @@ class QR(MatrixPrimitive):
 
 
 cholesky_p = Cholesky("cholesky")
+cholesky_or_nan_p = CholeskyOrNaN("cholesky_or_nan")
 qr_p = QR("qr")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,6 +67,14 @@ def rows(x: Value, start: int, stop: int | None = None) -> Value:
 
 def columns(x: Value, start: int, stop: int | None = None) -> Value:
     return cut(x, x.ndim - 1, range(x.shape[-1])[start:stop])
+
+
+def as_columns(solve: Callable[[Value], Value], b: Value, extra: int) -> Value:
+    """`solve(b)`, with the first `extra` axes of `b` made further columns, so that one matrix serves them."""
+    order = (*range(extra, b.ndim), *range(extra))
+    moved, rank = layout.transpose(b, order), b.ndim - extra
+    x = solve(layout.reshape(moved, (*moved.shape[: rank - 1], math.prod(moved.shape[rank - 1 :]))))
+    return layout.transpose(layout.reshape(x, moved.shape), layout.inverse_permutation(order))
 
 
 def column_dots(a: Value, b: Value) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,7 +10,6 @@ import numpy as np
 from fandhe.core.lowering import Composition, Lowering
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Spec, Value, describe, spec_of
-from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, may_hold_nan, plus, where
 from fandhe.primitives.linalg import matrices as m
 from fandhe.primitives.linalg import routines, unrolled
@@ -119,12 +117,7 @@ class Solve(MatrixPrimitive):
 
     def shared(self, a: Value, b: Value, **params: Any) -> Value:
         """Solves for a `b` with more batch axes than `a`. They become columns, so `a` is factorised once."""
-        extra = b.ndim - a.ndim
-        order = (*range(extra, b.ndim), *range(extra))
-        moved = layout.transpose(b, order)
-        wide = layout.reshape(moved, (*a.shape[:-1], math.prod(moved.shape[a.ndim - 1 :])))
-        x = layout.reshape(self(a, wide, **params), moved.shape)
-        return layout.transpose(x, layout.inverse_permutation(order))
+        return m.as_columns(lambda wide: self(a, wide, **params), b, b.ndim - a.ndim)
 
 
 class CheckedSolve(Solve):
