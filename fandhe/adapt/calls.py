@@ -21,9 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.adapt import escapes, refusals, shadows
+from fandhe.adapt import escapes, refusals, shadows, staging
 from fandhe.adapt.rewrite import REWRITTEN, rewritten
 from fandhe.adapt.source import nested_code
+from fandhe.adapt.staging import STAGED
 from fandhe.adapt.values import class_of, is_traced, reaches
 from fandhe.core.trace import open_traces
 
@@ -132,10 +133,10 @@ def followed(function: Any) -> Function:
 
 
 def _function(function: FunctionType) -> Function:
-    code = function.__code__
+    code, is_staged = function.__code__, STAGED and staging.is_needed()
     if REWRITTEN.get(id(code)) is True:
-        return function
-    known, twin = _recent.get(function, _NOTHING)
+        return followed(function) if is_staged else function
+    known, twin = _NOTHING if is_staged else _recent.get(function, _NOTHING)
     if known is code and twin.__defaults__ is function.__defaults__:
         twin.__kwdefaults__ = function.__kwdefaults__
         return twin  # type: ignore[no-any-return]
@@ -145,11 +146,16 @@ def _function(function: FunctionType) -> Function:
     if package in _UNFOLLOWED and _is_installed(package):
         return function
     twin = followed(function)
-    if type(twin) is FunctionType and not function.__closure__:
+    if type(twin) is FunctionType and not function.__closure__ and not is_staged:
         if len(_recent) >= _MAX_RECENT:
             _recent.clear()
         _recent[function] = code, twin
     return twin  # type: ignore[no-any-return]
+
+
+def is_followed_package(package: str) -> bool:
+    """Whether all of its Python functions are rewritten."""
+    return package not in BY_PACKAGE and not (package in _UNFOLLOWED and _is_installed(package))
 
 
 @functools.cache
@@ -169,6 +175,7 @@ def _call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) -
             return _compare_dataclasses(name, *args)
         if name in ("__repr__", "__hash__", "__setattr__", "__delattr__"):
             return function(*args)
+    staging.side_effect(f"calls {name}, {_NO_SOURCE}")
     args, kwargs = shadows.all_live((args, kwargs))
     names = {name for code in nested_code(function.__code__) for name in code.co_names}
     known = [*(function.__closure__ or ()), args, kwargs, *map(function.__globals__.get, names)]
@@ -282,7 +289,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`, with `__new__` and `__init__` followed."""
     new, init = cls.__new__, lookup(cls, "__init__")
     if new is object.__new__ and init is not object.__init__:
-        instance = new(cls)
+        staging.note_new(instance := new(cls))
     else:
         instance = (new if issubclass(cls, tuple) and not is_python(new) else callee(new))(
             cls, *args, **kwargs

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.adapt import shadows
+from fandhe.adapt import shadows, staging
 from fandhe.adapt.rewrite import REWRITTEN
 from fandhe.adapt.shadows import NDArray, Shadow
 from fandhe.adapt.values import (
@@ -298,7 +298,9 @@ def writable(x: Any, values: Any) -> Any:
             "Store it in a plain NumPy array, in the thread that called the transform."
         )
         raise refused(error, values)
-    escapes.shadows.append(Shadow(shadows.owner_of(x)))
+    escapes.shadows.append(shadow := Shadow(shadows.owner_of(x)))
+    for listener in staging.ON_SHADOW:
+        listener(shadow)
     if len(escapes.shadows) > escapes.limit:
         escapes.drop_dead()
     return shadows.live(x)

@@ -11,6 +11,7 @@ from collections import OrderedDict, defaultdict, deque
 from types import SimpleNamespace
 from typing import Any
 
+from fandhe.adapt import staging
 from fandhe.adapt.calls import ANY_METHOD, Function, callee, is_python, lookup, replace, special
 from fandhe.adapt.idioms import text
 from fandhe.adapt.shadows import all_live, live, reaches_traced
@@ -83,7 +84,7 @@ def printable(x: Any) -> Any:
         return x
     if (value := known_value(x)) is None:
         text.note_unknown()
-        return x
+        return staging.unknown_text(x)
     if is_traced(x) and not x.shape:
         text.note_printed(value)
     return value

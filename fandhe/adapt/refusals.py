@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fandhe.adapt import escapes, shadows
+from fandhe.adapt import escapes, shadows, staging
 from fandhe.adapt.rewrite import REWRITTEN
 from fandhe.adapt.values import (
     ARRAYS,
@@ -106,7 +106,7 @@ def explained(error: Exception) -> Exception:
 
 def _is_of_one_example(error: BaseException | None) -> bool:
     """Whether the elements of a batch caused `error`, so that the other examples might not have had it."""
-    if not isinstance(error, (IndexError, ValueError)) or isinstance(error, errors.ShapeError):
+    if error is None or isinstance(error, (errors.ShapeError, errors.DTypeError, *REFUSALS)):
         return False
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(x.f_code is BatchTrace.process.__code__ and not x.f_locals["self"].closed for x in frames)
@@ -290,6 +290,8 @@ def _refusals() -> list[Any]:
 
 def call_opaque(function: Callable[..., Any], why: str, /, *args: Any, **kwargs: Any) -> Any:
     """Calls what cannot be followed. It gets NumPy arrays, and must not fail because of a traced one."""
+    if staging.thread.attempt is not None and not holds_traced(shadows.all_live((args, kwargs))):
+        staging.side_effect(f"calls {name_of(function)}, {why}")
     if shadows.SHADOWS:
         args, kwargs = shadows.all_live((args, kwargs))
     constants = {id(x): x for x in arrays_in((args, kwargs)) if not isinstance(x._value, Tracer)}

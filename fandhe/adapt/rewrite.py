@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 import sys
 import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from fandhe.adapt import source
+from fandhe.adapt import source, staging
 from fandhe.adapt.decompile import decompiled
 from fandhe.adapt.idioms import caches
 
 # A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
 # no new global or free variable.
 _RUNTIME = "<fandhe.adapt.runtime>"
+# How the name of a function starts that `control` makes of a loop's body or a branch.
+BLOCK = "<block>"
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
     **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
@@ -61,6 +64,9 @@ def _is_nested(target: Any) -> bool:
 
 class Rewriter:
     """Makes a new tree and leaves the old one, which the other functions of its file share."""
+
+    # The module that the new code calls.
+    runtime = "fandhe.adapt.runtime"
 
     def __init__(self, owner: ast.ClassDef | None, function: Any = None) -> None:
         self.owner, self.class_name = owner, owner.name if owner else ""
@@ -344,39 +350,59 @@ class Rewriter:
 # For the id of each code object seen: its rewritten code, None if it has no source, or True if it is itself
 # rewritten. Code objects are slow to hash, and equal ones may come from different files.
 REWRITTEN: dict[int, Any] = {}
+# The same for staged code, and for rewritten code that another function defines, what it was made from.
+_STAGED: dict[int, Any] = {}
+_ORIGINALS: dict[int, CodeType] = {}
 
 
-def _remember(code: CodeType, result: Any) -> None:
-    REWRITTEN[id(code)] = result
-    weakref.finalize(code, REWRITTEN.pop, id(code), None).atexit = False
+def _remember(code: CodeType, result: Any, table: dict[int, Any] = REWRITTEN) -> None:
+    table[id(code)] = result
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
 
 
-def _linked(code: CodeType) -> CodeType:
-    """`code`, with the runtime in place of the constant that stands for it."""
+def _linked(code: CodeType, runtime: str = Rewriter.runtime, name: str = "") -> CodeType:
+    """`code`, with the runtime in place of the constant for it. A block is named as its function."""
+    name = name if code.co_name.startswith(BLOCK) else code.co_name
     constants = [
-        _linked(each)
+        _linked(each, runtime, name)
         if isinstance(each, CodeType)
-        else sys.modules["fandhe.adapt.runtime"]
+        else sys.modules[runtime]
         if isinstance(each, str) and each == _RUNTIME
         else each
         for each in code.co_consts
     ]
-    linked = code.replace(co_consts=tuple(constants))
+    qualname = re.sub(rf"\.<locals>\.{BLOCK}[0-9]+", "", code.co_qualname)
+    linked = code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualname)
     _remember(linked, True)
+    if runtime != Rewriter.runtime:
+        _remember(linked, True, _STAGED)
     return linked
 
 
-def _compiled(code: CodeType, path: list[Any]) -> Any:
+def _note_originals(old: CodeType, new: CodeType) -> None:
+    """A function that rewritten code has defined may go on to be called under `jit`."""
+    found: dict[Any, list[CodeType]] = {}
+    for each in source.nested_code(old):
+        found.setdefault((each.co_qualname, each.co_firstlineno, each.co_freevars), []).append(each)
+    for each in list(source.nested_code(new))[1:]:
+        if candidates := found.get((each.co_qualname, each.co_firstlineno, each.co_freevars)):
+            _remember(each, candidates.pop(0), _ORIGINALS)
+
+
+def _compiled(code: CodeType, path: list[Any], rewriter: type[Rewriter] = Rewriter) -> Any:
     owners = [node for node in path if isinstance(node, ast.ClassDef)]
     definition = copy.copy(path[-1])
-    definition.body = Rewriter(owners[-1] if owners else None).body(path[-1])
+    definition.body = rewriter(owners[-1] if owners else None).body(path[-1])
     module = source.compile_like(code, source.with_definition(path, definition))
     for new in source.nested_code(module):
         is_same = (new.co_qualname, new.co_firstlineno) == (code.co_qualname, code.co_firstlineno)
         is_same = is_same or new.co_name == "<decompiled>"
         if is_same and any(_RUNTIME in each.co_consts for each in source.nested_code(new)):
             new = new.replace(co_name=code.co_name, co_qualname=code.co_qualname)
-            return _linked(new) if new.co_freevars == code.co_freevars else None
+            if new.co_freevars != code.co_freevars:
+                return None
+            _note_originals(code, new := _linked(new, rewriter.runtime))
+            return new
     return True  # It has nothing to rewrite.
 
 
@@ -387,11 +413,28 @@ def rewritten_text(text: str, mode: str, like: CodeType) -> CodeType:
     return _linked(compile(Rewriter(None).visit(tree), "<string>", mode, flags, dont_inherit=True))
 
 
+def _staged(code: CodeType, namespace: dict[str, Any]) -> Any:
+    if id(code) not in _STAGED:
+        old = _ORIGINALS.get(id(code)) if REWRITTEN.get(id(code)) is True else code
+        path = old and (source.find_definition(old, namespace) or decompiled(old))
+        new = (
+            None
+            if old is None or path is None
+            else _compiled(old, source.as_written(path, old), staging.REWRITERS[0])
+        )
+        _remember(code, new, _STAGED)
+    return _STAGED[id(code)]
+
+
 def rewritten(function: FunctionType) -> FunctionType | None:
     """`function` with rewritten code, over the same globals and closure. None if it has no usable source."""
     code = function.__code__
     new = REWRITTEN.get(id(code), False)
-    if new is False:
+    if staging.STAGED and staging.is_needed():
+        if (new := _staged(code, function.__globals__)) is None and REWRITTEN.get(id(code)) is True:
+            staging.side_effect(f"calls {code.co_name}, which was compiled from text")
+            new = True
+    elif new is False:
         path = source.find_definition(code, function.__globals__) or decompiled(code)
         _remember(code, new := None if path is None else _compiled(code, path))
     if new is None or new is True:

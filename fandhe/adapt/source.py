@@ -80,6 +80,11 @@ def _path_to(tree: ast.Module, code: CodeType) -> list[Any] | None:
     return paths[0] if paths else None
 
 
+def as_written(path: list[Any], code: CodeType) -> list[Any]:
+    """`path`, in the tree from before pytest expanded its `assert` statements."""
+    return _path_to(path[0].as_written(), code) or path if hasattr(path[0], "as_written") else path
+
+
 def with_definition(path: list[Any], definition: ast.AST) -> ast.Module:
     """The module with `definition` at the end of `path`, less the statements that cannot affect it."""
     new: Any = definition
@@ -99,6 +104,9 @@ class _File:
     def __init__(self, code: CodeType, text: str, under_pytest: bool) -> None:
         self.tree: ast.Module = compile_like(code, text, ast.PyCF_ONLY_AST)
         if under_pytest:
+            vars(self.tree)["as_written"] = functools.cache(
+                lambda: compile_like(code, text, ast.PyCF_ONLY_AST)
+            )
             sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(
                 self.tree, text.encode(), code.co_filename
             )

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fandhe.adapt import calls, escapes, refusals, runtime, shadows  # noqa: F401  (`runtime` fills in the table)
+from fandhe.adapt import calls, escapes, refusals, runtime, shadows, staging  # noqa: F401  (`runtime` fills in the table)
 from fandhe.adapt.values import arrays_in, as_plain, is_traced, number_of, root_of
 from fandhe.core.array import Array, Permuted, is_scalar
 from fandhe.core.trace import open_traces
@@ -93,7 +93,7 @@ class Adapted(Bindable):
             return self._fun(*args, **kwargs)
         escapes.current()  # Its record raises the refusals of other threads.
         try:
-            result = self._run(args, kwargs)
+            result = self._staged(args, kwargs) if staging.is_needed() else self._run(args, kwargs)
         except Exception as error:
             if (better := refusals.explained(error)) is not error:
                 hide_frames(better)
@@ -102,6 +102,12 @@ class Adapted(Bindable):
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         refusals.correct_advice()
         return result
+
+    def _staged(self, args: Any, kwargs: Any) -> Any:
+        import fandhe.adapt.control.closures  # noqa: F401  (Only `jit` and `vmap` wait for it.)
+
+        with staging.staged():
+            return self._run(args, kwargs)
 
     def _run(self, args: Any, kwargs: Any) -> Any:
         constants = None

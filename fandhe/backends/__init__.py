@@ -20,7 +20,8 @@ from fandhe.backends.devices import backend
 from fandhe.core.devices import CPU
 from fandhe.core.errors import CompileError
 from fandhe.core.spec import Value
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, tapes_in
+from fandhe.interpreters.tape_edits import all_equations
 
 if TYPE_CHECKING:
     from fandhe.compiler.ir import Program
@@ -79,10 +80,19 @@ def executable(tape: Tape) -> Runner:
 
 
 class Lowered:
-    """A function at one signature, for one device: its `tape`, its `program` of loops, and its `source`."""
+    """A function at one signature, for one device: its `tape`, its `program` of loops, and its `source`.
+
+    `loops` says which of Python's loops `fd.adapt` rolled, and why it unrolled the others.
+    """
 
     def __init__(self, tape: Tape, program: Program, source: str) -> None:
         self.tape, self.program, self.source = tape, program, source
+        inner = (each for equation in all_equations(tape) for each in tapes_in(equation.params))
+        notes = dict.fromkeys(note for each in (tape, *inner) for note in each.loops)
+        self.loops = sorted(notes, key=lambda note: note.line)
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.loops), str(self.tape)])
 
 
 def lowered(tape: Tape, device: str) -> Lowered:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ from fandhe.control.call import call_p
 from fandhe.control.for_loop import for_p
 from fandhe.control.reverse_loop import reverse_loop_p
 from fandhe.control.scan import scan_p
+from fandhe.control.while_loop import while_p
 from fandhe.core.primitive import Primitive, watcher
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, record, tapes_in
 from fandhe.core.trace import Params
+from fandhe.interpreters.tape_edits import consume
 
 # What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
 _COMPILING, _COMPILING_EACH = 30_000, 500
@@ -48,6 +51,20 @@ def _compiling_if_long(
     primitive.kernel = kernel
 
 
+def _while(*args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any) -> list[Value]:
+    """Replays steps for as long as compiling would take, and then compiles the rest."""
+    (size, work), values = _size_and_work(body), list(args)
+    for _ in range((_COMPILING + size * _COMPILING_EACH) // (work + 1)):
+        if not cond(*values)[0]:
+            return values[num_consts:]
+        values = [*args[:num_consts], *consume(body, values)]
+    rest = functools.partial(while_p, cond=cond, body=body, num_consts=num_consts, **params)
+    if watcher() or not can_compile():
+        return while_p.evaluate(*values, **rest.keywords)
+    return executable(record("while_loop", rest, values)[0])(values)
+
+
+while_p.kernel = _while
 _compiling_if_long(scan_p, "body", lambda args, params: params["length"])
 _compiling_if_long(for_p, "body", lambda args, params: int(args[0]))
 # Op by op, a gradient costs several times its value.

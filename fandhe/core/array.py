@@ -21,13 +21,15 @@ ArrayLike: TypeAlias = Any
 
 # A handle's version starts at the epoch in which it is made, and each write adds one.
 _epoch = 0
-_EPOCH_LENGTH = 1 << 40
+EPOCH_LENGTH = 1 << 40
+# What to call after a write to a handle, by its id. `fd.adapt` keeps possible aliases in step.
+AFTER_WRITE: dict[int, Callable[[], None]] = {}
 
 
 def start_epoch() -> int:
     """A version above that of every handle so far, and not above that of any later one."""
     global _epoch
-    _epoch += _EPOCH_LENGTH
+    _epoch += EPOCH_LENGTH
     return _epoch
 
 
@@ -51,16 +53,14 @@ class Array:
         self._check_local()
         self._value = overwrite(self, "_value", edit)
         self._version += 1
+        if AFTER_WRITE and id(self) in AFTER_WRITE:
+            AFTER_WRITE[id(self)]()
 
     def _check_local(self) -> None:
         for trace in open_traces():
             trace.saw_assignment = True
             if self._version < trace.epoch:
-                raise AliasingError(
-                    f"assignment: this array was made outside the function that {trace.transform} is "
-                    "tracing, so the write would happen once, now, not when that function runs. Pass it "
-                    "in (to a loop, in its carry) and return it, or write to a copy."
-                )
+                trace.write_outside(self)
 
     @property
     def shape(self) -> Shape:

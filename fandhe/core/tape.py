@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import FrameType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -50,6 +50,19 @@ class Equation:
         return out if self.primitive.multiple else (out,)
 
 
+class LoopNote(NamedTuple):
+    """What `fd.adapt` made of one of Python's loops."""
+
+    line: SourceLine
+    rolled: bool
+    reason: str = ""
+    is_costly: bool = False
+
+    def __repr__(self) -> str:
+        verdict = f"rolled {self.reason}".strip() if self.rolled else f"unrolled, since {self.reason}"
+        return f"line {self.line.number} of {self.line.function}: {verdict}"
+
+
 @dataclass(eq=False, repr=False)
 class Tape:
     """A pure function of values. Calling it replays it, under whatever traces its arguments have."""
@@ -61,6 +74,7 @@ class Tape:
     # What transforms and back ends have derived from this tape, under keys of their choosing.
     derived: dict[Any, Any] = field(default_factory=dict)
     reusable: bool = True  # See `Trace.reusable`.
+    loops: tuple[LoopNote, ...] = ()
 
     def __call__(self, *args: Value) -> list[Value]:
         return self.replay(args, Equation.apply)
@@ -202,6 +216,7 @@ class TapeTrace(LocatedTrace):
         # For `interpreters/numbering.py`: the value numbers from the first `numbered` equations.
         self.numbers: dict[Var, int] = {}
         self.numbered = 0
+        self.loops: dict[LoopNote, None] = {}
         self._interned: dict[Any, Var] = {}
         self._keep = Snapshots()
         self._diverted = [(trace, trace.handle) for trace in open_traces()] if capture else []
@@ -257,6 +272,7 @@ class TapeTrace(LocatedTrace):
         captured = {var: value for var, value in self.constants.items() if isinstance(value, Tracer)}
         constants = {var: value for var, value in self.constants.items() if var not in captured}
         tape = Tape([*captured, *self.inputs], constants, self.equations, results, reusable=self.reusable)
+        tape.loops = tuple(self.loops)
         return tape, list(captured.values())
 
 

@@ -64,6 +64,18 @@ class Trace:
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.trace is self
 
+    def write_outside(self, handle: Any) -> None:
+        """Comes before a write to an `Array` from before `epoch`."""
+        raise errors.AliasingError(
+            f"assignment: this array was made outside the function that {self.transform} is "
+            "tracing, so the write would happen once, now, not when that function runs. Pass it "
+            "in (to a loop, in its carry) and return it, or write to a copy."
+        )
+
+    def expired(self, operation: str) -> Exception:
+        """The error for using one of its values once it has closed."""
+        return _escaped(operation, self.transform)
+
     def note_refusal(self, error: Exception) -> None:
         self.refused = _RefusedConversion(error)
 
@@ -201,7 +213,7 @@ def unknown_value(tracer: Tracer, conversion: str, why: str, fix: str) -> errors
 
 def check_live(operation: str, value: Value) -> None:
     if isinstance(value, Tracer) and value.trace.closed:
-        raise _escaped(operation, value.trace.transform)
+        raise value.trace.expired(operation)
 
 
 def concrete(value: Value, conversion: str, *, piecewise_constant: bool = False) -> Value:

@@ -125,6 +125,11 @@ def _set_bounds(atom: Atom, equation: Equation, operands: list[Form]) -> None:
     if primitive in (arithmetic.minimum, arithmetic.maximum, elementwise.where):
         atom.low = Bound(choices, primitive is arithmetic.maximum)
         atom.high = Bound(choices, primitive is arithmetic.minimum)
+    elif primitive is elementwise.multiply:
+        ends = [(each.lowest(), each.highest()) for each in operands]
+        if all(map(math.isfinite, itertools.chain(*ends))):
+            corners = [int(a * b) for a, b in itertools.product(*ends)]
+            atom.low, atom.high = (Bound((Form(constant=end(corners)),)) for end in (min, max))
     elif primitive in (arithmetic.floor_divide, arithmetic.remainder):
         x, (terms, divisor) = operands
         if terms or divisor <= 0:

@@ -209,8 +209,12 @@ def test_identity_with_true_is_a_branch_on_the_value(test, transform):
         return x * (2 if test(float(x) > 1) else 3)
 
     check(lambda p: function(p[1]))
-    with pytest.raises(TracerBoolError):
-        transform(fd.adapt(function))(POINT if transform is fd.vmap else 2.0)
+    staged, x = transform(fd.adapt(function)), POINT if transform is fd.vmap else 2.0
+    if test is matched:
+        with pytest.raises(TracerBoolError):
+            staged(x)
+    else:
+        np.testing.assert_allclose(staged(x), np.vectorize(function)(x))
 
 
 def test_identity_with_true_as_a_value():

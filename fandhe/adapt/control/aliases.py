@@ -1,0 +1,219 @@
+"""Arrays that may be the same array, depending on which branch was taken or how many steps were run.
+
+After `x = a if c else b`, `x` is a new array with a link to each of the two, and a traced flag that says
+whether it is that one. A write to one end of a link is repeated at the other, where the flag holds. If `x`
+may be only a part of `a`, the link has no flag: a write to `a` spoils `x`, and a write to `x` raises.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fandhe.adapt import escapes, staging
+from fandhe.adapt.control.attempts import release_shadows
+from fandhe.adapt.control.slots import Elements
+from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, owner_of
+from fandhe.adapt.staging import thread
+from fandhe.adapt.values import root_of
+from fandhe.core.array import AFTER_WRITE, Array, Shared
+from fandhe.core.errors import AliasingError
+from fandhe.core.spec import Value
+from fandhe.core.trace import Trace, Tracer
+from fandhe.primitives.elementwise import convert, where
+
+# The flag of a link between arrays that may overlap in an unknown way.
+OVERLAP: Any = object()
+_ADVICE = "Take a copy where the variable is assigned, or choose the index rather than the view."
+
+
+class Memory:
+    """The elements that an array and its views share. `owner` gives the NumPy array or the root `Array`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = weakref.ref(owner, functools.partial(self._forget, id(owner)))
+        self.links: dict[Memory, Any] = {}
+        # Whether it stands in for one of several arrays.
+        self.is_merged = False
+
+    def _forget(self, key: int, _: object) -> None:
+        MEMORIES.pop(key, None)
+        for other in self.links:
+            other.links.pop(self, None)
+
+    def elements(self) -> Elements:
+        """Where its value is. A NumPy array gets a shadow for that."""
+        return Elements(root_of(escapes.writable(self.owner(), ())))
+
+    def is_traced(self) -> bool:
+        owner = self.owner()
+        root = SHADOWS[id(owner)].root if id(owner) in SHADOWS else owner
+        return isinstance(root, Array) and isinstance(root._value, Tracer)
+
+
+# By the id of the owner.
+MEMORIES: dict[int, Memory] = {}
+
+
+def owner(x: Any) -> Any:
+    """What owns the elements of an array."""
+    if isinstance(x, np.ndarray):
+        return owner_of(x)
+    if type(root := root_of(x)) is Shared:
+        return owner_of(root._buffer)
+    shadow = BY_HANDLE.get(id(root)) or next((s for s in list(SHADOWS.values()) if s.root is root), None)
+    found = None if shadow is None else shadow.owner()
+    return root if found is None else found
+
+
+def is_orphan(root: Array) -> bool:
+    """Whether `root` is the shadow of a NumPy array that no longer exists."""
+    made = thread.memory.get(release_shadows, ())
+    return any(shadow.root is root and shadow.owner() is None for shadow, _ in made)
+
+
+def memory_of(x: Any) -> Memory:
+    if id(found := owner(x)) not in MEMORIES:
+        MEMORIES[id(found)] = Memory(found)
+    return MEMORIES[id(found)]
+
+
+def is_linked(x: Any) -> bool:
+    return bool(MEMORIES and getattr(MEMORIES.get(id(owner(x))), "links", None))
+
+
+class Origin(NamedTuple):
+    """What an array was, or may have been, when it was looked at."""
+
+    memory: Memory
+    is_whole: bool
+    # The flag for each memory that it may share, its own included, and those that are older than the attempt.
+    shared: dict[Memory, Any]
+    outer: set[Memory]
+    owners: list[Any]
+
+    @classmethod
+    def of(cls, x: Any, attempt: Any) -> Origin:
+        memory = memory_of(x)
+        is_whole = type(x) is Array or (x is memory.owner() and x.flags.c_contiguous)
+        shared = {key: flag if is_whole else OVERLAP for key, flag in {memory: True, **memory.links}.items()}
+        owners = [each.owner() for each in shared]
+        outer = {each for each in shared if attempt is None or not attempt.made(each.owner())}
+        return cls(memory, is_whole, shared, outer, owners)
+
+    def flag(self, other: Origin) -> Any:
+        """Whether the two are the same array: None if they are certain not to overlap."""
+        flag = self.shared.get(other.memory)
+        return flag if flag is None or other.is_whole else OVERLAP
+
+
+def link(a: Memory, b: Memory, flag: Any) -> None:
+    for memory, other in ((a, b), (b, a)):
+        memory.links[other] = flag
+        found = memory.owner()
+        if isinstance(root := SHADOWS[id(found)].root if id(found) in SHADOWS else found, Array):
+            _watch(root, memory)
+    if thread.attempt is not None:
+        thread.attempt.cleanups.append(lambda: (a.links.pop(b, None), b.links.pop(a, None)))
+
+
+def _watch(root: Array, memory: Memory) -> None:
+    if id(root) not in AFTER_WRITE:
+        AFTER_WRITE[id(root)] = functools.partial(write_through, memory)
+        weakref.finalize(root, AFTER_WRITE.pop, id(root), None).atexit = False
+
+
+def _note_shadow(shadow: Shadow) -> None:
+    if (memory := MEMORIES.get(id(shadow.owner()))) is not None:
+        _watch(shadow.root, memory)
+
+
+def selected(flag: Any, new: Value, old: Value) -> Value:
+    new = convert(new, old.dtype)
+    return where(flag, new, old) if isinstance(flag, Tracer) else new if flag else old
+
+
+def write_through(memory: Memory) -> None:
+    """Follows a write to `memory`. A loop may put this off until its end."""
+    loop = thread.attempt and thread.attempt.in_loop
+    for other, flag in list(memory.links.items()):
+        if isinstance(flag, Tracer) and flag.trace.closed:
+            continue  # Its transform has returned.
+        if flag is OVERLAP:
+            if not other.is_merged:
+                raise AliasingError(
+                    "assignment: this array may be a view of another, depending on a traced condition or on "
+                    f"the steps of a loop, so the write cannot be followed. {_ADVICE}"
+                )
+            other.elements().assign(spoiled(other.elements().get()))
+        elif not (loop and loop.loop.defers(loop, memory, other)):
+            target = other.elements()
+            target.assign(selected(flag, memory.elements().get(), target.get()))
+
+
+class _Spoiled(Trace):
+    def __init__(self) -> None:
+        super().__init__("jit")
+        self.closed, self.level, self.handle = True, sys.maxsize, self._refuse
+
+    def _refuse(self, primitive: Any, *_: object) -> None:
+        raise self.expired(primitive.name)
+
+    def expired(self, operation: str) -> Exception:
+        return AliasingError(
+            f"{operation}: this array may be a view of another, depending on a traced condition or on the "
+            f"steps of a loop, and that one has been written to since. {_ADVICE}"
+        )
+
+
+_SPOILED = _Spoiled()
+
+
+def spoiled(like: Value) -> Tracer:
+    """A value that raises when it is used."""
+    value = Tracer()
+    value.trace, value.shape, value.dtype = _SPOILED, like.shape, like.dtype
+    return value
+
+
+def is_spoiled(value: Value) -> bool:
+    return isinstance(value, Tracer) and value.trace is _SPOILED
+
+
+def group(objects: list[Any]) -> None:
+    """Records that these lists, dicts or instances may be one object."""
+    thread.memory[group] = True
+    for x in objects:
+        thread.memory[group, id(x)] = objects
+
+
+def has_groups() -> bool:
+    return group in thread.memory
+
+
+def group_of(x: Any) -> list[Any]:
+    return thread.memory.get((group, id(x)), [x])  # type: ignore[no-any-return]
+
+
+def _counts(objects: list[Any]) -> list[int]:
+    return [sys.getrefcount(x) for x in objects]
+
+
+_UNUSED = _counts([[]])[0]
+
+
+def check_unshared(x: Any) -> None:
+    """Comes before a change to a list, a dict or an instance."""
+    objects = group_of(x)
+    if any(count > _UNUSED and each is not x for count, each in zip(_counts(objects), objects, strict=True)):
+        raise AliasingError(
+            f"assignment: this {type(x).__name__} may be the same object as another, depending on a traced "
+            "condition or on the steps of a loop, so a change cannot be followed. Make a new one, or a copy."
+        )
+
+
+staging.ON_SHADOW.append(_note_shadow)

@@ -1,0 +1,106 @@
+"""Operators and conversions in staged code, where a traced value may stand for one of Python's integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fandhe.adapt import calls
+from fandhe.adapt.control import effects, integers
+from fandhe.adapt.control.branches import truth
+from fandhe.adapt.control.optional import SCALAR, Maybe, present
+from fandhe.adapt.operators import OPERATORS as PLAIN
+from fandhe.adapt.shadows import live
+from fandhe.adapt.staging import thread
+from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced, known_value, weak
+from fandhe.core.array import WeakScalar
+from fandhe.numpy.arrays.creation import astype
+from fandhe.primitives.checks import require
+
+Binary = Callable[[Any, Any], Any]
+
+# Those that act on each element, so that a scalar and its broadcast give the same.
+ELEMENTWISE = ("add", "sub", "mul", "truediv", "pow")
+_BINARY = (*ELEMENTWISE, "floordiv", "mod", "matmul", "lshift", "rshift", "and", "or", "xor")
+
+
+def _is_unknown(x: Any) -> bool:
+    return is_traced(x) and known_value(x) is None
+
+
+def _formatted(text: str, values: Any) -> str:
+    """`text % values`, with a mark for the text if that depends on traced values."""
+    parts = values if type(values) is tuple else (values,)
+    places = [i for i, x in enumerate(parts) if _is_unknown(x)]
+    if not places:
+        return PLAIN["mod"](text, values)  # type: ignore[no-any-return]
+
+    def make(*known: Any) -> str:
+        given = dict(zip(places, known, strict=True))
+        return text % tuple(given.get(i, x) for i, x in enumerate(parts))
+
+    return thread.attempt.texts.mark(make, *(parts[i] for i in places))  # type: ignore[no-any-return]
+
+
+def _with_scalar(apply: Binary, a: Any, b: Any) -> Any:
+    """An elementwise operator on an array that is still a scalar on some paths. So may its result be."""
+    a, b = (x if type(x) is not Maybe or x.absent is SCALAR else present(x, "") for x in (a, b))
+    maybes = [x for x in (a, b) if type(x) is Maybe]
+    others = [live(x) for x in (a, b) if type(x) is not Maybe]
+    shapes = {x.value.shape for x in maybes} | {
+        getattr(x, "shape", None if type(x) not in NUMBERS else ()) for x in others
+    }
+    if len(shapes - {()}) != 1 or None in shapes:
+        return apply(present(a, ""), present(b, ""))
+    result = apply(*(x.value if type(x) is Maybe else x for x in (a, b)))
+    if any(getattr(x, "shape", ()) for x in others):
+        return result
+    return Maybe(result, WeakScalar(maybes[0].flag._value | maybes[-1].flag._value), SCALAR)
+
+
+def _staged(name: str, plain: Binary) -> Binary:
+    is_checked = name in integers.CHECKED
+
+    def apply(a: Any, b: Any) -> Any:
+        left, right = type(a), type(b)
+        if left is Maybe or right is Maybe:
+            return _with_scalar(apply, a, b)
+        if is_checked and WeakScalar in (left, right) and integers.is_integer(a) and integers.is_integer(b):
+            return integers.operate(name, a, b)
+        if left is str and name == "mod" and thread.attempt is not None:
+            return _formatted(a, b)
+        return plain(a, b)
+
+    return apply
+
+
+OPERATORS = {name: _staged(name, PLAIN[name]) for name in _BINARY}
+OPERATORS |= {f"i{name}": _staged(name, effects.in_place(f"i{name}", PLAIN[f"i{name}"])) for name in _BINARY}
+
+
+def set_broadcast(value: Any, x: Any, index: Any) -> None:
+    """A store, for which an array that is still a scalar on some paths will do if it would be broadcast."""
+    if type(value) is Maybe:
+        is_array = type(x) in ARRAYS or type(x) is np.ndarray
+        fits = value.absent is SCALAR and is_array and effects.get_item(x, index).shape == value.value.shape
+        value = value.value if fits else present(value, "")
+    effects.set_item(value, x, index)
+
+
+def _int(*args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or kwargs or not _is_unknown(x := live(args[0])) or x.shape or x.dtype.kind == "c":
+        return calls.callee(int)(*args, **kwargs)
+    if x.dtype.kind not in "biu":
+        require(
+            "int",
+            (abs(x) < 2.0**63)._value,
+            "this float is not finite, or does not fit in 64 bits.",
+            ValueError,
+        )
+    return weak(astype(x, int))
+
+
+effects.replace(int, _int)
+effects.replace(bool, lambda x=False, /: truth(x))

@@ -1,0 +1,66 @@
+"""Raises, when the program runs, the error that Python code raised under a traced condition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from fandhe.adapt.control.attempts import Attempt, line_of
+from fandhe.adapt.control.texts import without_marks
+from fandhe.adapt.values import ARRAYS
+from fandhe.control.callback import callback_p
+from fandhe.control.switch import switch_values
+from fandhe.core.dtypes import INT64
+from fandhe.core.spec import Spec, Value
+from fandhe.core.tape import Equation
+from fandhe.core.tracebacks import SourceLine
+from fandhe.primitives.arithmetic import stop_gradient
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import check_range_p
+
+
+class _Copies:
+    """Makes copies of an error. Its class may take any arguments, so `__init__` is not called."""
+
+    def __init__(self, error: Exception, args: Iterable[Any]) -> None:
+        self.kind, self.args, self.attributes = type(error), tuple(args), dict(vars(error))
+
+    def __call__(self, _: str = "") -> Exception:
+        error = self.kind.__new__(self.kind)
+        error.args = self.args
+        vars(error).update(self.attributes)
+        return error
+
+    def __repr__(self) -> str:
+        return self.kind.__name__
+
+
+def _forbid(flag: Value, error: Callable[[str], Exception], line: SourceLine | None) -> None:
+    params = {"low": 0, "high": 1, "error": error, "message": ""}
+    Equation(check_range_p, (), (), params, line).apply(convert(flag, INT64))
+
+
+def raise_where(flag: Value, attempt: Attempt) -> None:
+    """Has the program raise what `attempt` raised if the traced `flag` holds, after the attempt's checks."""
+    error, texts = attempt.raised, attempt.texts
+    assert error is not None
+    line, args = line_of(error), [texts.mark(str, x) if type(x) in ARRAYS else x for x in error.args]
+    copies = _Copies(error, args if texts.values else map(without_marks, args))
+    tape, captured = attempt.finish(texts.values)
+    tape = tape.pruned(tape.outputs)
+
+    def host(values: Sequence[Value], _: Any) -> list[Value]:
+        filled = copies()
+        filled.args = tuple(texts.filled(x, values) for x in filled.args)
+        raise filled
+
+    def fail() -> list[Value]:
+        if values := list(map(stop_gradient, tape(*captured))):
+            params = {"host": host, "results": (Spec((), INT64),), "method": "sequential"}
+            # The flag keeps the call in the branch, and the check keeps it from being removed.
+            _forbid(*Equation(callback_p, (), (), params, line).apply(*values, flag), copies, line)
+        return []
+
+    if texts.values or tape.effectful:
+        switch_values(flag, [list, fail], [])
+    _forbid(flag, copies, line)

@@ -1,0 +1,79 @@
+"""Whether adapted code is being staged: run under `jit` or `vmap`, where Python cannot have the values.
+
+Functions are then rewritten a second way, by `control`. This is all that the rest of the package knows of it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fandhe.core.tape import TapeTrace
+from fandhe.core.trace import open_traces
+from fandhe.interpreters.batch import BatchTrace
+from fandhe.interpreters.lazy import LazyTrace
+
+# Has an item for each staged call in any thread, so that other calls need only one test.
+STAGED: list[None] = []
+# The subclass of `rewrite.Rewriter` for staged code, once it has been imported.
+REWRITERS: list[Any] = []
+# What is told of each new shadow.
+ON_SHADOW: list[Callable[[Any], None]] = []
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.depth = 0
+        # The innermost `control.attempts.Attempt`.
+        self.attempt: Any = None
+        # The steps that Python has run, and how many copies of the current code short loops are making.
+        self.steps, self.copies = 0, 1
+        # How many `try` blocks are open.
+        self.tries = 0
+        # What `control` remembers until the outermost staged call returns.
+        self.memory: dict[Any, Any] = {}
+
+
+thread = _Thread()
+
+
+def is_recording() -> bool:
+    """Whether operations go on a tape that is to be run later."""
+    return any(isinstance(x, TapeTrace) and x.epoch and type(x) is not LazyTrace for x in open_traces())
+
+
+def is_needed() -> bool:
+    """The batches of a Jacobian are only of derivatives, on which Python does not branch."""
+    return is_recording() or any(type(x) is BatchTrace and x.transform == "vmap" for x in open_traces())
+
+
+@contextmanager
+def staged() -> Iterator[None]:
+    STAGED.append(None)
+    thread.depth += 1
+    try:
+        yield
+    finally:
+        STAGED.pop()
+        thread.depth -= 1
+        if not thread.depth:
+            thread.memory.clear()
+
+
+def side_effect(what: str) -> None:
+    """Comes before something that must happen once each time that Python reaches it, as in `it {what}`."""
+    if thread.attempt is not None:
+        thread.attempt.stop(f"it {what}")
+
+
+def note_new(x: Any) -> None:
+    """Records that `x` has just been made, so that changing it is no side effect."""
+    if thread.attempt is not None:
+        thread.attempt.adopt(x)
+
+
+def unknown_text(x: Any) -> Any:
+    """What to format in place of an array whose elements are not known."""
+    return x if thread.attempt is None else thread.attempt.texts.placeholder(x)
