@@ -61,7 +61,7 @@ def test_dtypes_are_scipys():
     for name, *args in [
         ("jv", 1, x),
         ("airy", x),
-        ("wofz", x),
+        ("erfcx", 1j * x),
         ("eval_legendre", 2, x),
         ("j0", np.arange(2)),
     ]:
