@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
-from itertools import compress
+from itertools import compress, count
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from fandhe.core import dtypes
@@ -73,10 +74,16 @@ def rewired(tape: Tape, inputs: Iterable[Var], outputs: Iterable[Var]) -> Tape:
 
 def share_captured(recorded: Sequence[tuple[Tape, Sequence[Value]]]) -> tuple[list[Tape], list[Value]]:
     """Results of `record`, as tapes that all start with the same captured values, and those values."""
-    values = {id(value): value for _, captured in recorded for value in captured}
+
+    def keyed(captured: Sequence[Value]) -> dict[tuple[int, int], Value]:
+        """A tape may take one value in several inputs, once common subexpressions have been merged."""
+        repeats: defaultdict[int, Iterator[int]] = defaultdict(count)
+        return {(id(value), next(repeats[id(value)])): value for value in captured}
+
+    values = {key: value for _, captured in recorded for key, value in keyed(captured).items()}
     tapes = []
     for tape, captured in recorded:
-        own = dict(zip(map(id, captured), tape.inputs, strict=False))
+        own = dict(zip(keyed(captured), tape.inputs, strict=False))
         leading = [own.get(key) or Var(value) for key, value in values.items()]
         tapes.append(rewired(tape, [*leading, *tape.inputs[len(captured) :]], tape.outputs))
     return tapes, list(values.values())

@@ -168,6 +168,14 @@ def test_fori_loop_with_traced_bounds(run):
     assert_close(found, ([0, 2, 6, 14], [0, 1, 5, 17]))
 
 
+def test_constants_that_turn_out_equal():
+    def f(x):
+        a, b = x + 1, x + 1
+        return fd.while_loop(lambda y: y < 10, lambda y: y * a + b, x)
+
+    assert fd.jit(f)(1.0) == 10
+
+
 def test_empty_batch_and_empty_carry():
     assert fd.vmap(fd.grad(bounded))(np.zeros(0)).shape == (0,)
     assert fd.jit(lambda x: fd.while_loop(lambda _: x < 0, lambda c: c, None))(1.0) is None
