@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops clean
+.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
@@ -16,7 +16,7 @@ LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compi
 	tests/scipy/linalg/test_transforms.py \
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
 	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py \
-	tests/scipy/special/test_table.py tests/compiler/test_in_place.py
+	tests/scipy/solvers tests/scipy/special/test_table.py tests/compiler/test_in_place.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(VENV)/has-test
@@ -79,6 +79,9 @@ bench: $(VENV)/has-peers
 
 bench-loops: $(VENV)/has-bench
 	$(BIN)/python benchmarks/loops.py $(ARGS)
+
+bench-solvers: $(VENV)/has-bench
+	$(BIN)/python benchmarks/solvers.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py

@@ -8,9 +8,13 @@ from pathlib import Path
 import fandhe.scipy
 
 HERE = Path(__file__).parent
+NESTED = ("sparse.linalg", "spatial.distance")
+SCIPY = sorted(
+    [*fandhe.scipy.__all__, *(name for name in NESTED if name.split(".")[0] in fandhe.scipy.__all__)]
+)
 NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
-    *("scipy", *(f"scipy.{name}" for name in fandhe.scipy.__all__)),
+    *("scipy", *(f"scipy.{name}" for name in SCIPY)),
     *("adapt", "nn", "optim", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
@@ -63,6 +67,19 @@ def page(name, module):
     return "\n\n".join(filter(None, parts + [entry(each, things[each]) for each in ours])) + "\n"
 
 
+def coverage(modules):
+    """The page that lists the names in `fandhe.scipy`."""
+    parts = [
+        "# SciPy coverage",
+        NOTE,
+        "`fd.adapt` calls these in place of SciPy's. See [SciPy](../scipy.md).",
+    ]
+    for name in SCIPY:
+        names = sorted(modules[f"fandhe.scipy.{name}"].__all__, key=str.lower)
+        parts += [f"## [scipy.{name}](fandhe.scipy.{name}.md)", ", ".join(f"`{each}`" for each in names)]
+    return "\n\n".join(parts) + "\n"
+
+
 def pages():
     """The text of each file, by name."""
     modules = {"fandhe": importlib.import_module("fandhe")}
@@ -71,7 +88,8 @@ def pages():
         modules[f"fandhe.{name}"] = getattr(modules[parent], child)
     rows = [f"| [{name}]({name}.md) | {prose(module).splitlines()[0]} |" for name, module in modules.items()]
     index = "\n".join(["# API reference", "", NOTE, "", "| Namespace | |", "| --- | --- |", *rows, ""])
-    return {"README.md": index} | {f"{name}.md": page(name, module) for name, module in modules.items()}
+    written = {f"{name}.md": page(name, module) for name, module in modules.items()}
+    return {"README.md": index, "coverage.md": coverage(modules)} | written
 
 
 if __name__ == "__main__":

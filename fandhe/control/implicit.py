@@ -90,9 +90,9 @@ class ImplicitRoot(_Solver):
     def push(self, args: Values, tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         x, consts, residual = self(*args, **params), args[: params["num_consts"]], params["residual"]
         moved = _moved(residual, consts, x, tangents[: len(consts)])
-        if not any(present(moved)):
-            return x, [None] * len(x)
-        return x, params["solve"](*consts, *x, *map(layout.or_zeros, moved, residual.outputs))
+        # A root at a jump moves although the residual has no slope, so the checks in `solve` always run.
+        slopes = params["solve"](*consts, *x, *map(layout.or_zeros, moved, residual.outputs))
+        return x, slopes if any(present(moved)) else [None] * len(x)
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         consts, residual = list(map(keep, args[: params["num_consts"]])), params["residual"]
@@ -101,9 +101,10 @@ class ImplicitRoot(_Solver):
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
             affected = tape_edits.dependents(residual, needs + (False,) * len(x), smooth=True)
-            if affected.isdisjoint(residual.outputs):
-                return [None] * len(args)
             solve, every = partial(params["solve"], *consts, *x), (True,) * len(residual.outputs)
+            if affected.isdisjoint(residual.outputs):
+                solve(*map(layout.zeros, residual.outputs))  # For its checks.
+                return [None] * len(args)
             adjoint = transpose("custom_root", solve, residual.outputs, every, _NOT_LINEAR)[1]
             return [
                 *_moved_back(residual, consts, x, needs, adjoint(cotangents, last=True)),

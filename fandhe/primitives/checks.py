@@ -27,20 +27,20 @@ def anywhere(mask: Value) -> Value:
     return total(mask, tuple(range(mask.ndim)))
 
 
-def forbid(mask: Value, message: str) -> None:
-    """Raises `NaNError`, when the program runs, if any element is true."""
-    check_range_p(convert(anywhere(mask), INT64), low=0, high=1, error=NaNError, message=message)
+def forbid(mask: Value, message: str, error: type[Exception] = NaNError) -> None:
+    """Raises `error`, when the program runs, if any element is true."""
+    check_range_p(convert(anywhere(mask), INT64), low=0, high=1, error=error, message=message)
 
 
 class Kink(Primitive):
     """Returns `x`, and raises if it is differentiated twice while `mask` is true anywhere.
 
-    `order` counts the derivatives so far.
+    `order` counts the derivatives so far, so with `order=1` the first one raises. `error` is optional.
     """
 
     effectful = True
 
-    def evaluate(self, x: Value, mask: Value, *, message: str, order: int) -> Value:
+    def evaluate(self, x: Value, mask: Value, **params: Any) -> Value:
         return x
 
     expand = evaluate
@@ -50,7 +50,7 @@ class Kink(Primitive):
 
     def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
         if params["order"]:
-            forbid(args[1], params["message"])
+            forbid(args[1], params["message"], params.get("error", NaNError))
         return self(*args, **params | {"order": 1}), tangents[0]
 
     def pull(
