@@ -74,6 +74,14 @@ def test_python_loops(read, dtype):
     assert float(slope[0]) == float(xp.asarray(2100.0, dtype=dtype))
 
 
+def test_the_state_of_a_python_loop_through_a_matrix():
+    def total(c):
+        matrix = xp.eye(2, dtype=c.dtype)
+        return sum(wide((c := matrix @ c)[0]) for _ in range(300))
+
+    assert float(fd.grad(total)(xp.ones(2, dtype="bfloat16"))[0]) == 300
+
+
 def test_loops_whose_length_is_traced():
     def step(c):
         return c[0] + wide(c[1][0]), c[1] @ xp.eye(2, dtype="bfloat16")
