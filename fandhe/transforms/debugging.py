@@ -20,7 +20,7 @@ from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
-from fandhe.primitives.casts import Unrounded, widen
+from fandhe.primitives.casts import Unrounded, convert_p, widen
 from fandhe.primitives.checks import anywhere, forbid, kink_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
@@ -80,8 +80,10 @@ probe_p = Probe("probe")
 roots.IDENTITIES.add(probe_p)
 
 
-def _probed(x: Value, place: str, result: bool) -> Value:
-    watch = devices.is_traced(x) and dtypes.is_inexact(x.dtype)
+def _probed(primitive: Primitive, x: Value, place: str, result: bool) -> Value:
+    # Between two conversions, a probe would round a cotangent that is otherwise kept in float32.
+    would_round = primitive is convert_p and dtypes.is_half(x.dtype)
+    watch = devices.is_traced(x) and dtypes.is_inexact(x.dtype) and not would_round
     return probe_p(x, place=place, result=result) if watch else x
 
 
@@ -208,7 +210,7 @@ class _Debugger:
         place = None if tapes_in(params) else _place_of(primitive.name, sys._getframe(1))
         if place is not None:
             self.place = place
-            args = tuple(_probed(arg, place, False) for arg in args)
+            args = tuple(_probed(primitive, arg, place, False) for arg in args)
         if self.strict and (primitive is chain or params.get("zero_wins")):
             _forbid(_zero_wins(primitive, args, params), self.place, "a zero beat an infinite or NaN slope")
         out = unwatched(primitive, *args, **params)
@@ -221,7 +223,7 @@ class _Debugger:
         for each in outs:
             if dtypes.is_inexact(each.dtype) and (isinstance(each, Tracer) or np.isnan(each).any()):
                 _forbid(_made_nan(primitive, each, args), place, "this operation made a NaN")
-        outs = [_probed(each, place, True) for each in outs]
+        outs = [_probed(primitive, each, place, True) for each in outs]
         return outs if primitive.multiple else outs[0]
 
     def mark_kink(self, operation: str, x: Value, mask: Callable[[], Value]) -> None:

@@ -82,6 +82,14 @@ def test_the_state_of_a_python_loop_through_a_matrix():
     assert float(fd.grad(total)(xp.ones(2, dtype="bfloat16"))[0]) == 300
 
 
+def test_debug_nans_does_not_round_a_gradient():
+    def total(c):
+        return sum(weight * wide(c := c * 1) for weight in (1, 1, 1, 1, 512))
+
+    with fd.debug_nans(strict=True):
+        assert float(fd.grad(total)(xp.ones((), dtype="bfloat16"))) == 516
+
+
 def test_loops_whose_length_is_traced():
     def step(c):
         return c[0] + wide(c[1][0]), c[1] @ xp.eye(2, dtype="bfloat16")
