@@ -16,7 +16,8 @@ LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compi
 	tests/scipy/linalg/test_transforms.py \
 	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
 	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py \
-	tests/scipy/solvers tests/scipy/special/test_table.py tests/compiler/test_in_place.py
+	tests/scipy/solvers tests/scipy/special/test_table.py tests/compiler/test_in_place.py \
+	tests/adapt/control/test_random_control_flow.py tests/adapt/control/test_compiled.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(VENV)/has-test

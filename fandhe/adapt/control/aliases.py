@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.adapt import escapes, staging
-from fandhe.adapt.control.attempts import release_shadows
 from fandhe.adapt.control.slots import Elements
 from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, owner_of
 from fandhe.adapt.staging import thread
@@ -42,8 +41,7 @@ class Memory:
 
     def _forget(self, key: int, _: object) -> None:
         MEMORIES.pop(key, None)
-        for other in self.links:
-            other.links.pop(self, None)
+        unlink(self)
 
     def elements(self) -> Elements:
         """Where its value is. A NumPy array gets a shadow for that."""
@@ -68,12 +66,6 @@ def owner(x: Any) -> Any:
     shadow = BY_HANDLE.get(id(root)) or next((s for s in list(SHADOWS.values()) if s.root is root), None)
     found = None if shadow is None else shadow.owner()
     return root if found is None else found
-
-
-def is_orphan(root: Array) -> bool:
-    """Whether `root` is the shadow of a NumPy array that no longer exists."""
-    made = thread.memory.get(release_shadows, ())
-    return any(shadow.root is root and shadow.owner() is None for shadow, _ in made)
 
 
 def memory_of(x: Any) -> Memory:
@@ -119,6 +111,11 @@ def link(a: Memory, b: Memory, flag: Any) -> None:
             _watch(root, memory)
     if thread.attempt is not None:
         thread.attempt.cleanups.append(lambda: (a.links.pop(b, None), b.links.pop(a, None)))
+
+
+def unlink(memory: Memory) -> None:
+    while memory.links:
+        memory.links.popitem()[0].links.pop(memory, None)
 
 
 def _watch(root: Array, memory: Memory) -> None:

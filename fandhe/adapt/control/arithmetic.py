@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import calls
-from fandhe.adapt.control import effects, integers
+from fandhe.adapt.control import effects, integers, tables
 from fandhe.adapt.control.branches import truth
 from fandhe.adapt.control.optional import SCALAR, Maybe, present
 from fandhe.adapt.operators import OPERATORS as PLAIN
@@ -23,6 +23,7 @@ Binary = Callable[[Any, Any], Any]
 
 # Those that act on each element, so that a scalar and its broadcast give the same.
 ELEMENTWISE = ("add", "sub", "mul", "truediv", "pow")
+_LISTS = (list, tables.Row)
 _BINARY = (*ELEMENTWISE, "floordiv", "mod", "matmul", "lshift", "rshift", "and", "or", "xor")
 
 
@@ -60,7 +61,7 @@ def _with_scalar(apply: Binary, a: Any, b: Any) -> Any:
     return Maybe(result, WeakScalar(maybes[0].flag._value | maybes[-1].flag._value), SCALAR)
 
 
-def _staged(name: str, plain: Binary) -> Binary:
+def _staged(name: str, plain: Binary, is_in_place: bool = False) -> Binary:
     is_checked = name in integers.CHECKED
 
     def apply(a: Any, b: Any) -> Any:
@@ -69,6 +70,8 @@ def _staged(name: str, plain: Binary) -> Binary:
             return _with_scalar(apply, a, b)
         if is_checked and WeakScalar in (left, right) and integers.is_integer(a) and integers.is_integer(b):
             return integers.operate(name, a, b)
+        if left in _LISTS or right in _LISTS:
+            a, b = a if is_in_place else tables.plain(a), tables.plain(b)
         if left is str and name == "mod" and thread.attempt is not None:
             return _formatted(a, b)
         return plain(a, b)
@@ -77,7 +80,9 @@ def _staged(name: str, plain: Binary) -> Binary:
 
 
 OPERATORS = {name: _staged(name, PLAIN[name]) for name in _BINARY}
-OPERATORS |= {f"i{name}": _staged(name, effects.in_place(f"i{name}", PLAIN[f"i{name}"])) for name in _BINARY}
+OPERATORS |= {
+    f"i{name}": _staged(name, effects.in_place(f"i{name}", PLAIN[f"i{name}"]), True) for name in _BINARY
+}
 
 
 def set_broadcast(value: Any, x: Any, index: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import sys
 import traceback
@@ -75,7 +76,7 @@ class Unrollable(BaseException):
 
 
 class Retrace(BaseException):
-    """Has the attempt that is its argument start again."""
+    """Has the attempt that is its first argument start again, after any functions that follow it."""
 
 
 class Attempt(TapeTrace):
@@ -97,6 +98,9 @@ class Attempt(TapeTrace):
         # The NumPy arrays that were read at a traced index: the handle that shows each, and the reader.
         self.borrowed: list[tuple[weakref.ref[Shared], Any]] = []
         self.texts = Texts()
+        # For a branch, its condition. For a loop, the midpoints and halves that a step computes.
+        self.flag: Any = None
+        self.halves: list[Any] = []
         self.stopped: Unrollable | None = None
         # What the body raised, as Python would have.
         self.raised: Exception | None = None
@@ -193,6 +197,33 @@ def attempted(function: Callable[[Attempt], Any], loop: Any = None) -> tuple[Att
         except Retrace as retrace:
             if retrace.args[0] is not attempt:
                 raise
+            actions = retrace.args[1:]
+        try:
+            for action in actions:
+                action()
+        except errors.TracerConversionError as error:
+            raise Unrollable.caused_by(error) from None
+
+
+def outside(x: Any, action: Callable[[], None]) -> None:
+    """Runs `action`, which changes `x` for good, after undoing the attempts that began since `x` was made."""
+    attempt, oldest = thread.attempt, None
+    while attempt is not None and not attempt.made(x):
+        attempt, oldest = attempt.parent, attempt
+    if oldest is not None:
+        raise Retrace(oldest, action)
+    action()
+
+
+def at_end(action: Callable[[], None]) -> None:
+    """Has `settle` run `action`."""
+    thread.memory.setdefault(settle, []).append(action)
+
+
+def settle() -> None:
+    """Follows a loop or a branch. Once no attempt is open, lists and arrays get their own items back."""
+    for action in thread.memory.pop(settle, ()) if thread.attempt is None else ():
+        action()
 
 
 def _counts(x: Any) -> list[tuple[Any, int]]:
@@ -252,16 +283,22 @@ def _note_shadow(shadow: Shadow) -> None:
         return
     while attempt is not None and not attempt.made(owner):
         shadow.root._version, attempt = attempt.epoch - EPOCH_LENGTH, attempt.parent
-    thread.memory.setdefault(release_shadows, []).append((shadow, escapes.current()))
+    thread.memory[Shadow, id(shadow.root)] = shadow
+    at_end(functools.partial(_release_if_known, shadow, escapes.current()))
     check_borrowed(owner)
 
 
-def release_shadows() -> None:
-    """After an outermost attempt, gives their memory back to the arrays that got no traced value."""
-    for shadow, record in thread.memory.pop(release_shadows, ()) if thread.attempt is None else ():
-        if isinstance(shadow.root._value, np.ndarray) and shadow in record.shadows:
-            record.shadows.remove(shadow)
-            shadow.release(shadow.root._value)
+def _release_if_known(shadow: Shadow, record: Any) -> None:
+    del thread.memory[Shadow, id(shadow.root)]
+    if isinstance(shadow.root._value, np.ndarray) and shadow in record.shadows:
+        record.shadows.remove(shadow)
+        shadow.release(shadow.root._value)
+
+
+def is_orphan(root: Array) -> bool:
+    """Whether `root` is the shadow of a NumPy array that an attempt made, and that no longer exists."""
+    shadow = thread.memory.get((Shadow, id(root)))
+    return shadow is not None and shadow.owner() is None
 
 
 staging.ON_SHADOW.append(_note_shadow)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt.calls import special
-from fandhe.adapt.control import report
-from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted, release_shadows, users_line
+from fandhe.adapt.control import aliases, report
+from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted, settle, users_line
 from fandhe.adapt.control.optional import Maybe, present
 from fandhe.adapt.control.raising import raise_where
 from fandhe.adapt.control.slots import Slot
@@ -122,6 +122,7 @@ def traced_branch(flag: WeakScalar, then: Body, otherwise: Body, variables: Vari
 
     def run(attempt: Attempt) -> Snapshot:
         variables.save(attempt)
+        attempt.flag = flag._value
         sides[i]()
         return Snapshot.of(attempt, variables, slots)
 
@@ -140,7 +141,7 @@ def traced_branch(flag: WeakScalar, then: Body, otherwise: Body, variables: Vari
     except Unrollable as failure:
         failure.give_up("this condition", users_line(), TracerBoolError)
     finally:
-        release_shadows()
+        settle()
     for attempt in attempts.values():
         report.keep(attempt)
     return nothing
@@ -226,13 +227,29 @@ def contains(item: Any, container: Any) -> Any:
     return plain_contains(container, item)
 
 
+def identical(a: Any, b: Any, answer: bool = True) -> Any:
+    """`(a is b) == answer`, which for arrays may depend on an earlier branch."""
+    if a is b or not all(
+        (type(x) in ARRAYS or type(x) is np.ndarray) and aliases.is_linked(x) for x in (a, b)
+    ):
+        if a is not b and aliases.has_groups() and any(x is b for x in aliases.group_of(a)):
+            raise TracerBoolError(
+                "is: whether these are one object depends on a traced value. Compare indices."
+            )
+        return plain_identical(a, b, answer)
+    flag = aliases.Origin.of(a, None).flag(aliases.Origin.of(b, None))
+    if flag is aliases.OVERLAP:
+        raise TracerBoolError("is: whether these are one array depends on a traced value. Compare indices.")
+    return WeakScalar(flag if answer else ~flag) if isinstance(flag, Tracer) else not answer
+
+
 def _is_number(x: Any) -> bool:
     return type(x) in NUMBERS or (type(x) in ARRAYS and is_scalar(x))
 
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     **{name: OPERATORS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{"is": plain_identical, "is not": lambda a, b: plain_identical(a, b, False)},
+    **{"is": identical, "is not": lambda a, b: identical(a, b, False)},
     **{"in": contains, "not in": lambda a, b: not_(contains(a, b))},
 }
 

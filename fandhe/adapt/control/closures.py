@@ -11,12 +11,13 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from fandhe.adapt import staging
-from fandhe.adapt.control import hooks, jumps, liveness, sources
+from fandhe.adapt.control import folds, hooks, jumps, liveness, sources
 from fandhe.adapt.control.arithmetic import ELEMENTWISE
-from fandhe.adapt.control.jumps import own_nodes
+from fandhe.adapt.control.jumps import copy_with, own_nodes
 from fandhe.adapt.control.liveness import COMPREHENSIONS, Names, stored
 from fandhe.adapt.control.state import Site
 from fandhe.adapt.idioms import caches
@@ -81,6 +82,16 @@ def _assignments(statements: list[Any]) -> list[tuple[str, Any]]:
         if type(target) is type(value) is ast.Tuple:
             pairs += zip(target.elts, value.elts, strict=False)
     return [(target.id, value) for target, value in pairs if type(target) is ast.Name]
+
+
+def _leaves(target: Any) -> Iterator[str]:
+    for each in getattr(target, "elts", ()):
+        yield from _leaves(each)
+    yield from [target.id] if type(target) is ast.Name else ()
+
+
+def _pattern(target: Any) -> folds.Pattern:
+    return tuple(map(_pattern, target.elts)) if type(target) is ast.Tuple else None
 
 
 def _template(text: str, place: Any) -> Any:
@@ -327,12 +338,88 @@ class Stager(Rewriter):
         if type(node.func) is ast.Name and node.func.id == "super" and not node.args and self.owner and first:
             names = (at(ast.Name(x, ast.Load()), node) for x in ("__class__", first.arg))
             return self.children(node, args=list(names))
+        if (new := self._on_comprehension(node)) is not None:
+            return new
+        return self._call(node)
+
+    def _call(self, node: ast.Call) -> Any:
         new = super().visit_Call(node)
         if len(new.args) == len(node.args) and id(node) not in {*self.memos.key_nodes, *self.roundings}:
             new.args = list(map(self._born, node.args, new.args))
             for old, keyword in zip(node.keywords, new.keywords, strict=True):
                 keyword.value = self._born(old.value, keyword.value)
         return new
+
+    # Comprehensions
+
+    def _is_simple(self, node: Any) -> bool:
+        """Whether each clause of a comprehension can be a lambda, whose variables no closure sees change."""
+        if type(node) not in (ast.ListComp, ast.GeneratorExp) or not self.has_closures or not _can_wait(node):
+            return False
+        targets = [x for each in node.generators for x in ast.walk(each.target) if isinstance(x, ast.expr)]
+        names = [x.id for x in targets if type(x) is ast.Name and x.id != "_"]
+        is_plain = all(type(x) in (ast.Name, ast.Tuple) for x in targets) and len(set(names)) == len(names)
+        has_closures = liveness.lasting([node.elt, *node.generators]).intersection(names)
+        return is_plain and not has_closures and not any(x.is_async for x in node.generators)
+
+    def _clause(self, clause: ast.comprehension, body: Any) -> list[Any]:
+        """What a clause goes over, the pattern of its target, and a function of the variables in that."""
+        function = self._lambda(clause.target, body)
+        names = list(_leaves(clause.target))
+        unique = (name if name not in names[i + 1 :] else f".unused{i}" for i, name in enumerate(names))
+        function.args.args = [at(ast.arg(name), function) for name in unique]
+        return [self._source(clause.iter), _pattern(clause.target), function]
+
+    def _listed(self, node: Any, as_array: bool) -> Any:
+        if type(node) is not ast.ListComp or not self._is_simple(node):
+            return None
+        if len(node.generators) > 1 or node.generators[0].ifs:
+            return None
+        element = (as_array and self._listed(node.elt, True)) or self.visit(node.elt)
+        return hook("listed", node, *self._clause(node.generators[0], element), as_array)
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        return self._listed(node, False) or self.children(node)
+
+    def _folded(self, node: Any) -> Any:
+        """A function that hands the items of a comprehension to a `Fold`."""
+
+        def call(name: str, place: Any, *args: Any) -> Any:
+            new = hook(name, place, *args)
+            new.func.value = at(ast.Name(".fold", ast.Load()), new.func)  # type: ignore[attr-defined]
+            return new
+
+        body = call("add", node.elt, self.visit(node.elt))
+        for i, clause in enumerate(reversed(node.generators)):
+            for test in reversed(clause.ifs):
+                body = call("when", test, self._condition(test), self._lambda(test, body))
+            body = call("each", clause.iter, *self._clause(clause, body), i > 0)
+        function = self._lambda(node, body)
+        function.args.args = [at(ast.arg(".fold"), function)]
+        return function
+
+    def _on_comprehension(self, node: ast.Call) -> Any:
+        """A call that may reduce a comprehension or make an array of it. Only the function can tell."""
+        name, parts = caches.name_of(node.func), ast.walk(node.func)
+        is_named = all(type(x) in (ast.Name, ast.Attribute, ast.Load) for x in parts)
+        if not (is_named and node.args and self._is_simple(first := node.args[0])):
+            return None
+        function, new = self.visit(node.func), None
+        if name in folds.ARRAY_NAMES and (listed := self._listed(first, True)) is not None:
+            listed.args[-1] = hook("makes_array", node, function)
+            new = self._call(copy_with(node, args=[at(Done(listed), first), *node.args[1:]]))
+            if type(first.elt) is ast.ListComp:  # type: ignore[attr-defined]
+                new = at(ast.IfExp(listed.args[-1], new, self._call(node)), node)
+        is_eager = name in ("all", "any") and type(first) is ast.ListComp
+        is_operand = name in ("max", "min") and len(node.args) > 1
+        if name in folds.FOLD_NAMES and not (is_eager or is_operand):
+            fold = hook("folded", node, function, self._folded(first), *self.visit(node.args[1:]))
+            fold.keywords = self.visit(node.keywords)  # type: ignore[attr-defined]
+            new = at(ast.IfExp(hook("can_fold", node, function), fold, new or self._call(node)), node)
+        return new
+
+    def visit_Done(self, node: Done) -> Any:
+        return hook("born", node, node.value)
 
     def iterable(self, node: ast.expr, target: ast.AST | None = None) -> Any:
         return super().iterable(
@@ -394,7 +481,7 @@ class Stager(Rewriter):
         is_for = type(node) is ast.For
         place, source = node.iter if is_for else node.test, [self._source(node.iter)] if is_for else []
         outer, self.in_loop = self.in_loop, True
-        self.halvings |= caches.halvings(node.source)
+        self.halvings |= (halvings := caches.halvings(node.source))
         assigned = stored(*node.body) & self.variables
         reads = self.live.summary(node.body).reads & self.variables
         body, name = self._closure(node.body, _template("pass", node), assigned | reads, "item")
@@ -405,6 +492,7 @@ class Stager(Rewriter):
             inputs=self._names(assigned & self.live.inputs[id(node)]),
             reads=self._names(reads),
             going=node.going,
+            halves=bool(halvings),
             has_loops=any(isinstance(x, (ast.For, ast.While)) for x in own_nodes(*node.body)),
         )
         return [body, at(ast.Expr(hook("for_" if is_for else "while_", place, *source, name, site)), place)]
@@ -431,6 +519,13 @@ class Stager(Rewriter):
 
 class Born(ast.expr):
     """`value`, which is noted as new if it is."""
+
+    _fields = ("value",)
+    value: ast.expr
+
+
+class Done(ast.expr):
+    """`Born`, for a `value` that has been rewritten already."""
 
     _fields = ("value",)
     value: ast.expr

@@ -24,7 +24,7 @@ import numpy as np
 
 from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
-from fandhe.adapt.control import aliases, attempts, tables
+from fandhe.adapt.control import aliases, attempts, raising, tables
 from fandhe.adapt.control.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
 from fandhe.adapt.shadows import all_live, has_shadow, owner_of, reaches_traced
@@ -86,6 +86,7 @@ _OBJECT_METHODS = {
     "__repr__",
 }
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range, slice, np.generic, np.dtype)
+_TABLES = (list, tuple, tables.Row)
 _STATEFUL = ("fandhe.nn", "fandhe.optim", "fandhe.io")
 
 # What staged code calls in place of a callable, by its id, before the table of `calls`.
@@ -110,6 +111,8 @@ def before_write(x: Any) -> None:
 
 def before_change(x: Any, how: str = "changes") -> None:
     """Comes before a change to a Python object that cannot be undone."""
+    if tables.is_taken(x):
+        side_effect(f"{how} a list that it writes at a traced index")
     if thread.attempt is not None and not thread.attempt.made(x):
         side_effect(f"{how} a {type(x).__name__} from outside it")
     aliases.check_unshared(x)
@@ -160,7 +163,7 @@ def _admit_method(owner: Any, name: str, args: Any, kwargs: Any) -> None:
     elif name == "__setattr__":
         before_store(owner, args[0])
     elif isinstance(owner, _CONTAINERS) or hasattr(type(owner), "__next__"):
-        if name not in _READING_METHODS:
+        if name not in _READING_METHODS or tables.is_taken(owner):
             before_change(owner, f"calls .{name} on")
     elif not (isinstance(owner, _IMMUTABLE) or name in _OBJECT_METHODS or package_of(type(owner)) == "re"):
         side_effect(f"calls {type(owner).__name__}.{name}")
@@ -221,13 +224,19 @@ def _call(function: Any, found: Function, /, *args: Any, **kwargs: Any) -> Any:
         for x in (*args, *kwargs.values()):
             _before_reading(x)
     _admit(function, args, kwargs)
+    if function is not len and any(map(tables.is_taken, args)):
+        args = tuple(map(tables.plain, args))
     return found(*args, **kwargs)
 
 
 def callee(function: Any) -> Function:
-    found = _OWN.get(id(function))
-    if found is not None:
-        return found
+    if function is warnings.warn and thread.attempt is None:
+        return calls.callee(function)  # It counts the frames.
+    return _OWN.get(id(function)) or guarded(function)
+
+
+def guarded(function: Any) -> Function:
+    """What to call for a callable that has no counterpart of its own in staged code."""
     found = calls.callee(function)
     if function is super or (thread.attempt is None and not (aliases.MEMORIES or aliases.has_groups())):
         return found
@@ -242,9 +251,19 @@ def method(x: Any, name: str) -> Function:
     return callee(getattr(x, name) if type(x) is ModuleType else attributes.get_attribute(x, name))
 
 
+def _is_unknown(index: Any) -> bool:
+    return is_traced(index) and known_value(index) is None
+
+
+def item_for_update(x: Any, index: Any) -> Any:
+    """`x[index]` in `x[index] += y`."""
+    is_table = type(x) in _TABLES and type(x) is not tuple and (_is_unknown(index) or tables.is_taken(x))
+    return tables.for_update(x, index) if is_table else get_item(x, index)
+
+
 def get_item(x: Any, index: Any) -> Any:
     cls = type(x)
-    if cls in (list, tuple) and is_traced(index) and known_value(index) is None:
+    if cls in _TABLES and (_is_unknown(index) or tables.is_taken(x)):
         return tables.read(x, index)
     if thread.attempt is None:
         return items.get_item(x, index)
@@ -266,6 +285,8 @@ def _journal(slot: Item | Member, owner: Any) -> None:
 
 
 def set_item(value: Any, x: Any, index: Any) -> None:
+    if type(x) in _TABLES and type(x) is not tuple and (_is_unknown(index) or tables.is_taken(x)):
+        return tables.write(value, x, index)
     if isinstance(x, (np.ndarray, np.flatiter)):
         before_write(x if isinstance(x, np.ndarray) else x.base)
     elif (
@@ -279,7 +300,7 @@ def set_item(value: Any, x: Any, index: Any) -> None:
             _journal(Item(x, int(index) % len(x)), x)
         elif not is_traced(index):
             before_change(x, "assigns to")
-    items.set_item(value, x, index)
+    return items.set_item(value, x, index)
 
 
 def before_store(x: Any, name: str) -> None:
@@ -318,7 +339,7 @@ def in_place(name: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
         if isinstance(a, np.ndarray):
             before_write(a)
         elif type(a) not in ARRAYS and not is_python(member := lookup(type(a), f"__{name}__")):
-            if member is not calls.MISSING:
+            if member is not calls.MISSING or type(a) is tables.Row:
                 before_change(a)
             if thread.attempt is not None:
                 _before_reading(b)
@@ -331,7 +352,7 @@ def _reading(plain: Function) -> Function:
     def read(x: Any, *args: Any) -> Any:
         if thread.attempt is not None:
             _before_reading(x)
-        return plain(x, *args)
+        return plain(tables.iterate(x) if tables.is_taken(x) else x, *args)
 
     return read
 
@@ -370,3 +391,4 @@ class Trying:
 replace(setattr, lambda x, name, value: set_attribute(value, x, name))
 replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
 replace(operator.getitem, get_item)
+replace(warnings.warn, raising.warn)

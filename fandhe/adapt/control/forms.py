@@ -15,7 +15,7 @@ from fandhe.adapt.calls import HEAP_TYPE, package_of
 from fandhe.adapt.control import aliases, integers
 from fandhe.adapt.control.aliases import Origin
 from fandhe.adapt.control.optional import SCALAR, Maybe
-from fandhe.adapt.control.slots import UNBOUND
+from fandhe.adapt.control.slots import TAKEN, UNBOUND
 from fandhe.adapt.shadows import live, original
 from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, root_of
 from fandhe.core import dtypes
@@ -111,6 +111,8 @@ def form_of(x: Any, attempt: Any, older: set[int], depth: int = 0) -> Form:
         value = np.array(x, dtypes.DEFAULTS.get(cls))
         if dtypes.is_supported(value.dtype):
             return Form(Tag.NUMBER, x, value, cls in dtypes.DEFAULTS)
+    if x is TAKEN:
+        return Form(Tag.OPAQUE, key="list that is written at a traced index")
     if cls is Maybe:
         parts = form_of(x.flag, attempt, older), form_of(x.value, attempt, older, depth)
         return Form(
@@ -121,7 +123,9 @@ def form_of(x: Any, attempt: Any, older: set[int], depth: int = 0) -> Form:
     else:
         is_local = isinstance(x, (View, Ragged, tuple)) or attempt.made(x)
         same = VARIES if is_local and not callable(x) else x
-    if (cls in ARRAYS and not isinstance(x, Ragged)) or (cls is np.ndarray and dtypes.is_supported(x.dtype)):
+    if (cls in ARRAYS and not isinstance(x, Ragged)) or (
+        cls is np.ndarray and dtypes.is_supported(live(x).dtype)
+    ):
         return _array_form(x, same, attempt)
     if depth < _DEEPEST and cls not in ATOMS and x is not UNBOUND and (members := _members(x)) is not None:
         parts = tuple(form_of(part, attempt, older, depth + 1) for part in members.values())

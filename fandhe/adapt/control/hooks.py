@@ -9,7 +9,19 @@ from fandhe.adapt import operators, runtime
 from fandhe.adapt.control import arithmetic
 from fandhe.adapt.control.arithmetic import set_broadcast
 from fandhe.adapt.control.attempts import born
-from fandhe.adapt.control.branches import and_then, both, branch, chain, choose, either, not_, or_else, truth
+from fandhe.adapt.control.bisection import halved
+from fandhe.adapt.control.branches import (
+    and_then,
+    both,
+    branch,
+    chain,
+    choose,
+    either,
+    identical,
+    not_,
+    or_else,
+    truth,
+)
 from fandhe.adapt.control.effects import (
     Trying,
     callee,
@@ -17,6 +29,7 @@ from fandhe.adapt.control.effects import (
     check_caught,
     context,
     get_item,
+    item_for_update,
     iterable,
     iterables,
     method,
@@ -24,6 +37,7 @@ from fandhe.adapt.control.effects import (
     set_item,
     unpacked,
 )
+from fandhe.adapt.control.folds import can_fold, folded, listed, makes_array
 from fandhe.adapt.control.loops import for_, while_
 from fandhe.adapt.control.optional import bound, is_none, present
 from fandhe.adapt.control.sources import made_by
@@ -41,7 +55,7 @@ class ItemTarget(runtime.ItemTarget):
         set_broadcast(value, self.x, index)
 
     def __getitem__(self, index: Any) -> Updated:
-        return Updated(get_item(self.x, index))
+        return Updated(item_for_update(self.x, index))
 
 
 class AttributeTarget(runtime.AttributeTarget):

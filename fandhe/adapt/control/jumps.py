@@ -63,7 +63,7 @@ def _assign(name: str, value: Any, place: Any) -> ast.stmt:
     return _located(ast.Assign([ast.Name(name, ast.Store())], value), place)  # type: ignore[no-any-return]
 
 
-def _changed(node: Any, **fields: Any) -> Any:
+def copy_with(node: Any, **fields: Any) -> Any:
     vars(new := copy.copy(node)).update(fields)
     return new
 
@@ -128,7 +128,7 @@ class Flattener:
                     if _always_leaves(getattr(node, side)):
                         return [
                             *new,
-                            *self._statement(_changed(node, **{other: [*getattr(node, other), *rest]})),
+                            *self._statement(copy_with(node, **{other: [*getattr(node, other), *rest]})),
                         ]
             new += self._statement(node)
             if jumps:
@@ -138,7 +138,7 @@ class Flattener:
     def _native(self, node: Any) -> Any:
         """A statement that Python itself must run. It has no `going`, and an `if` is marked."""
         return (
-            node if isinstance(node, SCOPES) else _changed(node, is_native=True, **self._blocks(node, True))
+            node if isinstance(node, SCOPES) else copy_with(node, is_native=True, **self._blocks(node, True))
         )
 
     def _blocks(self, node: Any, keeps_jumps: bool) -> dict[str, Any]:
@@ -147,7 +147,7 @@ class Flattener:
         for name in ("handlers", "cases"):
             if hasattr(node, name):
                 fields[name] = [
-                    _changed(x, body=self._block(x.body, keeps_jumps)) for x in getattr(node, name)
+                    copy_with(x, body=self._block(x.body, keeps_jumps)) for x in getattr(node, name)
                 ]
         return fields
 
@@ -160,7 +160,7 @@ class Flattener:
             node = ast.copy_location(ast.Assign([node.target], node.value), node)
         is_stored = type(node) is ast.Assign and all(type(x) is ast.Name for x in node.targets)
         if (is_stored or (type(node) is ast.Return and not keeps_jumps)) and type(node.value) is ast.IfExp:
-            sides = ([_changed(node, value=x)] for x in (node.value.body, node.value.orelse))
+            sides = ([copy_with(node, value=x)] for x in (node.value.body, node.value.orelse))
             return ast.copy_location(ast.If(node.value.test, *sides), node)  # type: ignore[call-overload]
         return ast.copy_location(ast.Pass(), node) if type(node) is ast.AnnAssign else node
 
@@ -179,7 +179,7 @@ class Flattener:
         fields = self._blocks(node, False)
         if "handlers" in fields:
             fields["orelse"] = self._unless_jumped(_jumps(node.body), fields["orelse"])
-        return [_changed(node, **fields)]
+        return [copy_with(node, **fields)]
 
     def _loop(self, node: Any) -> list[ast.stmt]:
         serial, jumps = next(self._serials), _jumps(node.body)
@@ -199,7 +199,7 @@ class Flattener:
             )
         else:
             body.insert(0, _located(ast.Assign([node.target], ast.Name(".item", ast.Load())), node.target))
-        loop = _changed(node, body=body, orelse=[], going=flags.going if before else "", source=node)
+        loop = copy_with(node, body=body, orelse=[], going=flags.going if before else "", source=node)
         after = self._block(node.orelse)
         if after and stops:
             after = [_located(ast.If(ast.Name(flags.unbroken, ast.Load()), after, []), after[0])]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fandhe.adapt import staging
 from fandhe.adapt.control import effects, report, sources
-from fandhe.adapt.control.attempts import Unrollable, release_shadows
+from fandhe.adapt.control.attempts import Unrollable, settle
 from fandhe.adapt.control.branches import nothing, traced_branch
 from fandhe.adapt.control.hints import nearby
 from fandhe.adapt.control.raising import raise_where
@@ -67,7 +67,11 @@ class _Loop:
         return any(is_traced(x) or has_shadow(x) for x in nearby([*self.steps.holds, *cells]))
 
     def _is_worth_rolling(self, is_going: bool) -> bool:
-        if self.is_short or self.peeled > _MOST_PEELED or not (self.is_recording or not is_going):
+        if (
+            self.is_short
+            or self.peeled > _MOST_PEELED
+            or not (self.is_recording or self.variables.site.halves or not is_going)
+        ):
             return False
         is_busy = thread.steps - self.first_step > _PATIENCE or report.recorded() > self.first_equation
         if is_busy or self.peeled or not is_going or (not self.position and self._sees_traced()):
@@ -98,7 +102,7 @@ class _Loop:
             raise_where(entered if is_going else entered & self.going.get()._value, failure.attempt)  # type: ignore[union-attr]
             return True
         finally:
-            release_shadows()
+            settle()
         peeled = f"after {position} of its steps" if position else ""
         report.note(LoopNote(self.variables.line, True, peeled))
         return True
@@ -139,7 +143,7 @@ class _Loop:
         size = report.recorded() - self.first_equation
         return any(steps >= a and size >= b for a, b in _COSTLY)
 
-    def run(self) -> None:
+    def run(self, is_quiet: bool) -> None:
         has_warned = False
         while (flag := True if self.going is None else self.going.get()) is not False:
             if self.steps is not None:
@@ -154,15 +158,16 @@ class _Loop:
             if not has_warned and self._is_costly():
                 has_warned = True
                 report.note(LoopNote(self.variables.line, False, self._reason(), True))
-        if not has_warned and self.position:
+        if self.position and not (has_warned or is_quiet):
             report.note(LoopNote(self.variables.line, False, self._reason()))
 
 
-def run_loop(items: Any, body: Callable[[Any], None], variables: Variables) -> None:
+def run_loop(items: Any, body: Callable[[Any], None], variables: Variables, is_quiet: bool = False) -> None:
+    """With `is_quiet`, a loop that is unrolled at little cost is not reported."""
     loop = _Loop(items, body, variables, sources.steps_of(items))
     copies, thread.copies = thread.copies, thread.copies * loop.copies
     try:
-        loop.run()
+        loop.run(is_quiet)
     finally:
         thread.copies = copies
 

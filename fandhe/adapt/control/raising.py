@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from fandhe.adapt.control.attempts import Attempt, line_of
-from fandhe.adapt.control.texts import without_marks
+import numpy as np
+
+from fandhe.adapt.control.attempts import Attempt, line_of, users_line
+from fandhe.adapt.control.texts import Texts, without_marks
+from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS
 from fandhe.control.callback import callback_p
 from fandhe.control.switch import switch_values
@@ -40,6 +44,30 @@ def _forbid(flag: Value, error: Callable[[str], Exception], line: SourceLine | N
     Equation(check_range_p, (), (), params, line).apply(convert(flag, INT64))
 
 
+def _call_host(
+    host: Callable[..., Any], values: Sequence[Value], flag: Value, line: SourceLine | None
+) -> None:
+    """The flag keeps the call in its branch, and the check keeps it from being removed."""
+    params = {"host": host, "results": (Spec((), INT64),), "method": "sequential"}
+    (result,) = Equation(callback_p, (), (), params, line).apply(*map(stop_gradient, values), flag)
+    _forbid(result, RuntimeError, line)
+
+
+def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
+    """`warnings.warn`, in an attempt. The program warns when it takes the branch that this is in."""
+    attempt, line = thread.attempt, users_line()
+    if attempt.flag is None or line is None:
+        attempt.stop("it calls warnings.warn")
+    texts, attempt.texts = attempt.texts, Texts()
+    kind = type(message) if isinstance(message, Warning) else category or UserWarning
+
+    def host(values: Sequence[Value], _: Any) -> list[Value]:
+        warnings.warn_explicit(texts.filled(str(message), values), kind, line.file, line.number)
+        return [np.zeros((), INT64)]
+
+    _call_host(host, texts.values, attempt.flag, line)
+
+
 def raise_where(flag: Value, attempt: Attempt) -> None:
     """Has the program raise what `attempt` raised if the traced `flag` holds, after the attempt's checks."""
     error, texts = attempt.raised, attempt.texts
@@ -55,10 +83,8 @@ def raise_where(flag: Value, attempt: Attempt) -> None:
         raise filled
 
     def fail() -> list[Value]:
-        if values := list(map(stop_gradient, tape(*captured))):
-            params = {"host": host, "results": (Spec((), INT64),), "method": "sequential"}
-            # The flag keeps the call in the branch, and the check keeps it from being removed.
-            _forbid(*Equation(callback_p, (), (), params, line).apply(*values, flag), copies, line)
+        if values := tape(*captured):
+            _call_host(host, values, flag, line)
         return []
 
     if texts.values or tape.effectful:

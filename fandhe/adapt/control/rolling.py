@@ -7,13 +7,14 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fandhe.adapt.control import aliases, emission, forms, report
+from fandhe.adapt.control import aliases, bisection, emission, forms, report
 from fandhe.adapt.control.aliases import OVERLAP, Memory
-from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted
+from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted, is_orphan
 from fandhe.adapt.control.forms import IGNORED, VARIES, Path, Tag
 from fandhe.adapt.control.hints import Hints, nearby
 from fandhe.adapt.control.slots import UNBOUND, Elements, Slot, Variable
@@ -193,7 +194,7 @@ class Rolling:
                 is_sure = self.may_peel and Tag.OPTIONAL not in (form.tag, self.carried.kinds[slot].tag)
                 self.carried.join(slot, form, tuple(x for x in slot.absent if x is UNBOUND or not is_sure))
         for array in list(after.elements):
-            if aliases.is_orphan(array.holder) and array not in self.carried.arrays:
+            if is_orphan(array.holder) and array not in self.carried.arrays:
                 del after.elements[array]
             else:
                 self._lift(aliases.memory_of(array.holder))
@@ -307,7 +308,16 @@ class Rolling:
         flags = tuple(key in wanted and key not in settled for key in keys)
         is_nested = bool(attempt.parent and attempt.parent.in_loop)
         outs = loop.results(flags, is_nested, self.has_tries or thread.tries > 0)
-        return {key: x for key, x in zip(keys, outs, strict=True) if x is not None} | settled
+        values = {key: x for key, x in zip(keys, outs, strict=True) if x is not None} | settled
+        if attempt.halves and (type(self.count) is not int or self.count >= bisection.FEWEST_STEPS):
+            carries = [given[key].var if key in given else None for key in found]
+            ends = {*compress(found, bisection.bracket(tape, attempt.halves, carries))}
+            others = [*captured, *(start[key] for key in given.keys() - ends)]
+            for key in ends & values.keys():
+                values[key] = bisection.refusing_derivatives(
+                    self.variables.code.co_qualname, values[key], others
+                )
+        return values
 
 
 def _flag(x: Any) -> Value:

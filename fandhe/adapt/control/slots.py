@@ -3,12 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, NoReturn
 
 from fandhe.core.array import Array
+from fandhe.core.errors import TracerConversionError
 
 # What an empty slot holds.
 UNBOUND: Any = object()
+
+
+class _Taken:
+    """What a list holds while its items are in an array. Only code that is not followed can see it."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TracerConversionError(
+            "adapt: this list is written at a traced index, and its items are not at hand."
+        )
+
+    __array__ = __bool__ = __complex__ = __float__ = __index__ = __iter__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __hash__ = None  # type: ignore[assignment]
+
+
+TAKEN: Any = _Taken()
 
 
 class Slot:

@@ -15,7 +15,7 @@ from fandhe.adapt.control.aliases import OVERLAP, Memory
 from fandhe.adapt.control.attempts import Attempt, Unrollable
 from fandhe.adapt.control.forms import IGNORED, Conflict, Form, Leaf, Path, Tag
 from fandhe.adapt.control.optional import SCALAR
-from fandhe.adapt.control.slots import UNBOUND, Elements, Slot, Variable
+from fandhe.adapt.control.slots import TAKEN, UNBOUND, Elements, Slot, Variable
 from fandhe.adapt.staging import note_new, thread
 from fandhe.core.array import Array
 from fandhe.core.dtypes import BOOL
@@ -52,6 +52,8 @@ class Site(NamedTuple):
     # The variable that a loop clears to stop.
     going: str = ""
     has_loops: bool = False
+    # Whether it may be a bisection, which is recognised only if it is rolled.
+    halves: bool = False
     # Whether the `else` part of a branch ends by raising.
     raises_otherwise: bool = False
 
@@ -126,6 +128,8 @@ class Layout:
         self.pairs: dict[Pair, bool] = {}
 
     def join(self, slot: Slot, form: Form, absent: tuple[Any, ...] | None = None) -> None:
+        if type(slot.holder) is list and any(x is TAKEN for x in slot.holder[:1]):
+            raise Unrollable("it writes to a list both at known indices and at traced ones", self.line)
         try:
             kind = forms.join(self.kinds.get(slot, IGNORED), form, slot.absent if absent is None else absent)
             forms.check_mergeable(kind)

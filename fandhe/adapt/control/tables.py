@@ -1,20 +1,316 @@
-"""Lists and tuples that are read at a traced index."""
+"""Lists and tuples that are read or written at a traced index. Their items are stacked into one array.
+
+While attempts write to a list, that array has its items, and the list only marks. It gets them back
+afterwards.
+"""
 
 from __future__ import annotations
 
+import functools
+import operator
+import sys
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from fandhe.adapt.values import weak
-from fandhe.core.array import Array, WeakScalar
-from fandhe.numpy.arrays.creation import asarray
+import numpy as np
+
+from fandhe.adapt import escapes, items
+from fandhe.adapt.control import aliases, attempts, forms
+from fandhe.adapt.control.aliases import OVERLAP
+from fandhe.adapt.control.forms import VARIES, Conflict, Form, Tag
+from fandhe.adapt.control.slots import TAKEN, Elements
+from fandhe.adapt.staging import note_new, thread
+from fandhe.adapt.values import ARRAYS, NUMBERS
+from fandhe.core.array import Array
+from fandhe.core.errors import TracerConversionError
+from fandhe.core.ragged import Ragged
+from fandhe.core.spec import Spec, Value
+from fandhe.core.tape import recording_under
+from fandhe.core.trace import Tracer, open_traces
+from fandhe.numpy.subscripts import getitem, updated
+from fandhe.primitives import concatenation, layout
+from fandhe.primitives.elementwise import convert
+
+# Longer tuples are not read as records.
+_MOST_FIELDS = 16
+# A loop over no more arrays than this, each with more elements than that, is better unrolled.
+_FEW, _LARGE = 64, 1024
+
+
+def _refuse(what: str) -> NoReturn:
+    if thread.attempt is not None:
+        thread.attempt.stop(f"it uses a traced index with {what}")
+    raise TracerConversionError(
+        f"indexing: a traced index cannot be used with {what}. Make it an array, or mark the argument that "
+        "the index depends on as static (static_argnums)."
+    )
+
+
+def _form(x: Any) -> Form:
+    if not (type(x) in NUMBERS or type(x) in ARRAYS or type(x) is np.ndarray) or isinstance(x, Ragged):
+        _refuse(f"a list that holds a {type(x).__name__}")
+    if (form := forms.form_of(x, thread.attempt, set())).tag not in (Tag.NUMBER, Tag.ARRAY):
+        _refuse(f"a list that holds {form}")
+    return replace(form, same=VARIES)
+
+
+def _joined(a: Form, b: Form) -> Form:
+    try:
+        return forms.join(a, b)
+    except Conflict:
+        _refuse(f"a list that holds both {a} and {b}")
+
+
+class Table:
+    """The `leaves` of a list, or of a list of `rows` of one length. `array` has them too."""
+
+    def __init__(self, outer: Any) -> None:
+        self.outer, self.is_taken = outer, False
+        self.rows = list(outer) if outer and all(type(x) is list for x in outer) else []
+        if len(set(map(len, self.rows))) > 1:
+            _refuse("a list of lists of several lengths")
+        self.shape = (len(outer), len(outer[0])) if self.rows else (len(outer),)
+        self.leaves = self._leaves()
+        if not self.leaves:
+            raise IndexError("list index out of range")
+
+    def _leaves(self) -> list[Any]:
+        return [x for row in self.outer for x in row] if self.rows else list(self.outer)
+
+    def stack(self) -> None:
+        is_plain = len(types := set(map(type, self.leaves))) == 1 and types <= NUMBERS
+        is_plain = is_plain and (int not in types or max(map(abs, self.leaves)) < 2**62)
+        found = [_form(x) for x in self.leaves[: 1 if is_plain else None]]
+        self.kind = functools.reduce(_joined, found, found[0])
+        dtype = self.kind.value.dtype
+        loop = thread.attempt and thread.attempt.in_loop
+        if (
+            loop
+            and type(loop.loop.count) is int
+            and len(self.leaves) <= _FEW
+            and self.kind.value.size > _LARGE
+        ):
+            _refuse("a short list of large arrays, which would be copied")
+        levels = [x.value.trace.level for x in found if isinstance(x.value, Tracer)]
+        if is_plain or not levels:
+            value = np.array(self.leaves if is_plain else [x.value for x in found], dtype)
+        else:
+            # It is made before the loops that read it, if its items were.
+            traces = open_traces()
+            later = (i for i, x in enumerate(traces) if type(x) is attempts.Attempt and x.level > max(levels))
+            with recording_under(next(later, len(traces))):
+                value = concatenation.stack([convert(x.value, dtype) for x in found], 0)
+        self.array = Array(layout.reshape(value, self.shape + self.kind.value.shape))
+
+    def is_current(self) -> bool:
+        if self.is_taken:
+            return True
+        value = self.array._value
+        if self.kind.tag is Tag.ARRAY or (isinstance(value, Tracer) and value.trace.closed):
+            return False
+        has_rows = not self.rows or _are_same(self.rows, self.outer)
+        return has_rows and _are_same(self.leaves, self._leaves())
+
+    def get(self, index: tuple[Any, ...]) -> Any:
+        if len(index) < len(self.shape):
+            note_new(row := Row(self, index[0]))
+            return plain(row) if thread.attempt is None else row
+        value = getitem(self.array, index)._value
+        if self.kind.tag is Tag.NUMBER:
+            return forms.number(value, self.kind.is_weak)
+        memory = aliases.memory_of(result := Array(value))
+        memory.is_merged = True
+        for source in [self.array] if self.is_taken else self.leaves:
+            aliases.link(memory, aliases.memory_of(source), OVERLAP)
+        return result
+
+    def _fill(self, leaves: list[Any]) -> None:
+        for i, row in enumerate(self.rows or [self.outer]):
+            row[:] = leaves[i * len(row) : (i + 1) * len(row)]
+            escapes.note(row)
+
+    def take(self) -> None:
+        if len(set(map(id, self.rows))) < len(self.rows) or any(map(is_taken, self.rows)):
+            _refuse("a list of lists that are shared")
+        self.stack()
+        self._fill([TAKEN] * len(self.leaves))
+        self.is_taken, self.first = True, self.array._value
+        for i, row in enumerate(self.rows):
+            thread.memory[Table, id(row)] = Row(self, i)
+        thread.memory[Table, id(self.outer)] = self
+        for i in range(len(self.leaves)) if self.kind.tag is Tag.ARRAY else ():
+            is_whole = type(self.leaves[i]) is Array or getattr(self.leaves[i], "base", 0) is None
+            if sys.getrefcount(self.leaves[i]) > _SOLE or not is_whole:
+                aliases.link(aliases.memory_of(self.array), aliases.memory_of(self.leaves[i]), OVERLAP)
+        attempts.at_end(self.release)
+
+    def release(self) -> None:
+        value, self.is_taken = self.array._value, False
+        for row in self.rows:
+            del thread.memory[Table, id(row)]
+        if value is not self.first and not (isinstance(value, Tracer) and value.trace.closed):
+            if self.kind.tag is Tag.ARRAY:
+                aliases.memory_of(self.array).is_merged = True
+                thread.memory[Table.release, id(self)] = self.leaves  # Some may have been one array.
+            self.leaves = self.split()
+        else:
+            aliases.unlink(aliases.memory_of(self.array))
+        self._fill(self.leaves)
+
+    def split(self) -> list[Any]:
+        count = self.shape[0] * (self.shape[1] if self.rows else 1)
+        flat = self.array.reshape((count, *self.kind.value.shape))
+        if self.kind.tag is Tag.ARRAY:
+            return list(flat)
+        return [forms.number(getitem(flat, i)._value, self.kind.is_weak) for i in range(count)]
+
+    def _widen(self, kind: Form) -> None:
+        is_first = self.array._value is self.first
+        self.kind = kind
+        Elements(self.array).set(convert(self.array._value, kind.value.dtype))
+        self.first = self.array._value if is_first else None
+
+    def set(self, index: tuple[Any, ...], value: Any) -> None:
+        if len(index) < len(self.shape):
+            _refuse("a list whose rows are replaced")
+        form = _form(value)
+        if forms.signature(kind := _joined(self.kind, form)) != forms.signature(self.kind):
+            attempts.outside(self.array, lambda: self._widen(kind))
+        if form.origin is not None:
+            memory = aliases.memory_of(self.array)
+            if thread.attempt is None or form.origin.outer or memory in form.origin.shared:
+                _refuse("a list that gets an array which has another name")
+            aliases.link(memory, form.origin.memory, OVERLAP)
+        part = Array(convert(form.value, kind.value.dtype))
+        Elements(self.array).assign(updated(self.array, index, part)._value)
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+_PROBE: list[Any] = [[]]
+_SOLE = sys.getrefcount(_PROBE[0])
+
+
+class Row:
+    """`outer[index]`, for a list of lists."""
+
+    def __init__(self, table: Table, index: Any) -> None:
+        self.table, self.index = table, index
+
+    def __len__(self) -> int:
+        return self.table.shape[1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (read(self, i) for i in range(len(self)))
+
+    def __getattr__(self, name: object) -> NoReturn:
+        _refuse("a list whose rows are used as more than sequences")
+
+    __eq__ = __ne__ = __getattr__
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def is_taken(x: Any) -> bool:
+    """Whether the items of a list, or of its rows, are in an array."""
+    while type(x) is list and x:
+        x = x[0]
+    return x is TAKEN or type(x) is Row
+
+
+def _located(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
+    found = x if type(x) is Row else thread.memory.get((Table, id(x)))
+    if type(found) is Row:
+        if not _are_same(found.table.rows, found.table.outer):
+            _refuse("a list whose rows are replaced")
+        return _located(found.table.outer, index)[0], (found.index, index)
+    if found is None or not found.is_current():
+        (found := Table(x)).stack()
+        thread.memory[Table, id(x)] = found
+    return found, (index,)
+
+
+def read(x: Any, index: Any) -> Any:
+    if type(index) is slice:
+        return items.get_item(plain(x), index)
+    if type(index) is int and type(x) is list and type(x[index]) is list:
+        return x[index]
+    _check_index(index)
+    if type(x) is not Row and x and isinstance(x[0], tuple) and len(x[0]) <= _MOST_FIELDS:
+        if any(type(each) is not type(x[0]) or len(each) != len(x[0]) for each in x):
+            _refuse("a list of tuples of several kinds")
+        return tuple.__new__(type(x[0]), [read(column, index) for column in zip(*x, strict=True)])
+    table, place = _located(x, index)
+    return table.get(place)
+
+
+def _check_index(index: Any) -> None:
+    if not isinstance(index, (int, np.integer)) and (
+        getattr(index, "shape", 1) or index.dtype.kind not in "iu"
+    ):
+        _refuse("a list, which takes only one integer")
+
+
+def _taken(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
+    _check_index(index)
+    table, place = _located(x, index)
+    if not table.is_taken:
+        outer = table.outer
+        for each in (outer, *table.rows):
+            aliases.check_unshared(each)
+        del table, thread.memory[Table, id(outer)]  # It would count as a user of the items.
+        attempts.outside(outer, lambda: Table(outer).take())
+        table = thread.memory[Table, id(outer)]
+    return table, place
+
+
+def write(value: Any, x: Any, index: Any) -> None:
+    table, place = _taken(x, index)
+    if not (type(value) in ARRAYS and getattr(value, "_root", None) is table.array):  # as after `x[i] += y`
+        table.set(place, value)
+    attempts.settle()
+
+
+def for_update(x: Any, index: Any) -> Any:
+    """`x[index]` in `x[index] += y`, which changes an array in place."""
+    found = read(x, index)
+    if type(found) not in ARRAYS or not found.shape:
+        return found
+    del found
+    table, place = _taken(x, index)
+    return getitem(table.array, place)
+
+
+def plain(x: Any) -> Any:
+    """A copy of a list whose items are in an array, for code that only reads it."""
+    if not is_taken(x):
+        return x
+    note_new(copy := [plain(read(x, i)) for i in range(len(x))])
+    return copy
 
 
 def iterate(x: Any) -> Iterator[Any]:
-    return iter(x)
+    """Each item is read when it is due, since the list may be taken in the meantime."""
+    i = 0
+    while i < len(x):
+        yield read(x, i) if is_taken(x) else x[i]
+        i += 1
 
 
-def read(x: Any, index: Array) -> Any:
-    if all(type(each) in (float, int, bool, WeakScalar) for each in x) and x:
-        return weak(asarray(x)[index])
-    return x[index]
+def stacked(x: Any) -> Array | None:
+    """A new array with the items of a list, if they are in one already."""
+    found = thread.memory.get((Table, id(x)))
+    return Array(found.array._value) if type(found) is Table and found.is_current() else None
+
+
+def listed(value: Value, is_weak: bool) -> list[Any]:
+    """The elements of a vector, as a list that remembers the vector."""
+    result: list[Any] = [None] * len(value := Array(value))
+    table = thread.memory[Table, id(result)] = Table(result)
+    table.array, table.kind = value, Form(Tag.NUMBER, value=Spec((), value.dtype), is_weak=is_weak)
+    result[:] = table.leaves = table.split()
+    note_new(result)
+    return result

@@ -66,10 +66,10 @@ class _Search:
         return min(steps) < 0 < max(steps) and all(itertools.starmap(_halves, itertools.pairwise(steps)))
 
 
-def halved(result: Any) -> Any:
+def halved(result: Any, depth: int = 1) -> Any:
     """Returns `result`, which is a midpoint or half of a step, in a loop."""
     if not math.isnan(value := _number(result)) and (record := escapes.current()) is not None:
-        frame = sys._getframe(1)
+        frame = sys._getframe(depth)
         key = frame.f_code, frame.f_lasti
         if key not in record.searches:
             record.searches[key] = _Search()

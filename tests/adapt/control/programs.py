@@ -357,6 +357,77 @@ def rolled_bits(x):
     return crc
 
 
+def rolled_reductions(x):
+    n = int(x[0] + 10)
+    total = sum(x[i] * x[j] for i in range(n) for j in range(i) if x[j] > 0)
+    product = math.prod([1 + a * b / 9 for a, b in zip(x, TABLE)], start=2)
+    largest = max((v * i for i, v in enumerate(x) if v > 1.9), default=-1.0)
+    place = min(range(len(x)), key=lambda i: abs(x[i]))
+    tests = any(x[i] > 1.9 for i in range(99) if i < 12), all(x[i] < 1.9 for i in range(12)), any(x > 1.9)
+    return total, product, largest, place, *tests, sum(x), max(x), sum(np.outer(x, x))
+
+
+def rolled_comprehensions(x):
+    squares = [v * v for v in x]
+    grid = np.array([[a * j if j else 0 for j in range(10)] for a in squares])
+    return grid, squares, np.array([(v, i) for i, v in enumerate(x)]), np.sum([x * i for i in range(9)], 0)
+
+
+def rolled_list_of_numbers(x):
+    weights, pairs = [0.5 * i for i in range(12)], [(i, (3 * i) % 12) for i in range(12)]
+    y = [0] * 12
+    y[0] = x[0]
+    for i in range(1, len(y)):
+        y[i] = y[i - 1] * weights[i] / 5 + x[i]
+        y[0] += 1
+    for a, b in pairs:
+        if y[a] > y[b]:
+            y[a], y[b] = y[b], y[a]
+    y[int(x[0] + 1)] = 9.0
+    return np.array(y), y[3], sum(y)
+
+
+def rolled_list_of_lists(x):
+    cost = [[0.0] * 12 for _ in range(3)] + [[1.0] * 12 for _ in range(8)]
+    for i in range(1, len(cost)):
+        row = cost[i]
+        for j in range(1, len(row)):
+            row[j] = abs(x[i] - x[j]) + min(cost[i - 1][j], row[j - 1], cost[0][j] + 5)
+        assert isinstance(row, list)
+    return cost
+
+
+def rolled_list_of_arrays(x):
+    states, forces = [x[:3] * 1 for _ in range(2)] * 5, [np.zeros(3) for _ in range(10)]
+    for t in range(9):
+        states[t + 1] = np.sin(states[t]) + x[t]
+    for t in range(10):
+        forces[t] += states[t]
+        forces[t - 1] -= 2 * states[t]
+    return states, forces
+
+
+def rolled_identity(x):
+    a, b = x, x * 2
+    u, v = a, b
+    for _ in range(int(3 * x[1] + 3)):
+        u, v = v, u
+    return a if u is a else -b
+
+
+def python_list_of_shared_arrays(x):
+    shared = np.zeros(2)
+    parts, rows = [shared] * 12, [[0.0] * 2] * 12
+    for i in range(12):
+        parts[i] += x[i]
+    for i in range(12):
+        rows[i][0] += x[i]
+    for i in range(12):
+        x *= 1.1
+        parts[i] = x
+    return shared, rows, parts
+
+
 def python_append(x):
     out = []
     for i in range(12):
