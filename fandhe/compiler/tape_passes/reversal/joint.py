@@ -8,15 +8,14 @@ from itertools import compress
 from operator import and_
 from typing import Any, NamedTuple
 
-from fandhe.control.call import call_p
-from fandhe.control.for_loop import for_p, scan_as_for
-from fandhe.control.reverse_loop import Loop, reversible_p
-from fandhe.control.scan import scan_p
+from fandhe.compiler.tape_passes.reversal.normalise import normalise
+from fandhe.control.for_loop import for_p
+from fandhe.control.reverse_loop import Loop
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.primitive import QUIET, Flags, Primitive
 from fandhe.core.spec import Value
-from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var, record
+from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import dense, fixed_point, present
 from fandhe.interpreters.higher_order import HigherOrder, active_outputs
@@ -54,20 +53,6 @@ class Adjoint(Equation):
     """Stands for the reverse of a loop or a branch, with the operands and results of a backward tape."""
 
     derivative: Derivative | None = None
-
-
-@cached
-def _flattened(tape: Tape) -> Tape:
-    """The tape with its calls inlined, and counted loops for its scans."""
-
-    def apply(equation: Equation, *args: Value) -> Sequence[Value]:
-        if equation.primitive in (call_p, reversible_p):
-            return equation.params["tape"].replay(args, apply)  # type: ignore[no-any-return]
-        return (
-            scan_as_for(*args, **equation.params) if equation.primitive is scan_p else equation.apply(*args)
-        )
-
-    return record("vjp", lambda *args: tape.replay(args, apply), tape.inputs)[0]
 
 
 def derive(primitive: Primitive, params: Params, needs: Flags, live: Flags, summed: Flags) -> Derivative:
@@ -146,7 +131,7 @@ class _Sweep(ReverseTrace):
 @cached
 def joint(tape: Tape, needs: Flags, seeded: Flags, accumulated: Flags) -> Joint:
     """The derivative in the inputs that need one, for cotangents of the `seeded` outputs."""
-    tape = _flattened(tape)
+    tape = normalise(tape)
     with TapeTrace("vjp", capture=False) as first:
         trace = _Sweep(first)
         outs, back = trace.run(tape, list(map(first.new_input, tape.inputs)), needs)

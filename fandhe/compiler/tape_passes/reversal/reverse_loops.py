@@ -16,7 +16,7 @@ from fandhe.control.reverse_loop import reverse_loop_p, reversible_p
 from fandhe.control.switch import cond_p
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
-from fandhe.core.tape import Equation, Tape, TapeTrace, tapes_in
+from fandhe.core.tape import Equation, Tape, TapeTrace, Var, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters.flags import Values, dense, groups, uncompress
 from fandhe.interpreters.higher_order import map_tapes
@@ -96,6 +96,16 @@ def _without_dead_reverses(tape: Tape) -> Tape:
         tape = replace(tape, equations=live, derived={})
 
 
+def _is_reverse_of(call: Equation, reverse: Equation, tape: Tape) -> bool:
+    """The two may have separate snapshots of a constant."""
+
+    def same(x: Var, y: Var) -> bool:
+        known = tape.constants
+        return x is y or (x in known and y in known and known[x].tobytes() == known[y].tobytes())
+
+    return call.params["tape"] is reverse.params["tape"] and all(map(same, call.inputs, reverse.inputs))
+
+
 def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
     """A tape with no `reverse_loop` at any depth.
 
@@ -105,11 +115,7 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
     if not has_reverse_loops(tape):
         return tape
     tape = _without_dead_reverses(_replayed(tape, _inline))
-    reverses = {
-        (each.params["tape"], each.inputs[: len(each.params["needs"])]): each
-        for each in reversed(tape.equations)
-        if each.primitive is reverse_loop_p
-    }
+    reverses = [each for each in tape.equations if each.primitive is reverse_loop_p]
     logs: dict[Equation, Log] = {}
 
     def forward(reverse: Equation, operands: Values) -> list[Value]:
@@ -120,8 +126,9 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
 
     def apply(equation: Equation, *args: Value) -> Sequence[Value]:
         params = equation.params
-        if equation.primitive is reversible_p and (params["tape"], equation.inputs) in reverses:
-            return forward(reverses.pop((params["tape"], equation.inputs)), args)
+        for reverse in reverses if equation.primitive is reversible_p else ():
+            if reverse not in logs and _is_reverse_of(equation, reverse, tape):
+                return forward(reverse, args)
         if equation.primitive is not reverse_loop_p:
             inner = map_tapes(params, partial(reverse_loops, budget=budget)) if tapes_in(params) else params
             return replace(equation, params=inner).apply(*args)

@@ -16,12 +16,15 @@ from fandhe.control.for_loop import for_p
 from fandhe.control.in_place import FEW_ELEMENTS, edited_input, edited_operand, edits
 from fandhe.control.switch import cond_p
 from fandhe.core.primitive import Flags
-from fandhe.core.tape import Equation, Var, is_effectful
+from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.primitives.indexing import check_range_p
 from fandhe.primitives.layout import reshape_p
 
 # A value is computed again from one that has to be saved, if that is at most this many times as large.
 _LARGER_SOURCE = 4
+
+# A sum of this many terms is unrolled, so it is always added in one order.
+_SHORT_SUM = 4
 
 # An input and the output that is made from it by edits.
 Pairs = tuple[tuple[int, int], ...]
@@ -86,6 +89,23 @@ def _nbytes(variables: Iterable[Var]) -> int:
     return sum(var.size * var.dtype.itemsize for var in variables)
 
 
+def _decisive_sums(tape: Tape) -> set[Var]:
+    """The long sums and the like that a branch or an index may depend on.
+
+    Computed again, their terms might be added in another order, and a backward step that took another branch
+    than the forward one would pop what that had not pushed.
+    """
+    decisive, sums = set[Var](), set[Var]()
+    for equation in reversed(tape.equations):
+        primitive, outputs = equation.primitive, equation.outputs
+        if primitive in CONTROL or any(var in decisive or var.dtype.kind in "biu" for var in outputs):
+            decisive.update(equation.inputs)
+        if not primitive.moves:
+            longest = max((var.size for var in equation.inputs if var.dtype.kind in "fc"), default=0)
+            sums.update(var for var in outputs if longest > _SHORT_SUM * var.size)
+    return sums & decisive
+
+
 class _Scheduler:
     """One walk from the last position to the first. `restored` grows by the arrays that it finds it needs."""
 
@@ -94,11 +114,13 @@ class _Scheduler:
         tape = joint.forward
         self.given, self.known = set(compress(tape.inputs, given)), set(tape.constants)
         self.own = {*tape.inputs, *(var for equation in tape.equations for var in equation.outputs)}
+        unrepeatable = _decisive_sums(tape)
         self.formulas = {
             equation.outputs[0]: equation
             for equation in tape.equations
             if not equation.primitive.multiple
             and equation.outputs[0] not in versions
+            and equation.outputs[0] not in unrepeatable
             and (equation.primitive is check_range_p or not is_effectful(equation))
         }
         self.stages = [Stage() for _ in range(len(tape.equations) + 1)]

@@ -19,9 +19,14 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Var
 from fandhe.interpreters.flags import Values, dense, groups, merged, uncompress
 from fandhe.primitives import layout
+from fandhe.primitives.arithmetic import maximum, minimum
 from fandhe.primitives.stack import Stack, pop_p, push_p
 
 ZERO = np.zeros((), INT64)
+# With more columns than this, a loop would write to too many places at once.
+_MOST_COLUMNS = 6
+# No machine has room for this many steps, and positions up to there do not wrap.
+_MOST_ROWS = 1 << 48
 
 
 class Log:
@@ -53,6 +58,16 @@ class Log:
             return outs
         consts, carry = groups(args, params["num_consts"])
         step = partial(self.step_forward, control.schedules[0])
+        if width := _row_bytes(control):
+            (schedule,), rows = control.schedules, _rows(args[0])
+
+            def in_columns(k: Value, state: Values) -> list[Value]:
+                log = _Columns(self, rows, index_of(control, args, k), 0)
+                return sweep_forward(schedule, log, [k, *consts[1:], *state])
+
+            outs = for_values(in_columns, consts[0], carry, params["reverse"])
+            self.top = self.top + rows * width
+            return outs
         if equation.primitive is for_p:
             self.top, *outs = for_values(
                 lambda k, state: step(state[0], k, *consts[1:], *state[1:]),
@@ -80,6 +95,14 @@ class Log:
             self.top, *outs = switch_values(args[0], branches, [self.top, *state])
             return outs
         count = count if control.equation.primitive is while_p else args[0]
+        if width := _row_bytes(control):
+            rows = _rows(count)
+            self.top = self.top - rows * width
+
+            def in_columns(k: Value, carried: Values) -> list[Value]:
+                return _step_backward(control, args, _Columns(self, rows, k, width), k, carried)
+
+            return in_operand_order(control, for_values(in_columns, count, state, True))
         return in_operand_order(control, self.steps_backward(control, args, state, ZERO, count))
 
     def step_forward(self, schedule: Schedule, top: Value, *args: Value) -> list[Value]:
@@ -92,23 +115,11 @@ class Log:
         self, control: Control, args: Values, state: Values, start: Value, stop: Value
     ) -> list[Value]:
         """Reverses the steps of a loop that ran from the `start`th up to the `stop`th."""
-        (schedule,), derivative, params = control.schedules, control.derivative, control.equation.params
-        first = params["num_consts"]
 
         def step(k: Value, carried: Values) -> list[Value]:
             log = Log(self.stack, carried[0])
-            ends, seeds, sums = groups(carried[1:], len(control.restores), sum(derivative.seeded))
-            given = [index_of(control, args, k if start is ZERO else start + k), *args[1:]]
-            restored, gradients = sweep_backward(
-                schedule,
-                log,
-                given if control.equation.primitive is for_p else args,
-                ends,
-                uncompress(derivative.seeded, seeds),
-                uncompress(derivative.accumulated, sums),
-            )
-            carry = dense(derivative.seeded, gradients[first:], control.equation.outputs)
-            return [log.top, *restored, *carry, *compress(gradients, derivative.accumulated)]
+            outs = _step_backward(control, args, log, k if start is ZERO else start + k, carried[1:])
+            return [log.top, *outs]
 
         self.top, *outs = for_values(step, stop if start is ZERO else stop - start, [self.top, *state], True)
         return outs
@@ -127,6 +138,72 @@ class Log:
             uncompress(derivative.accumulated[1:], sums),
         )
         return [log.top, *restored, *dense(derivative.reached[1:], gradients, control.equation.inputs[1:])]
+
+
+class _Columns(Log):
+    """The log of step number `row`, in a table that starts at the top of another log.
+
+    Each value that a step saves has a column, so steps in vector lanes store to neighbouring places.
+    `offset` is the width of the columns before the next.
+    """
+
+    def __init__(self, outer: Log, rows: Value, row: Value, offset: int) -> None:
+        super().__init__(outer.stack, outer.top)
+        self._start, self._rows, self._row, self._offset = outer.top, rows, row, offset
+
+    def _place(self, x: Value) -> Value:
+        return self._start + self._rows * self._offset + self._row * x.dtype.itemsize
+
+    def save(self, values: Iterable[Value]) -> None:
+        for x in values:
+            push_p(self._place(x), x, stack=self.stack)
+            self._offset += x.dtype.itemsize
+
+    def load(self, likes: Values) -> list[Value]:
+        values = []
+        for x in reversed(likes):
+            self._offset -= x.dtype.itemsize
+            values.append(pop_p(self._place(x), stack=self.stack, like=spec_of(x)))
+        return values[::-1]
+
+
+def _saved(schedule: Schedule) -> list[Var] | None:
+    """What one run of a block saves, or None if its loops or branches save anything."""
+    saved = list(schedule.stages[0].saved)
+    for equation, stage in zip(schedule.joint.forward.equations, schedule.stages[1:], strict=True):
+        inner = stage.control.schedules if stage.control else []
+        if inner and (equation.primitive is while_p or any(_saved(each) != [] for each in inner)):
+            return None
+        saved += [*stage.saved, *([] if stage.undoes is None else [equation.inputs[1]])]
+    return saved
+
+
+def _row_bytes(control: Control) -> int:
+    """What a step saves, if the loop keeps its log in `_Columns`. Otherwise 0."""
+    saved = _saved(control.schedules[0]) if control.equation.primitive is for_p else None
+    if saved is None or len(saved) > _MOST_COLUMNS or any(var.size != 1 for var in saved):
+        return 0
+    return sum(var.dtype.itemsize for var in saved)
+
+
+def _rows(count: Value) -> Value:
+    return minimum(maximum(count, ZERO), ZERO + _MOST_ROWS)
+
+
+def _step_backward(control: Control, args: Values, log: Log, step: Value, state: Values) -> list[Value]:
+    """Reverses the step that a loop took after `step` others."""
+    (schedule,), derivative, equation = control.schedules, control.derivative, control.equation
+    ends, seeds, sums = groups(state, len(control.restores), sum(derivative.seeded))
+    restored, gradients = sweep_backward(
+        schedule,
+        log,
+        [index_of(control, args, step), *args[1:]] if equation.primitive is for_p else args,
+        ends,
+        uncompress(derivative.seeded, seeds),
+        uncompress(derivative.accumulated, sums),
+    )
+    carry = dense(derivative.seeded, gradients[equation.params["num_consts"] :], equation.outputs)
+    return [*restored, *carry, *compress(gradients, derivative.accumulated)]
 
 
 def index_of(control: Control, args: Values, step: Value) -> Value:
