@@ -8,7 +8,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe.compiler.region_passes import parallelise
+from fandhe.compiler.region_passes import distribute, parallelise
 from tests.compiler.looping import branch, repeat, until
 
 PROGRAMS = int(os.environ.get("FANDHE_TEST_PROGRAMS", "20"))
@@ -101,6 +101,9 @@ def outcome(function, *args):
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_a_random_nest_does_what_python_does(seed, monkeypatch):
     monkeypatch.setattr(parallelise, "_TASK_WORK", 4 if seed % 2 else parallelise._TASK_WORK)
+    monkeypatch.setattr(parallelise, "_WORK_PER_SUMMED", 0)
+    monkeypatch.setattr(distribute, "_STRIP", 8)
+    monkeypatch.setattr(distribute, "_FEWEST_STEPS", 2)
     generator = Generator(seed)
     generator.statement([], 3, " ")
     source = "\n".join(["def program(s, order, n, p):", *generator.lines, " return s"])

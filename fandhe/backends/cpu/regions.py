@@ -5,6 +5,7 @@ The steps of a loop that is shared among threads are a function of their own.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -18,12 +19,12 @@ from fandhe.backends.renderer.dialect import block, listed
 from fandhe.backends.renderer.statements import Expressions
 from fandhe.compiler import ir
 from fandhe.compiler.ir import regions
-from fandhe.compiler.ir.expressions import PINNED, Expr, walk
-from fandhe.compiler.ir.indices import bounds
+from fandhe.compiler.ir.expressions import INT64_RANGE, PINNED, Expr, walk
+from fandhe.compiler.ir.indices import bounds, combine, terms
 from fandhe.compiler.ir.regions import Continue, Guard, If, Let, Loop, Reserve, Statement, Write
 from fandhe.compiler.region_passes.parallelise import MOST_TASKS
 from fandhe.core.dtypes import INT64
-from fandhe.primitives.elementwise import chain
+from fandhe.primitives.elementwise import add, chain
 
 _POLL = leave_if("FD_UNLIKELY(budget < 0) && (budget = FD_BUDGET, fd_must_stop(call))", Status.HOST_FAILED)
 # The work until the next poll is kept in the report between calls. A task counts by itself.
@@ -31,6 +32,8 @@ _RESTORE = "if (!call->team) budget = call->report[FD_WATCH];"
 _SAVE = "if (!call->team) call->report[FD_WATCH] = budget;"
 # Setting up a sum in vector lanes, and adding them up, takes as long as this many steps.
 _SHORT_SUM = 16
+_LONG_BODY = 32
+_PREFETCH_BYTES = 2048
 
 
 def prelude() -> str:
@@ -79,6 +82,10 @@ def _captured(loop: Loop) -> list[Expr]:
     return [x for x in seen if 0 < x.latest < loop.counter.serial and x.op != "affine"]
 
 
+def _each(array: ir.Buffer, statement: str) -> list[str]:
+    return ["#pragma omp simd", f"for (int64_t i = 0; i < {array.size}; i++) {statement}"]
+
+
 class _Frame(FunctionFrame):
     """A stack is an `fd_stack`, whose fields the function keeps in variables. Its records are not aligned."""
 
@@ -107,7 +114,7 @@ class _Writer(Expressions):
         # The counter of the vector loop that is being written.
         self.lane: Expr | None = None
         self.strides: dict[str, int] = {}
-        self.short_stride = 0
+        self.short_stride = self.longest_group = 0
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -132,6 +139,13 @@ class _Writer(Expressions):
             text = f"FD_SCALAR_CHAIN({', '.join(map(self._name, expr.args))})"
         return self.local(expr, text)
 
+    def _text(self, expr: Expr, kind: str) -> str:
+        """Without AVX-512, only a vector of int32 can be converted to floats."""
+        low, high = expr.args[0].bounds or INT64_RANGE
+        if self.lane and expr.op == "convert" and expr.args[0].dtype == INT64 and max(-low, high) < 2**31:
+            return C.convert(f"(int32_t){self._name(expr.args[0])}", INT64, expr.dtype)
+        return super()._text(expr, kind)
+
     def _factor(self, atom: Expr, factor: int) -> str:
         """gcc will not vectorise a loop with a long stride, unless it cannot see what the stride is."""
         if atom is not self.lane or abs(factor) <= self.short_stride:
@@ -153,7 +167,7 @@ class _Writer(Expressions):
             self.value(expr)
 
     def element(self, buffer: ir.Buffer, index: Expr) -> str:
-        self.short_stride = 4 * (buffer.dtype.itemsize if buffer.role == "stack" else 1)
+        self.short_stride = self.longest_group * (buffer.dtype.itemsize if buffer.role == "stack" else 1)
         return self.frame.element(buffer, self.index(index))
 
     def guard(self, guard: Guard) -> None:
@@ -198,7 +212,8 @@ class _Writer(Expressions):
 
     def plain_steps(self, loop: Loop, start: str, stop: str) -> None:
         k = self.bind(loop.counter, self.fresh("k"))
-        with self.scope(f"for (int64_t {k} = {start}; {k} < {stop}; {k}++)"):
+        up, down = f"{start}; {k} < {stop}; {k}++", f"{stop} - 1; {k} >= {start}; {k}--"
+        with self.scope(f"for (int64_t {k} = {down if loop.descends else up})"):
             self.step(loop)
 
     def watched(self, lines: list[str]) -> list[str]:
@@ -210,6 +225,10 @@ class _Writer(Expressions):
 
     def vector_steps(self, loop: Loop, start: str, stop: str) -> None:
         first, self.lane = len(self.lines), loop.counter
+        # To store a group of neighbours, gcc would compute a long body once for each of them.
+        stores = [each for each in regions.flattened(loop.body) if isinstance(each, Write)]
+        has_groups = len({each.buffer for each in stores if each.buffer.role != "stack"}) < len(stores)
+        self.longest_group = 1 if has_groups and regions.step_cost(loop) > _LONG_BODY else 4
         self.plain_steps(loop, start, stop)
         pairs = zip(loop.combines, loop.carries, strict=True)
         clauses = [f" reduction({CLAUSES[op]}: {self._name(carry.variable)})" for op, carry in pairs]
@@ -221,6 +240,8 @@ class _Writer(Expressions):
         self.lane, self.strides = None, {}
 
     def some_steps(self, loop: Loop, start: str, stop: str) -> None:
+        if loop.descends:
+            self.prefetch(loop, start, stop)
         if not loop.lanes:
             self.lines.append("FD_NO_VECTORS")
             self.plain_steps(loop, start, stop)
@@ -231,6 +252,18 @@ class _Writer(Expressions):
                 self.plain_steps(loop, start, stop)
             with self.scope("else"):
                 self.vector_steps(loop, start, stop)
+
+    def prefetch(self, loop: Loop, start: str, stop: str) -> None:
+        """Such a loop reads a stack in runs upwards, each below the last, which no processor foresees."""
+        for each in loop.body:
+            if isinstance(each, Let) and each.value.op == "load" and each.value.data.role == "stack":
+                (position,), stack = each.value.args, self.frame.name(each.value.data)
+                stride = terms(position)[0].get(loop.counter, 0)
+                first = combine([(position, 1), (loop.counter, -stride)], -_PREFETCH_BYTES)
+                if stride < 0 and first.latest < loop.counter.serial:
+                    address = f"(char *)((uint64_t){stack}_bytes + {self.value(first)} + at)"
+                    head = f"for (int64_t at = {stride} * {start}; at > {stride} * {stop}; at -= 64)"
+                    self.lines.append(f"{head} __builtin_prefetch({address}, 0, 2);")
 
     def steps(self, loop: Loop, start: str, stop: str) -> None:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
@@ -249,50 +282,60 @@ class _Writer(Expressions):
                 self.some_steps(loop, first, end)
                 self.lines += [f"budget -= ({end} - {first}) * {work};", _POLL]
 
-    def shared_steps(self, loop: Loop, count: str, most_tasks: str) -> None:
-        """Task 0 starts from the carries, and the others from nothing. Results go in `totals`."""
-        captured, task = _captured(loop), _Writer(self.on_stack & loop.private, self.program)
+    def task_function(self, loop: Loop, captured: list[Expr]) -> tuple[str, list[ir.Buffer]]:
+        """Defines the `fd_steps` of a shared loop. Returns its name, and the arrays that it is given.
+
+        After those it is given the copies of the arrays that it adds to, a row of totals for each carry, and
+        the `captured` values. Task 0 adds to the arrays and carries themselves; the others start afresh.
+        """
+        task = _Writer(self.on_stack & loop.private, self.program)
         scalars = [f"{C.variable_type(x.dtype)} {task.bind(x, task.fresh('s'))}" for x in captured]
-        kinds = [C.variable_type(carry.variable.dtype) for carry in loop.carries]
+        totals = [f"{C.variable_type(c.variable.dtype)} *totals{i}" for i, c in enumerate(loop.carries)]
         for i, (carry, operator) in enumerate(zip(loop.carries, loop.combines, strict=True)):
             start = f"call->task ? {C.identity(operator, carry.variable.dtype)} : totals{i}[0]"
             task.bind(carry.variable, task.local(carry.variable, start))
         task.steps(loop, "start", "stop")
-        task.lines += [
-            f"totals{i}[call->task] = {task._name(c.variable)};" for i, c in enumerate(loop.carries)
-        ]
-        others = [*(f"{kind} *totals{i}" for i, kind in enumerate(kinds)), *scalars]
-        name, arrays = task.function([*others, "int64_t start", "int64_t stop"])
+        for i, carry in enumerate(loop.carries):
+            task.lines.append(f"totals{i}[call->task] = {task._name(carry.variable)};")
+        name, arrays = task.function([*totals, *scalars, "int64_t start", "int64_t stop"])
 
-        unpacked = [
-            f"(char *)given[{i}] + call->task * {root.nbytes}" if root in loop.copies else f"given[{i}]"
-            for i, root in enumerate(arrays)
-        ]
-        unpacked += [f"given[{i}]" for i in range(len(arrays), len(arrays) + len(kinds))]
-        unpacked += [
-            f"*({C.variable_type(x.dtype)} *)given[{i}]" for i, x in enumerate(captured, len(unpacked))
-        ]
+        given = (f"given[{i}]" for i in itertools.count())
+        places, lines = {root: next(given) for root in arrays}, []
+        for root in loop.copies:
+            own, kind = f"own{len(lines)}", C.storage_type(root.dtype)
+            if root in loop.private:
+                places[root] = f"(char *){places[root]} + call->task * {root.nbytes}"
+                continue
+            copy = f"({kind} *){next(given)} + call->task * {root.size}"
+            lines.append(f"{kind} *const {own} = call->task ? {copy} : {places[root]};")
+            lines += block("if (call->task)", _each(root, f"{own}[i] = {C.literal(-0.0, root.dtype)};"))
+            places[root] = own
+        unpacked = [*places.values(), *(next(given) for _ in totals)]
+        unpacked += [f"*({C.variable_type(x.dtype)} *){next(given)}" for x in captured]
         parameters = "const fd_call *call, void *const *given, int64_t start, int64_t stop"
-        entry = self.program.define(
-            "int", parameters, [f"return {name}({', '.join(['call', *unpacked])}, start, stop);"]
-        )
+        lines.append(f"return {name}({', '.join(['call', *unpacked])}, start, stop);")
+        return self.program.define("int", parameters, lines), arrays
 
-        given = [f"(void *){self.frame.name(loop.copies.get(root, root))}" for root in arrays]
-        given += [f"totals{i}" for i in range(len(kinds))]
+    def shared_steps(self, loop: Loop, count: str, most: str) -> None:
+        """The tasks' results are combined in order."""
+        captured, name = _captured(loop), self.frame.name
+        entry, arrays = self.task_function(loop, captured)
+        sums = {root: copies for root, copies in loop.copies.items() if root not in loop.private}
+        given = [f"(void *){name(x if x in sums else loop.copies.get(x, x))}" for x in arrays]
+        given += [*map(name, sums.values()), *(f"totals{i}" for i in range(len(loop.carries)))]
         given += [f"&({C.variable_type(x.dtype)}){{{self.value(x)}}}" for x in captured]
-        lines = [
-            f"const int64_t tasks = {most_tasks} < 2 ? 1 : {most_tasks} < {count} ? {most_tasks} : {count};"
-        ]
-        after = []
-        for i, (kind, carry, operator) in enumerate(zip(kinds, loop.carries, loop.combines, strict=True)):
-            total = self._name(carry.variable)
-            combined = C.call(operator, carry.variable.dtype, total, f"totals{i}[task]")
-            lines += [f"{kind} totals{i}[FD_MOST_TASKS];", f"totals{i}[0] = {total};"]
-            after += [
-                f"{total} = totals{i}[0];",
-                f"for (int64_t task = 1; task < tasks; task++) {total} = {combined};",
-            ]
+        lines = [f"const int64_t tasks = {most} < 2 ? 1 : {most} < {count} ? {most} : {count};"]
+        first, others = [], []
+        for i, (carry, operator) in enumerate(zip(loop.carries, loop.combines, strict=True)):
+            total, dtype = self._name(carry.variable), carry.variable.dtype
+            lines += [f"{C.variable_type(dtype)} totals{i}[FD_MOST_TASKS];", f"totals{i}[0] = {total};"]
+            first.append(f"{total} = totals{i}[0];")
+            others.append(f"{total} = {C.call(operator, dtype, total, f'totals{i}[task]')};")
+        for root, copies in sums.items():
+            total, part = f"{name(root)}[i]", f"{name(copies)}[task * {root.size} + i]"
+            others += _each(root, f"{total} = {C.call(add, root.dtype, total, part)};")
         run = pass_on(f"fd_share(call, {entry}, (void *[]){listed([*given, 0])}, {count}, tasks)")
+        after = [*first, *block("for (int64_t task = 1; task < tasks; task++)", others)] if others else []
         self.lines += block(f"if ({count} > 0)", [*lines, _SAVE, run, _RESTORE, *after])
 
     def loop(self, loop: Loop) -> None:

@@ -78,8 +78,9 @@ class Loop:
     """Runs `body` `count` times, or with None until its `Continue` fails. `counter` counts from 0.
 
     The `private` buffers pass nothing from one step to the next. If the steps are independent, they may run
-    in vector `lanes`, or be split among a number of `tasks`, which have their own `copies` of those buffers.
-    Each carry is then a reduction, with its operator in `combines`.
+    in vector `lanes`, last first if it `descends`, or be split among a number of `tasks`. Each carry is then
+    a reduction, with its operator in `combines`. Tasks have their own `copies` of the private buffers, and
+    of any others that they add to.
     """
 
     counter: Expr
@@ -88,6 +89,7 @@ class Loop:
     body: list[Statement]
     private: frozenset[Buffer] = frozenset()
     lanes: bool = False
+    descends: bool = False
     tasks: Expr | None = None
     combines: list[Elementwise] = field(default_factory=list)
     copies: dict[Buffer, Buffer] = field(default_factory=dict)

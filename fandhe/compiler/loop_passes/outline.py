@@ -7,14 +7,16 @@ from functools import cache
 
 from fandhe.compiler import ir
 from fandhe.compiler.ir import Buffer, regions
-from fandhe.compiler.ir.expressions import Expr, code_size, variable
+from fandhe.compiler.ir.expressions import Expr, code_size, literal, variable
 from fandhe.compiler.loop_passes.swap_carries import LARGE_BYTES
 from fandhe.compiler.region_passes.build_ssa import all_steps, build_ssa
 from fandhe.compiler.region_passes.dead_code import remove_dead_code
+from fandhe.compiler.region_passes.distribute import distribute
 from fandhe.compiler.region_passes.hoist_reserves import hoist_reserves
 from fandhe.compiler.region_passes.parallelise import parallelise
 from fandhe.compiler.region_passes.promote import promote
 from fandhe.compiler.region_passes.propagate import propagate
+from fandhe.compiler.region_passes.skip_zeros import skip_zeros
 from fandhe.compiler.region_passes.version_loops import version_loops
 from fandhe.core.dtypes import INT64
 
@@ -26,7 +28,7 @@ _MOST_CODE = 6000
 _LOOP_CODE = 100
 # The largest array that goes on the stack, and the most that all may take.
 _LOCAL_BYTES = 1 << 10
-_STACK_BYTES = 1 << 14
+_STACK_BYTES = 1 << 15
 
 
 def _is_small(step: ir.Step) -> bool:
@@ -98,10 +100,13 @@ class _Outliner:
         region = build_ssa(loop, known, self.private_to, wanted)
         body = remove_dead_code(propagate(remove_dead_code(region.body)))
         # Loads that leave a loop can be tested before it, and loads that have been tested can leave it.
-        for change in (promote, version_loops, promote):
+        for change in (promote, version_loops, promote, skip_zeros):
             if change(body):
                 body = remove_dead_code(propagate(body))
-        region.body, region.local = hoist_reserves(body), _local(body, region.private)
+        region.body = hoist_reserves(body)
+        if distribute(region):
+            region.body = remove_dead_code(propagate(region.body))
+        region.local = _local(region.body, region.private)
         parallelise(region.body, region.local)
         return region
 
@@ -113,6 +118,8 @@ class _Outliner:
                 steps[i] = self.region(step, known, carried)
             written = {buffer.root for buffer in step.writes()}
             known = {root: value for root, value in known.items() if root not in written}
+            if isinstance(step, ir.Copy) and step.source.root in known:
+                known[step.target.root] = known[step.source.root]
             if isinstance(step, ir.Nest) and not step.extents:
                 last = {
                     store.buffer.root: store for store in step.stores if store.kept and store.buffer.size == 1
@@ -129,5 +136,7 @@ class _Outliner:
 def outline(program: ir.Program) -> ir.Program:
     """The program, changed in place."""
     if any(step.blocks for step in program.steps):
-        _Outliner(program).block(program.steps, {}, set())
+        scalars = {table: x for table, x in program.constants.items() if table.size == 1}
+        known = {table: literal(x.flat[0], table.dtype) for table, x in scalars.items()}
+        _Outliner(program).block(program.steps, known, set())
     return program

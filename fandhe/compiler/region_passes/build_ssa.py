@@ -11,7 +11,19 @@ from fandhe.compiler import ir
 from fandhe.compiler.ir import Buffer, regions
 from fandhe.compiler.ir.expressions import Expr, literal, load, variable, walk
 from fandhe.compiler.ir.indices import axis, combine, fixed, shift
-from fandhe.compiler.ir.regions import Carry, Continue, Guard, If, Let, Loop, Merge, Reserve, Statement, Write
+from fandhe.compiler.ir.regions import (
+    LANES,
+    Carry,
+    Continue,
+    Guard,
+    If,
+    Let,
+    Loop,
+    Merge,
+    Reserve,
+    Statement,
+    Write,
+)
 from fandhe.compiler.region_passes import folding
 from fandhe.compiler.region_passes.ranges import Facts, constant_of, minus
 from fandhe.core.dtypes import INT64, DType
@@ -125,7 +137,7 @@ class _Builder:
             )
 
         size = min(target.size, source.size)
-        if size <= _FEW_ELEMENTS:
+        if size <= LANES or not self.registers.isdisjoint([target.root, source.root]):
             for index in map(fixed, range(size)):
                 self.write(target, at(target, index), self.read(source, at(source, index)))
         else:

@@ -1,12 +1,35 @@
-"""Removes the loads, carries and merges that nothing uses, and the loops and branches left empty."""
+"""Removes the loads, stores, carries and merges that nothing uses, and the loops and branches left empty."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from fandhe.compiler.ir import regions
-from fandhe.compiler.ir.expressions import Expr, walk
-from fandhe.compiler.ir.regions import If, Let, Loop, Statement
+from fandhe.compiler.ir.expressions import Expr, load, walk
+from fandhe.compiler.ir.regions import Continue, If, Let, Loop, Statement, Write
+from fandhe.compiler.region_passes.ranges import are_neighbours
+
+
+def _without_dead_stores(block: list[Statement]) -> list[Statement]:
+    """The block, less each store that a later one overwrites before anything can read it."""
+    kept: list[Statement] = []
+    overwritten: set[Expr] = set()
+    for statement in reversed(block):
+        match statement:
+            case Write(buffer, index):
+                if load(buffer, index) in overwritten:
+                    continue
+                overwritten.add(load(buffer, index))
+            case Let(_, read) if read.op == "load":
+                root = read.data.root
+                overwritten = {x for x in overwritten if x.data.root is not root or are_neighbours(x, read)}
+            case Continue():
+                overwritten = set()
+            case _:
+                used = {at.root for each in regions.flattened([statement]) for at in regions.accesses(each)}
+                overwritten = {x for x in overwritten if x.data.root not in used}
+        kept.append(statement)
+    return kept[::-1]
 
 
 def _live(body: list[Statement]) -> set[Expr]:
@@ -47,7 +70,7 @@ def _pruned(block: list[Statement], live: set[Expr]) -> list[Statement]:
                 kept += [branch] if merges or branch.then or branch.otherwise else []
             case _:
                 kept.append(statement)
-    return kept
+    return _without_dead_stores(kept)
 
 
 def remove_dead_code(body: list[Statement]) -> list[Statement]:

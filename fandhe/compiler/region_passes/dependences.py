@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fandhe.compiler.ir import Buffer, regions
-from fandhe.compiler.ir.expressions import Expr, variable
+from fandhe.compiler.ir.expressions import Expr, variable, walk
 from fandhe.compiler.ir.indices import bounds, combine, shift, terms
-from fandhe.compiler.ir.regions import Loop, Statement
+from fandhe.compiler.ir.regions import Let, Loop, Statement, Write
 from fandhe.compiler.region_passes.ranges import Facts, minus, negated, with_facts
 from fandhe.core.dtypes import INT64
 
@@ -31,6 +31,25 @@ def uses_in(loop: Loop, facts: Facts) -> dict[Buffer, list[Use]]:
         for root, position, writes in regions.accesses(statement):
             uses.setdefault(root, []).append(Use(position, writes, statement, known))
     return uses
+
+
+def feeds(first: Use, second: Use) -> bool:
+    """A vector is loaded before what is computed from it is stored, so `x[i] = x[i + 1]` may use lanes."""
+    read, write = first.statement, second.statement
+    return isinstance(read, Let) and isinstance(write, Write) and read.variable in walk([write.value])
+
+
+def strides(loop: Loop, block: list[Statement]) -> list[float | None]:
+    """How many elements each access of a block moves in a step of its loop, or None where that varies."""
+    found: list[float | None] = []
+    for statement in regions.flattened(block):
+        for root, position, _ in regions.accesses(statement):
+            moving = {x: k for x, k in terms(position)[0].items() if x.latest >= loop.counter.serial}
+            assert isinstance(statement, (Let, Write))
+            unit = statement.value.dtype.itemsize if root.role == "stack" else 1
+            step = moving.pop(loop.counter, 0) / unit
+            found.append(None if moving else step)
+    return found
 
 
 def _column(use: Use, stride: int) -> Expr | None:

@@ -6,17 +6,17 @@ are the same for any number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fandhe.compiler.ir import Buffer, regions
 from fandhe.compiler.ir.expressions import Expr, apply, convert, literal, walk
 from fandhe.compiler.ir.indices import bounds
 from fandhe.compiler.ir.regions import LANES, If, Let, Loop, Reserve, Statement, Write
-from fandhe.compiler.region_passes.dependences import MOST_ACCESSES, Dependences, Use, uses_in
+from fandhe.compiler.region_passes.dependences import MOST_ACCESSES, Dependences, Use, feeds, strides, uses_in
 from fandhe.compiler.region_passes.ranges import Facts, constant_of, negated, with_facts
-from fandhe.compiler.region_passes.reductions import reduction_operator
-from fandhe.core.dtypes import FLOAT64, INT64
+from fandhe.compiler.region_passes.reductions import Flows, combines_in_lanes
+from fandhe.core.dtypes import FLOAT64, INT64, is_half
 from fandhe.primitives.arithmetic import maximum, minimum
 from fandhe.primitives.elementwise import add, multiply
 
@@ -27,45 +27,56 @@ _TASK_WORK = 1 << 16
 _USUAL_STEPS = 8
 # The most memory that a task's own buffers may take.
 _PRIVATE_BYTES = 1 << 18
+# Where steps add to an array, each task has a copy to clear and add up: the work that pays for one element of
+# it, and the most memory for all the copies.
+_WORK_PER_SUMMED = 32
+_SUMMED_BYTES = 1 << 24
 
 
-def _independent(
-    loop: Loop, facts: Facts, private: Iterable[Buffer], ordered: Callable[[Use, Use], bool]
-) -> bool:
-    """Whether no step touches what another writes, apart from pairs that stay `ordered` anyway."""
-    dependences, uses = Dependences(loop, facts, across_steps=True), uses_in(loop, facts)
-    for root in private:
-        uses.pop(root, None)
-    # Records on a stack may overlap in part, unless the loop only pushes or only pops.
-    if any(root.role == "stack" and len({use.writes for use in each}) > 1 for root, each in uses.items()):
-        return False
-    written = [each for each in uses.values() if any(use.writes for use in each)]
-    return all(len(each) <= MOST_ACCESSES for each in written) and all(
-        ordered(first, second) or dependences.apart(first, second)
-        for each in written
-        for first in each
-        for second in each
-        if first.writes or second.writes
+def _carries_nothing(uses: list[Use], dependences: Dependences, *, in_lanes: bool = False) -> bool:
+    """Whether no step touches what another writes in one root."""
+    writes = {use.writes for use in uses}
+    return True not in writes or (
+        len(uses) <= MOST_ACCESSES
+        and all(
+            (in_lanes and feeds(first, second)) or dependences.apart(first, second)
+            for first in uses
+            for second in uses
+            if first.writes or second.writes
+        )
     )
 
 
-def _feeds(first: Use, second: Use) -> bool:
-    """A vector is loaded before what is computed from it is stored, so `x[i] = x[i + 1]` may use lanes."""
-    read, write = first.statement, second.statement
-    return isinstance(read, Let) and isinstance(write, Write) and read.variable in walk([write.value])
+def _dependent(loop: Loop, facts: Facts, private: Iterable[Buffer] = (), **how: bool) -> Iterator[Buffer]:
+    """The roots that may pass something from one step to another. No two pushes are to one place."""
+    dependences = Dependences(loop, facts, across_steps=True)
+    for root, uses in uses_in(loop, facts).items():
+        if root.role == "stack":
+            yield from [root] * (len({use.writes for use in uses}) > 1)
+        elif root not in private and not _carries_nothing(uses, dependences, **how):
+            yield root
+
+
+def _scatters_in_branch(loop: Loop) -> bool:
+    """Only neighbouring elements can be stored under a mask."""
+    inside = regions.flattened(each for each in loop.body if isinstance(each, If))
+    return not set(strides(loop, [each for each in inside if isinstance(each, Write)])) <= {-1, 1}
 
 
 def _takes_lanes(loop: Loop, facts: Facts) -> bool:
     return (
         bounds(loop.counter)[1] >= LANES
         and all(isinstance(each, (Let, Write, If)) for each in regions.flattened(loop.body))
-        # A vector instruction's maximum drops NaN.
-        and all(
-            op is add or c.variable.dtype.kind != "f"
-            for c, op in zip(loop.carries, loop.combines, strict=True)
-        )
-        and _independent(loop, facts, (), _feeds)
+        and not _scatters_in_branch(loop)
+        and all(map(combines_in_lanes, loop.carries, loop.combines))
+        and not any(_dependent(loop, facts, in_lanes=True))
     )
+
+
+def _descends(loop: Loop, facts: Facts) -> bool:
+    """Vectors that run down through memory have to be turned round, so such steps are taken last first."""
+    moves = [step for step in strides(loop, loop.body) if step]
+    return 2 * sum(step < 0 for step in moves) > len(moves) and not any(_dependent(loop, facts))
 
 
 class _Work(NamedTuple):
@@ -86,6 +97,13 @@ def _steps(loop: Loop, facts: Facts, outer: Loop) -> _Work:
     count = next((negated(end) for end in ends if (constant_of(end) or 0) > -(2**31)), None)
     if count is None:
         return _Work(literal(share * _USUAL_STEPS, FLOAT64), share * _USUAL_STEPS)
+    counters = {each.counter for each in regions.flattened([outer]) if isinstance(each, Loop)}
+    inner = {x for x in walk([loop.count or count]) if x.latest >= outer.counter.serial}
+    if any(x.op == "variable" for x in inner - counters):
+        # Rows whose lengths are data, as a sparse matrix's are, usually divide one array between them.
+        usual = max(_USUAL_STEPS, facts.highest(count) / (bounds(outer.counter)[1] + 1))
+        usual = usual if usual < 2**31 else _USUAL_STEPS
+        return _Work(literal(share * usual, FLOAT64), share * usual)
     share /= 1 if count is loop.count else 2
     if (known := constant_of(count)) is not None:
         return _Work(literal(share * known, FLOAT64), share * known)
@@ -112,11 +130,18 @@ def _share(loop: Loop, facts: Facts, local: frozenset[Buffer]) -> bool:
     private = [root for root in uses_in(loop, facts) if root in loop.private and root not in local]
     if sum(root.nbytes for root in private) > _PRIVATE_BYTES:
         return False
-    if not _independent(loop, facts, loop.private, lambda first, second: False):
+    flows, sums = Flows(loop), []
+    for root in _dependent(loop, facts, loop.private):
+        if root.role == "stack" or is_half(root.dtype) or flows.increments(root) is None:
+            return False
+        sums.append(root)
+    least = max(_TASK_WORK, _WORK_PER_SUMMED * sum(root.size for root in sums))
+    most = min(MOST_TASKS, _SUMMED_BYTES // max(sum(root.nbytes for root in sums), 1))
+    if work.most < 2 * least or most < 2:
         return False
-    tasks = apply(multiply, work.usual, literal(1 / _TASK_WORK, FLOAT64))
-    loop.tasks = convert(apply(minimum, tasks, literal(MOST_TASKS, FLOAT64)), INT64)
-    loop.copies = {root: Buffer(MOST_TASKS * root.size, root.dtype) for root in private}
+    tasks = apply(multiply, work.usual, literal(1 / least, FLOAT64))
+    loop.tasks = convert(apply(minimum, tasks, literal(most, FLOAT64)), INT64)
+    loop.copies = {root: Buffer(most * root.size, root.dtype) for root in (*private, *sums)}
     return True
 
 
@@ -125,10 +150,11 @@ def parallelise(body: list[Statement], local: frozenset[Buffer]) -> None:
     candidates = []
     for loop, facts in with_facts(body, Facts()):
         if isinstance(loop, Loop) and loop.count:
-            operators = [reduction_operator(loop, carry) for carry in loop.carries]
+            operators = list(map(Flows(loop).operator, loop.carries))
             if all(operators):
                 loop.combines = list(filter(None, operators))
                 loop.lanes = _takes_lanes(loop, facts)
+                loop.descends = loop.lanes and _descends(loop, facts)
                 candidates.append((loop, facts))
     shared: set[Statement] = set()
     for loop, facts in candidates:

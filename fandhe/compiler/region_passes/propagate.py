@@ -9,15 +9,16 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 
 from fandhe.compiler.ir import Nest, regions
-from fandhe.compiler.ir.expressions import INT64_RANGE, Expr, code_size, load, variable, walk
+from fandhe.compiler.ir.expressions import INT64_RANGE, Expr, apply, code_size, literal, load, variable, walk
 from fandhe.compiler.ir.indices import fixed, shift
 from fandhe.compiler.ir.regions import Carry, Continue, Guard, If, Let, Loop, Merge, Reserve, Statement, Write
 from fandhe.compiler.region_passes import folding
-from fandhe.compiler.region_passes.ranges import Facts, constant_of, minus
-from fandhe.core.dtypes import INT64
-from fandhe.primitives.arithmetic import less, less_equal, maximum
+from fandhe.compiler.region_passes.ranges import Facts, are_neighbours, constant_of, minus
+from fandhe.core.dtypes import BOOL, INT64
+from fandhe.primitives.arithmetic import bitwise_invert, less, less_equal, maximum
 from fandhe.primitives.elementwise import Elementwise, where
 
 # A loop with no count would take years to come this far.
@@ -42,6 +43,21 @@ def _unrolls(loop: Loop, steps: int) -> bool:
     return steps == 1 or steps * sum(code_size(x.cost) for x in regions.expressions([loop])) <= _UNROLLED_CODE
 
 
+def _threaded(body: list[Statement]) -> list[Statement] | None:
+    """Jump threading: `while a and b` leaves the loop as soon as `a` fails, so its steps know both."""
+    for i, (branch, test) in enumerate(pairwise(body)):
+        if not (isinstance(branch, If) and isinstance(test, Continue)):
+            continue
+        outcome = next((merge for merge in branch.merges if merge.result is test.condition), None)
+        for stays, leaves in ((1, 2), (2, 1)):
+            if outcome and outcome[leaves] is literal(False, BOOL) and not regions.blocks(branch)[leaves - 1]:
+                goes_on = branch.condition if stays == 1 else apply(bitwise_invert, branch.condition)
+                results = [Let(merge.result, merge[stays]) for merge in branch.merges]
+                rest = [Continue(goes_on), *regions.blocks(branch)[stays - 1], *results, *body[i + 1 :]]
+                return [*body[:i], *rest]
+    return None
+
+
 class _Scope:
     """Rewrites one block into `out`. `values` maps the old expressions to the new."""
 
@@ -62,6 +78,11 @@ class _Scope:
 
     def forget(self, statement: Statement) -> None:
         """Forgets the elements that a statement may write."""
+        if isinstance(statement, Write):
+            root, target = statement.buffer.root, load(statement.buffer, statement.index)
+            known = self.memory.items()
+            self.memory = {at: x for at, x in known if at.data.root is not root or are_neighbours(at, target)}
+            return
         deep = regions.flattened([statement])
         if written := {root for each in deep for root, _, writes in regions.accesses(each) if writes}:
             self.memory = {
@@ -167,6 +188,8 @@ class _Scope:
         test = loop.body[0]
         if not isinstance(test, Continue) or test.condition.data not in (less, less_equal):
             return loop
+        if any(isinstance(each, Continue) for each in loop.body[1:]):
+            return loop
         index, stop = test.condition.args
         start = next((c.start for c in loop.carries if c.variable is index and _stride(c) == 1), None)
         if start is None or stop.latest >= loop.counter.serial:
@@ -183,7 +206,7 @@ class _Scope:
         return replace(loop, count=name, body=loop.body[1:])
 
     def loop(self, old: Loop) -> None:
-        old = old if old.count else self.counted(old)
+        old = old if old.count else self.counted(replace(old, body=_threaded(old.body) or old.body))
         count, most = old.count and self(old.count), _MOST_STEPS
         if count:
             if count.data is maximum and fixed(0) in count.args:
@@ -229,8 +252,9 @@ class _Scope:
                 case Let():
                     self.let(statement)
                 case Write(buffer, index, value):
-                    self.emit(Write(buffer, self(index), self(value)))
-                    self.memory[load(buffer, self(index))] = self(value)
+                    if self.memory.get(element := load(buffer, self(index))) is not self(value):
+                        self.emit(Write(buffer, self(index), self(value)))
+                        self.memory[element] = self(value)
                 case Guard():
                     self.guard(statement)
                 case Reserve(stack, size):
@@ -249,6 +273,8 @@ class _Scope:
 def _can_improve(loop: Loop) -> bool:
     """Whether the loops inside it have changed so that another round would change it too."""
     steps = loop.count and constant_of(loop.count)
+    if not loop.count and _threaded(loop.body):
+        return True
     strides = [_stride(carry) for carry in loop.carries]
     return bool(steps and _unrolls(loop, steps)) or 0 in strides or bool(loop.count and any(strides))
 

@@ -35,6 +35,11 @@ def constant_of(x: Expr) -> int | None:
     return int(x.data[1]) if x.op == "affine" and not x.args else None
 
 
+def are_neighbours(x: Expr, y: Expr) -> bool:
+    """Whether two loads are of elements a constant distance apart. Records on a stack may overlap in part."""
+    return x.data.role != "stack" and bool(constant_of(minus(x.args[0], y.args[0])))
+
+
 def is_bounded(*xs: Expr) -> bool:
     """Whether all are int64 and may be atoms of a sum. What a nest loads is not."""
     return all(x.dtype == INT64 and x.bounds is not None for x in xs)
