@@ -93,6 +93,7 @@ class DerivativeTrace(Trace):
         # Whether it surely is. A tape may be kept, so what goes on it must not depend on traces outside.
         near = itertools.takewhile(lambda trace: not isinstance(trace, TapeTrace), open_traces()[::-1])
         self._is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
+        self._has_sums = False
         # The operand and number of the first square root, until the second is made.
         self._last: tuple[Value, int] | None = None
         # The numbers of the complex values that are products of conjugates, and so not negative.
@@ -161,7 +162,7 @@ class DerivativeTrace(Trace):
                 formula = self._formula_of(primitive, args, params, out, number)
                 operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
                 source = root_sums.Source(primitive, operands, params, self.primal(out), formula)
-                out.root_sum = root_sums.source_sum(source)
+                out.root_sum, self._has_sums = root_sums.source_sum(source), True
 
     def _may_vanish(self, x: Value) -> bool:
         if not self.owns(x):
@@ -205,7 +206,7 @@ class DerivativeTrace(Trace):
             out = self._square(primitive, args, params, roots) if found else None
         if out is not None:
             kinks, roots = set(), []
-        elif primitive.multiple or not any(sums := list(map(self.root_sum, args))):
+        elif primitive.multiple or not self._has_sums or not any(sums := list(map(self.root_sum, args))):
             out = self.process(primitive, args, params)
         else:
             out = self._follow_sums(primitive, args, params, sums)
@@ -228,7 +229,7 @@ class DerivativeTrace(Trace):
     def _describe(self, out: Value, primitive: Primitive, args: Values, params: Params, roots: Roots) -> None:
         numbers = tuple(map(self.number, args))
         out.number = numbers[0] if primitive in IDENTITIES else operation_number(primitive, numbers, params)
-        if self._nested:
+        if self._nested and (primitive in _IN_FORMULAS or isinstance(primitive, Linear)):
             out.formula = self._formula_of(primitive, args, params, out, out.number)
         pairs = (numbers, numbers[::-1]) if primitive is multiply and out.dtype.kind == "c" else ()
         if any(a == operation_number(conj_p, (b,), {}) for a, b in pairs):
@@ -241,11 +242,17 @@ class DerivativeTrace(Trace):
     def _formula_of(
         self, primitive: Primitive, args: Values, params: Params, out: Value, number: int
     ) -> Formula:
-        is_known = all(self.owns(x) or (x.size == 1 and not isinstance(x, Tracer)) for x in args)
-        if is_known and (primitive in _IN_FORMULAS or isinstance(primitive, Linear)):
-            operands = [self.formula(x) if self.owns(x) else snapshot(x) for x in args]
-            if (depth := max(getattr(x, "depth", 0) for x in operands)) < _FORMULA_DEPTH:
-                return Formula(number, spec_of(out), depth + 1, primitive, operands, params)
+        operands, depth = [], 0
+        for x in args:
+            if self.owns(x):
+                operands.append(self.formula(x))
+                depth = max(depth, operands[-1].depth)
+            elif isinstance(x, Tracer) or x.size != 1:
+                depth = _FORMULA_DEPTH
+            else:
+                operands.append(snapshot(x))
+        if depth < _FORMULA_DEPTH:
+            return Formula(number, spec_of(out), depth + 1, primitive, operands, params)
         return Formula(number, spec_of(out))
 
     def _follow_sums(
