@@ -10,14 +10,27 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
 
 # Searches, long runs, jobs of several processes and sweeps that compile hundreds of programs.
-LONG := tests/hard_use tests/distributed/test_jobs.py tests/examples tests/compiler/test_random_programs.py \
-	tests/compiler/test_random_loops.py tests/compiler/test_regions.py \
-	tests/compiler/test_structure.py tests/backends/test_toolchain.py tests/random/test_stream.py \
+LONG := \
+	tests/adapt/control/test_compiled.py \
+	tests/adapt/control/test_random_control_flow.py \
+	tests/backends/test_toolchain.py \
+	tests/compiler/test_in_place.py \
+	tests/compiler/test_random_loops.py \
+	tests/compiler/test_random_programs.py \
+	tests/compiler/test_regions.py \
+	tests/compiler/test_structure.py \
+	tests/distributed/test_jobs.py \
+	tests/examples \
+	tests/hard_use \
+	tests/nn/test_transforms.py \
+	tests/numpy/linalg/test_awkward_points.py \
+	tests/random/test_stream.py \
+	tests/scipy/interpolate \
 	tests/scipy/linalg/test_transforms.py \
-	tests/transforms/test_high_orders.py tests/transforms/test_reverse_loops.py \
-	tests/numpy/linalg/test_awkward_points.py tests/nn/test_transforms.py \
-	tests/scipy/solvers tests/scipy/special/test_table.py tests/compiler/test_in_place.py \
-	tests/adapt/control/test_random_control_flow.py tests/adapt/control/test_compiled.py
+	tests/scipy/solvers \
+	tests/scipy/special/test_table.py \
+	tests/transforms/test_high_orders.py \
+	tests/transforms/test_reverse_loops.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(VENV)/has-test

@@ -36,7 +36,7 @@ def brent(
         shortest, half = limits(s)
         return (s["best"][1] == 0) | (xp.abs(half) < shortest)
 
-    def step(s: State) -> State:
+    def step(s: State) -> Any:
         (old, f_old), (best, f_best), (far, f_far) = s["old"], s["best"], s["far"]
         (before, last), (shortest, half) = s["steps"], limits(s)
         to_old, to_far = (f_old - f_best) / (old - best), (f_far - f_best) / (far - best)

@@ -55,12 +55,12 @@ def pick(condition: Any, chosen: Tree, otherwise: Tree) -> Any:
     return tree.map(functools.partial(xp.where, condition), chosen, otherwise)
 
 
-def loop(going: Function, step: Function, state: State, before_tracing: Function = dict) -> Any:
+def loop(going: Function, step: Function, state: State, before_tracing: Function = dict) -> State:
     """`while_loop`, except that while it runs op by op, `step` may write in place and change shapes."""
     state = tree.map(xp.asarray, state)
     while not recording() and is_known(flag := going(state)):
         if not flag:
-            return state
+            return dict(state)
         state = step(state)
     return dict(while_loop(going, step, before_tracing(state)))
 

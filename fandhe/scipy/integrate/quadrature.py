@@ -12,7 +12,7 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array
 from fandhe.core.errors import ArgumentError, ConvergenceError, DTypeError
 from fandhe.scipy.integrate.panels import POINTS, Integral
-from fandhe.scipy.iteration import Function, State, as_double, differentiable_if, is_known, require, with_args
+from fandhe.scipy.iteration import Function, as_double, differentiable_if, is_known, require, with_args
 from fandhe.scipy.options import refuse
 from fandhe.scipy.results import Result
 
@@ -28,7 +28,7 @@ class Info(Result):
 
 def _integrate(
     operation: str, f: Function, a: Any, b: Any, points: Any, tolerances: tuple[Any, Any], capacity: int
-) -> State:
+) -> Any:
     a, b, shapes = xp.reshape(as_double(a), ()), xp.reshape(as_double(b), ()), []
     low, high = xp.where(a <= b, a, b), xp.where(a <= b, b, a)
     inner = xp.sort(xp.reshape(as_double([] if points is None else points), (-1,)))

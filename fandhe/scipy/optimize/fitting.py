@@ -55,7 +55,7 @@ class _Residuals:
     def cost_of(self, values: Array) -> Any:
         return self.scale**2 * xp.sum(self.loss((values / self.scale) ** 2)) / 2
 
-    def cost(self, x: Array) -> Array:
+    def cost(self, x: Array) -> Any:
         return self.cost_of(self(x))
 
     def model(self, x: Array) -> tuple[Array, Array]:

@@ -59,7 +59,7 @@ def at_elementwise_root(operation: str, f: Function, x: Any, start: Any, converg
     def vouch(newton_step: Function, x: Array, *evidence: Array) -> Array:
         return _is_solution(newton_step(), x, *evidence)
 
-    def divide_if_diagonal(linear: Function, right: Array) -> Array:
+    def divide_if_diagonal(linear: Function, right: Array) -> Any:
         direction = generic_direction(xp.ones_like(xp.zeros(right.shape, dtype=right.dtype)))
         direction = direction * (1 + 1j) if right.dtype.kind == "c" else direction
         coupled = xp.abs(divide(linear, linear(direction)) - direction) > 1e-6

@@ -8,7 +8,7 @@ from scipy import integrate, linalg
 
 import fandhe as fd
 from fandhe.scipy import integrate as ours
-from tests.scipy.solvers.differences import jacobian
+from tests.scipy.differences import jacobian
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-10}
 TIMES = np.linspace(0, 2, 5)

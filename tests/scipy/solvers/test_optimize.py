@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import fandhe as fd
-from tests.scipy.solvers.differences import jacobian
+from tests.scipy.differences import jacobian
 
 TIMES = np.linspace(0, 4, 12)
 NOISE = 0.05 * np.sin(7 * TIMES)
