@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from fandhe.control import step_cost
+from fandhe.control import scratch, step_cost
 from fandhe.control.reverse_loop import Loop, stack_loses_nothing
-from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
+from fandhe.control.rotation import Rotation
+from fandhe.control.scan import by_example, scan_values, without_invariants
 from fandhe.control.while_loop import while_values
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import CountedLoop, Lowering
@@ -21,7 +23,7 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.affine import note_range
-from fandhe.interpreters.batch import BatchTrace
+from fandhe.interpreters.batch import BatchTrace, with_batch_axes
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
@@ -45,9 +47,18 @@ def for_values(
     consts, (index,), state = groups(body.inputs, len(captured), 1)
     body = tape_edits.rewired(body, [index, *consts, *state], body.outputs)
     count = count if isinstance(count, Tracer) else np.asarray(count, INT64)
+    n = len(carry)
+    (body,), spare = scratch.lifted([body], len(body.inputs), n, [*carry, count, *captured])
+    carry = [*carry, *spare]
+    if rotation := Rotation.of(body, 1 + len(captured), len(carry)):
+
+        def rotated(k: Value, state: Values) -> list[Value]:
+            return rotation.step(partial(body, k, *captured), state)
+
+        return rotation.finish(for_values(rotated, count, rotation.start(carry), reverse), count)[:n]
     body, fixed, changing = without_invariants(body, [count, *captured], carry)
     outs = for_p(*fixed, *compress(carry, changing), body=body, num_consts=len(fixed), reverse=reverse)
-    return merged(changing, outs, carry)
+    return merged(changing, outs, carry)[:n]
 
 
 class For(Loop):
@@ -55,6 +66,8 @@ class For(Loop):
 
     `body` takes the same, but with the index in place of the count, and gives the next carry.
     """
+
+    steered = True
 
     def evaluate(self, *args: Value, body: Tape, num_consts: int, reverse: bool) -> list[Value]:
         carry, steps = list(args[num_consts:]), range(args[0])
@@ -89,7 +102,10 @@ class For(Loop):
             return None
         return ReverseTrace("vjp").run(lambda *values: _as_scan(*values, **params), args, needs)
 
-    def batch(
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
+        return by_example(self, batched, args, params) or self._in_lockstep(batched, *args, **params)
+
+    def _in_lockstep(
         self, batched: Flags, *args: Value, body: Tape, num_consts: int, reverse: bool
     ) -> tuple[list[Value], Flags]:
         if batched[0]:

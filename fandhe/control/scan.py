@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.control import step_cost
+from fandhe.control import divergence, scratch, step_cost
+from fandhe.control.call import call_p
 from fandhe.control.in_place import edited_input
 from fandhe.control.reverse_loop import BUDGET, Loop, stack_loses_nothing
+from fandhe.control.rotation import Rotation
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Pullback
+from fandhe.core.primitive import Flags, Pullback, watcher
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record
-from fandhe.core.trace import Params
+from fandhe.core.tape import Tape, TapeTrace, record
+from fandhe.core.trace import Params, open_traces
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.batch import with_batch_axis
+from fandhe.interpreters.batch import with_batch_axes
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.schedule_reads import schedule_reads
@@ -49,6 +51,18 @@ def scan_values(
 def scan_tape(
     body: Tape, consts: Values, carry: Values, xs: Values, length: int, reverse: bool
 ) -> list[Value]:
+    n = len(carry)
+    (body,), spare = scratch.lifted([body], len(consts) + n, n, [*carry, *consts, *xs])
+    if spare:
+        outs = scan_tape(body, consts, [*carry, *spare], xs, length, reverse)
+        return [*outs[:n], *outs[n + len(spare) :]]
+    if rotation := Rotation.of(body, len(consts), n):
+
+        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
+            return rotation.step(lambda *values: body(*fixed, *values, *rows), state)
+
+        state, ys = groups(scan_values(step, consts, rotation.start(carry), xs, length, reverse), n + 1)
+        return [*rotation.finish(state, length), *ys]
     body, consts, changing = without_invariants(body, consts, carry)
     count = sum(changing)
     params = {"length": length, "reverse": reverse, "num_consts": len(consts), "num_carry": count}
@@ -187,7 +201,10 @@ class Scan(Loop):
 
         return outs, Selective(pullback, in_carry + parts.seeded[n:count])
 
-    def batch(
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
+        return by_example(self, batched, args, params) or self._in_lockstep(batched, *args, **params)
+
+    def _in_lockstep(
         self, batched: Flags, *args: Value, body: Tape, length: int, reverse: bool, **counts: int
     ) -> tuple[list[Value], Flags]:
         size, sizes = layout.batch_size(batched, args), (counts["num_consts"], counts["num_carry"])
@@ -216,10 +233,24 @@ def _carries_read(body: Tape, num_consts: int, carry: Flags, ys: Flags) -> list[
     return [var in read for var in before]
 
 
-def with_batch_axes(values: Values, batched: Flags, wanted: Flags, size: int) -> list[Value]:
-    """`values`, with a batch axis given to those that lack one and are `wanted` with one."""
-    triples = zip(values, batched, wanted, strict=True)
-    return [with_batch_axis(value, has or not wants, size) for value, has, wants in triples]
+def by_example(loop: Loop, batched: Flags, args: Values, params: Params) -> tuple[list[Value], Flags] | None:
+    """The batching rule that scans over the examples, for a loop that would be costly in lockstep."""
+    size = layout.batch_size(batched, args)
+    if not size or not divergence.lockstep_is_costly(loop, params, batched):
+        return None
+    flags = divergence.varying_results(loop, params, batched)
+
+    def run(*values: Value) -> list[Value]:
+        def step(_: Values, __: Values, rows: Values) -> list[Value]:
+            return list(loop(*merged(batched, rows, values), **params))
+
+        outs = scan_values(step, (), (), list(compress(values, batched)), size)
+        return [x if flag else cut(x, 0, 0) for x, flag in zip(outs, flags, strict=True)]
+
+    if watcher() or any(isinstance(trace, TapeTrace) for trace in open_traces()):
+        return run(*args), flags
+    # Op by op, each example would pay for Python's dispatch of every step.
+    return call_p(*args, tape=record("vmap", run, args)[0]), flags
 
 
 def _swapped(xs: Values, batched: Flags) -> list[Value]:

@@ -7,8 +7,7 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
-from fandhe.control import masking
-from fandhe.control.scan import with_batch_axes
+from fandhe.control import masking, scratch
 from fandhe.core import devices, dtypes
 from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
@@ -17,9 +16,11 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
 from fandhe.interpreters import tape_edits, tape_transforms
+from fandhe.interpreters.batch import with_batch_axes
 from fandhe.interpreters.flags import Values, dense, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
+from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -32,7 +33,10 @@ def switch_values(index: Value, branches: Sequence[Branch], args: Values) -> lis
     if not devices.is_traced(index):
         return list(branches[int(concrete(index, "cond"))](*args))
     tapes, captured = tape_edits.share_captured([record("cond", branch, args) for branch in branches])
-    return list(cond_p(convert(index, dtypes.INT64), *captured, *args, branches=tuple(tapes)))
+    count = len(tapes[0].outputs)
+    tapes, spare = scratch.lifted(tapes, len(tapes[0].inputs), count, [index])
+    operands = convert(index, dtypes.INT64), *captured, *args, *spare
+    return list(cond_p(*operands, branches=tuple(map(schedule_reads, tapes))))[:count]
 
 
 def _each(function: Branch, branches: Sequence[Tape]) -> list[Branch]:
@@ -45,6 +49,8 @@ def _in_any(flags: Iterable[Flags]) -> Flags:
 
 class Cond(HigherOrder):
     """Operands: an int64 scalar that is in range, and then what each of `branches` takes."""
+
+    steered = True
 
     def evaluate(self, index: Value, *args: Value, branches: tuple[Tape, ...]) -> list[Value]:
         return branches[index](*args)

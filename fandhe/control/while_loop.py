@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
-from fandhe.control import masking
+from fandhe.control import masking, scratch
 from fandhe.control.reverse_loop import Loop, stack_loses_nothing
-from fandhe.control.scan import scan_values, with_batch_axes, without_invariants
+from fandhe.control.rotation import Rotation
+from fandhe.control.scan import by_example, scan_values, without_invariants
 from fandhe.control.switch import Branch, switch_values
 from fandhe.core.lowering import Lowering, WhileLoop
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Tape, record
+from fandhe.core.tape import Tape, Var, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
+from fandhe.interpreters.batch import with_batch_axes
 from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
@@ -40,12 +43,24 @@ def while_values(
         return record("while_loop", lambda *values: part(*groups(values, len(consts))), [*consts, *carry])
 
     (cond, body), captured = tape_edits.share_captured([traced(holds), traced(step)])
+    n, consts = len(carry), [*captured, *consts]
+    (body,), spare = scratch.lifted([body], len(body.inputs), n, [*carry, *consts])
+    cond, carry = tape_edits.rewired(cond, [*cond.inputs, *map(Var, spare)], cond.outputs), [*carry, *spare]
+    if rotation := Rotation.of(body, len(consts), len(carry)):
+        state = while_values(
+            lambda fixed, state: rotation.read(partial(cond, *fixed), state),
+            lambda fixed, state: rotation.step(partial(body, *fixed), state),
+            consts,
+            rotation.start(carry),
+            max_steps,
+        )
+        return rotation.finish(state)[:n]
     renamed = dict(zip(body.inputs, cond.inputs, strict=True))
-    body, consts, changing = without_invariants(body, [*captured, *consts], carry)
+    body, consts, changing = without_invariants(body, consts, carry)
     cond = tape_edits.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
     operands = [*consts, *compress(carry, changing)]
     outs = while_p(*operands, cond=cond, body=body, num_consts=len(consts), max_steps=max_steps)
-    return merged(changing, outs, carry)
+    return merged(changing, outs, carry)[:n]
 
 
 class While(Loop):
@@ -101,7 +116,10 @@ class While(Loop):
             return ReverseTrace("vjp").run(repeated(repeated(body, block), -(-steps // block)), args, needs)
         return ReverseTrace("vjp").run(repeated(body, steps), args, needs)
 
-    def batch(
+    def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
+        return by_example(self, batched, args, params) or self._in_lockstep(batched, *args, **params)
+
+    def _in_lockstep(
         self, batched: Flags, *args: Value, cond: Tape, body: Tape, num_consts: int, max_steps: int | None
     ) -> tuple[list[Value], Flags]:
         size = layout.batch_size(batched, args)

@@ -55,3 +55,9 @@ class BatchTrace(Trace):
 
 def with_batch_axis(value: Value, batched: bool, size: int) -> Value:
     return value if batched else layout.broadcast(value, (size, *value.shape))
+
+
+def with_batch_axes(values: Sequence[Value], batched: Flags, wanted: Flags, size: int) -> list[Value]:
+    """`values`, with a batch axis given to those that lack one and are `wanted` with one."""
+    triples = zip(values, batched, wanted, strict=True)
+    return [with_batch_axis(value, has or not wants, size) for value, has, wants in triples]

@@ -19,6 +19,8 @@ class HigherOrder(Primitive):
     multiple = True
     makes_roots = True
     loops = False
+    # Whether its first operand chooses the branch or the number of steps.
+    steered = False
 
     def bodies(self, params: Params) -> Sequence[Tape]:
         """The tapes whose outputs are its results. Any other tape is a predicate."""

@@ -4,6 +4,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.control.call import barrier_p
 from fandhe.control.for_loop import for_values
+from fandhe.control.scratch import scratch_p
 from fandhe.primitives.arithmetic import surrogate, with_square
 from fandhe.primitives.checks import kink_p
 from fandhe.transforms.debugging import probe_p
@@ -107,6 +108,7 @@ ROWS = [
     Row("custom_vjp", scaled_exp, lambda x, y: np.exp(x) * y, (real(3), real())),
     Row("checkpoint", fd.checkpoint(cell), cell, (real(), real(2), real(2))),
     Row("barrier", on_values(barrier_p), lambda *xs: xs, (real(2), real(3), integers(2))),
+    Row("scratch", on_values(scratch_p, shape=(2,), dtype=np.dtype(float)), lambda _: np.zeros(2), (real(),)),
     Row("probe", on_values(probe_p, place="", result=True), lambda x: x, (real(3),)),
     Row("kink", on_values(kink_p, message="", order=0), lambda x, _: x, (real(3), lambda _: np.ones(3) < 0)),
     Row("surrogate", lambda x: on_values(surrogate)(x * x, x**2), np.square, (real(3),)),
