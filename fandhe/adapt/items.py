@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,17 +25,44 @@ from fandhe.adapt.values import (
     is_traced,
     number_of,
     plain_key,
+    root_of,
 )
 from fandhe.core import dtypes
-from fandhe.core.array import Shared
+from fandhe.core.array import Array, Shared
 from fandhe.core.trace import Tracer
 from fandhe.numpy.arrays.creation import asarray, astype
+from fandhe.numpy.index_items import items_of
 from fandhe.numpy.indexing.assignment import Flat
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem, setitem
 
 _BUILT_IN = frozenset({list, tuple, dict, str, range})
 _NATIVE = _BUILT_IN | ATOMS | ARRAYS | {np.ndarray}
+
+
+class _Following(Array):
+    """The base of a traced slice of a NumPy array: its memory, or its shadow from when it has one."""
+
+    __slots__ = ("_array", "_borrowed")
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array, self._borrowed = array, Shared(array)
+
+    def _current(self) -> Array:
+        current = live(self._array)
+        return current if isinstance(current, Array) else self._borrowed
+
+    @property
+    def _value(self) -> Any:
+        return self._current()._value
+
+    @property
+    def _version(self) -> int:  # type: ignore[override]
+        current = self._current()
+        return root_of(current)._version + (current is not self._borrowed)
+
+    def _edit(self, edit: Callable[[Any], Any]) -> None:
+        escapes.writable(self._array, ())._edit(edit)
 
 
 def _flat(x: Any) -> Any:
@@ -50,10 +77,12 @@ def get_item(x: Any, index: Any) -> Any:
             return get_item(current, index)
         if type(index) is int or not holds_traced(index := all_live(index)):
             return x[index]
+        if holds_traced([each for each in items_of(index) if type(each) is slice]):
+            return getitem(_Following(x), index, clips=True)
         # A write through the result would not reach `x`, and `Shared` refuses it.
         return getitem(with_buffer_strides(Shared(x)), index)
     if cls in ARRAYS:
-        result = getitem(x, index if type(index) is int or not SHADOWS else all_live(index))
+        result = getitem(x, index if type(index) is int or not SHADOWS else all_live(index), clips=True)
         return result if isinstance(result._value, Tracer) else demoted(result, (x,))
     if cls in _BUILT_IN:
         if cls is dict and type(index) not in ATOMS and is_absent(index, x):
@@ -112,7 +141,7 @@ def set_item(value: Any, x: Any, index: Any) -> None:
         index = all_live(index)
     dtype = x._value.dtype
     is_ready = type(value) in ARRAYS and value._value.dtype is dtype
-    setitem(x, index, value if is_ready else storable(value, dtype))
+    setitem(x, index, value if is_ready else storable(value, dtype), clips=True)
 
 
 def _set_object(value: Any, x: Any, index: Any) -> None:

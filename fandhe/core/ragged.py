@@ -19,7 +19,8 @@ def needs_static_shape(what: str = "This operation") -> TracerConversionError:
         f"{what} needs a static shape, but the array comes from a boolean mask or a slice that is traced, so "
         "its length is not known until the function runs.\nSuch an array can be indexed, assigned, and used "
         "in elementwise functions, reductions and products. For anything else, or to return it, keep the "
-        "whole array and use xp.where, or mark the argument that it depends on as static (static_argnums)."
+        "whole array and use xp.where, give nonzero a size=, or mark the argument that it depends on as "
+        "static (static_argnums)."
     )
 
 

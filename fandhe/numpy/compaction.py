@@ -16,7 +16,9 @@ from fandhe.core.errors import ShapeError, TracerConversionError
 from fandhe.core.placement import placed_like
 from fandhe.core.spec import Value
 from fandhe.core.trace import concrete
+from fandhe.numpy.index_items import is_unknown
 from fandhe.numpy.operands import as_array, as_shape, owned, value_of
+from fandhe.numpy.ragged.masks import nonzero
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.cumulative import cumsum_p
@@ -93,9 +95,11 @@ def nonzero_positions(
 ) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements. `fill_value` may be a tuple with one for each."""
     array = as_array(operation, x)
-    if not array.shape:
+    if not array.ndim:
         raise ShapeError(f"{operation}: a 0-d array has no positions. Use xp.atleast_1d first.")
     if size is None:
+        if is_unknown(array._value):
+            return nonzero(array)
         mask = shaping_elements(operation, convert(array._value, BOOL))
         return tuple(placed_like(array, each) for each in np.nonzero(mask))
     fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * array.ndim

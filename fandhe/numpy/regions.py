@@ -120,15 +120,18 @@ class Region(NamedTuple):
     def transposed(self, order: Sequence[int]) -> Region:
         return self._replace(axes=tuple(self.axes[i] for i in order))
 
-    def indexed(self, entries: Sequence[Any]) -> Region:
-        """The region of a basic index, which has an integer or a slice for each axis, and any `None`s."""
+    def indexed(self, entries: Sequence[Any], clips: bool = False) -> Region:
+        """The region of a basic index, which has an integer or a slice for each axis, and any `None`s.
+
+        `i:i + n` has the static length `n` if nothing is known of `i`. With `clips` it may be shorter.
+        """
         starts: list[Integer] = []
         axes = []
         for entry in entries:
             if entry is None:
                 axes.append(NEW_AXIS)
             elif type(entry) is slice:
-                start, axis = _sliced(entry, self.axes[len(starts)])
+                start, axis = _sliced(entry, self.axes[len(starts)], clips)
                 axes.append(axis._replace(source=len(starts)))
                 starts.append(start)
             else:
@@ -255,7 +258,7 @@ def _width(entry: slice, step: int) -> int | None:
     return None if terms or distance * step < 0 else len(range(0, int(distance), step))
 
 
-def _sliced(entry: slice, axis: Axis) -> tuple[Integer, Axis]:
+def _sliced(entry: slice, axis: Axis, clips: bool) -> tuple[Integer, Axis]:
     """The first position of a slice of `axis`, and the axis that it makes."""
     size, step = axis.size, 1 if entry.step is None else entry.step
     if entry.start is entry.stop is entry.step is None:
@@ -278,7 +281,7 @@ def _sliced(entry: slice, axis: Axis) -> tuple[Integer, Axis]:
     if axis.is_ragged:
         # Its step may be traced, which only a ragged axis can have.
         return start, result._replace(size=as_value(result.size)) if result.bound else result
-    if result.is_ragged and result.bound == width and _is_unbounded(entry.start):
+    if result.is_ragged and result.bound == width and not clips and _is_unbounded(entry.start):
         advice = (
             f"x[i:i+n] with a traced i has the static length {width}, but this one crosses an end of its "
             f"axis, of size {size}. To have it cut short, write x[i:][:n]."
@@ -343,8 +346,8 @@ class Place(NamedTuple):
                 return cls(x, Region.whole(x.shape))
         return cls(base, region, tuple(parts))
 
-    def indexed(self, entries: Sequence[Any]) -> Place:
-        return self._replace(region=self.region.indexed(entries))
+    def indexed(self, entries: Sequence[Any], clips: bool = False) -> Place:
+        return self._replace(region=self.region.indexed(entries, clips))
 
     def equals(self, other: Place) -> bool:
         """Whether the two are certain to be the same elements."""

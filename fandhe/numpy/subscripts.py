@@ -80,12 +80,16 @@ def _takes_region(x: Array, entries: list[Any]) -> bool:
     )
 
 
-def _slices_first(x: Array, items: tuple[Any, ...], entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
+def _slices_first(
+    x: Array, items: tuple[Any, ...], entries: list[Any], clips: bool
+) -> tuple[Array, tuple[Any, ...]]:
     """The view of `x` that the slices of an index pick, and the index that is left to apply to it."""
     basic: list[Any] = []
     for item, entry in zip(items, entries, strict=True):
         basic += [item] if type(item) is slice or item is Ellipsis else [slice(None)] * axes_used(entry)
-    return x[tuple(basic)], tuple(slice(None) if type(item) is slice else item for item in items)
+    return getitem(x, tuple(basic), clips=clips), tuple(
+        slice(None) if type(item) is slice else item for item in items
+    )
 
 
 def select(shape: Shape, entries: list[Any]) -> Selection:
@@ -225,7 +229,8 @@ def _layout_only_index(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any,
     return tuple(i if is_permuted(i) else e for i, e in zip(items, plain, strict=True))
 
 
-def getitem(x: Array, index: Any) -> Array:
+def getitem(x: Array, index: Any, *, clips: bool = False) -> Array:
+    """`x[index]`. See `Region.indexed` for `clips`."""
     if type(index) is int and type(x) is Array and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
         return Array(indexing.slice_p(x._value, window=(index,)))
     if type(x) in RAGGED:
@@ -240,7 +245,7 @@ def getitem(x: Array, index: Any) -> Array:
     # NumPy copies for an index that is an array, even a 0-d one, but not for a scalar.
     copies = any(type(item) in (np.ndarray, View, Permuted) for item in items)
     if _takes_region(x, entries):
-        place = Place.of(x).indexed(spelled_out(len(shape), entries))
+        place = Place.of(x).indexed(spelled_out(len(shape), entries), clips)
         if place.region.is_ragged:
             return Lazy(*place).copy() if copies else Lazy(*place)
         result = place.view(type(x) is Permuted)
@@ -250,7 +255,7 @@ def getitem(x: Array, index: Any) -> Array:
     if ragged.is_ragged_index(entries):
         return ragged.get(x, entries)
     if has_traced_slice(entries):
-        return getitem(*_slices_first(x, items, entries))
+        return getitem(*_slices_first(x, items, entries, clips))
     selection = select(shape, entries)
     if not selection.aliases or copies:
         result = owned(read(x._value, selection))
@@ -341,13 +346,6 @@ def _update(target: Spec, entries: list[Any], new: Value, add: bool) -> Callable
     if mask is not None:
         new = broadcast_for_assignment(new, target.shape)
         return lambda value: where(mask, add_p(value, new) if add else new, value)
-    if ragged.is_ragged_index(entries):
-
-        def select_and_write(value: Value) -> Value:
-            ragged.put(whole := Array(value), entries, Array(new), add)
-            return whole._value
-
-        return select_and_write
     selection = select(target.shape, entries)
     new = broadcast_for_assignment(new, selection.shape)
     if 0 in selection.shape:
@@ -365,7 +363,7 @@ def _update(target: Spec, entries: list[Any], new: Value, add: bool) -> Callable
     return write
 
 
-def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None:
+def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False, clips: bool = False) -> None:
     items = items_of(index)
     if type(x) in RAGGED or type(part) in RAGGED:
         _set_ragged(x, normalize_index(index), part, add)
@@ -375,13 +373,17 @@ def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> None
         _release(x)
         root._edit(lambda value: indexing.update_p(value, new, window=place, add=add))
     elif _takes_region(x, entries := list(map(normalize_item, items))):
-        _set_region(x, Place.of(x).indexed(spelled_out(x.ndim, entries)), part, add)
+        _set_region(x, Place.of(x).indexed(spelled_out(x.ndim, entries), clips), part, add)
     elif any_ragged(*entries):
         _set_ragged(x, entries, part, add)
     elif has_traced_slice(entries):
-        setitem(*_slices_first(x, items, entries), part, add=add)
+        setitem(*_slices_first(x, items, entries, clips), part, add=add)
     else:
-        x._edit(_update(spec_of(x), entries, assigned_value("assignment", part, x.dtype), add))
+        new = assigned_value("assignment", part, x.dtype)
+        if ragged.is_ragged_index(entries) and _traced_mask(spec_of(x), entries, new) is None:
+            ragged.put(x, entries, Array(new), add)
+        else:
+            x._edit(_update(spec_of(x), entries, new, add))
 
 
 def _release(x: Array) -> None:
@@ -415,7 +417,7 @@ def _set_region(x: Array, place: Place, part: ArrayLike, add: bool) -> None:
 def updated(x: Array, index: Any, part: ArrayLike, *, add: bool = False) -> Array:
     """A copy of `x`, with `part` set or added at `index`."""
     entries, copy = normalize_index(index), x.copy() if isinstance(x, Ragged) else Array(x._value)
-    if has_traced_slice(entries) or any_ragged(x, part, *entries):
+    if has_traced_slice(entries) or any_ragged(x, part) or ragged.is_ragged_index(entries):
         setitem(copy, index, part, add=add)
         return copy if isinstance(copy, Ragged) else owned(copy._value)
     new = assigned_value("assignment", part, x.dtype)

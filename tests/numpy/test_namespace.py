@@ -149,7 +149,7 @@ def test_compiled():
 @each(DATA_DEPENDENT)
 def test_data_dependent_shapes_are_refused_by_jit_and_vmap(text):
     for transform in (fd.jit, fd.vmap):
-        with pytest.raises(errors.TracerConversionError, match="needs the elements"):
+        with pytest.raises(errors.TracerConversionError, match=r"needs (the elements|a static shape)"):
             transform(as_function(text, np))(X[None] if transform is fd.vmap else X)
 
 

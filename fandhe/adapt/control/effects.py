@@ -271,7 +271,7 @@ def get_item(x: Any, index: Any) -> Any:
         frame = sys._getframe(1)
         reader = frame.f_code, frame.f_lasti, x.shape, x.dtype
         if not attempts.needs_shadow(reader) or not x.flags.writeable:
-            return getitem(with_buffer_strides(attempts.borrow(x, reader)), all_live(index))
+            return getitem(with_buffer_strides(attempts.borrow(x, reader)), all_live(index), clips=True)
         escapes.writable(x, ())
     elif isinstance(x, collections.defaultdict) and not is_traced(index) and index not in x:
         before_change(x, "adds a key to")

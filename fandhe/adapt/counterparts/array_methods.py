@@ -36,6 +36,7 @@ from fandhe.adapt.values import (
 from fandhe.core import dtypes
 from fandhe.core.array import Array, View, WeakScalar
 from fandhe.core.errors import DTypeError, UnsupportedError
+from fandhe.core.ragged import Ragged
 from fandhe.numpy import memory_order, views
 
 _IN_PLACE = frozenset({"fill", "put", "sort", "partition"})
@@ -161,7 +162,7 @@ def _ravel(x: Array, order: Any = "C") -> Any:
 
 @_method("flatten")
 def _flatten(x: Array, order: Any = "C") -> Any:
-    return finished(_ravel(x, order).copy(), ())
+    return x.flatten(order) if isinstance(x, Ragged) else finished(_ravel(x, order).copy(), ())
 
 
 @_method("reshape")

@@ -52,6 +52,7 @@ from fandhe.core.dtypes import FLOAT64
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays.creation import astype
 from fandhe.numpy.ragged.elementwise import RAGGED
+from fandhe.numpy.rearranging.joining import concat
 
 _SIZED = frozenset({list, tuple, dict, str, np.ndarray, *ARRAYS})
 
@@ -246,6 +247,9 @@ def _divmod(a: Any, b: Any, /) -> Any:
 
 @counterpart(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
+    if type(items) in RAGGED:
+        dtype = OPERATORS["add"](start, np.zeros((), items.dtype)).dtype
+        return OPERATORS["add"](start, items.sum(0, dtype))
     # Python's own sum of floats is compensated, so it gets the items for as long as they are plain.
     iterator, rest = iter(iterable(items)), []
 
@@ -258,12 +262,25 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return functools.reduce(OPERATORS["add"], itertools.chain(rest, iterator), total)
 
 
+def _ragged_extreme(x: Any, largest: bool, default: Any = MISSING) -> Any:
+    """As in Python, the first of equals wins, and so does a NaN that comes first. Any other NaN loses."""
+    if default is not MISSING:
+        x = concat([x, [default]])[: ew.maximum(x.shape[0], 1)]
+    if x.dtype.kind != "f":
+        return x[x.argmax() if largest else x.argmin()]
+    place = ew.where(ew.isnan(x), -np.inf, x if largest else -x).argmax()
+    return x[ew.where(ew.isnan(x[0]), 0, place)]
+
+
 def _extreme(theirs: Function, beats: Function) -> Function:
     def ours(*args: Any, key: Any = None, **default: Any) -> Any:
         if key is None and len(args) > 1 and ATOMS.issuperset(map(type, args)):
             return theirs(*args, **default)
         if not args or default.keys() - {"default"} or (default and len(args) > 1):
             return theirs(*args, **default)
+        is_vector = len(args) == 1 and type(args[0]) in RAGGED and args[0].ndim == 1
+        if is_vector and key is None and default.get("default", 0) is not None:
+            return _ragged_extreme(args[0], theirs is max, **default)
         best = score = MISSING
         for item in iterable(args[0]) if len(args) == 1 else args:
             new = item if key is None else callee(key)(item)
@@ -316,8 +333,18 @@ _higher_order(map, (0,), slice(1, None))
 
 _higher_order(itertools.groupby, (1, "key"), _FIRST)
 
-replace(any, lambda items, /: any(map(live, iterable(items))))
-replace(all, lambda items, /: all(map(live, iterable(items))))
+
+def _quantifier(theirs: Function) -> None:
+    def ours(items: Any, /) -> Any:
+        if type(items) in RAGGED and items.ndim == 1:
+            return weak(getattr(items, theirs.__name__)())
+        return theirs(map(live, iterable(items)))
+
+    replace(theirs, ours)
+
+
+_quantifier(any)
+_quantifier(all)
 replace(itertools.starmap, lambda function, items, /: itertools.starmap(callee(function), iterables(items)))
 
 

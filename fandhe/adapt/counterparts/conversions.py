@@ -165,8 +165,17 @@ def _each(theirs: Function) -> None:
 
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _each(_function)
-for _function in (np.zeros, np.empty):
-    replace(_function, _function)
+
+
+def _of_any_shape(theirs: Function, ours: Function) -> None:
+    """`ours` runs if a size is traced."""
+    usual = calls.TABLE.get(id(theirs), theirs)
+
+    def call(shape: Any, *args: Any, **kwargs: Any) -> Any:
+        is_known = type(shape) is int or all(known_value(x) is not None for x in arrays_in(shape))
+        return (usual if is_known else ours)(shape, *args, **kwargs)
+
+    replace(theirs, call)
 
 
 def _by_its_source(theirs: Function) -> None:
@@ -178,6 +187,8 @@ def _by_its_source(theirs: Function) -> None:
 
 for _function in (np.full, np.require, np.asarray_chkfinite):
     _by_its_source(_function)
+for _name in ("zeros", "empty", "full"):
+    _of_any_shape(getattr(np, _name), getattr(xp, _name))
 
 
 def _stand_in(x: Any) -> Any:

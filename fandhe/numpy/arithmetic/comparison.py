@@ -9,11 +9,13 @@ from fandhe.numpy.arrays import creation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.operands import as_array
+from fandhe.numpy.ragged.elementwise import maps_ragged
 
 __all__ = ["allclose", "array_equal", "array_equiv", "isclose"]
 
 
 @names_its_errors
+@maps_ragged
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:

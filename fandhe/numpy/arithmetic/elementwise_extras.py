@@ -13,6 +13,7 @@ from fandhe.numpy.arrays import creation, datatypes
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import evaluate, floating
 from fandhe.numpy.operands import as_array, ordered, owned, promoted, value_of
+from fandhe.numpy.ragged.elementwise import RAGGED, maps_ragged
 from fandhe.numpy.subscripts import assigned_value
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, formulas, transcendental
@@ -70,6 +71,7 @@ def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @names_its_errors
+@maps_ragged
 def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`maximum` that gives NaN only if both are NaN.
 
@@ -81,6 +83,7 @@ def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @names_its_errors
+@maps_ragged
 def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`minimum` that gives NaN only if both are NaN."""
     a, b = map(Array, promoted("fmin", x1, x2))
@@ -88,6 +91,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @names_its_errors
+@maps_ragged
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder with the sign of `x1`, as in C.
 
@@ -127,6 +131,7 @@ def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     return ew.where(ew.signbit(array), -(whole - finite), finite - whole), ew.trunc(array)
 
 
+@maps_ragged
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive.
 
@@ -144,11 +149,13 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return evaluate("logaddexp2", lambda a, b: transcendental.logaddexp(a * unit, b * unit) / unit, x1, x2)
 
 
+@maps_ragged
 def isposinf(x: ArrayLike) -> Array:
     """Whether each element is positive infinity."""
     return Array(ordered("isposinf", as_array("isposinf", x)._value)) == math.inf
 
 
+@maps_ragged
 def isneginf(x: ArrayLike) -> Array:
     """Whether each element is negative infinity."""
     return Array(ordered("isneginf", as_array("isneginf", x)._value)) == -math.inf
@@ -221,6 +228,8 @@ def nan_to_num(
             part = where(hit._value, fill, part)
         return part
 
+    if type(x) in RAGGED and copy:
+        return maps_ragged(nan_to_num)(x, nan=nan, posinf=posinf, neginf=neginf)
     value = value_of("nan_to_num", x)
     if value.dtype.kind == "c":
         real = cleaned(convert(value, dtypes.real_dtype(value.dtype)))

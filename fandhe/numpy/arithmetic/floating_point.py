@@ -15,6 +15,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.memory_order import with_ufunc_order
 from fandhe.numpy.operands import as_array
+from fandhe.numpy.ragged.elementwise import maps_ragged
 from fandhe.primitives.arithmetic import absolute, stop_gradient
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
@@ -40,6 +41,7 @@ def _scaled(x: Value, exponent: Array) -> Value:
 
 
 @names_its_errors
+@maps_ragged
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2`, for integers `x2`.
 
@@ -69,6 +71,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     return with_ufunc_order(Array(parts[0]), x), with_ufunc_order(Array(parts[1]), x)
 
 
+@maps_ragged
 def spacing(x: ArrayLike, /) -> Array:
     """The step from `x` to the next number away from zero. Its derivative is 0.
 

@@ -11,11 +11,12 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arrays import creation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import Axes, as_array, inexact_dtype
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.numpy.ufuncs import named
 from fandhe.primitives.checks import require
-from fandhe.primitives.elementwise import convert
 
 __all__ = [
     "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd",
@@ -81,7 +82,7 @@ def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Arra
 
 def _numbers_to_search(operation: str, a: ArrayLike, axis: int | None, worst: float) -> Array:
     x = as_array(operation, a)
-    if x.size:
+    if type(x) in RAGGED or x.size:
         require(operation, reductions.any(~ew.isnan(x), axis)._value, "All-NaN slice encountered.")
     return _without_nan(x, worst)
 
@@ -115,7 +116,7 @@ def nanmean(
     total = nansum(x, axis, dtypes.accumulator(inexact_dtype(x.dtype)), keepdims=keepdims, where=where)
     mean = total / reductions.sum(~ew.isnan(x), axis, keepdims=keepdims, where=where)
     dtype = inexact_dtype(x.dtype) if dtype is None else dtypes.as_dtype("nanmean", dtype)
-    return Array(convert(mean._value, dtype))
+    return creation.astype(mean, dtype, copy=False)
 
 
 def _nan_extremum(

@@ -157,6 +157,8 @@ def at_least_nd(operation: str, x: ArrayLike, rank: int) -> Array:
     array = as_array(operation, x)
     if array.ndim >= rank:
         return array
+    if type(array) in RAGGED:
+        return array[(*[None] * (min(rank, 2) - array.ndim), ..., *[None] * (rank == 3))]
     shape = (1,) * (min(rank, 2) - array.ndim) + array.shape
     return view(array, views.Reshaped((*shape, 1) if rank == 3 else shape))
 

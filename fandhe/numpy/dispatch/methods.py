@@ -26,6 +26,7 @@ from fandhe.numpy.indexing import assignment, sorting
 from fandhe.numpy.memory_order import ORDERS, is_fortran, is_in_order, with_order
 from fandhe.numpy.operands import check_choice, is_weak, normalize_axis
 from fandhe.numpy.ragged.elementwise import RAGGED, conformed
+from fandhe.numpy.ragged.sequences import flattened
 from fandhe.numpy.ufuncs import PRIMITIVE_OF, Binary, Unary, named, with_fast_path
 from fandhe.primitives.elementwise import convert
 
@@ -169,7 +170,7 @@ def _transpose(x: Array, *axes: Any) -> Array:
 
 def _flatten(x: Array, order: str = "C") -> Array:
     """A copy of the elements along one axis."""
-    return creation.copy(manipulation.ravel(x, order))
+    return creation.copy(flattened(x) if type(x) in RAGGED and order == "C" else manipulation.ravel(x, order))
 
 
 def _copy(x: Array, order: str = "C") -> Array:

@@ -16,6 +16,7 @@ from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.arrays.datatypes import can_cast, check_casting
 from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.index_items import is_array, normalize_index
 from fandhe.numpy.indexing import index_arrays, selection
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, is_weak, normalize_axis, owned
 from fandhe.numpy.ragged.elementwise import RAGGED
@@ -131,6 +132,9 @@ class At:
 
     def _combined(self, combine: Binary, reduce: str, values: ArrayLike) -> Array:
         x, index = self._x, self._index
+        if not any(map(is_array, normalize_index(index))):
+            old = getitem(x, index)
+            return updated(x, index, combine(old, Array(assigned_value("assignment", values, x.dtype))))
         if not may_repeat(index):
             hit = At(creation.zeros(x.shape, bool), index).set(True)
             return ew.where(hit, combine(x, At(creation.ones_like(x), index).set(values)), x)
@@ -138,6 +142,12 @@ class At:
 
         places = creation.arange(x.size).reshape(x.shape)[index]
         new = Array(broadcast_for_assignment(assigned_value("assignment", values, x.dtype), places.shape))
+        if 0 < places.size**2 < x.size:
+            # Only the named elements are combined. Repeats of a position meet at its first mention.
+            flat = places.ravel()
+            slots = (flat[:, None] == flat).argmax(1)
+            part = scatter(getitem(x, index).ravel(), slots, new.ravel(), reduce=reduce)[slots]
+            return updated(x, index, part.reshape(places.shape))
         return manipulation.reshape(scatter(x.ravel(), places.ravel(), new.ravel(), reduce=reduce), x.shape)
 
 

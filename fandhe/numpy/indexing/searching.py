@@ -9,9 +9,12 @@ from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import reductions
 from fandhe.numpy.compaction import nonzero_positions, select_true
 from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.index_items import is_unknown
 from fandhe.numpy.indexing import selection
 from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import Axes, as_array, check_choice, ordered, promoted_outside_ufunc, value_of
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import concatenation
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import search
@@ -40,7 +43,8 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None) -> tuple[Array, ...]:
     """For each axis, the positions of the nonzero elements.
 
-    Under `jit` or `vmap`, give their number as `size`. They are cut to it, or padded with `fill_value` or 0.
+    Under `jit` or `vmap` their number is traced, unless `size` gives it. They are then cut to that, or padded
+    with `fill_value` or 0.
 
     >>> nonzero([0, 7, 7], size=3, fill_value=-1)
     (Array([ 1,  2, -1], dtype=int64),)
@@ -54,6 +58,8 @@ def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike 
     >>> flatnonzero([[0, 7], [7, 0]])
     Array([1, 2], dtype=int64)
     """
+    if size is None and isinstance(a, Array) and is_unknown(a._value):
+        return nonzero_positions("flatnonzero", ragged.flattened(a), None, None)[0]
     chosen = select_true("flatnonzero", a, size)
     return chosen.padded(chosen.positions, fill_value)
 
@@ -67,7 +73,10 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = N
     """
     array = as_array("argwhere", a)
     columns = nonzero_positions("argwhere", array if array.ndim else array[None], size, fill_value)
-    rows = Array(concatenation.stack([each._value for each in columns], 1))
+    if type(columns[0]) in RAGGED:
+        rows = ragged.concat([each[:, None] for each in columns], 1, dtypes.INT64)
+    else:
+        rows = Array(concatenation.stack([each._value for each in columns], 1))
     return with_order(rows, "F") if array.ndim else rows[:, :0]
 
 
@@ -78,5 +87,5 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) ->
     >>> count_nonzero([[0, 7], [7, 7]], axis=1)
     Array([1, 2], dtype=int64)
     """
-    hits = convert(value_of("count_nonzero", a), dtypes.BOOL)
-    return reductions.sum(Array(hits), axis, keepdims=keepdims)
+    hits = a != 0 if type(a) in RAGGED else Array(convert(value_of("count_nonzero", a), dtypes.BOOL))
+    return reductions.sum(hits, axis, keepdims=keepdims)

@@ -16,6 +16,8 @@ from fandhe.numpy.compaction import select_true
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment, getitem, nonzero_indices
 from fandhe.primitives import checks, concatenation, layout
 from fandhe.primitives.elementwise import convert
@@ -41,6 +43,10 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str
     >>> take([5, 6, 7], [-1, 3], mode="wrap")
     Array([7, 5], dtype=int64)
     """
+    if any_ragged(a, indices) and mode == "raise":
+        x, axis = ragged.along("take", a, axis)
+        taken: Array = x[(*[slice(None)] * axis, as_indices("take", indices))].copy()
+        return taken
     value, axis = along_axis("take", a, axis)
     positions = apply_index_mode("take", as_indices("take", indices), value.shape[axis], mode)
     return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)

@@ -11,6 +11,8 @@ from fandhe.core.errors import ArgumentError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy import operands
 from fandhe.numpy.operands import along_axis, check_choice
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import indexing
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.sort import along, argsort_p
@@ -52,6 +54,8 @@ def argsort(
     """
     check_choice("argsort", "kind", kind, _KINDS)
     check_choice("argsort", "order", order, (None,))
+    if type(a) in RAGGED:
+        return ragged.sorted_along(argsort, a, axis, descending)
     return Array(_stable_argsort(*along_axis("argsort", a, axis), descending))
 
 
@@ -71,6 +75,8 @@ def sort(
     """
     check_choice("sort", "kind", kind, _KINDS)
     check_choice("sort", "order", order, (None,))
+    if type(a) in RAGGED:
+        return ragged.sorted_along(sort, a, axis, descending)
     value, axis = along_axis("sort", a, axis)
     if type(value) is np.ndarray and not descending and _ties_are_identical(value):
         return Array(np.sort(value, axis))

@@ -16,6 +16,7 @@ from fandhe.numpy.arrays import creation, datatypes, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.operands import Axes, as_array, common_dtype, inexact_dtype, normalize_axis
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives import checks, indexing
 from fandhe.primitives.arithmetic import stop_gradient
@@ -44,8 +45,13 @@ def diff(
         parts = [as_array("diff", part) for part in (prepend, array, append) if part is not None]
         array = joining.concat([p if p.ndim else manipulation.broadcast_to(p, edge) for p in parts], axis)
     for _ in range(n):
-        positions = range(array.shape[axis])
-        later, earlier = (Array(cut(array._value, axis, part)) for part in (positions[1:], positions[:-1]))
+        if any_ragged(array):
+            later, earlier = (array[(*[slice(None)] * axis, part)] for part in (slice(1, None), slice(-1)))
+        else:
+            positions = range(array.shape[axis])
+            later, earlier = (
+                Array(cut(array._value, axis, part)) for part in (positions[1:], positions[:-1])
+            )
         array = later != earlier if array.dtype.kind == "b" else later - earlier
     return array
 
@@ -153,7 +159,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
         points = given = as_array("trapezoid", x)
         if points.ndim == 1:
             points = points[(..., *[None] * (-1 - axis))]
-        if points.ndim < -axis or points.shape[axis] != heights.shape[axis]:
+        if points.ndim < -axis or not (any_ragged(x, y) or points.shape[axis] == heights.shape[axis]):
             raise ShapeError(
                 f"trapezoid: x {describe(given)} and y {describe(heights)} differ along axis {axis}."
             )

@@ -15,6 +15,8 @@ from fandhe.core.trace import Tracer
 from fandhe.numpy import operands
 from fandhe.numpy.float_operands import floating
 from fandhe.numpy.indexing.sorting import Picked
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import arithmetic, concatenation, indexing, layout, transcendental
 from fandhe.primitives.checks import mark_kink
 from fandhe.primitives.cumulative import cumprod_p, cumsum_p
@@ -27,8 +29,11 @@ __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulati
 def _cumulative(
     operation: str, primitive: Primitive, x: ArrayLike, axis: int | None, dtype: Any, include_initial: bool
 ) -> Array:
+    needs_axis = axis is None and operation.startswith("cumulative")
+    if type(x) in RAGGED and not include_initial and not (needs_axis and x.ndim > 1):
+        return ragged.accumulated(operation, x, axis, dtype, primitive is cumprod_p)
     value = operands.value_of(operation, x)
-    if axis is None and value.ndim > 1 and operation.startswith("cumulative"):
+    if needs_axis and value.ndim > 1:
         raise ShapeError(f"{operation}: {describe(value)} has several axes. Say which with axis=.")
     value, axis = operands.along_axis(operation, Array(layout.reshape(value, value.shape or (1,))), axis)
     dtype = operands.total_dtype(operation, value, dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fandhe.core import dtypes
@@ -19,6 +20,8 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import sorting
 from fandhe.numpy.numerics import statistics
 from fandhe.numpy.operands import Axes, as_array, as_operand, inexact_dtype, ordered, value_of
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.numpy.ufuncs import named
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.checks import require
@@ -93,6 +96,10 @@ def median(
     Array(2.5, dtype=float64)
     """
     array = as_array("median", a)
+    if type(a) in RAGGED:
+        return ragged.order_statistic(
+            lambda x: nanmedian(x, axis, keepdims=keepdims), a, axis, keepdims, False
+        )
     lines = sorting.sort(_lines("median", array, axis, keepdims), 0)
     middle = reductions.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
     return _propagate_nan(middle, lines, inexact_dtype(array.dtype))
@@ -108,6 +115,10 @@ def nanmedian(
     Array(2., dtype=float64)
     """
     array = as_array("nanmedian", a)
+    if type(a) in RAGGED:
+        return ragged.order_statistic(
+            lambda x: nanmedian(x, axis, keepdims=keepdims), a, axis, keepdims, True
+        )
     lines = sorting.sort(_lines("nanmedian", array, axis, keepdims), 0)
     count = reductions.sum(~ew.isnan(lines), 0)
     middle = reductions.mean(_pick(lines, creation.asarray([(count - 1) // 2, count // 2])), 0)
@@ -129,6 +140,11 @@ def _quantile(
     a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: bool, weights: ArrayLike, *, skip_nan: bool
 ) -> Array:
     operands.check_choice("quantile", "method", method, (*_INTERPOLATING, *_DISCRETE, *_CONTINUOUS))
+    if type(a) in RAGGED and weights is None and (dtypes.is_inexact(a.dtype) or method not in _DISCRETE):
+        of_padded = partial(
+            _quantile, q=q, axis=axis, method=method, keepdims=keepdims, weights=None, skip_nan=True
+        )
+        return ragged.order_statistic(of_padded, a, axis, keepdims, skip_nan)
     array, levels = as_array("quantile", a), as_operand("quantile", q)
     dtype = inexact_dtype(operands.common_dtype(array, levels))
     levels = Array(convert(ordered("quantile", value_of("quantile", levels)), dtypes.FLOAT64))

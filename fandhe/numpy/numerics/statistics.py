@@ -16,6 +16,7 @@ from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
 from fandhe.numpy.operands import Axes, as_array, inexact_dtype, normalize_axes
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.rearranging import joining
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
@@ -25,10 +26,10 @@ __all__ = ["average", "corrcoef", "cov", "ptp"]
 
 def align_weights(weights: Array, x: Array, axis: Axes) -> Array:
     """`weights`, which have the shape of `x` or of its axes `axis`, shaped to broadcast with `x`."""
-    if weights.shape == x.shape:
+    if weights.ndim == x.ndim if any_ragged(weights, x) else weights.shape == x.shape:
         return weights
     axes = normalize_axes("average", axis, x.ndim)
-    if axis is None or weights.shape != tuple(x.shape[i] for i in axes):
+    if axis is None or not (any_ragged(weights, x) or weights.shape == tuple(x.shape[i] for i in axes)):
         raise ShapeError(
             f"average: the weights {describe(weights)} must have the shape of {describe(x)}, or of the axes "
             "given in axis=."
@@ -60,7 +61,7 @@ def average(
         aligned = creation.astype(aligned, operands.working_dtype(dtype), copy=False)
         total = reductions.sum(aligned, axis, keepdims=keepdims)
         require("average", (total != 0)._value, "the weights sum to zero.", ZeroDivisionError)
-        out = Array(convert((reductions.sum(x * aligned, axis, keepdims=keepdims) / total)._value, dtype))
+        out = creation.astype(reductions.sum(x * aligned, axis, keepdims=keepdims) / total, dtype, copy=False)
     return (out, creation.full(out.shape, total, out.dtype)) if returned else out
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.core.array import Array, ArrayLike, Lens, WeakScalar
@@ -14,15 +13,15 @@ from fandhe.core.tape import recording_under
 from fandhe.core.trace import open_traces
 from fandhe.numpy.operands import value_of
 from fandhe.numpy.ragged import formulas
-from fandhe.numpy.ragged.formulas import Axes, Formula, Leaf, filling, is_traced_axis
-from fandhe.numpy.regions import Place, Region
+from fandhe.numpy.ragged.formulas import Axes, Formula, Leaf, Read, filling, is_traced_axis
+from fandhe.numpy.regions import Place, Region, is_recorded_view
 
 # A longer formula is stored, so that using a result twice cannot double the work again and again.
 _LONGEST = 96
 
 
 class Temporary:
-    """The elements of a result. They are a formula until something writes to some of them."""
+    """The elements of a result. They are a formula until something needs them in memory."""
 
     def __init__(self, formula: Formula) -> None:
         self.dtype, self._depth, self._version = formula.dtype, len(open_traces()), Array(None)._version
@@ -30,15 +29,21 @@ class Temporary:
         self.buffer: Array | None = None
 
     @property
-    def is_local(self) -> bool:
-        """Whether no loop or branch has begun since it was made."""
-        return len(open_traces()) == self._depth
+    def is_pending(self) -> bool:
+        """Whether the formula is still the best way to its elements.
+
+        In a loop that has begun since, it would be computed at each step. After a write to an array that it
+        reads, it would keep the old value alive, and so have the whole array copied.
+        """
+        if self.buffer is not None or len(open_traces()) != self._depth:
+            return False
+        return all(read.array._value is read.value for read in self.formula.reads)
 
     def stored(self) -> Array:
         if self.buffer is None:
             # A loop that writes to it needs the buffer to exist before the first step.
             with recording_under(self._depth):
-                self.buffer = Array(formulas.tabulate(self.formula.axes, self.dtype, self.formula.element))
+                self.buffer = Array(formulas.table_of(self.formula))
             self.buffer._version = self._version
         return self.buffer
 
@@ -66,7 +71,7 @@ class Lazy(Ragged):
 
     def _pending(self) -> Temporary | None:
         """Its base, if that is still a formula."""
-        return self._base if isinstance(self._base, Temporary) and self._base.buffer is None else None
+        return self._base if isinstance(self._base, Temporary) and self._base.is_pending else None
 
     def _place(self) -> Place:
         base = self._base.stored() if isinstance(self._base, Temporary) else self._base
@@ -74,12 +79,11 @@ class Lazy(Ragged):
 
     def _formula(self) -> Formula:
         """Its elements as they are now."""
-        pending = self._pending()
-        whole = (
-            pending.formula.then(self._region)
-            if pending
-            else Formula.of(self._place().base._value, self._region)
-        )
+        if pending := self._pending():
+            whole = pending.formula.then(self._region)
+        else:
+            base = self._place().base
+            whole = Formula.of(base._value, self._region)._replace(reads=(Read.of(base),))
         for part in self._parts:
             whole = formulas.combined(part.get, self.dtype, [whole])
         return whole
@@ -91,7 +95,7 @@ class Lazy(Ragged):
 
     def _assign(self, part: Formula, add: bool = False) -> None:
         pending = self._pending()
-        replaces = pending and pending.is_local and self._region.equals(filling(pending.formula.axes))
+        replaces = pending and self._region.equals(filling(pending.formula.axes))
         if pending and replaces and not (add or self._parts):
             part = formulas.fitted(part, self._region.axes)
             if [axis.is_ragged for axis in part.axes] == [axis.is_ragged for axis in self._region.axes]:
@@ -100,11 +104,16 @@ class Lazy(Ragged):
         assign(self._place(), part, add)
 
 
+def replace(x: Array, value: Value) -> None:
+    """Within an edit the old value could be overwritten, while a batched loop still selects from it."""
+    x._edit(lambda _: value)
+
+
 def assign(place: Place, part: Formula, add: bool = False) -> None:
     base = (
         Place(place.base, Region.whole(place.base.shape), place.parts).view() if place.parts else place.base
     )
-    base._edit(lambda value: formulas.assigned(value, place.region, part, add))
+    replace(base, formulas.assigned(base._value, place.region, part, add))
 
 
 def viewed(place: Place) -> Array:
@@ -113,7 +122,12 @@ def viewed(place: Place) -> Array:
 
 def formula_of(operation: str, x: ArrayLike) -> Formula:
     """The elements of a `Lazy` or of an array of static shape."""
-    return x._formula() if isinstance(x, Lazy) else Formula.of(value_of(operation, x))
+    if isinstance(x, Lazy):
+        return x._formula()
+    if isinstance(x, Array) and is_recorded_view(x) and not (place := Place.of(x)).parts:
+        # A loop that writes to the base can then read the part from there.
+        return Lazy(*place)._formula()
+    return Formula.of(value_of(operation, x))
 
 
 def _kept(formula: Formula) -> Formula:
@@ -128,13 +142,16 @@ def _kept(formula: Formula) -> Formula:
 
 
 def from_table(table: Value, axes: Axes) -> Array:
-    """The array of a result of `formulas.tabulate`."""
-    return Lazy(Array(table), filling(axes)) if any(map(is_traced_axis, axes)) else Array(snapshot(table))
+    """The array of a result of `formulas.table_of`."""
+    region = Region.whole(table.shape).then(filling(axes))
+    if any(map(is_traced_axis, axes)):
+        return Lazy(Array(table), region)
+    return Array(snapshot(Region.whole(table.shape).then(Region.whole(filling(axes).under)).get(table)))
 
 
 def computed(formula: Formula) -> Array:
     """A new array with these elements, computed now."""
-    return from_table(formulas.tabulate(formula.axes, formula.dtype, formula.element), formula.axes)
+    return from_table(formulas.table_of(formula), formula.axes)
 
 
 def deferred(formula: Formula) -> Array:
@@ -142,11 +159,3 @@ def deferred(formula: Formula) -> Array:
     if not any(map(is_traced_axis, formula.axes)):
         return computed(formula)
     return Lazy(Temporary(_kept(formula)), filling(formula.axes))
-
-
-def mapped(
-    operation: str, function: Callable[..., Value], dtype: DType, operands: Sequence[ArrayLike]
-) -> Array:
-    """An elementwise function of values, applied to arrays of which some are `Lazy`."""
-    alike = formulas.broadcast(operation, [formula_of(operation, x) for x in operands])
-    return deferred(formulas.combined(function, dtype, alike))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -19,11 +20,13 @@ from fandhe.numpy import views
 from fandhe.numpy.index_items import normalize_end
 from fandhe.numpy.operands import as_operand
 from fandhe.numpy.ragged import formulas
-from fandhe.numpy.ragged.arrays import Lazy, computed, deferred, formula_of, mapped
-from fandhe.numpy.ragged.formulas import Formula
+from fandhe.numpy.ragged.arrays import Lazy, computed, deferred, formula_of
+from fandhe.numpy.ragged.formulas import Formula, Read
 from fandhe.numpy.ragged.masks import Masked, common_selection, positional
-from fandhe.numpy.regions import Axis, count_steps, larger, sized
+from fandhe.numpy.regions import Axis, Region, as_value, count_steps, larger, sized
 from fandhe.primitives.checks import require
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 RAGGED = frozenset({Lazy, Masked})
 
@@ -32,10 +35,17 @@ def any_ragged(*xs: object) -> bool:
     return not RAGGED.isdisjoint(map(type, xs))
 
 
-def elementwise(operation: str, function: Callable[..., Array], *xs: ArrayLike, fill: int = 1) -> Array:
+def elementwise(
+    operation: str,
+    function: Callable[..., Array],
+    *xs: ArrayLike,
+    fill: int = 1,
+    reads: tuple[Read, ...] = (),
+) -> Array:
     """An elementwise function of static arrays, applied to operands that may be ragged.
 
     It sees `fill` in place of what a mask leaves out, so that it raises nothing and makes no NaN there.
+    `reads` has any other arrays that it reads.
     """
     given = [as_operand(operation, x) for x in xs]
     if not any_ragged(*given):
@@ -53,7 +63,28 @@ def elementwise(operation: str, function: Callable[..., Array], *xs: ArrayLike, 
         data = of_values(*(x._filled(fill) if isinstance(x, Masked) else x._value for x in arrays))
         return Masked(Array(data), model._mask, model._axis - model.ndim + data.ndim)
     dtype = of_values(*(np.zeros(0, x.dtype) for x in arrays)).dtype
-    return mapped(operation, of_values, dtype, list(map(positional, arrays)))
+    alike = formulas.broadcast(operation, [formula_of(operation, positional(x)) for x in arrays])
+    formula = formulas.combined(of_values, dtype, alike)
+    return deferred(formula._replace(reads=formula.reads + reads))
+
+
+def maps_ragged(function: F) -> F:
+    """Decorates an elementwise function that works on values, so that it takes ragged arrays too."""
+
+    @functools.wraps(function)
+    def mapping(*args: Any, **options: Any) -> Any:
+        if RAGGED.isdisjoint(map(type, args)):
+            return function(*args, **options)
+        given: dict[Any, Any] = dict(enumerate(args)) | options
+        keys = [key for key, x in given.items() if isinstance(x, (Array, np.ndarray, list, tuple))]
+
+        def of_arrays(*arrays: Array) -> Any:
+            named = given | dict(zip(keys, arrays, strict=True))
+            return function(*[named.pop(i) for i in range(len(args))], **named)
+
+        return elementwise(function.__name__, of_arrays, *map(given.get, keys))
+
+    return cast(F, mapping)
 
 
 def _frozen(x: ArrayLike) -> ArrayLike:
@@ -94,14 +125,24 @@ def complex_part(x: Any, imaginary: bool) -> Array:
 
 
 def reshaped(x: Array, shape: Any) -> Array:
-    """Only a vector can be reshaped, by adding axes of size 1."""
-    sizes = shape if isinstance(shape, Sequence) else (shape,)
+    """A vector can be given axes of size 1, or a static shape."""
+    sizes = [normalize_end(size) for size in (shape if isinstance(shape, Sequence) else (shape,))]
     long = [size for size in sizes if type(size) is not int or size != 1]
-    if x.ndim != 1 or len(long) != 1:
+    is_static = all(type(size) is int and size >= 0 for size in sizes)
+    if x.ndim != 1 or not (is_static or len(long) == 1):
         raise needs_static_shape("reshape")
-    if type(long[0]) is not int or long[0] != -1:
-        formulas.check_lengths("reshape", (x.shape[0] == long[0])._value)
-    return x[tuple(slice(None) if size is long[0] else None for size in sizes)]
+    if is_static or type(long[0]) is not int or long[0] != -1:
+        formulas.check_lengths(
+            "reshape", as_operand("reshape", x.size == Array(as_value(math.prod(long))))._value
+        )
+    if not is_static:
+        return x[tuple(slice(None) if size is long[0] else None for size in sizes)]
+    vector, size = positional(x), math.prod(sizes)
+    axis = vector._region.axes[0] if isinstance(vector, Lazy) else None
+    if axis is None or size > axis.bound or type(axis.step) is not int:
+        raise needs_static_shape("reshape")
+    static: Array = vector._within(vector._region.then(Region.whole((size,)))).reshape(sizes)
+    return static
 
 
 def _bounded(size: Any) -> Axis | None:

@@ -12,11 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fandhe.control.for_loop import for_values
+from fandhe.control.scratch import scratch
+from fandhe.core.array import Array, View
+from fandhe.core.devices import gpu_in_use
 from fandhe.core.dtypes import INT64, DType
 from fandhe.core.errors import ShapeError
-from fandhe.core.spec import Shape, Value
+from fandhe.core.spec import Shape, Spec, Value
 from fandhe.core.trace import Tracer
 from fandhe.interpreters.affine import Form, Integer, at_most, form_of, same
+from fandhe.interpreters.flags import Values
 from fandhe.numpy.regions import NEW_AXIS, Axis, Region, as_value, sized, times
 from fandhe.primitives import layout
 from fandhe.primitives.checks import require
@@ -24,6 +28,9 @@ from fandhe.primitives.elementwise import convert, where
 
 Axes = tuple[Axis, ...]
 Positions = tuple[Value, ...]
+
+# A static axis up to this size is never looped over, as its strided elements are all in the cache at once.
+_SHORT_AXIS = 8
 
 
 def filling(axes: Sequence[Axis]) -> Region:
@@ -63,6 +70,19 @@ class Leaf(NamedTuple):
         )
 
 
+class Read(NamedTuple):
+    """The value that an array had when a formula was made from it. One that is `gathered` is in no leaf."""
+
+    array: Array
+    value: Value
+    gathered: bool = False
+
+    @classmethod
+    def of(cls, x: Array, gathered: bool = False) -> Read:
+        root = x._root if isinstance(x, View) else x
+        return cls(root, root._value, gathered)
+
+
 class Formula(NamedTuple):
     """An elementwise `function` of `leaves`, which all have these `axes`. `cost` counts its operations."""
 
@@ -71,6 +91,7 @@ class Formula(NamedTuple):
     leaves: tuple[Leaf, ...]
     function: Callable[..., Value] = lambda x: x
     cost: int = 1
+    reads: tuple[Read, ...] = ()
 
     @classmethod
     def of(cls, value: Value, region: Region | None = None) -> Formula:
@@ -107,12 +128,20 @@ def combined(function: Callable[..., Value], dtype: DType, operands: Sequence[Fo
         return function(*(each.function(*elements[start:stop]) for each, (start, stop) in spans))
 
     leaves = tuple(leaf for each in operands for leaf in each.leaves)
-    return Formula(operands[0].axes, dtype, leaves, composed, 1 + sum(each.cost for each in operands))
+    cost, reads = 1 + sum(each.cost for each in operands), tuple(x for each in operands for x in each.reads)
+    return Formula(operands[0].axes, dtype, leaves, composed, cost, reads)
 
 
 def looped(axis: Axis) -> Axis:
     """The axis as one that is looped over, even if its size is known."""
     return axis._replace(size=as_value(axis.size)) if axis.bound else axis
+
+
+def by_rows(formula: Formula) -> Formula:
+    """The formula with the long axes before a ragged one looped over too, so that loops follow C order."""
+    last = max((i for i, axis in enumerate(formula.axes) if axis.is_ragged), default=0)
+    axes = [looped(x) if i < last and x.bound > _SHORT_AXIS else x for i, x in enumerate(formula.axes)]
+    return formula if gpu_in_use() else formula.then(filling(axes))
 
 
 def is_traced_axis(axis: Axis) -> bool:
@@ -165,28 +194,43 @@ def fitted(part: Formula, target: Axes) -> Formula:
     return part.then(Region((), (0,) * len(axes), filling(axes).axes[extra:]))
 
 
-def loop(axes: Sequence[Axis], step: Callable[[Positions, Value], Value], carry: Value) -> Value:
+def loop_over(axes: Sequence[Axis], step: Callable[[Positions, Values], Values], carry: Values) -> Values:
     """The last `carry = step(positions, carry)`, over the positions of the ragged axes in C order."""
     counts = [axis.size for axis in axes if axis.is_ragged]
 
-    def nest(positions: Positions, value: Value) -> Value:
+    def nest(positions: Positions, values: Values) -> Values:
         if len(positions) == len(counts):
-            return step(positions, value)
-        count = counts[len(positions)]
-        return for_values(lambda k, state: [nest((*positions, k), state[0])], count, [value])[0]
+            return step(positions, values)
+        return for_values(lambda k, state: nest((*positions, k), state), counts[len(positions)], values)
 
-    return nest((), carry)
+    return nest((), carry) if all(axis.bound for axis in axes if axis.is_ragged) else carry
 
 
-def tabulate(axes: Axes, dtype: DType, element: Callable[[Positions], Value]) -> Value:
-    """A value that has the bounds for its shape. The elements are in `filling(axes)`, and the rest are 0."""
+def loop(axes: Sequence[Axis], step: Callable[[Positions, Value], Value], carry: Value) -> Value:
+    """`loop_over`, with one carry."""
+    return loop_over(axes, lambda positions, values: [step(positions, values[0])], [carry])[0]
+
+
+def room(axes: Sequence[Axis], dtype: DType) -> Value:
+    """A value that has the bounds for its shape, and any elements."""
+    return scratch(Spec(filling(axes).under, dtype), [axis.size for axis in axes])
+
+
+def tabulate(axes: Axes, blank: Value, element: Callable[[Positions], Value]) -> Value:
+    """`blank`, with the elements in `filling(axes)`."""
     region = filling(axes)
-    blank = layout.full(region.under, 0, dtype)
     return loop(axes, lambda k, value: at(region, k).put(value, element(k)), blank) if blank.size else blank
 
 
+def table_of(formula: Formula, fill: complex | None = None) -> Value:
+    """The elements at the start of a value that has the bounds for its shape. The rest are `fill`, if any."""
+    rows, dtype = by_rows(formula), formula.dtype
+    blank = room(rows.axes, dtype) if fill is None else layout.full(filling(rows.axes).under, fill, dtype)
+    return tabulate(rows.axes, blank, rows.element)
+
+
 def stored(formula: Formula) -> Formula:
-    return Formula.of(tabulate(formula.axes, formula.dtype, formula.element), filling(formula.axes))
+    return Formula.of(table_of(formula), filling(formula.axes))
 
 
 def _extent(region: Region, source: int) -> tuple[Form, Form] | None:
@@ -230,7 +274,9 @@ def _set_aside(leaf: Leaf) -> Leaf:
 
 def assigned(value: Value, region: Region, part: Formula, add: bool) -> Value:
     """`value` with `part` set or added in `region`, by a loop that changes it in place."""
-    part = fitted(part, region.axes)
+    if any(read.gathered and read.value is value for read in part.reads):
+        part = stored(part)
+    part = by_rows(fitted(part, region.axes))
     if any(axis.bound == 0 for axis in part.axes):
         return value
     region = region.then(filling(part.axes))

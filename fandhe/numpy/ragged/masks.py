@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fandhe.control.scratch import scratch
 from fandhe.core.array import Array, ArrayLike, View, WeakScalar
 from fandhe.core.dtypes import INT64, DType
+from fandhe.core.ownership import snapshot
 from fandhe.core.ragged import Ragged
-from fandhe.core.spec import Shape, Value
+from fandhe.core.spec import Shape, Spec, Value
 from fandhe.interpreters.affine import same
-from fandhe.numpy.ragged.arrays import viewed
+from fandhe.interpreters.flags import Values
+from fandhe.numpy.ragged import formulas
+from fandhe.numpy.ragged.arrays import Lazy, from_table, viewed
+from fandhe.numpy.ragged.formulas import Positions, filling
 from fandhe.numpy.regions import Place, Region, larger, sized, smaller
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.cumulative import cumsum_p
@@ -102,3 +108,29 @@ def common_selection(operands: Sequence[Array]) -> Masked | None:
     """One of the operands, if all the ragged ones are selections by its mask and the others fit it."""
     first = next((x for x in operands if isinstance(x, Masked)), None)
     return first if first is not None and all(map(first._fits, operands)) else None
+
+
+def nonzero(x: Array) -> tuple[Array, ...]:
+    """For each axis, the positions of the nonzero elements of a ragged array, or of one that is traced."""
+    x = positional(x != 0 if x.dtype.kind != "b" else x)
+    if not isinstance(x, Lazy):
+        grids = (layout.broadcast(layout.iota(x.shape, i), x.shape) for i in range(x.ndim))
+        return tuple(Masked(Array(layout.reshape(grid, (x.size,))), snapshot(x._value), 0) for grid in grids)
+    mask = x._formula()
+    mask, bound = (
+        mask.then(filling(list(map(formulas.looped, mask.axes)))),
+        math.prod(filling(mask.axes).under),
+    )
+    if not bound:
+        return tuple(Array(np.zeros(0, INT64)) for _ in mask.axes)
+
+    def step(positions: Positions, state: Values) -> Values:
+        # A position that is not selected is overwritten by the next one.
+        pairs = zip(state[1:], positions, strict=True)
+        tables = [indexing.scatter_p(table, k, state[0], add=False, unique=True) for table, k in pairs]
+        return [state[0] + convert(mask.element(positions), INT64), *tables]
+
+    blanks = [scratch(Spec((bound,), INT64), [axis.size for axis in mask.axes]) for _ in mask.axes]
+    count, *tables = formulas.loop_over(mask.axes, step, [np.zeros((), INT64), *blanks])
+    axis = sized(0, 1, smaller(larger(count, 0), bound), bound)
+    return tuple(from_table(table, (axis,)) for table in tables)

@@ -54,12 +54,13 @@ def _as(x: Array, dtype: DType) -> Array:
     return x if x.dtype == dtype else _map(lambda value: convert(value, dtype), x)
 
 
-def _fold_formula(x: Formula, axes: Shape, fold: _Fold) -> Array:
-    kept = tuple(axis for i, axis in enumerate(x.axes) if i not in axes)
+def _fold_formula(whole: Formula, axes: Shape, fold: _Fold) -> Array:
+    x = formulas.by_rows(whole) if fold is _SUM else whole
+    kept, result = (tuple(axis for i, axis in enumerate(y.axes) if i not in axes) for y in (x, whole))
     static = [i in axes for i, axis in enumerate(x.axes) if not axis.is_ragged]
     ragged = [i in axes for i, axis in enumerate(x.axes) if axis.is_ragged]
     inner = tuple(i for i, flag in enumerate(static) if flag)
-    start = layout.full(static_shape(kept), fold.identity, x.dtype)
+    start, blank = layout.full(static_shape(kept), fold.identity, x.dtype), formulas.room(kept, x.dtype)
 
     def partial(positions: Positions) -> Value:
         return fold.reduce(x.element(positions), axes=inner) if inner else x.element(positions)
@@ -79,8 +80,9 @@ def _fold_formula(x: Formula, axes: Shape, fold: _Fold) -> Array:
 
     if fold is _SUM and any(ragged) and not ragged[-1] and all(axis.bound for axis in x.axes):
         # Adding whole rows reads the array in the order of its memory.
-        return from_table(formulas.loop(x.axes, add_row, layout.full(filling(kept).under, 0, x.dtype)), kept)
-    return from_table(formulas.tabulate(kept, x.dtype, element), kept)
+        zeros = formulas.tabulate(kept, blank, lambda _: start)
+        return from_table(formulas.loop(x.axes, add_row, zeros), result)
+    return from_table(formulas.tabulate(kept, blank, element), result)
 
 
 def _fold(x: Array, axes: Shape, fold: _Fold) -> Array:

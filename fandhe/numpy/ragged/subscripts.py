@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +12,23 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.ragged import Ragged, needs_static_shape
 from fandhe.core.spec import Value
-from fandhe.interpreters.affine import same
+from fandhe.interpreters.affine import at_most, same
 from fandhe.numpy import views
-from fandhe.numpy.index_items import axes_used, check_mask, is_array, is_mask, is_unknown, spelled_out
+from fandhe.numpy.index_items import (
+    axes_used,
+    check_mask,
+    ellipsis_length,
+    is_array,
+    is_mask,
+    is_unknown,
+    normalize_end,
+    spelled_out,
+)
 from fandhe.numpy.ragged import formulas
-from fandhe.numpy.ragged.arrays import Lazy, assign, deferred, formula_of, viewed
+from fandhe.numpy.ragged.arrays import Lazy, assign, deferred, formula_of, replace, viewed
 from fandhe.numpy.ragged.elementwise import any_ragged, elementwise
-from fandhe.numpy.ragged.formulas import Positions, filling
-from fandhe.numpy.ragged.masks import Masked, positional
+from fandhe.numpy.ragged.formulas import Formula, Positions, Read
+from fandhe.numpy.ragged.masks import Masked, nonzero, positional
 from fandhe.numpy.regions import Place, Region, as_value, checked, plus, times
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import add as add_p
@@ -30,9 +38,8 @@ _WHOLE = slice(None)
 
 
 def is_ragged_index(entries: list[Any]) -> bool:
-    """Whether it has a ragged array, or its one array is a mask whose elements are not known."""
-    arrays = list(filter(is_array, entries))
-    return any_ragged(*arrays) or (len(arrays) == 1 and is_mask(arrays[0]) and is_unknown(arrays[0]))
+    """Whether it has a ragged array, or a mask whose elements are not known."""
+    return any_ragged(*entries) or any(is_mask(entry) and is_unknown(entry) for entry in entries)
 
 
 def _is_whole(entry: Any) -> bool:
@@ -47,8 +54,8 @@ def _view(x: Array, entries: list[Any]) -> Array:
             return Masked(data, x._mask, _result_axes(entries[:at]))
         x = x._compacted()
     if isinstance(x, Lazy):
-        return x._within(x._region.indexed(entries))
-    return viewed(Place.of(x).indexed(entries))
+        return x._within(x._region.indexed(entries, clips=True))
+    return viewed(Place.of(x).indexed(entries, clips=True))
 
 
 def _result_axes(entries: list[Any]) -> int:
@@ -64,58 +71,39 @@ def _start_of_arrays(entries: list[Any], ndim: int) -> int:
     return _result_axes(before) + spare * any(entry is Ellipsis for entry in before)
 
 
-def _padded(x: Array, shape: tuple[int, ...]) -> Array:
-    """A static copy of `x`, cut or padded with zeros to `shape`."""
-    formula = formula_of("indexing", x)
-    axes = tuple(axis._replace(bound=size) for axis, size in zip(formula.axes, shape, strict=True))
-    return Array(formulas.tabulate(axes, x.dtype, formula.element))
-
-
-class _Selection(NamedTuple):
-    """`x[mask]`. `source` is the static array that has the mask's axes in their own shape."""
-
-    selected: Masked
-    source: Array
-    # The ragged view that `source` is a padded copy of, if any.
-    original: Array | None
-
-
-def _select(x: Array, entries: list[Any]) -> _Selection:
+def _select(x: Array, entries: list[Any]) -> tuple[Masked, Array] | None:
+    """`x[mask]`, and a view that has the mask's axes in their own shape, if those and the mask are static."""
     start, entries = _start_of_arrays(entries, x.ndim), spelled_out(x.ndim, entries)
     at, *others = (i for i, entry in enumerate(entries) if is_array(entry))
-    if others:
-        raise needs_static_shape("An index with a mask and another array")
-    mask, axis = positional(entries[at]), _result_axes(entries[:at])
-    source = positional(_view(x, [*entries[:at], *[_WHOLE] * mask.ndim, *entries[at + 1 :]]))
-    masked, original = range(axis, axis + mask.ndim), None
-    if any_ragged(source, mask):
-        axes, own = (formula_of("indexing", each).axes for each in (source, mask))
-        if any(each.is_ragged for i, each in enumerate(axes) if i not in masked):
-            raise needs_static_shape("A mask along one axis, beside a traced slice along another,")
-        for a, b in zip(axes[axis:], own, strict=False):
-            if not same(a.size, b.size):
-                formulas.check_lengths("indexing", a.size == b.size, IndexError)
-        shape = tuple(each.bound for each in axes)
-        mask = (
-            _padded(mask, shape[masked.start : masked.stop])._value
-            if any_ragged(mask)
-            else _extended(mask, shape[masked.start : masked.stop])
-        )
-        if isinstance(source, Ragged):
-            source, original = _padded(source, shape), source
+    mask, axis = entries[at], _result_axes(entries[:at])
+    if others or not is_mask(mask) or isinstance(mask, Ragged):
+        return None
+    source = _view(x, [*entries[:at], *[_WHOLE] * mask.ndim, *entries[at + 1 :]])
+    if isinstance(source, Ragged):
+        return None
     check_mask(mask, source.shape, axis)
     if start != axis:
-        source = View(source, views.Transposed((*masked, *range(axis), *range(masked.stop, source.ndim))))
+        end = axis + mask.ndim
+        source = View(source, views.Transposed((*range(axis, end), *range(axis), *range(end, source.ndim))))
     shape = (*source.shape[:start], mask.size, *source.shape[start + mask.ndim :])
-    data = Array(snapshot(layout.reshape(source._value, shape)))
-    return _Selection(Masked(data, snapshot(mask), start), source, original)
+    return Masked(Array(snapshot(layout.reshape(source._value, shape))), snapshot(mask), start), source
 
 
-def _extended(mask: Value, shape: tuple[int, ...]) -> Value:
-    """A static mask, cut or padded with False to `shape`."""
-    window = tuple(range(min(pair)) for pair in zip(mask.shape, shape, strict=True))
-    part = indexing.slice_p(mask, window=window)
-    return indexing.update_p(layout.full(shape, False, mask.dtype), part, window=window, add=False)
+def _without_masks(x: Array, entries: list[Any]) -> list[Any]:
+    """The index with each mask replaced by the positions that it selects."""
+    spare, axis, found = ellipsis_length(x.ndim, entries), 0, list[Any]()
+    for entry in entries:
+        if not is_mask(entry):
+            found.append(entry)
+        elif not entry.ndim:
+            raise needs_static_shape("An index with a boolean scalar")
+        else:
+            for size, wanted in zip(entry.shape, x.shape[axis:], strict=False):
+                if not same(*(sizes := [normalize_end(size), normalize_end(wanted)])):
+                    formulas.check_lengths("indexing", sizes[0] == sizes[1], IndexError)
+            found += nonzero(entry if isinstance(entry, Array) else Array(entry))
+        axis += spare if entry is Ellipsis else axes_used(entry)
+    return found
 
 
 class _Lookup(NamedTuple):
@@ -143,13 +131,14 @@ class _Lookup(NamedTuple):
 
 
 def _look_up(x: Array, entries: list[Any]) -> _Lookup:
+    entries = _without_masks(x, entries)
     start, entries = _start_of_arrays(entries, x.ndim), spelled_out(x.ndim, entries)
     entries = [
         entry if not is_array(entry) or isinstance(entry, Array) else Array(entry) for entry in entries
     ]
     x = positional(x)
     place = x._place() if isinstance(x, Lazy) else Place.of(x)
-    place = place.indexed([_WHOLE if isinstance(entry, Array) else entry for entry in entries])
+    place = place.indexed([_WHOLE if isinstance(entry, Array) else entry for entry in entries], clips=True)
     kept = [entry for entry in entries if isinstance(entry, Array) or _result_axes([entry])]
     rank, count = max(entry.ndim for entry in kept if isinstance(entry, Array)), _result_axes(kept)
     indices, seen = [], 0
@@ -170,34 +159,41 @@ def get(x: Array, entries: list[Any]) -> Array:
             return _view(x, basic)
         lazy = positional(x)
         return Array(Lazy(lazy._base, lazy._region.indexed(basic), lazy._parts)._formula().element(()))
-    if any(map(is_mask, entries)):
-        return _select(x, entries).selected
+    if selection := _select(x, entries):
+        return selection[0]
     lookup = _look_up(x, entries)
-    value = snapshot(layout.reshape(lookup.base()._value, lookup.place.region.under))
+    base = lookup.base()
+    value = snapshot(layout.reshape(base._value, lookup.place.region.under))
 
     def gather(*indices: Array) -> Array:
         if 0 in indices[0].shape:
             return Array(np.zeros(np.broadcast_shapes(*(index.shape for index in indices)), value.dtype))
         return Array(indexing.gather_p(value, *lookup.positions(tuple(index._value for index in indices))))
 
-    return elementwise("indexing", gather, *lookup.indices, fill=0)
+    # A selection reads position 0 in place of those that it leaves out, and there may be no such position.
+    has_first = all(at_most(1, size) for size in lookup.place.region.shape)
+    indices = lookup.indices if has_first else list(map(positional, lookup.indices))
+    return elementwise("indexing", gather, *indices, fill=0, reads=(Read.of(base, gathered=True),))
 
 
 def _scatter(lookup: _Lookup, part: Array, add: bool) -> None:
-    indices = formulas.broadcast("indexing", [formula_of("indexing", positional(x)) for x in lookup.indices])
-    new = formulas.fitted(formula_of("assignment", positional(part)), indices[0].axes)
+    base = lookup.base()
+
+    def unchanging(operation: str, x: Array) -> Formula:
+        formula, old = formula_of(operation, positional(x)), Read.of(base).value
+        return formulas.stored(formula) if any(read.value is old for read in formula.reads) else formula
+
+    indices = formulas.broadcast("indexing", [unchanging("indexing", x) for x in lookup.indices])
+    new = formulas.fitted(unchanging("assignment", part), indices[0].axes)
     indices = [index.stretched(new.axes) for index in indices]
 
     def step(k: Positions, value: Value) -> Value:
         places = lookup.positions(tuple(index.element(k) for index in indices))
         return indexing.scatter_p(value, new.element(k), *places, add=add, unique=False)
 
-    def edit(value: Value) -> Value:
-        whole = formulas.loop(new.axes, step, layout.reshape(value, lookup.place.region.under))
-        return layout.reshape(whole, value.shape)
-
-    if math.prod(axis.bound for axis in new.axes):
-        lookup.base()._edit(edit)
+    if all(axis.bound for axis in new.axes):
+        whole = formulas.loop(new.axes, step, layout.reshape(base._value, lookup.place.region.under))
+        replace(base, layout.reshape(whole, base.shape))
 
 
 def _fill(target: Array, part: Array, add: bool) -> None:
@@ -206,8 +202,7 @@ def _fill(target: Array, part: Array, add: bool) -> None:
         old, new = target._data._value, part._data._value if isinstance(part, Masked) else part._value
         if layout.broadcast_shapes("assignment", old.shape, new.shape) != old.shape:
             raise ShapeError(f"assignment: {part!r} does not fit {target!r}.")
-        result = where(target._selected(), add_p(old, new) if add else new, old)
-        target._data._edit(lambda _: result)
+        replace(target._data, where(target._selected(), add_p(old, new) if add else new, old))
         return
     target, part = positional(target), positional(part)
     if not isinstance(target, Lazy):
@@ -227,12 +222,9 @@ def put(x: Array, entries: list[Any], part: Array, add: bool) -> None:
     """Sets or adds `part`, which has the dtype of `x`."""
     if not any(map(is_array, entries)):
         _fill(_view(x, spelled_out(x.ndim, entries)), part, add)
-    elif any(map(is_mask, entries)):
-        selected, source, original = _select(x, entries)
+    elif selection := _select(x, entries):
+        selected, source = selection
         _fill(selected, part, add)
         source[...] = Array(layout.reshape(selected._data._value, source.shape))
-        if original is not None:
-            table = views.root_and_lenses(source)[0]
-            _fill(original, Lazy(table, filling(formula_of("indexing", original).axes)), False)
     else:
         _scatter(_look_up(x, entries), part, add)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
@@ -15,6 +17,8 @@ from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.arrays.datatypes import check_casting
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import as_array, as_operand, common_dtype, normalize_axis, promoted
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.primitives import concatenation, layout
 
 __all__ = [
@@ -45,6 +49,10 @@ def concat(
     >>> concat([[1, 2], [3]])
     Array([1, 2, 3], dtype=int64)
     """
+    arrays = list(arrays)
+    if any_ragged(*arrays):
+        blanks = [np.zeros(0, x.dtype) if any_ragged(x) else x for x in arrays]
+        return ragged.concat(arrays, axis, _parts("concat", blanks, dtype, casting)[0].dtype)
     parts = _parts("concat", arrays, dtype, casting)
     if axis is None:
         parts = [layout.reshape(part, (part.size,)) for part in parts]
@@ -63,6 +71,9 @@ def stack(
     Array([[1, 3],
            [2, 4]], dtype=int64)
     """
+    arrays = list(arrays)
+    if any_ragged(*arrays):
+        return concat([manipulation.expand_dims(x, axis) for x in arrays], axis, dtype=dtype, casting=casting)
     parts = _parts("stack", arrays, dtype, casting)
     for part in parts:
         if part.shape != parts[0].shape:

@@ -12,8 +12,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.spec import Shape, Value
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arithmetic import reductions
+from fandhe.numpy.arrays import creation
 from fandhe.numpy.float_operands import evaluate, floating
 from fandhe.numpy.operands import Axes, normalize_axes
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import RAGGED
 from fandhe.primitives import arithmetic, layout, transcendental
 from fandhe.primitives.elementwise import chain, constant, convert, where
 
@@ -57,6 +60,10 @@ def _log_weighted_sum_exp(shifted: Array, weights: Array, axes: Shape) -> tuple[
     return ew.log(ew.abs(base)) + ew.log1p(ratio), ew.sign(total)
 
 
+def _is_ragged_and_real(x: ArrayLike) -> bool:
+    return type(x) in RAGGED and x.dtype.kind != "c"
+
+
 def logsumexp(
     a: ArrayLike, axis: Axes = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -67,6 +74,8 @@ def logsumexp(
     >>> logsumexp([1000.0, 1000.0])
     Array(1000.69314718, dtype=float64)
     """
+    if _is_ragged_and_real(a) and b is None and not return_sign:
+        return ragged.log_sum_exp(creation.as_inexact("logsumexp", a), axis, keepdims)
     values, dtype = floating("logsumexp", *((a,) if b is None else (a, b)), real=False)
     shape = layout.broadcast_shapes("logsumexp", *(value.shape for value in values)) or (1,)
     x, *weights = (Array(layout.broadcast(value, shape)) for value in values)
@@ -92,6 +101,8 @@ def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     >>> softmax([1000.0, 1000.0])
     Array([0.5, 0.5], dtype=float64)
     """
+    if _is_ragged_and_real(x):
+        return ew.exp(log_softmax(x, axis))
     (value,), dtype = floating("softmax", x, real=False)
     array, axes = Array(value), normalize_axes("softmax", axis, value.ndim)
     terms = ew.exp(array - _max_shift(array, axes))
@@ -104,6 +115,10 @@ def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     >>> log_softmax([0.0, -1000.0])
     Array([    0., -1000.], dtype=float64)
     """
+    if _is_ragged_and_real(x):
+        x = creation.as_inexact("log_softmax", x)
+        shifted = ew.subtract(x, x.max(axis, keepdims=True, initial=-math.inf))
+        return ew.subtract(shifted, logsumexp(shifted, axis, keepdims=True))
     (value,), dtype = floating("log_softmax", x, real=False)
     array, axes = Array(value), normalize_axes("log_softmax", axis, value.ndim)
     shifted = _shifted(array, _max_shift(array, axes))

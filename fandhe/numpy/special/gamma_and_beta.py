@@ -10,6 +10,7 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.float_operands import evaluate
 from fandhe.numpy.operands import value_of
+from fandhe.numpy.ragged.elementwise import maps_ragged
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import Elementwise, constant, convert, where
 from fandhe.primitives.special import beta, incomplete_gamma
@@ -52,6 +53,7 @@ def digamma(z: ArrayLike, /) -> Array:
 psi = digamma
 
 
+@maps_ragged
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`th derivative of `digamma`, or NaN where the integer `n` is negative.
 

@@ -1,14 +1,17 @@
 """Functions of a vector `x`, a matrix `a` and integers `i` and `j`, in which a length is traced."""
 
+import warnings
+
 import numpy as np
+import scipy.special
 
 import fandhe as fd
 import fandhe.numpy as xp
-from tests.compiler.looping import put, repeat
 
 X = np.array([0.51, -1.27, 2.03, 0.77, -0.52, 1.56])
 A = np.random.default_rng(0).standard_normal((6, 5))
 COLUMNS = np.array([3, 0, -1, 2, 2, 1])
+ENDS = [(0, 3), (1, 4), (2, 2), (-2, -1), (4, 1), (1, 1), (9, -9), (-1, 0)]
 
 
 def own(table, like):
@@ -29,12 +32,34 @@ def statements(source):
     """A case that runs `source`, and gives the arrays that it may have changed."""
 
     def case(x, a, i, j):
-        scope = {"np": np, "x": x, "a": a, "i": i, "j": j, "c": own(COLUMNS, x), "repeat": repeat, "put": put}
-        scope |= {"xp": xp if isinstance(x, fd.Array) else np, "r": 0}
+        scope = {"np": np, "x": x, "a": a, "i": i, "j": j, "c": own(COLUMNS, x)}
+        scope |= {"xp": xp if isinstance(x, fd.Array) else np, "r": 0, "COLUMNS": COLUMNS}
+        scope["special"] = xp.special if isinstance(x, fd.Array) else scipy.special
         exec(source, scope)
         return digest((scope["r"], x, a))
 
     return case
+
+
+def outcome(function, *args):
+    """The result, or the built-in class of the error."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return function(*args)
+    except (IndexError, ValueError) as error:
+        return IndexError if isinstance(error, IndexError) else ValueError
+
+
+def assert_as_numpy(case, ends, wrap=lambda case: case):
+    """One tape gives NumPy's result, or its error, for each pair of integers."""
+    tape = fd.make_tape(wrap(case))(X, A, 0, 0)
+    for i, j in ends:
+        want = outcome(case, X.copy(), A.copy(), i, j)
+        got = outcome(lambda *args: tape(*args)[0], X.copy(), A.copy(), np.int64(i), np.int64(j))
+        if isinstance(want, type) or isinstance(got, type):
+            assert got is want, (i, j)
+        else:
+            np.testing.assert_allclose(got, want, rtol=1e-12, err_msg=str((i, j)))
 
 
 SLICES = """
@@ -94,6 +119,19 @@ SLICES = """
     x[c[i:j]] += 1; a[c[i:], 0] = x[i:]; np.add.at(a, (1, c[:j]), x[:j])
     np.multiply(x[i:], 3, out=a[i:, 0])
     v = x[i:]; r = v[v > 0].sum(); v[v < 0] = 0; v[v > 1] *= 2
+    r = np.cumsum(x[i:j]), np.cumprod(a[i:, :j], 1), a[i:].cumsum(0), a[i:, j:].cumsum(), c[i:].cumsum()
+    r = np.concatenate([x[:i], x[:2], c[j:]]), np.hstack([a[:, :i], a[:, j:]]), np.append(x[i:], 3)
+    r = np.stack([x[i:], x[j:]], 1), np.vstack([x[:i], a[:i, 0]]), np.concatenate([x[i:], x[:i]])
+    r = np.sort(x[i:j]), np.argsort(a[i:, :j], 0), np.sort(c[i:]), np.diff(a[i:].T), a[i:, j:].flatten()
+    r = np.median(x[i % 6 :]), np.quantile(a[i % 6 :, j:], [0.1, 0.7], axis=0), np.median(c[: i % 6 + 1])
+    r = np.count_nonzero(c[i:]), np.nanmean(a[i:], 0), np.isclose(x[i:], 0.51), np.take(x, c[i:])
+    r = np.average(x[i % 6 :], weights=a[i % 6 :, 0] ** 2), np.trapezoid(x[i:], a[i:, 0]), np.ptp(x[i:])
+    v = x[i % 6 :]; r = special.softmax(v), special.logsumexp(a[i % 6 :], axis=1), special.log_softmax(v)
+    r = x[i:][:4].reshape(2, 2), np.nan_to_num(x[i:])
+    r = np.nonzero(a[i:, :j] > 0), np.flatnonzero(c[i:]), np.argwhere(x[i:] > 0)
+    b = a[i:, :j]; r = b[b > 0], b[x[i:] > 0]; b[b < 0] **= 2; a[x > 0, j:] = 1
+    r = x[i % 6 :][x[j % 6 :] > 0]
+    x[i:] += x[c[i:]]; x[c[:j]] = x[:j]
     t = x[i:]; exec("t = t * 0.5 + np.sin(t);" * 12); r = t
 """
 
@@ -118,6 +156,31 @@ MASKS = """
     t = x[x > i]; t[1:] += 1; u = t[::2]; t *= 2; r = t, u
     m = x > i; t = x[m]; m[:] = False; x[:] = 0; r = t
     a[c[x > i], 0] = x[x > i]
+    k = np.where(x > i)[0]; r = k, x[k], a[k]; x[k] *= 2; a[k, 0] = x[k]
+    rows, columns = np.nonzero(a > j); r = a[rows, columns], np.argwhere(a > j); a[rows, columns] = x[rows]
+    r = a[x > i, c[x > i]], x[i:][np.flatnonzero(x > 9)]; a[x > i, c[x > i]] += 1
+    m = x > i % 2; r = np.median(x[m]), np.percentile(a[m], 30, axis=0), np.sort(x[m]), x[m].cumsum()
 """
 
-SOURCES = [line.strip() for line in (SLICES + MASKS).splitlines() if line.strip()]
+# These need `fd.adapt`.
+BUILT_INS = """
+    r = len(x[i:j]), len(x[x > i]), np.shape(a[i:, :j]), np.size(a[i:]), np.ndim(a[i:])
+    r = sum(x[i:j]), sum(x[x > i], 2), sum(x[i:] > 0), any(x[i:j] > 1), all(x[i:j] > 0), sum(a[i % 6 :])
+    r = max(x[i:j]), min(c[i:j]), min(x[x > i])
+    x[2] = np.nan; r = np.nan_to_num([max(x[i:j], default=9.0), min(x[i % 6 :])], nan=5); x[2] = 0
+    n = len(x[i:]); t = np.zeros(n); t[::2] = 1; r = t, np.ones((n, 2)), np.full(n, x[0]), np.empty(n).size
+    r = x[i : i + 3], a[j - 2 : j, [0, 1]]; x[j : j + 2] = 0
+    r = COLUMNS[i:j], x[COLUMNS[i:]], COLUMNS[x > i]
+    t = np.ones(6); t[i:] += x[i:]; r = t
+    t = np.ones(6); v = t[i:]; t[-1] = x[0]; r = v * 1; v *= 2; r = r, t
+    t = np.ones((6, 2)); v = t.T[:, i:]; w = v[1]; w += x[i:]; r = v, t
+    t = np.ones(6); v = t[i:]; u = v * 2; t[-1] = 5; r = v, u
+    t = np.ones(6); t[x > i] += x[x > i]; t[:j] = 3; r = t
+"""
+
+
+def lines(text):
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+SOURCES, ADAPTED = lines(SLICES + MASKS), lines(BUILT_INS)

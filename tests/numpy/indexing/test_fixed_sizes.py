@@ -34,7 +34,9 @@ def fitted(y, size, fill_value):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_result_is_cut_or_padded(name):
-    with pytest.raises(TracerConversionError, match=f"^{name} without size="):
+    has_traced_length = name in ("nonzero", "where", "flatnonzero", "argwhere")
+    message = "needs a static shape.*\n.*size=" if has_traced_length else f"^{name} without size="
+    with pytest.raises(TracerConversionError, match=message):
         replayed(lambda x: getattr(xp, name)(*CALLS[name](x)), BATCH[0])
     for size in (3, 13):
 
