@@ -29,6 +29,7 @@ LONG := \
 	tests/scipy/linalg/test_transforms.py \
 	tests/scipy/solvers \
 	tests/scipy/special/test_table.py \
+	tests/compiler/test_growth.py tests/numpy/indexing/test_ragged_transforms.py \
 	tests/transforms/test_high_orders.py \
 	tests/transforms/test_reverse_loops.py
 

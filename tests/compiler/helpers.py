@@ -5,6 +5,7 @@ import numpy as np
 import fandhe as fd
 from fandhe.backends.cpu import source
 from fandhe.compiler import ir
+from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.outline import outline
 from fandhe.compiler.tape_passes.simplify import simplify
 
@@ -31,6 +32,23 @@ def steps(program, kind):
 
 def nests(program):
     return [nest for kernel in steps(program, ir.Kernel) for nest in kernel.nests]
+
+
+def largest_step_in_loops(function, *args, exempt=0):
+    """The most elements that one step inside a loop writes. A loop of `exempt` steps is not counted."""
+
+    def inside(steps, looping):
+        for step in steps:
+            if looping and isinstance(step, ir.Nest):
+                yield np.prod(step.extents) * len(step.stores)
+            elif looping and not step.blocks:
+                yield from (buffer.size for buffer in (step.writes() or step.reads()))
+            repeats = isinstance(step, ir.While) or (isinstance(step, ir.For) and step.length != exempt)
+            for block in step.blocks:
+                yield from inside(block, looping or repeats)
+
+    with mock.patch.object(source, "LOOP_PASSES", [coalesce]):
+        return max(inside(source.cpu_program(fd.make_tape(function)(*args)).steps, False))
 
 
 def assert_compiles_right(function, *args, rtol=1e-11):

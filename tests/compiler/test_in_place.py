@@ -4,12 +4,7 @@ import numpy as np
 import pytest
 
 import fandhe as fd
-from fandhe.compiler import ir
-from fandhe.compiler.loop_passes.coalesce import coalesce
-from fandhe.compiler.lowering.lower import lower
-from fandhe.compiler.tape_passes.simplify import simplify
-from fandhe.compiler.tape_passes.split_complex import split_complex
-from tests.compiler.helpers import normal
+from tests.compiler.helpers import largest_step_in_loops, normal
 from tests.compiler.looping import branch, put
 
 N = 24
@@ -125,24 +120,6 @@ def filled(write):
         return np.sum(abs(loop(1, N, step, y + (0j if write is complex_parts else 0))) ** 2)
 
     return function
-
-
-def largest_step_in_loops(function, *args):
-    """The most elements that one step inside a loop writes."""
-    program = coalesce(lower(simplify(split_complex(fd.make_tape(function)(*args), True))))
-
-    def inside(steps, looping):
-        for step in steps:
-            if looping and isinstance(step, (ir.Nest, ir.Copy)):
-                yield (
-                    step.target.size
-                    if isinstance(step, ir.Copy)
-                    else np.prod(step.extents) * len(step.stores)
-                )
-            for block in step.blocks:
-                yield from inside(block, looping or not isinstance(step, ir.Switch))
-
-    return max(inside(program.steps, False))
 
 
 @pytest.mark.parametrize("write", WRITES)

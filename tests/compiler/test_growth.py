@@ -1,0 +1,111 @@
+"""No step copies a whole array, whatever the pattern of writes, the kind of loop and the transform."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+from benchmarks import growth
+from benchmarks.growth import BATCH, LOOPS, TRANSFORMS, WIDTH, WRITES, inner_row, program, signal
+from fandhe.control import scratch
+from tests.compiler.helpers import largest_step_in_loops
+from tests.compiler.looping import branch, until
+
+
+def assert_linear(write, loop, names):
+    for name in names:
+        largest = largest_step_in_loops(TRANSFORMS[name](program(write, loop)), signal(1000), exempt=BATCH)
+        assert largest <= 4 * WIDTH * BATCH, name
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_each_write_costs_what_it_names(write):
+    assert_linear(write, growth.fori, ["value", "grad", "vmap"])
+    assert_linear(write, growth.under_cond, ["hvp"])
+    assert_linear(write, growth.python_while, ["grad"])
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_each_loop_costs_what_its_writes_do(loop):
+    assert_linear(inner_row, loop, TRANSFORMS)
+    assert_linear(growth.reversed_segment, loop, ["grad"])
+
+
+def python_fori(start, stop, step, carry):
+    for i in range(start, stop):
+        carry = step(np.int64(i), carry)
+    return carry
+
+
+def python_scan(step, carry, xs):
+    ys = []
+    for x in xs:
+        carry, y = step(carry, x)
+        ys.append(y)
+    return carry, np.array(ys)
+
+
+@pytest.fixture
+def in_python(monkeypatch):
+    """Evaluates a program with Python's loops. The compiled ones get scratch arrays of any size."""
+    monkeypatch.setattr(scratch, "CHEAP_TO_CLEAR", 0)
+    loops = SimpleNamespace(fori_loop=python_fori, scan=python_scan, while_loop=until, cond=branch)
+
+    def evaluate(function, x):
+        with monkeypatch.context() as patch:
+            patch.setattr(growth, "fd", loops)
+            patch.setattr(growth, "xp", np)
+            return function(x)
+
+    return evaluate
+
+
+def assert_as_python(evaluate, function, x, value, gradient):
+    step = 1e-6 * np.cos(np.arange(len(x)))
+    np.testing.assert_allclose(value, evaluate(function, x), rtol=1e-12)
+    difference = (evaluate(function, x + step) - evaluate(function, x - step)) / 2
+    np.testing.assert_allclose(gradient @ step, difference, rtol=1e-5)
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_writes_have_the_values_and_gradients_of_python(write, in_python):
+    function, x = program(write, growth.fori), signal(40)
+    assert_as_python(in_python, function, x, *fd.jit(fd.value_and_grad(function))(x))
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_batches_of_loops_have_the_values_and_gradients_of_python(loop, in_python):
+    function, xs = program(growth.reversed_segment, loop), signal(200).reshape(2, 100) * [[1], [-1]]
+    for x, *found in zip(xs, *fd.jit(fd.vmap(fd.value_and_grad(function)))(xs), strict=True):
+        assert_as_python(in_python, function, x, *found)
+
+
+def test_a_batch_that_runs_by_example_keeps_shared_results_unbatched():
+    def function(x):
+        def step(i, state):
+            return state[0] + i, fd.cond(x[i] > 0, lambda y: y.at[i].set(x[i]), lambda y: y, state[1])
+
+        return fd.fori_loop(0, len(x), step, (0, np.zeros(len(x))))
+
+    xs = signal(600).reshape(2, 300)
+    total, kept = fd.vmap(function, out_axes=(None, 0))(xs)
+    assert total == sum(range(300))
+    np.testing.assert_array_equal(kept, np.maximum(xs, 0))
+
+
+@pytest.mark.parametrize("steps", [0, 4, 5, 6])
+def test_three_arrays_in_rotation_end_in_the_right_order(steps):
+    def rotated(fori, arrays, count):
+        def step(i, arrays):
+            a, b, c = arrays
+            a[i] = b[i] + 2 * c[i - 1]
+            return b, c, a
+
+        return fori(0, count, step, tuple(x.copy() for x in arrays))
+
+    arrays = tuple(signal(300).reshape(3, 100))
+    wanted = rotated(python_fori, arrays, steps)
+    tape = fd.make_tape(lambda *args: rotated(fd.fori_loop, *args))(arrays, 0)
+    np.testing.assert_array_equal(tape(*arrays, np.int64(steps)), wanted)
+    np.testing.assert_array_equal(rotated(fd.fori_loop, arrays, steps), wanted)
