@@ -18,7 +18,7 @@ from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import concatenation, contraction
-from fandhe.primitives.arithmetic import sqrt, square, with_square
+from fandhe.primitives.arithmetic import divide, sqrt, square, with_square
 from fandhe.primitives.elementwise import multiply
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.norm import norm_p
@@ -44,7 +44,8 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
         else:
             last = tape.constants.get(equation.inputs[-1]) if flags else None
             made = following is not None and is_source(primitive, last, following)
-            results = (made or (any(flags) and (primitive.moves or primitive in CARRIERS | IDENTITIES)),)
+            carries = flags[0] if primitive is divide else any(flags)
+            results = (made or (carries and (primitive.moves or primitive in CARRIERS | IDENTITIES)),)
             is_squared |= primitive in (square, power, hypot, norm_p) and any(flags)
             is_squared |= primitive in (multiply, contraction.matmul_p) and all(flags)
         found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))

@@ -379,3 +379,12 @@ def test_strict_mode_finds_no_kink_in_smooth_functions(name):
     want = curvature(np.zeros(2))
     with fd.debug_nans(strict=True):
         assert_close(curvature(np.zeros(2)), want)
+
+
+def test_dividing_by_a_norm_makes_no_root_for_a_loop_to_carry():
+    def f(a):
+        unit = fd.scan(lambda v, _: (a @ v / np.linalg.norm(a @ v), None), WEIGHTS, None, length=5)[0]
+        return np.sum(unit**4)
+
+    tape = fd.make_tape(fd.grad(f))(np.eye(3))
+    assert [each.primitive.name for each in tape.equations].count("scan") == 2
