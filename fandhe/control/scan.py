@@ -159,7 +159,7 @@ class Scan(Loop):
         passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
         wanted = in_consts + in_carry + in_xs
-        parts = split_vjp(passing, wanted, costly)
+        parts = split_vjp(passing, wanted, costly, BUDGET.nbytes // (8 * length + 1), len(consts))
         kept_consts, kept_carry, kept_xs = groups(parts.kept, *counts)
         n, count, forward = len(carry), len(body.outputs), parts.forward
         stacked = [*compress(forward.inputs[len(consts) :], kept_carry), *parts.saved]

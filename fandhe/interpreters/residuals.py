@@ -13,11 +13,12 @@ from fandhe.core.tape import Tape, Var, record
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import uncompress
 from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives.fourier import Fourier
 from fandhe.primitives.linalg.cholesky_qr import QR, Cholesky
 from fandhe.primitives.linalg.decomposition import Decomposition
 
 # These take many times longer than saving their results does.
-_FACTORISATIONS = (Cholesky, QR, Decomposition)
+_SLOW = (Cholesky, QR, Decomposition, Fourier)
 
 
 class Split(NamedTuple):
@@ -39,15 +40,15 @@ def _bytes(variables: Iterable[Var]) -> int:
 
 
 @cached
-def split_vjp(tape: Tape, needs: Flags, costly: Flags) -> Split:
+def split_vjp(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0) -> Split:
     """The two halves of the gradient in the inputs that need one. Keeping a `costly` input takes memory.
 
     The backward half normally starts again from the inputs. Where what it reads is far smaller than they
-    are, as when a loop touches one element of an array, that is saved instead. Factorisations are
-    saved too.
+    are, as when a loop touches one element of an array, that is saved instead. Factorisations and
+    FFTs are saved too if they fit in `room` bytes, unless they depend on the first `num_consts` inputs alone.
     """
     try:
-        return _split(tape, needs, costly)
+        return _split(tape, needs, costly, room, num_consts)
     except UnsupportedError:
         # Some output has no derivative, which is no fault unless a cotangent comes for it.
         affected = tape_edits.dependents(tape, needs, smooth=True)
@@ -78,7 +79,16 @@ def _for_outputs(tape: Tape, needs: Flags, live: Flags) -> Split:
     return _split(fewer, needs, (False,) * len(needs))
 
 
-def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
+def _slow_results(tape: Tape, residuals: list[Var], num_consts: int) -> list[Var]:
+    """The results of the last slow operations on the way to the residuals."""
+    slow = [var for each in tape.equations if isinstance(each.primitive, _SLOW) for var in each.outputs]
+    if not slow:
+        return []
+    varying = tape_edits.dependents(tape, tuple(i >= num_consts for i in range(len(tape.inputs))))
+    return tape_edits.excerpt(tape, [var for var in slow if var in varying], residuals).inputs
+
+
+def _split(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0) -> Split:
     whole, places, backward, seeded, reached = tape_transforms.vjp_tapes(tape, needs)
     known = [*whole.inputs, *whole.outputs]
     residuals = [known[place] for place in places]
@@ -91,12 +101,9 @@ def _split(tape: Tape, needs: Flags, costly: Flags) -> Split:
     restarts = not is_smaller or tape.has_collectives
     kept = tuple(var in (again if restarts else direct).inputs for var in whole.inputs)
     if restarts:
-        factors = [
-            var for e in whole.equations if isinstance(e.primitive, _FACTORISATIONS) for var in e.outputs
-        ]
-        factors = [var for var in factors if var in varying]
-        direct = tape_edits.excerpt(whole, [*whole.inputs, *factors], residuals) if factors else again
-        saved = [var for var in factors if var in direct.inputs]
+        saved = _slow_results(whole, residuals, num_consts)
+        saved = saved if _bytes(saved) <= room else []
+        direct = tape_edits.excerpt(whole, [*whole.inputs, *saved], residuals) if saved else again
     direct = tape_edits.rewired(direct, [*compress(whole.inputs, kept), *saved], direct.outputs)
     count = len(direct.inputs)
 

@@ -276,18 +276,19 @@ def test_the_budget_must_be_a_count():
         fd.set_memory_budget(-1)
 
 
-FACTORISED = {
+SLOW = {
     "eigh": lambda a: (lambda w, v: v / w @ v.T)(*xp.linalg.eigh(a)),
     "svd": xp.linalg.svdvals,
     "cholesky": xp.linalg.cholesky,
+    "fourier": lambda a: abs(xp.fft.fft(a)) / 10,
     "qr": lambda a: xp.linalg.qr(a)[0],
 }
 
 
-@pytest.mark.parametrize("name", FACTORISED)
-def test_the_gradient_of_a_scan_keeps_its_factorisations(name):
+@pytest.mark.parametrize("name", SLOW)
+def test_the_gradient_of_a_scan_keeps_its_factorisations_and_ffts(name):
     def step(x, _):
-        x = 0.5 * x + 0.1 * FACTORISED[name](x @ x.T + np.diag(np.arange(1.0, 7.0)))
+        x = 0.5 * x + 0.1 * SLOW[name](x @ x.T + np.diag(np.arange(1.0, 7.0)))
         return x, xp.sum(x**3)
 
     def looped(x, part):
@@ -300,8 +301,12 @@ def test_the_gradient_of_a_scan_keeps_its_factorisations(name):
         return xp.sum(results[-1][0]) if part == 0 else sum(y for _, y in results)
 
     x = np.random.default_rng(0).uniform(-1, 1, (6, 6))
-    tape = fd.make_tape(fd.grad(lambda x: looped(x, 1)))(x)
-    assert [e.primitive.name for e in all_equations(tape)].count(name) == 1
+    counts = []
+    for nbytes in (1 << 20, 1000):
+        with budget(nbytes):
+            tape = fd.make_tape(fd.grad(lambda x: looped(x, 1)))(x)
+        counts.append([each.primitive.name for each in all_equations(tape)].count(name))
+    assert counts == ([2, 3] if name == "fourier" else [1, 2])
     for part in (0, 1):
         found, wanted = (
             fd.value_and_grad(lambda x, f=f, part=part: xp.sum(fd.grad(f)(x, part) ** 2))(x)
