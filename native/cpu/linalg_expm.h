@@ -6,6 +6,7 @@
 typedef struct {
     int64_t n, count, vectors; /* `count` is WIDTH in lanes, and otherwise 1 */
     bool in_lanes;
+    bool is_doubled; /* each matrix has the form [[a, b], [0, a]], as for a derivative */
     int failed;
 } layout;
 
@@ -14,11 +15,16 @@ INLINE number *element(const layout *l, lanes *x, int64_t lane, int64_t i, int64
 }
 
 static double one_norm(const layout *l, lanes *x, int64_t lane) {
+    enum { COLUMNS = 32 }; /* at a time, since one alone would use little of each cache line */
     double norm = 0;
-    for (int64_t j = 0; j < l->n; j++) {
-        double sum = 0;
-        for (int64_t i = 0; i < l->n; i++) sum += size_of(*element(l, x, lane, i, j));
-        if (sum > norm) norm = sum;
+    for (int64_t first = 0; first < l->n; first += COLUMNS) {
+        const int64_t count = min(COLUMNS, l->n - first);
+        double sums[COLUMNS];
+        for (int64_t j = 0; j < count; j++) sums[j] = size_of(*element(l, x, lane, 0, first + j));
+        for (int64_t i = 1; i < l->n; i++)
+            for (int64_t j = 0; j < count; j++) sums[j] += size_of(*element(l, x, lane, i, first + j));
+        for (int64_t j = 0; j < count; j++)
+            if (sums[j] > norm) norm = sums[j];
     }
     return norm;
 }
@@ -34,9 +40,27 @@ static void scale_by_powers(const layout *l, lanes *to, const lanes *from, const
     } while (any(left != 0));
 }
 
+static bool is_doubled(const number *a, int64_t n) {
+    const int64_t half = n / 2;
+    if (n % 2) return false;
+    for (int64_t i = 0; i < half; i++)
+        for (int64_t j = 0; j < half; j++)
+            if (a[(half + i) * n + j] != 0 || a[(half + i) * n + half + j] != a[i * n + j]) return false;
+    return true;
+}
+
+/* It takes three products of blocks in place of eight. */
+static void subtract_doubled_product(layout *l, number *c, const number *a, const number *b) {
+    const int64_t n = l->n, half = n / 2;
+    l->failed |= subtract_product((update){c, a, b, half, n, half, n, false});
+    l->failed |= subtract_product((update){c + half, a + half, b, half, half, half, n, false});
+    for (int64_t i = 0; i < half; i++) memcpy(c + (half + i) * n + half, c + i * n, half * ITEM);
+}
+
 static void subtract_square_product(layout *l, lanes *c, const lanes *a, const lanes *b) {
     const int64_t n = l->n;
     if (l->in_lanes) subtract_product_in_lanes(c, a, b, n);
+    else if (l->is_doubled) subtract_doubled_product(l, (number *)c, (number *)a, (number *)b);
     else l->failed |= subtract_product((update){(number *)c, (number *)a, (number *)b, n, n, n, n, false});
 }
 
@@ -75,8 +99,8 @@ static void divide(layout *l, lanes *x, lanes *a, lanes *b, char *memory) {
 
 static layout layout_of(const fd_linalg *p) {
     const int64_t n = p->rows;
-    if (n <= (p->count >= WIDTH ? 8 : 4)) return (layout){n, WIDTH, n * n, true, 0};
-    return (layout){n, 1, ceil_div(n * n, WIDTH), false, 0};
+    if (n <= (p->count >= WIDTH ? 8 : 4)) return (layout){n, WIDTH, n * n, true, false, 0};
+    return (layout){n, 1, ceil_div(n * n, WIDTH), false, false, 0};
 }
 
 enum { EXPM_MATRICES = 7 };
@@ -88,7 +112,7 @@ static int expm_group(const fd_linalg *p, int64_t first, int64_t count, char *me
     lanes *a = (lanes *)memory, *powers[] = {a + size, a + 2 * size, a + 3 * size};
     lanes *even = a + 4 * size, *odd = a + 5 * size, *spare = a + 6 * size;
     if (l.in_lanes) to_lanes(a, given, n * n, count);
-    else a[size - 1] = (vec){0}, memcpy(a, given, n * n * ITEM);
+    else a[size - 1] = (vec){0}, memcpy(a, given, n * n * ITEM), l.is_doubled = is_doubled(given, n);
 
     int64_t exponents[WIDTH], squarings[WIDTH], most = 0;
     for (int64_t lane = 0; lane < l.count; lane++) exponents[lane] = exponent_of(one_norm(&l, a, lane));

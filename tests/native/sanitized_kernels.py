@@ -28,6 +28,7 @@ def linear_algebra():
         linalg.test_triangular_systems_read_one_triangle(dtype)
         linalg.test_a_singular_matrix_gives_nan_unless_zero_wins(dtype)
         linalg.test_cholesky(dtype)
+        linalg.test_expm_of_the_block_matrix_that_gives_its_derivative(dtype)
         linalg.test_cofactors_of_any_rank(dtype)
         linalg.test_lapack_gives_numpys_own_results(dtype)
         linalg.test_eigh_with_any_sign(dtype, 3)

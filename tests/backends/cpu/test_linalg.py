@@ -80,6 +80,16 @@ def test_cholesky(dtype):
         assert failed.tolist() == [True] + [False] * (count + 1)
 
 
+def test_expm_of_the_block_matrix_that_gives_its_derivative(dtype):
+    for n in (3, 19):
+        a, direction = draw(2, n, n, dtype=dtype) * 20 / n
+        doubled = np.block([[a, direction], [0 * a, a]])
+        value, slope = scipy.linalg.expm_frechet(a, direction)
+        assert_near(routines.expm(doubled)[0], np.block([[value, slope], [0 * a, value]]), 1e-12)
+        doubled[-1, -1] += 1
+        assert_near(routines.expm(doubled)[0], scipy.linalg.expm(doubled), 1e-12)
+
+
 def test_expm(dtype):
     for count, n in BATCHES[:-1]:
         a = draw(count, n, n, dtype=dtype) * np.geomspace(20 / n, 1e-3, count)[:, None, None]
