@@ -19,6 +19,8 @@ _HORIZONTAL = 20
 # A loop this long that reads down a column drops each cache line before the next column can use it.
 _LONG_COLUMN = 256
 _STRIP = 16
+# Addresses a multiple of this many bytes apart compete for so few places in the first-level cache.
+_CACHE_WAY, _CACHE_WAYS = 4096, 8
 
 
 def _index_uses(nest: ir.Nest) -> list[dict[Expr, int]]:
@@ -43,6 +45,10 @@ def _spans(nest: ir.Nest) -> list[Span]:
     return spans
 
 
+def _is_column(index: Expr, position: int) -> bool:
+    return abs(indices.usual_step(index, position) or 0) >= _LONG_COLUMN // 2
+
+
 def _cost_in_lanes(nest: ir.Nest, span: Span, rows: int) -> float:
     """Instructions for each element, if `span` is the innermost loop."""
     count = math.prod(rows if position == 0 else nest.extents[position] for position in span)
@@ -53,6 +59,8 @@ def _cost_in_lanes(nest: ir.Nest, span: Span, rows: int) -> float:
     varying = sum(expr.cost for expr in nest.expressions if expr.axes >> span[-1] & 1)
     steps = [indices.usual_step(index, span[-1]) for _, index in accesses]
     scattered = sum(1 if step is None or abs(step) > 4 else 0.2 * (abs(step) > 1) for step in steps)
+    # Stores down a column miss the cache more dearly than loads do, and cannot run in strips.
+    scattered += sum(_is_column(store.index, span[-1]) for store in nest.stores if store.kept)
     horizontal = sum(not store.index.axes >> span[-1] & 1 for store in nest.reductions)
     return (
         (varying + len(nest.stores)) * passes + horizontal * _HORIZONTAL
@@ -77,8 +85,8 @@ def strip_length(nest: ir.Nest, spans: list[Span], rows: int) -> int | None:
     inner, outer = spans[-1][-1], spans[-2][-1]
     if math.prod(nest.extents[position] for position in spans[-1]) < _LONG_COLUMN:
         return None
-    for _, index in nest.accesses():
+    for buffer, index in nest.accesses():
         down, across = (abs(indices.usual_step(index, position) or 0) for position in (inner, outer))
         if down >= _LONG_COLUMN // 2 and 0 < across <= 2:
-            return _STRIP
+            return _STRIP if down * buffer.dtype.itemsize % _CACHE_WAY else _CACHE_WAYS
     return None
