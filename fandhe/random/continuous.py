@@ -93,8 +93,8 @@ def truncated_normal(
     require(name, (a <= _MAX_TAIL) & (b >= -_MAX_TAIL), f"the interval must come within {_MAX_TAIL} of 0.")
     unit = sampling.open_interval(bits, dtypes.FLOAT64)
     # Both tail probabilities are computed, because only the smaller one keeps its precision.
-    below = error_function.ndtr(a) * (1 - unit) + error_function.ndtr(b) * unit
-    above = error_function.ndtr(-a) * (1 - unit) + error_function.ndtr(-b) * unit
+    tails = [error_function.ndtr(x, error_function.library_erfc) for x in (a, b, -a, -b)]
+    below, above = (first * (1 - unit) + second * unit for first, second in (tails[:2], tails[2:]))
     out = convert(error_function.probit(0.5 * (below - above), arithmetic.minimum(below, above)), dtype)
     rounded = convert(out, dtypes.FLOAT64)
     out = where(rounded <= a, arithmetic.nextafter(low, high), out)

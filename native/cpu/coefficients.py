@@ -15,6 +15,7 @@ Function = Callable[[Any], Any]
 HALF_LN2 = 0.35
 QUARTER_PI = 0.82  # with room for a quotient that was rounded the wrong way
 TAN_EIGHTH_PI = 0.4143
+ERFC_MIDDLE = 7 / 16  # half of a / (a + 4) at a = 28, where erfc has underflowed
 LOG_RATIO = 0.1716  # (m - 1) / (m + 1) at m = sqrt(2)
 
 
@@ -53,9 +54,16 @@ def polynomials(bits: int) -> dict[str, tuple[list[Any], Any]]:
     }
 
 
+def scaled_erfc(t: Any) -> Any:
+    u = t + ERFC_MIDDLE
+    a = 4 * u / (1 - u)
+    return ((1 + 2 * a) * mp.exp(a * a) * mp.erfc(a) - 1) / u
+
+
 def derived_polynomials() -> dict[str, tuple[list[Any], Any]]:
     root = mp.sqrt
     return {
+        "erfc": fit(scaled_erfc, lambda t: t + ERFC_MIDDLE, -ERFC_MIDDLE, ERFC_MIDDLE, 22),
         "long_log": fit(
             lambda z: (2 * mp.atanh(root(z)) / root(z) - 2 - 2 * z / 3) / z**2,
             lambda z: z**2 / 2,

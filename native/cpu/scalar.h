@@ -12,6 +12,8 @@
 #define FD_DERIVED FD_LIBM
 #define FD_OURS(name, x, ...) _Generic((x), float: fd_##name##_f32, default: fd_##name##_f64)(x, ##__VA_ARGS__)
 
+double erfc(double); /* `(erfc)(x)` is always libm's. */
+
 #define acos(x) FD_DERIVED(acos, x)
 #define acosh(x) FD_DERIVED(acosh, x)
 #define asin(x) FD_DERIVED(asin, x)
@@ -19,11 +21,11 @@
 #define atan(x) FD_DERIVED(atan, x)
 #define atan2(x, y) FD_DERIVED(atan2, x, y)
 #define atanh(x) FD_DERIVED(atanh, x)
-#define cbrt(x) FD_LIBM(cbrt, x)
+#define cbrt(x) FD_DERIVED(cbrt, x)
 #define ceil(x) FD_LIBM(ceil, x)
 #define copysign(x, y) FD_LIBM(copysign, x, y)
 #define cosh(x) FD_DERIVED(cosh, x)
-#define erfc(x) FD_LIBM(erfc, x)
+#define erfc(x) FD_DERIVED(erfc, x)
 #define exp2(x) FD_LIBM(exp2, x)
 #define fabs(x) _Generic((x), float: __builtin_fabsf((float)(x)), default: __builtin_fabs((double)(x)))
 #define floor(x) FD_LIBM(floor, x)
@@ -37,7 +39,6 @@
 #define rint(x) FD_LIBM(rint, x)
 #define sinh(x) FD_DERIVED(sinh, x)
 #define sqrt(x) FD_LIBM(sqrt, x)
-#define tan(x) FD_LIBM(tan, x)
 #define trunc(x) FD_LIBM(trunc, x)
 
 #define chain(x, y) FD_OURS(chain, x, y)
@@ -65,6 +66,7 @@ enum { fd_far_angles = 0 };
                    : (far |= FD_OURS(trig_far, x), FD_OURS(name, x)))
 #define sin(x) FD_TRIG(sin, x)
 #define cos(x) FD_TRIG(cos, x)
+#define tan(x) FD_TRIG(tan, x)
 
 #define FD_REAL_FUNCTIONS(T, suffix, BITS) \
     FD_SCALAR T fd_chain_##suffix(T x, T y) { \
@@ -80,6 +82,7 @@ enum { fd_far_angles = 0 };
         T small = fd_exp_##suffix(-2 * fabs(x)), inverse = 1 / (1 + small); \
         return 4 * small * (inverse * inverse); \
     } \
+    FD_SCALAR T fd_tan_##suffix(T x) { return fd_sin_##suffix(x) / fd_cos_##suffix(x); } \
     FD_SCALAR T fd_logaddexp_##suffix(T x, T y) { \
         T gap = x == y ? 0 : x - y; \
         return (x > y ? x : y) + fd_log1p_##suffix(fd_exp_##suffix(-fabs(gap))); \
@@ -136,6 +139,14 @@ FD_RANKS(double, 64)
 #define FD_NO_VECTORS _Pragma("clang loop vectorize(disable)")
 #else
 #define FD_NO_VECTORS
+#endif
+
+#if defined(__AVX512F__)
+#define FD_VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define FD_VECTOR_BYTES 32
+#else
+#define FD_VECTOR_BYTES 16
 #endif
 
 /* Hides a stride's value from gcc. clang would vectorise the loop only for the case that the stride is 1. */

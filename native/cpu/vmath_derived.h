@@ -1,8 +1,9 @@
 /* Vectorisable forms of the functions that scalar.h leaves to libm. Generated source embeds this after
  * scalar.h if one of them is in a long loop, where a single call would make the whole body scalar.
  *
- * Each works in double precision and is within 4 ULP. `pow`, `log2` and `log10` are exact where the true
- * result is a number. Without fused multiply-add, libm's stay. coefficients.py derives the constants.
+ * Each works in double precision and is within 4 ULP. `pow`, `cbrt`, `log2` and `log10` are exact where
+ * the true result is a number. Without fused multiply-add, libm's stay. coefficients.py derives the
+ * constants.
  */
 #ifdef FD_HAS_FMA
 
@@ -66,9 +67,9 @@ FD_VM double fd_vm_long_power(double a, double y) {
 /* x^y, given `size`, which is |x|^y but for the special cases. */
 FD_VM double fd_vm_signed_power(double x, double y, double size) {
     size = (y == 0) | (x == 1) | ((x == -1) & (y == y)) ? 1 : size;
-    double whole = __builtin_trunc(y), odd = whole - 2 * __builtin_trunc(0.5 * y);
-    double result = (whole == y) & (__builtin_fabs(odd) == 1) ? __builtin_copysign(size, x) : size;
-    return (x < 0) & (x > -__builtin_inf()) & (whole != y) ? __builtin_nan("") : result;
+    /* One comparison: gcc cannot vectorise a choice by two that are both the same for the whole loop. */
+    double result = __builtin_fabs(y - 2 * __builtin_trunc(0.5 * y)) == 1 ? __builtin_copysign(size, x) : size;
+    return (x < 0) & (x > -__builtin_inf()) & (__builtin_trunc(y) != y) ? __builtin_nan("") : result;
 }
 
 FD_VM double fd_pow_f64(double x, double y) {
@@ -143,6 +144,43 @@ FD_VM double fd_acosh(double x) {
 FD_VM double fd_atanh(double x) {
     double a = __builtin_fabs(x);
     return __builtin_copysign(0.5 * fd_log1p_f64(2 * a / (1 - a)), x);
+}
+
+/* One step of Newton's method, with an exact residual, from an estimate by logarithms. */
+FD_VM double fd_cbrt(double x) {
+    double a = __builtin_fabs(x), size = a * (a < 1 ? 0x1p300 : 0x1p-300);
+    double y = fd_exp_f64(fd_vm_log_f64(size, 0, 0) * (1.0 / 3)), z = y * y;
+    y += FD_FMA_F64(FD_FMA_F64(-y, y, z), y, FD_FMA_F64(-z, y, size)) / (3 * z);
+    return (a > 0) & (a < __builtin_inf()) ? __builtin_copysign(y * (a < 1 ? 0x1p-100 : 0x1p100), x) : x;
+}
+
+/* (1 + 2 a) exp(a^2) erfc(a) is a smooth function of a / (a + 4), as in Shepherd and Laframboise (1981). */
+FD_VM double fd_erfc(double x) {
+    double a = __builtin_fabs(x) > 28 ? 28 : __builtin_fabs(x), u = a / (a + 4), t = u - 0.4375;
+    double p = FD_FMA_F64(-0x1.eb6cba78d3f19p-8, t, -0x1.e7b68ae54fcd2p-7);
+    p = FD_FMA_F64(p, t, 0x1.db51372af8e73p-6);
+    p = FD_FMA_F64(p, t, 0x1.311adcf4dca0ap-5);
+    p = FD_FMA_F64(p, t, -0x1.1b3bf5f19adf5p-4);
+    p = FD_FMA_F64(p, t, -0x1.d6e7c46f3c435p-5);
+    p = FD_FMA_F64(p, t, 0x1.40c7037614654p-3);
+    p = FD_FMA_F64(p, t, 0x1.5211f38f7386p-5);
+    p = FD_FMA_F64(p, t, -0x1.667e6af8d0bd4p-2);
+    p = FD_FMA_F64(p, t, 0x1.7977b8c7435f7p-3);
+    p = FD_FMA_F64(p, t, 0x1.3a3e17df9fc7fp-1);
+    p = FD_FMA_F64(p, t, -0x1.2e1d3373ab19cp+0);
+    p = FD_FMA_F64(p, t, 0x1.8652d103a6cfcp-3);
+    p = FD_FMA_F64(p, t, 0x1.6d7cfaa72557cp+1);
+    p = FD_FMA_F64(p, t, -0x1.bd730d03f3ed8p+2);
+    p = FD_FMA_F64(p, t, 0x1.48441909b20c1p+3);
+    p = FD_FMA_F64(p, t, -0x1.6a577d4e0ee9ep+3);
+    p = FD_FMA_F64(p, t, 0x1.3fea472c25d53p+3);
+    p = FD_FMA_F64(p, t, -0x1.ce34221af1528p+2);
+    p = FD_FMA_F64(p, t, 0x1.0ff2daac52ca6p+2);
+    p = FD_FMA_F64(p, t, -0x1.f228f8670278bp+0);
+    p = FD_FMA_F64(p, t, 0x1.2530400ad34dcp-1);
+    double square = a * a, scaled = FD_FMA_F64(p, u, 1) / FD_FMA_F64(2, a, 1);
+    double y = FD_FMA_F64(scaled, FD_FMA_F64(-a, a, square), scaled) * fd_exp_f64(-square);
+    return x < 0 ? 2 - y : y;
 }
 
 #undef FD_DERIVED

@@ -1,8 +1,10 @@
 import numpy as np
 
 import fandhe as fd
+import fandhe.numpy as xp
 from fandhe.compiler.loop_passes.tile import partial_length, tile
 from tests.compiler.building import buffers, exponential, program, total
+from tests.compiler.helpers import assert_compiles_right, normal
 
 ROWS, COLUMNS = SHAPE = (4000, 300)
 
@@ -41,3 +43,13 @@ def test_a_transpose_is_shared_sooner_than_a_plain_copy():
     x = np.ones((200, 200))
     tasks = [fd.jit(f).lower(x).program.steps[-1].tasks for f in (lambda x: x[::-1], lambda x: x.T)]
     assert tasks[0] == 1 < tasks[1]
+
+
+def test_a_long_body_runs_in_whole_vectors_and_then_single_steps():
+    def function(x, y):
+        terms = [xp.abs(x[:, k % 9] + k) * y for k in range(30)]
+        return sum(terms), xp.sum(terms[0] * terms[-1])
+
+    args = normal(131, 9), normal(131, dtype=np.float32)
+    assert "FD_VECTOR_BYTES / 4" in fd.jit(function).lower(*args).source
+    assert_compiles_right(function, *args)

@@ -13,7 +13,7 @@ from fandhe.core.dtypes import DType
 from fandhe.primitives.elementwise import Elementwise
 
 # The functions of `native/cpu/vmath_derived.h`, and the steps of a loop that repay them.
-_DERIVED = {"pow", "log2", "log10", "hypot", "atan2", "sinh", "cosh"}
+_DERIVED = {"pow", "log2", "log10", "hypot", "atan2", "sinh", "cosh", "cbrt", "erfc"}
 _DERIVED |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
 _LONG_LOOP = 16
 
@@ -47,17 +47,21 @@ C = CDialect()
 
 
 def takes_angles(expr: Expr) -> bool:
-    """Whether it calls `sin` or `cos`, which set `far` for an angle past their vectorised range."""
+    """Whether it calls `sin`, `cos` or `tan`, which set `far` for an angle past their vectorised range."""
     return expr.op == "apply" and _calls_trig(expr.data)
 
 
 @cache
 def _calls_trig(primitive: Elementwise) -> bool:
-    return any(re.search(r"\b(sin|cos)\(", text) for text in primitive.c.values())
+    return any(re.search(r"\b(sin|cos|tan)\(", text) for text in primitive.c.values())
+
+
+def is_derived(expr: Expr) -> bool:
+    return expr.op == "apply" and expr.data.name in _DERIVED
 
 
 def wants_derived(nest: Nest) -> bool:
     """Whether vectors would beat libm, which is quicker on one number. A program never mixes the two."""
     if nest.ordered or nest.size < _LONG_LOOP:
         return False
-    return any(expr.op == "apply" and expr.axes and expr.data.name in _DERIVED for expr in nest.expressions)
+    return any(expr.axes and is_derived(expr) for expr in nest.expressions)

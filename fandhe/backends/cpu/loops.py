@@ -23,7 +23,11 @@ from fandhe.primitives.elementwise import add, multiply
 CLAUSES = {add: "+", multiply: "*", arithmetic.maximum: "max", arithmetic.minimum: "min"}
 _FEW_STEPS = 8
 _LONG_BODY = 300
+_MANY_STEPS = 128
+_MANY_STATEMENTS = 100
 _LARGEST_GROUP = 16
+# The cost of a function such as exp.
+_ELEMENTARY = 16
 # A quarter of the stack that musl gives a thread.
 _STACK_BYTES = 1 << 15
 
@@ -137,7 +141,8 @@ class _NestWriter(Statements):
     @cached_property
     def _is_heavy(self) -> bool:
         """Whether vectors would pay even if every element had to be moved on its own."""
-        return self.nest.cost > 5 * len(self.nest.accesses())
+        elementary = any(expr.cost >= _ELEMENTARY for expr in self.nest.expressions)
+        return elementary or self.nest.cost > 5 * len(self.nest.accesses())
 
     def _combine(self, store: ir.Store, value: str) -> None:
         assert store.combine is not None
@@ -200,6 +205,22 @@ class _NestWriter(Statements):
         edges = f"int64_t {i} = {first}; {i} < {stop}; {i} = {following}"
         return block("", [*lines, "FD_NO_VECTORS", *block(f"for ({edges})", self.levels[-1])])
 
+    @property
+    def _is_bulky(self) -> bool:
+        """Whether a second copy of the body, in half vectors for the last steps, is not worth compiling."""
+        steps = math.prod(n for position, n in enumerate(self.nest.extents) if self.masks[-1] >> position & 1)
+        return steps >= _MANY_STEPS and len(self.levels[-1]) >= _MANY_STATEMENTS
+
+    def _in_whole_vectors(self, loop: _Loop, pragma: str) -> list[str]:
+        """A loop that fills its vectors, and a scalar one for the rest."""
+        i, start, stop = loop
+        narrowest = min(buffer.dtype.itemsize for buffer, _ in self.nest.accesses())
+        whole = f"const int64_t whole = ({stop} - {start}) & -(FD_VECTOR_BYTES / {narrowest});"
+        body = [f"const int64_t {i} = {start} + step;", *self.levels[-1]]
+        vectors = block(_for("step", 0, "whole"), body)
+        rest = block(_for(i, f"{start} + whole", stop), self.levels[-1])
+        return block("", [whole, pragma, *vectors, "FD_NO_VECTORS", *rest])
+
     def lines(self, loops: list[_Loop]) -> list[str]:
         body = self.levels[-1]
         for depth in reversed(range(len(loops))):
@@ -214,6 +235,8 @@ class _NestWriter(Statements):
                 loop = [f"#pragma omp simd{clauses}", *loop]
                 if self.interior and self.interior.tests:
                     loop = self._peeled(loops[depth], loop[0], self.interior)
+                elif self._is_bulky:
+                    loop = self._in_whole_vectors(loops[depth], loop[0])
             body = [*self.levels[depth], *loop, *(self.after if is_innermost else ())]
         return body
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fandhe.backends.cpu import interrupts
-from fandhe.backends.cpu.dialect import C, takes_angles
+from fandhe.backends.cpu.dialect import C, is_derived, takes_angles
 from fandhe.backends.cpu.loops import CLAUSES, FunctionFrame, nest_lines
 from fandhe.backends.cpu.status import WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
@@ -52,6 +52,8 @@ class Program(NamedTuple):
     checks: list[ir.Check]
     # Whether it is too late to start again for an angle that the vectorised `sin` cannot take.
     exact: bool
+    # Collects the calls in vector loops that need `vmath_derived.h`.
+    derived: list[Expr]
 
 
 def _is_brief(loop: Loop) -> bool:
@@ -131,6 +133,8 @@ class _Writer(Expressions):
         return name
 
     def _declare(self, expr: Expr, kind: str, text: str) -> str:
+        if self.lane and is_derived(expr):
+            self.program.derived.append(expr)
         if takes_angles(expr) and self.lane:
             self.frame.angle_bits = max(self.frame.angle_bits, 8 * expr.dtype.itemsize)
         elif takes_angles(expr):

@@ -186,6 +186,7 @@ class _Writer:
         # effects that is too late, so kernels from there on use libm's from the start.
         self.may_restart = True
         self.polls = self.has_regions = False
+        self.derived: list[Expr] = []
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
         self.nests = [nest for step in program.all_steps() for nest in _nests(step)]
         self.generic = sum(nest.cost for nest in self.nests) > _LARGE_PROGRAM
@@ -223,7 +224,7 @@ class _Writer:
 
     def region(self, region: ir.Region) -> list[str]:
         self.has_regions = True
-        file = regions.Program(self.add_function, self.checks, exact=not self.may_restart)
+        file = regions.Program(self.add_function, self.checks, not self.may_restart, self.derived)
         name, arrays = regions.region_function(region, file)
         arguments = ["&(fd_call){runtime, report, host, caller}"]
         arguments += [
@@ -459,7 +460,8 @@ class _Writer:
 def render(program: ir.Program, *, timing: bool = False) -> Source:
     writer = _Writer(program, timing)
     body = ["int far[1] = {0};", *writer.sequence(program.steps), "return 0;"]
-    headers = ["abi.h", "vmath.h", "scalar.h", *["vmath_derived.h"] * any(map(wants_derived, writer.nests))]
+    headers = ["abi.h", "vmath.h", "scalar.h"]
+    headers += ["vmath_derived.h"] if writer.derived or any(map(wants_derived, writer.nests)) else []
     prelude = [_INTEGERS, *(header("cpu", name) for name in headers)]
     prelude += [interrupts.source()] if timing or writer.polls or writer.has_regions else []
     prelude += [regions.prelude()] if writer.has_regions else []

@@ -6,6 +6,7 @@ tile's worth of memory.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from fandhe.compiler import ir
@@ -82,6 +83,8 @@ def _split(kernel: ir.Kernel, lengths: dict[ir.Buffer, int | None]) -> None:
     kernel.rows_per_task = min(rows, _round_up(-(-rows // (1 << tasks.bit_length() - 1))))
     row_bytes = sum(length * buffer.dtype.itemsize for buffer, length in lengths.items() if length)
     fitting = _round_up(max(1, _TILE_BYTES // max(row_bytes, 1)))
+    if fitting < _VECTOR:
+        fitting = 1 << round(math.log2(fitting))
     kernel.tile = min(fitting, kernel.rows_per_task) if len(nests) > 1 else kernel.rows_per_task
     if kernel.tasks > 1:
         ordered = [store.buffer for nest in nests for store in nest.reductions if store.buffer in across]

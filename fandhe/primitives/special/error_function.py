@@ -79,6 +79,10 @@ erf = Elementwise("erf", _from_c_library(math.erf), "erf({x})", _erf_slope, kind
 erfc = Elementwise(
     "erfc", _from_c_library(math.erfc), "erfc({x})", lambda x: -_erf_slope(x), kinds="f", cost=60
 )
+# The stream of `random.truncated_normal` depends on the last bits, which differ in the vectorised `erfc`.
+library_erfc = Elementwise(
+    "library_erfc", erfc.reference, "(erfc)({x})", lambda x: -_erf_slope(x), kinds="f", cost=60
+)
 # The normal quantile of p, given both as p - 1/2 and as min(p, 1 - p): each keeps digits that the other
 # has lost. The first carries the derivative.
 probit = Formula("probit", _probit, _probit_slope, None)
@@ -88,5 +92,5 @@ def erfinv(x: Value) -> Value:
     return probit(0.5 * x, 0.5 * (1 - absolute(x))) * math.sqrt(0.5)
 
 
-def ndtr(x: Value) -> Value:
-    return 0.5 * erfc(x * -math.sqrt(0.5))
+def ndtr(x: Value, complement: Elementwise = erfc) -> Value:
+    return 0.5 * complement(x * -math.sqrt(0.5))

@@ -4,6 +4,7 @@ import scipy.special
 import fandhe.numpy as xp
 import fandhe.scipy.special
 from fandhe.core.array import Array
+from fandhe.primitives.special.error_function import library_erfc
 from fandhe.primitives.special.partials import derivative
 from tests.primitives.table import Row, complex_, integers, positive, real
 
@@ -39,6 +40,7 @@ ROWS = [
     ),
     special("erf", real(5)),
     special("erfc", real(5)),
+    Row("library_erfc", lambda x: Array(library_erfc(xp.asarray(x)._value)), scipy.special.erfc, (real(5),)),
     special("ndtri", real(9, low=0.02, high=0.98), primitive="probit"),
     special("xlogy", real(2, 1), positive(3)),
     special("xlogy", complex_(2), complex_(2), label="complex"),
