@@ -27,7 +27,10 @@ LONG := \
 	tests/random/test_stream.py \
 	tests/scipy/interpolate \
 	tests/scipy/linalg/test_transforms.py \
+	tests/scipy/linalg/test_values.py \
 	tests/scipy/solvers \
+	tests/scipy/sparse/test_operations.py \
+	tests/scipy/sparse/test_programs.py \
 	tests/scipy/special/test_table.py \
 	tests/compiler/test_growth.py tests/numpy/indexing/test_ragged_transforms.py \
 	tests/transforms/test_high_orders.py \

@@ -39,6 +39,8 @@ BY_TYPE: dict[type, Callable[[Any], Function]] = {}
 BY_PACKAGE: dict[str, Callable[[Any], Function]] = {}
 # For the methods of a class, such as `np.ndarray`: a function of the bound method, `self` and the arguments.
 ANY_METHOD: dict[type, Function] = {}
+# By the name of a compiled class that does not say which package it is from: what loads its rules.
+BEFORE_METHOD: dict[str, Callable[[], None]] = {}
 
 # The parts of the standard library that compute with numbers or call back. The rest is not followed.
 _FOLLOWED = {"_collections_abc", "collections", "colorsys", "contextlib", "copy", "dataclasses", "functools"}
@@ -91,7 +93,10 @@ def package_of(x: Any) -> str:
 def is_python(member: Any) -> bool:
     """Whether a member of a class is Python code that is worth following."""
     if type(member) is FunctionType:
-        return (package := package_of(member)) != "fandhe" and package not in _UNFOLLOWED
+        if (package := package_of(member)) == "fandhe":
+            # These classes stand for SciPy's, so their methods too must see the shadows of their operands.
+            return bool(member.__module__.startswith("fandhe.scipy.sparse"))
+        return package not in _UNFOLLOWED
     return member is not MISSING and bool(type(member).__flags__ & HEAP_TYPE) and callable(member)
 
 
@@ -234,6 +239,8 @@ def _method(method: MethodType) -> Function:
 
 def _compiled_method(method: Any, cls: type, owner: Any) -> Function:
     """For a compiled `method` that is bound to `owner`, and defined by `cls` or a base of it."""
+    if cls.__name__ in BEFORE_METHOD:
+        BEFORE_METHOD[cls.__name__]()
     for base in cls.__mro__:
         if method.__name__ in base.__dict__ and not is_python(member := base.__dict__[method.__name__]):
             if id(member) in TABLE:

@@ -14,7 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -129,11 +129,19 @@ def _slots(x: Any) -> Iterator[tuple[Any, Any]]:
                     yield member, member.__get__(x)
 
 
-def _without_closed(value: Value) -> Value:
+def without_closed(value: Value) -> Value:
     """`value` without the derivatives of transforms that have returned."""
     while isinstance(value, DerivativeTracer) and value.trace.closed:
         value = value.primal
     return value
+
+
+class Changed(Protocol):
+    def owner(self) -> Any:
+        """The object, or None once nothing else refers to it."""
+
+    def restore(self, may_wait: bool) -> bool:
+        """Gives the object its own form back, unless it is still traced and `may_wait`. True if it did."""
 
 
 class Escapes:
@@ -142,6 +150,8 @@ class Escapes:
     def __init__(self) -> None:
         self.shadows: list[Shadow] = []
         self.holders: dict[int, Any] = {}
+        # Objects of other libraries that stand in a changed form until the transform returns.
+        self.changed: list[Changed] = []
         # Classes, modules and dicts of globals, by their id and the name that was assigned to.
         self.members: dict[tuple[int, str], Any] = {}
         # The results of functions under `lru_cache`, and entries of dicts like it, that may be traced.
@@ -159,12 +169,13 @@ class Escapes:
 
     def drop_dead(self) -> None:
         self.shadows = [shadow for shadow in self.shadows if shadow.owner() is not None]
+        self.changed = [each for each in self.changed if each.owner() is not None]
         self.holders[0] = object()
         unused = sys.getrefcount(self.holders[0])
         for key in list(self.holders):
             if sys.getrefcount(self.holders[key]) <= unused:
                 del self.holders[key]
-        self.limit = 64 + 2 * max(len(self.holders), len(self.shadows))
+        self.limit = 64 + 2 * max(len(self.holders), len(self.shadows), len(self.changed))
 
     def __call__(self, trace: Trace, failed: bool) -> None:
         self.cached.clear()
@@ -174,7 +185,7 @@ class Escapes:
             self.refusals.append(trace.refused.error)
         outer, errors = current(), [error for error in self.refusals if not hasattr(error, "is_handled")]
         for shadow in self.shadows:
-            shadow.root._value = value = _without_closed(shadow.root._value)
+            shadow.root._value = value = without_closed(shadow.root._value)
             shadow.root._version += 1
             if trace.transform in _CONTROL_FLOW and shadow.owner() is not None:
                 errors.append(_outer_write(trace))
@@ -189,6 +200,11 @@ class Escapes:
             if memory is not None:
                 self._memory[id(shadow.root)] = shadow.root, memory
                 self._memory[id(shadow.handle)] = shadow.handle, shadow.owner()  # type: ignore[assignment]
+        for each in self.changed:
+            if trace.transform in _CONTROL_FLOW:
+                errors.append(_outer_write(trace))
+            if not each.restore(may_wait=outer is not None) and outer is not None:
+                outer.changed.append(each)
         replacement = _Leftovers(self._plain)
         for holder in self.holders.values():
             replacement.within(holder, 1)
@@ -209,7 +225,7 @@ class Escapes:
             return self._memory[id(x)][1]
         root = root_of(x)
         if id(root) not in self._memory:
-            value = _without_closed(root._value)
+            value = without_closed(root._value)
             if value is root._value:
                 return x
             if isinstance(value, Tracer):
@@ -255,6 +271,13 @@ def note(holder: Any) -> None:
     if (escapes := current()) is not None:
         escapes.holders[id(holder)] = holder
         if len(escapes.holders) > escapes.limit:
+            escapes.drop_dead()
+
+
+def note_changed(changed: Changed) -> None:
+    if (escapes := current()) is not None:
+        escapes.changed.append(changed)
+        if len(escapes.changed) > escapes.limit:
             escapes.drop_dead()
 
 

@@ -19,6 +19,8 @@ from fandhe.interpreters.lazy import LazyTrace
 STAGED: list[None] = []
 # The subclass of `rewrite.Rewriter` for staged code, once it has been imported.
 REWRITERS: list[Any] = []
+# The compiled classes whose methods change nothing.
+UNCHANGING: set[type] = set()
 # What is told of each new shadow.
 ON_SHADOW: list[Callable[[Any], None]] = []
 

@@ -178,6 +178,12 @@ class WeakScalar(Array):
     __slots__ = ()
 
 
+class Origin(Array):
+    """Records when a mutable object was made, so that `_check_local` can guard it. It has no value."""
+
+    __slots__ = ()
+
+
 class Shared(Array):
     """A handle on another library's buffer, which was asked for with no copy. Writes go to that buffer."""
 

@@ -132,9 +132,12 @@ def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = s
         check_live(operation, leaf._value)
         return leaf
     if not is_array(leaf) and not (overrides.is_xarray(leaf) and not leaf.shape):
+        advice = "Close over it, mark it as static, or register its class with fd.tree.register_node."
+        if type(leaf).__module__.startswith("scipy.sparse._"):
+            advice = f"Close over it, or pass fandhe.scipy.sparse.{type(leaf).__name__}(x)."
         raise DTypeError(
             f"{operation}: the {name}{where()} must be an array or a number, not {type(leaf).__name__}. "
-            "Close over it, mark it as static, or register its class with fd.tree.register_node."
+            f"{advice}"
         )
     value = value_of(operation, leaf)
     return WeakScalar(value) if type(leaf) in dtypes.DEFAULTS else Array(value)

@@ -19,7 +19,7 @@ from fandhe.adapt.shadows import Shadow, owner_of
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, ATOMS, root_of
 from fandhe.core import errors
-from fandhe.core.array import EPOCH_LENGTH, Array, Shared
+from fandhe.core.array import EPOCH_LENGTH, Array, Origin, Shared
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import open_traces
 from fandhe.core.tracebacks import SourceLine, is_library
@@ -116,6 +116,8 @@ class Attempt(TapeTrace):
     def write_outside(self, handle: Array) -> None:
         if thread.attempt is not self:
             return
+        if type(handle) is Origin:
+            self.stop("it changes a sparse matrix from outside it")
         if type(handle) is Shared:
             check_borrowed(owner_of(handle._buffer))
             self.stop("it writes to another library's buffer")

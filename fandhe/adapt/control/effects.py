@@ -28,7 +28,7 @@ from fandhe.adapt.control import aliases, attempts, raising, tables
 from fandhe.adapt.control.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
 from fandhe.adapt.shadows import all_live, has_shadow, owner_of, reaches_traced
-from fandhe.adapt.staging import side_effect, thread
+from fandhe.adapt.staging import UNCHANGING, side_effect, thread
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
@@ -165,6 +165,8 @@ def _admit_method(owner: Any, name: str, args: Any, kwargs: Any) -> None:
     elif isinstance(owner, _CONTAINERS) or hasattr(type(owner), "__next__"):
         if name not in _READING_METHODS or tables.is_taken(owner):
             before_change(owner, f"calls .{name} on")
+    elif type(owner) in UNCHANGING:
+        return
     elif not (isinstance(owner, _IMMUTABLE) or name in _OBJECT_METHODS or package_of(type(owner)) == "re"):
         side_effect(f"calls {type(owner).__name__}.{name}")
 

@@ -176,6 +176,9 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
             raise _lack(function, error) from error
     if result is NotImplemented:
         return getattr(ufunc, method)(*operands, **kwargs)
+    for x in args if method == "__call__" and ufunc.nout == 1 and "out" not in kwargs else ():
+        if (wrap := special(x, "__array_wrap__")) is not None:
+            return wrap(finished(result, (args, kwargs)), None, False)
     return finished(result, (args, kwargs))
 
 

@@ -86,3 +86,4 @@ def _by_name(thing: Any) -> Function:
 
 
 BY_PACKAGE["scipy"] = _by_name
+calls.BEFORE_METHOD["SuperLU"] = lambda: _load_rules("sparse") if "scipy.sparse" in sys.modules else None

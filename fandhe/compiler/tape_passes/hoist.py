@@ -14,6 +14,7 @@ from fandhe.interpreters.tape_edits import rewired
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.linalg.routines import Routine
+from fandhe.primitives.linalg.structured import Structured
 
 # The most memory that one value may take when it is stacked over all steps. Hoisted ones share twice that.
 _STACK_BYTES = 1 << 25
@@ -45,7 +46,7 @@ def hoistable(body: Tape, loop: ForLoop) -> tuple[set[Var], set[Var]]:
     consts, _, rows = groups(body.inputs, loop.num_consts, loop.num_carry)
     invariant, varying = {*consts, *body.constants}, set(rows)
     for equation in body.equations:
-        if isinstance(equation.primitive, Routine) and invariant.issuperset(equation.inputs):
+        if isinstance(equation.primitive, (Routine, Structured)) and invariant.issuperset(equation.inputs):
             invariant.update(equation.outputs)
         if equation.primitive.multiple or is_effectful(equation):
             continue

@@ -12,7 +12,7 @@ from fandhe.transforms.stop_gradient import stop_gradient
 
 def in_basis(a: Array, basis: Array, known: Array) -> Array:
     """`dagger(basis) @ a @ basis` for a constant unitary `basis`, with the value `known` free of rounding."""
-    return known + dagger(basis) @ (a - stop_gradient(a)) @ basis
+    return known + dagger(basis) @ xp.subtract(a, stop_gradient(a)) @ basis
 
 
 def schur_form(a: Array) -> tuple[Array, Array]:

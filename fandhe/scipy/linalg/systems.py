@@ -20,12 +20,14 @@ from fandhe.transforms.stop_gradient import stop_gradient
 
 __all__ = ["cho_solve", "det", "inv", "lstsq", "norm", "pinv", "pinvh", "solve", "solve_triangular"]
 
-_STRUCTURES = {
-    **dict.fromkeys((None, "general", "gen", "banded"), "gen"),
-    **dict.fromkeys(("symmetric", "sym"), "sym"),
-    **dict.fromkeys(("hermitian", "her"), "her"),
-    **dict.fromkeys(("positive definite", "pos"), "pos"),
-    **{name: name for name in ("diagonal", "tridiagonal", "upper triangular", "lower triangular")},
+_STRUCTURES: dict[str | None, str] = {
+    name: names[0]
+    for names in (
+        *(("gen", "general", "banded", None), ("sym", "symmetric"), ("her", "hermitian")),
+        *(("pos", "positive definite"), ("diagonal",), ("tridiagonal",)),
+        *(("upper triangular",), ("lower triangular",)),
+    )
+    for name in names
 }
 
 
@@ -135,7 +137,7 @@ def norm(
     a: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
     """The norm of a vector or a matrix, as in `numpy.linalg.norm`."""
-    return linalg.norm(*arrays("norm", a, finite=check_finite), ord=ord, axis=axis, keepdims=keepdims)
+    return linalg.norm(arrays("norm", a, finite=check_finite)[0], ord, axis, keepdims)
 
 
 def lstsq(

@@ -17,7 +17,14 @@ OWN_RULES = (
     *("lu tall", "lu wide", "null_space", "eigh_tridiagonal part", "sqrtm", "logm", "polar", "lyapunov"),
     *("dare", "solve_banded", "cholesky_banded False", "solve_toeplitz"),
 )
-each_case = pytest.mark.parametrize("name", CASES if EVERYTHING else OWN_RULES)
+COMPILED = (
+    "lu tall",
+    "eigh_tridiagonal part",
+    "logm",
+    "solve_banded",
+    "cholesky_banded False",
+    "solve_toeplitz",
+)
 
 
 def smooth_part(name):
@@ -31,7 +38,7 @@ def loss(function, args):
     return sum(xp.sum(xp.sin(xp.real(y * (1 + 0.5j)))) for y in function(*args))
 
 
-@each_case
+@pytest.mark.parametrize("name", CASES if EVERYTHING else OWN_RULES)
 def test_second_derivatives_in_both_modes(name):
     args, directions = (draw(seed, CASES[name][1], True) for seed in (name, "along"))
 
@@ -46,7 +53,7 @@ def test_second_derivatives_in_both_modes(name):
     assert forward == pytest.approx(float(curvature), rel=1e-8)
 
 
-@each_case
+@pytest.mark.parametrize("name", CASES if EVERYTHING else COMPILED)
 def test_compiled_batches_and_their_gradients(name):
     function, args = smooth_part(name), draw(name, CASES[name][1], False)
     batch = [np.stack([x, 1.05 * x]) for x in args]
