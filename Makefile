@@ -31,8 +31,11 @@ LONG := \
 	tests/scipy/solvers \
 	tests/scipy/sparse/test_operations.py \
 	tests/scipy/sparse/test_programs.py \
+	tests/scipy/special/test_compiled.py \
 	tests/scipy/special/test_table.py \
 	tests/compiler/test_growth.py tests/numpy/indexing/test_ragged_transforms.py \
+	tests/scipy/stats/test_adapt.py \
+	tests/scipy/stats/test_distributions.py \
 	tests/transforms/test_high_orders.py \
 	tests/transforms/test_reverse_loops.py
 

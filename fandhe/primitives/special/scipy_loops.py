@@ -39,9 +39,7 @@ def _ufunc(name: str) -> Any:
             importlib.import_module(f"scipy.special.{each}") for each in ("_ufuncs", "_special_ufuncs")
         ]
     except ImportError as error:
-        raise ImportError(
-            f"{name}: needs SciPy 1.15 or later. Install it with `pip install scipy`."
-        ) from error
+        raise ImportError(f"{name}: needs SciPy. Install it with `pip install scipy`.") from error
     found = getattr(modules[0], name, None) or getattr(modules[1], name)
     # A tuple has the function alone, and then the function with its derivatives.
     return found[0] if type(found) is tuple else found

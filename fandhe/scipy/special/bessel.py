@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
@@ -41,13 +40,13 @@ _FAR = 100
 def _cylinder(name: str, doc: str | None, order_slope: str | None) -> Function:
     """A function of an order and `z`. If it is scaled, its slope holds the scale fixed: see `_rescaled`."""
     below, above = NEIGHBOURS[name[0]]
-    function: Function = ufunc(
+    kernel: Function = ufunc(
         f"{name} v z",
         doc,
         native(order_slope, 0) if order_slope else None,
-        lambda out, v, z: below * function(v - 1, z) + above * function(v + 1, z),
+        lambda out, v, z: below * kernel(v - 1, z) + above * kernel(v + 1, z),
     )
-    return function
+    return kernel
 
 
 _ORDER = " It is differentiable in `v` where `z` is real and positive."
@@ -184,7 +183,7 @@ def kn(n: Array, x: Array) -> Array:
 def _differences(name: str, function: Function, v: ArrayLike, z: ArrayLike, n: int) -> Array:
     if n != int(n) or n < 0:
         raise ArgumentError(f"{name}: n must be a non-negative integer, not {n!r}.")
-    (below, above), n = NEIGHBOURS[name[0]], operator.index(int(n))
+    (below, above), n = NEIGHBOURS[name[0]], int(n)
     v = v if isinstance(v, int | float) else xp.asarray(v) * 1.0
     terms = [math.comb(n, i) * below ** (n - i) * above**i * function(v - n + 2 * i, z) for i in range(n + 1)]
     return xp.asarray(sum(terms[1:], terms[0]))
@@ -296,10 +295,10 @@ def airye(z: Array) -> tuple[Array, ...]:
 def _struve(name: str, doc: str, sign: int) -> Function:
     def rate(out: Array, v: Array, x: Array) -> Array:
         source = times(rgamma(v + 1.5) / math.sqrt(math.pi), (x / 2) ** v)
-        return xp.divide(function(v - 1, x) + sign * function(v + 1, x) + source, 2)
+        return xp.divide(kernel(v - 1, x) + sign * kernel(v + 1, x) + source, 2)
 
-    function: Function = ufunc(f"{name} v x", f"{doc} It is not differentiable in `v`.", None, rate)
-    return function
+    kernel: Function = ufunc(f"{name} v x", f"{doc} It is not differentiable in `v`.", None, rate)
+    return kernel
 
 
 struve = _struve("struve", "The Struve function.", -1)

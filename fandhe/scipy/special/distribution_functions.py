@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 import fandhe.numpy as xp
-from fandhe.core.array import Array
+from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy.special import xlogy
 from fandhe.primitives.special import beta, incomplete_gamma
 from fandhe.scipy.special.bessel import ive
@@ -84,7 +84,7 @@ def gdtrc(a: Array, b: Array, x: Array) -> Array:
     return xp.asarray(gammaincc(b, a * x))
 
 
-def _beta_tails(a: Array, b: Array, part: Array, rest: Array) -> Array:
+def beta_of_odds(a: Array, b: Array, part: ArrayLike, rest: ArrayLike) -> Array:
     """`betainc(a, b, part / (part + rest))`, from whichever of the two shares has its digits."""
     return select(
         part <= rest,
@@ -96,13 +96,13 @@ def _beta_tails(a: Array, b: Array, part: Array, rest: Array) -> Array:
 @formula()
 def fdtr(dfn: Array, dfd: Array, x: Array) -> Array:
     """The F distribution function."""
-    return xp.where((dfn > 0) & (dfd > 0) & (x >= 0), _beta_tails(dfn / 2, dfd / 2, dfn * x, dfd), math.nan)
+    return xp.where((dfn > 0) & (dfd > 0) & (x >= 0), beta_of_odds(dfn / 2, dfd / 2, dfn * x, dfd), math.nan)
 
 
 @formula()
 def fdtrc(dfn: Array, dfd: Array, x: Array) -> Array:
     """`1 - fdtr(dfn, dfd, x)`, accurate where it is small."""
-    return xp.where((dfn > 0) & (dfd > 0) & (x >= 0), _beta_tails(dfd / 2, dfn / 2, dfd, dfn * x), math.nan)
+    return xp.where((dfn > 0) & (dfd > 0) & (x >= 0), beta_of_odds(dfd / 2, dfn / 2, dfd, dfn * x), math.nan)
 
 
 @formula()
@@ -173,7 +173,7 @@ def _student(df: Array, t: Array) -> Array:
         return t * total * xp.exp(student_log_density(df, xp.zeros_like(df)))
 
     def tails() -> Array:
-        return xp.sign(t) * _beta_tails(df / 2, xp.asarray(0.5), df, t * t) / -2
+        return xp.sign(t) * beta_of_odds(df / 2, xp.asarray(0.5), df, t * t) / -2
 
     return select(100 * t * t < xp.minimum(df, 1), central, tails)
 

@@ -159,7 +159,7 @@ def _with_derivatives(operation: str, function: Function, x: ArrayLike, diff_n: 
     """`function(x)` and its first `diff_n` derivatives, stacked."""
     if diff_n not in (0, 1, 2):
         raise ArgumentError(f"{operation}: diff_n must be 0, 1 or 2, not {diff_n!r}.")
-    steps = [function, lambda x: slope(steps[0], 0, x), lambda x: slope(steps[1], 0, x)]
+    steps: list[Function] = [function, lambda x: slope(steps[0], 0, x), lambda x: slope(steps[1], 0, x)]
     return xp.stack([step(xp.asarray(x) * 1.0) for step in steps[: diff_n + 1]])
 
 

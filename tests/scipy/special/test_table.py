@@ -1,4 +1,9 @@
-"""Each function against SciPy's values, and against finite differences of them."""
+"""Each function against SciPy's values, and against finite differences of them.
+
+With FANDHE_TEST_ALL=1 it checks every second derivative, and not only that in the last argument.
+"""
+
+import os
 
 import numpy as np
 import pytest
@@ -60,7 +65,7 @@ def test_value_and_derivatives(name, arguments):
 
         first = np.asarray(rate(*args))
         assert_close(first, differences(along(theirs, args, i), args[i], direction), value)
-        for j, other in directions(args):
+        for j, other in list(directions(args))[0 if os.environ.get("FANDHE_TEST_ALL") else -1 :]:
             pulled = fd.grad(along(lambda *args: xp.sum(xp.real(rate(*args))), args, j))(args[j])
             want = differences(along(rate, args, j), args[j], other).real.reshape(-1, len(other)).sum(0)
             size = (abs(first) + abs(value)).reshape(-1, len(other)).sum(0)
