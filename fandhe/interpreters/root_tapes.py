@@ -15,7 +15,7 @@ from fandhe.core.tape import Tape, communicates, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
-from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere
+from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere, touches_little
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import concatenation, contraction
 from fandhe.primitives.arithmetic import divide, sqrt, square, with_square
@@ -45,6 +45,7 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
             last = tape.constants.get(equation.inputs[-1]) if flags else None
             made = following is not None and is_source(primitive, last, following)
             carries = flags[0] if primitive is divide else any(flags)
+            carries &= not (primitive.updates and touches_little(primitive, equation.inputs, None))
             results = (made or (carries and (primitive.moves or primitive in CARRIERS | IDENTITIES)),)
             is_squared |= primitive in (square, power, hypot, norm_p) and any(flags)
             is_squared |= primitive in (multiply, contraction.matmul_p) and all(flags)
@@ -52,9 +53,28 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
     return tuple(var in found for var in tape.outputs), is_squared
 
 
+@cached
+def _hardly_touched(tape: Tape) -> Flags:
+    """The inputs of which the tape, or one inside it, reads or writes a small part."""
+    found = set()
+    for equation in reversed(tape.equations):
+        primitive, inputs = equation.primitive, equation.inputs
+        if isinstance(primitive, HigherOrder):
+            for body in primitive.bodies(equation.params):
+                found.update(compress(inputs[::-1], _hardly_touched(body)[::-1]))
+        elif (primitive.moves or primitive.updates) and (
+            equation.outputs[0] in found or touches_little(primitive, inputs, equation.outputs[0])
+        ):
+            found.add(inputs[0])
+    return tuple(var in found for var in tape.inputs)
+
+
 def _propagate(
     primitive: HigherOrder, params: Params, flags: Flags, following: bool | None
 ) -> tuple[Flags, Flags]:
+    if primitive.loops and any(flags):
+        skipped = _hardly_touched(params["body"])
+        flags = tuple(flag and not skips for flag, skips in zip(flags, skipped, strict=True))
     return primitive.propagate(params, flags, lambda tape, inputs: _analysis(tape, inputs, following)[0])
 
 

@@ -16,6 +16,7 @@ from fandhe.core import dtypes
 from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
+from fandhe.core.tape import TapeTracer
 from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.primitives import arithmetic, concatenation, indexing, layout
@@ -25,10 +26,12 @@ from fandhe.primitives.elementwise import Elementwise, add, chain, constant, mul
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import max_p, min_p, total
 from fandhe.primitives.transcendental import hypot, power
-from fandhe.primitives.windows import scatter_window_p
+from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 # A root holds on to the values that it came from, so a long chain of operations is not followed.
 MAX_DEPTH = 32
+# Arrays with no more elements than this are followed through any indexing.
+_SMALL = 64
 
 # Each source of roots, with its radicand as a function of its operands. For `power`, the exponent is 0.5.
 RADICANDS: dict[Primitive, Callable[..., Value]] = {
@@ -53,6 +56,16 @@ _BOUNDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip}
 _SCALINGS = {multiply, chain, divide, negative}
 # The primitives whose result may be a root if an operand is, besides those that move elements.
 CARRIERS = {*JOINS, *_BOUNDS, *_SCALINGS, convert_p, conj_p, surrogate}
+
+
+def touches_little(primitive: Primitive, args: Sequence[Any], out: Any) -> bool:
+    """Whether it reads or writes a small part of a large array at an index, as a step of a loop may.
+
+    Keeping the squares of the whole array beside it would cost each step far more than its own work.
+    """
+    if primitive not in (indexing.gather_p, gather_window_p, indexing.scatter_p, scatter_window_p):
+        return False
+    return bool(args[0].size > max(_SMALL, 4 * (args[1] if primitive.updates else out).size))
 
 
 class Parts(NamedTuple):
@@ -137,6 +150,8 @@ def carried_root(
 ) -> Root | None:
     """The root of a result, if it has one, from the `roots` of the operands. `number` numbers a value."""
     if primitive in JOINS:
+        if touches_little(primitive, args, out) and any(isinstance(x, TapeTracer) for x in args[2:]):
+            return None
         if params.get("add") and not (primitive is indexing.update_p and everywhere(args[0], 0)):
             return None
         return _joined(primitive, args, params, roots, out, number(out))
