@@ -11,7 +11,7 @@ import functools
 import linecache
 import os
 from collections.abc import Callable
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -35,12 +35,19 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def _is_block(inner: CodeType, outer: CodeType) -> bool:
+    """Whether `inner` is a branch or a loop's body in `outer`, of which `fd.adapt` has made a function."""
+    return inner.co_qualname == outer.co_qualname and inner in outer.co_consts
+
+
 def _user_frames(entry: TracebackType | None) -> TracebackType | None:
-    kept, is_ours = [], False
+    kept, is_ours = list[TracebackType](), False
     while entry is not None:
         package = package_of(entry.tb_frame)
         is_ours = package == "fandhe" or (is_ours and package in _DEPENDENCIES)
         if not is_ours:
+            if kept and _is_block(entry.tb_frame.f_code, kept[-1].tb_frame.f_code):
+                kept.pop()
             kept.append(entry)
         entry = entry.tb_next
     for each in reversed(kept):

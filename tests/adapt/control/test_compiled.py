@@ -1,0 +1,46 @@
+"""Staged code through the C compiler: values, gradients, and the size of what is compiled."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+from tests.adapt.control import programs
+from tests.adapt.control.comparing import POINTS, check_compiled
+
+
+@pytest.mark.parametrize("program", programs.ROLLED)
+def test_values_and_gradients(program):
+    check_compiled(program, POINTS[:2])
+
+
+def cholesky(a):
+    a[0, 0] = np.sqrt(a[0, 0])
+    for i in range(1, len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - a[i, :i] @ a[i, :i])
+    return np.sum(np.tril(a) ** 2)
+
+
+def test_roots_in_a_large_array_are_not_paired_with_their_squares():
+    a = 20 * np.eye(20) + 1
+    gradient = fd.jit(fd.grad(fd.adapt(cholesky)))
+    np.testing.assert_allclose(gradient(a), np.eye(20), atol=1e-12)  # The function is the trace.
+    assert "[20,20,2]" not in str(gradient.lower(a).tape)
+
+
+@pytest.mark.parametrize("is_while", [False, True])
+def test_a_long_loop_on_known_values_leaves_python_numbers(is_while):
+    def function(x):
+        n, i = 0, 0
+        if is_while:
+            while i < 3_000_000:
+                n, i = (n * 7 + i) % 11, i + 1
+        else:
+            for i in range(3_000_000):
+                n = (n * 7 + i) % 11
+        return x[0] * np.ones(n + 1)
+
+    lowered = fd.jit(fd.adapt(function)).lower(np.ones(2))
+    assert lowered.tape.outputs[0].shape == function(np.ones(2)).shape
+    assert [note.rolled for note in lowered.loops] == [True]
