@@ -1,21 +1,19 @@
 import pytest
 
-from tests.packages import functions, held_out, third_sample
+from tests.packages import functions, held_out, later_samples, third_sample
 from tests.packages.survey import outcome
 
 # These end where `fd.adapt` cannot follow, and must say where.
 REFUSED = {
-    "fluids.Colebrook": "lambertw",
-    "fluids.isothermal_gas": "lambertw",
     "ht.effectiveness_from_NTU": "quadpack",
-    "ht.fin_efficiency_Kern_Kraus": "scipy.special",
-    "lmfit.voigt": "wofz",
     "ahrs.Quaternion": "subclass of numpy.ndarray",
     "ase.LennardJones": "cKDTree",
     "ase.EMT": "cKDTree",
     "pymeeus.kepler_equation": "bisection",
+    "impedance.CustomCircuit": "eval",
+    "trimesh.Trimesh": "subclass of numpy.ndarray",
 }
-ROWS = functions.FUNCTIONS + held_out.FUNCTIONS + third_sample.FUNCTIONS
+ROWS = functions.FUNCTIONS + held_out.FUNCTIONS + third_sample.FUNCTIONS + later_samples.FUNCTIONS
 
 
 @pytest.mark.parametrize(("name", "call", "point"), ROWS, ids=[row[0] for row in ROWS])
