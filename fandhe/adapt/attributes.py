@@ -137,7 +137,7 @@ def method(x: Any, name: str) -> Any:
     return TABLE.get(id(function)) or callee(function)
 
 
-def _reshape_in_place(x: Array, shape: Any) -> None:
+def reshape_in_place(x: Array, shape: Any) -> None:
     """`x.shape = shape`. The views of `x` keep theirs."""
     old, new = x.shape, views.strided_dummy(x.shape, (0,) * x.ndim).reshape(shape).shape
     if not views.reshape_aliases(x, new):
@@ -161,12 +161,12 @@ def _set_on_array(value: Any, x: Any, name: str) -> None:
     if type(target) not in ARRAYS or name in ("real", "imag", "flat"):
         setattr(target, name, all_live(value))
     elif name == "shape" and target is x:
-        _reshape_in_place(x, value)
+        reshape_in_place(x, value)
     elif name == "shape" and type(x) is np.ndarray and owner_of(x) is not x:
         x.shape = value
     elif name == "shape" and target is SHADOWS[id(x)].root:
         x.shape = value
-        _reshape_in_place(target, value)
+        reshape_in_place(target, value)
     else:
         raise UnsupportedError(f"adapt: .{name} cannot be set on an array that holds traced values.")
 

@@ -18,7 +18,9 @@ from fandhe.adapt.values import (
     ARRAYS,
     ATOMS,
     NUMBERS,
+    SEQUENCES,
     Subclassed,
+    as_objects,
     converted,
     demoted,
     holds_traced,
@@ -151,6 +153,8 @@ def _set_object(value: Any, x: Any, index: Any) -> None:
         for place in np.ndindex(boxed.shape):
             boxed[place] = value[place] if boxed.ndim else value
         value = boxed if boxed.ndim or isinstance(x[index], np.ndarray) else value
+    elif type(value) in SEQUENCES and isinstance(x[index], np.ndarray):
+        value = as_objects(value)
     x[index] = value
     if escapes.may_escape(value):
         escapes.note(owner_of(x))

@@ -258,6 +258,14 @@ def cache_error() -> Exception:
     )
 
 
+def digits_error() -> Exception:
+    return errors.TracerConversionError(
+        "adapt: this int would have all the digits of a traced value, but not its derivative. Libraries of "
+        f"arbitrary precision read floats so.{_call_chain()}\n"
+        "Give the caller a counterpart with fd.adapt.register. For a constant, pass fd.stop_gradient(x)."
+    )
+
+
 def rounding_error(step: float) -> Exception:
     return errors.TracerConversionError(
         f"adapt: rounding to steps of {step:.3g} barely changes this value, but would drop its derivative."

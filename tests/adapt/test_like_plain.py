@@ -250,6 +250,13 @@ def stored(p):
     return out
 
 
+def in_objects(p):
+    x = np.empty(3, object)
+    x[:] = list(p)
+    x += p[0]
+    return [(x * x).sum(), x.mean(), np.dot(x, MATRIX[0])]
+
+
 def from_an_earlier_view(p):
     whole, queue = np.zeros((2, 3)), collections.deque()
     row = whole[0]
@@ -267,6 +274,7 @@ def from_an_earlier_view(p):
         lambda p: MATRIX @ Samples(p) + p[0] * Vector(p) + (Samples(p) - MATRIX[0]),
         lambda p: np.array(list(p), object).std(),
         stored,
+        in_objects,
         from_an_earlier_view,
     ],
 )

@@ -14,6 +14,7 @@ import pytest
 import scipy.linalg
 import scipy.optimize
 import scipy.signal
+import scipy.spatial
 import scipy.special
 import scipy.stats
 from fandhe.errors import TracerConversionError, UnsupportedError
@@ -154,7 +155,7 @@ def test_the_error_at_compiled_code_names_it_and_the_calls():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: scipy.optimize.brentq(lambda y: y**3 - x, 0, 9),
+        lambda x: scipy.spatial.ConvexHull([[0, 0], [x, 0], [0, 1]]).volume,
         lambda x: scipy.special.besselpoly(1, 2, x),
         lambda x: np.random.default_rng(0).gamma(x),
         lambda x: np.array([x]).view(np.matrix).sum(),

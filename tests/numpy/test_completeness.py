@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import fandhe as fd
 import fandhe.numpy as xp
 
 MODULES = """
@@ -80,3 +81,16 @@ def test_arrays_and_ufuncs_have_numpys_attributes():
 def test_a_function_that_is_passed_on_takes_our_arrays():
     x = xp.asarray([12, 18])
     assert (xp.gcd(x, 8).tolist(), xp.array_str(x), xp.iterable(x[0])) == ([4, 2], "[12 18]", False)
+
+
+def test_functions_that_only_later_versions_of_numpy_have():
+    x = np.array([[3.0, np.nan, -1, 7], [2, 8, 5, 6]])
+    values, places = xp.top_k(x, 3)
+    assert (values.tolist(), places.tolist()) == ([[7, 3, -1], [8, 6, 5]], [[3, 0, 2], [1, 3, 2]])
+    assert xp.top_k(x, 2, axis=None, mode="smallest")[1].tolist() == [2, 4]
+    assert xp.top_k(np.array([0, 255, 7], np.uint8), 2)[0].tolist() == [255, 7]
+    assert fd.grad(lambda y: xp.top_k(y, 2)[0] @ np.array([2.0, 3]))(x[1]).tolist() == [0, 2, 0, 3]
+    assert [y.tolist() for y in xp.minmax(x[:, 2:], 1, initial=(0, 6.5))] == [[-1, 0], [7, 6.5]]
+    points, c = np.linspace(0, 1, 6).reshape(3, 2), np.arange(24.0).reshape(2, 3, 4)
+    want = np.polynomial.chebyshev.chebval3d(*points, c)
+    np.testing.assert_allclose(xp.polynomial.chebyshev.chebvalnd(points, c), want)

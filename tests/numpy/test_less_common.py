@@ -34,7 +34,7 @@ lib.resize(x, (5, 3)), lib.resize(v, 0), lib.rollaxis(x[None], 2, 1), lib.diagfl
 lib.dsplit(x[None], 2), lib.apply_over_axes(lib.sum, x**2, [0, -1]), lib.array_equiv(x, v),
     lib.array_equiv(v, v[None])
 lib.ediff1d(x, w[0], [1, 2]), lib.unwrap(3 * x), lib.unwrap(x, axis=0, period=w[3]), lib.unwrap(3 * v, 12.0)
-lib.cross(v[:2], w[:2]), lib.cross(x[:, :2], w[:3]), lib.delete(x, lib.argmax(v), 1),
+lib.delete(x, lib.argmax(v), 1),
     lib.insert(v, lib.argsort(w), w)
 lib.histogram2d(v, w, (2, 3), [(-3, 3), (-3, 4)], weights=x[2]),
     lib.histogram2d(v, w, [-3, 0, 4], density=True)
@@ -150,7 +150,7 @@ def test_attributes_are_numpys():
     def observed(x):
         views = x, x.T, x[:, ::2], np.broadcast_to(x[0], (2, 4)), np.diagonal(x)
         flags = [(y.flags.c_contiguous, y.flags["F_CONTIGUOUS"], y.flags.writeable) for y in views]
-        return flags, [y.strides for y in views], x.item(5), x.item(1, 2), x.T.tobytes(), np.isfortran(x.T)
+        return flags, [y.strides for y in views], x.item(5), x.item(1, 2), x.T.tobytes(), x.T.flags.fnc
 
     assert observed(xp.asarray(X)) == observed(X)
 
@@ -193,3 +193,10 @@ def test_adapted_code_takes_a_grid_with_a_traced_end():
         return np.mgrid[0:end:3j, 0:2][0].sum()
 
     assert fd.grad(fd.adapt(total))(2.0) == 3
+
+
+def test_cross_of_vectors_in_a_plane():
+    """Recent versions of NumPy no longer take them."""
+    assert xp.cross([1.0, 2], [3.0, 5]).tolist() == -1
+    assert xp.cross([[1.0, 2]], [3.0, 5, 7]).tolist() == [[14, -7, -1]]
+    assert fd.grad(lambda v: xp.cross(v, [3.0, 5]))(np.ones(2)).tolist() == [5, -3]

@@ -15,7 +15,7 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.adapt import escapes, refusals
-from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute, set_attribute
+from fandhe.adapt.attributes import ARRAY_ATTRIBUTES, get_attribute, reshape_in_place
 from fandhe.adapt.calls import ANY_METHOD, Function, callee, replace
 from fandhe.adapt.counterparts.numpy_calls import call_function, elements, finished, written
 from fandhe.adapt.idioms import text
@@ -221,7 +221,7 @@ def _resize(x: Array, *shape: Any, refcheck: bool = True) -> None:
     if type(x) is not Array:
         raise UnsupportedError("resize: this array cannot be resized in place. Use np.resize or np.pad.")
     if blank.size == x.size:
-        return set_attribute(blank.shape, x, "shape")
+        return reshape_in_place(x, blank.shape)
     if any(isinstance(each, View) and each._root is x for each in gc.get_referrers(x)):
         raise ValueError("cannot resize an array that references or is referenced by another array")
     flat = xp.concat([x.ravel()[: blank.size], np.zeros(max(blank.size - x.size, 0), x.dtype)])
@@ -234,7 +234,10 @@ def _resize_owner(x: Array, shape: tuple[int, ...], refcheck: bool) -> None:
     shadow, flat = BY_HANDLE[id(x)], x.ravel().copy()
     owner: Any = shadow.owner()
     if math.prod(shape) == x.size:
-        return set_attribute(shape, owner, "shape")
+        owner.flags.writeable = True
+        owner.resize(shape, refcheck=False)
+        owner.flags.writeable = False
+        return reshape_in_place(x, shape)
     # Beside the user's one reference, there are the variable and the argument here.
     if refcheck and sys.getrefcount(owner) > _references_of_a_variable() + 1:
         raise ValueError("cannot resize an array that references or is referenced by another array")
@@ -247,6 +250,16 @@ def _resize_owner(x: Array, shape: tuple[int, ...], refcheck: bool) -> None:
 def _references_of_a_variable() -> int:
     lone = object()
     return sys.getrefcount(lone)
+
+
+def _wrap_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """How NumPy's functions call the method of the same name. It is compiled from NumPy 2.6 on."""
+    x = x if callee(hasattr)(x, name) else callee(np.asarray)(x)
+    return callee(get_attribute(x, name))(*args, **kwargs)
+
+
+if inspect.isbuiltin(_wrapfunc := getattr(sys.modules["numpy._core.fromnumeric"], "_wrapfunc", None)):
+    replace(_wrapfunc, _wrap_method)
 
 
 @_method("partition")

@@ -40,7 +40,7 @@ def check_digits(x: Any) -> Any:
         and x.size == 1
         and _ALL_DIGITS < abs(known_number(x) or 0) < math.inf
     ):
-        raise refusals.rounding_error(1)
+        raise refusals.digits_error()
     return x
 
 

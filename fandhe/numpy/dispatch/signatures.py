@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core.array import Array
-from fandhe.core.errors import UnsupportedError
+from fandhe.core.errors import DTypeError, UnsupportedError
 from fandhe.numpy.indexing.assignment import reduction_operand, store
 from fandhe.numpy.memory_order import ORDERS, with_order
 from fandhe.numpy.views import shares_memory
@@ -144,6 +144,8 @@ class SignatureAdapter:
         out = kwargs.pop("out", None)
         if out is not None and kwargs.get("casting", "same_kind") != "same_kind":
             raise unsupported_option(self.name, "casting", kwargs["casting"])
+        if out is not None and kwargs.get("dtype") is not None and self.theirs in (np.concatenate, np.stack):
+            raise DTypeError(f"{self.name}: give out or dtype, not both.")
         order = None if "order" in self._keywords else pop_order(kwargs)
         if out is not None and self.theirs in _REDUCTIONS + _MOMENTS:
             args = (reduction_operand(self.name, args[0], out, kwargs.get("dtype")), *args[1:])

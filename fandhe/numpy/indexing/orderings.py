@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.numpy.arrays import creation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection, sorting
 from fandhe.numpy.operands import along_axis, as_array, check_choice
 from fandhe.primitives.checks import require
 
-__all__ = ["argpartition", "lexsort", "partition", "sort_complex"]
+__all__ = ["argpartition", "lexsort", "partition", "sort_complex", "top_k"]
 
 
 def _check_kth(operation: str, a: ArrayLike, kth: ArrayLike, axis: int | None, kind: str) -> None:
@@ -84,3 +84,22 @@ def sort_complex(a: ArrayLike) -> Array:
     if found.dtype.kind == "c":
         return found
     return creation.astype(found, np.complex64 if found.dtype.char in "bhBH" else np.complex128)
+
+
+@names_its_errors
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """The `k` largest or smallest elements along `axis`, in order, and their indices. NaN comes last.
+
+    >>> top_k([3, 9, 4], 2)
+    (Array([9, 4], dtype=int64), Array([1, 2], dtype=int64))
+    """
+    check_choice("top_k", "mode", mode, ("largest", "smallest"))
+    value, axis = along_axis("top_k", a, axis)
+    if not 0 <= k <= value.shape[axis]:
+        raise ArgumentError(f"top_k: k must be from 0 to the size of the axis, {value.shape[axis]}, not {k}.")
+    x = Array(value)
+    keys = x if mode == "smallest" else ~x if x.dtype.kind in "biu" else -x
+    places = creation.copy(sorting.argsort(keys, axis=axis)[(slice(None),) * axis + (slice(k),)])
+    return selection.take_along_axis(x, places, axis=axis), places

@@ -21,7 +21,7 @@ from fandhe.numpy.rearranging import joining
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
 
-__all__ = ["average", "corrcoef", "cov", "ptp"]
+__all__ = ["average", "corrcoef", "cov", "minmax", "ptp"]
 
 
 def align_weights(weights: Array, x: Array, axis: Axes) -> Array:
@@ -73,6 +73,21 @@ def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     Array(6, dtype=int64)
     """
     return reductions.max(a, axis, keepdims=keepdims) - reductions.min(a, axis, keepdims=keepdims)
+
+
+def minmax(
+    a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: ArrayLike = True
+) -> tuple[Array, Array]:
+    """The smallest element and the largest, along `axis`. `initial` may be a pair, with one for each.
+
+    >>> minmax([3, 9, 4])
+    (Array(3, dtype=int64), Array(9, dtype=int64))
+    """
+    low, high = initial if isinstance(initial, tuple) else (initial, initial)
+    return (
+        reductions.min(a, axis, keepdims=keepdims, initial=low, where=where),
+        reductions.max(a, axis, keepdims=keepdims, initial=high, where=where),
+    )
 
 
 def _variables(x: ArrayLike, rowvar: bool) -> Array:

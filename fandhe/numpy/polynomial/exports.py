@@ -20,7 +20,7 @@ Function = Callable[..., Any]
 
 _SHARED = """
     line add sub mulx mul div pow fromroots companion roots trim der fit
-    val val2d val3d grid2d grid3d vander vander2d vander3d
+    val val2d val3d valnd grid2d grid3d vander vander2d vander3d
 """.split()  # noqa: SIM905
 
 

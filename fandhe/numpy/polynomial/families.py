@@ -90,6 +90,10 @@ class Family(Algebra):
         """The series in three variables at the points `(x, y, z)`."""
         return self._at_points(c, x, y, z)
 
+    def valnd(self, pts: Any, c: ArrayLike) -> Any:
+        """The series in any number of variables at the points whose coordinates are the items of `pts`."""
+        return self._at_points(c, *pts)
+
     def grid2d(self, x: ArrayLike, y: ArrayLike, c: ArrayLike) -> Any:
         """The series in two variables at every pair of an `x` and a `y`."""
         return self.val(y, self.val(x, c))
