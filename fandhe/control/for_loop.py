@@ -28,6 +28,7 @@ from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
+from fandhe.primitives.arithmetic import subtract
 from fandhe.primitives.elementwise import add
 from fandhe.primitives.indexing import gather_p, scatter_p
 
@@ -153,7 +154,7 @@ def scan_as_for(
     """The results of `scan_p`, from a counted loop that carries the stacked ones too."""
     consts, carry, xs = groups(args, num_consts, num_carry)
     stacked = [layout.full((length, *y.shape), 0, y.dtype) for y in body.outputs[num_carry:]]
-    strides = _counters(body, num_consts, num_carry)
+    strides = counters(body, num_consts, num_carry)
 
     def counted(values: Values, steps: Value) -> list[Value]:
         """The carry, with each counter worked out from the number of steps, so that it need not be saved."""
@@ -170,15 +171,16 @@ def scan_as_for(
     return counted(for_values(step, length, start, reverse), np.int64(length)) if length else start
 
 
-def _counters(body: Tape, num_consts: int, num_carry: int) -> dict[int, Value]:
+def counters(body: Tape, num_consts: int, num_carry: int) -> dict[int, Value]:
     """The int64 carries to which each step adds one constant, with that constant."""
-    sums = {each.outputs[0]: each.inputs for each in body.equations if each.primitive is add}
-    pairs = enumerate(zip(body.inputs[num_consts:], body.outputs[:num_carry], strict=False))
-    return {
-        j: body.constants[sums[new][1]]
-        for j, (old, new) in pairs
-        if new.dtype == INT64 and new in sums and sums[new][0] is old and sums[new][1] in body.constants
+    strides = {
+        (each.inputs[0], each.outputs[0]): each.primitive(np.int64(0), body.constants[each.inputs[1]])
+        for each in body.equations
+        if each.primitive in (add, subtract) and each.inputs[1] in body.constants
+        if each.outputs[0].dtype == INT64
     }
+    pairs = enumerate(zip(body.inputs[num_consts:], body.outputs[:num_carry], strict=False))
+    return {j: strides[pair] for j, pair in pairs if pair in strides}
 
 
 for_p = For("for")

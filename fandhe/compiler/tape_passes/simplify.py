@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from fandhe.compiler.tape_passes import algebra
+from fandhe.compiler.tape_passes.dead_carries import remove_dead_carries
 from fandhe.compiler.tape_passes.fold_matmul_views import fold_matmul_views
 from fandhe.compiler.tape_passes.hoist import hoist, hoist_invariants
 from fandhe.compiler.tape_passes.rewriter import Rewriter
@@ -116,4 +117,5 @@ def rewrite_equations(tape: Tape, simplifier: Callable[[], Simplifier]) -> Tape:
 
 def simplify(tape: Tape, simplifier: Callable[[], Simplifier] = Simplifier) -> Tape:
     """A new tape with the same results and effects. A back end may add rewrites by a subclass."""
-    return run_tape_pass(fold_matmul_views, run_tape_pass(rewrite_equations, tape, simplifier))
+    tape = run_tape_pass(remove_dead_carries, run_tape_pass(rewrite_equations, tape, simplifier))
+    return run_tape_pass(fold_matmul_views, tape)

@@ -19,7 +19,7 @@ from fandhe.core.tape import Equation, Tape, TapeTracer, is_effectful, record
 from fandhe.core.trace import Tracer
 from fandhe.interpreters.tape_edits import cached, dependents
 from fandhe.primitives.arithmetic import subtract
-from fandhe.primitives.elementwise import add
+from fandhe.primitives.elementwise import add, constant, where
 from fandhe.primitives.indexing import check_range_p, gather_p, scatter_p
 
 # The results of a loop are saved, where those of its unrolled steps can be computed again.
@@ -76,6 +76,16 @@ class _Normaliser:
                 return term if equation.primitive is add else -term
         return None
 
+    def _conditional_sum(self, test: Value, x: Value, y: Value) -> Value | None:
+        """`where(c, s + t, s)` as `s + where(c, t, -0.0)`, whose reverse passes on the cotangent of `s`."""
+        for total, old in ((x, y), (y, x)):
+            if _name(total) in self._sums and total.dtype.kind == "f":
+                equation, (first, term) = self._sums[_name(total)]
+                if _name(first) == _name(old):
+                    sides = term, constant(-0.0 if equation.primitive is add else 0.0, term)
+                    return equation.primitive(old, where(test, *sides[:: 1 if total is x else -1]))
+        return None
+
     def apply(self, equation: Equation, *args: Value) -> Sequence[Value]:
         primitive, params = equation.primitive, equation.params
         if primitive in (call_p, reversible_p):
@@ -90,6 +100,8 @@ class _Normaliser:
         sets_one = primitive is scatter_p and not params["add"] and not any(x.shape for x in args[2:])
         if sets_one and (term := self._increment(*args)) is not None:
             return [scatter_p(args[0], term, *args[2:], add=True, unique=True)]
+        if primitive is where and (total := self._conditional_sum(*args)) is not None:
+            return [total]
         is_pure = primitive is check_range_p or not (primitive.multiple or is_effectful(equation))
         if is_pure and not primitive.updates and equation.outputs[0].size <= FEW_ELEMENTS:
             return self._shared(equation, args)

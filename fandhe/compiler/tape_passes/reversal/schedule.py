@@ -12,10 +12,11 @@ from itertools import compress
 from typing import NamedTuple
 
 from fandhe.compiler.tape_passes.reversal.joint import CONTROL, Adjoint, Derivative, Joint, derive
-from fandhe.control.for_loop import for_p
+from fandhe.control.for_loop import counters, for_p
 from fandhe.control.in_place import FEW_ELEMENTS, edited_input, edited_operand, edits
 from fandhe.control.switch import cond_p
 from fandhe.core.primitive import Flags
+from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.primitives.indexing import check_range_p
 from fandhe.primitives.layout import reshape_p
@@ -47,6 +48,8 @@ class Control(NamedTuple):
     # The operands that it reads, and those that it restores, each with the result that it starts from.
     reads: Flags
     restores: dict[int, int]
+    # The operands that start a counter, with its stride. Its value follows from the number of the step.
+    strides: dict[int, Value]
 
 
 @dataclass
@@ -259,7 +262,9 @@ def _control(equation: Equation, derivative: Derivative | None, results: list[in
     edited = {i - offset: j for j in large[::-1] if (i := edited_operand(equation, j)) is not None}
     edited |= {i - offset: j for j in results if (i := edited_operand(equation, j)) is not None}
     constants = equation.params.get("num_consts", count)
-    given = tuple(i < constants and i not in edited for i in range(count - offset))
+    carried = counters(derivative.joints[0].forward, constants, count - constants)
+    strides = {constants + j: stride for j, stride in carried.items()}
+    given = tuple((i < constants or i in strides) and i not in edited for i in range(count - offset))
     wanted = frozenset(i for i, j in edited.items() if j in results)
     while True:
         found = [schedule(each, given, tuple(edited.items()), wanted) for each in derivative.joints]
@@ -268,4 +273,5 @@ def _control(equation: Equation, derivative: Derivative | None, results: list[in
         wanted = wanted.union(*(each.restores for each in found))
     reads = [*(True,) * offset, *map(any, zip(*(each.reads for each in found), strict=True))]
     reads[0] |= equation.primitive is for_p
-    return Control(equation, derivative, found, tuple(reads), {i + offset: edited[i] for i in sorted(wanted)})
+    restores = {i + offset: edited[i] for i in sorted(wanted)}
+    return Control(equation, derivative, found, tuple(reads), restores, strides)

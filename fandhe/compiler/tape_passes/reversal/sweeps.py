@@ -194,10 +194,13 @@ def _step_backward(control: Control, args: Values, log: Log, step: Value, state:
     """Reverses the step that a loop took after `step` others."""
     (schedule,), derivative, equation = control.schedules, control.derivative, control.equation
     ends, seeds, sums = groups(state, len(control.restores), sum(derivative.seeded))
+    given = [index_of(control, args, step), *args[1:]] if equation.primitive is for_p else list(args)
+    for i, stride in control.strides.items():
+        given[i] = args[i] + stride * step if control.reads[i] else None
     restored, gradients = sweep_backward(
         schedule,
         log,
-        [index_of(control, args, step), *args[1:]] if equation.primitive is for_p else args,
+        given,
         ends,
         uncompress(derivative.seeded, seeds),
         uncompress(derivative.accumulated, sums),
