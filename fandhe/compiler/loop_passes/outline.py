@@ -14,9 +14,11 @@ from fandhe.compiler.region_passes.dead_code import remove_dead_code
 from fandhe.compiler.region_passes.distribute import distribute
 from fandhe.compiler.region_passes.hoist_reserves import hoist_reserves
 from fandhe.compiler.region_passes.parallelise import parallelise
+from fandhe.compiler.region_passes.peel_edges import peel_edges
 from fandhe.compiler.region_passes.promote import promote
 from fandhe.compiler.region_passes.propagate import propagate
 from fandhe.compiler.region_passes.skip_zeros import skip_zeros
+from fandhe.compiler.region_passes.unrotate import unrotate
 from fandhe.compiler.region_passes.version_loops import version_loops
 from fandhe.core.dtypes import INT64
 
@@ -100,7 +102,7 @@ class _Outliner:
         region = build_ssa(loop, known, self.private_to, wanted)
         body = remove_dead_code(propagate(remove_dead_code(region.body)))
         # Loads that leave a loop can be tested before it, and loads that have been tested can leave it.
-        for change in (promote, version_loops, promote, skip_zeros):
+        for change in (unrotate, peel_edges, promote, version_loops, promote, skip_zeros):
             if change(body):
                 body = remove_dead_code(propagate(body))
         region.body = hoist_reserves(body)

@@ -83,7 +83,8 @@ def _compared(operator: Elementwise, x: Expr, y: Expr, facts: Facts) -> Expr | N
     if equality and y is fixed(0) and x.op == "convert" and x.args[0].dtype == BOOL:
         return x.args[0] if operator is arithmetic.not_equal else apply(facts, bitwise_invert, x.args[0])
     if operator is arithmetic.remainder:
-        return x if facts.fits(y) and facts.proves(x) and facts.proves(minus(y, x, -1)) else None
+        rests = (x, minus(x, y)) if facts.fits(x) and facts.fits(y) else ()
+        return next((rest for rest in rests if facts.proves(rest) and facts.proves(minus(y, rest, -1))), None)
     if not (operator.predicate or operator in (minimum, maximum)) or not (facts.fits(x) and facts.fits(y)):
         return None
     gap = minus(y, x)
@@ -107,6 +108,12 @@ def _selected(test: Expr, x: Expr, y: Expr, facts: Facts) -> Expr | None:
         if y.number:
             return apply(facts, bitwise_or, apply(facts, bitwise_invert, test), x)
         return apply(facts, bitwise_and, test, x)
+    for total, old in ((x, y), (y, x)) if x.dtype.kind == "f" else ():
+        # A sum that may or may not take a term is then a plain sum, which can run in lanes.
+        if total.data in (add, arithmetic.subtract) and total.args[0] is old and old.op == "variable":
+            term, nothing = total.args[1], literal(-0.0 if total.data is add else 0.0, x.dtype)
+            sides = (term, nothing) if total is x else (nothing, term)
+            return apply(facts, total.data, old, apply(facts, where, test, *sides))
     if x.dtype.kind in "iu" and test.data in (less, arithmetic.less_equal) and {*test.args} == {x, y}:
         return apply(facts, minimum if test.args[0] is x else maximum, x, y)
     return None

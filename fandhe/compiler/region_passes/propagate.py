@@ -13,10 +13,10 @@ from itertools import pairwise
 
 from fandhe.compiler.ir import Nest, regions
 from fandhe.compiler.ir.expressions import INT64_RANGE, Expr, apply, code_size, literal, load, variable, walk
-from fandhe.compiler.ir.indices import fixed, shift
+from fandhe.compiler.ir.indices import combine, fixed, shift, terms
 from fandhe.compiler.ir.regions import Carry, Continue, Guard, If, Let, Loop, Merge, Reserve, Statement, Write
 from fandhe.compiler.region_passes import folding
-from fandhe.compiler.region_passes.ranges import Facts, are_neighbours, constant_of, minus
+from fandhe.compiler.region_passes.ranges import Facts, are_neighbours, constant_of, is_bounded, minus
 from fandhe.core.dtypes import BOOL, INT64
 from fandhe.primitives.arithmetic import bitwise_invert, less, less_equal, maximum
 from fandhe.primitives.elementwise import Elementwise, where
@@ -28,6 +28,7 @@ _FEW_STEPS = 4
 _UNROLLED_CODE = 200
 # Both branches are computed if together they cost no more than this.
 _CHEAP = 8
+_MOST_ROUNDS = 8
 
 
 def _stride(carry: Carry) -> int | None:
@@ -56,6 +57,20 @@ def _threaded(body: list[Statement]) -> list[Statement] | None:
                 rest = [Continue(goes_on), *regions.blocks(branch)[stays - 1], *results, *body[i + 1 :]]
                 return [*body[:i], *rest]
     return None
+
+
+def _ends(loop: Loop) -> tuple[Elementwise, Expr, Expr] | None:
+    """The comparison that alone ends a loop, and its first operands, if each step takes them one closer."""
+    test, *others = loop.body or [None]
+    if not isinstance(test, Continue) or any(isinstance(each, Continue) for each in others):
+        return None
+    if test.condition.data not in (less, less_equal) or not is_bounded(*test.condition.args):
+        return None
+    x, y = test.condition.args
+    speeds = [terms(each)[0].get(loop.counter, 0) for each in (x, y)]
+    start, stop = (combine([(each, 1), (loop.counter, -k)]) for each, k in zip((x, y), speeds, strict=True))
+    is_steady = speeds in ([1, 0], [0, -1]) and max(start.latest, stop.latest) < loop.counter.serial
+    return (test.condition.data, start, stop) if is_steady else None
 
 
 class _Scope:
@@ -185,23 +200,17 @@ class _Scope:
 
     def counted(self, loop: Loop) -> Loop:
         """`while i < n: i += 1` as a counted loop. Any other stays as it is."""
-        test = loop.body[0]
-        if not isinstance(test, Continue) or test.condition.data not in (less, less_equal):
+        if (ends := _ends(loop)) is None:
             return loop
-        if any(isinstance(each, Continue) for each in loop.body[1:]):
-            return loop
-        index, stop = test.condition.args
-        start = next((c.start for c in loop.carries if c.variable is index and _stride(c) == 1), None)
-        if start is None or stop.latest >= loop.counter.serial:
-            return loop
-        first, last, closed = self(start), self(stop), test.condition.data is less_equal
+        test, start, stop = ends
+        first, last, closed = self(start), self(stop), test is less_equal
         if not (self.facts.fits(first) and self.facts.fits(last)):
             return loop
         count = minus(last, first, closed)
         if self.facts.highest(count) > INT64_RANGE[1]:
             return loop
         if not self.facts.fits(count):
-            count = self.apply(where, self.apply(test.condition.data, first, last), count, fixed(0))
+            count = self.apply(where, self.apply(test, first, last), count, fixed(0))
         self.values[name := variable(INT64)] = count
         return replace(loop, count=name, body=loop.body[1:])
 
@@ -273,14 +282,15 @@ class _Scope:
 def _can_improve(loop: Loop) -> bool:
     """Whether the loops inside it have changed so that another round would change it too."""
     steps = loop.count and constant_of(loop.count)
-    if not loop.count and _threaded(loop.body):
+    if not loop.count and (_threaded(loop.body) or _ends(loop)):
         return True
     strides = [_stride(carry) for carry in loop.carries]
     return bool(steps and _unrolls(loop, steps)) or 0 in strides or bool(loop.count and any(strides))
 
 
 def propagate(body: list[Statement]) -> list[Statement]:
-    while True:
+    for _ in range(_MOST_ROUNDS):
         body = _Scope().block(body).out
         if not any(isinstance(each, Loop) and _can_improve(each) for each in regions.flattened(body)):
-            return body
+            break
+    return body
