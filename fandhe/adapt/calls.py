@@ -95,7 +95,7 @@ def is_python(member: Any) -> bool:
     if type(member) is FunctionType:
         if (package := package_of(member)) == "fandhe":
             # These classes stand for SciPy's, so their methods too must see the shadows of their operands.
-            return bool(member.__module__.startswith("fandhe.scipy.sparse"))
+            return bool(member.__module__.startswith(("fandhe.scipy.sparse", "fandhe.scipy.dense_matrix")))
         return package not in _UNFOLLOWED
     return member is not MISSING and bool(type(member).__flags__ & HEAP_TYPE) and callable(member)
 

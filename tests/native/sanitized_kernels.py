@@ -3,6 +3,8 @@
 The sizes leave vectors partly filled, and lie on both sides of each change of method.
 """
 
+import itertools
+
 import numpy as np
 import scipy.linalg
 import scipy.special
@@ -19,6 +21,8 @@ from tests.backends.cpu.test_fourier_and_sort import argsort, fourier, hard_keys
 from tests.compiler.helpers import normal
 from tests.compiler.test_complex import gaussian
 from tests.nn.test_attention import assert_close, by_formulas, with_gradients
+from tests.scipy.linalg import test_values
+from tests.scipy.linalg.cases import CASES
 
 
 def linear_algebra():
@@ -93,6 +97,12 @@ def special_functions(dtype):
         )
 
 
+def structured_systems():
+    for name in ("band", "toeplitz", "lu", "qr", "tridiagonal", "sqrtm", "sylvester"):
+        for case, is_complex in itertools.product((each for each in CASES if name in each), (False, True)):
+            test_values.test_values_and_slopes_are_those_of_scipy(case, is_complex)
+
+
 if __name__ == "__main__":
     for variant in library.variants():
         print(variant, flush=True)
@@ -106,3 +116,4 @@ if __name__ == "__main__":
             rows(dtype)
     for dtype in (np.float32, np.float64):
         special_functions(dtype)
+    structured_systems()

@@ -23,8 +23,8 @@ from fandhe.core.array import Array
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.trace import Tracer
 from fandhe.scipy import sparse as ours
+from fandhe.scipy.dense_matrix import Matrix
 from fandhe.scipy.sparse import storage
-from fandhe.scipy.sparse.dense_matrix import Matrix
 from fandhe.scipy.sparse.linalg import direct
 from fandhe.scipy.sparse.storage import Storage, as_sparse
 

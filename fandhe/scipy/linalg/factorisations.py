@@ -246,12 +246,12 @@ def _cutoff(a: Array, rcond: Any) -> Any:
     return float(np.finfo(a.dtype).eps) * max(a.shape[-2:]) if rcond is None else rcond
 
 
-def _rank(operation: str, a: Array, rcond: Any) -> int:
-    """It sets the shape of a result, so code that cannot know it takes it to be full, and checks that."""
-    rank, full = linalg.matrix_rank(a, rtol=_cutoff(a, rcond)), min(a.shape[-2:])
+def _rank(operation: str, a: Array, rcond: Any, usual: int) -> int:
+    """It sets the shape of a result, so code that cannot know it takes the `usual` one, and checks that."""
+    rank = linalg.matrix_rank(a, rtol=_cutoff(a, rcond))
     known = known_elements(rank._value)
-    found = full if known is None else int(known.max(initial=0))
-    advice = "the shape of the result depends on the rank. In a batch or under jit, the rank must be full."
+    found = usual if known is None else int(known.max(initial=0))
+    advice = f"the shape of the result depends on the rank, which in this batch or under jit must be {found}."
     require(operation, (rank == found)._value, advice, LinAlgError)
     return found
 
@@ -259,7 +259,7 @@ def _rank(operation: str, a: Array, rcond: Any) -> int:
 def orth(A: ArrayLike, rcond: Any = None) -> Array:
     """Orthonormal columns that span the range of `A`. Under `jit` or `vmap`, `A` must have full rank."""
     (a,) = matrices("orth", A, finite=True, square=False)
-    return xp.copy(linalg.svd(a, full_matrices=False).U[..., : _rank("orth", a, rcond)])
+    return xp.copy(linalg.svd(a, full_matrices=False).U[..., : _rank("orth", a, rcond, min(a.shape[-2:]))])
 
 
 def null_space(
@@ -270,7 +270,9 @@ def null_space(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Array:
-    """Orthonormal columns that span the null space of `A`. Under `jit` or `vmap`, `A` must have full rank.
+    """Orthonormal columns that span the null space of `A`.
+
+    Under `jit` or `vmap`, a wide matrix must have full rank, and any other exactly one null vector.
 
     The derivatives are among matrices of the same rank. They hold for results that depend only on the span,
     and for a single real vector, since no rule says which basis a nearby matrix gets.
@@ -279,7 +281,7 @@ def null_space(
     (a,) = matrices("null_space", A, finite=check_finite, square=False)
     known = known_elements(a._value)
     vh = linalg.svd(stop_gradient(a)).Vh if known is None else Array(np.linalg.svd(known).Vh)
-    basis = dagger(vh[..., _rank("null_space", a, rcond) :, :])
+    basis = dagger(vh[..., _rank("null_space", a, rcond, min(a.shape[-2], a.shape[-1] - 1)) :, :])
     projected = basis - linalg.pinv(a, rtol=_cutoff(a, rcond)) @ (a @ basis)
     factor = linalg.cholesky(dagger(projected) @ projected, upper=True)
     return Array(solve_right(projected._value, factor._value, "upper"))

@@ -16,11 +16,12 @@ from fandhe.numpy.operands import promoted
 from fandhe.primitives import layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.linalg import matrices as m
+from fandhe.scipy.dense_matrix import as_plain_array
 
 
 def arrays(operation: str, *xs: ArrayLike, finite: bool = False) -> list[Array]:
     """The operands in one dtype that LAPACK has. With `finite`, an infinity or a NaN raises `ValueError`."""
-    found = [Array(floating(value)[0]) for value in promoted(operation, *xs)]
+    found = [Array(floating(value)[0]) for value in promoted(operation, *map(as_plain_array, xs))]
     advice = "array must not contain infs or NaNs. With check_finite=False they give NaN."
     for x in found if finite else ():
         if (known := known_elements(x._value)) is None:

@@ -1,4 +1,4 @@
-"""Matrices that are built from vectors or blocks. Leading axes are batches."""
+"""Matrices that are built from vectors or blocks, and tests of symmetry. Leading axes are batches."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from fandhe.core.spec import describe
 from fandhe.numpy.linalg.matrix_operands import check_matrices
 from fandhe.numpy.operands import check_choice, promoted
 from fandhe.primitives.checks import require
-from fandhe.scipy.linalg.operands import same_batch
+from fandhe.scipy.linalg.operands import dagger, matrices, same_batch
 
 __all__ = [
     *("block_diag", "circulant", "companion", "convolution_matrix", "fiedler", "hankel", "khatri_rao"),
-    *("leslie", "toeplitz"),
+    *("ishermitian", "issymmetric", "leslie", "toeplitz"),
 ]
 
 
@@ -129,3 +129,20 @@ def khatri_rao(a: ArrayLike, b: ArrayLike) -> Array:
         raise ShapeError(f"khatri_rao: {describe(left)} and {describe(right)} must have as many columns.")
     products = left[..., :, None, :] * right[..., None, :, :]
     return xp.reshape(products, (*products.shape[:-3], left.shape[-2] * right.shape[-2], left.shape[-1]))
+
+
+def _agree(a: Array, b: Array, atol: float | None, rtol: float | None) -> Array:
+    is_exact = atol is None and rtol is None
+    return xp.all(a == b if is_exact else xp.isclose(a, b, rtol=rtol or 0.0, atol=atol or 0.0), axis=(-2, -1))
+
+
+def issymmetric(a: ArrayLike, atol: float | None = None, rtol: float | None = None) -> Array:
+    """Whether `a` equals its transpose: exactly, unless a tolerance is given."""
+    (matrix,) = matrices("issymmetric", a)
+    return _agree(matrix, matrix.mT, atol, rtol)
+
+
+def ishermitian(a: ArrayLike, atol: float | None = None, rtol: float | None = None) -> Array:
+    """`issymmetric`, for the conjugate transpose."""
+    (matrix,) = matrices("ishermitian", a)
+    return _agree(matrix, dagger(matrix), atol, rtol)

@@ -18,8 +18,8 @@ from fandhe.numpy.operands import as_integers, check_choice, normalize_axes
 from fandhe.primitives import layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.indexing import scatter_extremum_p
+from fandhe.scipy.dense_matrix import Matrix
 from fandhe.scipy.options import refuse
-from fandhe.scipy.sparse.dense_matrix import Matrix
 from fandhe.scipy.sparse.patterns import Pattern
 from fandhe.scipy.sparse.storage import CLASSES, Storage, as_sparse, dense, issparse, made
 from fandhe.scipy.sparse.triplets import Triplets, summed

@@ -118,7 +118,7 @@ class Pattern:
 
     def find(self, keys: Indices) -> tuple[Indices, Indices]:
         """The positions of those `keys` that a canonical pattern has, and those of its entries for them."""
-        positions = np.searchsorted(self.keys, keys)
+        positions: Indices = np.searchsorted(self.keys, keys)
         (inside,) = np.nonzero(positions < len(self))
         found = inside[self.keys[positions[inside]] == keys[inside]]
         return found, positions[found]

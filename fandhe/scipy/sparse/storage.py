@@ -19,9 +19,9 @@ from fandhe.core.spec import Value, describe
 from fandhe.core.trace import Tracer, concrete
 from fandhe.numpy.operands import as_shape, check_choice, owned, value_of
 from fandhe.primitives.checks import require
+from fandhe.scipy.dense_matrix import Matrix, as_plain_array
 from fandhe.scipy.options import refuse
 from fandhe.scipy.sparse.assembly import Table
-from fandhe.scipy.sparse.dense_matrix import Matrix
 from fandhe.scipy.sparse.patterns import Indices, Pattern, as_indices, runs
 from fandhe.scipy.sparse.triplets import Triplets, gathered, summed
 
@@ -49,8 +49,7 @@ def is_matrix(x: Any) -> bool:
 
 def dense(operation: str, x: ArrayLike) -> Array:
     """A dense operand, in a handle of its own."""
-    x = x.A if isinstance(x, (Matrix, np.matrix)) else x
-    return owned(value_of(operation, x))
+    return owned(value_of(operation, as_plain_array(x)))
 
 
 def as_sparse(operation: str, x: Any) -> Any:
@@ -174,8 +173,9 @@ class Storage:
     _offsets: tuple[int, ...] = ()
     _is_vector = False
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        self = super().__new__(cls)
+    @classmethod
+    def _blank(cls) -> Any:
+        self = object.__new__(cls)
         self._origin = Origin(None)
         return self
 
@@ -193,7 +193,7 @@ class Storage:
 
         Without `copy`, it shares the data of an `Array` or of one of ours where SciPy would.
         """
-        name = type(self).__name__
+        name, self._origin = type(self).__name__, Origin(None)
         if type(arg1) is not tuple:
             source = as_sparse(name, arg1)
             self._is_vector = source._is_vector and not self._is_matrix
@@ -243,7 +243,7 @@ class Storage:
     @classmethod
     def _holding(cls, triplets: Triplets, is_vector: bool) -> Any:
         """An instance with these very entries, which are in an order that the format allows."""
-        self = cls.__new__(cls)
+        self = cls._blank()
         self._pattern, self._data, self._is_vector = triplets.pattern, Array(triplets.data._value), is_vector
         return self
 
@@ -314,7 +314,7 @@ class Storage:
 
     @classmethod
     def _join(cls, static: Any, leaves: Any) -> Any:
-        self = cls.__new__(cls)
+        self = cls._blank()
         (pattern, self._is_vector, self._offsets), (self._data, *indices) = static, leaves
         self._pattern = Pattern(pattern, *(getattr(x, "_value", x) for x in indices)) if indices else pattern
         return self

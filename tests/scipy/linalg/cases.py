@@ -70,7 +70,7 @@ CASES = {
     ),
     "solve lower": (assuming("lower triangular"), "5x5+ 5"),
     "solve_triangular": (lambda la, a, b: la.solve_triangular(a, b, "C", True, True), "5x5 5"),
-    "inv": (lambda la, a: (la.inv(a), la.inv(gram(a), assume_a="pos"), la.det(a), la.norm(a, 1)), "5x5+"),
+    "inv": (lambda la, a: (la.inv(a), la.inv(gram(a), assume_a="pos"), la.det(a / 8), la.norm(a, 1)), "5x5+"),
     "lstsq": (lambda la, a, b: la.lstsq(a, b), "5x3 5"),
     "lstsq wide": (lambda la, a, b: la.lstsq(a, b)[::3], "3x5 3x2"),
     "pinv": (lambda la, a: la.pinv(a, atol=1e-3, return_rank=True)[0], "5x3"),

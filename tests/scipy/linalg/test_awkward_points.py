@@ -80,6 +80,15 @@ def test_the_null_vector_of_a_singular_matrix():
         return v[0] / xp.sum(v)
 
     assert third_derivative(lambda t: stationary(t + 2)) == pytest.approx(-6 / 3**4)
+    assert_allclose(fd.vmap(fd.grad(stationary))(np.array([1.0, 3.0])), [-1 / 4, -1 / 16])
+
+
+def test_tests_of_symmetry():
+    a = np.stack([E + E.T, E + E.T + 1e-9 * E, (E + E.T) + 1j * (E - E.T)])
+    for name in ("issymmetric", "ishermitian"):
+        for options in ({}, {"atol": 1e-6}):
+            want = getattr(scipy.linalg, name)(a, **options)
+            assert list(getattr(linalg, name)(a, **options)) == list(want)
 
 
 def test_ranges_of_eigenvalues():
@@ -134,7 +143,7 @@ def test_single_precision_and_empty_operands():
         (lambda: linalg.eig(ONE, ONE, homogeneous_eigvals=True), NotImplementedError, "homogeneous"),
         (lambda: linalg.solve_sylvester(ONE, ONE, ONE[:2]), ValueError, "must be MxM, NxN, MxN"),
         (lambda: linalg.solve_continuous_are(E, E, E, ONE), ValueError, "q should be symmetric"),
-        (lambda: fd.vmap(linalg.orth)(np.ones((1, 2, 2))), LinAlgError, "orth: .* rank must be full"),
+        (lambda: fd.vmap(linalg.orth)(np.ones((1, 2, 2))), LinAlgError, "orth: .* must be 2"),
     ],
 )
 def test_errors(call, error, message):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 
@@ -258,6 +259,8 @@ def test_dense_results_of_matrices_behave_as_numpy_matrices():
         total, whole = a.sum(axis=1), a.todense()
         return (
             *(
+                scipy.linalg.solve(whole, x),
+                scipy.linalg.solve(sp.csr_matrix(CONSTANT).todense(), x),
                 total.A1,
                 np.asarray(total).ravel(),
                 np.array(total).flatten(),

@@ -130,11 +130,11 @@ class Matrix:
     def __mul__(self, other: Any) -> Any:
         if getattr(other, "__array_priority__", 0) > self.__array_priority__:
             return NotImplemented
-        other = _operand(other)
+        other = as_plain_array(other)
         return Matrix(self.A @ xp.atleast_2d(other) if xp.ndim(other) else self.A * other)
 
     def __rmul__(self, other: Any) -> Matrix:
-        other = _operand(other)
+        other = as_plain_array(other)
         return Matrix(xp.atleast_2d(other) @ self.A if xp.ndim(other) else other * self.A)
 
     def __pow__(self, n: int) -> Matrix:
@@ -144,7 +144,8 @@ class Matrix:
         return f"Matrix({self.A!r})"
 
 
-def _operand(x: Any) -> Any:
+def as_plain_array(x: Any) -> Any:
+    """The array in a matrix, of NumPy's or of ours. Anything else is returned as it is."""
     return np.asarray(x) if isinstance(x, np.matrix) else _plain(x)
 
 
@@ -153,7 +154,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         if getattr(operands[-1], "__array_priority__", 0) > Matrix.__array_priority__:
             return NotImplemented
         ordered = operands[::-1] if reflected else operands
-        return Matrix(xp.atleast_2d(getattr(operator, name)(*map(_operand, ordered))))
+        return Matrix(xp.atleast_2d(getattr(operator, name)(*map(as_plain_array, ordered))))
 
     return apply
 
