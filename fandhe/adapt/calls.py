@@ -141,7 +141,7 @@ def _function(function: FunctionType) -> Function:
     code, is_staged = function.__code__, STAGED and staging.is_needed()
     if REWRITTEN.get(id(code)) is True:
         return followed(function) if is_staged else function
-    known, twin = _NOTHING if is_staged else _recent.get(function, _NOTHING)
+    known, twin = _recent.get(None if is_staged else function, _NOTHING)
     if known is code and twin.__defaults__ is function.__defaults__:
         twin.__kwdefaults__ = function.__kwdefaults__
         return twin  # type: ignore[no-any-return]

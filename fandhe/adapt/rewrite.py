@@ -23,7 +23,7 @@ from fandhe.adapt.idioms import caches
 _RUNTIME = "<fandhe.adapt.runtime>"
 # How the name of a function starts that `control` makes of a loop's body or a branch.
 BLOCK = "<block>"
-_OPERATORS: dict[type, str] = {
+OPERATOR_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
     **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
@@ -36,22 +36,22 @@ _EQUALITY_TESTS = ("allclose", "array_equal", "array_equiv", "isclose")
 _OTHER_ERRORS = {"AttributeError", "ImportError", "IndexError", "KeyError", "StopIteration", "TypeError"}
 
 
-def _at(new: Any, old: Any) -> Any:
+def at(new: Any, old: Any) -> Any:
     return ast.copy_location(new, old)
 
 
-def _hook(name: str, place: Any, *args: Any) -> ast.expr:
+def hook(name: str, place: Any, *args: Any) -> ast.Call:
     """A call of `runtime`, at the position of the node `place`."""
     # Python reports a method call at the last line of its attribute, so that is kept to the first.
     start = {"lineno": place.lineno, "end_lineno": place.lineno}
     start |= {"col_offset": place.col_offset, "end_col_offset": place.col_offset}
     function = ast.Attribute(ast.Constant(_RUNTIME, **start), name, ast.Load(), **start)
     nodes = [arg if isinstance(arg, ast.AST) else ast.Constant(arg, **start) for arg in args]
-    return _at(ast.Call(function, nodes, []), place)  # type: ignore[no-any-return, arg-type]
+    return at(ast.Call(function, nodes, []), place)  # type: ignore[no-any-return, arg-type]
 
 
 def _operator(op: ast.AST, place: Any, *operands: ast.expr, prefix: str = "") -> ast.expr:
-    return _hook(f"{prefix}{_OPERATORS[type(op)]}_", place, *operands)
+    return hook(f"{prefix}{OPERATOR_NAMES[type(op)]}_", place, *operands)
 
 
 def _is_unpacking(target: ast.AST) -> bool:
@@ -88,10 +88,10 @@ class Rewriter:
             return node
         new = getattr(self, f"visit_{type(node).__name__}", self.children)(node)
         if id(node) in self.memos.sources:
-            sources = (_at(ast.Name(name, ast.Load()), node) for name in self.memos.sources[id(node)])
-            return _hook("memo", node, new, *sources)
+            sources = (at(ast.Name(name, ast.Load()), node) for name in self.memos.sources[id(node)])
+            return hook("memo", node, new, *sources)
         if id(node) in self.halvings and isinstance(node, ast.BinOp):
-            return _hook("halved", node, new)
+            return hook("halved", node, new)
         return new
 
     def children(self, node: Any, **given: Any) -> Any:
@@ -110,12 +110,12 @@ class Rewriter:
     def test(self, node: ast.expr) -> Any:
         """An expression whose truth is asked for."""
         is_new = isinstance(node, (ast.Compare, ast.Constant, ast.UnaryOp, ast.BinOp, ast.BoolOp))
-        return self.visit(node) if is_new else _hook("live", node, self.visit(node))
+        return self.visit(node) if is_new else hook("live", node, self.visit(node))
 
     def iterable(self, node: ast.expr, target: ast.AST | None = None) -> Any:
         if target is not None and _is_unpacking(target):
-            return _hook("iterables", node, self.visit(node), _is_nested(target))
-        return self.visit(node) if _is_unpacking(node) else _hook("iterable", node, self.visit(node))
+            return hook("iterables", node, self.visit(node), _is_nested(target))
+        return self.visit(node) if _is_unpacking(node) else hook("iterable", node, self.visit(node))
 
     # Definitions
 
@@ -123,16 +123,16 @@ class Rewriter:
         return Rewriter(self.owner, node).visit(node.body)
 
     def visit_Global(self, node: ast.Global) -> Any:
-        return [node, _at(ast.Expr(_hook("note_globals", node, tuple(map(self.mangled, node.names)))), node)]
+        return [node, at(ast.Expr(hook("note_globals", node, tuple(map(self.mangled, node.names)))), node)]
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> Any:
         closure = ast.parse(f"lambda: ({', '.join(node.names)})", mode="eval").body
         for part in ast.walk(closure):
-            _at(part, node)
-        return [node, _at(ast.Expr(_hook("note_cells", node, closure)), node)]
+            at(part, node)
+        return [node, at(ast.Expr(hook("note_cells", node, closure)), node)]
 
     def decorators(self, node: Any) -> list[ast.expr]:
-        return [_hook("callee", each, self.visit(each)) for each in node.decorator_list]
+        return [hook("callee", each, self.visit(each)) for each in node.decorator_list]
 
     def visit_FunctionDef(self, node: Any) -> Any:
         return self.children(node, body=self.body(node), decorator_list=self.decorators(node))
@@ -159,18 +159,18 @@ class Rewriter:
         function = node.func
         if id(node) in self.memos.key_nodes and not node.keywords:
             if isinstance(function, ast.Attribute) and function.attr == "tobytes" and not node.args:
-                return _hook("key_part", node, function.attr, self.visit(function.value))
+                return hook("key_part", node, function.attr, self.visit(function.value))
             if isinstance(function, ast.Name) and function.id == "hash" and len(node.args) == 1:
-                return _hook("key_part", node, function, self.visit(node.args[0]))
+                return hook("key_part", node, function, self.visit(node.args[0]))
         if isinstance(function, ast.Attribute):
-            found = _hook("method", function, self.visit(function.value), self.mangled(function.attr))
+            found = hook("method", function, self.visit(function.value), self.mangled(function.attr))
         else:
-            found = _hook("callee", function, self.visit(function))
+            found = hook("callee", function, self.visit(function))
         if id(node) in self.roundings:
-            return _hook("counted", node, found, self.visit(node.args[0]))
+            return hook("counted", node, found, self.visit(node.args[0]))
         is_equality = caches.name_of(function) in _EQUALITY_TESTS
         if is_equality and (key := self.memo_key(node.args[:2])) is not None:
-            found = _hook("memo_test", function, found, *key)
+            found = hook("memo_test", function, found, *key)
         return self.children(node, func=found)
 
     def memo_key(self, operands: list[ast.expr]) -> tuple[int, bool] | None:
@@ -183,12 +183,10 @@ class Rewriter:
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         if id(node) in self.distances:
-            return _hook(
-                "memo_distance", node, *self.visit([node.left, node.right]), self.distances[id(node)]
-            )
+            return hook("memo_distance", node, *self.visit([node.left, node.right]), self.distances[id(node)])
         if roundings := caches.rescaled_rounding(node):
             self.roundings.update(map(id, roundings))
-            return _hook("rescaled", node, *self.visit([node.left, node.right]), _OPERATORS[type(node.op)])
+            return hook("rescaled", node, *self.visit([node.left, node.right]), OPERATOR_NAMES[type(node.op)])
         return _operator(node.op, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -207,37 +205,37 @@ class Rewriter:
             if any(isinstance(x, ast.Constant) and x.value is None for x in operands):
                 return self.children(node)
             if len(node.ops) == 1:
-                return _hook("identical", node, *self.visit(operands), isinstance(node.ops[0], ast.Is))
-            first, *rest = (_hook("decided", x, self.visit(x)) for x in operands)
+                return hook("identical", node, *self.visit(operands), isinstance(node.ops[0], ast.Is))
+            first, *rest = (hook("decided", x, self.visit(x)) for x in operands)
             return self.children(node, left=first, comparators=rest)
         for each in caches.differences(node) if self.keys.saves and not self.in_loop else ():
             if (place := self.keys.saved_operand([each.left, each.right])) is not None:
                 self.distances[id(each)] = place
         new, op = self.visit(operands), node.ops[0]
-        if len(node.ops) > 1 or type(op) not in _OPERATORS:
-            first, *rest = (_hook("Operand", old, each) for old, each in zip(operands, new, strict=True))
+        if len(node.ops) > 1 or type(op) not in OPERATOR_NAMES:
+            first, *rest = (hook("Operand", old, each) for old, each in zip(operands, new, strict=True))
             return self.children(node, left=first, comparators=rest)
         if isinstance(op, (ast.Eq, ast.NotEq)) and (key := self.memo_key(operands)) is not None:
-            return _hook("memo_compare", node, *new, *key, isinstance(op, ast.Eq))
+            return hook("memo_compare", node, *new, *key, isinstance(op, ast.Eq))
         return _operator(op, node, *new)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         if isinstance(node.ctx, ast.Load):
-            return _hook("get_attribute", node, self.visit(node.value), self.mangled(node.attr))
+            return hook("get_attribute", node, self.visit(node.value), self.mangled(node.attr))
         return self.target(node) if isinstance(node.ctx, ast.Store) else self.children(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         if isinstance(node.ctx, ast.Load):
-            return _hook("get_item", node, self.visit(node.value), self.visit(node.slice))
+            return hook("get_item", node, self.visit(node.value), self.visit(node.slice))
         return self.target(node) if isinstance(node.ctx, ast.Store) else self.children(node)
 
     def target(self, node: Any) -> Any:
         """`a.b` or `a[b]`, as a subscript of a proxy for `a`, which Python's own statement then stores to."""
         if isinstance(node, ast.Attribute):
-            proxy, index = "AttributeTarget", _at(ast.Constant(self.mangled(node.attr)), node)
+            proxy, index = "AttributeTarget", at(ast.Constant(self.mangled(node.attr)), node)
         else:
             proxy, index = "ItemTarget", self.visit(node.slice)
-        return _at(ast.Subscript(_hook(proxy, node, self.visit(node.value)), index, ast.Store()), node)
+        return at(ast.Subscript(hook(proxy, node, self.visit(node.value)), index, ast.Store()), node)
 
     def visit_Starred(self, node: ast.Starred) -> Any:
         if isinstance(node.ctx, ast.Load):
@@ -248,7 +246,7 @@ class Rewriter:
         return self.children(node, value=self.iterable(node.value))
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        return self.children(node, value=_hook("formattable", node.value, self.visit(node.value)))
+        return self.children(node, value=hook("formattable", node.value, self.visit(node.value)))
 
     def visit_comprehension(self, node: ast.comprehension) -> Any:
         items = self.visit(node.iter) if node.is_async else self.iterable(node.iter, node.target)
@@ -259,17 +257,17 @@ class Rewriter:
     def visit_Assign(self, node: ast.Assign) -> Any:
         target = node.targets[0]
         if len(node.targets) > 1 and any(map(_is_unpacking, node.targets)):
-            return self.children(node, value=_hook("all_live", node.value, self.visit(node.value)))
+            return self.children(node, value=hook("all_live", node.value, self.visit(node.value)))
         if len(node.targets) > 1:
             return self.children(node)
         if _is_nested(target):
-            return self.children(node, value=_hook("unpacked", node.value, self.visit(node.value)))
+            return self.children(node, value=hook("unpacked", node.value, self.visit(node.value)))
         if isinstance(target, ast.Subscript):
             parts = self.visit([node.value, target.value, target.slice])
-            return _at(ast.Expr(_hook("set_item", target, *parts)), node)
+            return at(ast.Expr(hook("set_item", target, *parts)), node)
         if isinstance(target, ast.Attribute):
             parts = [*self.visit([node.value, target.value]), self.mangled(target.attr)]
-            return _at(ast.Expr(_hook("set_attribute", target, *parts)), node)
+            return at(ast.Expr(hook("set_attribute", target, *parts)), node)
         return (
             self.children(node, value=self.iterable(node.value))
             if _is_unpacking(target)
@@ -279,10 +277,10 @@ class Rewriter:
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         if not isinstance(node.target, ast.Name):
             return self.children(node, target=self.target(node.target))
-        old = _at(ast.Name(node.target.id, ast.Load()), node.target)
+        old = at(ast.Name(node.target.id, ast.Load()), node.target)
         new = _operator(node.op, node, old, self.visit(node.value), prefix="i")
-        new = _hook("halved", node, new) if id(node) in self.halvings else new
-        return _at(ast.Assign([node.target], new), node)
+        new = hook("halved", node, new) if id(node) in self.halvings else new
+        return at(ast.Assign([node.target], new), node)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.Assert) -> Any:
         return self.children(node, test=self.test(node.test))
@@ -303,7 +301,7 @@ class Rewriter:
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
         names = [caches.name_of(each) for each in ast.walk(node.type or ast.Pass())]
-        check = _at(ast.Expr(_hook("check_caught", node, tuple(names))), node.body[0])
+        check = at(ast.Expr(hook("check_caught", node, tuple(names))), node.body[0])
         return self.children(node, body=[check, *self.visit(node.body)])
 
     def visit_Try(self, node: ast.Try) -> Any:
@@ -311,13 +309,11 @@ class Rewriter:
         new = self.children(node)
         caught = (x for each in node.handlers for x in getattr(each.type, "elts", [each.type]))
         if not _OTHER_ERRORS.issuperset(map(caches.name_of, caught)):
-            guard = ast.withitem(_hook("Guarded", node.body[0]))
-            new.body = [_at(ast.With([guard], new.body), node.body[0])]
+            guard = ast.withitem(hook("Guarded", node.body[0]))
+            new.body = [at(ast.With([guard], new.body), node.body[0])]
         parts = (part for statement in node.finalbody for part in ast.walk(statement))
         if any(isinstance(part, (ast.Return, ast.Break, ast.Continue)) for part in parts):
-            new.finalbody.insert(
-                0, _at(ast.Expr(_hook("keep_refusal", node.finalbody[0])), node.finalbody[0])
-            )
+            new.finalbody.insert(0, at(ast.Expr(hook("keep_refusal", node.finalbody[0])), node.finalbody[0]))
         return new
 
     visit_TryStar = visit_Try
@@ -325,7 +321,7 @@ class Rewriter:
     def visit_With(self, node: ast.With) -> Any:
         items = [
             self.children(
-                item, context_expr=_hook("context", item.context_expr, self.visit(item.context_expr))
+                item, context_expr=hook("context", item.context_expr, self.visit(item.context_expr))
             )
             for item in node.items
         ]
@@ -337,13 +333,13 @@ class Rewriter:
         for pattern in (each for case in cases for each in ast.walk(case.pattern)):
             if isinstance(pattern, ast.MatchClass):
                 name, old = f".class{pattern.lineno}_{pattern.col_offset}", pattern.cls
-                stored = _at(ast.Name(name, ast.Store()), old)
-                setup.append(_at(ast.Assign([stored], _hook("class_pattern", old, old)), old))
-                pattern.cls = _at(ast.Name(name, ast.Load()), old)
+                stored = at(ast.Name(name, ast.Store()), old)
+                setup.append(at(ast.Assign([stored], hook("class_pattern", old, old)), old))
+                pattern.cls = at(ast.Name(name, ast.Load()), old)
         new = self.children(node, cases=self.visit(cases))
         patterns = (each for case in cases for each in ast.walk(case.pattern))
         if any(isinstance(each, ast.MatchSingleton) and each.value is not None for each in patterns):
-            new.subject = _hook("decided", node.subject, new.subject)
+            new.subject = hook("decided", node.subject, new.subject)
         return [*setup, new]
 
 

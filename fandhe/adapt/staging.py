@@ -28,7 +28,7 @@ ON_SHADOW: list[Callable[[Any], None]] = []
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.depth = 0
-        # The innermost `control.attempts.Attempt`.
+        # The innermost `Attempt` of `control`.
         self.attempt: Any = None
         # The steps that Python has run, and how many copies of the current code short loops are making.
         self.steps, self.copies = 0, 1

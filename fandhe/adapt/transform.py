@@ -104,7 +104,7 @@ class Adapted(Bindable):
         return result
 
     def _staged(self, args: Any, kwargs: Any) -> Any:
-        import fandhe.adapt.control.closures  # noqa: F401  (Only `jit` and `vmap` wait for it.)
+        import fandhe.adapt.control.rewriting.comprehensions  # noqa: F401  (Only `jit` and `vmap` wait for it.)
 
         with staging.staged():
             return self._run(args, kwargs)

@@ -204,7 +204,8 @@ def unknown_value(tracer: Tracer, conversion: str, why: str, fix: str) -> errors
     start = f"{conversion} needs the elements of this {describe(tracer)} value, traced by "
     start += f"{tracer.trace.transform}, but {why}.\n"
     if conversion == "bool()":
-        return errors.TracerBoolError(f"{start}Use xp.where rather than a Python `if` or `while`, or {fix}.")
+        advice = "Wrap the function in fd.adapt, which compiles Python's `if` and `while`. Or use xp.where"
+        return errors.TracerBoolError(f"{start}{advice}, or {fix}.")
     return errors.TracerConversionError(
         f"{start}Use fandhe.numpy's functions, xp.asarray(table)[index] to index a NumPy array, and "
         f"xp.where rather than a boolean mask, or {fix}."

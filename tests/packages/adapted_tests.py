@@ -1,7 +1,7 @@
 """A pytest plugin that runs another project's tests through `fd.adapt`, inside a transform.
 
 With `--traced`, the floating-point arrays that a test makes are traced too, and its assertions get their
-values. A test that `fd.adapt` refuses is then skipped.
+values. A test that `fd.adapt` refuses is then skipped. With `--staged`, the tests are rewritten as for `jit`.
 """
 
 import sys
@@ -19,6 +19,7 @@ zero = None
 
 def pytest_addoption(parser):
     parser.addoption("--traced", action="store_true")
+    parser.addoption("--staged", action="store_true")
 
 
 def plain(x):
@@ -83,7 +84,7 @@ def pytest_pyfunc_call(pyfuncitem):
         return x
 
     try:
-        fd.jvp(run, (0.0,), (1.0,))
+        fd.make_tape(run)(0.0) if pyfuncitem.config.getoption("staged") else fd.jvp(run, (0.0,), (1.0,))
     except refusals.REFUSALS as error:
         if not pyfuncitem.config.getoption("traced"):
             raise

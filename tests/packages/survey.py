@@ -56,12 +56,30 @@ def outcome(call, point):
     return "works", ""
 
 
-def main(module="tests.packages.functions", pattern=""):
+def staged_outcome(call, point):
+    """The same for the tape that `jit` would compile, which is also tried at a second point."""
+
+    def function(p):
+        return flat(call(p))
+
+    p = np.array(point, float)
+    wants = [function(p * scale) for scale in (1, 1.01)]
+    try:
+        tape = fd.make_tape(fd.adapt(function))(p)
+        values = [tape(p * scale)[0] for scale in (1, 1.01)]
+    except Exception as error:
+        return "refused", f"{type(error).__name__}: {' '.join(str(error).split())}"
+    if not np.allclose(values, wants, rtol=1e-8, atol=1e-11 * np.nanmax(np.abs(wants)), equal_nan=True):
+        return "wrong", f"values {values}, not {wants}"
+    return "works", ""
+
+
+def main(module="tests.packages.functions", pattern="", mode=""):
     warnings.simplefilter("ignore")
     counts = Counter()
     for name, call, point in importlib.import_module(module).FUNCTIONS:
         if pattern in name:
-            verdict, detail = outcome(call, point)
+            verdict, detail = (staged_outcome if mode == "staged" else outcome)(call, point)
             counts[verdict] += 1
             if verdict != "works":
                 print(f"{name}: {verdict}. {detail[:300]}", flush=True)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import calls
-from fandhe.adapt.control import effects, integers, tables
+from fandhe.adapt.control import effects, tables
 from fandhe.adapt.control.branches import truth
-from fandhe.adapt.control.optional import SCALAR, Maybe, present
+from fandhe.adapt.control.speculation import integers
+from fandhe.adapt.control.speculation.optional import SCALAR, Maybe, present
 from fandhe.adapt.operators import OPERATORS as PLAIN
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
@@ -23,6 +24,7 @@ Binary = Callable[[Any, Any], Any]
 
 # Those that act on each element, so that a scalar and its broadcast give the same.
 ELEMENTWISE = ("add", "sub", "mul", "truediv", "pow")
+_FLOATS = (float, complex, WeakScalar)
 _LISTS = (list, tables.Row)
 _BINARY = (*ELEMENTWISE, "floordiv", "mod", "matmul", "lshift", "rshift", "and", "or", "xor")
 
@@ -70,6 +72,8 @@ def _staged(name: str, plain: Binary, is_in_place: bool = False) -> Binary:
             return _with_scalar(apply, a, b)
         if is_checked and WeakScalar in (left, right) and integers.is_integer(a) and integers.is_integer(b):
             return integers.operate(name, a, b)
+        if name in integers.DIVISIONS and right is WeakScalar and integers.is_integer(b) and left in _FLOATS:
+            integers.check_divisor(b)
         if left in _LISTS or right in _LISTS:
             a, b = a if is_in_place else tables.plain(a), tables.plain(b)
         if left is str and name == "mod" and thread.attempt is not None:

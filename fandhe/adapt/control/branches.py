@@ -1,4 +1,4 @@
-"""`if`, conditional expressions, `and`, `or`, `not` and chained comparisons, on traced conditions."""
+"""`if`, conditional expressions, `and`, `or` and `not`, on conditions that may be traced."""
 
 from __future__ import annotations
 
@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt.calls import special
-from fandhe.adapt.control import aliases, report
-from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted, settle, users_line
-from fandhe.adapt.control.optional import Maybe, present
+from fandhe.adapt.control import report
 from fandhe.adapt.control.raising import raise_where
-from fandhe.adapt.control.slots import Slot
-from fandhe.adapt.control.state import RESULT, Flat, Layout, Site, Snapshot, Variables, fitted
-from fandhe.adapt.operators import OPERATORS
-from fandhe.adapt.operators import contains as plain_contains
+from fandhe.adapt.control.speculation.attempts import (
+    Attempt,
+    Unrollable,
+    attempted,
+    callers_code,
+    settle,
+    users_line,
+)
+from fandhe.adapt.control.speculation.choices import Choice, number_for
+from fandhe.adapt.control.speculation.optional import Maybe, present
+from fandhe.adapt.control.speculation.slots import Slot
+from fandhe.adapt.control.speculation.state import RESULT, Flat, Layout, Site, Snapshot, Variables, fitted
 from fandhe.adapt.shadows import live
-from fandhe.adapt.statements import identical as plain_identical
-from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, Subclassed, holds_traced, known_value, number_of
+from fandhe.adapt.values import ARRAYS, ATOMS, Subclassed, known_value, number_of
 from fandhe.control.switch import switch_values
-from fandhe.core.array import WeakScalar, is_scalar
+from fandhe.core.array import WeakScalar
 from fandhe.core.errors import TracerBoolError
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import Equation, Tape
@@ -41,6 +46,8 @@ def truth(x: Any) -> Any:
     """`bool(x)`, which may be traced."""
     if type(x) in ATOMS:
         return bool(x)
+    if type(x) is Choice:
+        return for_each_option(x, truth)
     if type(x) is Maybe:
         return both(x.flag, lambda: x.value) if x.absent is None else truth(present(x, ""))
     if type(x := live(x)) in ARRAYS:
@@ -128,15 +135,14 @@ def traced_branch(flag: WeakScalar, then: Body, otherwise: Body, variables: Vari
 
     try:
         for i in (1, 0) if variables.site.raises_otherwise else (0, 1):
-            attempts[i], snapshots[i] = attempted(run)
+            attempts[i], snapshots[i] = attempted(run, variables.code)
             if attempts[i].raised is not None:
                 raise_where(~flag._value if i else flag._value, attempts[i])
                 return sides[1 - i]
             slots = list(snapshots[i].forms)
+        # The first side may have written to an array in a slot that only the second assigns to.
         if snapshots[i := 1 - i].elements and len(snapshots[i].forms) < len(slots):
-            attempts[i], snapshots[i] = attempted(
-                run
-            )  # It may have written to an array in one of the others.
+            attempts[i], snapshots[i] = attempted(run, variables.code)
         _merge(flag._value, [attempts[0], attempts[1]], [snapshots[0], snapshots[1]], variables)
     except Unrollable as failure:
         failure.give_up("this condition", users_line(), TracerBoolError)
@@ -157,7 +163,7 @@ def branch(test: Any, then: Body, otherwise: Body | None, site: tuple[Any, ...])
     return traced_branch(flag, then, otherwise or nothing, variables)
 
 
-def _chosen(flag: WeakScalar, then: Body, otherwise: Body, where_from: Body) -> Any:
+def _chosen(flag: WeakScalar, then: Body, otherwise: Body, where_from: Body | None) -> Any:
     result = None
 
     def first() -> None:
@@ -168,7 +174,9 @@ def _chosen(flag: WeakScalar, then: Body, otherwise: Body, where_from: Body) -> 
         nonlocal result
         result = otherwise()
 
-    variables = Variables(Site((RESULT,), (RESULT,)), [], where_from.__code__)
+    variables = Variables(
+        Site((RESULT,), (RESULT,)), [], callers_code() if where_from is None else where_from.__code__
+    )
     variables.cells[RESULT] = dict(zip(first.__code__.co_freevars, first.__closure__ or (), strict=True))[
         "result"
     ]
@@ -211,50 +219,14 @@ def either(x: Any, rest: Body) -> Any:
     return _chosen(flag, lambda: True, lambda: truth(rest()), rest)
 
 
-def contains(item: Any, container: Any) -> Any:
-    """`item in container`."""
-    if _is_number(item) and holds_traced((item, current := live(container))):
-        if type(container) is range and container:
-            low, high = sorted((container[0], container[-1]))
-            return truth((item >= low) & (item <= high) & ((item - low) % abs(container.step) == 0))
-        if type(current) in ARRAYS or type(current) is np.ndarray:
-            return truth((item == current).any())
-        if type(container) in (tuple, list, set, frozenset) and all(map(_is_number, container)):
-            found = False
-            for each in container:
-                found = found | truth(OPERATORS["eq"](item, each))
-            return truth(found)
-    return plain_contains(container, item)
+def for_each_option(choice: Choice, function: Callable[[Any], Any]) -> Any:
+    """`function` of whichever option was chosen."""
 
+    def from_place(i: int) -> Any:
+        option = choice.options[i]
+        if i == len(choice.options) - 1:
+            return function(option)
+        is_chosen = choice.number == number_for(option)
+        return _chosen(is_chosen, lambda: function(option), lambda: from_place(i + 1), None)
 
-def identical(a: Any, b: Any, answer: bool = True) -> Any:
-    """`(a is b) == answer`, which for arrays may depend on an earlier branch."""
-    if a is b or not all(
-        (type(x) in ARRAYS or type(x) is np.ndarray) and aliases.is_linked(x) for x in (a, b)
-    ):
-        if a is not b and aliases.has_groups() and any(x is b for x in aliases.group_of(a)):
-            raise TracerBoolError(
-                "is: whether these are one object depends on a traced value. Compare indices."
-            )
-        return plain_identical(a, b, answer)
-    flag = aliases.Origin.of(a, None).flag(aliases.Origin.of(b, None))
-    if flag is aliases.OVERLAP:
-        raise TracerBoolError("is: whether these are one array depends on a traced value. Compare indices.")
-    return WeakScalar(flag if answer else ~flag) if isinstance(flag, Tracer) else not answer
-
-
-def _is_number(x: Any) -> bool:
-    return type(x) in NUMBERS or (type(x) in ARRAYS and is_scalar(x))
-
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{name: OPERATORS[name] for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{"is": identical, "is not": lambda a, b: identical(a, b, False)},
-    **{"in": contains, "not in": lambda a, b: not_(contains(a, b))},
-}
-
-
-def chain(left: Any, names: tuple[str, ...], *operands: Body) -> Any:
-    """A chain of comparisons."""
-    result = _COMPARISONS[names[0]](left, right := operands[0]())
-    return and_then(result, lambda: chain(right, names[1:], *operands[1:])) if names[1:] else result
+    return from_place(0)

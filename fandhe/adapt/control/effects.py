@@ -24,8 +24,11 @@ import numpy as np
 
 from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
-from fandhe.adapt.control import aliases, attempts, raising, tables
-from fandhe.adapt.control.slots import Item, Member
+from fandhe.adapt.control import raising, tables
+from fandhe.adapt.control.branches import for_each_option
+from fandhe.adapt.control.speculation import aliases, attempts
+from fandhe.adapt.control.speculation.choices import Choice
+from fandhe.adapt.control.speculation.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
 from fandhe.adapt.shadows import all_live, has_shadow, owner_of, reaches_traced
 from fandhe.adapt.staging import UNCHANGING, side_effect, thread
@@ -204,6 +207,8 @@ def _admit(function: Any, args: Any, kwargs: Any) -> None:
             or module == "fandhe.io"
         ):
             side_effect("calls a layer or an optimizer, which may have a state")
+    elif (package, name) == ("logging", "getLogger"):
+        pass
     elif package == "_heapq" and args:
         before_change(args[0], f"calls {name} on")
     elif package in _PURE and name not in _IMPURE:
@@ -232,8 +237,10 @@ def _call(function: Any, found: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def callee(function: Any) -> Function:
-    if function is warnings.warn and thread.attempt is None:
-        return calls.callee(function)  # It counts the frames.
+    if type(function) is Choice:
+        return lambda *args, **kwargs: for_each_option(function, lambda each: callee(each)(*args, **kwargs))
+    if thread.attempt is not None and thread.attempt.flag is not None and raising.is_report(function):
+        return functools.partial(raising.report_later, function)
     return _OWN.get(id(function)) or guarded(function)
 
 
@@ -265,6 +272,8 @@ def item_for_update(x: Any, index: Any) -> Any:
 
 def get_item(x: Any, index: Any) -> Any:
     cls = type(x)
+    if type(index) is Choice:
+        return for_each_option(index, functools.partial(get_item, x))
     if cls in _TABLES and (_is_unknown(index) or tables.is_taken(x)):
         return tables.read(x, index)
     if thread.attempt is None:
@@ -287,6 +296,8 @@ def _journal(slot: Item | Member, owner: Any) -> None:
 
 
 def set_item(value: Any, x: Any, index: Any) -> None:
+    if type(index) is Choice:
+        return for_each_option(index, functools.partial(set_item, value, x))  # type: ignore[no-any-return]
     if type(x) in _TABLES and type(x) is not tuple and (_is_unknown(index) or tables.is_taken(x)):
         return tables.write(value, x, index)
     if isinstance(x, (np.ndarray, np.flatiter)):
@@ -393,4 +404,16 @@ class Trying:
 replace(setattr, lambda x, name, value: set_attribute(value, x, name))
 replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
 replace(operator.getitem, get_item)
-replace(warnings.warn, raising.warn)
+
+
+def _asking_type(function: Any) -> None:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is Choice:
+            return for_each_option(args[0], lambda option: function(option, *args[1:]))
+        return guarded(function)(*args, **kwargs)
+
+    replace(function, call)
+
+
+for _function in (isinstance, callable, hasattr):
+    _asking_type(_function)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fandhe.adapt.control import partial
-from fandhe.adapt.control.attempts import Unrollable
+from fandhe.adapt.control.speculation.attempts import Unrollable
 from fandhe.control import step_cost
 from fandhe.control.for_loop import for_values
 from fandhe.control.while_loop import while_values
@@ -37,7 +37,8 @@ class Loop(NamedTuple):
     body: Tape
     consts: Values
     start: Values
-    count: Integer | None
+    # The number of steps, or None if only a carry ends them.
+    steps: Integer
     stops: bool
 
     def _inputs_read(self, tape: Tape) -> list[bool]:
@@ -60,13 +61,13 @@ class Loop(NamedTuple):
         if not start and not body.effectful:
             return [None] * len(carried)
         if not self.stops:
-            return uncompress(carried, for_values(step, self.count, start))
-        if self.count is None and not self._inputs_read(body)[0]:
+            return uncompress(carried, for_values(step, self.steps, start))
+        if self.steps is None and not self._inputs_read(body)[0]:
             outs = while_values(
                 lambda _, state: state[:1], lambda _, state: step(None, state), (), start, None
             )
             return uncompress(carried, outs)
-        return uncompress(carried, _counting_while(step, self.count, start))
+        return uncompress(carried, _counting_while(step, self.steps, start))
 
     def _known(self, flags: Flags) -> Loop:
         """The loop over just the carries that stay known."""
@@ -94,8 +95,8 @@ class Loop(NamedTuple):
         if not (self.stops or has_doubts or step_cost.has_loops(last)) and {*last.inputs} <= {
             self.body.inputs[0]
         }:
-            return uncompress(wanted, last(*[np.int64(self.count - 1)] * len(last.inputs)))
-        is_slow = self.stops or step_cost.has_loops(self.body) or self.count * len(equations) > _QUICK
+            return uncompress(wanted, last(*[np.int64(self.steps - 1)] * len(last.inputs)))
+        is_slow = self.stops or step_cost.has_loops(self.body) or self.steps * len(equations) > _QUICK
         return None if is_nested and is_slow else self.run(wanted)
 
     def results(self, wanted: Flags, is_nested: bool, is_guarded: bool) -> list[Value | None]:
@@ -103,7 +104,7 @@ class Loop(NamedTuple):
         at_first = tuple(not isinstance(x, Tracer) for x in self.start)
         known = partial.known_carry(self.body, (False,) * len(self.consts) + (True,), at_first)
         found: list[Value | None] = [None] * len(wanted)
-        if isinstance(self.count, Tracer) or (self.stops and not known[0]):
+        if isinstance(self.steps, Tracer) or (self.stops and not known[0]):
             return self.run(wanted)
         try:
             if not self.consts and all(known):

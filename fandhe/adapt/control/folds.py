@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import calls
-from fandhe.adapt.control import arithmetic, effects, integers, sources, tables
-from fandhe.adapt.control.attempts import born, users_line
+from fandhe.adapt.control import arithmetic, effects, sources, tables
 from fandhe.adapt.control.branches import both, choose, not_, nothing, traced_branch, truth
+from fandhe.adapt.control.comparisons import COMPARISONS
 from fandhe.adapt.control.loops import run_loop
-from fandhe.adapt.control.optional import Maybe, is_none, present
 from fandhe.adapt.control.sources import Steps
-from fandhe.adapt.control.state import RESULT, Site, Variables
-from fandhe.adapt.operators import OPERATORS
+from fandhe.adapt.control.speculation import integers
+from fandhe.adapt.control.speculation.attempts import born, callers_code
+from fandhe.adapt.control.speculation.optional import Maybe, is_none, present
+from fandhe.adapt.control.speculation.state import RESULT, Site, Variables
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
-from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced
+from fandhe.adapt.values import ARRAYS, NUMBERS, holds_traced, is_traced
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec
@@ -118,7 +119,7 @@ class _Extreme(Fold):
     def add(self, item: Any) -> None:
         score = item if self.key is None else effects.callee(self.key)(item)
         best, record = (self.cells[name] for name in (RESULT, _SCORE))
-        beats = OPERATORS["gt" if self.name == "max" else "lt"]
+        beats = COMPARISONS["gt" if self.name == "max" else "lt"]
 
         def keep() -> None:
             best.cell_contents, record.cell_contents = (item,), (score,)
@@ -127,10 +128,7 @@ class _Extreme(Fold):
         old = held.value if type(held) is Maybe else held
         loses = both(is_none(held, "", False), lambda: not_(beats(score, old[0])))
         if type(loses) is not bool:
-            site = self.site._replace(nullable=()) if type(held) is not Maybe else self.site
-            variables = Variables(site, [], self.code)
-            variables.cells = self.cells
-            traced_branch(loses, nothing, keep, variables)()
+            traced_branch(loses, nothing, keep, self._variables(None, self.code))()
         elif not loses:
             keep()
 
@@ -177,18 +175,15 @@ def folded(function: Any, clauses: Callable[[Fold], None], /, *args: Any, **kwar
     return fold.finish()
 
 
-def _caller() -> CodeType:
-    """A code object that has only the user's line."""
-    line = users_line()
-    assert line is not None
-    return _caller.__code__.replace(co_filename=line.file, co_firstlineno=line.number, co_name=line.function)
-
-
 def _is_worth_folding(x: Any, has_key: bool) -> bool:
     if type(x) is Steps or tables.is_taken(x):
         return True
     if type(x) in (list, tuple):
-        return has_key or (len(x) > _SHORT and is_traced(x[-1]))
+        return (
+            has_key
+            or (bool(x) and type(x[0]) is tuple and holds_traced(x))
+            or (len(x) > _SHORT and is_traced(x[-1]))
+        )
     if type(x) is range or type(x := live(x)) is np.ndarray:
         return has_key
     return is_traced(x) and x.ndim > 0 and not isinstance(x, Ragged)
@@ -205,7 +200,7 @@ def _reducing(function: Any) -> None:
             ):
                 found = (smaller if function is min else larger)(*values)  # Its bounds can be proved.
                 return found if type(found) is int else WeakScalar(found)
-        if is_extreme and len(args) > 1 and kwargs.keys() == {"key"}:
+        if is_extreme and len(args) > 1 and (kwargs.keys() == {"key"} or type(args[0]) is tuple):
             args = (args,)
         if (
             not args
@@ -214,12 +209,13 @@ def _reducing(function: Any) -> None:
         ):
             return effects.guarded(function)(*args, **kwargs)
         fold = _FOLDS[id(function)](*args[1:], **kwargs)
-        fold.each(args[0], None, fold.add, False, _caller())
+        fold.each(args[0], None, fold.add, False, callers_code())
         return fold.finish()
 
     effects.replace(function, call)
 
 
+_function: Any
 for _function in (sum, math.prod, any, all, max, min):
     _reducing(_function)
 
@@ -245,7 +241,7 @@ def _element(x: Any, as_array: bool) -> Array | None:
         return None
     if isinstance(x, Ragged) or np.dtype(getattr(x, "dtype", float)).kind not in "biufc":
         return None
-    if not as_array and (getattr(x, "shape", ()) or type(x) is np.ndarray):
+    if not as_array and (getattr(x, "ndim", False) or type(x) is np.ndarray):
         return None
     is_weak = type(x) in (bool, int, float, complex, WeakScalar) and not as_array
     return (WeakScalar if is_weak else Array)(asarray(x)._value)

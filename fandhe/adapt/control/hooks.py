@@ -5,23 +5,21 @@
 from builtins import AssertionError
 from typing import Any
 
-from fandhe.adapt import operators, runtime
+from fandhe.adapt import attributes, items, operators, runtime
 from fandhe.adapt.control import arithmetic
 from fandhe.adapt.control.arithmetic import set_broadcast
-from fandhe.adapt.control.attempts import born
 from fandhe.adapt.control.bisection import halved
 from fandhe.adapt.control.branches import (
     and_then,
     both,
     branch,
-    chain,
     choose,
     either,
-    identical,
     not_,
     or_else,
     truth,
 )
+from fandhe.adapt.control.comparisons import COMPARISONS, chain, identical
 from fandhe.adapt.control.effects import (
     Trying,
     callee,
@@ -39,8 +37,9 @@ from fandhe.adapt.control.effects import (
 )
 from fandhe.adapt.control.folds import can_fold, folded, listed, makes_array
 from fandhe.adapt.control.loops import for_, while_
-from fandhe.adapt.control.optional import bound, is_none, present
 from fandhe.adapt.control.sources import made_by
+from fandhe.adapt.control.speculation.attempts import born
+from fandhe.adapt.control.speculation.optional import bound, call_for_optional, is_none, present, returned
 from fandhe.adapt.staging import note_new, side_effect
 
 
@@ -48,7 +47,7 @@ class Updated(operators.Updated):
     __slots__ = ()
 
 
-class ItemTarget(runtime.ItemTarget):
+class ItemTarget(items.ItemTarget):
     __slots__ = ()
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -58,18 +57,19 @@ class ItemTarget(runtime.ItemTarget):
         return Updated(item_for_update(self.x, index))
 
 
-class AttributeTarget(runtime.AttributeTarget):
+class AttributeTarget(attributes.AttributeTarget):
     __slots__ = ()
 
     def __setitem__(self, name: str, value: Any) -> None:
         set_attribute(present(value, ""), self.x, name)
 
     def __getitem__(self, name: str) -> Updated:
-        return Updated(runtime.get_attribute(self.x, name))
+        return Updated(attributes.get_attribute(self.x, name))
 
 
 for _name, _function in arithmetic.OPERATORS.items():
     globals()[f"{_name}_"] = _function
     if _name[1:] in arithmetic.OPERATORS:
         setattr(Updated, f"__{_name}__", lambda a, b, apply=_function: apply(a.value, b))
+globals().update({f"{name}_": function for name, function in COMPARISONS.items()})
 globals().update({name: x for name, x in vars(runtime).items() if name not in globals()})

@@ -10,13 +10,13 @@ import numpy as np
 
 from fandhe.adapt import staging
 from fandhe.adapt.control import effects, report, sources
-from fandhe.adapt.control.attempts import Unrollable, settle
 from fandhe.adapt.control.branches import nothing, traced_branch
-from fandhe.adapt.control.hints import nearby
 from fandhe.adapt.control.raising import raise_where
 from fandhe.adapt.control.rolling import Raised, Rolling
 from fandhe.adapt.control.sources import Steps
-from fandhe.adapt.control.state import Site, Variables
+from fandhe.adapt.control.speculation.attempts import Unrollable, settle
+from fandhe.adapt.control.speculation.hints import nearby
+from fandhe.adapt.control.speculation.state import Site, Variables
 from fandhe.adapt.shadows import has_shadow
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import is_traced
@@ -54,7 +54,7 @@ class _Loop:
         self.first_step, self.first_equation = thread.steps, report.recorded()
         is_simple = type(count) is int and not variables.site.has_loops
         self.is_short = type(count) is int and (count <= 1 or (is_simple and count * thread.copies <= _SHORT))
-        self.copies = count if self.is_short else 1
+        self.copies = count if self.is_short and count else 1
         self.is_recording = staging.is_recording()
 
     def _remaining(self) -> Any:

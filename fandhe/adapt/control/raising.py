@@ -1,4 +1,4 @@
-"""Raises, when the program runs, the error that Python code raised under a traced condition."""
+"""Errors, warnings and logs under a traced condition, which happen when the program takes that branch."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.adapt.control.attempts import Attempt, line_of, users_line
-from fandhe.adapt.control.texts import Texts, without_marks
+from fandhe.adapt.control.speculation.attempts import Attempt, line_of, users_line
+from fandhe.adapt.control.speculation.texts import Texts, without_marks
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS
 from fandhe.control.callback import callback_p
@@ -22,12 +22,17 @@ from fandhe.primitives.arithmetic import stop_gradient
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import check_range_p
 
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+_UNCAUGHT = "An `except` clause cannot catch an error that a traced condition raises under jit or vmap."
+
 
 class _Copies:
     """Makes copies of an error. Its class may take any arguments, so `__init__` is not called."""
 
     def __init__(self, error: Exception, args: Iterable[Any]) -> None:
         self.kind, self.args, self.attributes = type(error), tuple(args), dict(vars(error))
+        if thread.tries:
+            self.attributes["__notes__"] = [*getattr(error, "__notes__", ()), _UNCAUGHT]
 
     def __call__(self, _: str = "") -> Exception:
         error = self.kind.__new__(self.kind)
@@ -53,19 +58,39 @@ def _call_host(
     _forbid(result, RuntimeError, line)
 
 
-def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
-    """`warnings.warn`, in an attempt. The program warns when it takes the branch that this is in."""
+def is_report(function: Any) -> bool:
+    """Whether `function` only warns or logs."""
+    is_logging = (
+        getattr(function, "__module__", "") == "logging" and getattr(function, "__name__", "") in _LEVELS
+    )
+    return is_logging or function is warnings.warn
+
+
+def report_later(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Has the program warn or log when it takes the branch that is being traced."""
     attempt, line = thread.attempt, users_line()
-    if attempt.flag is None or line is None:
-        attempt.stop("it calls warnings.warn")
     texts, attempt.texts = attempt.texts, Texts()
-    kind = type(message) if isinstance(message, Warning) else category or UserWarning
+    given = [*args, *kwargs.values()]
+    places = {
+        i: len(texts.values) + k for k, i in enumerate(i for i, x in enumerate(given) if type(x) in ARRAYS)
+    }
+    operands = [*texts.values, *(given[i]._value for i in places)]
 
     def host(values: Sequence[Value], _: Any) -> list[Value]:
-        warnings.warn_explicit(texts.filled(str(message), values), kind, line.file, line.number)
+        known = [
+            values[places[i]][()] if i in places else texts.filled(x, values) for i, x in enumerate(given)
+        ]
+        positional, named = known[: len(args)], dict(zip(kwargs, known[len(args) :], strict=True))
+        if function is warnings.warn and line is not None:
+            named |= zip(("message", "category"), positional, strict=False)
+            warnings.warn_explicit(
+                named["message"], named.get("category") or UserWarning, line.file, line.number
+            )
+        else:
+            function(*positional, **named)
         return [np.zeros((), INT64)]
 
-    _call_host(host, texts.values, attempt.flag, line)
+    _call_host(host, operands, attempt.flag, line)
 
 
 def raise_where(flag: Value, attempt: Attempt) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from fandhe.adapt.control.attempts import Attempt
+from fandhe.adapt.control.speculation.attempts import Attempt
 from fandhe.adapt.staging import thread
 from fandhe.core.tape import LoopNote, TapeTrace
 from fandhe.core.trace import open_traces

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fandhe.adapt.control import aliases, bisection, emission, forms, report
-from fandhe.adapt.control.aliases import OVERLAP, Memory
-from fandhe.adapt.control.attempts import Attempt, Unrollable, attempted, is_orphan
-from fandhe.adapt.control.forms import IGNORED, VARIES, Path, Tag
-from fandhe.adapt.control.hints import Hints, nearby
-from fandhe.adapt.control.slots import UNBOUND, Elements, Slot, Variable
-from fandhe.adapt.control.state import Flat, Layout, Snapshot, Variables, fitted
+from fandhe.adapt.control import bisection, emission, report
+from fandhe.adapt.control.speculation import aliases, forms
+from fandhe.adapt.control.speculation.aliases import OVERLAP, Memory
+from fandhe.adapt.control.speculation.attempts import Attempt, Unrollable, attempted, is_orphan
+from fandhe.adapt.control.speculation.forms import IGNORED, VARIES, Path, Tag
+from fandhe.adapt.control.speculation.hints import Hints, nearby
+from fandhe.adapt.control.speculation.slots import UNBOUND, Elements, Slot, Variable
+from fandhe.adapt.control.speculation.state import Flat, Layout, Snapshot, Variables, fitted
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, root_of
@@ -225,7 +226,7 @@ class Rolling:
         self.carried.add_pairs(self.before)
         for _ in range(_MOST_ATTEMPTS):
             signature = self._signature()
-            attempt, step = attempted(self._trace, self)
+            attempt, step = attempted(self._trace, self.variables.code, self)
             if attempt.raised is not None:
                 raise Raised(attempt)
             self._widen(step.after)
@@ -263,9 +264,8 @@ class Rolling:
         for pair in (x for x in whole.pairs if is_late and x in values and not self.waiting.isdisjoint(x)):
             (other,), (path,) = pair & self.waiting, pair - self.waiting
             if path[0] in inputs:
-                values[array] = aliases.selected(
-                    values[pair], values[path], values[array := other.elements()]
-                )
+                array = other.elements()
+                values[array] = aliases.selected(values[pair], values[path], values[array])
         if self.runs:
             possible = whole.flags(step.after)
             whole.pairs = {pair: overlaps for pair, overlaps in whole.pairs.items() if pair in possible}

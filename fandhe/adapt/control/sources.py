@@ -14,7 +14,7 @@ import numpy as np
 
 from fandhe.adapt import calls, items
 from fandhe.adapt.control import effects, tables
-from fandhe.adapt.control.attempts import born
+from fandhe.adapt.control.speculation.attempts import born
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, is_traced, known_value
@@ -27,8 +27,20 @@ from fandhe.numpy.regions import as_value, larger, plus, smaller, times
 from fandhe.primitives.arithmetic import floor_divide, remainder
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert, where
+from fandhe.primitives.indexing import gather_p
 
-_UNINDEXED = (dict, set, frozenset, str, bytes, type({}.keys()), type({}.values()), type({}.items()))
+# The pairs of more items than this would make a large table.
+_MOST_COMBINED = 2000
+_UNINDEXED: tuple[type, ...] = (
+    dict,
+    set,
+    frozenset,
+    str,
+    bytes,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 
 
 @dataclass
@@ -206,20 +218,43 @@ def _ndenumerate(arr: Any) -> Steps | None:
     return Steps(places.count, at, lambda: map(at, range(places.count())), (arr,))  # type: ignore[arg-type]
 
 
+def _pairwise(iterable: Any, /) -> Steps | None:
+    """Python keeps the last item, so a write to the sequence in the meantime would differ."""
+    if type(iterable) not in (range, tuple):
+        return None
+    return _zip(iterable[:-1], iterable[1:])
+
+
+def _combinations(iterable: Any, r: Any) -> Steps | None:
+    if type(iterable) not in (range, tuple) or type(r) is not int or r != 2 or len(iterable) > _MOST_COMBINED:
+        return None
+    inner, places = steps_of(iterable), functools.cache(lambda: np.triu_indices(len(iterable), 1))
+
+    def at(k: Integer) -> tuple[Any, ...]:
+        found = (int(x[k]) if type(k) is int else gather_p(x, k) for x in places())
+        return tuple(map(inner.at, found))  # type: ignore[union-attr]
+
+    return Steps(
+        lambda: math.comb(len(iterable), 2), at, lambda: itertools.combinations(iterable, 2), (iterable,)
+    )
+
+
 def _count(start: Any = 0, step: Any = 1) -> Steps | None:
     is_plain = type(start) is int and type(step) is int and max(abs(start), abs(step)) < 2**31
     return _arithmetic(start, step, None, lambda: itertools.count(start, step)) if is_plain else None
 
 
-_MAKERS: dict[int, Callable[..., Steps | None]] = {
+_MAKERS: dict[int, Any] = {
     id(theirs): ours
     for theirs, ours in [
         *[(enumerate, _enumerate), (zip, _zip), (reversed, _reversed), (itertools.product, _product)],
         *[(np.ndindex, _ndindex), (np.ndenumerate, _ndenumerate), (itertools.count, _count)],
+        *[(itertools.pairwise, _pairwise), (itertools.combinations, _combinations)],
     ]
 }
 # The names under which those are looked for in the header of a loop.
 NAMES = frozenset({"count", "enumerate", "ndenumerate", "ndindex", "prange", "product", "reversed", "zip"})
+NAMES |= {"combinations", "pairwise"}
 
 
 def made_by(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.adapt import escapes, items
-from fandhe.adapt.control import aliases, attempts, forms
-from fandhe.adapt.control.aliases import OVERLAP
-from fandhe.adapt.control.forms import VARIES, Conflict, Form, Tag
-from fandhe.adapt.control.slots import TAKEN, Elements
+from fandhe.adapt.control.speculation import aliases, attempts, forms
+from fandhe.adapt.control.speculation.aliases import OVERLAP
+from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
+from fandhe.adapt.control.speculation.slots import TAKEN, Elements
 from fandhe.adapt.staging import note_new, thread
 from fandhe.adapt.values import ARRAYS, NUMBERS
 from fandhe.core.array import Array
@@ -70,7 +70,7 @@ class Table:
         self.rows = list(outer) if outer and all(type(x) is list for x in outer) else []
         if len(set(map(len, self.rows))) > 1:
             _refuse("a list of lists of several lengths")
-        self.shape = (len(outer), len(outer[0])) if self.rows else (len(outer),)
+        self.shape: tuple[int, ...] = (len(outer), len(outer[0])) if self.rows else (len(outer),)
         self.leaves = self._leaves()
         if not self.leaves:
             raise IndexError("list index out of range")
@@ -222,7 +222,7 @@ def is_taken(x: Any) -> bool:
 
 
 def _located(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
-    found = x if type(x) is Row else thread.memory.get((Table, id(x)))
+    found: Any = x if type(x) is Row else thread.memory.get((Table, id(x)))
     if type(found) is Row:
         if not _are_same(found.table.rows, found.table.outer):
             _refuse("a list whose rows are replaced")
@@ -249,7 +249,7 @@ def read(x: Any, index: Any) -> Any:
 
 def _check_index(index: Any) -> None:
     if not isinstance(index, (int, np.integer)) and (
-        getattr(index, "shape", 1) or index.dtype.kind not in "iu"
+        getattr(index, "ndim", True) or index.dtype.kind not in "iu"
     ):
         _refuse("a list, which takes only one integer")
 

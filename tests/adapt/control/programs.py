@@ -428,6 +428,166 @@ def python_list_of_shared_arrays(x):
     return shared, rows, parts
 
 
+def rolled_adaptive_steps(x):
+    t, h, y = (0.0, 0.1, x[:2].copy())
+    n = 0
+    while t < 1:
+        h = min(h, 1 - t)
+        a = y + h * np.sin(y)
+        b = y + h / 2 * (np.sin(y) + np.sin(a))
+        e = np.linalg.norm(a - b)
+        if e < 0.001:
+            t += h
+            y = b
+            n += 1
+            h *= 1.5
+        else:
+            h /= 2
+        if n > 1000:
+            raise RuntimeError(f"too many steps: {n}")
+    return y
+
+
+def rolled_pivoting(x):
+    A = np.sin(np.outer(x, np.arange(1, 13)) ** 2) + np.eye(12)
+    b = x.copy()
+    n = 12
+    for k in range(n - 1):
+        p = k + np.argmax(np.abs(A[k:, k]))
+        if p != k:
+            A[[k, p]] = A[[p, k]]
+            b[k], b[p] = (b[p], b[k])
+        if A[k, k] == 0:
+            raise np.linalg.LinAlgError("singular")
+        for i in range(k + 1, n):
+            m = A[i, k] / A[k, k]
+            A[i, k:] -= m * A[k, k:]
+            b[i] -= m * b[k]
+    y = np.zeros(n)
+    for i in range(n - 1, -1, -1):
+        y[i] = (b[i] - np.dot(A[i, i + 1 :], y[i + 1 :])) / A[i, i]
+    return y / 10
+
+
+def rolled_conjugate_gradients(x):
+    A = np.outer(x, x) + 5 * np.eye(12)
+    b = np.cos(x)
+    u = np.zeros_like(b)
+    r = b - A @ u
+    p = r
+    rs = r @ r
+    for it in range(100):
+        Ap = A @ p
+        al = rs / (p @ Ap)
+        u += al * p
+        r = r - al * Ap
+        new = r @ r
+        if np.sqrt(new) < 1e-10:
+            break
+        p = r + new / rs * p
+        rs = new
+    return u
+
+
+def rolled_strings(x):
+    s = 0.0
+    for v in x:
+        if v > 1:
+            kind = "high"
+        elif v > 0:
+            kind = "mid"
+        else:
+            kind = "low"
+        if kind == "high":
+            s += v * v
+        elif kind in ("mid",):
+            s += v
+    return s
+
+
+def _find(x, t):
+    for i in range(len(x)):
+        if x[i] > t:
+            return i
+    return None
+
+
+def rolled_result_or_none(x):
+    i = _find(x, 1.9)
+    if i is None:
+        return x[0]
+    return x[i]
+
+
+def rolled_stack(x):
+    st = np.zeros(12)
+    top = 0
+    out = 0.0
+    for v in x:
+        while top > 0 and st[top - 1] < v:
+            top -= 1
+            out += st[top] * v
+        st[top] = v
+        top += 1
+    return (out, st[:top].sum())
+
+
+def rolled_walrus(x):
+    s = 0
+    i = 0
+    while i < 12 and (v := x[i]) < 1.99:
+        s += v
+        i += 1
+        if (w := (v * v)) > 1 and (u := (w + 1)) > 2.5:
+            s += u
+    return s
+
+
+def rolled_match(x):
+    s = 0
+    for i in range(12):
+        match i % 3:
+            case 0:
+                s += x[i]
+            case 1 | 2 if i > 4:
+                s *= x[i]
+            case _:
+                pass
+    return s
+
+
+def rolled_tuples_compared(x):
+    return min(((abs(v), i) for i, v in enumerate(x)))
+
+
+def rolled_view_of_a_swapped_buffer(x):
+    u = np.zeros(14)
+    v = np.zeros(14)
+    inner = u[1:-1]
+    inner[:] = x
+    for n in range(11):
+        v[1:-1] = (u[2:] + u[:-2]) / 2
+        u, v = (v, u)
+    return (u, inner)
+
+
+def rolled_chosen_key(x):
+    d = {"a": 0.0, "b": 0.0}
+    for v in x:
+        d["a" if v > 0 else "b"] += v
+    return (d["a"], d["b"])
+
+
+def rolled_pairs(x):
+    total = 0
+    for i, j in itertools.combinations(range(12), 2):
+        activation = np.sin if x[i] > x[j] else math.cos
+        total += activation(x[i] - 2 * x[j])
+    for i, j in itertools.pairwise(range(12)):
+        total += x[i] * x[j]
+    return total
+
+
 def python_append(x):
     out = []
     for i in range(12):

@@ -1,5 +1,6 @@
 """Side effects, errors and messages of staged code."""
 
+import logging
 import math
 import random
 import traceback
@@ -294,16 +295,18 @@ def test_a_value_that_python_would_not_have_is_an_error_at_run_time(function, ba
         staged(bad)
 
 
-def test_a_warning_is_given_when_its_branch_is_taken():
+def test_warnings_and_logs_come_when_their_branch_is_taken(caplog):
     def function(x):
         if x > 1:
             warnings.warn(f"{x:.1f} is large", UserWarning, stacklevel=1)
+            logging.getLogger().error("got %.2f", x)
         return 2 * x
 
     staged = replayed(function, 0.0)
     assert staged(0.5) == 1
     with pytest.warns(UserWarning, match="3.0 is large"):
         assert staged(3.0) == 6
+    assert caplog.messages == ["got 3.00"]
 
 
 def test_a_python_scalar_takes_the_dtype_that_it_meets():

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.adapt.control.forms import Form
-from fandhe.adapt.control.optional import Maybe
-from fandhe.adapt.control.slots import Variable
+from fandhe.adapt.control.speculation.forms import Form
+from fandhe.adapt.control.speculation.optional import Maybe
+from fandhe.adapt.control.speculation.slots import Variable
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, ATOMS
 

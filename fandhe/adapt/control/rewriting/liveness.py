@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from fandhe.adapt.control.jumps import SCOPES, own_nodes
+from fandhe.adapt.control.rewriting.jumps import SCOPES, own_nodes
 from fandhe.adapt.idioms.caches import name_of
 
 Names = frozenset[str]
@@ -35,7 +35,7 @@ def stored(*nodes: Any) -> Names:
     return frozenset(found)
 
 
-def declared(kind: type, *nodes: Any) -> Names:
+def declared(kind: type[ast.Global | ast.Nonlocal], *nodes: Any) -> Names:
     return frozenset(name for node in own_nodes(*nodes) if type(node) is kind for name in node.names)
 
 
@@ -110,9 +110,7 @@ class Liveness:
             body, flag = self.summary(node.body), frozenset([node.going])
             if type(node) is ast.For:
                 return Summary(read(node.iter) | flag | body.reads)
-            return Summary(
-                flag | body.reads, body.kills if getattr(node.test, "value", None) is True else _NONE
-            )
+            return Summary(flag | body.reads, body.kills if _is_true(node) else _NONE)
         if type(node) is ast.With:
             body, bound = self.summary(node.body), stored(*node.items)
             return Summary(
@@ -150,6 +148,10 @@ class Liveness:
                     self._mark(node.body, starts[0], always | caught)
             after = before
         return after | always
+
+
+def _is_true(loop: Any) -> bool:
+    return type(loop.test) is ast.Constant and bool(loop.test.value)
 
 
 def is_transparent(node: ast.With) -> bool:

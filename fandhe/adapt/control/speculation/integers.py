@@ -35,8 +35,8 @@ _ESTIMATES: dict[str, Binary] = {
     "pow": power,
     "lshift": lambda a, b: a * power(np.array(2.0), b),
 }
-_DIVISIONS = ("truediv", "floordiv", "mod")
-CHECKED = (*_ESTIMATES, *_DIVISIONS)
+DIVISIONS = ("truediv", "floordiv", "mod")
+CHECKED = (*_ESTIMATES, *DIVISIONS)
 
 
 def fits(n: int) -> bool:
@@ -71,12 +71,17 @@ def _cannot_overflow(name: str, a: Any, b: Any) -> bool:
         return bool(_ESTIMATES["add" if name == "sub" else name](*sizes) < _LIMIT)
 
 
+def check_divisor(n: Any) -> None:
+    low, high = _ends(n)
+    if low <= 0 <= high:
+        require("adapt", _as(n, INT64) != 0, "division by zero", ZeroDivisionError)
+
+
 def operate(name: str, a: Any, b: Any) -> Any:
     """An operator on two Python integers, of which one at least is traced."""
     plain, (low, high) = OPERATORS[name], _ends(b)
-    if name in _DIVISIONS:
-        if low <= 0 <= high:
-            require("adapt", _as(b, INT64) != 0, "division by zero", ZeroDivisionError)
+    if name in DIVISIONS:
+        check_divisor(b)
         return plain(a, b)
     if name == "pow" and type(b) is int and b == 2:
         return operate("mul", a, a)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from fandhe.adapt.control.slots import UNBOUND
+from fandhe.adapt.control.speculation.slots import UNBOUND
 from fandhe.core.array import WeakScalar
 from fandhe.core.errors import UnsupportedError
 from fandhe.primitives.checks import require
@@ -41,6 +43,20 @@ def present(x: Any, name: str) -> Any:
         require("adapt", x.flag._value, advice, UnsupportedError)
         x = x.value
     return x
+
+
+def call_for_optional(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call whose result may be None on some paths."""
+    is_direct = type(function) in (FunctionType, MethodType)
+    return (function if is_direct else lambda *a, **k: function(*a, **k))(*args, **kwargs)
+
+
+def returned(x: Any) -> Any:
+    """The result of a function."""
+    is_expected = (
+        type(x) is Maybe and x.absent is None and sys._getframe(2).f_code is call_for_optional.__code__
+    )
+    return x if is_expected else present(x, ".result")
 
 
 def is_none(x: Any, name: str, answer: bool) -> Any:

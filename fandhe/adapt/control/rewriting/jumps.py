@@ -14,24 +14,27 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fandhe.adapt.control.state import RESULT, RUNNING
+from fandhe.adapt.control.speculation.state import RESULT, RUNNING
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 
-class Truth(ast.expr):
-    """`bool(value)`."""
+class Marker(ast.expr):
+    """An expression of our own, which the rewriter replaces."""
 
     _fields = ("value",)
-    value: ast.expr
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
 
 
-class Hook(ast.expr):
-    """The attribute of the hooks with this name."""
+class Truth(Marker):
+    """`bool(value)`."""
 
-    _fields = ("name",)
-    name: str
+
+class Hook(Marker):
+    """The hook whose name is `value`."""
 
 
 class Flags(NamedTuple):
@@ -66,6 +69,45 @@ def _assign(name: str, value: Any, place: Any) -> ast.stmt:
 def copy_with(node: Any, **fields: Any) -> Any:
     vars(new := copy.copy(node)).update(fields)
     return new
+
+
+def _binds_late(test: Any) -> bool:
+    """Whether a part of a condition that may be skipped has a `:=`, which a lambda would hide."""
+    late = (x for node in own_nodes(test) if type(node) is ast.BoolOp for x in node.values[1:])
+    return any(type(x) is ast.NamedExpr for x in own_nodes(*late))
+
+
+def _decide(name: str, test: Any) -> list[ast.stmt]:
+    """Statements that assign the truth of `test` to a variable."""
+    if type(test) is not ast.BoolOp or not _binds_late(test):
+        return [_assign(name, Truth(test), test)]
+    first, *rest = test.values
+    flag: ast.expr = ast.Name(name, ast.Load())
+    later = _decide(name, copy_with(test, values=rest) if rest[1:] else rest[0])
+    branch = ast.If(flag if type(test.op) is ast.And else ast.UnaryOp(ast.Not(), flag), later, [])
+    return [*_decide(name, first), _located(branch, test)]
+
+
+def _values(pattern: Any) -> list[ast.expr] | None:
+    """What a pattern compares the subject with, if that is all it does. The wildcard has nothing."""
+    if type(pattern) is ast.MatchOr and all(type(x) is ast.MatchValue for x in pattern.patterns):
+        return [x.value for x in pattern.patterns if type(x) is ast.MatchValue]
+    if type(pattern) is ast.MatchValue:
+        return [pattern.value]
+    return [] if type(pattern) is ast.MatchAs and pattern.name is None and pattern.pattern is None else None
+
+
+def _cases_as_branches(node: ast.Match, name: str) -> list[ast.stmt]:
+    chain: list[ast.stmt] = []
+    for case in reversed(node.cases):
+        tests: list[ast.expr] = [
+            ast.Compare(ast.Name(name, ast.Load()), [ast.Eq()], [x]) for x in _values(case.pattern) or ()
+        ]
+        tests = [ast.BoolOp(ast.Or(), tests)] if tests[1:] else tests
+        tests += [case.guard] if case.guard else []
+        test = ast.BoolOp(ast.And(), tests) if tests[1:] else tests[0] if tests else ast.Constant(True)
+        chain = [_located(ast.If(test, case.body, chain), case.pattern)]
+    return [_assign(name, node.subject, node.subject), *chain]
 
 
 def _jumps(statements: list[Any]) -> set[type]:
@@ -114,6 +156,7 @@ class Flattener:
 
     def _block(self, statements: list[Any], keeps_jumps: bool = False) -> list[ast.stmt]:
         new: list[ast.stmt] = []
+        statements = [x for node in statements for x in self._expanded(node)]
         for i, node in enumerate(statements):
             rest, node = statements[i + 1 :], self._plain(node, keeps_jumps)
             if keeps_jumps and (
@@ -134,6 +177,22 @@ class Flattener:
             if jumps:
                 return [*new, *self._unless_jumped(jumps, self._block(rest))]
         return new
+
+    def _expanded(self, node: Any) -> list[Any]:
+        """A `match` on values as branches, and a condition with `:=` as statements."""
+        if type(node) is ast.Match and all(_values(case.pattern) is not None for case in node.cases):
+            return [
+                x
+                for each in _cases_as_branches(node, f".subject{next(self._serials)}")
+                for x in self._expanded(each)
+            ]
+        if type(node) is ast.If and type(node.test) is ast.BoolOp and _binds_late(node.test):
+            name = f".test{next(self._serials)}"
+            return [
+                *_decide(name, node.test),
+                copy_with(node, test=_located(ast.Name(name, ast.Load()), node.test)),
+            ]
+        return [node]
 
     def _native(self, node: Any) -> Any:
         """A statement that Python itself must run. It has no `going`, and an `if` is marked."""
@@ -161,7 +220,7 @@ class Flattener:
         is_stored = type(node) is ast.Assign and all(type(x) is ast.Name for x in node.targets)
         if (is_stored or (type(node) is ast.Return and not keeps_jumps)) and type(node.value) is ast.IfExp:
             sides = ([copy_with(node, value=x)] for x in (node.value.body, node.value.orelse))
-            return ast.copy_location(ast.If(node.value.test, *sides), node)  # type: ignore[call-overload]
+            return ast.copy_location(ast.If(node.value.test, *sides), node)
         return ast.copy_location(ast.Pass(), node) if type(node) is ast.AnnAssign else node
 
     def _jump(self, node: Any) -> list[ast.stmt]:
@@ -192,11 +251,9 @@ class Flattener:
         body[:0] = [_assign(name, True, place) for name in fresh]
         before = [_assign(name, True, place) for name in (flags.going, flags.unbroken) if stops]
         if type(node) is ast.While:
-            test = _assign(flags.going, Truth(node.test), place)
-            before.append(test)
-            body.append(
-                _located(ast.If(ast.Name(flags.going, ast.Load()), [test], []), place) if stops else test
-            )
+            test = _decide(flags.going, node.test)
+            before += test
+            body += [_located(ast.If(ast.Name(flags.going, ast.Load()), test, []), place)] if stops else test
         else:
             body.insert(0, _located(ast.Assign([node.target], ast.Name(".item", ast.Load())), node.target))
         loop = copy_with(node, body=body, orelse=[], going=flags.going if before else "", source=node)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.adapt import escapes, staging
-from fandhe.adapt.calls import HEAP_TYPE, package_of
-from fandhe.adapt.control import aliases, integers
-from fandhe.adapt.control.aliases import Origin
-from fandhe.adapt.control.optional import SCALAR, Maybe
-from fandhe.adapt.control.slots import TAKEN, UNBOUND
+from fandhe.adapt.calls import HEAP_TYPE, lookup, package_of
+from fandhe.adapt.control.speculation import aliases, integers
+from fandhe.adapt.control.speculation.aliases import Origin
+from fandhe.adapt.control.speculation.choices import Choice, is_option, number_for
+from fandhe.adapt.control.speculation.optional import SCALAR, Maybe
+from fandhe.adapt.control.speculation.slots import TAKEN, UNBOUND
 from fandhe.adapt.shadows import live, original
 from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, root_of
 from fandhe.core import dtypes
@@ -33,7 +34,7 @@ Path = tuple[Any, ...]
 
 
 class Tag(Enum):
-    NUMBER, ARRAY, RECORD, OPTIONAL, OPAQUE, SPOILED, IGNORED = range(7)
+    NUMBER, ARRAY, RECORD, OPTIONAL, CHOICE, OPAQUE, SPOILED, IGNORED = range(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Form:
     """A value, or the join of several. Its leaves are numbers and arrays.
 
     A record's `key` is its class and the names of its parts. An optional's is what it is when it is absent,
-    and its parts are a flag and the value.
+    and its parts are a flag and the value. A choice's is its options, and its one part is their number.
     """
 
     tag: Tag
@@ -61,6 +62,8 @@ class Form:
             return describe(self.value)
         if self.tag is Tag.RECORD:
             return f"a {self.key[0].__name__} of {len(self.parts)}"
+        if self.tag is Tag.CHOICE:
+            return f"one of {self.key}"
         if self.same is UNBOUND:
             return "missing"
         return repr(self.same)[:40] if type(self.same) in ATOMS else f"a {self.key}"
@@ -83,7 +86,9 @@ def _members(x: Any) -> dict[Any, Any] | None:
             base.__flags__ & HEAP_TYPE and "__slots__" not in vars(base) for base in cls.__mro__[:-1]
         )
         is_plain = (
-            is_plain and cls.__new__ is object.__new__ and package_of(cls) not in ("builtins", "fandhe")
+            is_plain
+            and lookup(cls, "__new__") is object.__new__
+            and package_of(cls) not in ("builtins", "fandhe")
         )
         if not (is_plain or cls is SimpleNamespace):
             return None
@@ -113,8 +118,11 @@ def form_of(x: Any, attempt: Any, older: set[int], depth: int = 0) -> Form:
             return Form(Tag.NUMBER, x, value, cls in dtypes.DEFAULTS)
     if x is TAKEN:
         return Form(Tag.OPAQUE, key="list that is written at a traced index")
+    if cls is Choice:
+        number = form_of(x.number, attempt, older)
+        return Form(Tag.CHOICE, VARIES if number.same is VARIES else x, key=x.options, parts=(number,))
     if cls is Maybe:
-        parts = form_of(x.flag, attempt, older), form_of(x.value, attempt, older, depth)
+        parts: tuple[Form, ...] = form_of(x.flag, attempt, older), form_of(x.value, attempt, older, depth)
         return Form(
             Tag.OPTIONAL, x if attempt is None or id(x) in older else VARIES, key=x.absent, parts=parts
         )
@@ -178,6 +186,12 @@ def _as_optional(form: Form, absent: Any, other: Form) -> tuple[Form, ...]:
     return flag, replace(form, tag=Tag.ARRAY, same=VARIES)  # It is broadcast.
 
 
+def _as_choice(form: Form) -> Form | None:
+    if form.tag is Tag.OPAQUE and is_option(form.same):
+        return Form(Tag.CHOICE, key=(form.same,), parts=(form_of(number_for(form.same), None, set()),))
+    return form if form.tag is Tag.CHOICE else None
+
+
 def join(a: Form, b: Form, absent: tuple[Any, ...] = ()) -> Form:
     """The type that holds both. `absent` has the ways in which the result may be optional."""
     if a.tag is Tag.IGNORED or _is_same(a.same, b.same):
@@ -191,6 +205,9 @@ def join(a: Form, b: Form, absent: tuple[Any, ...] = ()) -> Form:
             return Form(
                 Tag.OPTIONAL, key=each, parts=(join(first, second), join(left, right, absent[i + 1 :]))
             )
+    if (one := _as_choice(a)) and (other := _as_choice(b)):
+        options = tuple({number_for(x): x for x in (*one.key, *other.key)}.values())
+        return Form(Tag.CHOICE, key=options, parts=(join(one.parts[0], other.parts[0]),))
     if {a.tag, b.tag} in ({Tag.SPOILED}, {Tag.SPOILED, Tag.ARRAY}):
         return Form(Tag.SPOILED, value=(a if a.tag is Tag.ARRAY else b).value)
     if a.tag is b.tag is Tag.RECORD and a.key == b.key:
@@ -245,6 +262,8 @@ def leaves(kind: Form, form: Form, path: Path) -> Iterator[tuple[Path, Leaf]]:
         parts = (IGNORED,) * len(kind.parts) if form.tag is Tag.IGNORED else form.parts
         if kind.tag is Tag.OPTIONAL and form.tag is not Tag.IGNORED:
             parts = _as_optional(form, kind.key, kind)
+        elif kind.tag is Tag.CHOICE and (choice := _as_choice(form)):
+            parts = choice.parts
         for i, (inner, part) in enumerate(zip(kind.parts, parts, strict=True)):
             yield from leaves(inner, part, (*path, i))
 
@@ -265,6 +284,11 @@ def build(kind: Form, path: Path, leaf: Callable[[Form, Path], Any], made: list[
     if kind.tag in (Tag.IGNORED, Tag.SPOILED):
         return UNBOUND if kind.tag is Tag.IGNORED else Array(aliases.spoiled(kind.value))
     parts = [build(part, (*path, i), leaf, made) for i, part in enumerate(kind.parts)]
+    if kind.tag is Tag.CHOICE:
+        is_known = type(parts[0]) is int
+        return next(
+            (x for x in kind.key if is_known and number_for(x) == parts[0]), Choice(kind.key, parts[0])
+        )
     if kind.tag is Tag.OPTIONAL:
         if type(parts[0]) is not bool:
             return Maybe(parts[1], parts[0], kind.key)
@@ -272,7 +296,7 @@ def build(kind: Form, path: Path, leaf: Callable[[Form, Path], Any], made: list[
     cls, names = kind.key
     if issubclass(cls, tuple):
         return tuple.__new__(cls, parts)
-    result = parts if cls is list else cls.__new__(cls)
+    result: Any = parts if cls is list else cls.__new__(cls)
     if cls is not list:
         (result if cls is dict else object.__getattribute__(result, "__dict__")).update(
             zip(names, parts, strict=True)

@@ -8,13 +8,14 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fandhe.adapt import escapes, refusals, staging
-from fandhe.adapt.control.slots import Elements, Slot
-from fandhe.adapt.control.texts import Texts
+from fandhe.adapt.control.speculation.slots import Elements, Slot
+from fandhe.adapt.control.speculation.texts import Texts
 from fandhe.adapt.shadows import Shadow, owner_of
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, ATOMS, root_of
@@ -24,8 +25,8 @@ from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import open_traces
 from fandhe.core.tracebacks import SourceLine, is_library
 
-# Only a recursion that traced values would end goes deeper.
-_DEEPEST = 40
+# How often a statement may be inside itself. A recursion that only traced values would end goes deeper.
+_DEEPEST = 12
 
 
 def users_line(frames: Any = None) -> SourceLine | None:
@@ -34,6 +35,12 @@ def users_line(frames: Any = None) -> SourceLine | None:
         if not is_library(frame.f_code.co_filename):
             return SourceLine(frame.f_code.co_filename, number, frame.f_code.co_name)
     return None
+
+
+def callers_code() -> CodeType:
+    """A code object that has only the user's line, for a loop or a branch that has no body of the user's."""
+    line = users_line() or SourceLine("", 0, "")
+    return line_of.__code__.replace(co_filename=line.file, co_firstlineno=line.number, co_name=line.function)
 
 
 def line_of(error: BaseException) -> SourceLine | None:
@@ -82,11 +89,11 @@ class Retrace(BaseException):
 class Attempt(TapeTrace):
     """One run of a loop's body or of a branch. `loop` is None for a branch."""
 
-    def __init__(self, loop: Any = None) -> None:
+    def __init__(self, code: CodeType, loop: Any) -> None:
         names = (x.transform for x in reversed(open_traces()) if x.epoch or x.transform == "vmap")
         super().__init__(next(names, "jit"))
         self.parent: Attempt | None = thread.attempt
-        self.depth: int = self.parent.depth + 1 if self.parent else 0
+        self.codes: tuple[int, ...] = (*(self.parent.codes if self.parent else ()), id(code))
         self.loop = loop
         # The innermost attempt at a loop, which may be this one.
         self.in_loop: Attempt | None = self if loop is not None else self.parent and self.parent.in_loop
@@ -146,7 +153,8 @@ class Attempt(TapeTrace):
             for part in _sole_parts(x):
                 self.adopt(part)
         elif type(x).__dictoffset__ and not isinstance(x, type) and type(x) not in ARRAYS:
-            self.new[id(members)] = (members := object.__getattribute__(x, "__dict__"))
+            members = object.__getattribute__(x, "__dict__")
+            self.new[id(members)] = members
 
     def forget_steps(self) -> None:
         """Drops what depends on a loop's carry, once it has raised: checks, and values in the message."""
@@ -154,7 +162,7 @@ class Attempt(TapeTrace):
 
     def run(self, function: Callable[[], Any]) -> Any:
         """`function()`, or None if it has `raised`. Either way, all is then as it was before."""
-        if self.depth > _DEEPEST:
+        if self.codes.count(self.codes[-1]) > _DEEPEST:
             raise Unrollable("it is in a recursion whose depth depends on traced values", users_line())
         record = escapes.current()
         assert record is not None
@@ -190,10 +198,10 @@ class Attempt(TapeTrace):
         return result
 
 
-def attempted(function: Callable[[Attempt], Any], loop: Any = None) -> tuple[Attempt, Any]:
+def attempted(function: Callable[[Attempt], Any], code: CodeType, loop: Any = None) -> tuple[Attempt, Any]:
     """A finished attempt at `function`, and its result."""
     while True:
-        attempt = Attempt(loop)
+        attempt = Attempt(code, loop)
         try:
             return attempt, attempt.run(lambda: function(attempt))  # noqa: B023
         except Retrace as retrace:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.adapt import escapes, staging
-from fandhe.adapt.control.slots import Elements
+from fandhe.adapt.control.speculation.slots import Elements
 from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, owner_of
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import root_of
@@ -91,7 +91,9 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, x: Any, attempt: Any) -> Origin:
         memory = memory_of(x)
-        is_whole = type(x) is Array or (x is memory.owner() and x.flags.c_contiguous)
+        is_whole = type(x) is Array or (
+            isinstance(x, np.ndarray) and x.flags.c_contiguous and x is memory.owner()
+        )
         shared = {key: flag if is_whole else OVERLAP for key, flag in {memory: True, **memory.links}.items()}
         owners = [each.owner() for each in shared]
         outer = {each for each in shared if attempt is None or not attempt.made(each.owner())}

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.control import aliases, forms
-from fandhe.adapt.control.aliases import OVERLAP, Memory
-from fandhe.adapt.control.attempts import Attempt, Unrollable
-from fandhe.adapt.control.forms import IGNORED, Conflict, Form, Leaf, Path, Tag
-from fandhe.adapt.control.optional import SCALAR
-from fandhe.adapt.control.slots import TAKEN, UNBOUND, Elements, Slot, Variable
+from fandhe.adapt.control.speculation import aliases, forms
+from fandhe.adapt.control.speculation.aliases import OVERLAP, Memory
+from fandhe.adapt.control.speculation.attempts import Attempt, Unrollable
+from fandhe.adapt.control.speculation.forms import IGNORED, Conflict, Form, Leaf, Path, Tag
+from fandhe.adapt.control.speculation.optional import SCALAR
+from fandhe.adapt.control.speculation.slots import TAKEN, UNBOUND, Elements, Slot, Variable
 from fandhe.adapt.staging import note_new, thread
 from fandhe.core.array import Array
 from fandhe.core.dtypes import BOOL

@@ -11,20 +11,16 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
-from fandhe.adapt import staging
-from fandhe.adapt.control import folds, hooks, jumps, liveness, sources
+from fandhe.adapt.control import hooks, sources
 from fandhe.adapt.control.arithmetic import ELEMENTWISE
-from fandhe.adapt.control.jumps import copy_with, own_nodes
-from fandhe.adapt.control.liveness import COMPREHENSIONS, Names, stored
-from fandhe.adapt.control.state import Site
+from fandhe.adapt.control.rewriting import jumps, liveness
+from fandhe.adapt.control.rewriting.jumps import own_nodes
+from fandhe.adapt.control.rewriting.liveness import COMPREHENSIONS, Names, stored
+from fandhe.adapt.control.speculation.state import RESULT, Site
 from fandhe.adapt.idioms import caches
-from fandhe.adapt.rewrite import _OPERATORS as OPERATOR_NAMES
-from fandhe.adapt.rewrite import BLOCK, Rewriter
-from fandhe.adapt.rewrite import _at as at
-from fandhe.adapt.rewrite import _hook as hook
+from fandhe.adapt.rewrite import BLOCK, OPERATOR_NAMES, Rewriter, at, hook
 
 # A function that names one of these can see its own frame, so it keeps its statements.
 _INTROSPECTION = {"UnboundLocalError", "_getframe", "currentframe", "dir", "eval", "exec", "locals", "vars"}
@@ -59,7 +55,7 @@ def _can_be_flattened(function: Any) -> bool:
     return True
 
 
-def _can_wait(*nodes: ast.expr) -> bool:
+def can_wait(*nodes: ast.expr) -> bool:
     """Whether these expressions mean the same in a lambda."""
     kinds = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
     return not any(isinstance(x, kinds) for x in own_nodes(*nodes))
@@ -71,7 +67,8 @@ def _is_none(node: Any) -> bool:
 
 def _is_number(node: Any) -> bool:
     node = node.operand if type(node) is ast.UnaryOp else node
-    return type(node) is ast.Constant and type(node.value) in (int, float, complex)
+    is_literal = type(node) is ast.Constant and type(node.value) in (int, float, complex)
+    return is_literal or caches.name_of(node) in ("inf", "nan")
 
 
 def _assignments(statements: list[Any]) -> list[tuple[str, Any]]:
@@ -84,26 +81,16 @@ def _assignments(statements: list[Any]) -> list[tuple[str, Any]]:
     return [(target.id, value) for target, value in pairs if type(target) is ast.Name]
 
 
-def _leaves(target: Any) -> Iterator[str]:
-    for each in getattr(target, "elts", ()):
-        yield from _leaves(each)
-    yield from [target.id] if type(target) is ast.Name else ()
-
-
-def _pattern(target: Any) -> folds.Pattern:
-    return tuple(map(_pattern, target.elts)) if type(target) is ast.Tuple else None
-
-
 def _template(text: str, place: Any) -> Any:
     node = ast.parse(text).body[0]
     for part in ast.walk(node):
         if "lineno" in part._attributes:
-            part.lineno = part.end_lineno = place.lineno  # type: ignore[attr-defined]
-            part.col_offset = part.end_col_offset = place.col_offset  # type: ignore[attr-defined]
+            vars(part).update(lineno=place.lineno, end_lineno=place.lineno)
+            vars(part).update(col_offset=place.col_offset, end_col_offset=place.col_offset)
     return node
 
 
-class Stager(Rewriter):
+class ClosureRewriter(Rewriter):
     """Rewrites one scope. In a class, or a function that cannot be flattened, only the hooks differ."""
 
     runtime = hooks.__name__
@@ -117,7 +104,7 @@ class Stager(Rewriter):
         self.serials = itertools.count()
 
     def body(self, node: Any) -> Any:
-        inner = Stager(self.owner, node)
+        inner = type(self)(self.owner, node)
         inner.unbound, inner.nullable, inner.scalars = self.unbound, self.nullable, self.scalars
         if type(node) is ast.Lambda:
             inner.has_closures = True
@@ -125,7 +112,7 @@ class Stager(Rewriter):
         return inner.statements(node)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
-        inner = Stager(node)
+        inner = type(self)(node)
         inner.unbound, inner.nullable, inner.scalars = self.unbound, self.nullable, self.scalars
         return self.children(node, body=inner.visit(node.body))
 
@@ -202,6 +189,8 @@ class Stager(Rewriter):
         return hook("bound", node, node, node.id) if node.id in self.unbound else node
 
     def visit_Name(self, node: Any) -> Any:
+        if node.id == RESULT and type(node.ctx) is ast.Load:
+            return hook("returned", node, node)
         is_optional = node.id in self.unbound or node.id in self.nullable or node.id in self.scalars
         return hook("present", node, node, node.id) if is_optional and type(node.ctx) is ast.Load else node
 
@@ -233,6 +222,16 @@ class Stager(Rewriter):
             return hook("present", node, self._operand(node), "")
         return super().visit_BinOp(node)
 
+    def _optional(self, node: Any) -> Any:
+        """An expression that may give None on some paths."""
+        if type(node) is ast.Name and node.id in self.nullable - self.scalars:
+            return self._raw(node)
+        new = self.visit(node)
+        is_call = type(node) is type(new) is ast.Call and type(new.func) is ast.Call
+        if is_call:
+            new.func, new.args = hook("call_for_optional", node).func, [new.func, *new.args]
+        return new
+
     def _born(self, old: Any, new: Any) -> Any:
         return hook("born", old, new) if isinstance(old, _MAKERS) else new
 
@@ -244,6 +243,12 @@ class Stager(Rewriter):
             if type(target) is ast.Subscript:
                 parts = self.visit([target.value, target.slice])
                 return at(ast.Expr(hook("set_broadcast", target, self._operand(value), *parts)), node)
+        if (
+            len(node.targets) == 1
+            and type(target) is ast.Name
+            and target.id in self.nullable & self.variables
+        ):
+            return self.children(node, value=self._born(value, self._optional(value)))
         node = copy.copy(node)
         node.value = at(Born(value), value) if isinstance(value, _MAKERS) else value
         return super().visit_Assign(node)
@@ -284,11 +289,11 @@ class Stager(Rewriter):
         return hook("truth", node, self._condition(node.value))
 
     def visit_Hook(self, node: jumps.Hook) -> Any:
-        return hook(node.name, node).func  # type: ignore[attr-defined]
+        return hook(node.value, node).func
 
     def _condition(self, node: ast.expr) -> Any:
         """An expression of which only the truth matters."""
-        if type(node) is ast.BoolOp and self.has_closures and _can_wait(*node.values[1:]):
+        if type(node) is ast.BoolOp and self.has_closures and can_wait(*node.values[1:]):
             return self._short_circuit(
                 node, "both" if type(node.op) is ast.And else "either", self._condition
             )
@@ -301,7 +306,7 @@ class Stager(Rewriter):
         return new
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        if not (self.has_closures and _can_wait(*node.values[1:])):
+        if not (self.has_closures and can_wait(*node.values[1:])):
             return super().visit_BoolOp(node)
         return self._short_circuit(node, "and_then" if type(node.op) is ast.And else "or_else", self.visit)
 
@@ -311,7 +316,7 @@ class Stager(Rewriter):
         return super().visit_UnaryOp(node)
 
     def visit_IfExp(self, node: Any) -> Any:
-        if not (self.has_closures and _can_wait(node.body, node.orelse)):
+        if not (self.has_closures and can_wait(node.body, node.orelse)):
             return super().visit_If(node)
         sides = (self._lambda(x, self._born(x, self.visit(x))) for x in (node.body, node.orelse))
         return hook("choose", node, self._condition(node.test), *sides)
@@ -321,7 +326,9 @@ class Stager(Rewriter):
         if len(node.ops) == 1 and op in (ast.Is, ast.IsNot):
             if type(left) is ast.Name and left.id in self.nullable and _is_none(node.comparators[0]):
                 return hook("is_none", node, left, left.id, op is ast.Is)
-        elif (len(node.ops) > 1 or op in _COMPARISONS) and self.has_closures and _can_wait(*node.comparators):
+            if type(left) is ast.Call and _is_none(node.comparators[0]):
+                return hook("is_none", node, self._optional(left), "", op is ast.Is)
+        elif (len(node.ops) > 1 or op in _COMPARISONS) and self.has_closures and can_wait(*node.comparators):
             names = tuple(_COMPARISONS.get(type(x)) or OPERATOR_NAMES[type(x)] for x in node.ops)
             rest = (self._lambda(x, self.visit(x)) for x in node.comparators)
             return hook("chain", node, self.visit(left), names, *rest)
@@ -338,88 +345,12 @@ class Stager(Rewriter):
         if type(node.func) is ast.Name and node.func.id == "super" and not node.args and self.owner and first:
             names = (at(ast.Name(x, ast.Load()), node) for x in ("__class__", first.arg))
             return self.children(node, args=list(names))
-        if (new := self._on_comprehension(node)) is not None:
-            return new
-        return self._call(node)
-
-    def _call(self, node: ast.Call) -> Any:
         new = super().visit_Call(node)
         if len(new.args) == len(node.args) and id(node) not in {*self.memos.key_nodes, *self.roundings}:
             new.args = list(map(self._born, node.args, new.args))
             for old, keyword in zip(node.keywords, new.keywords, strict=True):
                 keyword.value = self._born(old.value, keyword.value)
         return new
-
-    # Comprehensions
-
-    def _is_simple(self, node: Any) -> bool:
-        """Whether each clause of a comprehension can be a lambda, whose variables no closure sees change."""
-        if type(node) not in (ast.ListComp, ast.GeneratorExp) or not self.has_closures or not _can_wait(node):
-            return False
-        targets = [x for each in node.generators for x in ast.walk(each.target) if isinstance(x, ast.expr)]
-        names = [x.id for x in targets if type(x) is ast.Name and x.id != "_"]
-        is_plain = all(type(x) in (ast.Name, ast.Tuple) for x in targets) and len(set(names)) == len(names)
-        has_closures = liveness.lasting([node.elt, *node.generators]).intersection(names)
-        return is_plain and not has_closures and not any(x.is_async for x in node.generators)
-
-    def _clause(self, clause: ast.comprehension, body: Any) -> list[Any]:
-        """What a clause goes over, the pattern of its target, and a function of the variables in that."""
-        function = self._lambda(clause.target, body)
-        names = list(_leaves(clause.target))
-        unique = (name if name not in names[i + 1 :] else f".unused{i}" for i, name in enumerate(names))
-        function.args.args = [at(ast.arg(name), function) for name in unique]
-        return [self._source(clause.iter), _pattern(clause.target), function]
-
-    def _listed(self, node: Any, as_array: bool) -> Any:
-        if type(node) is not ast.ListComp or not self._is_simple(node):
-            return None
-        if len(node.generators) > 1 or node.generators[0].ifs:
-            return None
-        element = (as_array and self._listed(node.elt, True)) or self.visit(node.elt)
-        return hook("listed", node, *self._clause(node.generators[0], element), as_array)
-
-    def visit_ListComp(self, node: ast.ListComp) -> Any:
-        return self._listed(node, False) or self.children(node)
-
-    def _folded(self, node: Any) -> Any:
-        """A function that hands the items of a comprehension to a `Fold`."""
-
-        def call(name: str, place: Any, *args: Any) -> Any:
-            new = hook(name, place, *args)
-            new.func.value = at(ast.Name(".fold", ast.Load()), new.func)  # type: ignore[attr-defined]
-            return new
-
-        body = call("add", node.elt, self.visit(node.elt))
-        for i, clause in enumerate(reversed(node.generators)):
-            for test in reversed(clause.ifs):
-                body = call("when", test, self._condition(test), self._lambda(test, body))
-            body = call("each", clause.iter, *self._clause(clause, body), i > 0)
-        function = self._lambda(node, body)
-        function.args.args = [at(ast.arg(".fold"), function)]
-        return function
-
-    def _on_comprehension(self, node: ast.Call) -> Any:
-        """A call that may reduce a comprehension or make an array of it. Only the function can tell."""
-        name, parts = caches.name_of(node.func), ast.walk(node.func)
-        is_named = all(type(x) in (ast.Name, ast.Attribute, ast.Load) for x in parts)
-        if not (is_named and node.args and self._is_simple(first := node.args[0])):
-            return None
-        function, new = self.visit(node.func), None
-        if name in folds.ARRAY_NAMES and (listed := self._listed(first, True)) is not None:
-            listed.args[-1] = hook("makes_array", node, function)
-            new = self._call(copy_with(node, args=[at(Done(listed), first), *node.args[1:]]))
-            if type(first.elt) is ast.ListComp:  # type: ignore[attr-defined]
-                new = at(ast.IfExp(listed.args[-1], new, self._call(node)), node)
-        is_eager = name in ("all", "any") and type(first) is ast.ListComp
-        is_operand = name in ("max", "min") and len(node.args) > 1
-        if name in folds.FOLD_NAMES and not (is_eager or is_operand):
-            fold = hook("folded", node, function, self._folded(first), *self.visit(node.args[1:]))
-            fold.keywords = self.visit(node.keywords)  # type: ignore[attr-defined]
-            new = at(ast.IfExp(hook("can_fold", node, function), fold, new or self._call(node)), node)
-        return new
-
-    def visit_Done(self, node: Done) -> Any:
-        return hook("born", node, node.value)
 
     def iterable(self, node: ast.expr, target: ast.AST | None = None) -> Any:
         return super().iterable(
@@ -432,7 +363,7 @@ class Stager(Rewriter):
         if not is_maker:
             return self._born(node, self.visit(node))
         call = hook("made_by", node, self.visit(node.func), *map(self._source, node.args))
-        call.keywords = self.visit(node.keywords)  # type: ignore[attr-defined]
+        call.keywords = self.visit(node.keywords)
         return hook("born", node, call)
 
     # Statements
@@ -453,7 +384,7 @@ class Stager(Rewriter):
         return function, at(ast.Name(function.name, ast.Load()), place)
 
     def _site(self, node: Any, assigned: Names, **fields: Any) -> tuple[Any, ...]:
-        kinds = {
+        kinds: dict[str, Any] = {
             name: self._names(getattr(self, name) & assigned)
             for name in ("unbound", "nullable", "scalars", "lasting")
         }
@@ -517,18 +448,5 @@ class Stager(Rewriter):
         return [*setup, new]
 
 
-class Born(ast.expr):
+class Born(jumps.Marker):
     """`value`, which is noted as new if it is."""
-
-    _fields = ("value",)
-    value: ast.expr
-
-
-class Done(ast.expr):
-    """`Born`, for a `value` that has been rewritten already."""
-
-    _fields = ("value",)
-    value: ast.expr
-
-
-staging.REWRITERS.append(Stager)

@@ -1,0 +1,1 @@
+"""The second rewriting of a function's syntax tree, whose code calls `control.hooks`."""
