@@ -143,7 +143,8 @@ typedef struct {
 
 enum {
     FD_BAND_LU, FD_BAND_SUBSTITUTE, FD_SPARSE_SUBSTITUTE, FD_LEVINSON, FD_SYLVESTER, FD_TRIANGULAR_ROOT,
-    FD_ORDER_OF_SWAPS, FD_SCHUR, FD_PACKED_LU, FD_QR_ORDER, FD_TRIDIAGONAL_EIGH /* the last four call SciPy */
+    FD_ORDER_OF_SWAPS, FD_RECURRENCE,
+    FD_SCHUR, FD_PACKED_LU, FD_QR_ORDER, FD_TRIDIAGONAL_EIGH /* these four call SciPy */
 };
 
 /* A routine on each of `count` contiguous problems in doubles, real or complex. None is empty. The matrix, or
@@ -158,6 +159,8 @@ enum {
  *   FD_SYLVESTER          x solves a x + x b = c, from the upper triangles of a and b
  *   FD_TRIANGULAR_ROOT    x = the principal square root of the upper triangle of a, which is complex
  *   FD_ORDER_OF_SWAPS     x (int64) = the order of the rows after the `cols` swaps a (int64)
+ *   FD_RECURRENCE         x[i] = b[i] - the sum of a[j] x[i - 1 - j] over the `entries` of a. The `adjoint`
+ *                         runs from the last row, with a conjugated
  *   FD_SCHUR              x = a triangle and y = a unitary matrix, both complex, with a = y x y'
  *   FD_PACKED_LU          x = L and U; y (int64) = LAPACK's swaps, counted from 0
  *   FD_QR_ORDER           x (int64) = the order in which pivoted QR takes the columns

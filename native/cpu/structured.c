@@ -84,6 +84,7 @@ int fd_structured_routine(const fd_structured *p) {
         [FD_SYLVESTER] = {real_sylvester, complex_sylvester},
         [FD_TRIANGULAR_ROOT] = {NULL, triangular_root},
         [FD_ORDER_OF_SWAPS] = {order_of_swaps},
+        [FD_RECURRENCE] = {real_recurrence, complex_recurrence},
         [FD_SCHUR] = {schur, schur},
         [FD_PACKED_LU] = {packed_lu, packed_lu},
         [FD_QR_ORDER] = {qr_order, qr_order},

@@ -119,6 +119,24 @@ static int NAMED(sparse_substitute)(const fd_structured *p, int64_t matrix) {
     return 0;
 }
 
+/* The newest term comes last, so that the next step waits for one product only. */
+static int NAMED(recurrence)(const fd_structured *p, int64_t matrix) {
+    const int64_t n = p->rows, k = p->cols, step = p->adjoint ? -k : k;
+    const number *a = (const number *)p->a + matrix * p->entries, *b = (const number *)p->b + matrix * n * k;
+    number *x = memcpy((number *)p->x + matrix * n * k, b, n * k * sizeof *b);
+    for (int64_t i = 1; i < n; i++) {
+        number *row = x + (p->adjoint ? n - 1 - i : i) * k, first = row[0];
+        for (int64_t j = least(p->entries, i); j > 0; j--) {
+            const number entry = p->adjoint ? CONJ(a[j - 1]) : a[j - 1];
+            if (k == 1) first -= entry * row[-j * step];
+            else NAMED(subtract)(row, entry, row - j * step, k);
+        }
+        if (k == 1) row[0] = first;
+    }
+    NAMED(keep_zeros)(x, b, n, k);
+    return 0;
+}
+
 /* Levinson's recursion. `first` and `last` are those columns of the inverse of each leading block. The second
  * is stored from its end, so that both grow by a zero after their last element. */
 static int NAMED(levinson)(const fd_structured *p, int64_t matrix) {

@@ -76,6 +76,7 @@ levinson = Structured("levinson", lambda a, b: ([b, Spec(b.shape[:-2], BOOL)], b
 sylvester = Structured("sylvester", lambda a, b, c: ([c], c.shape))
 triangular_root = Structured("triangular_root", lambda a: ([a], a.shape))
 order_of_swaps = Structured("order_of_swaps", _order_of_swaps)
+recurrence = Structured("recurrence", lambda a, b, **_: ([b], b.shape))
 FIRST_FROM_SCIPY = len(STRUCTURED)
 schur = Structured("schur", lambda a: ([Spec(a.shape, dtypes.complex_dtype(a.dtype))] * 2, a.shape))
 packed_lu = Structured("packed_lu", _packed_lu)
