@@ -25,10 +25,9 @@ def _home(thing: Any) -> str | None:
     if len(parts) < 2 or parts[1] not in scipy.__all__:
         return None
     for module in (".".join(parts[:3]), ".".join(parts[:2])):
-        if (
-            "._" not in module
-            and getattr(sys.modules.get(module), getattr(thing, "__name__", ""), None) is thing
-        ):
+        public = getattr(sys.modules.get(module), getattr(thing, "__name__", ""), None)
+        # With SCIPY_ARRAY_API, SciPy exports a wrapper, and its own code calls the function inside.
+        if "._" not in module and (public is thing or getattr(public, "__wrapped__", None) is thing):
             return module
     return None
 
@@ -59,7 +58,7 @@ def _adapted(x: Any) -> Any:
 @functools.cache
 def _load_rules(subpackage: str) -> None:
     name = f"{__package__}.{subpackage}"
-    if subpackage in scipy.__all__ and importlib.util.find_spec(name) is not None:
+    if subpackage in (*scipy.__all__, "fftpack") and importlib.util.find_spec(name) is not None:
         importlib.import_module(name)
 
 
@@ -86,4 +85,6 @@ def _by_name(thing: Any) -> Function:
 
 
 BY_PACKAGE["scipy"] = _by_name
+# The transforms of `scipy.fft` are multimethods, whose type names this package.
+BY_PACKAGE["uarray"] = _by_name
 calls.BEFORE_METHOD["SuperLU"] = lambda: _load_rules("sparse") if "scipy.sparse" in sys.modules else None
