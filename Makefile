@@ -29,6 +29,9 @@ LONG := \
 	tests/scipy/interpolate \
 	tests/scipy/linalg/test_transforms.py \
 	tests/scipy/linalg/test_values.py \
+	tests/scipy/signal/test_compiled.py \
+	tests/scipy/signal/test_ndimage.py \
+	tests/scipy/signal/test_signal.py \
 	tests/scipy/solvers \
 	tests/scipy/sparse/test_operations.py \
 	tests/scipy/sparse/test_programs.py \
