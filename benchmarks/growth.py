@@ -70,6 +70,7 @@ def masked_row(y, i, x):
 
 def imaginary(y, i, x):
     y[i, 1:] += 0.5j * np.sin(x[i]) * y[i - 1, :-1]
+    y.real[_window(i, x), 0] *= np.cos(x[i])
 
 
 def _window(i, x):

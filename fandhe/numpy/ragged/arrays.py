@@ -110,10 +110,17 @@ def replace(x: Array, value: Value) -> None:
 
 
 def assign(place: Place, part: Formula, add: bool = False) -> None:
-    base = (
-        Place(place.base, Region.whole(place.base.shape), place.parts).view() if place.parts else place.base
-    )
-    replace(base, formulas.assigned(base._value, place.region, part, add))
+    base, region, parts = place
+    if parts:
+        (lens,), adds = parts, add
+
+        def with_part(old: Value, new: Value) -> Value:
+            return lens.put(old, lens.get(old) + new if adds else new)
+
+        part = formulas.fitted(part, region.axes)
+        wholes = Formula.of(base._value, region.then(filling(part.axes)))
+        part, add = formulas.combined(with_part, base.dtype, [wholes, part]), False
+    replace(base, formulas.assigned(base._value, region, part, add))
 
 
 def viewed(place: Place) -> Array:

@@ -92,7 +92,7 @@ SLICES = """
     r = a[i:, :j].T @ a[i:], a[:i] @ a.T, np.inner(a[:, j:], a[:2, j:])
     r = x[i:j] @ a[0, :3]
     r = np.outer(x[i:], a[0, :j]), np.outer(x, x[:j]), np.add.outer(x[i:], x[:j])
-    r = np.flip(x[:i]), np.flip(a[i:, :j], 1), x[i:].copy(), x[i:].astype(np.float32), x[i:].reshape(-1, 1)
+    r = np.flip(x[:i]), np.flip(a[i:, :j], 1), x[i:].copy(), x[i:].astype(complex), x[i:].reshape(-1, 1)
     z = x[i:] * (1 + 2j); r = z.real, z.imag, z.conj(), abs(z), np.exp(z).sum()
     r = x[c[i:j]], a[c[i:]], a[1, c[:j]], a[:, c[i:]], a[c[i:], c[i:]], a[c[i:], :j], a.T[2][c[i:]]
     r = x[:j][c[i:]]
@@ -124,7 +124,7 @@ SLICES = """
     r = np.stack([x[i:], x[j:]], 1), np.vstack([x[:i], a[:i, 0]]), np.concatenate([x[i:], x[:i]])
     r = np.sort(x[i:j]), np.argsort(a[i:, :j], 0), np.sort(c[i:]), np.diff(a[i:].T), a[i:, j:].flatten()
     r = np.median(x[i % 6 :]), np.quantile(a[i % 6 :, j:], [0.1, 0.7], axis=0), np.median(c[: i % 6 + 1])
-    r = np.count_nonzero(c[i:]), np.nanmean(a[i:], 0), np.isclose(x[i:], 0.51), np.take(x, c[i:])
+    r = np.count_nonzero(c[i:]), np.nanmean(a[i:], 0), np.isclose(x[i:], 1, 0.3), np.take(x, c[i:])
     r = np.average(x[i % 6 :], weights=a[i % 6 :, 0] ** 2), np.trapezoid(x[i:], a[i:, 0]), np.ptp(x[i:])
     v = x[i % 6 :]; r = special.softmax(v), special.logsumexp(a[i % 6 :], axis=1), special.log_softmax(v)
     r = x[i:][:4].reshape(2, 2), np.nan_to_num(x[i:])

@@ -34,7 +34,7 @@ def random_source(seed):
         return choices[rng.integers(len(choices))]
 
     def end():
-        return pick("", "", "i", "j", "-i", "j + 1", "i - j", "2 * i", "1", "-2")
+        return pick("", "", "i", "j", "-i", "1 - j", "i - j", "2 * i", "1", "-2")
 
     def span():
         return f"{pick(f'{end()}:j', f'i:{end()}')}{pick('', '', '', ':2', ':-1', ':-2')}"
