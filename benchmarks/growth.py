@@ -73,6 +73,12 @@ def imaginary(y, i, x):
     y.real[_window(i, x), 0] *= np.cos(x[i])
 
 
+def rare_rescaling(y, i, x):
+    """Two of the steps replace the whole array."""
+    one_cell(y, i, x)
+    y[...] = fd.cond((i == 7) | (i == len(x) - 2), np.tanh, lambda y: y, y)
+
+
 def _window(i, x):
     """Up to four positions that end at `i`, by a start that depends on the data."""
     return slice(np.maximum(i - 1 - 3 * (x[i] > 0), 0) * (x[0] < 99), i)
@@ -272,7 +278,7 @@ def ratio(function, steps):
 
 def cases():
     """Every write in the plainest loop, and one write under every transform in every loop."""
-    for write in WRITES:
+    for write in [*WRITES, rare_rescaling]:
         yield write, fori, ["value", "grad"]
     for loop in LOOPS:
         yield inner_row, loop, list(TRANSFORMS)

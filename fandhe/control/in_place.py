@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from fandhe.core.tape import Equation, Tape
+from fandhe.core.tape import Equation, Tape, Var
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives.indexing import update_p
 from fandhe.primitives.layout import reshape_p
 
 # An array this small is written whole, from registers, so nothing is gained by changing it in place.
 FEW_ELEMENTS = 16
+# From this size, a branch that passes an array on must not copy it, even if another branch then has to.
+_COSTLY_TO_COPY = 256
 
 
 def edited_operand(equation: Equation, result: int) -> int | None:
@@ -46,3 +49,22 @@ def edited_input(tape: Tape, output: int) -> int | None:
     for number, operand, _ in edits(tape, output):
         var = tape.equations[number].inputs[operand]
     return tape.inputs.index(var) if var in tape.inputs and var.shape == tape.outputs[output].shape else None
+
+
+def as_edits(branches: Sequence[Tape]) -> list[Tape]:
+    """Where one branch edits an array or passes it on, the branches that replace it write over all of it.
+
+    The array is then changed in place, and costs nothing in the branches that leave it alone.
+    """
+    equations = [list(tape.equations) for tape in branches]
+    outputs = [list(tape.outputs) for tape in branches]
+    for j, var in enumerate(outputs[0]):
+        sources = [edited_input(tape, j) for tape in branches] if var.size >= _COSTLY_TO_COPY else []
+        if len(edited := set(sources) - {None}) != 1 or (position := edited.pop()) is None:
+            continue
+        for k in (k for k, source in enumerate(sources) if source is None):
+            operands, outputs[k][j] = (branches[k].inputs[position], outputs[k][j]), Var(var)
+            params = {"window": tuple(map(range, var.shape)), "add": False}
+            equations[k].append(Equation(update_p, operands, (outputs[k][j],), params))
+    triples = zip(branches, equations, outputs, strict=True)
+    return [Tape(tape.inputs, tape.constants, steps, outs) for tape, steps, outs in triples]

@@ -17,16 +17,23 @@ _ARRAY_WORK = 1024
 def _work(tape: Tape) -> int:
     """About how many elements one run computes. A loop with no static length counts as one step."""
     total = 0
-    for equation in tape.equations:
+    for equation in tape.pruned(tape.outputs).equations:
         primitive, inputs = equation.primitive, equation.inputs
         if isinstance(primitive, HigherOrder):
-            total += equation.params.get("length", 1) * max(map(_work, tapes_in(equation.params)))
+            tapes = tapes_in(equation.params)
+            # A branch may be rare, so the cheapest counts, unless one has products that batching speeds up.
+            choose = max if primitive.loops or any(map(_has_products, tapes)) else min
+            total += equation.params.get("length", 1) * choose(map(_work, tapes))
         elif primitive is not reshape_p:
             touched = (
                 inputs if primitive is matmul_p else inputs[1:2] if primitive.updates else equation.outputs
             )
             total += sum(var.size for var in touched)
     return total
+
+
+def _has_products(tape: Tape) -> bool:
+    return any(each.primitive is matmul_p for each in all_equations(tape))
 
 
 def is_array_work(body: Tape) -> bool:

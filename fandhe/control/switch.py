@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any
 
 from fandhe.control import masking, scratch
+from fandhe.control.in_place import as_edits
 from fandhe.core import devices, dtypes
 from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
@@ -34,7 +35,7 @@ def switch_values(index: Value, branches: Sequence[Branch], args: Values) -> lis
         return list(branches[int(concrete(index, "cond"))](*args))
     tapes, captured = tape_edits.share_captured([record("cond", branch, args) for branch in branches])
     count = len(tapes[0].outputs)
-    tapes, spare = scratch.lifted(tapes, len(tapes[0].inputs), count, [index])
+    tapes, spare = scratch.lifted(as_edits(tapes), len(tapes[0].inputs), count, [index])
     operands = convert(index, dtypes.INT64), *captured, *args, *spare
     return list(cond_p(*operands, branches=tuple(map(schedule_reads, tapes))))[:count]
 

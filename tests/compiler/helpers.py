@@ -34,8 +34,11 @@ def nests(program):
     return [nest for kernel in steps(program, ir.Kernel) for nest in kernel.nests]
 
 
-def largest_step_in_loops(function, *args, exempt=0):
-    """The most elements that one step inside a loop writes. A loop of `exempt` steps is not counted."""
+def largest_step_in_loops(function, *args, exempt=0, branch=max):
+    """The most elements that one step inside a loop writes. A loop of `exempt` steps is not counted.
+
+    `branch` chooses among the results for the branches of a switch.
+    """
 
     def inside(steps, looping):
         for step in steps:
@@ -44,8 +47,8 @@ def largest_step_in_loops(function, *args, exempt=0):
             elif looping and not step.blocks:
                 yield from (buffer.size for buffer in (step.writes() or step.reads()))
             repeats = isinstance(step, ir.While) or (isinstance(step, ir.For) and step.length != exempt)
-            for block in step.blocks:
-                yield from inside(block, looping or repeats)
+            sizes = [max(inside(block, looping or repeats), default=0) for block in step.blocks]
+            yield (branch if isinstance(step, ir.Switch) else max)(sizes, default=0)
 
     with mock.patch.object(source, "LOOP_PASSES", [coalesce]):
         return max(inside(source.cpu_program(fd.make_tape(function)(*args)).steps, False))

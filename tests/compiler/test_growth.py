@@ -81,6 +81,14 @@ def test_batches_of_loops_have_the_values_and_gradients_of_python(loop, in_pytho
         assert_as_python(in_python, function, x, *found)
 
 
+def test_a_branch_that_replaces_the_array_costs_nothing_when_it_is_not_taken(in_python):
+    function, x = program(growth.rare_rescaling, growth.fori), signal(40)
+    for name in ("value", "grad", "vmap"):
+        transformed = TRANSFORMS[name](function)
+        assert largest_step_in_loops(transformed, signal(1000), exempt=BATCH, branch=min) <= WIDTH * BATCH
+    assert_as_python(in_python, function, x, *fd.jit(fd.value_and_grad(function))(x))
+
+
 def test_a_batch_that_runs_by_example_keeps_shared_results_unbatched():
     def function(x):
         def step(i, state):

@@ -48,3 +48,34 @@ def test_a_result_is_computed_once_for_all_the_steps_of_a_loop():
     tape = fd.make_tape(function)(X, 0)
     np.testing.assert_allclose(tape(X, np.int64(2))[0], 3 * np.exp(X[2:]).sum())
     assert "exp" not in repr(loop_bodies(tape)[-1])
+
+
+def segment_scores(x, starts):
+    scores = np.zeros(len(starts))
+    for i in range(len(starts) - 1):
+        segment = x[starts[i] : starts[i + 1]]
+        if len(segment) > 0:
+            weights = np.exp(segment - max(segment))
+            weights /= sum(weights)
+            for k in range(len(weights)):
+                weights[k] *= k + 1
+            for weight in weights[::-1]:
+                scores[i] = scores[i] / 2 + weight
+    position = 0
+    while position < len(x):
+        scores[-1] += x[position : position + 4].prod()
+        position += 4
+    return scores @ np.arange(1, len(starts) + 1)
+
+
+def test_python_loops_over_slices():
+    tape = fd.make_tape(fd.value_and_grad(fd.adapt(segment_scores)))(X, np.zeros(4, int))
+    starts, step = np.array([0, 2, 2, 9]), 1e-6 * np.cos(X)
+    value, gradient = tape(X, starts)
+    np.testing.assert_allclose(value, segment_scores(X, starts), rtol=1e-12)
+    difference = (segment_scores(X + step, starts) - segment_scores(X - step, starts)) / 2
+    np.testing.assert_allclose(gradient @ step, difference, rtol=1e-6)
+
+
+def test_a_quantile_of_no_elements_is_nan():
+    assert np.isnan(fd.vmap(lambda x: np.median(x[x > 9]))(A)).all()
