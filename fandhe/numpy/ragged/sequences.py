@@ -116,9 +116,10 @@ def order_statistic(
     """A median or quantiles, from the `statistic` that skips NaN, and so the padding, of a static array."""
     reduced = normalize_axes("quantile", axis, x.ndim)
     formula = formula_of("quantile", positional(x).astype(operands.inexact_dtype(x.dtype), copy=False))
-    if not all(side.bound for side in formula.axes):
-        raise ShapeError("quantile: the array has no elements. Check x.size first.")
-    table = statistic(Array(formulas.table_of(formula, math.nan)))._value
+    table = formulas.table_of(formula, math.nan)
+    if not table.size:
+        table = np.full([max(size, 1) for size in table.shape], math.nan, table.dtype)
+    table = statistic(Array(table))._value
     kept = [NEW_AXIS if i in reduced else side for i, side in enumerate(formula.axes)]
     kept = [side for i, side in enumerate(kept) if keepdims or i not in reduced]
     levels = (sized(None, 1, size, size) for size in table.shape[: table.ndim - len(kept)])

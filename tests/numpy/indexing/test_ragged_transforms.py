@@ -101,7 +101,7 @@ def assert_derivatives(along, ends, *found):
     np.testing.assert_allclose(found[1:], wanted[: len(found) - 1], rtol=1e-4, atol=1e-5 * (1 + abs(value)))
 
 
-@pytest.mark.parametrize("source", sample(12, 4))
+@pytest.mark.parametrize("source", sample(16, 3))
 def test_batches_of_second_derivatives(source):
     along, valid = on_a_line(source)
 
@@ -117,7 +117,7 @@ def test_batches_of_second_derivatives(source):
         np.testing.assert_allclose(forward, slope, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("source", sample(30, 2))
+@pytest.mark.parametrize("source", sample(45, 1))
 def test_compiled_gradients(source):
     along, valid = on_a_line(source)
     compiled = fd.jit(fd.value_and_grad(along))
