@@ -8,7 +8,7 @@ import numpy as np
 def diffusion(x):
     u, n = x.copy(), len(x)
     for _ in range(10):
-        v = np.zeros(n)
+        v = np.zeros_like(u)
         for i in range(n):
             v[i] = u[i] + 0.1 * u[i] * (u[(i + 1) % n] - 2 * u[i] + u[i - 1])
         u = v
@@ -52,7 +52,7 @@ def insertion_sort(x):
             a[j + 1] = a[j]
             j -= 1
         a[j + 1] = value
-    return np.sum(a * a * np.arange(len(a)))
+    return np.sum(a * a * np.arange(len(a), dtype=a.dtype))
 
 
 def counting(x):

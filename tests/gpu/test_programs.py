@@ -11,6 +11,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import nn, optim, random
 from fandhe.core.devices import open_gpu
+from tests.compiler import plain_loops
 from tests.compiler.programs import SMALL_SIZES, draw_arguments, values_and_gradients
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
 
@@ -121,3 +122,10 @@ def test_the_benchmarks_take_a_device(device, library, monkeypatch):
         results.append(measure.time_here("workloads", "small", library, 1e-6, place)["result"])
     assert_close(*results)
     assert waits
+
+
+@pytest.mark.parametrize("program", [plain_loops.diffusion, plain_loops.pairs, plain_loops.insertion_sort])
+def test_plain_loops_and_their_reverses(device, program):
+    x = plain_loops.X[:12].astype(np.float32)
+    function = fd.value_and_grad(fd.adapt(program))
+    assert_close(fd.jit(function)(fd.device_put(x, device)), fd.jit(function)(x))

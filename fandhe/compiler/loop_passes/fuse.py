@@ -57,4 +57,6 @@ def fuse(program: ir.Program) -> ir.Program:
     for step in program.all_steps():
         for store in step.stores if isinstance(step, ir.Nest) else ():
             store.kept = store.buffer.root in read or store.buffer.root.role == "output"
+    for block in program.all_blocks():
+        block[:] = [step for step in block if not isinstance(step, ir.Nest) or any(step.writes())]
     return program
