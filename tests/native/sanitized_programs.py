@@ -7,11 +7,19 @@ import ctypes
 import sys
 
 import numpy as np
+import pytest
 
 from fandhe.backends.cpu import executable
 from fandhe.compiler.loop_passes import plan_memory
 from tests.backends.cpu.test_generated_code import test_integers_wrap_and_never_trap
+from tests.compiler import plain_loops
+from tests.compiler.test_loop_gradients import test_the_value_and_the_gradient
+from tests.compiler.test_random_loops import test_a_random_nest_does_what_python_does
 from tests.compiler.test_random_programs import KINDS, check
+from tests.transforms.test_reverse_loops import (
+    swapped_buffers,
+    test_the_gradient_with_and_without_checkpoints,
+)
 
 ASAN = ctypes.CDLL(None)
 
@@ -22,10 +30,10 @@ def mark(function, arena, start, size):
 
 def guard_temporaries():
     """To ASan the arena is one allocation. So each buffer gets memory of its own, with poison between."""
-    compile_tape, workspace, layouts, kept = executable.compile_tape, executable.Workspace, {}, []
+    cpu_program, workspace, layouts, kept = executable.cpu_program, executable.Workspace, {}, []
 
-    def spread_out(tape, *passes):
-        program = compile_tape(tape, *passes)
+    def spread_out(tape, budget):
+        program = cpu_program(tape, budget)
         program.arena_bytes = plan_memory.ALIGNMENT
         for buffer in program.offsets:
             program.offsets[buffer] = program.arena_bytes
@@ -33,15 +41,15 @@ def guard_temporaries():
         layouts[id(tape.outputs)] = program.offsets
         return program
 
-    def poisoned(arena_bytes, outputs):
-        made = workspace(arena_bytes, outputs)
+    def poisoned(arena_bytes, outputs, stacks):
+        made = workspace(arena_bytes, outputs, stacks)
         mark(ASAN["__asan_poison_memory_region"], made.arena, 0, arena_bytes)
         for buffer, offset in layouts[id(outputs)].items():
             mark(ASAN["__asan_unpoison_memory_region"], made.arena, offset, buffer.nbytes)
         kept.append(made)  # NumPy would hand a small block out again, poison and all.
         return made
 
-    executable.compile_tape, executable.Workspace = spread_out, poisoned
+    executable.cpu_program, executable.Workspace = spread_out, poisoned
 
 
 if __name__ == "__main__":
@@ -51,5 +59,13 @@ if __name__ == "__main__":
         kind = list(KINDS)[seed % len(KINDS)]
         print(f"{kind} program {seed}", flush=True)
         check(kind, seed, min(8, KINDS[kind][-2] * 2 // 3))
+    for seed in range(first, first + count // 2):
+        print(f"nest of loops {seed}", flush=True)
+        with pytest.MonkeyPatch.context() as patch:
+            test_a_random_nest_does_what_python_does(seed, patch)
+    for program in plain_loops.PROGRAMS:
+        print(f"the reverse of {program.__name__}", flush=True)
+        test_the_value_and_the_gradient(program)
+    test_the_gradient_with_and_without_checkpoints(swapped_buffers)
     for dtype in (np.int32, np.int64):
         test_integers_wrap_and_never_trap(dtype)
