@@ -1,6 +1,8 @@
 /* Chooses an instruction set at load, and routes calls to its kernels. */
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "kernels.h"
 #include "pool.h"
@@ -91,6 +93,13 @@ static int resize_stack(fd_stack *stack, int64_t size) {
     if (!size) free(stack->bytes);
     else if (!bytes) return 1;
     stack->bytes = bytes, stack->capacity = capacity;
+#ifdef MADV_HUGEPAGE
+    /* A stack is swept from end to end. Advice for less than its whole mapping would make realloc copy it. */
+    if (capacity >= 1 << 22) {
+        const uintptr_t skew = (uintptr_t)bytes % (uintptr_t)sysconf(_SC_PAGESIZE);
+        madvise((void *)((uintptr_t)bytes - skew), (size_t)capacity + skew, MADV_HUGEPAGE);
+    }
+#endif
     return 0;
 }
 
