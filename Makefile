@@ -98,9 +98,10 @@ docs: $(VENV)/has-test
 	$(BIN)/python docs/api/build.py
 
 # For example: make bench ARGS="mlp_train --libraries fandhe torch"
-bench: $(VENV)/has-peers
+bench: $(VENV)/has-peers $(VENV)/has-bench
 	$(BIN)/python -m compileall -q fandhe
 	$(BIN)/python benchmarks/measure.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/loops.py)
 
 bench-loops: $(VENV)/has-bench
 	$(BIN)/python benchmarks/loops.py $(ARGS)
