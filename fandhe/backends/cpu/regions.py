@@ -304,7 +304,7 @@ class _Writer(Expressions):
         name, arrays = task.function([*totals, *scalars, "int64_t start", "int64_t stop"])
 
         given = (f"given[{i}]" for i in itertools.count())
-        places, lines = {root: next(given) for root in arrays}, []
+        places, lines = {root: next(given) for root in arrays}, list[str]()
         for root in loop.copies:
             own, kind = f"own{len(lines)}", C.storage_type(root.dtype)
             if root in loop.private:

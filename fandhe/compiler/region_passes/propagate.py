@@ -61,7 +61,7 @@ def _threaded(body: list[Statement]) -> list[Statement] | None:
 
 def _ends(loop: Loop) -> tuple[Elementwise, Expr, Expr] | None:
     """The comparison that alone ends a loop, and its first operands, if each step takes them one closer."""
-    test, *others = loop.body or [None]
+    test, others = next(iter(loop.body), None), loop.body[1:]
     if not isinstance(test, Continue) or any(isinstance(each, Continue) for each in others):
         return None
     if test.condition.data not in (less, less_equal) or not is_bounded(*test.condition.args):

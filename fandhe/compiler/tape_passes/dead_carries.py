@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 
 from fandhe.control.for_loop import for_p
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
-from fandhe.core.primitive import Flags
+from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.tape import Equation, Tape, is_effectful
 from fandhe.interpreters.tape_edits import cached
 
@@ -61,7 +62,11 @@ def _branch(equation: Equation, wanted: Flags) -> Equation:
     return _with(equation, (True, *used), wanted, branches=tuple(_taking(tape, used) for tape, _ in parts))
 
 
-_NARROWERS = {for_p: _loop, while_p: _loop, cond_p: _branch}
+_NARROWERS: dict[Primitive, Callable[[Equation, Flags], Equation]] = {
+    for_p: _loop,
+    while_p: _loop,
+    cond_p: _branch,
+}
 
 
 def remove_dead_carries(tape: Tape) -> Tape:
