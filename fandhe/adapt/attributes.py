@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import escapes
-from fandhe.adapt.calls import HEAP_TYPE, MISSING, TABLE, bound, callee, counterpart, is_python, lookup
+from fandhe.adapt.calls import (
+    BY_TYPE,
+    HEAP_TYPE,
+    MISSING,
+    TABLE,
+    bound,
+    callee,
+    counterpart,
+    is_python,
+    lookup,
+)
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import (
@@ -134,7 +144,7 @@ def get_attribute(x: Any, name: str) -> Any:
 def method(x: Any, name: str) -> Any:
     """What adapted code calls in place of `x.name`."""
     function = getattr(x, name) if type(x) is ModuleType else get_attribute(x, name)
-    return TABLE.get(id(function)) or callee(function)
+    return TABLE.get(id(function)) or BY_TYPE.get(type(function), callee)(function)
 
 
 def reshape_in_place(x: Array, shape: Any) -> None:
@@ -187,11 +197,16 @@ def generic_set(x: Any, name: str, value: Any) -> None:
 
 
 def set_attribute(value: Any, x: Any, name: str) -> None:
-    store: Any = type(x).__setattr__
-    if type(x) in ARRAYS or type(x) is np.ndarray:
+    cls = type(x)
+    store: Any = cls.__setattr__
+    if cls in ARRAYS or cls is np.ndarray:
         _set_on_array(value, x, name)
-    elif store is object.__setattr__ and type(x).__flags__ & HEAP_TYPE:
-        generic_set(x, name, value)
+    elif store is object.__setattr__ and cls.__flags__ & HEAP_TYPE:
+        if cls is Subclassed or lookup(cls, name) is not MISSING:
+            return generic_set(x, name, value)
+        setattr(x, name, value)
+        if type(value) not in ATOMS and escapes.may_escape(value):
+            escapes.note(x)
     elif is_python(store := lookup(type(x), "__setattr__")):
         bound(store, x)(name, value)
     else:

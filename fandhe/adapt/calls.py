@@ -56,7 +56,8 @@ HEAP_TYPE = 1 << 9
 
 # The code and the rewritten twin of functions that were called lately. A closure would keep its values alive.
 _recent: dict[Any, tuple[Any, Any]] = {}
-_NOTHING, _MAX_RECENT = (None, None), 4096
+_NOTHING: tuple[Any, Any] = (None, None)
+_MAX_RECENT = 4096
 
 
 def replace(theirs: Any, ours: Function) -> None:
@@ -272,6 +273,8 @@ def _unbound(descriptor: Any) -> Function:
 
 
 def _class(cls: type) -> Function:
+    if type(init := cls.__dict__.get("__init__")) is FunctionType and init in _recent:
+        return functools.partial(construct, cls)
     package = package_of(cls)
     if package in BY_PACKAGE:
         return BY_PACKAGE[package](cls)
