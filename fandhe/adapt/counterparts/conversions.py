@@ -34,16 +34,17 @@ from fandhe.adapt.values import (
     converted,
     demoted,
     holds_traced,
-    is_traced,
     known_value,
     number_of,
     stand_in,
 )
 from fandhe.core import dtypes
-from fandhe.core.array import Array, is_scalar, new_array
+from fandhe.core.array import Array, WeakScalar, is_scalar, new_array
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.trace import Tracer
 from fandhe.numpy.ragged.elementwise import any_ragged
 from fandhe.numpy.views import numpy_layout
+from fandhe.primitives.concatenation import stack
 
 _function: Any
 
@@ -75,6 +76,18 @@ def _as_numbers(x: Any, kind: type) -> Any:
     return callee(kind)(x) if is_number and not hasattr(x, "__array__") and reaches_traced(x) else x
 
 
+def _vector(items: list[Any]) -> Array | None:
+    """The array of the usual list, which has only traced float64 scalars. None for any other."""
+    values = []
+    for x in items:
+        if type(x) is not Array and type(x) is not WeakScalar:
+            return None
+        if not isinstance(value := x._value, Tracer) or value.shape or value.dtype is not dtypes.FLOAT64:
+            return None
+        values.append(value)
+    return Array(stack(values, 0)) if values else None
+
+
 def _constructor(theirs: Function, ours: Function) -> None:
     """`ours` takes NumPy's arguments, and runs if the first has an `Array` in it."""
 
@@ -83,15 +96,8 @@ def _constructor(theirs: Function, ours: Function) -> None:
             name = "object" if theirs is np.array else "a"
             return call(kwargs.pop(name), **kwargs) if name in kwargs else theirs(**kwargs)
         x = args[0]
-        if (
-            type(x) is list
-            and not kwargs
-            and len(args) == 1
-            and x
-            and is_traced(x[0])
-            and {*map(type, x)} <= ARRAYS
-        ):
-            return xp.asarray(x) if theirs is not np.asfortranarray else ours(x)
+        if type(x) is list and not kwargs and len(args) == 1 and (vector := _vector(x)) is not None:
+            return vector
         kwargs.pop("like", None)
         if text.is_text(x) and not arrays_in(x):
             return text.parse(theirs, *args, **kwargs)
