@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
-import scipy.signal
 import scipy.spatial
 import scipy.special
 import scipy.stats
@@ -139,7 +138,7 @@ def test_the_error_without_it_suggests_it():
 
 
 def filtered(p):
-    return scipy.signal.lfilter([1.0], [1.0, 0.5], p).sum()
+    return scipy.optimize.isotonic_regression(p).x.sum()
 
 
 def test_the_error_at_compiled_code_names_it_and_the_calls():
@@ -147,7 +146,7 @@ def test_the_error_at_compiled_code_names_it_and_the_calls():
         fd.grad(fd.adapt(lambda p: filtered(p)))(POINT)
     message = str(caught.value)
     order = [
-        message.index(part) for part in ("_linear_filter", "in filtered", "in lfilter", "adapt.register(")
+        message.index(part) for part in ("pava", "in filtered", "in isotonic_regression", "adapt.register(")
     ]
     assert order == sorted(order)
 

@@ -5,7 +5,6 @@ from tests.packages.survey import outcome
 
 # These end where `fd.adapt` cannot follow, and must say where.
 REFUSED = {
-    "ht.effectiveness_from_NTU": "quadpack",
     "ahrs.Quaternion": "subclass of numpy.ndarray",
     "ase.LennardJones": "cKDTree",
     "ase.EMT": "cKDTree",

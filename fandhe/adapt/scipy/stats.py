@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -30,7 +31,10 @@ from fandhe.scipy.stats.multivariate import Multivariate
 _scipy: Any = importlib.import_module("scipy.stats")
 _infrastructure: Any = importlib.import_module("scipy.stats._distn_infrastructure")
 _compat: Any = importlib.import_module("scipy._lib._array_api")
-_extra: Any = importlib.import_module("scipy._lib.array_api_extra")
+# SciPy 1.18 moved its copy of array-api-extra, and the oldest versions have none.
+_extra: Any = sys.modules.get("scipy._external.array_api_extra") or sys.modules.get(
+    "scipy._lib.array_api_extra"
+)
 
 _NAMES = vars(ours)["__all__"]
 # In these a NaN reaches the result by arithmetic, so nothing need look for one.
