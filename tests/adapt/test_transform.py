@@ -137,17 +137,19 @@ def test_the_error_without_it_suggests_it():
         fd.grad(plain)(POINT)
 
 
-def filtered(p):
-    return scipy.optimize.isotonic_regression(p).x.sum()
+def hull(points):
+    return scipy.spatial.ConvexHull(points)
+
+
+def area(p):
+    return hull([[0, 0], [p[0], 0], p[1:]]).volume
 
 
 def test_the_error_at_compiled_code_names_it_and_the_calls():
     with pytest.raises(TracerConversionError) as caught:
-        fd.grad(fd.adapt(lambda p: filtered(p)))(POINT)
+        fd.grad(fd.adapt(lambda p: area(p)))(POINT)
     message = str(caught.value)
-    order = [
-        message.index(part) for part in ("pava", "in filtered", "in isotonic_regression", "adapt.register(")
-    ]
+    order = [message.index(part) for part in ("ConvexHull", "in area", "in hull", "adapt.register(")]
     assert order == sorted(order)
 
 

@@ -188,6 +188,16 @@ def _boxcox_llf(data: Any, axis: int = 0, *, lmb: Any) -> Array:
     return power_transforms.boxcox_llf(all_live(lmb), all_live(data), axis)
 
 
+def _yeojohnson_llf(data: Any, *, lmb: Any, axis: int = 0) -> Any:
+    """SciPy's own avoids overflow at large exponents, so it is followed where it has the right slope."""
+    if (known := known_value(lmb)) is not None and min(abs(known), abs(known - 2)) > 1e-6:
+        return calls.followed(inspect.unwrap(_scipy._morestats._yeojohnson_llf))(data, lmb=lmb, axis=axis)
+    data = calls.callee(np.asarray)(all_live(data))
+    variance = np.var(_yeojohnson(data, lmb), axis=axis)
+    stretch = np.sum(np.sign(data) * np.log1p(np.abs(data)), axis=axis)
+    return (lmb - 1) * stretch - data.shape[axis] / 2 * np.log(variance)
+
+
 def _public_methods(cls: type) -> list[str]:
     return [name for name, _ in inspect.getmembers(cls, inspect.isfunction) if name[0] != "_"]
 
@@ -211,12 +221,13 @@ def _install() -> None:
     for cls in tuple.__subclasses__():
         for name in ("__new__", "__init__", "__setattr__") if hasattr(cls, "_extra_fields") else ():
             calls.replace(getattr(cls, name), getattr(cls, name))
-    # Not every version of SciPy has these. The last two have the wrong slope at their special exponents.
+    # Not every version of SciPy has these. The last three have the wrong slope at their special exponents.
     if is_lazy_array := getattr(_compat, "is_lazy_array", None):
         calls.replace(is_lazy_array, lambda x: _is_lazy(x) or is_lazy_array(known_value(x)))
     if hasattr(_extra, "apply_where"):
         calls.replace(_extra.apply_where, _apply_where)
-    for name, replacement in ("_yeojohnson_transform", _yeojohnson), ("_boxcox_llf", _boxcox_llf):
+    transforms = {"_yeojohnson_transform": _yeojohnson, "_yeojohnson_llf": _yeojohnson_llf}
+    for name, replacement in (transforms | {"_boxcox_llf": _boxcox_llf}).items():
         if hasattr(_scipy._morestats, name):
             calls.register(inspect.unwrap(getattr(_scipy._morestats, name)), replacement)
 

@@ -123,6 +123,9 @@ def test_power_transforms_at_their_special_exponents():
     want = [(program(at + step) - program(at - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
     value, slope = fd.vmap(fd.value_and_grad(fd.adapt(program)))(at[None])
     np.testing.assert_allclose([*value, *slope[0]], [program(at), *want], rtol=1e-6)
+    for point in (at, at + 0.5):
+        want = [(program(point + step) - program(point - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
+        np.testing.assert_allclose(fd.grad(fd.adapt(program))(point), want, rtol=1e-6)
 
 
 def test_op_by_op_the_rest_is_followed():
