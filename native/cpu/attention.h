@@ -26,9 +26,9 @@ static void update_softmax(real *restrict scores, const score_block *b, real *re
         }
         real shift[LANES];
         store(shift, zero_where(top == -(real)INFINITY, top));
-        EACH_LANE(i, LANES) decay[lane + i] = softmax_exp(largest[lane + i] - shift[i]);
+        IN_ONE_VECTOR(i) decay[lane + i] = softmax_exp(largest[lane + i] - shift[i]);
         for (int64_t j = 0; j < b->keys; j++) {
-            EACH_LANE(i, LANES) column[j * QUERIES + i] = softmax_exp(column[j * QUERIES + i] - shift[i]);
+            IN_ONE_VECTOR(i) column[j * QUERIES + i] = softmax_exp(column[j * QUERIES + i] - shift[i]);
             sum += load(column + j * QUERIES);
         }
         store(largest + lane, top);

@@ -28,6 +28,7 @@ INLINE cvec scaled(cvec x, real y) { return (cvec){x.re * y, x.im * y}; }
 INLINE cvec times(cvec x, cvec y) {
     return (cvec){multiply_add(x.re, y.re, -(x.im * y.im)), multiply_add(x.re, y.im, x.im * y.re)};
 }
+INLINE cvec turned(cvec x, root w) { return times(x, (cvec){splat(w.re), splat(w.im)}); }
 INLINE cvec add_scaled(cvec total, cvec x, real y) {
     return (cvec){multiply_add(x.re, splat(y), total.re), multiply_add(x.im, splat(y), total.im)};
 }
@@ -97,10 +98,10 @@ INLINE void stockham_pass(const int radix, cvec *restrict to, const cvec *restri
             cvec y[LARGEST_RADIX];
             butterfly(radix, y, from + p + q, step, roots);
             to[radix * p + q] = y[0];
-            _Pragma("GCC unroll 7") for (int k = 1; k < radix; k++) {
-                const root w = roots[p * k];
-                to[radix * p + q + k * done] = p ? times(y[k], (cvec){splat(w.re), splat(w.im)}) : y[k];
-            }
+            /* Only a loop of fixed length is sure to be unrolled, which keeps `y` in registers. */
+            UNROLL for (int k = 1; k < 8; k++)
+                if (k < radix) to[radix * p + q + k * done] = p ? turned(y[k], roots[p * k]) : y[k];
+            for (int k = 8; k < radix; k++) to[radix * p + q + k * done] = p ? turned(y[k], roots[p * k]) : y[k];
         }
 }
 

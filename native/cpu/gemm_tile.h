@@ -62,7 +62,7 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
     const real *a = t->a.data, *b = t->b;
     const int64_t a_row = t->a.row, a_col = t->a.col, b_row = t->b_row;
     const int last_lanes = t->last_lanes;
-    vec sums[NARROW_TILE_ROWS][TILE_VECTORS], y[TILE_VECTORS];
+    vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     EACH_SUM sums[i][j] = (vec){0};
     /* With 16 registers a step is so short that its pointers and its count are an eighth of it. That shows
      * when two threads share a core. */
@@ -72,12 +72,14 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
         real *copy = t->b_copy;
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row, copy += vectors * LANES) {
             if (ONE_LINE_WIDE) prefetch(b, 2 * TILE_COLS - 1); /* the next panel's part of this row */
+            vec y[TILE_VECTORS];
             EACH_VECTOR y[j] = load_column(b, j, vectors, last_lanes);
             EACH_VECTOR store(copy + j * LANES, y[j]);
             add_outer_product(sums, a, a_row, y, rows, vectors);
         }
     } else if (t->terms) {
         for (const term *at = t->terms, *end = at + t->depth; at < end; at++) {
+            vec y[TILE_VECTORS];
             EACH_VECTOR y[j] = load(b + at->b + j * LANES);
             add_outer_product(sums, a + at->a, a_row, y, rows, vectors);
         }
@@ -87,6 +89,7 @@ INLINE bool run_tile(const tile *t, const int rows, const int vectors) {
         add_packed_terms(sums, (matrix){a, 1, a_col}, b, t->depth, rows);
     } else {
         for (int64_t left = t->depth; left > 0; left--, a += a_col, b += b_row) {
+            vec y[TILE_VECTORS];
             EACH_VECTOR y[j] = load(b + j * LANES);
             add_outer_product(sums, a, a_row, y, rows, vectors);
         }

@@ -94,6 +94,14 @@ INLINE vec zero_where(mask condition, vec x) { return (vec)((mask)x & ~condition
 INLINE mask choose(mask condition, mask x, mask y) { return (x & condition) | (y & ~condition); }
 INLINE vec replace_nan(vec x, vec y) { return (vec)choose(x == x, (mask)x, (mask)y); }
 
+/* Left to itself, clang unrolls a loop over one vector, and then does not vectorise it. Two steps it always unrolls. */
+#if defined(__clang__) && LANES > 2
+#define IN_ONE_VECTOR(i) _Pragma("clang loop vectorize(assume_safety) vectorize_width(LANES) unroll(disable)") \
+    for (int i = 0; i < LANES; i++)
+#else
+#define IN_ONE_VECTOR(i) EACH_LANE(i, LANES)
+#endif
+
 /* Each round of interleaving rotates the bits of (row, lane) by one, so log2(LANES) rounds swap them. */
 INLINE void transpose_square(vec x[LANES]) {
     UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
