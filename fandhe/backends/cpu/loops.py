@@ -25,6 +25,7 @@ _FEW_STEPS = 8
 _LONG_BODY = 300
 _MANY_STEPS = 128
 _MANY_STATEMENTS = 100
+_MOST_SCATTERED = 24
 _LARGEST_GROUP = 16
 # The cost of a function such as exp.
 _ELEMENTARY = 16
@@ -182,10 +183,19 @@ class _NestWriter(Statements):
             self.after.append(f"{C.variable_type(dtype)} {total}_last = {result};")
             self.after.append(f"{place} = {C.call(store.combine, dtype, place, f'{total}_last')};")
 
+    @property
+    def _scattered(self) -> int:
+        """How many accesses a vector loop would make one lane at a time."""
+        assert self.innermost is not None
+        steps = (indices.usual_step(index, self.innermost) for _, index in set(self.nest.accesses()))
+        return sum(step is None or abs(step) > 4 for step in steps)
+
     @cached_property
     def _takes_vectors(self) -> bool:
         """A long body is slow to vectorise, and in a loop of a few steps it would gain little."""
         steps = math.prod(n for position, n in enumerate(self.extents) if self.masks[-1] >> position & 1)
+        if self.nest.size < _MANY_STEPS and self._scattered > _MOST_SCATTERED:
+            return False
         return not self.nest.ordered & self.masks[-1] and (steps >= _FEW_STEPS or self.nest.cost < _LONG_BODY)
 
     def _limit(self, limit: Sum) -> str:

@@ -80,6 +80,7 @@ _EPILOGUE = (
 
 # Starting another compiler takes about as long as compiling this many lines.
 _LINES_PER_PART = 150
+_LINES_PER_SPARE_PART = 600
 _STEPS_PER_STAGE = 32
 _LARGE_PROGRAM = 5000
 
@@ -100,9 +101,11 @@ class Source:
     def text(self) -> str:
         return self.parts(1)[0]
 
-    def parts(self, most: int) -> list[str]:
-        """The source as up to `most` files of similar size, to compile at once and link."""
+    def parts(self, threads: int) -> list[str]:
+        """The source as files of similar size, to compile at once on `threads` processors and link."""
         sizes = [body.count("\n") for _, body in self.kernels]
+        # Lines predict the time poorly, so a long source has more parts than processors, to keep all busy.
+        most = max(threads, min(3 * threads, sum(sizes) // _LINES_PER_SPARE_PART)) if threads > 1 else 1
         count = max(1, min(most, len(sizes), sum(sizes) // _LINES_PER_PART))
         parts, loads = [[self.prelude] for _ in range(count)], [self.entry.count("\n")] + [0] * (count - 1)
         for size, (head, body) in zip(sizes, self.kernels, strict=True):
