@@ -30,6 +30,7 @@ LONG := \
 	tests/scipy/linalg/test_transforms.py \
 	tests/scipy/linalg/test_values.py \
 	tests/scipy/signal/test_compiled.py \
+	tests/scipy/signal/test_geometry.py \
 	tests/scipy/signal/test_ndimage.py \
 	tests/scipy/signal/test_signal.py \
 	tests/scipy/solvers \

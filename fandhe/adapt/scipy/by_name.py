@@ -88,3 +88,4 @@ BY_PACKAGE["scipy"] = _by_name
 # The transforms of `scipy.fft` are multimethods, whose type names this package.
 BY_PACKAGE["uarray"] = _by_name
 calls.BEFORE_METHOD["SuperLU"] = lambda: _load_rules("sparse") if "scipy.sparse" in sys.modules else None
+calls.BEFORE_METHOD["cKDTree"] = lambda: _load_rules("spatial")

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from fandhe.core.array import Array, ArrayLike
 from fandhe.scipy.spatial import distance
+from fandhe.scipy.spatial.neighbours import KDTree
 
-__all__ = ["distance", "distance_matrix"]
+__all__ = ["KDTree", "cKDTree", "distance", "distance_matrix"]
+
+cKDTree = KDTree
 
 
 def distance_matrix(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2.0, threshold: int = 1000000) -> Array:

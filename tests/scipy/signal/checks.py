@@ -21,7 +21,7 @@ def ways(point):
     return tuple(np.cos(1 + k + np.arange(np.size(x))).reshape(np.shape(x)) for k, x in enumerate(point))
 
 
-def difference(f, point, step=1e-6):
+def difference(f, point, step):
     ahead, behind = (
         f(*(x + h * way for x, way in zip(point, ways(point), strict=True))) for h in (step, -step)
     )
@@ -34,15 +34,15 @@ def summary(results):
     return xp.sum(xp.sin(xp.real(flat) + xp.imag(flat) / 2 + np.arange(flat.size)))
 
 
-def check(f, *point, second=False):
+def check(f, *point, second=False, step=1e-6):
     """Plain SciPy under `fd.adapt`, in both modes, against its own values and their differences."""
     point, adapted = tuple(np.asarray(x)[()] for x in point), fd.adapt(f)
     value, slope = fd.jvp(adapted, point, ways(point))
     same(value, f(*point))
-    for ours, theirs in zip(fd.tree.leaves(slope), fd.tree.leaves(difference(f, point)), strict=True):
+    for ours, theirs in zip(fd.tree.leaves(slope), fd.tree.leaves(difference(f, point, step)), strict=True):
         assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
     gradient = fd.grad(lambda *xs: summary(adapted(*xs)), argnums=tuple(range(len(point))))
     total = sum(np.sum(g * way) for g, way in zip(gradient(*point), ways(point), strict=True))
     assert_allclose(total, fd.jvp(summary, (value,), (slope,))[1], rtol=1e-9, atol=1e-10)
     if second:
-        same(fd.jvp(gradient, point, ways(point))[1], difference(gradient, point), 1e-5)
+        same(fd.jvp(gradient, point, ways(point))[1], difference(gradient, point, step), 1e-5)
