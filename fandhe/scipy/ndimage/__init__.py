@@ -4,6 +4,7 @@ They are differentiable in the image, the weights, the coordinates and `cval`. A
 dtype of the image, unless `output` is a dtype or an array to fill.
 """
 
+from fandhe.scipy.ndimage.fourier import fourier_gaussian, fourier_shift
 from fandhe.scipy.ndimage.gaussian import (
     gaussian_filter,
     gaussian_filter1d,
@@ -38,9 +39,9 @@ from fandhe.scipy.ndimage.splines import spline_filter, spline_filter1d
 
 __all__ = [
     "affine_transform", "center_of_mass", "convolve", "convolve1d", "correlate", "correlate1d",
-    "gaussian_filter", "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace",
-    "grey_dilation", "grey_erosion", "laplace", "map_coordinates", "maximum_filter", "maximum_filter1d",
-    "mean", "median_filter", "minimum_filter", "minimum_filter1d", "percentile_filter", "prewitt",
-    "rank_filter", "rotate", "shift", "sobel", "spline_filter", "spline_filter1d", "sum", "sum_labels",
-    "uniform_filter", "uniform_filter1d", "zoom",
+    "fourier_gaussian", "fourier_shift", "gaussian_filter", "gaussian_filter1d",
+    "gaussian_gradient_magnitude", "gaussian_laplace", "grey_dilation", "grey_erosion", "laplace",
+    "map_coordinates", "maximum_filter", "maximum_filter1d", "mean", "median_filter", "minimum_filter",
+    "minimum_filter1d", "percentile_filter", "prewitt", "rank_filter", "rotate", "shift", "sobel",
+    "spline_filter", "spline_filter1d", "sum", "sum_labels", "uniform_filter", "uniform_filter1d", "zoom",
 ]  # fmt: skip

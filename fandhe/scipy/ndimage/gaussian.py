@@ -119,13 +119,12 @@ def gaussian_filter1d(
 
 
 def _derivatives(
-    job: Job, sigma: Any, order: int, mode: Any, cval: Any, axes: Shape, blurred: Shape, options: Any
+    job: Job, sigma: Any, order: int, mode: Any, cval: Any, axes: Shape, options: Any
 ) -> list[Array]:
     """The derivative along each of `axes`, whose mode holds for all the passes that make it."""
+    every = job.axes(None)
     return [
-        _smoothed(
-            job, sigma, [order * (each == axis) for each in blurred], boundary, cval, blurred, **options
-        )
+        _smoothed(job, sigma, [order * (each == axis) for each in every], boundary, cval, every, **options)
         for axis, boundary in zip(axes, job.each("mode", mode, axes), strict=True)
     ]
 
@@ -142,7 +141,9 @@ def gaussian_laplace(
 ) -> Any:
     """The Laplacian of the blurred image. `kwargs` are `truncate` and `radius`."""
     job = Job("gaussian_laplace", input, output)
-    terms = _derivatives(job, sigma, 2, mode, cval, job.axes(axes), job.axes(axes), kwargs)
+    axes = job.axes(axes)
+    widths = dict(zip(axes, job.each("sigma", sigma, axes), strict=True))
+    terms = _derivatives(job, [widths.get(axis, 0) for axis in job.axes(None)], 2, mode, cval, axes, kwargs)
     return job.result(sum(terms[1:], terms[0]) if terms else job.x)
 
 
@@ -158,6 +159,6 @@ def gaussian_gradient_magnitude(
 ) -> Any:
     """The length of the gradient along `axes`, after blurring along all. It has the slope 0 where it is 0."""
     job = Job("gaussian_gradient_magnitude", input, output)
-    slopes = _derivatives(job, sigma, 1, mode, cval, job.axes(axes), job.axes(None), kwargs)
+    slopes = _derivatives(job, sigma, 1, mode, cval, job.axes(axes), kwargs)
     terms = [slope * slope for slope in slopes]
     return job.result(xp.sqrt(job.stored(sum(terms[1:], terms[0]))) if terms else job.x)

@@ -9,7 +9,7 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.spec import Shape, describe
 from fandhe.numpy.operands import as_array, as_integers, check_choice, normalize_axes
 
@@ -94,10 +94,15 @@ class Job:
         return PADS[mode]
 
     def spread(self, window: Any, axes: Shape) -> Any:
-        """A window over `axes` as one with the rank of the image. Its axes stay in their order."""
+        """A window over `axes` as one with the rank of the image."""
+        # For other orders, SciPy's functions disagree about which axis of the window is which.
+        if list(axes) != sorted(axes):
+            raise UnsupportedError(
+                f"{self.name}: with this window, list the axes {axes} in increasing order."
+            )
         if window.ndim != len(axes) or not window.size:
             raise ShapeError(f"{self.name}: a window of shape {window.shape} does not fit {len(axes)} axes.")
-        sizes = dict(zip(sorted(axes), window.shape, strict=True))
+        sizes = dict(zip(axes, window.shape, strict=True))
         return window.reshape([sizes.get(axis, 1) for axis in range(self.x.ndim)])
 
     def extended(self, x: Array, window: Shape, origins: dict[int, int], mode: str, cval: ArrayLike) -> Array:

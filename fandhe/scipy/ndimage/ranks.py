@@ -33,7 +33,9 @@ def _footprint(job: Job, size: Any, footprint: Any, axes: Shape) -> Any:
         if size is None:
             raise ArgumentError(f"{job.name}: give a size or a footprint.")
         sizes = dict(zip(axes, as_integers(job.name, job.each("size", size, axes)), strict=True))
-        return job.spread(np.ones([sizes[axis] for axis in sorted(axes)], bool), axes)
+        is_separable = not job.name.startswith(("median", "percentile", "rank"))
+        ordered = tuple(sorted(axes)) if is_separable else axes
+        return job.spread(np.ones([sizes[axis] for axis in ordered], bool), ordered)
     if size is not None:
         warnings.warn("ignoring size because footprint is set", stacklevel=4)
     mask = (

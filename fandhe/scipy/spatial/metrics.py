@@ -6,6 +6,7 @@ root is taken afterwards, where the transforms can see it. So its square has exa
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,12 +14,12 @@ from typing import Any, NamedTuple
 import fandhe.numpy as xp
 from fandhe.core.array import Array
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.numpy.compaction import is_known_true
 from fandhe.numpy.operands import as_array
 from fandhe.primitives.arithmetic import surrogate
 from fandhe.scipy.iteration import require
-from fandhe.scipy.special import rel_entr
+from fandhe.scipy.special import xlog1py
 
 
 class Metric(NamedTuple):
@@ -105,10 +106,12 @@ def _braycurtis(w: Array | None = None) -> Metric:
 
 def _jensenshannon() -> Metric:
     def total(p: Array, q: Array) -> Array:
-        middle = (p + q) / 2
-        # Equal shares add nothing, nor does their slope, which at a share of 0 would be the limit of 0 / 0.
-        p, q, middle = (xp.where(middle == 0, 1, x) for x in (p, q, middle))
-        return xp.sum(rel_entr(p, middle) + rel_entr(q, middle), axis=-1) / 2
+        gap = _ratio(p - q, p + q)
+        is_near = abs(gap) < 0.1
+        # The series does not cancel, and its slope at equal shares is exactly 0.
+        near = gap * gap * xp.polyval([1 / (k * (2 * k - 1)) for k in range(9, 0, -1)], gap * gap)
+        far = xlog1py(1 + gap, gap) + xlog1py(1 - gap, -gap)
+        return xp.sum((p + q) * xp.where(is_near, near, far), axis=-1) / 4
 
     return Metric(total, xp.sqrt, lambda x: x / xp.sum(x, axis=-1, keepdims=True))
 
@@ -160,6 +163,8 @@ def metric_for(operation: str, name: str, points: list[Array], options: dict[str
         known = ", ".join(names.split()[0] for names in _METRICS)
         raise ArgumentError(f"{operation}: there is no metric {name!r}. Use a function, or one of {known}.")
     options = {key: x for key, x in options.items() if x is not None}
+    if unknown := options.keys() - inspect.signature(make).parameters.keys():
+        raise DTypeError(f"{operation}: the metric {name!r} takes no {', '.join(sorted(unknown))}.")
     if make is _seuclidean and "V" not in options:
         options["V"] = xp.var(xp.concat(points), axis=0, ddof=1)
     if make is _mahalanobis and "VI" not in options:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fandhe.errors import TracerConversionError
+from fandhe.errors import TracerConversionError, UnsupportedError
 from scipy import ndimage
 
 import fandhe as fd
@@ -34,6 +34,8 @@ def test_filters(mode):
     for name in ("sobel", "prewitt", "laplace"):
         both(name, CUBE, **options)
     both("gaussian_laplace", X, (1.0, 0.6), truncate=3, **options)
+    both("gaussian_laplace", CUBE, (1.0, 0.6), axes=(2, 0), **options)
+    both("maximum_filter", CUBE, (2, 3), axes=(2, 0), origin=(0, 1), **options)
     both("gaussian_gradient_magnitude", CUBE, 0.8, axes=(0, 2), **options)
     for name in ("minimum_filter", "maximum_filter", "median_filter", "grey_erosion", "grey_dilation"):
         both(name, X, (4, 5), origin=(0, 1), **options)
@@ -98,6 +100,8 @@ CASES = {
     "opening": (lambda x, s: ndimage.grey_opening(x, structure=s), X, W),
     "tophat": (lambda x: ndimage.white_tophat(x, 3), X),
     "generic": (lambda x: ndimage.generic_gradient_magnitude(x, ndimage.sobel), X),
+    "fourier_shift": (lambda x, s: ndimage.fourier_shift(np.fft.fftn(x), s), X, [0.3, -1.2]),
+    "fourier_gaussian": (lambda x, s: ndimage.fourier_gaussian(np.fft.rfftn(x), s, 7), X, 0.8),
     "buffer": (into_buffer, X),
     "linear": (lambda x, p: ndimage.map_coordinates(x, p, order=1, mode="nearest"), X, POINTS),
     "cubic": (lambda x, p, c: ndimage.map_coordinates(x, p, cval=c), X, POINTS / 4, 0.5),
@@ -135,6 +139,11 @@ def test_a_batch_of_sigmas(mode):
 
     sigmas = np.array([0.0, 0.4, 2.1])
     same(fd.vmap(fd.adapt(blur))(sigmas), np.stack(list(map(blur, sigmas))))
+
+
+def test_a_window_needs_its_axes_in_order():
+    with pytest.raises(UnsupportedError, match="increasing order"):
+        ours.median_filter(CUBE, (2, 3), axes=(2, 0))
 
 
 def test_a_flat_image_has_a_finite_gradient():

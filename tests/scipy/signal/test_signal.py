@@ -121,6 +121,7 @@ FOLLOWED = {
     "stft": lambda x: signal.istft(signal.stft(x, nperseg=16)[2]),
     "coherence": lambda x: signal.coherence(x[0], x[1], nperseg=8),
     "deconvolve": lambda x: signal.deconvolve(x[0, :9], A[:3]),
+    "find_peaks": lambda x: signal.find_peaks(x[0], height=0.1, distance=3)[1],
     "lfiltic": lambda x: signal.lfiltic(B, A, x[0, :5]),
 }
 

@@ -95,6 +95,15 @@ def test_squared_distances_have_exact_hessians_at_equal_points(squares):
     same(fd.hessian(lambda x: squares(x).sum())(x), expected)
 
 
+@pytest.mark.parametrize("metric", [*SMOOTH, "jensenshannon"])
+def test_the_diagonal_adds_nothing_to_a_gradient(metric):
+    x = np.where(np.arange(5) == 0, 0, X**2 + 0.1)
+    whole = fd.grad(lambda x: ours.cdist(x, x, metric).sum())
+    half = fd.grad(lambda x: ours.pdist(x, metric).sum())
+    assert np.isfinite(whole(x)).all()
+    same(whole(x), 2 * half(x))
+
+
 def test_a_function_as_the_metric():
     same(ours.cdist(X, Y, ours.minkowski, p=3), distance.cdist(X, Y, "minkowski", p=3))
     same(ours.pdist(X, ours.cosine), distance.pdist(X, "cosine"))
