@@ -9,7 +9,7 @@ from fandhe.compiler.ir import Buffer, expressions, indices
 from fandhe.compiler.ir.indices import fixed
 from fandhe.compiler.lowering.block import Block
 from fandhe.compiler.lowering.elements import Place
-from fandhe.control.in_place import FEW_ELEMENTS, edited_operand
+from fandhe.control.in_place import FEW_ELEMENTS, edited_input
 from fandhe.core.dtypes import INT64
 from fandhe.core.lowering import CountedLoop, ForLoop, Switch, WhileLoop
 from fandhe.core.tape import Equation, Tape, Var
@@ -81,11 +81,17 @@ def lower_while(block: Block, equation: Equation, loop: WhileLoop, nested: Neste
     block.steps.append(ir.While(test.steps, flag, carries, body.steps))
 
 
+def _passed_on(switch: Switch, result: int) -> int | None:
+    """The position of the one operand that some branches edit, or leave alone, to make a result."""
+    found = {edited_input(tape, result) for tape in switch.branches} - {None}
+    return 1 + (found.pop() or 0) if len(found) == 1 else None
+
+
 def lower_switch(block: Block, equation: Equation, switch: Switch, nested: Nested) -> None:
-    """An operand that every branch edits or passes on is treated as a carry, and so changed in place."""
+    """An operand that a branch edits or passes on is treated as a carry, and so changed in place."""
     inputs, outputs = equation.inputs, equation.outputs
     wanted = [i for i, var in enumerate(outputs) if var in block.used]
-    sources = {edited_operand(equation, i): i for i in wanted if outputs[i].size > FEW_ELEMENTS}
+    sources = {_passed_on(switch, i): i for i in wanted if outputs[i].size > FEW_ELEMENTS}
     edited = {position: i for position, i in sources.items() if position is not None}
     others = [i for i in wanted if i not in edited.values()]
     selector = block.whole(inputs[0])
