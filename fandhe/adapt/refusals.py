@@ -112,7 +112,7 @@ def _is_of_one_example(error: BaseException | None) -> bool:
     return any(x.f_code is BatchTrace.process.__code__ and not x.f_locals["self"].closed for x in frames)
 
 
-_UNCAUGHT = "An `except` clause cannot choose by values under jit or vmap. Test for the case, with np.where."
+_UNCAUGHT = "An `except` clause cannot choose by values under jit or vmap. Test for the case first."
 # Has an item for each open `try` block that may catch an error of arithmetic.
 GUARDED: list[None] = []
 

@@ -155,6 +155,7 @@ def adapt(fun: Function) -> Function:
 
     Under a transform, it and every Python function that it calls are rewritten from their source, so that
     `np.array`, `math.exp`, `float` and stores into NumPy arrays keep derivatives. Outside one, it is `fun`.
+    Under `jit` and `vmap`, its `for`, `while` and `if` statements become compiled loops and branches.
 
     >>> import statistics
     >>> import fandhe as fd

@@ -30,7 +30,7 @@ from fandhe.adapt.control.speculation import aliases, attempts
 from fandhe.adapt.control.speculation.choices import Choice
 from fandhe.adapt.control.speculation.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
-from fandhe.adapt.shadows import all_live, has_shadow, owner_of, reaches_traced
+from fandhe.adapt.shadows import all_live, has_shadow, live, owner_of, reaches_traced
 from fandhe.adapt.staging import UNCHANGING, side_effect, thread
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
 from fandhe.numpy.memory_order import with_buffer_strides
@@ -257,6 +257,8 @@ def guarded(function: Any) -> Function:
 
 
 def method(x: Any, name: str) -> Function:
+    if name == "tolist" and tables.is_long_vector(vector := live(x)) and vector.dtype in (float, int):
+        return lambda: tables.listed(vector._value, True)
     return callee(getattr(x, name) if type(x) is ModuleType else attributes.get_attribute(x, name))
 
 

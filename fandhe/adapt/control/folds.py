@@ -23,6 +23,7 @@ from fandhe.adapt.control.speculation.state import RESULT, Site, Variables
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, NUMBERS, holds_traced, is_traced
+from fandhe.core import dtypes
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec
@@ -233,15 +234,26 @@ for _function in _ARRAY_MAKERS - {np.stack}:
     _from_list(_function)
 
 
+def _list(*args: Any) -> Any:
+    if len(args) == 1 and tables.is_long_vector(x := live(args[0])):
+        return tables.listed(x._value, False)
+    return effects.guarded(list)(*args)
+
+
+effects.replace(list, _list)
+
+
 def _element(x: Any, as_array: bool) -> Array | None:
     """`x`, if a rolled loop can put it in an array in place of a list."""
     if as_array and type(x) in (list, tuple):
-        x = effects.callee(np.array)(x)
+        x = effects.callee(np.array)(x) if all(_element(part, True) is not None for part in x) else None
     if type(x := live(x)) not in NUMBERS and type(x) not in ARRAYS and type(x) is not np.ndarray:
         return None
-    if isinstance(x, Ragged) or np.dtype(getattr(x, "dtype", float)).kind not in "biufc":
+    if isinstance(x, Ragged) or not dtypes.is_supported(np.dtype(getattr(x, "dtype", float))):
         return None
     if not as_array and (getattr(x, "ndim", False) or type(x) is np.ndarray):
+        return None
+    if type(x) is int and not integers.fits(x):
         return None
     is_weak = type(x) in (bool, int, float, complex, WeakScalar) and not as_array
     return (WeakScalar if is_weak else Array)(asarray(x)._value)

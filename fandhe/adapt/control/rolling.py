@@ -102,7 +102,10 @@ class Rolling:
         return True
 
     def _carry(self, slot: Slot) -> None:
+        is_private = aliases.is_private(slot)
         form = self.before.forms[slot] = self.variables.form(slot)
+        if is_private and form.origin is not None and form.origin.is_whole:
+            form.origin.outer.discard(form.origin.memory)  # Nothing could see a write to it.
         varies = form.tag in (Tag.NUMBER, Tag.ARRAY) and type(slot) is Variable
         self.carried.kinds[slot] = replace(form, same=VARIES) if varies else form
 
@@ -148,7 +151,7 @@ class Rolling:
         index = attempt.new_input(emission.INDEX)
         note_range(index, 0, sys.maxsize if self.count is None else self.count)
         given = {key: attempt.new_input(spec) for key, spec in self.carried.specs().items()}
-        self.handles = {aliases.memory_of(x): (path, x) for path, x in self.carried.install(given).items()}
+        self.handles = _linked(self.carried.install(given))
         self.waiting, self.written = set(), set()
         self.step(index)
         after = Snapshot.of(attempt, self.variables, [*self.carried.kinds, *self.outputs])
@@ -318,6 +321,11 @@ class Rolling:
                     self.variables.code.co_qualname, values[key], others
                 )
         return values
+
+
+def _linked(arrays: dict[Path, Any]) -> dict[Memory, tuple[Path, Any]]:
+    """Those with aliases. The others must be free to die when their variables are assigned to."""
+    return {aliases.memory_of(x): (path, x) for path, x in arrays.items() if aliases.is_linked(x)}
 
 
 def _flag(x: Any) -> Value:

@@ -21,7 +21,7 @@ from fandhe.adapt.control.speculation.aliases import OVERLAP
 from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
 from fandhe.adapt.control.speculation.slots import TAKEN, Elements
 from fandhe.adapt.staging import note_new, thread
-from fandhe.adapt.values import ARRAYS, NUMBERS
+from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced
 from fandhe.core.array import Array
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.ragged import Ragged
@@ -31,6 +31,7 @@ from fandhe.core.trace import Tracer, open_traces
 from fandhe.numpy.subscripts import getitem, updated
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import slice_p
 
 # Longer tuples are not read as records.
 _MOST_FIELDS = 16
@@ -163,7 +164,8 @@ class Table:
         flat = self.array.reshape((count, *self.kind.value.shape))
         if self.kind.tag is Tag.ARRAY:
             return list(flat)
-        return [forms.number(getitem(flat, i)._value, self.kind.is_weak) for i in range(count)]
+        value, is_weak = flat._value, self.kind.is_weak
+        return [forms.number(slice_p(value, window=(i,)), is_weak) for i in range(count)]
 
     def _widen(self, kind: Form) -> None:
         is_first = self.array._value is self.first
@@ -304,6 +306,10 @@ def stacked(x: Any) -> Array | None:
     """A new array with the items of a list, if they are in one already."""
     found = thread.memory.get((Table, id(x)))
     return Array(found.array._value) if type(found) is Table and found.is_current() else None
+
+
+def is_long_vector(x: Any) -> bool:
+    return is_traced(x) and not isinstance(x, Ragged) and x.ndim == 1 and len(x) > _FEW
 
 
 def listed(value: Value, is_weak: bool) -> list[Any]:

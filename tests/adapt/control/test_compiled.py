@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fandhe as fd
+from fandhe.compiler import ir
 from tests.adapt.control import programs
 from tests.adapt.control.comparing import POINTS, check_compiled
 
@@ -44,3 +45,20 @@ def test_a_long_loop_on_known_values_leaves_python_numbers(is_while):
     lowered = fd.jit(fd.adapt(function)).lower(np.ones(2))
     assert lowered.tape.outputs[0].shape == function(np.ones(2)).shape
     assert [note.rolled for note in lowered.loops] == [True]
+
+
+def rescaled(x):
+    y = x * 1
+    for i in range(1, len(x)):
+        y[i] += y[i - 1]
+        if y[i] > 5:
+            y = y / 2
+    return y
+
+
+def test_a_branch_that_replaces_an_array_copies_nothing_when_it_is_not_taken():
+    check_compiled(lambda x: rescaled(np.tile(x, 3)), POINTS[:1])
+    program = fd.jit(fd.grad(fd.adapt(lambda x: rescaled(x).sum()))).lower(np.ones(5000)).program
+    loops = [step for step in program.steps if isinstance(step, ir.For)]
+    switches = [step for loop in loops for step in loop.blocks[0] if isinstance(step, ir.Switch)]
+    assert [len(switch.blocks[0]) for switch in switches] == [0, 0]

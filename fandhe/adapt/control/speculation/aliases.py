@@ -10,12 +10,13 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fandhe.adapt import escapes, staging
-from fandhe.adapt.control.speculation.slots import Elements
+from fandhe.adapt.control.speculation.slots import Elements, Item, Slot
 from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, owner_of
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import root_of
@@ -76,6 +77,27 @@ def memory_of(x: Any) -> Memory:
 
 def is_linked(x: Any) -> bool:
     return bool(MEMORIES and getattr(MEMORIES.get(id(owner(x))), "links", None))
+
+
+def _references(slot: Slot) -> int:
+    x = slot.get()
+    return sys.getrefcount(x)
+
+
+def _root_references(shadow: Any) -> int:
+    return sys.getrefcount(shadow.root)
+
+
+_HELD_BY_SLOT = _references(Item([[]], 0))
+_HELD_BY_SHADOW = _root_references(SimpleNamespace(root=[])) + 1  # It is also the shadow's handle.
+
+
+def is_private(slot: Slot) -> bool:
+    """Whether nothing but `slot` refers to what it holds. A view would refer to the array under it."""
+    shadow = SHADOWS.get(id(slot.get()))
+    return _references(slot) <= _HELD_BY_SLOT and (
+        shadow is None or _root_references(shadow) <= _HELD_BY_SHADOW
+    )
 
 
 class Origin(NamedTuple):

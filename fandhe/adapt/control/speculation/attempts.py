@@ -190,6 +190,7 @@ class Attempt(TapeTrace):
                 cleanup()
             for trace, old in refused:
                 trace.refused = old
+            self.saved, self.cleanups = {}, []  # Its tracers outlive it, and must keep no array alive.
             self.new, self.on_exit, self.refused, record.cached = {}, None, None, cached
             thread.attempt, thread.copies = self.parent, copies
             self.__exit__(None, None, None)
