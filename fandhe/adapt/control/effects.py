@@ -26,13 +26,15 @@ from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
 from fandhe.adapt.control import raising, tables
 from fandhe.adapt.control.branches import for_each_option
-from fandhe.adapt.control.speculation import aliases, attempts
+from fandhe.adapt.control.speculation import aliases, attempts, forms
 from fandhe.adapt.control.speculation.choices import Choice
 from fandhe.adapt.control.speculation.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
+from fandhe.adapt.idioms import memos
 from fandhe.adapt.shadows import all_live, has_shadow, live, owner_of, reaches_traced
 from fandhe.adapt.staging import UNCHANGING, side_effect, thread
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
+from fandhe.core.errors import TracerBoolError
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
 
@@ -247,7 +249,7 @@ def callee(function: Any) -> Function:
 def guarded(function: Any) -> Function:
     """What to call for a callable that has no counterpart of its own in staged code."""
     found = calls.callee(function)
-    if function is super or (thread.attempt is None and not (aliases.MEMORIES or aliases.has_groups())):
+    if function is super or (thread.attempt is None and not aliases.has_aliases()):
         return found
     if thread.attempt is None and (
         isinstance(function, type) or getattr(function, "__module__", "") == "builtins"
@@ -353,7 +355,9 @@ def in_place(name: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
     def apply(a: Any, b: Any) -> Any:
         if isinstance(a, np.ndarray):
             before_write(a)
-        elif type(a) not in ARRAYS and not is_python(member := lookup(type(a), f"__{name}__")):
+        elif type(a) in ARRAYS:
+            aliases.check_unshared(a)  # A merged number may stand for a 0-d array.
+        elif not is_python(member := lookup(type(a), f"__{name}__")):
             if member is not calls.MISSING or type(a) is tables.Row:
                 before_change(a)
             if thread.attempt is not None:
@@ -373,6 +377,13 @@ def _reading(plain: Function) -> Function:
 
 
 iterable, iterables, unpacked = map(_reading, (items.iterable, items.iterables, items.unpacked))
+
+
+def memo(entries: Any, *sources: Any) -> Any:
+    """A cache with a loop's index as its key may be there to keep a value from an earlier step."""
+    if thread.attempt is not None and any(_is_unknown(x) and x.dtype.kind in "iu" for x in sources):
+        side_effect("keeps results in a dict by a traced integer")
+    return memos.memo(entries, *sources)
 
 
 def context(manager: Any) -> Any:
@@ -410,12 +421,25 @@ replace(operator.getitem, get_item)
 
 def _asking_type(function: Any) -> None:
     def call(*args: Any, **kwargs: Any) -> Any:
+        if function is type and len(args) == 3:  # It takes a class's module from the frame that calls it.
+            args = *args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]}
         if args and type(args[0]) is Choice:
             return for_each_option(args[0], lambda option: function(option, *args[1:]))
+        types = kind.types if args and (kind := forms.merged_number(args[0])) else frozenset()
+        if function is type and int not in types:
+            types = frozenset()  # Code that tells Python's floats from NumPy's computes the same with each.
+        if (
+            len(types) > 1
+            and len({function(np.zeros(()) if x is np.ndarray else x(), *args[1:]) for x in types}) > 1
+        ):
+            reason = "asks for the type of a number that has several"
+            if thread.attempt is not None:
+                thread.attempt.stop(f"it {reason}", may_pass=True)
+            raise TracerBoolError(f"{function.__name__}: this {reason}, depending on a traced condition.")
         return guarded(function)(*args, **kwargs)
 
     replace(function, call)
 
 
-for _function in (isinstance, callable, hasattr):
+for _function in (isinstance, callable, hasattr, type):
     _asking_type(_function)

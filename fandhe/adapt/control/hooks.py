@@ -30,6 +30,7 @@ from fandhe.adapt.control.effects import (
     item_for_update,
     iterable,
     iterables,
+    memo,
     method,
     set_attribute,
     set_item,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from fandhe.adapt import staging
 from fandhe.adapt.control import effects, report, sources
 from fandhe.adapt.control.branches import nothing, traced_branch
 from fandhe.adapt.control.raising import raise_where
-from fandhe.adapt.control.rolling import Raised, Rolling
+from fandhe.adapt.control.rolling import LeavesViewError, Raised, Rolling
 from fandhe.adapt.control.sources import Steps
 from fandhe.adapt.control.speculation.attempts import Unrollable, settle
 from fandhe.adapt.control.speculation.hints import nearby
@@ -78,14 +79,37 @@ class _Loop:
             return (left := self._remaining()) is None or left > 1
         return False
 
+    def _record(self, left: Any, runs: bool, may_peel: bool) -> Callable[[], None]:
+        """Returns what is left for Python to run."""
+
+        def step(k: Any) -> None:
+            self.body(self.steps.at(plus(k, self.position)))  # type: ignore[union-attr]
+
+        rolling = Rolling(self.variables, step, left, runs, may_peel)
+        rolling.may_keep_last = type(left) is int and left > 1 and self.going is None
+        try:
+            rolling.run()
+            return nothing
+        except LeavesViewError:
+            Rolling(self._between_steps(), step, left - 1, runs, may_peel).run()
+        return functools.partial(step, left - 1)
+
+    def _between_steps(self) -> Variables:
+        """The variables, for when another step follows."""
+        site = self.variables.site
+        outputs = {*site.outputs, *site.inputs, site.going} - {""}
+        variables = Variables(site._replace(outputs=tuple(sorted(outputs))), [], self.variables.code)
+        variables.cells = self.variables.cells
+        return variables
+
     def _roll(self, is_going: bool, must: bool) -> bool:
         """Whether the rest of the loop has been recorded. If not, Python is to run the next step."""
         assert self.steps is not None
-        at, position, left = self.steps.at, self.position, self._remaining()
+        position, left = self.position, self._remaining()
         runs = is_going and (left is None or form_of(left).lowest() > 0)
         may_peel = runs and self.peeled < _MOST_PEELED
         try:
-            Rolling(self.variables, lambda k: self.body(at(plus(k, position))), left, runs, may_peel).run()
+            rest = self._record(left, runs, may_peel)
         except Unrollable as failure:
             self.failure = failure
             self.peeled = self.peeled + 1 if failure.may_pass and may_peel else _MOST_PEELED + 1
@@ -105,19 +129,15 @@ class _Loop:
             settle()
         peeled = f"after {position} of its steps" if position else ""
         report.note(LoopNote(self.variables.line, True, peeled))
+        rest()
         return True
 
     def _guarded(self, flag: Any, item: Any) -> None:
         """Runs one step of a loop that a traced condition may have ended."""
-        site = self.variables.site
         if self.steps is None:
             failure = Unrollable("it goes over an iterator, whose remaining items Python would not take")
             failure.give_up("the condition that ends this loop", self.variables.line, TracerBoolError)
-        kept = Variables(
-            site._replace(outputs=(*{*site.outputs, *site.inputs, site.going},)), [], self.variables.code
-        )
-        kept.cells = self.variables.cells
-        traced_branch(flag, lambda: self.body(item), nothing, kept)()
+        traced_branch(flag, lambda: self.body(item), nothing, self._between_steps())()
 
     def _reason(self) -> str:
         if self.failure is not None:

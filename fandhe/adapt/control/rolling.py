@@ -47,6 +47,10 @@ class Raised(Unrollable):
         self.attempt = attempt
 
 
+class LeavesViewError(Exception):
+    """A variable would be a view after the loop. It stays one if Python runs the last step."""
+
+
 class _Step(NamedTuple):
     given: Flat
     after: Snapshot
@@ -86,7 +90,7 @@ class Rolling:
         self.written: set[Memory] = set()
         self.handles: dict[Memory, tuple[Path, Any]] = {}
         self.waits_for_end = False
-        self.has_tries = False
+        self.has_tries = self.may_keep_last = False
 
     def defers(self, attempt: Attempt, memory: Memory, other: Memory) -> bool:
         """Whether a write to `memory` need not be repeated in `other` yet."""
@@ -106,7 +110,10 @@ class Rolling:
         form = self.before.forms[slot] = self.variables.form(slot)
         if is_private and form.origin is not None and form.origin.is_whole:
             form.origin.outer.discard(form.origin.memory)  # Nothing could see a write to it.
-        varies = form.tag in (Tag.NUMBER, Tag.ARRAY) and type(slot) is Variable
+        if is_private and form.tag is Tag.NUMBER and len(form.sources) == 1:
+            form = replace(form, sources=())
+        # A 0-d array that has another name may well be changed only in place.
+        varies = form.tag in (Tag.NUMBER, Tag.ARRAY) and type(slot) is Variable and not form.sources
         self.carried.kinds[slot] = replace(form, same=VARIES) if varies else form
 
     @functools.cached_property
@@ -227,13 +234,13 @@ class Rolling:
             self._carry(slot)
         self._take_hints()
         self.carried.add_pairs(self.before)
-        for _ in range(_MOST_ATTEMPTS):
-            signature = self._signature()
+        for count in range(_MOST_ATTEMPTS):
+            signature, guesses = self._signature(), forms.guesses()
             attempt, step = attempted(self._trace, self.variables.code, self)
             if attempt.raised is not None:
                 raise Raised(attempt)
             self._widen(step.after)
-            if self._signature() == signature:
+            if self._signature() == signature and (count or forms.guesses() == guesses):
                 break
         else:
             raise Unrollable("each step changes something new")
@@ -252,6 +259,11 @@ class Rolling:
             whole.join(slot, step.after.forms[slot])
         whole.add_pairs(self.before)
         whole.add_pairs(step.after)
+        if self.may_keep_last and any(
+            flag is OVERLAP and _is_wanted(pair, {*self.outputs})
+            for pair, flag in whole.flags(step.after).items()
+        ):
+            raise LeavesViewError
         specs, first, last = whole.specs(), whole.flatten(self.before), whole.flatten(step.after)
         stops = self.going is not None and (
             self.count is None or self.going.get() is not True or step.going is not True
@@ -273,6 +285,9 @@ class Rolling:
             possible = whole.flags(step.after)
             whole.pairs = {pair: overlaps for pair, overlaps in whole.pairs.items() if pair in possible}
         whole.kinds = {slot: kind for slot, kind in whole.kinds.items() if slot in live_slots}
+        for slot in self.outputs if self.runs else ():
+            if whole.kinds[slot].tag is step.after.forms[slot].tag is Tag.NUMBER:
+                whole.kinds[slot] = replace(whole.kinds[slot], types=step.after.forms[slot].types)
         self.variables.clear_dead()
         if self.going is not None:
             self.going.set(forms.number(values[_GOING], True) if _GOING in values else True)

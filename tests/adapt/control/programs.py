@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import types
 from collections import namedtuple
 
 import numpy as np
@@ -586,6 +587,145 @@ def rolled_pairs(x):
     for i, j in itertools.pairwise(range(12)):
         total += x[i] * x[j]
     return total
+
+
+def rolled_array_of_no_axes(x):
+    s = np.zeros(())
+    t = s
+    for i in range(12):
+        s += x[i]
+    return (s, t)
+
+
+def rolled_small_integers(x):
+    s = 0
+    with np.errstate(all="ignore"):
+        for v in (abs(x) * 100).astype(np.uint8):
+            if v > 20:
+                s = s + v
+    return s
+
+
+def rolled_test_of_type(x):
+    s = 0
+    r = 0
+    for i in range(12):
+        r += 1 if isinstance(s, int) else 0
+        s = s + x[i]
+    return (r, s)
+
+
+def rolled_list_changed_ahead(x):
+    items = [1.0] * 12
+    s = 0
+    for i, v in enumerate(items):
+        items[(i + 1) % 12] = v + x[i]
+        s += v
+    return (s, items)
+
+
+def python_default_argument(x):
+    for i in range(12):
+
+        def f(i=i):
+            return x[i]
+
+    return f()
+
+
+def rolled_return_through_finally(x):
+
+    def h():
+        try:
+            for i in range(12):
+                t = x[i]
+                if t > 1:
+                    return t
+        finally:
+            x[0] = t
+        return 0.0
+
+    return (h(), x)
+
+
+def rolled_returned_alias(x):
+
+    def pick(a, b):
+        if a[0] > b[0]:
+            return a
+        return b
+
+    a, b = (x[:6].copy(), x[6:].copy())
+    for i in range(12):
+        pick(a, b)[0] -= 0.3
+    return (a, b)
+
+
+def python_swapped_objects(x):
+    a, b = (types.SimpleNamespace(v=x[0]), types.SimpleNamespace(v=x[1]))
+    k = a
+    for i in range(11):
+        a.v += x[i]
+        a, b = (b, a)
+    return (a.v, b.v, k.v)
+
+
+def python_integer_arithmetic(x):
+    s = 0
+    for i in range(12):
+        s += (
+            x[i] * 2 ** (i - 3)
+            + (i - 5) // 3
+            + (i - 5) % -4
+            + (-i >> 1)
+            + abs(i - 7) ** 0.5
+            + divmod(i - 4, 3)[1]
+            + round(i / 2)
+            + int(-i / 2)
+        )
+    return s
+
+
+def python_memo(x):
+    memo = {}
+
+    def f(k):
+        if k not in memo:
+            memo[k] = x[k] ** 2
+        return memo[k]
+
+    s = 0
+    for i in range(24):
+        s += f(i % 12)
+        x[i % 12] *= 0.5
+    return s
+
+
+def rolled_break_from_a_nest(x):
+    for i in range(12):
+        for j in range(12):
+            if x[i] + x[j] < -1.5:
+                break
+        else:
+            continue
+        break
+    return (i, j)
+
+
+def rolled_view_after_the_loop(x):
+    a = np.outer(x, x[:2])
+    for row in a:
+        row *= 2
+    row[0] = 5
+    return a
+
+
+def rolled_counter_beside_small_integers(x):
+    small, k = (abs(x) * 9).astype(np.uint8), 0
+    for i in range(12):
+        x[i] = k if x[i] > 0 else small[i]
+        k += 100
+    return x
 
 
 def python_append(x):

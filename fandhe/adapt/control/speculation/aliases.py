@@ -130,7 +130,8 @@ class Origin(NamedTuple):
 def link(a: Memory, b: Memory, flag: Any) -> None:
     for memory, other in ((a, b), (b, a)):
         memory.links[other] = flag
-        found = memory.owner()
+        if isinstance(found := memory.owner(), np.ndarray):
+            thread.memory[has_aliases] = True
         if isinstance(root := SHADOWS[id(found)].root if id(found) in SHADOWS else found, Array):
             _watch(root, memory)
     if thread.attempt is not None:
@@ -207,13 +208,19 @@ def is_spoiled(value: Value) -> bool:
 
 def group(objects: list[Any]) -> None:
     """Records that these lists, dicts or instances may be one object."""
-    thread.memory[group] = True
-    for x in objects:
-        thread.memory[group, id(x)] = objects
+    thread.memory[has_aliases] = True
+    keys = [(group, id(x)) for x in objects]
+    if thread.attempt is not None:
+        before = {key: thread.memory[key] for key in keys if key in thread.memory}
+        thread.attempt.cleanups.append(
+            lambda: ([thread.memory.pop(x, None) for x in keys], thread.memory.update(before))
+        )
+    thread.memory.update(dict.fromkeys(keys, objects))
 
 
-def has_groups() -> bool:
-    return group in thread.memory
+def has_aliases() -> bool:
+    """Whether a call that writes to a NumPy array or changes an object may have to be checked."""
+    return has_aliases in thread.memory
 
 
 def group_of(x: Any) -> list[Any]:

@@ -186,7 +186,7 @@ class Attempt(TapeTrace):
         finally:
             for slot, old in self.saved.items():
                 slot.set(old)
-            for cleanup in self.cleanups:
+            for cleanup in reversed(self.cleanups):
                 cleanup()
             for trace, old in refused:
                 trace.refused = old

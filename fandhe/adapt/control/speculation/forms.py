@@ -18,9 +18,10 @@ from fandhe.adapt.control.speculation.choices import Choice, is_option, number_f
 from fandhe.adapt.control.speculation.optional import SCALAR, Maybe
 from fandhe.adapt.control.speculation.slots import TAKEN, UNBOUND
 from fandhe.adapt.shadows import live, original
-from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, root_of
+from fandhe.adapt.staging import thread
+from fandhe.adapt.values import ARRAYS, ATOMS, NUMBERS, holds_traced, is_traced, plain_type, root_of
 from fandhe.core import dtypes
-from fandhe.core.array import Array, View, WeakScalar
+from fandhe.core.array import Array, View, WeakScalar, is_scalar
 from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec, Value, describe
 from fandhe.core.trace import Tracer
@@ -52,8 +53,11 @@ class Form:
     key: Any = None
     parts: tuple[Form, ...] = ()
     origin: Origin | None = None
-    # The mutable objects that a record may be, each with whether it outlives the attempt.
+    # The records or 0-d arrays that it may be, each with whether it outlives the attempt.
     sources: tuple[tuple[Any, bool], ...] = ()
+    # For a number: the types that it has on each path, and what it is known to be before a loop's first step.
+    types: frozenset[type] = frozenset()
+    first: Any = None
 
     def __str__(self) -> str:
         if self.tag is Tag.OPTIONAL:
@@ -96,6 +100,15 @@ def _members(x: Any) -> dict[Any, Any] | None:
     return x if len(x) <= _MOST_PARTS else None
 
 
+def _sources(x: Any, attempt: Any) -> tuple[tuple[Any, bool], ...]:
+    return tuple((each, attempt is None or not attempt.made(each)) for each in aliases.group_of(x))
+
+
+def merged_number(x: Any) -> Form | None:
+    """The kind of a traced number that came straight from a loop or a branch."""
+    return thread.memory.get((Form, id(x)), (None, None))[1]  # type: ignore[no-any-return]
+
+
 def _array_form(x: Any, same: Any, attempt: Any) -> Form:
     current = live(x)
     if type(current) is np.ndarray:
@@ -105,7 +118,12 @@ def _array_form(x: Any, same: Any, attempt: Any) -> Form:
     else:
         value = current._value
     if not value.shape:
-        return Form(Tag.NUMBER, same, value, type(x) is WeakScalar)
+        is_mutable = type(x) is np.ndarray or not is_scalar(x)
+        sources = _sources(x, attempt) if is_mutable or len(aliases.group_of(x)) > 1 else ()
+        known = merged_number(x) or Form(
+            Tag.NUMBER, types=frozenset([np.ndarray if is_mutable else plain_type(x)])
+        )
+        return replace(known, same=same, value=value, is_weak=type(x) is WeakScalar, sources=sources)
     return Form(Tag.ARRAY, same, value, origin=Origin.of(x, attempt))
 
 
@@ -115,7 +133,7 @@ def form_of(x: Any, attempt: Any, older: set[int], depth: int = 0) -> Form:
     if cls in NUMBERS and (cls is not int or integers.fits(x)):
         value = np.array(x, dtypes.DEFAULTS.get(cls))
         if dtypes.is_supported(value.dtype):
-            return Form(Tag.NUMBER, x, value, cls in dtypes.DEFAULTS)
+            return Form(Tag.NUMBER, x, value, cls in dtypes.DEFAULTS, types=frozenset([cls]), first=value)
     if x is TAKEN:
         return Form(Tag.OPAQUE, key="list that is written at a traced index")
     if cls is Choice:
@@ -130,15 +148,16 @@ def form_of(x: Any, attempt: Any, older: set[int], depth: int = 0) -> Form:
         same = x
     else:
         is_local = isinstance(x, (View, Ragged, tuple)) or attempt.made(x)
-        same = VARIES if is_local and not callable(x) else x
+        if callable(x):  # A closure's variables are merged in their own right, but its defaults are not.
+            is_local = holds_traced([getattr(x, name, None) for name in ("__defaults__", "args", "keywords")])
+        same = VARIES if is_local else x
     if (cls in ARRAYS and not isinstance(x, Ragged)) or (
         cls is np.ndarray and dtypes.is_supported(live(x).dtype)
     ):
         return _array_form(x, same, attempt)
     if depth < _DEEPEST and cls not in ATOMS and x is not UNBOUND and (members := _members(x)) is not None:
         parts = tuple(form_of(part, attempt, older, depth + 1) for part in members.values())
-        others = [] if isinstance(x, tuple) else aliases.group_of(x)
-        sources = tuple((each, attempt is None or not attempt.made(each)) for each in others)
+        sources = () if isinstance(x, tuple) else _sources(x, attempt)
         return Form(Tag.RECORD, same, key=(cls, tuple(members)), parts=parts, sources=sources)
     return Form(
         Tag.OPAQUE, same, key="array whose length is traced" if isinstance(x, Ragged) else cls.__name__
@@ -151,12 +170,19 @@ def _is_same(a: Any, b: Any) -> bool:
     return type(a) is type(b) and type(a) in ATOMS and repr(a) == repr(b)  # This tells 0.0 from -0.0.
 
 
+def guesses() -> int:
+    """How often a carry's first value has stood for it, which is right only if it then changes type."""
+    return thread.memory.get(guesses, 0)  # type: ignore[no-any-return]
+
+
 def is_exact_in(form: Form, dtype: dtypes.DType) -> bool:
     """Whether a known number keeps its value in `dtype`."""
-    if not isinstance(form.value, np.ndarray):
+    if form.first is None:
         return False
+    if isinstance(form.value, Tracer):
+        thread.memory[guesses] = guesses() + 1
     with np.errstate(all="ignore"):
-        return bool(np.array_equal(form.value.astype(dtype), form.value, equal_nan=True))
+        return bool(np.array_equal(form.first.astype(dtype), form.first, equal_nan=True))
 
 
 def _common_dtype(a: Form, b: Form) -> dtypes.DType:
@@ -210,14 +236,16 @@ def join(a: Form, b: Form, absent: tuple[Any, ...] = ()) -> Form:
         return Form(Tag.CHOICE, key=options, parts=(join(one.parts[0], other.parts[0]),))
     if {a.tag, b.tag} in ({Tag.SPOILED}, {Tag.SPOILED, Tag.ARRAY}):
         return Form(Tag.SPOILED, value=(a if a.tag is Tag.ARRAY else b).value)
+    sources = tuple({id(pair[0]): pair for pair in (*a.sources, *b.sources)}.values())
     if a.tag is b.tag is Tag.RECORD and a.key == b.key:
-        sources = tuple({id(pair[0]): pair for pair in (*a.sources, *b.sources)}.values())
         return Form(Tag.RECORD, key=a.key, parts=tuple(map(join, a.parts, b.parts)), sources=sources)
     if a.tag is b.tag and a.tag in (Tag.NUMBER, Tag.ARRAY):
         shapes = {a.value.shape, b.value.shape} - {()}
         if len(shapes) < 2:
             spec = Spec(shapes.pop() if shapes else (), _common_dtype(a, b))
-            return Form(a.tag, value=spec, is_weak=a.is_weak and b.is_weak)
+            return Form(
+                a.tag, VARIES, spec, a.is_weak and b.is_weak, sources=sources, types=a.types | b.types
+            )
     raise Conflict(a, b)
 
 
@@ -280,7 +308,11 @@ def build(kind: Form, path: Path, leaf: Callable[[Form, Path], Any], made: list[
     if kind.same is not VARIES:
         return kind.same
     if kind.tag in (Tag.NUMBER, Tag.ARRAY):
-        return leaf(kind, path)
+        value = leaf(kind, path)
+        if kind.tag is Tag.NUMBER and is_traced(value):
+            thread.memory[Form, id(value)] = value, Form(Tag.NUMBER, types=kind.types, first=kind.first)
+            made += [(value, kind)] * bool(kind.sources)
+        return value
     if kind.tag in (Tag.IGNORED, Tag.SPOILED):
         return UNBOUND if kind.tag is Tag.IGNORED else Array(aliases.spoiled(kind.value))
     parts = [build(part, (*path, i), leaf, made) for i, part in enumerate(kind.parts)]
