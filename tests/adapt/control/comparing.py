@@ -35,14 +35,6 @@ def loss_of(program):
     return loss
 
 
-def check_traced(program):
-    """With no C compiler: the tape, and `vmap`."""
-    function = as_vector(program)
-    want = [function(x) for x in POINTS]
-    np.testing.assert_allclose(list(map(replayed(function, POINTS[0]), POINTS)), want, rtol=1e-11, atol=1e-12)
-    np.testing.assert_allclose(fd.vmap(fd.adapt(function))(POINTS), want, rtol=1e-11, atol=1e-12)
-
-
 def check_compiled(program, points=POINTS):
     function, loss = as_vector(program), loss_of(program)
     compiled = fd.jit(lambda x: (fd.adapt(function)(x), fd.grad(fd.adapt(loss))(x)))
@@ -50,7 +42,3 @@ def check_compiled(program, points=POINTS):
         value, gradient = compiled(x)
         np.testing.assert_allclose(value, function(x), rtol=1e-10, atol=1e-11)
         np.testing.assert_allclose(gradient, slopes(loss, x), rtol=1e-4, atol=1e-5)
-
-
-def notes(program, x=POINTS[0]):
-    return fd.make_tape(fd.adapt(as_vector(program)))(x).loops

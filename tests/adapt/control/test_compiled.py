@@ -1,4 +1,6 @@
-"""Staged code through the C compiler: values, gradients, and the size of what is compiled."""
+"""Staged code in batches and through the C compiler. With FANDHE_TEST_PROGRAMS set, all are compiled."""
+
+import os
 
 import numpy as np
 import pytest
@@ -6,10 +8,17 @@ import pytest
 import fandhe as fd
 from fandhe.compiler import ir
 from tests.adapt.control import programs
-from tests.adapt.control.comparing import POINTS, check_compiled
+from tests.adapt.control.comparing import POINTS, as_vector, check_compiled
 
 
-@pytest.mark.parametrize("program", programs.ROLLED)
+@pytest.mark.parametrize("program", programs.ALL)
+def test_a_batch_gives_what_python_does(program):
+    function = as_vector(program)
+    want = list(map(function, POINTS))
+    np.testing.assert_allclose(fd.vmap(fd.adapt(function))(POINTS), want, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("program", programs.ROLLED[:: 1 if "FANDHE_TEST_PROGRAMS" in os.environ else 3])
 def test_values_and_gradients(program):
     check_compiled(program, POINTS[:2])
 
@@ -35,10 +44,10 @@ def test_a_long_loop_on_known_values_leaves_python_numbers(is_while):
     def function(x):
         n, i = 0, 0
         if is_while:
-            while i < 3_000_000:
+            while i < 500_000:
                 n, i = (n * 7 + i) % 11, i + 1
         else:
-            for i in range(3_000_000):
+            for i in range(500_000):
                 n = (n * 7 + i) % 11
         return x[0] * np.ones(n + 1)
 

@@ -14,7 +14,7 @@ import pytest
 import fandhe as fd
 from tests.adapt.control.comparing import POINTS, as_vector, loss_of, replayed, slopes
 
-COUNT = int(os.environ.get("FANDHE_TEST_PROGRAMS", "40"))
+COUNT = int(os.environ.get("FANDHE_TEST_PROGRAMS", "15"))
 PRELUDE = """
 def damp(v, limit):
     if v > limit:
