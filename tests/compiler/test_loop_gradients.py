@@ -12,6 +12,7 @@ from fandhe.compiler.tape_passes.reversal.reverse_loops import reverse_loops
 from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.interpreters.tape_edits import all_equations
 from fandhe.primitives.stack import push_p
+from fandhe.scipy.special import logsumexp
 from tests.compiler import plain_loops
 from tests.compiler.helpers import program_of, steps
 from tests.compiler.plain_loops import PROGRAMS, X
@@ -89,10 +90,11 @@ def test_a_loop_from_a_constant_array_runs_forward_once():
     assert "reversible" not in names
 
 
-def test_a_branch_on_a_long_sum_is_saved_and_not_worked_out_again():
+@pytest.mark.parametrize("measure", [xp.sum, lambda y: xp.exp(y[0]), lambda y: logsumexp(y[:2])])
+def test_a_branch_that_rounding_could_change_is_saved_and_not_worked_out_again(measure):
     def function(x):
         def step(i, total):
-            return fd.cond(xp.sum(x * i) > 9, lambda: total + x[i], lambda: total)
+            return fd.cond(measure(x * i) > 9, lambda: total + x[i], lambda: total)
 
         return fd.fori_loop(0, xp.sum(x > 0), step, 0.0)
 

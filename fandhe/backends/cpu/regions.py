@@ -25,6 +25,7 @@ from fandhe.compiler.ir.regions import Continue, Guard, If, Let, Loop, Reserve, 
 from fandhe.compiler.region_passes.parallelise import MOST_TASKS
 from fandhe.core.dtypes import INT64
 from fandhe.primitives.elementwise import add, chain
+from fandhe.primitives.transcendental import exp, log
 
 _POLL = leave_if("FD_UNLIKELY(budget < 0) && (budget = FD_BUDGET, fd_must_stop(call))", Status.HOST_FAILED)
 # The work until the next poll is kept in the report between calls. A task counts by itself.
@@ -139,6 +140,9 @@ class _Writer(Expressions):
             self.frame.angle_bits = max(self.frame.angle_bits, 8 * expr.dtype.itemsize)
         elif takes_angles(expr):
             text = f"({{ enum {{ fd_far_angles = 1 }}; {text}; }})"
+        elif expr.op == "apply" and expr.data in (exp, log) and not self.lane:
+            # Its tables give the answer in half the time, and a recurrence has to wait for that.
+            text = f"FD_LIBM({expr.data.name}, {self._name(*expr.args)})"
         elif expr.data is chain and not self.lane:
             text = f"FD_SCALAR_CHAIN({', '.join(map(self._name, expr.args))})"
         return self.local(expr, text)

@@ -12,14 +12,18 @@ from itertools import compress
 from typing import NamedTuple
 
 from fandhe.compiler.tape_passes.reversal.joint import CONTROL, Adjoint, Derivative, Joint, derive
+from fandhe.compiler.tape_passes.simplify import simplify
 from fandhe.control.for_loop import counters, for_p
 from fandhe.control.in_place import FEW_ELEMENTS, edited_input, edited_operand, edits
 from fandhe.control.switch import cond_p
+from fandhe.core.lowering import Composition
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
+from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.indexing import check_range_p
 from fandhe.primitives.layout import reshape_p
+from fandhe.primitives.transcendental import exp, log
 
 # A value is computed again from one that has to be saved, if that is at most this many times as large.
 _LARGER_SOURCE = 4
@@ -92,21 +96,35 @@ def _nbytes(variables: Iterable[Var]) -> int:
     return sum(var.size * var.dtype.itemsize for var in variables)
 
 
-def _decisive_sums(tape: Tape) -> set[Var]:
-    """The long sums and the like that a branch or an index may depend on.
+def _rounds_variously(equation: Equation) -> bool:
+    """Whether its last bits may depend on the loop that it is in.
 
-    Computed again, their terms might be added in another order, and a backward step that took another branch
-    than the forward one would pop what that had not pushed.
+    The terms of a long sum may be added in any order, and outside vector lanes `exp` and `log` are libm's.
     """
-    decisive, sums = set[Var](), set[Var]()
+    primitive, inputs, outputs = equation.primitive, equation.inputs, equation.outputs
+    floats = [var for var in inputs if var.dtype.kind in "fc"]
+    if primitive.multiple or primitive.moves or not floats:
+        return False
+    if primitive in (exp, log) or max(var.size for var in floats) > _SHORT_SUM * outputs[0].size:
+        return True
+    if isinstance(primitive.lower(*inputs, **equation.params), Composition):
+        expanded = simplify(Tape(list(dict.fromkeys(inputs)), {}, [equation], list(outputs)))
+        return any(each.primitive.multiple or _rounds_variously(each) for each in expanded.equations)
+    return isinstance(primitive, Elementwise) and primitive.cost >= exp.cost and floats[0].dtype.kind == "c"
+
+
+def _unrepeatable(tape: Tape) -> set[Var]:
+    """The values that a branch or an index may depend on, and which might differ if computed again.
+
+    A backward step that took another branch than the forward one would pop what that had not pushed.
+    """
+    decisive, found = set[Var](), set[Var]()
     for equation in reversed(tape.equations):
-        primitive, outputs = equation.primitive, equation.outputs
-        if primitive in CONTROL or any(var in decisive or var.dtype.kind in "biu" for var in outputs):
+        outputs, is_control = equation.outputs, equation.primitive in CONTROL
+        if is_control or any(var in decisive or var.dtype.kind in "biu" for var in outputs):
             decisive.update(equation.inputs)
-        if not primitive.moves:
-            longest = max((var.size for var in equation.inputs if var.dtype.kind in "fc"), default=0)
-            sums.update(var for var in outputs if longest > _SHORT_SUM * var.size)
-    return sums & decisive
+            found.update(outputs if _rounds_variously(equation) else ())
+    return found
 
 
 class _Scheduler:
@@ -117,7 +135,7 @@ class _Scheduler:
         tape = joint.forward
         self.given, self.known = set(compress(tape.inputs, given)), set(tape.constants)
         self.own = {*tape.inputs, *(var for equation in tape.equations for var in equation.outputs)}
-        unrepeatable = _decisive_sums(tape)
+        unrepeatable = _unrepeatable(tape)
         self.formulas = {
             equation.outputs[0]: equation
             for equation in tape.equations
