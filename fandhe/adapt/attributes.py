@@ -203,7 +203,8 @@ def set_attribute(value: Any, x: Any, name: str) -> None:
         _set_on_array(value, x, name)
     elif store is object.__setattr__ and cls.__flags__ & HEAP_TYPE:
         if cls is Subclassed or lookup(cls, name) is not MISSING:
-            return generic_set(x, name, value)
+            generic_set(x, name, value)
+            return
         setattr(x, name, value)
         if type(value) not in ATOMS and escapes.may_escape(value):
             escapes.note(x)

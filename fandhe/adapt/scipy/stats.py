@@ -226,7 +226,7 @@ def _install() -> None:
         calls.replace(is_lazy_array, lambda x: _is_lazy(x) or is_lazy_array(known_value(x)))
     if hasattr(_extra, "apply_where"):
         calls.replace(_extra.apply_where, _apply_where)
-    transforms = {"_yeojohnson_transform": _yeojohnson, "_yeojohnson_llf": _yeojohnson_llf}
+    transforms: dict[str, Any] = {"_yeojohnson_transform": _yeojohnson, "_yeojohnson_llf": _yeojohnson_llf}
     for name, replacement in (transforms | {"_boxcox_llf": _boxcox_llf}).items():
         if hasattr(_scipy._morestats, name):
             calls.register(inspect.unwrap(getattr(_scipy._morestats, name)), replacement)
