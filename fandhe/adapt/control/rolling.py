@@ -170,6 +170,7 @@ class Rolling:
         """Buffers that only change places reach their aliases after the loop, and others after each step."""
         kept = [x for form in after.forms.values() for x in forms.values_in(form)]
         kept += [value for slot, value in after.elements.items() if value is not given.get(slot)]
+        kept += [] if self.going is None else [_flag(self.going.get())]
         tape = attempt.finish(kept)[0]
         tape = tape.pruned(tape.outputs)
         used = {var for equation in tape.equations for var in equation.inputs}.union(tape.outputs)

@@ -728,6 +728,14 @@ def rolled_counter_beside_small_integers(x):
     return x
 
 
+def rolled_alias_that_only_the_condition_reads(x):
+    y, steps = x if x[0] > 0 else x * 1, 0
+    while x[0] < 3 and steps < 9:
+        y[0] += 1
+        steps += 1
+    return steps, x, y
+
+
 def python_append(x):
     out = []
     for i in range(12):
