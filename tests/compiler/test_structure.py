@@ -269,3 +269,12 @@ def test_a_product_with_a_basis_is_a_selection_in_which_zero_still_wins():
     used = operations(jacobian.lower(x).program)
     assert (used.count("where"), used.count("chain")) == (1, 0)
     np.testing.assert_allclose(jacobian(x), np.diag([np.inf, *(0.5 / np.sqrt(x[1:]))]), rtol=1e-15)
+
+
+def test_a_batch_of_tangents_reads_each_tile_of_the_primals_once():
+    def tangents(x, ways):
+        return fd.vmap(lambda way: fd.jvp(lambda x: xp.sin(x) * xp.exp(x[::-1]), (x,), (way,))[1])(ways)
+
+    args = normal(70_001), normal(3, 70_001)
+    assert (70_001, 3) in [nest.extents for nest in nests(program_of(tangents, *args))]
+    assert_compiles_right(tangents, *args)

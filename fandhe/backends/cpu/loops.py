@@ -141,9 +141,11 @@ class _NestWriter(Statements):
 
     @cached_property
     def _is_heavy(self) -> bool:
-        """Whether vectors would pay even if every element had to be moved on its own."""
+        """Whether vectors would pay although some elements have to be moved on their own."""
         elementary = any(expr.cost >= _ELEMENTARY for expr in self.nest.expressions)
-        return elementary or self.nest.cost > 5 * len(self.nest.accesses())
+        steps = [indices.usual_step(index, self.innermost or 0) for _, index in self.nest.accesses()]
+        scattered = sum(step is None or abs(step) > 1 for step in steps)
+        return elementary or self.nest.cost > 5 * min(len(steps), 4 * scattered)
 
     def _combine(self, store: ir.Store, value: str) -> None:
         assert store.combine is not None

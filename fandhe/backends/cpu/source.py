@@ -17,6 +17,7 @@ from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
 from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
 from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
+from fandhe.compiler.loop_passes.interchange import interchange
 from fandhe.compiler.loop_passes.outline import outline
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
@@ -48,6 +49,7 @@ LOOP_PASSES = (
     outline,
     fuse_matmuls,
     fuse_epilogues,
+    interchange,
     tile,
     swap_carries,
     plan_memory,
