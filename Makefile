@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers clean
+.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers bench-sparse clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,7 @@ LONG := \
 	tests/compiler/test_growth.py tests/numpy/indexing/test_ragged_transforms.py \
 	tests/scipy/stats/test_adapt.py \
 	tests/scipy/stats/test_distributions.py \
+	tests/sparse_derivatives/test_patterns.py \
 	tests/transforms/test_high_orders.py \
 	tests/transforms/test_reverse_loops.py
 
@@ -109,6 +110,9 @@ bench-loops: $(VENV)/has-bench
 
 bench-solvers: $(VENV)/has-bench
 	$(BIN)/python benchmarks/solvers.py $(ARGS)
+
+bench-sparse: $(VENV)/has-bench
+	$(BIN)/python benchmarks/sparse.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py

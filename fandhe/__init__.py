@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fandhe import distributed, nn, optim, random, scipy
     from fandhe.adapt import _CallableModule
     from fandhe.io import load, save
+    from fandhe.sparse_derivatives.transforms import sparse_hessian, sparse_jacobian, sparsity
     from fandhe.transforms.callbacks import pure_callback
     from fandhe.transforms.checkpointing import checkpoint
     from fandhe.transforms.control.branches import cond, switch
@@ -40,8 +41,9 @@ __all__ = [
     "custom_root", "custom_vjp", "debug_nans", "device_put", "devices", "distributed", "errors", "eval_shape",
     "fori_loop", "grad", "gradcheck", "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
     "jvp_create_graph", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "optim",
-    "profile", "pure_callback", "random", "save", "scan", "scipy", "set_memory_budget", "stop_gradient",
-    "switch", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "profile", "pure_callback", "random", "save", "scan", "scipy", "set_memory_budget", "sparse_hessian",
+    "sparse_jacobian", "sparsity", "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap",
+    "while_loop",
 ]  # fmt: skip
 
 # So that `from fandhe.errors import ShapeError` works.
@@ -66,6 +68,7 @@ _LATER = {
     "transforms.reverse": ("grad", "hvp", "jvp_create_graph", "value_and_grad", "vjp"),
     "transforms.stop_gradient": ("stop_gradient",),
     "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_tape"),
+    "sparse_derivatives.transforms": ("sparse_hessian", "sparse_jacobian", "sparsity"),
     "io": ("load", "save"),
 }
 

@@ -85,3 +85,7 @@ class NaNError(FandheError, FloatingPointError):
 
 class FileFormatError(FandheError, ValueError):
     """A file is damaged, or is not in a format that fandhe reads."""
+
+
+class TooDenseError(FandheError, MemoryError, ValueError):
+    """A sparse derivative has too many entries to hold."""

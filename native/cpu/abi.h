@@ -213,6 +213,19 @@ typedef struct {
     int64_t capacity, limit;
 } fd_stack;
 
+enum {
+    FD_SETS_UNITE, FD_SETS_REDUCE, FD_SETS_ACCUMULATE, FD_SETS_SCATTER, FD_SETS_INTERACT, FD_SETS_OPEN,
+    FD_SETS_CLOSE
+};
+
+/* `count` results, in the thread's current sets. sparse_derivatives/index_sets.py describes the kinds. */
+typedef struct {
+    int kind;
+    int64_t count, width;
+    const void *a, *b;
+    void *result;
+} fd_set_operation;
+
 enum { FD_TILE_BYTES = 524288 };
 
 /* Generated code reaches the library through this table, so it needs no linking. */
@@ -244,6 +257,7 @@ typedef struct {
     int (*structured)(const fd_structured *problem);
     /* Makes room for `size` bytes, or with 0 frees the stack. Nonzero: past its limit, or out of memory. */
     int (*resize_stack)(fd_stack *stack, int64_t size);
+    int (*index_sets)(const fd_set_operation *problem);
 } fd_runtime;
 
 const fd_runtime *fd_get_runtime(void);
@@ -286,6 +300,30 @@ enum { FD_DGEES, FD_ZGEES, FD_DGETRF, FD_ZGETRF, FD_DGEQP3, FD_ZGEQP3, FD_DSTEVD
 
 /* A function of scipy.linalg.cython_lapack. All must be set before a routine of `structured` calls SciPy. */
 void fd_set_scipy_lapack(int number, void *function);
+
+/* Sets of input positions. Set k holds position k - 1 alone, for k up to `inputs`. NULL: out of memory. */
+typedef struct fd_sets fd_sets;
+fd_sets *fd_new_sets(int32_t inputs);
+void fd_free_sets(fd_sets *sets);
+/* Makes them the thread's current sets, and returns the ones that were. */
+fd_sets *fd_use_sets(fd_sets *sets);
+int fd_operate_on_sets(const fd_set_operation *problem);
+/* The pairs of sets that have interacted, each in the two halves of a number. */
+const int64_t *fd_interactions(const fd_sets *sets, int64_t *count);
+/* Lists sets as compressed rows. Without `positions` it only counts. Nonzero: past the limit, or no memory. */
+int fd_expand_sets(const fd_sets *sets, const int32_t *ids, int64_t count, int64_t limit, int64_t *starts,
+                   int32_t *positions);
+
+/* Compressed rows. */
+typedef struct {
+    const int32_t *starts, *targets;
+} fd_graph;
+
+/* These colour the vertices in `order`. The other arrays start at -1, and `shared` at 0. */
+void fd_colour_columns(fd_graph columns, fd_graph rows, const int32_t *order, int64_t count, int32_t *colours,
+                       int32_t *taken);
+void fd_colour_stars(fd_graph graph, const int32_t *mirrors, const int32_t *order, int64_t count,
+                     int32_t *colours, int32_t *taken, int32_t *twice, uint8_t *shared);
 
 /* For the extension module. kernels.h has its fields. */
 typedef struct fd_library fd_library;

@@ -110,6 +110,7 @@ const fd_runtime *fd_get_runtime(void) {
         attention_f32, attention_f64, attention_gradient_f32, attention_gradient_f64,
         rowwise_f32, rowwise_f64,
         tile_memory, .linalg = linalg, .structured = fd_structured_routine, .resize_stack = resize_stack,
+        .index_sets = fd_operate_on_sets,
     };
     return &runtime;
 }

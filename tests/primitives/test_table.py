@@ -60,9 +60,12 @@ def test_every_primitive_has_a_row():
     for module in pkgutil.walk_packages(fd.__path__, "fandhe."):
         if module.module_finder.find_spec(module.name).origin.endswith(".py"):
             importlib.import_module(module.name)
-    assert {row.name for row in ROWS} == set(PRIMITIVES) - {
-        each.name for each in (*ROUTINES, *STRUCTURED, push_p, pop_p)
+    # The operations on sets have no values to compare. tests/sparse_derivatives checks what they find.
+    internal = {each.name for each in (*ROUTINES, *STRUCTURED, push_p, pop_p)} | {
+        "index_sets",
+        "index_sets_effect",
     }
+    assert {row.name for row in ROWS} == set(PRIMITIVES) - internal
 
 
 @each_row
