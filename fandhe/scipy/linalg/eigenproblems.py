@@ -80,10 +80,12 @@ def eigvals(
     a: ArrayLike,
     b: ArrayLike = None,
     overwrite_a: bool = False,
+    *,
+    overwrite_b: bool = False,
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Array:
-    """The eigenvalues of `eig`."""
+    """The eigenvalues of `eig`. The last options are named, since their positions vary with SciPy."""
     w: Array = eig(a, b, right=False, check_finite=check_finite, homogeneous_eigvals=homogeneous_eigvals)
     return w
 

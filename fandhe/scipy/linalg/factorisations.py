@@ -25,6 +25,7 @@ from fandhe.primitives.linalg.matrices import LinAlgError, product
 from fandhe.primitives.linalg.routines import widened
 from fandhe.primitives.linalg.solve import solve, solve_right
 from fandhe.scipy.linalg.operands import arrays, dagger, identity, matrices, same_batch
+from fandhe.scipy.release import is_before
 from fandhe.transforms.custom import custom_jvp
 from fandhe.transforms.stop_gradient import stop_gradient
 
@@ -147,10 +148,14 @@ def cholesky(
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """`(c, lower)` for `cho_solve`. `c` has the Cholesky factor in one triangle, and `a` in the other."""
+    """`(c, lower)` for `cho_solve`. `c` has the Cholesky factor in one triangle.
+
+    The other has zeros, or the elements of `a` with `overwrite_a` or a SciPy before 1.18.
+    """
     matrix = _square("cho_factor", a, check_finite)
+    rest = matrix if overwrite_a or is_before(1, 18) else 0
     below = np.tri(matrix.shape[-1], dtype=bool)
-    return xp.where(below if lower else below.T, linalg.cholesky(matrix, upper=not lower), matrix), lower
+    return xp.where(below if lower else below.T, linalg.cholesky(matrix, upper=not lower), rest), lower
 
 
 def try_cholesky(a: ArrayLike, lower: bool = False) -> tuple[Array, Array]:

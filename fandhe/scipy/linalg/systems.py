@@ -16,6 +16,7 @@ from fandhe.numpy.linalg.matrix_operands import check_matrices
 from fandhe.numpy.operands import check_choice
 from fandhe.scipy.linalg.banded import Band
 from fandhe.scipy.linalg.operands import arrays, dagger, hermitian, identity, in_double, matrices
+from fandhe.scipy.release import is_before
 from fandhe.transforms.stop_gradient import stop_gradient
 
 __all__ = ["cho_solve", "det", "inv", "lstsq", "norm", "pinv", "pinvh", "solve", "solve_triangular"]
@@ -151,12 +152,16 @@ def lstsq(
 ) -> tuple[Array, Array, Array, Array | None]:
     """`(x, residues, rank, singular values)`, where `x` is the shortest that minimises `norm(a @ x - b)`.
 
-    Every driver finds the rank from the SVD. Under `jit` or `vmap`, a tall matrix has residues at any rank.
+    Every driver finds the rank from the SVD. A tall matrix without full rank has NaN for residues. With a
+    SciPy before 1.18 it has none, or under `jit` and `vmap` the true ones.
     """
     check_choice("lstsq", "lapack_driver", lapack_driver, (None, "gelsd", "gelsy", "gelss"))
     matrix, sides = arrays("lstsq", a, b, finite=check_finite)
     x, residues, rank, s = linalg.lstsq(matrix, sides, -1.0 if cond is None else cond)
-    if lapack_driver == "gelsy" or not residues.size or is_known_true(rank < matrix.shape[-1]):
+    is_deficient, is_older = rank < matrix.shape[-1], is_before(1, 18)
+    if residues.size and not is_older:
+        residues = xp.astype(xp.where(is_deficient[..., None], np.nan, residues), x.dtype)
+    if lapack_driver == "gelsy" or not residues.size or (is_older and is_known_true(is_deficient)):
         residues = xp.zeros((*rank.shape, 0), x.dtype)
     elif sides.ndim == 1:
         residues = xp.sum(residues, axis=-1)

@@ -15,6 +15,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy.operands import check_choice
 from fandhe.scipy.ndimage.images import Job
 from fandhe.scipy.recurrence import recur
+from fandhe.scipy.release import is_before
 
 
 def basis(t: Any, order: int) -> list[Any]:
@@ -40,7 +41,9 @@ def _first_weights(z: float, n: int, pad: str) -> Any:
         return np.roll(powers[::-1], 1) / (1 - z**n)
     if pad == "reflect":
         return (powers + np.pad(z ** (n - 1) * powers[-2:0:-1], 1)) / (1 - z ** (2 * n - 2))
-    # For the last term SciPy reads the sum so far, in place of the first element. Values must be SciPy's.
+    if not is_before(1, 18):
+        return (powers + z**n * powers[::-1]) * z / (1 - z ** (2 * n)) + np.pad([1.0], (0, n - 1))
+    # For the last term, older SciPy reads the sum so far in place of the first element.
     partial = np.pad(powers[:-1], (0, 1)) + np.pad(z**n * powers[-2::-1], (1, 0))
     weights = (partial * (1 + z ** (2 * n - 1)) + np.pad(powers[-1:], (n - 1, 0))) * z / (1 - z ** (2 * n))
     return weights + np.pad([1.0], (0, n - 1))

@@ -152,8 +152,20 @@ def test_errors(call, error, message):
 
 
 def test_signatures_are_those_of_scipy():
+    # Ours take the options of SciPy 1.17 and of 1.18, which dropped or added these.
+    changed = {"eigvals": ["overwrite_b"]}
+    if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":
+        changed = {"logm": ["disp"], "signm": ["disp"], "sqrtm": ["disp", "blocksize"]}
+
     def names(function):
         return list(inspect.signature(function).parameters)
 
     for name in set(linalg.__all__) - {"LinAlgError", "try_cholesky"}:
-        assert names(getattr(linalg, name)) == names(getattr(scipy.linalg, name)), name
+        ours = [each for each in names(getattr(linalg, name)) if each not in changed.get(name, ())]
+        assert ours == names(getattr(scipy.linalg, name)), name
+
+
+def test_the_residues_of_a_tall_matrix_without_full_rank():
+    for b in (np.arange(3.0), np.eye(3)[:, :2]):
+        a = np.outer([1.0, 2, 3], [1, 0])
+        assert_allclose(linalg.lstsq(a, b)[1], scipy.linalg.lstsq(a, b)[1], strict=True)

@@ -55,7 +55,7 @@ def test_recursive_filters():
         both("lfilter", b, a, X, zi=noise(2, order))
     both("lfilter", *(x.astype(np.float32) for x in (B, A, X)), tolerance=1e-5)
     both("lfilter", [1, 2], [1.0, -1], np.arange(5))
-    both("lfilter_zi", B, [0, *A])
+    same(ours.lfilter_zi(B, [0, *A]), signal.lfilter_zi(B, A))  # SciPy drops the zero only before 1.18.
     both("sosfilt", SOS, X.T, 0, noise(2, 2, 2))
     both("sosfilt_zi", SOS)
     for padtype, padlen in itertools.product(["odd", "even", "constant", None], [None, 0, 39]):

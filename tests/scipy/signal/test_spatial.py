@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy import spatial
 from scipy.spatial import distance
 
 import fandhe as fd
 from fandhe.scipy.spatial import distance as ours
+from fandhe.scipy.spatial import distance_matrix
 from tests.scipy.signal.checks import check, noise, same
 
 X, Y, W = noise(7, 5), noise(4, 5), noise(5) ** 2
@@ -65,7 +65,7 @@ CASES = {
         X**2 + 1,
     ),
     "squareform": (lambda x: distance.squareform(2 * distance.squareform(distance.pdist(x))), X),
-    "matrix": (lambda x: [spatial.distance_matrix(x, Y, p) for p in (1, 2, 3, np.inf)], X),
+    "matrix": (lambda x: [distance.cdist(x, Y, "minkowski", p=p) for p in (1, 2, 3, np.inf)], X),
     "own metric": (lambda x: distance.cdist(x[:2], Y[:2], lambda u, v: u @ v if u[0] > v[0] else 0.0), X),
     "buffer": (into_buffer, X),
     "diagonal": (lambda x, w: distance.cdist(x, x, w=w), X, W),
@@ -78,6 +78,11 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name):
     check(*CASES[name], second=True)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+def test_distance_matrix(p):
+    same(distance_matrix(X, Y, p), np.linalg.norm(X[:, None] - Y, p, axis=-1))
 
 
 @pytest.mark.usefixtures("_blocks")
