@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/python/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/cpu/*/*.[ch] native/python/*.[ch])
 
 .PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers bench-sparse clean
 

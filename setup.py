@@ -22,11 +22,11 @@ FLAGS = [
     *("-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-wrapv"),
 ]
 
-LIBRARY = Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.glob("*.c"))))
+LIBRARY = Extension("fandhe.backends.cpu.libfandhe", sorted(map(str, NATIVE.rglob("*.c"))))
 DISPATCH = Extension(
     "fandhe.core.dispatch",
     sorted(map(str, Path("native/python").glob("*.c"))),
-    depends=sorted(map(str, NATIVE.parent.glob("*/*.h"))),
+    depends=sorted(map(str, NATIVE.parent.rglob("*.h"))),
     # As system headers, NumPy's are not held to our warnings.
     extra_compile_args=[*FLAGS, "-O3", "-isystem", numpy.get_include()],
 )
@@ -65,13 +65,13 @@ class BuildLibrary(build_ext):
             for bits in (32, 64)
             for name in [f"fd_{variant}_f{bits}"]
         ]
-        linalg = str(NATIVE / "linalg.c")
+        linalg = str(NATIVE / "linalg/linalg.c")
         units += [
             (linalg, name, [f"-DFD_{variant.upper()}", f"-DFD_COMPLEX={flag}", f"-DFD_LINALG={name}"])
             for variant in VARIANTS
             for flag, name in enumerate((f"fd_{variant}_real", f"fd_{variant}_complex"))
         ]
-        partials = str(NATIVE / "partials.c")
+        partials = str(NATIVE / "special/partials.c")
         units += [
             (partials, f"jets_{size}", [f"-DFD_JET_SIZE={size}", f"-DFD_PARTIALS=fd_partials_{size}"])
             for size in (2, 4, 64)

@@ -1,4 +1,4 @@
-"""Elementwise primitives that `native/cpu/special.c` computes, because they iterate or branch."""
+"""Elementwise primitives that `native/cpu/special/special.c` computes, because they iterate or branch."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "kernels.h"
-#include "pool.h"
+#include "runtime/pool.h"
 
 typedef struct {
     const char *name;

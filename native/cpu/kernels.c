@@ -5,15 +5,15 @@
 #include "target.h"
 
 #if FD_TARGET_EXISTS
-#include "attention.h"
-#include "attention_gradient.h"
-#include "conv.h"
-#include "fourier.h"
-#include "gemm_half.h"
+#include "nn/attention.h"
+#include "nn/attention_gradient.h"
+#include "nn/conv.h"
+#include "fft/fourier.h"
+#include "matmul/gemm_half.h"
 #include "indexing.h"
 #include "map.h"
-#include "max_pool.h"
-#include "rowwise.h"
+#include "nn/max_pool.h"
+#include "nn/rowwise.h"
 #if FD_BITS == 64
 #include "sort.h"
 #endif

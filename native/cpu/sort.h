@@ -5,7 +5,7 @@
  * every instruction set can compare. Words whose leading bits tie are then sorted by the bits that follow.
  */
 #pragma once
-#include "shares.h"
+#include "runtime/shares.h"
 
 /* With bit 61 set and those above it clear, a word is a normal, positive double. */
 enum { WORD_BITS = 61, FEW_KEYS = 12 };

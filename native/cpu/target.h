@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "kernels.h"
-#include "pool.h"
-#include "scratch.h"
+#include "runtime/pool.h"
+#include "runtime/scratch.h"
 
 #if defined(FD_PLAIN) || (defined(FD_NEON) && defined(__aarch64__)) || \
     ((defined(FD_AVX512) || defined(FD_AVX2)) && defined(__x86_64__))

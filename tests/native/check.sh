@@ -20,15 +20,15 @@ for variant in avx512 avx2 neon plain; do
     done
     for kind in real=0 complex=1; do
         name=fd_${variant}_${kind%=*}
-        compile -c "$native/linalg.c" -o "$build/$name.o" \
+        compile -c "$native/linalg/linalg.c" -o "$build/$name.o" \
             -DFD_"$(echo $variant | tr a-z A-Z)" -DFD_COMPLEX=${kind#*=} -DFD_LINALG=$name
     done
 done
 for size in 2 4 64; do
-    compile -c "$native/partials.c" -o "$build/partials_$size.o" -DFD_JET_SIZE=$size -DFD_PARTIALS=fd_partials_$size
+    compile -c "$native/special/partials.c" -o "$build/partials_$size.o" -DFD_JET_SIZE=$size -DFD_PARTIALS=fd_partials_$size
 done
-for name in dispatch pool scratch special structured; do
-    compile -c "$native/$name.c" -o "$build/$name.o"
+for name in dispatch runtime/pool runtime/scratch special/special linalg/structured sparsity/index_sets sparsity/colouring; do
+    compile -c "$native/$name.c" -o "$build/${name#*/}.o"
 done
 [ -z "${LIBRARY:-}" ] || compile -shared "$build"/*.o -lm -o "$LIBRARY"
 compile "$here/check.c" "$build"/*.o -lm -o "$build/check"

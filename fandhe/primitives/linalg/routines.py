@@ -1,4 +1,4 @@
-"""The routines of native/cpu/linalg.c, as primitives that only lowerings use. abi.h says what each does.
+"""The routines of native/cpu/linalg/linalg.c, as primitives for lowerings. abi.h says what each does.
 
 Those that take the same matrix are common subexpressions, so compiled code factorises it once.
 """

@@ -1,4 +1,4 @@
-"""The routines of native/cpu/structured.c, as primitives without derivatives. abi.h says what each does."""
+"""The routines of native/cpu/linalg/structured.c, without derivatives. abi.h says what each does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The incomplete gamma functions and their slopes. `native/cpu/special.c` computes their values."""
+"""The incomplete gamma functions and their slopes. `native/cpu/special/special.c` computes their values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Partial derivatives that have no closed form, which `native/cpu/partials.c` computes to any order."""
+"""Partial derivatives with no closed form, which `native/cpu/special/partials.c` computes to any order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The routines of native/cpu/linalg.c, in lanes and in blocks, against NumPy and SciPy."""
+"""The routines of native/cpu/linalg/linalg.c, in lanes and in blocks, against NumPy and SciPy."""
 
 import numpy as np
 import pytest

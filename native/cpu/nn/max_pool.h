@@ -3,8 +3,8 @@
  * The pieces that a stretch of the result reads are listed once, and then read from many planes.
  */
 #pragma once
-#include "pieces.h"
-#include "shares.h"
+#include "../runtime/pieces.h"
+#include "../runtime/shares.h"
 
 enum { POOL_PIECES = 1024 }; /* in a stretch, unless one vector has more taps */
 

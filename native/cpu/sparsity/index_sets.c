@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "exports.h"
+#include "../exports.h"
 
 enum { LONGEST = 32 };
 

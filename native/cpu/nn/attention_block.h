@@ -4,10 +4,10 @@
  * needs no sums across lanes, and the keys and values are read where they lie, whatever their strides.
  */
 #pragma once
-#include "gemm_pack.h"
-#include "gemm_small.h"
-#include "map.h"
-#include "shares.h"
+#include "../matmul/gemm_pack.h"
+#include "../matmul/gemm_small.h"
+#include "../map.h"
+#include "../runtime/shares.h"
 
 enum { QUERIES = BY_TYPE(64, 32), KEYS = 64, BLOCK_SCORES = QUERIES * KEYS };
 

@@ -1,7 +1,7 @@
 /* What the convolution kernels share: a description of the work, and each thread's memory for it. */
 #pragma once
 #include "conv_staging.h"
-#include "shares.h"
+#include "../runtime/shares.h"
 
 /* A pass between the planes of `x` and those of a target, in `groups` of `channels` and of `rows`. */
 typedef struct {

@@ -6,7 +6,7 @@
 #pragma once
 #include "gemm.h"
 #include "gemm_small.h"
-#include "shares.h"
+#include "../runtime/shares.h"
 
 #if FD_BITS == 32
 

@@ -1,6 +1,6 @@
 /* Fourier transforms of one length, one in each lane, by Stockham's passes. */
 #pragma once
-#include "simd.h"
+#include "../simd.h"
 
 enum { LARGEST_RADIX = 61 };
 

@@ -1,6 +1,6 @@
 /* Vectors read from the lines of an array at a stride, where some lanes fall outside the line. */
 #pragma once
-#include "simd.h"
+#include "../simd.h"
 
 /* Lane i, if it is in [low, high), is element `from + i*step` of a plane. */
 typedef struct {

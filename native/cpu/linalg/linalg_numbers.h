@@ -1,6 +1,6 @@
 /* Real or complex doubles, and vectors of them. A complex number takes two neighbouring lanes. */
 #pragma once
-#include "shares.h"
+#include "../runtime/shares.h"
 
 #if FD_COMPLEX
 typedef double _Complex number;

@@ -1,6 +1,6 @@
 /* Greedy colourings for sparse derivatives. See Gebremedhin, Manne and Pothen, What color is your Jacobian?,
  * SIAM Review 47 (2005). A vertex that has no colour yet has -1. `taken` has an entry for each colour. */
-#include "exports.h"
+#include "../exports.h"
 
 static int32_t first_free(const int32_t *taken, int32_t vertex) {
     int32_t colour = 0;

@@ -1,6 +1,6 @@
 /* The thread pool. */
 #pragma once
-#include "exports.h"
+#include "../exports.h"
 
 void fd_parallel(fd_task run, void *context, int64_t count);
 

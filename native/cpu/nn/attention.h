@@ -2,8 +2,8 @@
  * 2022). Blocks follow from the shapes alone, so the number of threads does not affect rounding. */
 #pragma once
 #include "attention_block.h"
-#include "gemm_inner.h"
-#include "gemm_vector.h"
+#include "../matmul/gemm_inner.h"
+#include "../matmul/gemm_vector.h"
 
 enum { ROW_KEYS = 256 };
 

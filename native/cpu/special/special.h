@@ -1,6 +1,6 @@
 /* What special.c and partials.c share. */
 #pragma once
-#include "exports.h"
+#include "../exports.h"
 
 #define HALF_LOG_TAU 0.91893853320467274178
 

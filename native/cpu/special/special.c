@@ -8,8 +8,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "kernels.h"
-#include "pool.h"
+#include "../kernels.h"
+#include "../runtime/pool.h"
 #include "special.h"
 
 #define EULER_GAMMA 0.57721566490153286061

@@ -1,6 +1,6 @@
 /* Runs a range of independent units of work on the pool, with working memory. */
 #pragma once
-#include "simd.h"
+#include "../simd.h"
 
 /* Does the units [start, end). */
 typedef void (*share_function)(const void *plan, int64_t start, int64_t end, char *memory);

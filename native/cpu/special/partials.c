@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "kernels.h"
+#include "../kernels.h"
 #include "special.h"
 
 #define SIZE FD_JET_SIZE

@@ -7,8 +7,8 @@
  */
 #pragma once
 #include "conv_boxes.h"
-#include "gemm_block.h"
-#include "pieces.h"
+#include "../matmul/gemm_block.h"
+#include "../runtime/pieces.h"
 
 typedef struct {
     piece piece;

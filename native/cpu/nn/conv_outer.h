@@ -1,7 +1,7 @@
 /* The passes that give a plane for each channel: weights times staged input, on the product's tiles. */
 #pragma once
 #include "conv_pass.h"
-#include "gemm_tile.h"
+#include "../matmul/gemm_tile.h"
 
 enum {
     CONV_ROWS = 240,  /* rows of the target that share one staging of the input */

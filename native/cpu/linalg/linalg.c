@@ -5,7 +5,7 @@
 #define FD_BITS 64
 #include <float.h>
 
-#include "target.h"
+#include "../target.h"
 
 #if FD_TARGET_EXISTS
 #include "linalg_cofactors.h"

@@ -1,8 +1,8 @@
 /* Functions of a network that would take many passes op by op, and their gradients, in one pass each.
  * fandhe/control/fused_rows.py states them as compositions. */
 #pragma once
-#include "map.h"
-#include "shares.h"
+#include "../map.h"
+#include "../runtime/shares.h"
 
 INLINE real normal_cdf(real x) { return (real)0.5 + (real)0.5 * TYPED(fd_erf)(x * (real)0.7071067811865476); }
 

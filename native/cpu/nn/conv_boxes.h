@@ -1,6 +1,6 @@
 /* Cuts the positions of a convolution into boxes whose input is small enough to stay in cache. */
 #pragma once
-#include "simd.h"
+#include "../simd.h"
 
 /* Position p and tap k read element `first + p*step + k*gap` of `length`. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* The pass that gives the weights: inner products, along the positions, of two staged arrays. */
 #pragma once
 #include "conv_pass.h"
-#include "gemm_inner.h"
+#include "../matmul/gemm_inner.h"
 
 enum {
     WEIGHT_ROWS = 64,   /* planes of y staged at once */

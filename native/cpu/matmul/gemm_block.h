@@ -1,6 +1,6 @@
 /* A block of a product, and the last steps on it for kernels that do not take them in registers. */
 #pragma once
-#include "simd.h"
+#include "../simd.h"
 
 typedef struct {
     const real *data;

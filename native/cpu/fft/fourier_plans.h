@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "fourier_lanes.h"
-#include "shares.h"
+#include "../runtime/shares.h"
 
 enum { KEPT_PLANS = 32, KEPT_PLAN_BYTES = 1 << 26 };
 
