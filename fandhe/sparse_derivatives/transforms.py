@@ -22,10 +22,11 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.core.trace import open_traces
 from fandhe.interpreters.flags import groups
+from fandhe.numpy.memory_order import axis_orders
 from fandhe.scipy.sparse.formats import csr_array
 from fandhe.scipy.sparse.storage import as_sparse
 from fandhe.sparse_derivatives import colouring, evaluation, patterns
-from fandhe.transforms import boundary, options
+from fandhe.transforms import boundary, options, static_args
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.jit import jit
 from fandhe.transforms.options import Argnums
@@ -65,24 +66,24 @@ class _Arguments:
         )
         self.values = [*self.others.values, *self.chosen.values]
         kinds = [kind is WeakScalar for kind in (*self.others.kinds, *self.chosen.kinds)]
-        trees = self.structure, self.chosen.structure, self.others.structure
-        self.signature = trees, kinds, [(x.shape, x.dtype) for x in self.values]
+        # Unlike the others, this structure tells apart dicts with their keys in different orders.
+        self.ordered = pytree.flatten_ordered((args, kwargs))[1]
+        trees = self.ordered, self.structure, self.chosen.structure, self.others.structure
+        orders = self.chosen.orders, axis_orders(leaves)
+        static = {i: x.dtype if isinstance(x, Array) else static_args.key(x) for i, x in self.fixed.items()}
+        self.signature = trees, kinds, orders, static, [(x.shape, x.dtype) for x in self.values]
 
     def apply(self, fun: Function, values: Sequence[Array]) -> Any:
         others, chosen = groups([x._value for x in values], len(self.others.values))
-        leaves = [self.fixed.get(i, x) for i, x in enumerate(self.others.rebuild(others))]
+        leaves = [self.fixed.get(i, x) for i, x in enumerate(self.others.rebuild_in_order(others))]
         leaves = [
             xp.asarray(x, copy=True) if i in self.fixed and isinstance(x, Array) else x
             for i, x in enumerate(leaves)
         ]
         args, kwargs = pytree.unflatten(self.structure, leaves)
-        for i, x in zip(self.places, self.chosen.rebuild(chosen), strict=True):
+        for i, x in zip(self.places, self.chosen.rebuild_in_order(chosen), strict=True):
             args[i] = x
         return fun(*args, **kwargs)
-
-
-def _contents(leaf: Any) -> Any:
-    return leaf._value if isinstance(leaf, Array) else leaf
 
 
 class _Program:
@@ -90,7 +91,8 @@ class _Program:
 
     def __init__(self, operation: str, fun: Function, call: _Arguments, has_aux: bool, hessian: bool) -> None:
         self.operation, self.hessian, self.signature = operation, hessian, call.signature
-        self.fixed = {i: np.array(_contents(x)) for i, x in call.fixed.items()}
+        self.fixed = {i: np.array(x._value) for i, x in call.fixed.items() if isinstance(x, Array)}
+        self.ambiguous = static_args.ambiguous({}, call.ordered)
         self.first = len(call.others.values)
         results: list[Flat] = []
 
@@ -121,8 +123,8 @@ class _Program:
     def suits(self, call: _Arguments) -> bool:
         return (
             call.signature == self.signature
-            and call.fixed.keys() == self.fixed.keys()
-            and all(np.array_equal(_contents(call.fixed[i]), x) for i, x in self.fixed.items())
+            and not (self.ambiguous and static_args.differs(self.ambiguous, {}, call.ordered))
+            and all(np.array_equal(call.fixed[i]._value, x) for i, x in self.fixed.items())
         )
 
     @functools.cached_property

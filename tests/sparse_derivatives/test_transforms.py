@@ -45,6 +45,32 @@ def test_indices_and_matrices_that_are_passed_may_change():
         assert_allclose(found.toarray(), matrix @ np.diag(2 * X)[index])
 
 
+@pytest.mark.parametrize(
+    ("slope", "first", "second"),
+    [
+        (lambda k: 2 if k is True else 3, True, 1),
+        (lambda k: k - 2, np.ones(40, int), np.ones(40, np.uint8)),
+        (lambda p: next(iter(p.values())), {"a": 2.0, "b": 3.0}, {"b": 3.0, "a": 2.0}),
+        (lambda p: len(str(*p)), {1: None}, {1.0: None}),
+    ],
+)
+def test_equal_arguments_that_trace_differently_do_not_share_a_program(slope, first, second):
+    jacobian = fd.sparse_jacobian(lambda x, other: slope(other) * x)
+    for other in (first, second):
+        assert_allclose(jacobian(X, other).diagonal(), slope(other))
+
+
+def test_an_argument_keeps_its_order_in_memory():
+    def f(x, weights, counts):
+        return x.ravel("K") * weights.ravel("K") * counts.ravel("K")
+
+    jacobian, grid = fd.sparse_jacobian(fd.adapt(f)), np.arange(1, 7).reshape(2, 3)
+    arrays = 1.0 * grid, grid / 2, grid
+    for orders in ("CCC", "FCC", "CFC", "CCF"):
+        x, *rest = (np.array(each, order=order) for each, order in zip(arrays, orders, strict=True))
+        assert_allclose(jacobian(x, *rest) @ x.ravel(), f(x, *rest))
+
+
 def test_inside_other_transforms():
     def curvature(a):
         hessian = fd.sparse_hessian(lambda x: xp.sum(xp.exp(a * xp.diff(x))))(X)
