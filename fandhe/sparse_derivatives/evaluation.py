@@ -67,6 +67,13 @@ def entries(function: Function, xs: list[Array], colours: Any, counts: tuple[int
     return Array(gather_p(products._value, xp.astype(colours.places, xp.int64)._value))
 
 
+def _scale(sizes: Array) -> Array:
+    """The largest size, held near their geometric mean so that a penalty row cannot hide all the others."""
+    counted = xp.isfinite(sizes) & (sizes > 0)
+    mean = xp.sum(xp.log(xp.where(counted, sizes, 1))) / xp.maximum(xp.count_nonzero(counted), 1)
+    return xp.minimum(xp.max(xp.where(counted, sizes, 0), initial=0), 100 * xp.exp(mean))
+
+
 def check_pattern(operation: str, function: Function, xs: list[Array], pattern: Any, data: Array) -> None:
     """Raises unless the matrix agrees with the derivative in a random direction."""
     direction = np.random.default_rng(0).uniform(1, 2, pattern.shape[1])
@@ -76,7 +83,7 @@ def check_pattern(operation: str, function: Function, xs: list[Array], pattern: 
     xp.add.at(sums, entry_rows(pattern), xp.stack([terms, xp.abs(terms)], axis=1))  # type: ignore[attr-defined]
     eps, size = max(xp.finfo(x.dtype).eps for x in (*xs, data)), sums[:, 1]
     # Terms may cancel inside the function, so a row's rounding is not bounded by its own entries.
-    noise = eps**0.5 * size / 10 + 100 * eps * xp.max(xp.where(xp.isfinite(size), size, 0), initial=0)
+    noise = eps**0.5 * size / 10 + 100 * eps * _scale(xp.maximum(size, xp.abs(exact)))
     advice = (
         "the derivative has entries outside the pattern that was passed as sparsity. Leave that out to have "
         "it found, or compare it with fd.sparsity."

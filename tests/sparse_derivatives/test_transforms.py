@@ -71,6 +71,17 @@ def test_an_argument_keeps_its_order_in_memory():
         assert_allclose(jacobian(x, *rest) @ x.ravel(), f(x, *rest))
 
 
+@pytest.mark.parametrize(("dtype", "penalty"), [(np.float64, 1e30), (np.float32, 1e8)])
+def test_a_penalty_row_does_not_hide_a_wrong_pattern(dtype, penalty):
+    def f(x):
+        return xp.concat([penalty * x[:1], xp.diff(x)])
+
+    x = X.astype(dtype)
+    assert fd.sparse_jacobian(f, sparsity=np.eye(40) + np.eye(40, k=-1))(x)[1, 0] == -1
+    with pytest.raises(ValueError, match="outside the pattern"):
+        fd.sparse_jacobian(f, sparsity=np.eye(40))(x)
+
+
 def test_inside_other_transforms():
     def curvature(a):
         hessian = fd.sparse_hessian(lambda x: xp.sum(xp.exp(a * xp.diff(x))))(X)
