@@ -16,7 +16,7 @@ import fandhe.numpy as xp
 from fandhe.core import pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
-from fandhe.core.errors import DTypeError, NonScalarError, ShapeError
+from fandhe.core.errors import DTypeError, NonScalarError, ShapeError, TracerConversionError
 from fandhe.core.primitive import QUIET
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
@@ -39,17 +39,19 @@ Function = Callable[..., Any]
 _KEPT = 8
 
 
-def _is_structure(leaf: Any) -> bool:
+def _is_structure(leaf: Any, masks: bool) -> bool:
     """Whether an argument is taken as a constant, since it may be a size or an index."""
     if isinstance(leaf, Array):
-        return leaf.dtype.kind in "iu" and leaf.ndim > 0 and not is_traced(leaf._value)
-    return isinstance(leaf, (int, np.integer, str, FunctionType))
+        return leaf.dtype.kind in ("iub" if masks else "iu") and leaf.ndim > 0 and not is_traced(leaf._value)
+    return isinstance(leaf, (int, np.integer, str, slice, FunctionType, np.ufunc))
 
 
 class _Arguments:
     """A call's arguments: those that are differentiated, other values, and those that fix the structure."""
 
-    def __init__(self, operation: str, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> None:
+    def __init__(
+        self, operation: str, argnums: Argnums, args: Sequence[Any], kwargs: Any, masks: bool
+    ) -> None:
         self.places = options.positions(operation, "argnums", argnums, len(args))
         chosen = boundary.adopt_tree(operation, [args[i] for i in self.places])[0]
         self.chosen = Flat.of(operation, "argument", chosen)
@@ -60,7 +62,7 @@ class _Arguments:
         leaves = [
             as_sparse(operation, x) if sparse.issparse(x) else boundary.adopt(operation, x) for x in leaves
         ]
-        self.fixed = {i: x for i, x in enumerate(leaves) if _is_structure(x)}
+        self.fixed = {i: x for i, x in enumerate(leaves) if _is_structure(x, masks)}
         self.others = Flat.of(
             operation, "argument", [None if i in self.fixed else x for i, x in enumerate(leaves)]
         )
@@ -183,16 +185,38 @@ class _Program:
         return tuple(matrix[:, columns] for columns in spans)
 
 
+def _find_or_trace(
+    operation: str,
+    fun: Function,
+    arguments: Callable[[bool], _Arguments],
+    has_aux: bool,
+    hessian: bool,
+    known: Sequence[_Program] = (),
+) -> tuple[_Arguments, _Program]:
+    """A boolean array is a value, which can change at no cost, unless the function needs its contents."""
+    calls = []
+    for call in map(arguments, (False, True)):
+        if program := next((each for each in known if each.suits(call)), None):
+            return call, program
+        calls.append(call)
+    loose, strict = calls
+    try:
+        return loose, _Program(operation, fun, loose, has_aux, hessian)
+    except TracerConversionError:
+        if strict.fixed.keys() == loose.fixed.keys():
+            raise
+    return strict, _Program(operation, fun, strict, has_aux, hessian)
+
+
 def _derivative(
     operation: str, fun: Function, argnums: Argnums, has_aux: bool, given: Any, hessian: bool
 ) -> Function:
     programs: deque[_Program] = deque(maxlen=_KEPT)
 
     def run(*args: Tree, **kwargs: Tree) -> Any:
-        call = _Arguments(operation, argnums, args, kwargs)
-        program = next((each for each in list(programs) if each.suits(call)), None)
-        if program is None:
-            program = _Program(operation, fun, call, has_aux, hessian)
+        arguments, known = functools.partial(_Arguments, operation, argnums, args, kwargs), list(programs)
+        call, program = _find_or_trace(operation, fun, arguments, has_aux, hessian, known)
+        if program not in known:
             program.compile(given)
             if not program.captured:
                 programs.appendleft(program)
@@ -247,7 +271,8 @@ def sparsity(fun: Function, argnums: Argnums = 0, has_aux: bool = False, hessian
     """
 
     def run(*args: Tree, **kwargs: Tree) -> Any:
-        program = _Program("sparsity", fun, _Arguments("sparsity", argnums, args, kwargs), has_aux, hessian)
+        arguments = functools.partial(_Arguments, "sparsity", argnums, args, kwargs)
+        _, program = _find_or_trace("sparsity", fun, arguments, has_aux, hessian)
         return program.blocks(program.detected, argnums)
 
     return run

@@ -82,6 +82,29 @@ def test_a_penalty_row_does_not_hide_a_wrong_pattern(dtype, penalty):
         fd.sparse_jacobian(f, sparsity=np.eye(40))(x)
 
 
+def test_masks_slices_and_ufuncs_as_arguments():
+    jacobian = fd.sparse_jacobian(fd.adapt(lambda x, free, law: law(x[free])))
+    for free, law, slope in [
+        (X > 1.5, np.exp, np.exp),
+        (X < 1.5, np.exp, np.exp),
+        (slice(3), np.sin, np.cos),
+    ]:
+        assert_allclose(jacobian(X, free, law).toarray(), np.diag(slope(X))[free])
+
+
+def test_a_mask_that_sets_no_shape_changes_without_a_new_trace():
+    traces = []
+
+    def f(x, active):
+        traces.append(x.shape)
+        return xp.where(active, x, 0)
+
+    jacobian = fd.sparse_jacobian(f)
+    for active in (X > 1.5, X > 1.2):
+        assert_allclose(jacobian(X, active).diagonal(), active)
+    assert len(traces) == 1
+
+
 def test_inside_other_transforms():
     def curvature(a):
         hessian = fd.sparse_hessian(lambda x: xp.sum(xp.exp(a * xp.diff(x))))(X)
