@@ -11,7 +11,7 @@ from itertools import compress
 from fandhe.core import dtypes, ownership
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Tape, communicates, record, tapes_in
+from fandhe.core.tape import Tape, Var, communicates, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
@@ -56,7 +56,7 @@ def _analysis(tape: Tape, inputs: Flags, following: bool | None) -> tuple[Flags,
 @cached
 def _hardly_touched(tape: Tape) -> Flags:
     """The inputs of which the tape, or one inside it, reads or writes a small part."""
-    found = set()
+    found: set[Var] = set()
     for equation in reversed(tape.equations):
         primitive, inputs = equation.primitive, equation.inputs
         if isinstance(primitive, HigherOrder):

@@ -248,7 +248,7 @@ def isfinite(x: ArrayLike, /) -> Array:
 
 def _as_bool(operation: str, x: ArrayLike) -> Array:
     if type(x) in RAGGED:
-        return x != 0
+        return not_equal(x, 0)
     return with_ufunc_order(Array(e.convert(value_of(operation, x), dtypes.BOOL)), x)
 
 
