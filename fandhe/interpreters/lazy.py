@@ -9,7 +9,7 @@ from fandhe.core.errors import TracerConversionError
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape, TapeTrace, TapeTracer, Var
-from fandhe.core.trace import Params, concrete
+from fandhe.core.trace import Params, Tracer, check_live
 from fandhe.interpreters import tape_edits
 
 
@@ -57,7 +57,13 @@ class LazyTrace(TapeTrace):
                 "known yet. Use fd.cond or xp.where, or call the collective outside."
             )
         for source in needed.inputs:
-            known[source] = concrete(sources[source], conversion, piecewise_constant=piecewise_constant)
+            # Not `concrete`, which would note a refusal on an outer trace, though the caller may be only
+            # asking whether the value is known. The note would keep the caller's local arrays alive.
+            value = sources[source]
+            while isinstance(value, Tracer):
+                check_live(conversion, value)
+                value = value.concrete(conversion, piecewise_constant)
+            known[source] = value
         for equation in needed.equations:
             outs = equation.apply(*map(known.__getitem__, equation.inputs))
             known.update(zip(equation.outputs, outs, strict=True))

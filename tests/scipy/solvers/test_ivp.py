@@ -180,3 +180,15 @@ def test_bad_options_raise():
     ):
         with pytest.raises(ValueError, match=next(iter(options))):
             solved(**options)
+
+
+def test_a_right_hand_side_that_fills_an_array_and_calls_max():
+    def slopes(y, t, k):
+        result = np.zeros(1)
+        result[0] = -k * max(y[0], 0)
+        return result
+
+    def end(k):
+        return integrate.solve_ivp(lambda t, y: slopes(y, t, k), (0, 1), [1.0], t_eval=[1], **TIGHT).y[0, 0]
+
+    assert_allclose(fd.vmap(fd.adapt(end))(np.array([1.0, 2.0])), np.exp([-1, -2]), rtol=1e-6)
