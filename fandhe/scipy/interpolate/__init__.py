@@ -20,10 +20,11 @@ from fandhe.scipy.interpolate.fitpack import (
 )
 from fandhe.scipy.interpolate.grids import RegularGridInterpolator, interpn
 from fandhe.scipy.interpolate.piecewise import PPoly
+from fandhe.scipy.interpolate.scattered import griddata
 from fandhe.scipy.interpolate.tables import interp1d
 
 __all__ = [
     "Akima1DInterpolator", "BSpline", "CubicHermiteSpline", "CubicSpline", "InterpolatedUnivariateSpline",
     "PPoly", "PchipInterpolator", "RectBivariateSpline", "RegularGridInterpolator", "UnivariateSpline",
-    "interp1d", "interpn", "make_interp_spline", "pchip_interpolate", "splev", "splrep",
+    "griddata", "interp1d", "interpn", "make_interp_spline", "pchip_interpolate", "splev", "splrep",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ least squares are compiled, and the others call SciPy on the compiled function.
 from fandhe.scipy.optimize.driver import OptimizeResult
 from fandhe.scipy.optimize.fitting import curve_fit, least_squares, leastsq
 from fandhe.scipy.optimize.minimisers import fmin, fminbound, minimize, minimize_scalar
+from fandhe.scipy.optimize.nonnegative import nnls
 from fandhe.scipy.optimize.scalar_roots import (
     RootResults,
     bisect,
@@ -21,6 +22,6 @@ from fandhe.scipy.optimize.systems import fixed_point, fsolve, root
 
 __all__ = [
     "OptimizeResult", "RootResults", "bisect", "brenth", "brentq", "curve_fit", "fixed_point", "fmin",
-    "fminbound", "fsolve", "least_squares", "leastsq", "minimize", "minimize_scalar", "newton", "ridder",
-    "root", "root_scalar", "toms748",
+    "fminbound", "fsolve", "least_squares", "leastsq", "minimize", "minimize_scalar", "newton", "nnls",
+    "ridder", "root", "root_scalar", "toms748",
 ]  # fmt: skip

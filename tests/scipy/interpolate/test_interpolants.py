@@ -123,3 +123,30 @@ def test_bad_input_raises():
         ours.interpn((X,), Y, [99.0])
     with pytest.raises(UnsupportedError, match="s other than 0"):
         ours.UnivariateSpline(X, Y[:, 0])
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+@pytest.mark.parametrize("rescale", [False, True])
+def test_griddata(method, rescale):
+    cloud = np.random.default_rng(1).uniform(size=(30, 3)) * [1, 9, 1]
+
+    def sampled(p):
+        points, values = cloud + p * np.sin(9 * cloud), np.cos(p * cloud)
+        x, y = np.linspace(-0.2, 0.8, 4)[:, None] + p, np.array([2.0, 5.0])
+        return (
+            interpolate.griddata(tuple(points.T[:2]), values, (x, y), method, p, rescale),
+            interpolate.griddata(points, values[:, 0], (0.5, 4.0, 0.5), method, 0, rescale),
+            interpolate.griddata(points, values[:, 0], [0.5, 4.0, 0.5], method, 0, rescale),
+            interpolate.griddata(points[:, 1], values, y, method),
+        )
+
+    values, slopes = fd.jvp(fd.adapt(sampled), (0.1,), (1.0,))
+    batch = fd.vmap(fd.adapt(sampled))(np.array([0.2, 0.1]))
+    for k, (wanted, ahead, behind) in enumerate(
+        zip(*map(sampled, 0.1 + np.array([0, 1e-6, -1e-6])), strict=True)
+    ):
+        assert_allclose(values[k], wanted, atol=1e-12, strict=True)
+        assert_allclose(batch[k][1], wanted, atol=1e-12)
+        assert_allclose(slopes[k], (ahead - behind) / 2e-6, atol=1e-7)
+    with pytest.raises(UnsupportedError, match="cubic"):
+        ours.griddata(cloud[:, :2], cloud[:, 2], (0.5, 4.0), "cubic")

@@ -210,3 +210,16 @@ def test_a_result_can_leave_jit():
     found = fd.jit(lambda a: fd.scipy.optimize.root(cube, 1.0, (a,)))(8.0)
     assert found.success and found["status"] == 1
     assert_allclose(found.x, [2])
+
+
+@pytest.mark.parametrize("rows", [12, 3])
+def test_nnls(rows):
+    def fit(p):
+        basis = np.exp(-p[0] * np.outer(TIMES[:rows], np.arange(5)))
+        x, norm = optimize.nnls(basis, np.cos(p[1] * TIMES[:rows]) + 1 / (0.2 + TIMES[:rows]))
+        return np.append(x, norm)
+
+    p = np.array([0.5, 0.4])
+    assert 0 < np.count_nonzero(fit(p)[:-1]) < 5
+    assert_allclose(fd.vmap(fd.adapt(fit))(np.stack([p, 2 * p])), [fit(p), fit(2 * p)], atol=1e-10)
+    assert_allclose(fd.jacrev(fd.adapt(fit))(p), jacobian(fit, p, 1e-4), atol=1e-7)
