@@ -11,6 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import INT64
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
+from fandhe.core.trace import Tracer
 from fandhe.numpy import compaction, operands
 from fandhe.numpy.arrays import manipulation
 from fandhe.numpy.indexing import selection
@@ -89,23 +90,42 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     return owned(layout.reshape(repeated, tuple(map(math.prod, pairs))))
 
 
+def _shifts(shift: Any) -> list[Any]:
+    """Each is an int, or an array if it is traced."""
+    if not any(map(_is_traced, shift if isinstance(shift, (list, tuple)) else [shift])):
+        return list(as_integers("roll", shift))
+    value = value_of("roll", shift)
+    if value.dtype.kind not in "iu" or value.ndim > 1:
+        raise DTypeError(f"roll: shift must be one integer or several, not {describe(value)}.")
+    return list(Array(layout.reshape(convert(value, INT64), (value.size,))))
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Array) and isinstance(x._value, Tracer)
+
+
 def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     """`a` with its elements moved `shift` places along `axis`, or as if flat, wrapping round at the end.
+
+    `shift` may be traced.
 
     >>> roll([1, 2, 3], 1)
     Array([3, 1, 2], dtype=int64)
     """
     value = value_of("roll", a)
-    shape, shifts = value.shape, as_integers("roll", shift)
+    shape, shifts = value.shape, _shifts(shift)
     axes = (0,) if axis is None else as_integers("roll", axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"roll: shift {shift} and axis {axis} differ in length.")
     if axis is None:
         value = layout.reshape(value, (value.size,))
-    for step, each in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+    for i, each in np.broadcast(np.arange(len(shifts)), np.array(axes, object)):
         each = operands.normalize_axis("roll", each, value.ndim)
-        positions = range(value.shape[each])
-        if positions and (split := -step % len(positions)):
+        step, positions = shifts[i], range(value.shape[each])
+        if positions and isinstance(step, Array):
+            sources = (np.arange(len(positions)) - step % len(positions)) % len(positions)
+            value = selection.take(Array(value), sources, each)._value
+        elif positions and (split := -step % len(positions)):
             halves = [cut(value, each, positions[split:]), cut(value, each, positions[:split])]
             value = concatenation.concat(halves, each)
     return owned(layout.reshape(value, shape))
