@@ -11,7 +11,7 @@ from fandhe.adapt import operators, statements
 from fandhe.adapt.control import tables
 from fandhe.adapt.control.branches import Body, and_then, choose, for_each_option, not_, truth
 from fandhe.adapt.control.speculation import aliases
-from fandhe.adapt.control.speculation.choices import Choice
+from fandhe.adapt.control.speculation.choices import Choice, is_text, number_for
 from fandhe.adapt.shadows import live
 from fandhe.adapt.values import ARRAYS, NUMBERS, arrays_in, holds_traced, known_value
 from fandhe.core.array import WeakScalar, is_scalar
@@ -41,6 +41,8 @@ def _comparison(name: str) -> Binary:
 
     def compare(a: Any, b: Any) -> Any:
         if type(a) is Choice or type(b) is Choice:
+            if name in ("eq", "ne") and is_text(a) and is_text(b):
+                return plain(*(x.number if type(x) is Choice else number_for(x) for x in (a, b)))
             return _for_options(compare, a, b)
         if type(a) in _SEQUENCES and type(b) in _SEQUENCES:
             a, b = tables.plain(a), tables.plain(b)
@@ -52,7 +54,7 @@ def _comparison(name: str) -> Binary:
     return compare
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
     return type(x) in NUMBERS or (type(x) in ARRAYS and is_scalar(x))
 
 
@@ -61,13 +63,13 @@ def contains(item: Any, container: Any) -> Any:
     if type(item) is Choice or type(container) is Choice:
         return _for_options(contains, item, container)
     current = live(container := tables.plain(container))
-    if _is_number(item) and holds_traced((item, current)):
+    if is_number(item) and holds_traced((item, current)):
         if type(container) is range and container:
             low, high = sorted((container[0], container[-1]))
             return truth((item >= low) & (item <= high) & ((item - low) % abs(container.step) == 0))
-        if (type(current) in ARRAYS or type(current) is np.ndarray) and not _is_number(current):
+        if (type(current) in ARRAYS or type(current) is np.ndarray) and not is_number(current):
             return truth((item == current).any())
-        if type(container) in (tuple, list, set, frozenset) and all(map(_is_number, container)):
+        if type(container) in (tuple, list, set, frozenset) and all(map(is_number, container)):
             found = False
             for each in container:
                 found = found | (each is item or truth(COMPARISONS["eq"](item, each)))

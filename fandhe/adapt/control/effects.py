@@ -33,10 +33,13 @@ from fandhe.adapt.counterparts.numpy_calls import written
 from fandhe.adapt.idioms import memos
 from fandhe.adapt.shadows import all_live, has_shadow, live, owner_of, reaches_traced
 from fandhe.adapt.staging import UNCHANGING, side_effect, thread
+from fandhe.adapt.transform import Adapted
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
 from fandhe.core.errors import TracerBoolError
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
+from fandhe.transforms.jit import Compiled
+from fandhe.transforms.wrappers import Transformed
 
 # The compiled functions and classes of these modules change nothing but the iterators that they are given.
 _PURE = {"builtins", "cmath", "math", "itertools", "operator", "_operator", "functools", "_functools"}
@@ -96,6 +99,8 @@ _STATEFUL = ("fandhe.nn", "fandhe.optim", "fandhe.io")
 
 # What staged code calls in place of a callable, by its id, before the table of `calls`.
 _OWN: dict[int, Function] = {}
+# The same for a method, by the exact class of its owner and its name.
+METHODS: dict[tuple[type, str], Function] = {}
 
 
 def replace(theirs: Any, ours: Function) -> None:
@@ -104,6 +109,8 @@ def replace(theirs: Any, ours: Function) -> None:
 
 def before_write(x: Any) -> None:
     """A NumPy array gets a shadow if a write to it may have to be undone, or to reach another array."""
+    if isinstance(x, np.ndarray):
+        attempts.check_untransformed(x)
     if isinstance(x, np.ndarray) and not has_shadow(x):
         attempt = thread.attempt
         if attempt is not None and x.dtype.kind not in "biufc":
@@ -181,6 +188,10 @@ def _admit(function: Any, args: Any, kwargs: Any) -> None:
     cls, name = type(function), getattr(function, "__name__", type(function).__name__)
     if _is_followed(function):
         return None
+    if isinstance(function, (Adapted, Transformed, Compiled)):  # The function inside is adapted too.
+        if thread.attempt is not None and not isinstance(function, Adapted):
+            thread.attempt.calls_transform = True
+        return _admit(function._fun, args, kwargs)
     if isinstance(function, functools.partial):
         return _admit(function.func, (*function.args, *args), function.keywords | kwargs)
     owner = getattr(function, "__self__", None)
@@ -258,7 +269,15 @@ def guarded(function: Any) -> Function:
     return found if _is_followed(function) else functools.partial(_call, function, found)
 
 
+def get_attribute(x: Any, name: str) -> Any:
+    if name == "__class__" and type(x) is Choice:
+        return for_each_option(x, type)
+    return attributes.get_attribute(x, name)
+
+
 def method(x: Any, name: str) -> Function:
+    if type(x) in _TABLES and (type(x), name) in METHODS:
+        return functools.partial(METHODS[type(x), name], x)
     if name == "tolist" and tables.is_long_vector(vector := live(x)) and vector.dtype in (float, int):
         return lambda: tables.listed(vector._value, True)
     return callee(getattr(x, name) if type(x) is ModuleType else attributes.get_attribute(x, name))
@@ -280,6 +299,8 @@ def get_item(x: Any, index: Any) -> Any:
         return for_each_option(index, functools.partial(get_item, x))
     if cls in _TABLES and (_is_unknown(index) or tables.is_taken(x)):
         return tables.read(x, index)
+    if cls is str and _is_unknown(index):
+        return tables.chosen(x, index)
     if thread.attempt is None:
         return items.get_item(x, index)
     if cls is np.ndarray and type(index) is not int and not has_shadow(x) and holds_traced(all_live(index)):
@@ -295,6 +316,7 @@ def get_item(x: Any, index: Any) -> Any:
 
 def _journal(slot: Item | Member, owner: Any) -> None:
     aliases.check_unshared(owner)
+    attempts.check_untransformed(owner)
     if thread.attempt is not None and not thread.attempt.made(owner):
         thread.attempt.save(slot)
 
@@ -417,6 +439,15 @@ class Trying:
 replace(setattr, lambda x, name, value: set_attribute(value, x, name))
 replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
 replace(operator.getitem, get_item)
+
+
+def _is_scalar(element: Any) -> Any:
+    if type(element) is Choice:
+        return for_each_option(element, np.isscalar)
+    return guarded(np.isscalar)(element)
+
+
+replace(np.isscalar, _is_scalar)
 
 
 def _asking_type(function: Any) -> None:

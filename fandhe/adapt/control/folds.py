@@ -25,6 +25,7 @@ from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, NUMBERS, holds_traced, is_traced
 from fandhe.core import dtypes
 from fandhe.core.array import Array, WeakScalar
+from fandhe.core.errors import TracerBoolError
 from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec
 from fandhe.core.trace import Tracer
@@ -109,6 +110,29 @@ class _Search(Fold):
         return not_(going) if self.wanted else going
 
 
+class _First(Fold):
+    """`next`. The item is held in a tuple, since it may itself be None."""
+
+    def __init__(self, default: Any = _MISSING, /) -> None:
+        names = (_GOING, RESULT)
+        super().__init__(Site(names, names, (RESULT,), nullable=(RESULT,), going=_GOING, is_lazy=True), None)
+        self.default, self.cells[_GOING].cell_contents = default, True
+
+    def add(self, item: Any) -> None:
+        self.cells[RESULT].cell_contents, self.cells[_GOING].cell_contents = (item,), False
+
+    def finish(self) -> Any:
+        found = self.cells[RESULT].cell_contents
+        if type(found) is not Maybe:
+            return next(iter(found or ()), *([] if self.default is _MISSING else [self.default]))
+        if self.default is not _MISSING:
+            return choose(found.flag, lambda: found.value[0], lambda: self.default)
+        if thread.tries:
+            raise TracerBoolError("next: whether there is an item depends on a traced value. Give a default.")
+        require("next", found.flag._value, "no item meets the condition.", ValueError)
+        return found.value[0]
+
+
 class _Extreme(Fold):
     """`max` or `min`. The item is held in a tuple, since it may itself be None."""
 
@@ -151,6 +175,7 @@ class _Extreme(Fold):
 _FOLDS: dict[int, Callable[..., Fold]] = {
     id(sum): lambda start=0: _Total("add", start),
     id(math.prod): lambda *, start=1: _Total("mul", start),
+    id(next): _First,
     id(any): lambda: _Search(True),
     id(all): lambda: _Search(False),
     id(max): lambda *, key=None, default=_MISSING: _Extreme("max", key, default),
@@ -158,7 +183,7 @@ _FOLDS: dict[int, Callable[..., Fold]] = {
 }
 # These make an array of a list first.
 _ARRAY_MAKERS = {np.array, np.asarray, np.stack, np.sum, np.mean, np.prod, np.max, np.min, np.cumsum}
-FOLD_NAMES = frozenset({"all", "any", "max", "min", "prod", "sum"})
+FOLD_NAMES = frozenset({"all", "any", "max", "min", "next", "prod", "sum"})
 ARRAY_NAMES = frozenset(function.__name__ for function in _ARRAY_MAKERS)
 
 

@@ -6,7 +6,7 @@ from builtins import AssertionError
 from typing import Any
 
 from fandhe.adapt import attributes, items, operators, runtime
-from fandhe.adapt.control import arithmetic
+from fandhe.adapt.control import arithmetic, searches
 from fandhe.adapt.control.arithmetic import set_broadcast
 from fandhe.adapt.control.bisection import halved
 from fandhe.adapt.control.branches import (
@@ -26,6 +26,7 @@ from fandhe.adapt.control.effects import (
     changed,
     check_caught,
     context,
+    get_attribute,
     get_item,
     item_for_update,
     iterable,

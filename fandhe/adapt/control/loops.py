@@ -70,6 +70,7 @@ class _Loop:
     def _is_worth_rolling(self, is_going: bool) -> bool:
         if (
             self.is_short
+            or (is_going and self.variables.site.is_lazy)
             or self.peeled > _MOST_PEELED
             or not (self.is_recording or self.variables.site.halves or not is_going)
         ):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fandhe.adapt.control import bisection, emission, report
-from fandhe.adapt.control.speculation import aliases, forms
+from fandhe.adapt.control.speculation import aliases, choices, forms
 from fandhe.adapt.control.speculation.aliases import OVERLAP, Memory
 from fandhe.adapt.control.speculation.attempts import Attempt, Unrollable, attempted, is_orphan
 from fandhe.adapt.control.speculation.forms import IGNORED, VARIES, Path, Tag
@@ -91,6 +91,7 @@ class Rolling:
         self.handles: dict[Memory, tuple[Path, Any]] = {}
         self.waits_for_end = False
         self.has_tries = self.may_keep_last = False
+        self.lookups = choices.lookups()
 
     def defers(self, attempt: Attempt, memory: Memory, other: Memory) -> bool:
         """Whether a write to `memory` need not be repeated in `other` yet."""
@@ -270,6 +271,10 @@ class Rolling:
             self.count is None or self.going.get() is not True or step.going is not True
         )
         live_slots = {x for x in whole.kinds if type(x) is not Variable}.union(self.outputs)
+        if choices.lookups() > self.lookups and not isinstance(self.count, Tracer):
+            for kept in live_slots:
+                if _has_choice(whole.kinds[kept]):  # Python would leave a plain string, which can do more.
+                    raise Unrollable(f"{kept} is {whole.kinds[kept]} after it")
         is_late = bool(self.waiting and self.waits_for_end)
         wanted = {key for key in specs if _is_wanted(key, live_slots) or (is_late and _of_arrays(key, specs))}
         if stops:
@@ -342,6 +347,10 @@ class Rolling:
 def _linked(arrays: dict[Path, Any]) -> dict[Memory, tuple[Path, Any]]:
     """Those with aliases. The others must be free to die when their variables are assigned to."""
     return {aliases.memory_of(x): (path, x) for path, x in arrays.items() if aliases.is_linked(x)}
+
+
+def _has_choice(kind: forms.Form) -> bool:
+    return kind.same is VARIES and (kind.tag is Tag.CHOICE or any(map(_has_choice, kind.parts)))
 
 
 def _flag(x: Any) -> Value:

@@ -35,7 +35,6 @@ _UNINDEXED: tuple[type, ...] = (
     dict,
     set,
     frozenset,
-    str,
     bytes,
     type({}.keys()),
     type({}.values()),
@@ -123,7 +122,7 @@ def steps_of(x: Any) -> Steps | None:
         return x  # type: ignore[no-any-return]
     if cls is range and max(abs(x.start), abs(x.stop)) < 2**62:
         return _arithmetic(x.start, x.step, len(x), x.__iter__)
-    if cls in (list, tuple, tables.Row):
+    if cls in (list, tuple, str, tables.Row):
         return Steps(x.__len__, lambda k: effects.get_item(x, _python(k)), lambda: tables.iterate(x), (x,))
     if (cls in ARRAYS or cls is np.ndarray) and x.ndim:
         count = _integer(x.shape[0])

@@ -16,8 +16,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.adapt import escapes, items
-from fandhe.adapt.control.speculation import aliases, attempts, forms
+from fandhe.adapt.control.speculation import aliases, attempts, choices, forms
 from fandhe.adapt.control.speculation.aliases import OVERLAP
+from fandhe.adapt.control.speculation.choices import Choice, is_option
 from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
 from fandhe.adapt.control.speculation.slots import TAKEN, Elements
 from fandhe.adapt.staging import note_new, thread
@@ -35,6 +36,8 @@ from fandhe.primitives.indexing import slice_p
 
 # Longer tuples are not read as records.
 _MOST_FIELDS = 16
+# A use of a choice nests one branch for each option.
+_MOST_OPTIONS = 32
 # A loop over no more arrays than this, each with more elements than that, is better unrolled.
 _FEW, _LARGE = 64, 1024
 
@@ -245,8 +248,32 @@ def read(x: Any, index: Any) -> Any:
         if any(type(each) is not type(x[0]) or len(each) != len(x[0]) for each in x):
             _refuse("a list of tuples of several kinds")
         return tuple.__new__(type(x[0]), [read(column, index) for column in zip(*x, strict=True)])
+    if type(x) is not Row and x and is_option(x[0]):
+        return chosen(x, index)
     table, place = _located(x, index)
     return table.get(place)
+
+
+def chosen(x: Any, index: Any) -> Any:
+    """`x[index]` for a string, or for a sequence of strings, members of an enum or functions."""
+    _check_index(index)
+    if not all(map(is_option, x)):
+        _refuse("a list that holds several kinds of thing")
+    numbers = list(map(choices.number_for, x))
+    options = tuple(dict(zip(numbers, x, strict=True)).values())
+    if len(options) > _MOST_OPTIONS:
+        _refuse(f"a {type(x).__name__} of more than {_MOST_OPTIONS} different items")
+    thread.memory[choices.lookups] = choices.lookups() + 1
+    return Choice(options, forms.number(getitem(Array(np.array(numbers, int)), index)._value, True))
+
+
+def taken_in_order(x: list[Any], order: Array) -> list[Any]:
+    """`[x[i] for i in order]`. Numbers take one gather for them all."""
+    if type(x[0]) in NUMBERS or type(x[0]) in ARRAYS:
+        table = _located(x, order)[0]
+        if table.kind.tag is Tag.NUMBER:
+            return listed(getitem(table.array, order)._value, table.kind.is_weak)
+    return [read(x, i) for i in order]
 
 
 def _check_index(index: Any) -> None:

@@ -96,7 +96,7 @@ class Stager(ClosureRewriter):
             new = self._call(copy_with(node, args=[at(Done(listed), first), *node.args[1:]]))
             if type(getattr(first, "elt", None)) is ast.ListComp:
                 new = at(ast.IfExp(listed.args[-1], new, self._call(node)), node)
-        is_eager = name in ("all", "any") and type(first) is ast.ListComp
+        is_eager = name in ("all", "any", "next") and type(first) is ast.ListComp
         is_operand = name in ("max", "min") and len(node.args) > 1
         if name in folds.FOLD_NAMES and not (is_eager or is_operand):
             fold = hook("folded", node, function, self._folded(first), *self.visit(node.args[1:]))

@@ -105,6 +105,7 @@ class Attempt(TapeTrace):
         # The NumPy arrays that were read at a traced index: the handle that shows each, and the reader.
         self.borrowed: list[tuple[weakref.ref[Shared], Any]] = []
         self.texts = Texts()
+        self.calls_transform = False
         # For a branch, its condition. For a loop, the midpoints and halves that a step computes.
         self.flag: Any = None
         self.halves: list[Any] = []
@@ -273,6 +274,18 @@ def borrow(x: np.ndarray[Any, Any], reader: Any) -> Shared:
 def needs_shadow(reader: Any) -> bool:
     """Whether an earlier attempt found that what `reader` reads must stay an alias of the array."""
     return (needs_shadow, reader) in thread.memory
+
+
+def check_untransformed(x: Any) -> None:
+    """Comes before a write to `x`. One made under a transform that an attempt called cannot be undone."""
+    attempt = thread.attempt
+    while attempt is not None:
+        is_under = attempt.calls_transform and any(
+            type(trace) is not Attempt and trace.level > attempt.level for trace in open_traces()
+        )
+        if is_under and not attempt.made_within(x):
+            thread.attempt.stop(f"it changes a {type(x).__name__} from inside a transformed function")
+        attempt = attempt.parent
 
 
 def check_borrowed(owner: Any) -> None:

@@ -22,6 +22,15 @@ def number_for(option: Any) -> int:
     return known.setdefault(option if type(option) is str else id(option), (len(known), option))[0]  # type: ignore[no-any-return]
 
 
+def is_text(x: Any) -> bool:
+    return type(x) is str or (type(x) is Choice and all(type(option) is str for option in x.options))
+
+
+def lookups() -> int:
+    """How many choices have been read from a sequence at a traced index."""
+    return thread.memory.get(lookups, 0)  # type: ignore[no-any-return]
+
+
 class Choice:
     """The option whose `number_for` is the traced `number`. What cannot be done once for each, it refuses."""
 
@@ -49,7 +58,7 @@ class Choice:
         return f"one of {self.options}" if thread.attempt is None else format(self)
 
     __add__ = __radd__ = __bool__ = __contains__ = __getitem__ = __iter__ = __len__ = __call__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __array__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

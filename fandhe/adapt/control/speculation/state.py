@@ -56,6 +56,8 @@ class Site(NamedTuple):
     halves: bool = False
     # Whether the `else` part of a branch ends by raising.
     raises_otherwise: bool = False
+    # Whether Python runs the loop for as long as it can tell that it goes on.
+    is_lazy: bool = False
 
 
 class Variables:
