@@ -323,7 +323,7 @@ typedef struct {
 void fd_colour_columns(fd_graph columns, fd_graph rows, const int32_t *order, int64_t count, int32_t *colours,
                        int32_t *taken);
 void fd_colour_stars(fd_graph graph, const int32_t *mirrors, const int32_t *order, int64_t count,
-                     int32_t *colours, int32_t *taken, int32_t *twice, uint8_t *shared);
+                     int32_t *colours, int32_t *taken, int32_t *twice, int32_t *shared);
 
 /* For the extension module. kernels.h has its fields. */
 typedef struct fd_library fd_library;

@@ -78,7 +78,7 @@ def colour_stars(graph: Any, mirrors: NDArray, order: NDArray) -> NDArray:
     `graph` is a symmetric CSR matrix with no diagonal, and `mirrors` has the place of each entry's transpose.
     """
     colours = _unset(graph.shape[0])
-    scratch = _unset(order.size + 1), _unset(order.size + 1), np.zeros(graph.nnz, np.uint8)
+    scratch = _unset(order.size + 1), _unset(order.size + 1), np.zeros(graph.nnz, np.int32)
     arrays = map(_pointer, (mirrors.astype(np.int32), order.astype(np.int32)))
     load()[1].fd_colour_stars(_graph(graph), *arrays, order.size, *map(_pointer, (colours, *scratch)))
     return colours

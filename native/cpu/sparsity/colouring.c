@@ -23,7 +23,7 @@ void fd_colour_columns(fd_graph columns, fd_graph rows, const int32_t *order, in
 
 /* `shared[e]`, for the edge from w to x, says that x has another neighbour with the colour of w. */
 void fd_colour_stars(fd_graph graph, const int32_t *mirrors, const int32_t *order, int64_t count,
-                     int32_t *colours, int32_t *taken, int32_t *twice, uint8_t *shared) {
+                     int32_t *colours, int32_t *taken, int32_t *twice, int32_t *shared) {
     const int32_t *starts = graph.starts, *targets = graph.targets;
     for (int64_t k = 0; k < count; k++) {
         int32_t v = order[k];
