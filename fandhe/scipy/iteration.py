@@ -14,6 +14,8 @@ from fandhe.core.array import Array
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, ConvergenceError
 from fandhe.core.pytree import Tree
+from fandhe.core.spec import Value
+from fandhe.core.tape import Tape
 from fandhe.interpreters.jvp import recording
 from fandhe.interpreters.lazy import LazyTrace
 from fandhe.primitives import arithmetic, checks
@@ -94,22 +96,27 @@ def generic_direction(x: Array, offset: int = 0) -> Array:
     return xp.astype(xp.where((x != 0) & xp.isfinite(x), xp.abs(x), 1) * weights, x.dtype)
 
 
+def trace_at(function: Function, point: tuple[Array, ...]) -> tuple[Tape, list[Value], Flat]:
+    """The tape of `function`, what it closes over, and its result's layout. It may branch on known values."""
+    arguments = Flat.of("probe", "argument", point)
+    call = Call(lambda xs: function(*xs), arguments)
+    with LazyTrace("probe") as trace:
+        return *trace.finish(call(*map(trace.new_input, arguments.values))), call.out
+
+
 def probe(function: Function, example: tuple[Array, ...], use: Function, *moving: tuple[Array, Array]) -> Any:
     """The tangents of `use(function, *xs)`, when the `xs` and all that `function` closes over move.
 
     They show an adaptive method how hard the derivatives of its problem are, and are themselves constants.
     `moving` has pairs of an `x` and its tangent. `function` is traced once, at the arguments `example`.
     """
-    arguments = Flat.of("probe", "argument", example)
-    call = Call(lambda xs: function(*xs), arguments)
-    with LazyTrace("probe") as trace:
-        tape, captured = trace.finish(call(*map(trace.new_input, arguments.values)))
+    tape, captured, out = trace_at(function, example)
     closure = [Array(arithmetic.stop_gradient(x)) for x in captured]
     floats = {k: x for k, x in enumerate(closure) if x.dtype.kind in "fc"}
 
     def run(floats: dict[int, Array], *xs: Array) -> Any:
         known = [floats.get(k, x)._value for k, x in enumerate(closure)]
-        return use(lambda *own: call.out.rebuild(tape(*known, *(x._value for x in own))), *xs)
+        return use(lambda *own: out.rebuild(tape(*known, *(x._value for x in own))), *xs)
 
     pairs = [(floats, {k: generic_direction(x, k) for k, x in floats.items()}), *moving]
     points, tangents = zip(*pairs, strict=True)

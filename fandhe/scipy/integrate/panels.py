@@ -17,6 +17,7 @@ from fandhe.core.array import Array
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.trace import open_traces
 from fandhe.interpreters.jvp import recording
+from fandhe.scipy.integrate.jumps import jump_term, may_jump
 from fandhe.scipy.iteration import EPS, Function, State, is_known, loop, probe
 from fandhe.transforms.control.loops import fori_loop
 from fandhe.transforms.implicit import without_derivatives
@@ -175,6 +176,17 @@ class Integral:
         terms = xp.where((near == far)[:, None, None] & ~xp.isfinite(terms), 0, terms)
         return xp.sum(_WEIGHTS @ terms, axis=0)
 
+    def _jump_term(self, operation: str, panels: State, k: Any) -> Any:
+        near, far, knot, sign = (panels[name][k] for name in ("near", "far", "knot", "sign"))
+
+        def path(s: Array) -> tuple[Array]:
+            to_infinity = far + xp.sign(near) * (1 - s) / s
+            return (xp.where(xp.isinf(near), to_infinity, xp.where(s == 1, far, near + s * (far - near))),)
+
+        # A jump at a knot moves with the knot, which is accounted for.
+        ends = xp.where(knot == _INNER, 0.0, 1e-9), xp.ones(())
+        return sign * jump_term(operation, self.f, path, ends, near != far, panels["value"][0])
+
     def evaluate(self, operation: str, epsabs: Any, epsrel: Any, capacity: int) -> Any:
         """The `value`, the `error`, the `count` of panels, and whether it `converged`."""
 
@@ -182,14 +194,17 @@ class Integral:
             return xp.maximum(epsabs, epsrel * _size(xp.sum(panels["value"], axis=0)[None])[0])
 
         # Derivatives are off during the search. What the function caches must be computed before that.
-        self.f(self._first_panels()["far"][0])
+        self.f(inside := self._first_panels()["far"][0])
         s = without_derivatives(operation, functools.partial(self._partition, tolerance, capacity))
         if open_traces():
             s = self._for_derivatives(s)
-        panels, count = s["panels"], s["count"]
+        panels, count, jumps = s["panels"], s["count"], bool(open_traces()) and may_jump(self.f, (inside,))
         if is_known(count):
-            return s | {"value": self._sum(panels, slice(int(count)))}
-        nothing = xp.zeros_like(panels["value"][0])
-        return s | {
-            "value": fori_loop(0, count, lambda k, total: total + self._sum(panels, k[None]), nothing)
-        }
+            terms = [self._jump_term(operation, panels, k) for k in range(int(count) * jumps)]
+            return s | {"value": sum(terms, self._sum(panels, slice(int(count))))}
+
+        def add(k: Array, total: Array) -> Any:
+            total = total + self._sum(panels, k[None])
+            return total + self._jump_term(operation, panels, k) if jumps else total
+
+        return s | {"value": fori_loop(0, count, add, xp.zeros_like(panels["value"][0]))}

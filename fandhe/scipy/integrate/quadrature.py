@@ -89,9 +89,9 @@ def quad(
 ) -> tuple[Any, ...]:
     """The integral of `func` from `a` to `b`, which may be infinite, and an estimate of its error.
 
-    It is differentiable in the limits, `points`, `args` and whatever `func` closes over. If the integrand
-    jumps at a place that moves with those, list the place in `points`. Each of SciPy's `limit` subintervals
-    counts as eight, since nothing is extrapolated. A failure warns, or under `jit` or `vmap` raises.
+    It is differentiable in the limits, `points`, `args` and whatever `func` closes over. Each of SciPy's
+    `limit` subintervals counts as eight, since nothing is extrapolated. A failure warns, or under `jit` or
+    `vmap` raises.
 
     >>> import fandhe as fd
     >>> fd.grad(lambda k: quad(lambda x: xp.exp(-k * x), 0, xp.inf)[0])(2.0).round(9)

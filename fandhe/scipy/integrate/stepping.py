@@ -19,6 +19,7 @@ from fandhe.core.errors import StepLimitError
 from fandhe.core.trace import open_traces
 from fandhe.scipy.integrate.dense_output import fraction, rise
 from fandhe.scipy.integrate.events import Event
+from fandhe.scipy.integrate.jumps import jump_term, may_jump
 from fandhe.scipy.integrate.method import Attempt, Method, rms
 from fandhe.scipy.iteration import (
     EPS,
@@ -90,6 +91,7 @@ class Stepper:
     def run(self, y0: Array) -> State:
         """The last state. It has the `status`, the logs `path` and `events`, and `ys` for `t_eval`."""
         slope, t0 = self.fun(self.t0, y0), self.t0
+        self.may_jump = self.is_probing and may_jump(self.fun, (t0, y0))
         size = self._first_size(y0, slope) if self.first_step is None else as_constant(self.first_step)
         s = {"t": t0, "y": y0, "size": size, "rejected": False, "status": _RUNNING, "stiff": (0, 0)}
         s |= {"nfev": 1 + (self.first_step is None), "njev": 0, "attempts": 0}
@@ -209,6 +211,8 @@ class Stepper:
         def y_at(time: Array) -> Array:
             return y + rise(attempt.rows, fraction(time, t, h))  # type: ignore[no-any-return]
 
+        if self.may_jump:
+            attempt = attempt._replace(y=attempt.y + self._jump_term(accepted, y_at, t, t_new, is_last, y))
         end, stopped = t_new, xp.asarray(False)
         kept |= {
             "t": t_new,
@@ -236,6 +240,19 @@ class Stepper:
         }
         moved = pick(accepted, kept, {name: s[name] for name in kept})
         return s | moved | counts | {"size": size, "rejected": ~accepted, "status": status}  # type: ignore[no-any-return]
+
+    def _jump_term(
+        self, accepted: Array, y_at: Function, t: Array, t_new: Array, is_last: Array, y: Array
+    ) -> Any:
+        t, t_new = stop_gradient((t, t_new))
+
+        def path(s: Array) -> tuple[Array, Array]:
+            time = xp.where(s == 1, t_new, t + s * (t_new - t))
+            return time, y_at(time)
+
+        # A jump at an end of the span moves with that end, which is accounted for.
+        ends = xp.where(t == self.t0, 1e-6, 0.0), xp.where(is_last, 1 - 1e-6, 1.0)
+        return jump_term(self.operation, self.fun, path, ends, accepted, y)
 
     def _record_events(
         self, s: State, accepted: Array, y_at: Function, t_new: Array, y_new: Array
