@@ -68,7 +68,8 @@ def test_what_goes_through_the_host(device):
             )
     factorisations = "aligned eigh expm qr resolvent svd"
     others = "all_gather argsort betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
-    assert found == set(f"{factorisations} {others}".split())
+    of_scipy = "native_band_lu native_schur structured_solve triangular_root triangular_sylvester"
+    assert found == set(f"{factorisations} {others} {of_scipy} scipy_ufunc special_partial".split())
 
 
 def test_complex_arithmetic_between_calls_on_the_host(device):

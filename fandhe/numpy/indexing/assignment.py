@@ -9,6 +9,7 @@ import numpy as np
 
 from fandhe.core import devices, dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import is_traced
 from fandhe.core.errors import DeviceError, DTypeError, ShapeError, TracerConversionError
 from fandhe.core.spec import describe
 from fandhe.core.trace import Tracer
@@ -142,7 +143,7 @@ class At:
 
         places = creation.arange(x.size).reshape(x.shape)[index]
         new = Array(broadcast_for_assignment(assigned_value("assignment", values, x.dtype), places.shape))
-        if 0 < places.size**2 < x.size:
+        if 0 < places.size**2 < x.size and any(is_traced(each._value) for each in (x, places, new)):
             # Only the named elements are combined. Repeats of a position meet at its first mention.
             flat = places.ravel()
             slots = (flat[:, None] == flat).argmax(1)

@@ -177,7 +177,9 @@ def test_op_by_op_too():
 def test_address_spaces():
     optimizer = optim.adamw(1e-2)
     steps = [training(name, optimizer) for name in MODELS]
-    rows = [row for row in all_rows()[::4] if all(x.dtype.kind != "c" for x in row.draw())]
+    # Metal copies a struct between address spaces, but clang's C++ cannot, so complex values are left out.
+    tapes = [(row, fd.make_tape(row.function)(*row.draw())) for row in all_rows()[::4]]
+    rows = [row for row, tape in tapes if "complex" not in str(tape)]
 
     def everything(models, operands):
         trained = [step(*args) for (step, _, _), args in zip(steps, models, strict=True)]
