@@ -12,7 +12,7 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array
 from fandhe.primitives.checks import require
 from fandhe.primitives.indexing import gather_p
-from fandhe.sparse_derivatives.colouring import entry_rows
+from fandhe.sparse_derivatives.colouring import Colouring, entry_rows
 from fandhe.transforms.forward import jvp
 from fandhe.transforms.reverse import vjp
 from fandhe.transforms.vmap import vmap
@@ -44,13 +44,11 @@ def _products(linear: Callable[..., Any], colours: Array, count: int, likes: Seq
     return xp.reshape(vmap(product)(xp.arange(count, dtype=colours.dtype)), (-1,))
 
 
-def tables(colouring: Any) -> Any:
+def tables(colouring: Colouring) -> Colouring:
     """Its arrays, narrowed, to pass as arguments. As constants, the seeds would fold into large arrays."""
     wide = np.int32 if colouring.places.max(initial=0) < 2**31 else np.int64
     columns, rows, places = colouring
-    return colouring._make(
-        map(xp.asarray, (columns.astype(np.int32), rows.astype(np.int32), places.astype(wide)))
-    )
+    return Colouring(columns.astype(np.int32), rows.astype(np.int32), places.astype(wide))
 
 
 def entries(function: Function, xs: list[Array], colours: Any, counts: tuple[int, int], dtype: Any) -> Array:

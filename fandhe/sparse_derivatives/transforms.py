@@ -20,7 +20,7 @@ from fandhe.core.errors import DTypeError, NonScalarError, ShapeError, TracerCon
 from fandhe.core.primitive import QUIET
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
-from fandhe.core.trace import open_traces
+from fandhe.core.trace import Tracer
 from fandhe.interpreters.flags import groups
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.scipy.sparse.formats import csr_array
@@ -220,10 +220,9 @@ def _derivative(
             program.compile(given)
             if not program.captured:
                 programs.appendleft(program)
-        values = list(map(Array, [*program.captured, *call.values]))
-        data, aux = boundary.export(
-            lambda: program.compiled(program.tables, *values), None if open_traces() else np
-        )
+        # Given NumPy's arrays outside any transform, jit returns NumPy's without a copy.
+        values = [Array(x) if isinstance(x, Tracer) else x for x in (*program.captured, *call.values)]
+        data, aux = program.compiled(program.tables, *values)
         matrix = program.blocks(program.matrix(data), argnums)
         return (matrix, pytree.unflatten(program.aux.structure, aux)) if has_aux else matrix
 
