@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections import Counter
 from types import ModuleType
 
-from fandhe.core.devices import BACKENDS, CPU, DeviceTrace
+from fandhe.core.devices import BACKENDS, CPU, DeviceTrace, full_name, open_gpu
 
 
 def backend(name: str) -> ModuleType:
@@ -22,6 +23,20 @@ def _open(kind: str, index: int) -> DeviceTrace:
 
 
 BACKENDS.update({kind: functools.partial(_open, kind) for kind in ("cuda", "metal")})
+
+
+def counters(device: str) -> Counter[str]:
+    """What a GPU has been asked to do so far. Subtract one result from a later one to measure a call.
+
+    - `launches`, `library_calls` and `copies` within the GPU, whether or not they were in a graph;
+    - `graphs` recorded, `failed_graphs` and `replays`;
+    - bytes `uploaded` and `downloaded`, and `waits` by the host;
+    - `allocations` from the driver, and `modules` loaded.
+    """
+    from fandhe.backends.gpu.trace import GpuTrace
+
+    gpu = open_gpu("counters", name) if (name := full_name("counters", device)) != CPU else None
+    return gpu.device.counts.copy() if isinstance(gpu, GpuTrace) else Counter()
 
 
 def devices() -> list[str]:

@@ -72,6 +72,7 @@ class CudaDevice(Device):
         return self._pool.allocate(nbytes)
 
     def upload(self, target: Address, source: NDArray) -> None:
+        self.counts["uploaded"] += source.nbytes
         self._cu.cuMemcpyHtoDAsync_v2(_pointer(target), ffi().from_buffer(source), source.nbytes, self.stream)
         # The driver has by now staged ordinary memory. Memory that it knows is pinned, and is read later.
         raw, kind = self._cu.raw, ffi().new("unsigned int *")
@@ -81,15 +82,18 @@ class CudaDevice(Device):
             self.synchronize()
 
     def download(self, target: NDArray, source: Address) -> None:
+        self.counts["downloaded"] += target.nbytes
         self._cu.cuMemcpyDtoHAsync_v2(ffi().from_buffer(target), _pointer(source), target.nbytes, self.stream)
         self.synchronize()
 
     def copy(self, target: Address, source: Address, nbytes: int) -> None:
+        self.counts["copies"] += 1
         self._cu.cuMemcpyDtoDAsync_v2(_pointer(target), _pointer(source), nbytes, self.stream)
 
     def synchronize(self) -> None:
         # What died before this wait is no longer queued after it, so it can be destroyed.
         dead = len(self._garbage)
+        self.counts["waits"] += 1
         self._cu.cuStreamSynchronize(self.stream)
         for _ in range(dead):
             destroy, handle = self._garbage.popleft()
@@ -101,6 +105,7 @@ class CudaDevice(Device):
         self._cu.cuStreamWaitEvent(ffi().cast("CUstream", stream), self._event, 0)
 
     def compile(self, source: str, names: Sequence[str]) -> list[Any]:
+        self.counts["modules"] += 1
         image = compiler.cubin(source, self._architecture)
         module = _Owned(self._cu.get("cuModuleLoadData", "CUmodule", image), "cuModuleUnload", self._garbage)
         return [
@@ -109,11 +114,13 @@ class CudaDevice(Device):
         ]
 
     def launch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
+        self.counts["launches"] += 1
         words = ffi().new("int64_t[]", [*map(_pointer, buffers), *numbers])
         arguments = [words + i for i in range(len(words))]
         self._cu.cuLaunchKernel(kernel[0], blocks, 1, 1, THREADS, 1, 1, 0, self.stream, arguments, ffi().NULL)
 
     def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
+        self.counts["library_calls"] += 1
         self._blas.gemm(product, _pointer(a), _pointer(b), _pointer(c))
 
     def repeat(self, work: Callable[[], None], memories: Sequence[Block], graphs: dict[Any, Any]) -> None:
@@ -125,6 +132,7 @@ class CudaDevice(Device):
             graphs[key] = None
             return work()
         graph = graphs[key] = graphs.pop(key) or self._record(work)
+        self.counts["replays"] += 1
         self._cu.cuGraphLaunch(graph.handle, self.stream)
 
     def _record(self, work: Callable[[], None]) -> _Owned:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -29,6 +30,11 @@ class Device(abc.ABC):
     dialect: GpuDialect
     # Whether `repeat` is quicker for memories that it has met before.
     replays: bool = False
+
+    @functools.cached_property
+    def counts(self) -> Counter[str]:
+        """What the device has been asked to do so far: see `backends.devices.counters`."""
+        return Counter()
 
     @functools.cached_property
     def generic_kernels(self) -> dict[Body, Any]:

@@ -71,6 +71,7 @@ class MetalDevice(Device):
         return self._buffers.take(nbytes)
 
     def upload(self, target: Address, source: NDArray) -> None:
+        self.counts["uploaded"] += source.nbytes
         buffer = target.memory.buffer
         if self._commands.has_finished(buffer.used):
             self._runtime.ffi.memmove(buffer.contents + target.offset, source, source.nbytes)
@@ -83,6 +84,7 @@ class MetalDevice(Device):
         return lease
 
     def download(self, target: NDArray, source: Address) -> None:
+        self.counts["downloaded"] += target.nbytes
         buffer = source.memory.buffer
         self._commands.wait_for(buffer.used)
         self._runtime.ffi.memmove(target, buffer.contents + source.offset, target.nbytes)
@@ -147,6 +149,7 @@ class MetalDevice(Device):
             self._declare(encoder, spilled.buffer)
             send(encoder, "setBuffer:offset:atIndex:", spilled.buffer.handle, 0, 0)
         send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (blocks, 1, 1), (THREADS, 1, 1))
+        self.counts["launches"] += 1
         self._launches += 1
         if self._launches % _MOST_LAUNCHES == 0:
             self._commands.commit()
