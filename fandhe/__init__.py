@@ -12,7 +12,7 @@ from fandhe.core.array import Array
 from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
-    from fandhe import distributed, nn, optim, random, scipy
+    from fandhe import distributed, lax, nn, optim, random, scipy
     from fandhe.adapt import _CallableModule
     from fandhe.io import load, save
     from fandhe.sparse_derivatives.transforms import sparse_hessian, sparse_jacobian, sparsity
@@ -40,7 +40,7 @@ __all__ = [
     "Array", "ShapeDtypeStruct", "adapt", "checkpoint", "cond", "custom_jvp", "custom_linear_solve",
     "custom_root", "custom_vjp", "debug_nans", "device_put", "devices", "distributed", "errors", "eval_shape",
     "fori_loop", "grad", "gradcheck", "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
-    "jvp_create_graph", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "optim",
+    "jvp_create_graph", "lax", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "optim",
     "profile", "pure_callback", "random", "save", "scan", "scipy", "set_memory_budget", "sparse_hessian",
     "sparse_jacobian", "sparsity", "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap",
     "while_loop",
@@ -50,7 +50,7 @@ __all__ = [
 _sys.modules["fandhe.errors"] = errors
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
-_PACKAGES = ("adapt", "distributed", "nn", "optim", "random", "scipy")
+_PACKAGES = ("adapt", "distributed", "lax", "nn", "optim", "random", "scipy")
 _LATER = {
     "transforms.vmap": ("vmap",),
     "transforms.control.branches": ("cond", "switch"),

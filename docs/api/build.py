@@ -15,7 +15,7 @@ SCIPY = sorted(
 NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
     *("scipy", *(f"scipy.{name}" for name in SCIPY)),
-    *("adapt", "nn", "optim", "random", "tree", "distributed", "errors"),
+    *("adapt", "lax", "nn", "optim", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
 

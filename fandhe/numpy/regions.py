@@ -51,7 +51,7 @@ def larger(a: Integer, b: Integer) -> Integer:
     return b if at_most(a, b) else a if at_most(b, a) else arithmetic.maximum(as_value(a), as_value(b))
 
 
-def _from_start(position: Integer, size: Integer) -> Integer:
+def from_start(position: Integer, size: Integer) -> Integer:
     """A position, counted from the end if it is negative."""
     if at_most(0, position):
         return position
@@ -215,7 +215,7 @@ def checked(index: Integer, size: Integer, axis: int) -> Integer:
         if type(index) is TapeTracer and (form := form_of(index)).lowest() >= 0 and form.highest() < size:
             return index
         return indexing.check_index(index, size, axis)
-    position = _from_start(index, size)
+    position = from_start(index, size)
     if not (at_most(0, position) and form_of(position).minus(form_of(size)).highest() < 0):
         shown = where((position >= 0) & (position < size), as_value(_FITS), as_value(index))
         message = f"index {{}} is out of bounds for axis {axis} of an array whose length is traced"
@@ -232,7 +232,7 @@ def _ends(entry: slice, size: Integer, forward: bool) -> tuple[Integer, Integer]
             return default
         if at_most(0, end):
             return smaller(end, high)
-        position = larger(_from_start(end, size), low)
+        position = larger(from_start(end, size), low)
         return position if at_most(end, -1) else smaller(position, high)
 
     start = clipped(entry.start, low if forward else high)
