@@ -19,6 +19,8 @@ _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "S
 _RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
 # Once a job is aborted, the launcher drops any output that it has not yet passed on.
 _SECONDS_TO_FORWARD = 0.2
+# Before MPI 4, a count is a C int. Some libraries also hold the bytes of a whole collective in one.
+LARGEST_MESSAGE = 1 << 30
 
 
 class World:
@@ -41,24 +43,40 @@ def _as_bytes(x: NDArray) -> NDArray:
     return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
 
 
+def _pieces(x: NDArray) -> list[NDArray]:
+    """Consecutive parts of `x` that each fit in a message. They are views if `x` is contiguous."""
+    flat, step = np.ascontiguousarray(x).reshape(-1), LARGEST_MESSAGE // x.itemsize
+    return [flat[start : start + step] for start in range(0, max(1, flat.size), step)]
+
+
 class _MPIWorld(World):
     def __init__(self, comm: Any) -> None:
         self.comm, self.rank, self.size = comm, comm.Get_rank(), comm.Get_size()
 
     def sum(self, x: NDArray) -> NDArray:
         total = np.empty(x.shape, x.dtype)
-        self.comm.Allreduce(np.ascontiguousarray(x), total)
+        for mine, summed in zip(_pieces(x), _pieces(total), strict=True):
+            self.comm.Allreduce(mine, summed)
         return total
 
     def broadcast(self, x: NDArray, root: int) -> NDArray:
         shared = np.array(x, order="C") if self.rank == root else np.empty(x.shape, x.dtype)
-        self.comm.Bcast(_as_bytes(shared), root)
+        self._fill(shared, root)
         return shared
 
     def gather(self, x: NDArray) -> NDArray:
         rows = np.empty((self.size, *x.shape), x.dtype)
-        self.comm.Allgather(_as_bytes(x), _as_bytes(rows))
+        if rows.nbytes <= LARGEST_MESSAGE:
+            self.comm.Allgather(_as_bytes(x), _as_bytes(rows))
+            return rows
+        rows[self.rank] = x
+        for root in range(self.size):
+            self._fill(rows[root, ...], root)
         return rows
+
+    def _fill(self, shared: NDArray, root: int) -> None:
+        for piece in _pieces(_as_bytes(shared)):
+            self.comm.Bcast(piece, root)
 
 
 def _launcher_size() -> int | None:

@@ -49,6 +49,31 @@ def tree_of(r):
     }
 
 
+class Narrow:
+    """The communicator of an MPI whose counts overflow past `limit` bytes."""
+
+    def __init__(self, comm, limit):
+        self.comm, self.limit = comm, limit
+
+    def __getattr__(self, name):
+        def send(*args):
+            assert max(np.asarray(arg).nbytes for arg in args) <= self.limit
+            return getattr(self.comm, name)(*args)
+
+        return send
+
+
+@check
+def long_messages_go_in_pieces():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fandhe.distributed.world.LARGEST_MESSAGE", 40)
+        patch.setattr(world(), "comm", Narrow(world().comm, 40))
+        assert_allclose(all_reduce(MINE.T), EVERY.sum(0).T)
+        assert_array_equal(broadcast(MINE.T, root=1), EVERY[1].T)
+        assert_array_equal(all_gather(MINE.T), EVERY.transpose(0, 2, 1))
+        assert_array_equal(all_gather(MINE[0]), EVERY[:, 0])
+
+
 @check
 def values_and_one_message_for_each_dtype():
     def everything(tree):
