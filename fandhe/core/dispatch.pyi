@@ -51,6 +51,12 @@ def use_library(finder: Callable[[], int], /) -> None:
 def loop_address(ufunc: np.ufunc, number: int, /) -> tuple[int, int]:
     """The addresses of the C function for `ufunc.types[number]`, and of its data."""
 
+def host_entry() -> int:
+    """The address of the C function by which compiled code calls Python. See native/python/host_calls.c."""
+
+def take_host_error() -> BaseException | None:
+    """What such a call last raised on this thread. It is given once."""
+
 # backends/cpu/kernels.py describes these three.
 def matmul(a: NDArray, b: NDArray, zero_wins: bool, bias: NDArray | None, relu: bool, /) -> NDArray: ...
 def vector_map(function: int, x: NDArray, /) -> NDArray: ...

@@ -44,6 +44,9 @@ int fd_add_ufuncs(PyObject *module);
 /* A `large` job releases the GIL, and runs on the native library's threads. -1 on error. */
 int fd_run_tasks(fd_task run, void *context, int64_t count, int large);
 
+int fd_call_host(void *host, int64_t number, void *const *addresses);
+PyObject *fd_take_host_error(PyObject *module, PyObject *ignored);
+
 PyObject *fd_unwatched(PyObject *module, PyObject *args, PyObject *params);
 PyObject *fd_recycle_buffers(PyObject *module, PyObject *ignored);
 /* A new array of `size` elements. A large one is made in the context that recycles buffers. */

@@ -19,10 +19,16 @@ static PyObject *loop_address(PyObject *Py_UNUSED(module), PyObject *args) {
                          PyLong_FromVoidPtr(ufunc->data ? ufunc->data[number] : NULL));
 }
 
+static PyObject *host_entry(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyLong_FromVoidPtr((void *)fd_call_host);
+}
+
 static PyMethodDef functions[] = {
     {"unwatched", FUNCTION(fd_unwatched), METH_VARARGS | METH_KEYWORDS, NULL},
     {"use_library", fd_use_library, METH_O, NULL},
     {"loop_address", loop_address, METH_VARARGS, NULL},
+    {"host_entry", host_entry, METH_NOARGS, NULL},
+    {"take_host_error", fd_take_host_error, METH_NOARGS, NULL},
     {"recycle_buffers", fd_recycle_buffers, METH_NOARGS, NULL},
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},

@@ -151,3 +151,19 @@ work = lambda: fd.jit(lambda x: 2 * x)(1.0)
         assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
     assert not any(map(is_running, pids.read_text().split()))
     assert not [*scratch.iterdir(), *cache.glob("*")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="prctl is Linux's")
+def test_callbacks_need_no_memory_that_is_both_writable_and_executable():
+    """From Linux 6.3, PR_SET_MDWE makes the kernel refuse such memory. An older one runs this unguarded."""
+    code = """
+import ctypes, mmap, numpy as np, fandhe as fd
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0:
+    try:
+        mmap.mmap(-1, 4096, prot=mmap.PROT_WRITE | mmap.PROT_EXEC)
+        raise SystemExit("the kernel did not refuse")
+    except PermissionError:
+        pass
+print(fd.jit(lambda x: 2 * fd.pure_callback(np.sum, fd.ShapeDtypeStruct((), float), x))(np.ones(3)))
+"""
+    assert run(code) == ["6.0"]

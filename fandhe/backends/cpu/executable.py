@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -21,8 +19,9 @@ from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.backends.cpu.workspace import Workspace
 from fandhe.compiler import ir
 from fandhe.control.reverse_loop import BUDGET
+from fandhe.core import dispatch
 from fandhe.core.foreign import NDArray
-from fandhe.core.spec import Spec, Value
+from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
 from fandhe.core.tracebacks import add_line
 
@@ -32,50 +31,45 @@ _LARGEST_KEPT_ARENA = 1 << 28
 _SYSTEM_REFUSALS = ("failed to map", "not permitted", "Permission denied", "allocate memory", "open files")
 
 
-class _Failure(threading.local):
-    """What this thread's last host call raised."""
-
-    error: BaseException | None = None
-
-
-_failure = _Failure()
-
-
-def _note_failure(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-    # The frames refer to memory that is about to be reused.
-    traceback.clear_frames(frames)
-    _failure.error = error.with_traceback(frames)
-
-
 @functools.cache
 def _bindings() -> tuple[Any, Any, Any]:
-    """cffi, the native runtime, and the callback for host calls."""
+    """cffi, the native runtime, and the C function for host calls."""
     ffi, lib = library.load()
+    return (
+        ffi,
+        lib.fd_get_runtime(),
+        ffi.cast("int (*)(void *, int64_t, void *const *)", dispatch.host_entry()),
+    )
 
-    def at(address: Any, spec: Spec) -> NDArray:
-        return np.ndarray(spec.shape, spec.dtype, ffi.buffer(address, spec.size * spec.dtype.itemsize))
 
-    def host(handle: Any, number: int, addresses: Any) -> int:
-        if number == POLL:
-            return 0
-        call = ffi.from_handle(handle)[number]
-        arrays = [at(addresses[i], spec) for i, (_, spec) in enumerate(call.inputs + call.outputs)]
-        for operand in arrays[: len(call.inputs)]:
-            operand.setflags(write=False)
-        try:
-            results = call.primitive(*arrays[: len(call.inputs)], **call.params)
-        except Exception as error:
-            add_line(error, call.line)
-            raise
-        for target, result in zip(
-            arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
-        ):
-            target[...] = result
-        return 0
+def _call_host(ffi: Any, calls: Sequence[ir.HostCall], number: int, table: int) -> None:
+    """Runs a call on the buffers whose addresses are in `table`."""
+    if number == POLL:
+        return
+    call, addresses = calls[number], ffi.cast("void **", table)
+    arrays: list[NDArray] = [
+        np.ndarray(spec.shape, spec.dtype, ffi.buffer(addresses[i], spec.size * spec.dtype.itemsize))
+        for i, (_, spec) in enumerate(call.inputs + call.outputs)
+    ]
+    for operand in arrays[: len(call.inputs)]:
+        operand.setflags(write=False)
+    try:
+        results = call.primitive(*arrays[: len(call.inputs)], **call.params)
+    except Exception as error:
+        add_line(error, call.line)
+        raise
+    for target, result in zip(
+        arrays[len(call.inputs) :], results if call.primitive.multiple else [results], strict=True
+    ):
+        target[...] = result
 
-    # A `try` would miss what a signal's handler raises as the callback is entered.
-    callback = ffi.callback("int(void *, int64_t, void *const *)", host, error=1, onerror=_note_failure)
-    return ffi, lib.fd_get_runtime(), callback
+
+def _host_error() -> BaseException:
+    # Only the handler of a second signal can have taken the error already.
+    error = dispatch.take_host_error() or KeyboardInterrupt()
+    # The frames refer to memory that is about to be reused.
+    traceback.clear_frames(error.__traceback__)
+    return error
 
 
 class Executable:
@@ -88,7 +82,8 @@ class Executable:
         self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()
-        self._calls = self._ffi.new_handle(self._source.host_calls)
+        self._callee = functools.partial(_call_host, self._ffi, self._source.host_calls)
+        self._calls = self._ffi.cast("void *", id(self._callee))
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
         self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
         self._idle: list[tuple[Workspace, Any, Any]] = []
@@ -173,8 +168,7 @@ class Executable:
         if status == Status.CHECK_FAILED:
             self._source.checks[report[0]].fail(np.array([report[1], report[2]]))
         if status == Status.HOST_FAILED:
-            # Only a second signal can keep the error from being noted.
-            raise vars(_failure).pop("error", None) or KeyboardInterrupt()
+            raise _host_error()
         if status == Status.STACK_FULL:
             raise MemoryError(
                 "jit: there is no memory for what a loop saves for its gradient. Lower fd.set_memory_budget."

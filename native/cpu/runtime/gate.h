@@ -7,9 +7,11 @@
 #include <stdatomic.h>
 
 #ifdef __linux__
-#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* FUTEX_WAIT_PRIVATE and FUTEX_WAKE_PRIVATE. They are in linux/futex.h, which musl does not ship. */
+enum { GATE_WAIT = 128, GATE_WAKE = 129 };
 
 /* A futex, because signalling a condition variable can block on a sleeper that has lost its CPU. */
 typedef struct {
@@ -19,11 +21,11 @@ typedef struct {
 static inline void gate_init(gate *g) { atomic_store(&g->closed, 0); }
 
 static inline void gate_wait(gate *g) {
-    syscall(SYS_futex, &g->closed, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+    syscall(SYS_futex, &g->closed, GATE_WAIT, 1, NULL, NULL, 0);
 }
 
 static inline void gate_wake(gate *g) {
-    syscall(SYS_futex, &g->closed, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    syscall(SYS_futex, &g->closed, GATE_WAKE, 1, NULL, NULL, 0);
 }
 #else
 #include <pthread.h>
