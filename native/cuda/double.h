@@ -3,6 +3,8 @@ struct fd_complex128 {
     double real, imag;
 };
 
+FD_FUNCTION uint64_t fd_bits(double x) { return __double_as_longlong(x); }
+
 FD_REAL_DIVISION(double)
 
 /* Rounding to an odd float on the way keeps the two roundings from adding up (Boldo and Melquiond, 2008). */

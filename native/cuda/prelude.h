@@ -13,11 +13,28 @@ typedef unsigned long long uint64_t;
 #endif
 
 #define FD_FUNCTION __device__ inline
+#define FD_INLINE __device__ __forceinline__
+#define FD_DEVICE
+#define FD_THREAD
 #define FD_INFINITY __uint_as_float(0x7F800000u)
 #define FD_NAN __uint_as_float(0x7FC00000u)
 
 FD_FUNCTION uint32_t fd_bits(float x) { return __float_as_uint(x); }
 FD_FUNCTION float fd_float(uint32_t bits) { return __uint_as_float(bits); }
+
+/* The emulator defines this, to refuse a misaligned address as a GPU does. */
+#ifndef FD_ALIGNED
+#define FD_ALIGNED(place, bytes) (place)
+#endif
+
+/* Its alignment lets the compiler move it with one instruction, or for four doubles with two. */
+template <int N, class T> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) fd_vector { T at[N]; };
+template <int N, class T> FD_INLINE fd_vector<N, T> fd_load(const T *place) {
+    return *(const fd_vector<N, T> *)FD_ALIGNED(place, alignof(fd_vector<N, T>));
+}
+template <int N, class T> FD_INLINE void fd_store(T *place, fd_vector<N, T> x) {
+    *(fd_vector<N, T> *)FD_ALIGNED(place, alignof(fd_vector<N, T>)) = x;
+}
 
 #define fd_barrier() __syncthreads()
 

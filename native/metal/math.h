@@ -31,6 +31,7 @@ FD_BINARY(fmod, metal::precise)
 FD_BINARY(pow, metal::precise)
 FD_BINARY(copysign, metal)
 
+FD_FUNCTION float fma(float x, float y, float z) { return metal::fma(x, y, z); }
 FD_FUNCTION bool sign_bit(float x) { return fd_bits(x) >> 31; }
 
 FD_FUNCTION float nextafter(float x, float y) {

@@ -5,6 +5,9 @@
 #pragma METAL fp contract(off)
 
 #define FD_FUNCTION inline
+#define FD_INLINE inline
+#define FD_DEVICE device
+#define FD_THREAD thread
 #define FD_INFINITY INFINITY
 #define FD_NAN NAN
 #define fd_barrier() metal::threadgroup_barrier(metal::mem_flags::mem_device | metal::mem_flags::mem_threadgroup)
@@ -16,6 +19,19 @@ struct fd_complex128 {
 
 FD_FUNCTION uint32_t fd_bits(float x) { return as_type<uint32_t>(x); }
 FD_FUNCTION float fd_float(uint32_t bits) { return as_type<float>(bits); }
+
+/* A `Place` is a pointer to any address space. */
+template <int N, class T> struct fd_vector {
+    T at[N];
+};
+template <int N, class T, class Place> FD_INLINE fd_vector<N, T> fd_load(Place place) {
+    fd_vector<N, T> x;
+    for (int i = 0; i < N; i++) x.at[i] = place[i];
+    return x;
+}
+template <int N, class T, class Place> FD_INLINE void fd_store(Place place, fd_vector<N, T> x) {
+    for (int i = 0; i < N; i++) place[i] = x.at[i];
+}
 
 /* Metal shuffles neither bool nor 64-bit integers. */
 template <class T> FD_FUNCTION T fd_shuffle_xor(T x, uint32_t mask) {

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 
 import fandhe as fd
@@ -35,6 +37,12 @@ def check_compiled(device, function, *args):
 def host_calls(device, function, *args):
     steps = fd.jit(function).lower(*args, device=device).program.all_steps()
     return {step.primitive.name for step in steps if isinstance(step, ir.HostCall)}
+
+
+def device_calls(device, function, *args):
+    """How often each hand-written kernel or routine of a library is called."""
+    steps = fd.jit(function).lower(*args, device=device).program.all_steps()
+    return Counter(step.lowering.function for step in steps if isinstance(step, ir.DeviceCall))
 
 
 def single(x):

@@ -31,6 +31,7 @@ Fiber *current;
 void (*body)(void *);
 void *argument;
 unsigned count, started;
+const char *failure;
 
 /* Odd blocks take their threads backwards, so that a missing barrier shows whichever way the data flows. */
 unsigned nth(unsigned n) { return emulator_block % 2 ? count - 1 - n : n; }
@@ -89,6 +90,8 @@ Thread &wait(State state, void *site) {
 }
 }  // namespace
 
+void emulator_fail(const char *why) { failure = why; }
+
 void emulator_barrier() { wait(AT_BARRIER, __builtin_return_address(0)); }
 
 unsigned long long emulator_shuffle_xor(unsigned long long bits, unsigned mask) {
@@ -100,7 +103,7 @@ const char *emulator_run(unsigned blocks, unsigned size, void (*kernel)(void *),
     static std::mutex mutex;
     std::lock_guard<std::mutex> lock(mutex);
     if (!size || size > MOST_THREADS) return "a block has from 1 to 1024 threads";
-    body = kernel, argument = context, count = size;
+    body = kernel, argument = context, count = size, failure = nullptr;
     for (unsigned block = blocks; block--;) {
         emulator_block = block, started = 0;
         for (unsigned i = 0; i < count; i++) threads[i].state = NEW;
@@ -112,6 +115,7 @@ const char *emulator_run(unsigned blocks, unsigned size, void (*kernel)(void *),
             for (Fiber &fiber : fibers) fiber.made = false;
             return "some threads wait at a barrier or a shuffle that others never reach";
         }
+        if (failure) return failure;
     }
     return nullptr;
 }

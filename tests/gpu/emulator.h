@@ -8,6 +8,8 @@ extern "C" {
 extern unsigned emulator_block, emulator_thread;
 /* Calls `kernel(context)` for each thread. Returns null, or says how the threads fell out of step. */
 const char *emulator_run(unsigned blocks, unsigned threads, void (*kernel)(void *), void *context);
+/* Makes the launch fail, once its block has ended. */
+void emulator_fail(const char *why);
 void emulator_barrier();
 /* The `bits` that lane `own ^ mask` of this warp passes. */
 unsigned long long emulator_shuffle_xor(unsigned long long bits, unsigned mask);

@@ -1,5 +1,7 @@
 """Each way in which the schedule deals out work, at sizes that need it."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -30,11 +32,12 @@ def test_reductions_along_every_set_of_axes(device):
         )
 
     args = normal(140, 5, 70), normal(13000, 3)
-    assert {(grid.lanes > 1, grid.lanes > 32, grid.parts > 1) for grid in grids(device, reduce, *args)} >= {
-        (False, False, True),
+    assert {(grid.across, grid.lanes > 32, grid.parts > 1) for grid in grids(device, reduce, *args)} >= {
+        (False, False, False),
+        (False, True, False),
+        (False, True, True),
         (True, False, False),
-        (True, True, False),
-        (True, True, True),
+        (True, False, True),
     }
     check_compiled(device, reduce, *args)
 
@@ -48,9 +51,36 @@ def test_neighbouring_threads_touch_neighbouring_elements(device, function):
     for grid in grids(device, function, normal(100, 300)):
         for nest, outer in zip(grid.nests, grid.outer, strict=True):
             # The threads of a row share its loops. A row that has one thread is beside the next row's.
-            loops = [loop for loop in range(len(nest.extents)) if (loop in outer) == (grid.lanes == 1)]
+            by_rows = grid.across or grid.lanes == 1
+            loops = [loop for loop in range(len(nest.extents)) if (loop in outer) == by_rows]
             steps |= {indices.step_along(index, loops[-1]) for _, index in nest.accesses() if loops}
     assert {1} <= steps <= {0, 1}
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1 << 24,), 0), ((1 << 16, 128), 0), ((4, 1 << 22), 1)])
+def test_a_large_reduction_fills_the_gpu(device, shape, axis):
+    first, *_ = grids(device, lambda x: xp.sum(x, axis=axis), fd.ShapeDtypeStruct(shape, "float32"))
+    assert first.tasks * 256 == 1 << 18
+
+
+def test_vectors_where_they_are_aligned(device):
+    def work(x, half, places):
+        rows = nn.layer_norm(x), xp.sum(x), x[places] + x[0]
+        return rows, x[:, 4:] * x[:, :1], x[:, 1:-3] + x[:, 4:], x[:, 1:] > 0, xp.where(half > 0, half, 0)
+
+    args = normal(36, 136), normal(2, 2056).astype(np.float16), np.arange(32) * 7 % 36
+    widths = {width for grid in grids(device, work, *args) for width in grid.widths}
+    assert widths == ({1} if device == "metal" else {1, 4, 8})
+    check_compiled(device, work, *args)
+
+
+def test_independent_kernels_share_a_launch(device):
+    def work(xs, w):
+        return [x - xp.sin(x) for x in xs], xp.tanh(xs[0] @ w), xp.max(xs[1], axis=1)
+
+    args = [normal(20 + i, 30) for i in range(5)], normal(30, 40)
+    assert len(fd.jit(work).lower(*args, device=device).program.steps) == 1
+    check_compiled(device, work, *args)
 
 
 def test_sums_are_compensated_and_extrema_keep_nan(device):
@@ -176,7 +206,7 @@ def test_control_flow(device):
     def work(x, w, pick):
         last, history = fd.scan(lambda h, row: (xp.tanh(h @ w + row @ w), xp.sum(h)), x[0], x, reverse=True)
         count, _ = fd.while_loop(lambda s: xp.max(s[1]) < 100, lambda s: (s[0] + 1, s[1] * 2), (0, abs(last)))
-        return history, count, fd.switch(pick, [xp.sin, xp.cos, xp.sort], last)
+        return history, count, fd.switch(pick, [xp.sin, xp.cos, xp.special.gamma], last)
 
     args = normal(5, 20, 12), normal(12, 12) / 3
     kinds = {type(step) for step in fd.jit(work).lower(*args, 1, device=device).program.all_steps()}
@@ -216,4 +246,4 @@ def test_indices_are_wide_only_where_they_must_be(device):
 
     assert "int64_t" not in source(100)
     assert "const uint64_t team" in source(70000)
-    assert "const int64_t v0 = (int64_t)i0 + 70000 * (int64_t)i1;" in source(70000)
+    assert re.search(r"const int64_t v0 = \(int64_t\)i0 \+ 70000 \* \(int64_t\)\(?i1", source(70000))

@@ -67,7 +67,7 @@ def test_what_goes_through_the_host(device):
                 *operands,
             )
     factorisations = "aligned eigh expm qr resolvent svd"
-    others = "all_gather argsort betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
+    others = "all_gather betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
     of_scipy = "native_band_lu native_schur structured_solve triangular_root triangular_sylvester"
     assert found == set(f"{factorisations} {others} {of_scipy} scipy_ufunc special_partial".split())
 

@@ -65,6 +65,8 @@ def test_every_primitive_has_a_row():
         "index_sets",
         "index_sets_effect",
     }
+    # A GPU's own primitives are reached through the rows of those that they replace.
+    internal |= {name for name in PRIMITIVES if name.startswith("device_")}
     assert {row.name for row in ROWS} == set(PRIMITIVES) - internal
 
 

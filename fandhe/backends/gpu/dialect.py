@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.thread_statements import Body, KernelFrame
+from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import Dialect
 from fandhe.core import dtypes
 from fandhe.core.spec import Shape
@@ -19,7 +20,9 @@ WARP = 32
 class GpuDialect(Dialect):
     """A GPU's C++. Its `prelude` defines the fixed-width integers, overloads of libm's functions, and these:
 
-    - `FD_FUNCTION`, which starts a function that kernels call;
+    - `FD_FUNCTION`, which starts a function that kernels call, and `FD_INLINE`, which also inlines it;
+    - `FD_DEVICE` and `FD_THREAD`, the address spaces of buffers and of variables;
+    - `fd_vector<N, T>`, with elements `at`, and `fd_load<N, T>(pointer)` and `fd_store(pointer, vector)`;
     - `FD_INFINITY` and `FD_NAN`, as floats, and `fd_bits(float)` with its inverse `fd_float(uint32_t)`;
     - `fd_barrier()`, after which a block's threads see each other's writes, to any memory;
     - `fd_shuffle_xor(value, mask)`, for any variable, which all of a warp call together;
@@ -34,6 +37,10 @@ class GpuDialect(Dialect):
     atomic: frozenset[dtypes.DType]
     # Whether products take half-precision operands as they are.
     half_gemm: bool = False
+    # The dtypes that its hardware computes in.
+    floats: frozenset[dtypes.DType]
+    # The widest load that generated kernels should use, or 0 if they gain nothing from vectors.
+    vector_bytes: int = 0
 
     @abc.abstractmethod
     def kernel(self, name: str, body: Body) -> str:
@@ -42,17 +49,26 @@ class GpuDialect(Dialect):
     def source(self, bodies: Sequence[Body]) -> tuple[str, list[str]]:
         """A whole source, and the names of its kernels."""
         names = [f"kernel{number}" for number in range(len(bodies))]
-        return "\n".join([self.prelude, *map(self.kernel, names, bodies)]), names
+        headers = dict.fromkeys(header("gpu", name) for body in bodies for name in body.headers)
+        return "\n".join([self.prelude, *headers, *map(self.kernel, names, bodies)]), names
 
+    def has_library(self, name: str) -> bool:
+        """Whether `Device.call` can run the routines of this library."""
+        return False
+
+    def fuses(self, product: GemmLayout, *, generic: bool, plain: bool) -> bool:
+        """Whether `gemm_kernel` takes a product, rather than `Device.gemm`. A `plain` one has no epilogue."""
+        return True
+
+    @abc.abstractmethod
     def gemm_kernel(
         self, product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
-    ) -> tuple[list[str], int] | None:
-        """The lines and the blocks of a kernel that multiplies the buffers `a` and `b`, or None for `gemm`.
+    ) -> tuple[list[str], int]:
+        """The lines and the blocks of a kernel that multiplies the buffers `a` and `b`.
 
         It runs `epilogue` for each element of the result, in a scope of its own. There the variable `product`
         has the element, and the int64 `element` its flat position. `epilogue` stores it.
         """
-        return None
 
     def split_k(self, shape: Shape, depth: int) -> int:
         """Into how many parts to split the depth of a product with a result of `shape`, to fill the GPU."""

@@ -8,6 +8,7 @@ from fandhe.backends.gpu.dialect import THREADS, WARP
 from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.schedule import Grid, Loops
 from fandhe.backends.gpu.thread_statements import KernelFrame, ThreadStatements, combined, integer_type
+from fandhe.backends.gpu.vectors import vector_lines
 from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.primitives.arithmetic import relu
@@ -36,24 +37,48 @@ def _reduce_lanes(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) -
     return lines
 
 
-def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str) -> list[str]:
+def _reduce_across(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) -> list[str]:
+    """The same for threads that lie a block's rows apart: as a tree, in shared memory."""
+    if lanes == 1 and not frame.generic:
+        return []
+    arrays = {dtype: frame.shared(dtype, THREADS) for dtype in dict.fromkeys(s.buffer.dtype for s in totals)}
+    lines = []
+    for store, total in totals.items():
+        shared = arrays[store.buffer.dtype]
+        # A thread writes its own place only once it has stopped reading, so one barrier is enough.
+        level = [
+            f"if (lane >= gap && lane < 2 * gap) {shared}[fd_thread] = {total};",
+            "fd_barrier();",
+            f"if (lane < gap) {combined(frame.dialect, store, total, f'{shared}[fd_thread + gap * tile]')}",
+        ]
+        lines += ["fd_barrier();"] * bool(lines) + block(
+            "for (uint32_t gap = lanes / 2; gap; gap /= 2)", level
+        )
+    return lines
+
+
+def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, width: int, kind: str) -> list[str]:
     """One nest of a kernel. Threads that have no row still reach each barrier and shuffle."""
     dialect = frame.dialect
     inner = [loop for loop in range(len(nest.extents)) if loop not in outer]
     totals = {store: f"total{i}" for i, store in enumerate(nest.reductions)}
     frame.variables = {}
-    lines = frame.unravel("row", kind, outer, nest.extents)
+    scaled = f" * {width}" * (width > 1)
+    lines = frame.unravel("row" if inner else f"row{scaled}", kind, outer, nest.extents)
     last = ThreadStatements(frame)
     for store, total in totals.items():
         assert store.combine is not None
         start = dialect.identity(store.combine, store.buffer.dtype)
         lines.append(f"{dialect.variable_type(store.buffer.dtype)} {total} = {start};")
-    body = frame.unravel("step", kind, inner, nest.extents)
-    step = ThreadStatements(frame, totals, atomic=grid.atomic)
-    step.add_stores(nest)
-    body += step.lines
+    body = frame.unravel(f"step{scaled}", kind, inner, nest.extents)
+    if width > 1:
+        body += vector_lines(frame, nest, totals, width)
+    else:
+        step = ThreadStatements(frame, totals, atomic=grid.atomic)
+        step.add_stores(nest)
+        body += step.lines
     if inner:
-        length = frame.number(math.prod(nest.extents[loop] for loop in inner), kind)
+        length = frame.number(math.prod(nest.extents[loop] for loop in inner) // width, kind)
         body = block(f"for ({kind} step = part * lanes + lane; step < {length}; step += parts * lanes)", body)
     lines += block("if (active)" if inner else "if (active && lane == 0)", body)
     if totals:
@@ -61,7 +86,8 @@ def _nest(frame: KernelFrame, grid: Grid, nest: ir.Nest, outer: Loops, kind: str
             index = f"part * {frame.number(store.buffer.size, kind)} + {last.index(store.index)}"
             place = frame.element(grid.partials.get(store.buffer, store.buffer), index, write=True)
             last.lines.append(f"{place} = {total};")
-        lines += _reduce_lanes(frame, totals, grid.lanes) + block("if (active && lane == 0)", last.lines)
+        lines += (_reduce_across if grid.across else _reduce_lanes)(frame, totals, grid.lanes)
+        lines += block("if (active && lane == 0)", last.lines)
     return block("", lines)
 
 
@@ -71,20 +97,22 @@ def grid_lines(frame: KernelFrame, grid: Grid) -> list[str]:
         frame.keep_in_shared_memory(buffer, grid.tile * length)
     reduces = any(nest.reductions for nest in grid.nests)
     lanes, parts = (frame.number(n, "uint32_t") if reduces else "1" for n in (grid.lanes, grid.parts))
+    lane, own = ("/ tile", "% tile") if grid.across else ("% lanes", "/ lanes")
     lines = [
-        f"const uint32_t lanes = {lanes}, parts = {parts}, lane = fd_thread % lanes;",
+        f"const uint32_t lanes = {lanes}, parts = {parts}, tile = {THREADS} / lanes;",
+        f"const uint32_t lane = fd_thread {lane};",
         f"const {kind} rows = {frame.number(grid.rows, kind)};",
-        f"const {kind} team = ({kind})fd_block * ({THREADS} / lanes) + fd_thread / lanes;",
+        f"const {kind} team = ({kind})fd_block * tile + fd_thread {own};",
         f"const {kind} part = parts > 1 ? team / rows : 0, row = team - part * rows;",
         "const bool active = team < parts * rows;",
     ]
-    for i, (nest, outer) in enumerate(zip(grid.nests, grid.outer, strict=True)):
-        lines += ["fd_barrier();"] * (i > 0) + _nest(frame, grid, nest, outer, kind)
+    for i, (nest, outer, width) in enumerate(zip(grid.nests, grid.outer, grid.widths, strict=True)):
+        lines += ["fd_barrier();"] * (i > 0) + _nest(frame, grid, nest, outer, width, kind)
     return lines
 
 
-def _recompute_nan(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
-    """Computes an element again if it came out NaN, counting zero times anything as zero."""
+def _recompute(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
+    """Computes an element again, counting zero times anything as zero."""
     dialect, number = frame.dialect, frame.number
     m, n, kind = number(product.m), number(product.n), dialect.variable_type(product.result)
     terms = []
@@ -98,12 +126,25 @@ def _recompute_nan(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> li
         terms.append(f"const {kind} {name} = {value};")
     terms.append(f"product = product + {dialect.call(chain, product.result, 'x', 'y')};")
     loop = block(f"for (int64_t k = 0; k < {number(product.k)}; k++)", terms)
-    return block("if (product != product)", ["product = 0;", *loop])
+    return ["product = 0;", "#pragma unroll 1", *loop]
 
 
-def epilogue_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> list[str]:
-    """The statements that take one element of a product through bias, activation and the fused nest."""
-    lines = _recompute_nan(frame, gemm, product) if gemm.zero_wins else []
+def epilogue_lines(
+    frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout, *, stored: bool, needed: bool
+) -> list[str]:
+    """The statements that take one element of a product through bias, activation and the fused nest.
+
+    It is `stored` if a library has written it, and `needed` if a later step reads its buffer. It is written
+    only if it is needed, has changed, and is not overwritten by the nest.
+    """
+    overwritten = gemm.epilogue is not None and any(x.root is gemm.c.root for x in gemm.epilogue.writes())
+    write = (
+        [f"{frame.element(gemm.c, 'element', write=True)} = product;"] if needed and not overwritten else []
+    )
+    unchanged = stored and gemm.bias is None
+    lines = []
+    if gemm.zero_wins:
+        lines += block("if (product != product)", _recompute(frame, gemm, product) + write * unchanged)
     kind = f"u{integer_type(gemm.c.size)}"
     if gemm.bias is not None:
         start = ThreadStatements(frame)
@@ -111,11 +152,14 @@ def epilogue_lines(frame: KernelFrame, gemm: ir.Gemm, product: GemmLayout) -> li
         lines += block("", [*start.lines, f"product = product + {frame.element(gemm.bias.buffer, index)};"])
     if gemm.relu:
         lines.append(f"product = {frame.dialect.call(relu, product.result, 'product')};")
-    lines.append(f"{frame.element(gemm.c, 'element', write=True)} = product;")
+    lines += write * (not unchanged)
     if gemm.epilogue is not None:
         extents = gemm.epilogue.extents
         loops = frame.unravel(f"({kind})element", kind, range(len(extents)), extents)
         step = ThreadStatements(frame)
+        for load in gemm.epilogue.loads:
+            if load.data.root is gemm.c.root:
+                step.forward(load, "product")
         step.add_stores(gemm.epilogue)
         lines += block("", loops + step.lines)
     return lines

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
 from fandhe.backends.gpu import kernels
+from fandhe.backends.gpu.bundles import bundle, joined
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout, describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
-from fandhe.backends.gpu.schedule import Grid, schedule
-from fandhe.backends.gpu.thread_statements import Body, KernelFrame
+from fandhe.backends.gpu.routines.primitives import KernelPrimitive, mark_device_calls
+from fandhe.backends.gpu.schedule import Grid, count_users, schedule
+from fandhe.backends.gpu.thread_statements import Body, KernelFrame, Rendered
 from fandhe.backends.renderer.dialect import block
 from fandhe.compiler import ir
 from fandhe.compiler.loop_passes.coalesce import coalesce
@@ -51,53 +54,72 @@ class Plan:
 
     def __init__(self, tape: Tape, dialect: GpuDialect, *, generic: bool) -> None:
         self._dialect, self._generic = dialect, generic
-        to_grids = partial(schedule, atomic=dialect.atomic, generic=generic)
+        self._kernels: dict[ir.Step, Rendered | None] = {}
+        self._users: Counter[ir.Buffer] = Counter()
+        # What each step queues: a product by the device's library, and then a kernel.
+        self.library_gemms: dict[ir.Step, GemmLayout] = {}
+        self.launches: dict[ir.Step, Launch] = {}
+        to_grids = partial(schedule, dialect=dialect, generic=generic)
         fusion = () if generic else (fuse, fuse_epilogues)
         self.program = compile_tape(
             tape,
-            (pack_operands, coalesce, *fusion, to_grids, plan_memory),
+            (mark_device_calls, pack_operands, coalesce, *fusion, to_grids, self._bundle, plan_memory),
             partial(prepare, dialect=dialect, generic=generic),
             unroll=not generic,
             native=False,
         )
         # The kernels, with their numbers.
         self.bodies: dict[Body, int] = {}
-        # What each step queues: a product by the device's library, and then a kernel.
-        self.library_gemms: dict[ir.Step, GemmLayout] = {}
-        self.launches: dict[ir.Step, Launch] = {}
         # Kernels run on safely after a failed check. The first failure leaves its number and extremes here.
         self.checks: list[ir.Check] = []
         self.report = ir.Buffer(3, INT64)
-        for step in self.program.all_steps():
-            self._render(step)
+        for steps in self.program.all_blocks():
+            for step in steps:
+                self._add(step)
         counts = self.checks or any(isinstance(step, ir.For) for step in self.program.all_steps())
         # The kernel that sets an int64.
         self.setter = self._number(_SET) if counts else -1
+        self._kernels.clear()
 
     def _number(self, body: Body) -> int:
         return self.bodies.setdefault(body, len(self.bodies))
 
-    def _add(self, step: ir.Step, frame: KernelFrame, lines: list[str], blocks: int) -> None:
-        number = self._number(frame.body(lines))
-        self.launches[step] = Launch(number, blocks, list(frame.buffers), frame.numbers)
-
-    def _render(self, step: ir.Step) -> None:
-        frame = KernelFrame(self._dialect, self._generic)
-        if isinstance(step, Grid):
-            self._add(step, frame, kernels.grid_lines(frame, step), step.tasks)
-        elif isinstance(step, ir.Gemm):
-            self._gemm(step, frame)
-        elif isinstance(step, ir.Check):
+    def _add(self, step: ir.Step) -> None:
+        if isinstance(step, ir.Check):
             numbers = [len(self.checks), int(step.params["low"]), int(step.params["high"])]
             self.launches[step] = Launch(self._number(_CHECK), 1, [self.report, *step.reads()], numbers)
             self.checks.append(step)
+        elif isinstance(step, ir.Bundle):
+            self._launch(step, joined([kernel for each in step.members if (kernel := self._kernels[each])]))
+        elif kernel := self._kernels[step]:
+            self._launch(step, kernel)
 
-    def _gemm(self, gemm: ir.Gemm, frame: KernelFrame) -> None:
-        product = describe(gemm)
-        operands = frame.name(gemm.a.buffer), frame.name(gemm.b.buffer)
-        epilogue = kernels.epilogue_lines(frame, gemm, product)
-        fused = self._dialect.gemm_kernel(product, frame, *operands, epilogue)
-        if fused is None:
-            self.library_gemms[gemm] = product
-        if fused or gemm.zero_wins or gemm.bias or gemm.epilogue:
-            self._add(gemm, frame, *(fused or kernels.epilogue_kernel(frame, gemm, epilogue)))
+    def _launch(self, step: ir.Step, kernel: Rendered) -> None:
+        self.launches[step] = Launch(self._number(kernel.body), kernel.blocks, kernel.buffers, kernel.numbers)
+
+    def _bundle(self, program: ir.Program) -> ir.Program:
+        """Renders each step's kernel, since what it needs decides which can share a launch."""
+        self._users = count_users(program)
+        self._kernels = {step: self._render(step) for step in program.all_steps()}
+        if self._generic:
+            return program
+        return bundle(program, lambda step: None if step in self.library_gemms else self._kernels[step])
+
+    def _render(self, step: ir.Step) -> Rendered | None:
+        frame = KernelFrame(self._dialect, self._generic)
+        if isinstance(step, Grid):
+            return frame.finish(kernels.grid_lines(frame, step), step.tasks)
+        if isinstance(step, ir.DeviceCall) and isinstance(step.primitive, KernelPrimitive):
+            return frame.finish(*step.primitive.render(frame, step))
+        return self._gemm(step, frame) if isinstance(step, ir.Gemm) else None
+
+    def _gemm(self, gemm: ir.Gemm, frame: KernelFrame) -> Rendered | None:
+        product, plain = describe(gemm), not (gemm.zero_wins or gemm.bias or gemm.epilogue)
+        fused = self._dialect.fuses(product, generic=self._generic, plain=plain)
+        needed = gemm.c.root.role == "output" or self._users[gemm.c.root] > 1 or not gemm.epilogue
+        epilogue = kernels.epilogue_lines(frame, gemm, product, stored=not fused, needed=needed)
+        if fused:
+            operands = frame.name(gemm.a.buffer), frame.name(gemm.b.buffer)
+            return frame.finish(*self._dialect.gemm_kernel(product, frame, *operands, epilogue))
+        self.library_gemms[gemm] = product
+        return None if plain else frame.finish(*kernels.epilogue_kernel(frame, gemm, epilogue))

@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fandhe.backends.gpu.dialect import GpuDialect
+from fandhe.backends.gpu.routines import attention, convolution, pooling, sorting
 from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
+from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dtypes
+from fandhe.core.lowering import NativeCall
+from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive
-from fandhe.core.spec import Shaped, Value
-from fandhe.core.tape import Tape
-from fandhe.core.trace import Params
+from fandhe.core.spec import Shape, Shaped, Value
+from fandhe.core.tape import Tape, Var
+from fandhe.core.trace import Params, Tracer
 from fandhe.primitives import indexing, layout, reduction
 from fandhe.primitives.contraction import matmul_p, product_shape
 from fandhe.primitives.elementwise import add, convert, convert_p
+from fandhe.primitives.sort import argsort_p
 from fandhe.primitives.spatial.convolution import Convolution
+from fandhe.primitives.spatial.pooling import max_pool_p
+
+Rule = Callable[..., Any]
+
+# Each takes whether the plan is generic, and then the primitive's operands and parameters.
+_ROUTINES: dict[Primitive, Rule] = {
+    attention_p: attention.attend,
+    attention_gradient_p: attention.attend_back,
+    argsort_p: sorting.argsort,
+}
 
 
 def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
@@ -39,15 +57,59 @@ class _Rewriter(Simplifier):
     def __init__(self, dialect: GpuDialect, generic: bool) -> None:
         super().__init__(native=False)
         self._dialect, self._generic = dialect, generic
+        # For the positions that `pooling.pool` has found: its kernel, and the elements of a plane.
+        self._pooled: dict[Var, tuple[Shape, int]] = {}
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         if all(x.size for x in args) and 0 not in params.get("size", ()):
-            rule = self._product if primitive is matmul_p else primitive.lower(*args, **params).parallel
-            if rule and isinstance(primitive, Convolution):
-                return convert(rule(*self._unwidened(args), **params), args[0].dtype)
-            if rule and (result := rule(*args, **params)) is not NotImplemented:
-                return result
+            for rule in self._rules(primitive, args, params):
+                if rule and (result := rule(*args, **params)) is not NotImplemented:
+                    return result
         return super().process(primitive, args, params)
+
+    def _rules(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Iterator[Rule | None]:
+        """What may take the primitive's place, best first."""
+        if primitive is matmul_p:
+            yield self._product
+        elif isinstance(primitive, Convolution):
+            yield partial(self._convolution, primitive)
+        else:
+            if not self._generic:
+                yield {max_pool_p: self._pool, indexing.scatter_p: self._unpool}.get(primitive)
+            dtype = args[0].dtype
+            emulated = dtype == dtypes.FLOAT64 and dtype not in self._dialect.floats
+            if primitive in _ROUTINES and not emulated:
+                yield partial(_ROUTINES[primitive], self._generic)
+            yield primitive.lower(*args, **params).parallel
+
+    def _convolution(self, member: Convolution, *args: Value, **params: Any) -> Any:
+        """Half precision goes through im2col, if that leads to tensor cores."""
+        narrow, lowering = self._unwidened(args), member.lower(*args, **params)
+        has_library = self._dialect.half_gemm and dtypes.is_half(narrow[0].dtype)
+        if isinstance(lowering, NativeCall) and args[0].dtype in self._dialect.floats and not has_library:
+            result = convolution.convolve(member, self._generic, *args, **params)
+            if result is not NotImplemented:
+                return result
+        assert lowering.parallel is not None
+        return convert(lowering.parallel(*narrow, **params), args[0].dtype)
+
+    def _pool(self, x: Value, **params: Any) -> Any:
+        if not pooling.tiles(x.shape[1:], **params):
+            return NotImplemented
+        best, places = pooling.pool(x, **params)
+        self._pooled[self.var_of(places)] = params["kernel"], x.size // x.shape[0]
+        return [best, places]
+
+    def _unpool(self, blank: Value, part: Value, *index: Value, add: bool, unique: bool) -> Any:
+        """Recognises the scatter that is the gradient of `_pool`."""
+        found = self._pooled.get(self.var_of(index[1])) if len(index) == 2 else None
+        if found is None or isinstance(index[0], Tracer) or self.scalar(blank) != 0:
+            return NotImplemented
+        (kernel, plane), (planes, places) = found, index
+        fits = blank.shape == (places.shape[0], plane) and part.shape == places.shape
+        if not fits or not np.array_equal(compact(planes), layout.iota(places.shape, 0)):
+            return NotImplemented
+        return pooling.unpool(part, places, kernel)
 
     def _unwidened(self, args: tuple[Value, ...]) -> tuple[Value, ...]:
         """The half-precision values of one dtype that all the operands were widened from, or the operands."""

@@ -23,6 +23,17 @@ class Body(NamedTuple):
     # The dtype and length of each of the block's shared arrays `s0`, `s1`, ...
     shared: tuple[tuple[DType, int], ...]
     lines: tuple[str, ...]
+    # The files of `native/gpu` that it needs.
+    headers: tuple[str, ...] = ()
+
+
+class Rendered(NamedTuple):
+    """A kernel, with what it is launched on."""
+
+    body: Body
+    blocks: int
+    buffers: list[ir.Buffer]
+    numbers: list[int]
 
 
 def integer_type(largest: int) -> str:
@@ -40,14 +51,28 @@ class KernelFrame(Frame):
         # The variable of each loop that has been declared, in the current nest.
         self.variables: dict[int, str] = {}
         self._shared: list[tuple[DType, int]] = []
+        self._headers: list[str] = []
         self._written: set[ir.Buffer] = set()
         self._local: dict[ir.Buffer, tuple[str, int]] = {}
 
     def number(self, number: int, kind: str = "int64_t") -> str:
-        if not self.generic:
-            return str(number)
+        return self.argument(number, kind) if self.generic else str(number)
+
+    def argument(self, number: int, kind: str = "int64_t") -> str:
         self.numbers.append(number)
         return f"({kind})n{len(self.numbers) - 1}"
+
+    def include(self, *headers: str) -> None:
+        self._headers += headers
+
+    def pointer(self, buffer: ir.Buffer, *, write: bool = False) -> str:
+        if write:
+            self._written.add(buffer.root)
+        return self.name(buffer)
+
+    def is_aligned(self, buffer: ir.Buffer, width: int) -> bool:
+        """Whether each multiple of `width` elements is aligned for a vector. In device memory it is."""
+        return buffer.root not in self._local or not self._local[buffer.root][1] % width
 
     def shared(self, dtype: DType, length: int) -> str:
         """The name of a new array in shared memory."""
@@ -62,9 +87,7 @@ class KernelFrame(Frame):
         if buffer.root in self._local:
             name, length = self._local[buffer.root]
             return f"{name}[(uint32_t)({index}) - fd_block * {length}]"
-        if write:
-            self._written.add(buffer.root)
-        return super().element(buffer, index)
+        return f"{self.pointer(buffer, write=write)}[{index}]"
 
     def unravel(self, flat: str, kind: str, loops: Sequence[int], extents: Sequence[int]) -> list[str]:
         """Declares the variables of `loops`, from the number of their step, whose unsigned type is `kind`."""
@@ -77,9 +100,10 @@ class KernelFrame(Frame):
             flat += f" / {extent}"
         return lines
 
-    def body(self, lines: Iterable[str]) -> Body:
+    def finish(self, lines: Iterable[str], blocks: int) -> Rendered:
         buffers = tuple((buffer.dtype, buffer in self._written) for buffer in self.buffers)
-        return Body(buffers, len(self.numbers), tuple(self._shared), tuple(lines))
+        body = Body(buffers, len(self.numbers), tuple(self._shared), tuple(lines), tuple(self._headers))
+        return Rendered(body, blocks, list(self.buffers), self.numbers)
 
 
 class ThreadStatements(Statements):
@@ -91,17 +115,28 @@ class ThreadStatements(Statements):
     frame: KernelFrame
 
     def __init__(
-        self, frame: KernelFrame, totals: dict[ir.Store, str] | None = None, *, atomic: bool = False
+        self,
+        frame: KernelFrame,
+        totals: dict[ir.Store, str] | None = None,
+        *,
+        atomic: bool = False,
+        prefix: str = "v",
     ) -> None:
         super().__init__(frame)
         self.lines: list[str] = []
         self._variables, self._totals, self._atomic = dict(frame.variables), totals or {}, atomic
+        self._prefix = prefix
+
+    def forward(self, load: Expr, name: str) -> None:
+        """Has a load use a variable."""
+        self._seen.add(load)
+        self._names[load] = name
 
     def _emit(self, statement: str) -> None:
         self.lines.append(statement)
 
     def _declare(self, expr: Expr, kind: str, text: str) -> str:
-        name = f"v{len(self.lines)}"
+        name = f"{self._prefix}{len(self.lines)}"
         self._emit(f"const {kind} {name} = {text};")
         return name
 

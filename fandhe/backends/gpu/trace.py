@@ -12,6 +12,7 @@ from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
 from fandhe.control.call import barrier_p, call_p, checkpoint_p
 from fandhe.control.custom import custom_jvp_p, custom_vjp_p
+from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dtypes, placement
 from fandhe.core.devices import DeviceTrace, DeviceValue
 from fandhe.core.foreign import NDArray
@@ -55,7 +56,7 @@ def _is_cacheable(primitive: Primitive, params: Params) -> bool:
         hash(tuple(params.values()))
     except TypeError:
         return False
-    return not primitive.multiple or primitive is max_pool_p
+    return not primitive.multiple or primitive in (max_pool_p, attention_p, attention_gradient_p)
 
 
 def _flattened(gpu: GpuTrace, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:

@@ -38,6 +38,7 @@ class MetalDialect(GpuDialect):
     """A kernel's arguments are one struct of addresses and numbers, since Metal binds only 31 buffers."""
 
     atomic = frozenset({FLOAT32, np.dtype(np.int32), np.dtype(np.uint32)})
+    floats = frozenset({FLOAT32})
 
     def __init__(self) -> None:
         self.prelude = "\n".join(header(*path.split("/")) for path in _HEADERS)

@@ -4,9 +4,11 @@ from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.program import Program
 from fandhe.compiler.ir.regions import Region
 from fandhe.compiler.ir.steps import (
+    Bundle,
     Chain,
     Check,
     Copy,
+    DeviceCall,
     Fence,
     For,
     Gemm,
@@ -25,9 +27,11 @@ from fandhe.compiler.ir.steps import (
 
 __all__ = [
     "Buffer",
+    "Bundle",
     "Chain",
     "Check",
     "Copy",
+    "DeviceCall",
     "Fence",
     "For",
     "Gemm",

@@ -19,7 +19,7 @@ from fandhe.compiler.ir.regions import (
     Write,
     operands,
 )
-from fandhe.compiler.ir.steps import Chain, Copy, Gemm, HostCall, Kernel, Nest, Step
+from fandhe.compiler.ir.steps import Bundle, Call, Chain, Copy, Gemm, Kernel, Nest, Step
 
 # None is `i`, `s` or `v`, which name loop variables and scalars.
 _PREFIXES = {"input": "in", "constant": "const", "output": "out", "temporary": "t", "stack": "stack"}
@@ -150,7 +150,9 @@ class Printer:
             inner = [[step.epilogue]] if step.epilogue else []
         elif isinstance(step, Copy):
             title += " swaps" * step.swaps
-        elif isinstance(step, HostCall):
+        elif isinstance(step, Bundle):
+            title, inner = "bundle", [step.members]
+        elif isinstance(step, Call):
             title += f" {step.primitive}"
         yield title.removeprefix(" = ")
         if isinstance(step, Region):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fandhe.compiler.ir.buffers import Buffer
 from fandhe.compiler.ir.printer import Printer
-from fandhe.compiler.ir.steps import Step
+from fandhe.compiler.ir.steps import Bundle, Step
 from fandhe.core.spec import Value
 
 
@@ -22,8 +22,11 @@ class Program:
     arena_bytes: int = 0
 
     def all_steps(self) -> Iterator[Step]:
-        """Every step, at any depth."""
-        return (step for block in self.all_blocks() for step in block)
+        """Every step, at any depth. The members of a bundle follow it."""
+        for block in self.all_blocks():
+            for step in block:
+                yield step
+                yield from step.members if isinstance(step, Bundle) else ()
 
     def all_blocks(self) -> list[list[Step]]:
         blocks = [self.steps]

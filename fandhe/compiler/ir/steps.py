@@ -220,8 +220,8 @@ class Copy(Step):
 
 
 @dataclass(eq=False)
-class HostCall(Step):
-    """A primitive that is run on whole buffers: by the native library, or by its op-by-op kernel."""
+class Call(Step):
+    """A primitive that is run on whole buffers."""
 
     primitive: Primitive
     params: Params
@@ -237,6 +237,27 @@ class HostCall(Step):
 
     def writes(self) -> Iterable[Buffer]:
         return (buffer for buffer, _ in self.outputs)
+
+
+class HostCall(Call):
+    """A call that the CPU runs: by the native library, or by the primitive's op-by-op kernel."""
+
+
+class DeviceCall(Call):
+    """A call that a GPU runs: by a hand-written kernel, or by a library."""
+
+
+@dataclass(eq=False)
+class Bundle(Step):
+    """Steps that a GPU runs side by side, in one launch. None uses what another writes."""
+
+    members: list[Step]
+
+    def reads(self) -> Iterable[Buffer]:
+        return (buffer for member in self.members for buffer in member.reads())
+
+    def writes(self) -> Iterable[Buffer]:
+        return (buffer for member in self.members for buffer in member.writes())
 
 
 @dataclass(eq=False)

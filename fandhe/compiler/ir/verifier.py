@@ -15,11 +15,12 @@ from fandhe.compiler.ir.expressions import Expr, walk
 from fandhe.compiler.ir.indices import terms
 from fandhe.compiler.ir.program import Program
 from fandhe.compiler.ir.steps import (
+    Bundle,
+    Call,
     Chain,
     Copy,
     For,
     Gemm,
-    HostCall,
     Kernel,
     Nest,
     Step,
@@ -187,7 +188,12 @@ def _verify_step(step: Step) -> None:
             _require(
                 (target.size, target.dtype) == (source.size, source.dtype), "a copy changes size or dtype"
             )
-        case HostCall():
+        case Bundle(members):
+            for member in members:
+                _verify_step(member)
+                used = {x.root for y in members if y is not member for x in (*y.reads(), *y.writes())}
+                _require(all(x.root not in used for x in member.writes()), "the steps of a bundle race")
+        case Call():
             for view, (_, spec) in zip(step.views, step.inputs, strict=False):
                 _verify_view(view, spec.shape)
             for buffer, spec in (*step.inputs[len(step.views) :], *step.outputs):
@@ -275,6 +281,9 @@ class _Dataflow:
             self.ready -= {buffer.root for buffer in (*step.local, *step.partials)}
         elif isinstance(step, Chain):
             self._chain(step)
+        elif isinstance(step, Bundle):
+            for member in step.members:
+                self._leaf(member)
         elif isinstance(step, Gemm):
             self.read(buffer for buffer in step.reads() if buffer is not step.c)
         else:

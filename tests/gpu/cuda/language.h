@@ -5,6 +5,8 @@
 #define __CUDACC_RTC__
 #define __device__
 #define __global__
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static
 #define __launch_bounds__(threads)
 #define __syncthreads emulator_barrier
@@ -22,6 +24,13 @@ template <class To, class From> To with_bits(From x) {
 }
 #define __float_as_uint with_bits<unsigned, float>
 #define __uint_as_float with_bits<float, unsigned>
+#define __double_as_longlong with_bits<long long, double>
+
+inline void *checked_alignment(const void *place, unsigned long bytes) {
+    if ((unsigned long)place % bytes) emulator_fail("a vector is misaligned");
+    return (void *)((unsigned long)place / bytes * bytes);
+}
+#define FD_ALIGNED checked_alignment
 
 template <class T> __attribute__((always_inline)) inline T __shfl_xor_sync(unsigned lanes, T x, int mask) {
     static_assert(sizeof(T) >= 4);
@@ -47,6 +56,8 @@ UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY
 UNARY(cosh) UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(lgamma)
 UNARY(log) UNARY(log10) UNARY(log1p) UNARY(log2) UNARY(rint) UNARY(sin) UNARY(sinh) UNARY(sqrt) UNARY(tan)
 UNARY(tanh) UNARY(trunc) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(hypot) BINARY(nextafter) BINARY(pow)
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 }  // namespace libm
 using namespace libm;
 

@@ -124,11 +124,8 @@ def test_half_precision_reaches_the_library_op_by_op(dtype):
     assert_close(xp.from_dlpack(Peer(xp.astype(x, xp.float32).mT)), a.astype(np.float32).mT)
 
 
-def test_convolution_and_its_gradients_are_products_of_the_library():
-    x, w = fd.device_put((normal(2, 3, 9, 9), normal(8, 3, 3, 3)), "cuda")
-    both = fd.grad(lambda x, w: xp.sum(xp.sin(nn.conv2d(x, w))), (0, 1))
-    assert counted(lambda: both(x, w), "products") == counted(lambda: fd.jit(both)(x, w), "products") == [3]
-    half = [np.round(np.asarray(each)).astype(np.float16) for each in (x, w)]
+def test_half_precision_convolutions_are_products_of_the_library():
+    half = [np.round(each).astype(np.float16) for each in (normal(2, 3, 9, 9), normal(8, 3, 3, 3))]
     exact = fd.grad(lambda x, w: xp.sum(xp.abs(nn.conv2d(x, w, padding=1))), (0, 1))
     for run in (exact, fd.jit(exact)):
         found = counted(
