@@ -1,5 +1,6 @@
 """Pytrees: nested dicts, lists, tuples, named tuples and registered classes. Follows `jax.tree`.
 
+It has the names of `jax.tree_util` and `jax.flatten_util` too, and `fandhe` offers it under both.
 `None` is a tree with no leaves, and a dict's leaves come in the order of its sorted keys.
 """
 
@@ -8,19 +9,37 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from fandhe.core import pytree
-from fandhe.core.errors import ArgumentError, DTypeError, TreeError
+import numpy as np
+from optree.functools import partial as Partial
+
+from fandhe.core import dtypes, key_paths, pytree
+from fandhe.core.array import Array, ArrayLike
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
+from fandhe.core.key_paths import DictKey, FlattenedIndexKey, GetAttrKey, KeyEntry, SequenceKey, keystr
 from fandhe.core.pytree import IsLeaf, Structure, Tree
+from fandhe.core.spec import Shape, describe
+from fandhe.numpy import operands
+from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives.casts import convert
 
 __all__ = [
-    "all", "flatten", "flatten_with_path", "leaves", "leaves_with_path", "map", "map_with_path", "reduce",
-    "register_dataclass", "register_node", "structure", "transpose", "unflatten",
+    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef",
+    "SequenceKey", "all", "broadcast", "flatten", "flatten_with_path", "keystr", "leaves", "leaves_with_path",
+    "map", "map_with_path", "ravel", "ravel_pytree", "reduce", "register_dataclass", "register_node",
+    "register_pytree_node", "register_pytree_node_class", "register_pytree_with_keys",
+    "register_pytree_with_keys_class", "register_static", "static", "structure", "transpose", "tree_all",
+    "tree_broadcast", "tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_leaves_with_path",
+    "tree_map", "tree_map_with_path", "tree_reduce", "tree_structure", "tree_transpose", "tree_unflatten",
+    "unflatten",
 ]  # fmt: skip
 
-Path = tuple[Any, ...]
+Path = KeyPath = tuple[Any, ...]
+PyTreeDef = Structure
 Class = TypeVar("Class", bound=type)
 _MISSING: Any = object()
 
@@ -84,9 +103,12 @@ def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) 
 
 
 def flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
-    """`flatten`, with `(path, leaf)` for each leaf. A path is a tuple of keys and positions."""
+    """`flatten`, with `(path, leaf)` for each leaf. A path is a tuple of keys and positions.
+
+    Each of those also has the attribute of JAX's entry: `key`, `idx` or `name`.
+    """
     found, treedef = flatten(tree, is_leaf)
-    return list(zip(treedef.paths(), found, strict=True)), treedef
+    return list(zip(key_paths.plain_paths(treedef), found, strict=True)), treedef
 
 
 def leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
@@ -104,8 +126,90 @@ def map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLea
     >>> map_with_path(lambda path, x: 0 if path == ("b",) else x, {"w": 1, "b": 2})
     {'w': 1, 'b': 0}
     """
-    paths = iter(structure(tree, is_leaf).paths())
+    paths = iter(key_paths.plain_paths(structure(tree, is_leaf)))
     return map(lambda *parts: f(next(paths), *parts), tree, *rest, is_leaf=is_leaf)
+
+
+def tree_flatten_with_path(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[tuple[Path, Any]], Structure]:
+    """`flatten_with_path`, with entries that print and compare as JAX's do."""
+    found, treedef = flatten(tree, is_leaf)
+    return list(zip(key_paths.key_paths(treedef), found, strict=True)), treedef
+
+
+def tree_leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:
+    """`leaves_with_path`, with entries that print and compare as JAX's do.
+
+    >>> tree_leaves_with_path({"layer": [1]})
+    [((DictKey(key='layer'), SequenceKey(idx=0)), 1)]
+    """
+    return tree_flatten_with_path(tree, is_leaf)[0]
+
+
+def tree_map_with_path(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: IsLeaf = None) -> Tree:
+    """`map_with_path`, with entries that print and compare as JAX's do."""
+    paths = iter(key_paths.key_paths(structure(tree, is_leaf)))
+    return map(lambda *parts: f(next(paths), *parts), tree, *rest, is_leaf=is_leaf)
+
+
+def broadcast(prefix_tree: Tree, full_tree: Tree, is_leaf: IsLeaf = None) -> Tree:
+    """`full_tree`, with each leaf replaced by the leaf of `prefix_tree` that is above it.
+
+    >>> broadcast((0, 1), (5, [6, 7]))
+    (0, [1, 1])
+    """
+    found, treedef = flatten(prefix_tree, is_leaf)
+    branches = zip(found, _flatten_up_to("tree.broadcast", treedef, full_tree), strict=True)
+    return structure(full_tree).unflatten(leaf for leaf, branch in branches for _ in leaves(branch))
+
+
+def ravel(tree: Tree) -> tuple[Array, Callable[[ArrayLike], Tree]]:
+    """All the elements of all the leaves as one vector, and the function that turns such a vector back.
+
+    Integers do not widen the floats beside them. If the leaves have several dtypes, each gets its own back.
+    Otherwise they get that of the vector.
+
+    >>> vector, unravel = ravel({"w": np.ones((1, 2)), "b": 3.0})
+    >>> vector
+    Array([3., 1., 1.], dtype=float64)
+    >>> unravel(2 * vector)["w"]
+    Array([[2., 2.]], dtype=float64)
+    """
+    found, treedef = flatten(tree)
+    given = [operands.as_operand("tree.ravel", leaf) for leaf in found]
+    values = [operands.value_of("tree.ravel", x) for x in given]
+    inexact = [x for x, value in zip(given, values, strict=True) if dtypes.is_inexact(value.dtype)]
+    dtype = operands.common_dtype(*(inexact or given)) if given else dtypes.FLOAT32
+    types = tuple(
+        (
+            value.shape,
+            dtype if operands.is_weak(x) and value.dtype.kind == dtypes.kind(dtype) else value.dtype,
+        )
+        for x, value in zip(given, values, strict=True)
+    )
+    parts = [layout.reshape(convert(x, dtype), (x.size,)) for x in values]
+    vector = concatenation.concat(parts, 0) if parts else np.zeros(0, dtype)
+    return operands.owned(vector), _Unravel(treedef, types)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Unravel:
+    """The inverse of `ravel`. Equal ones share their compiled code as static arguments of `jit`."""
+
+    treedef: Structure
+    types: tuple[tuple[Shape, dtypes.DType], ...]
+
+    def __call__(self, vector: ArrayLike) -> Tree:
+        flat = operands.value_of("tree.ravel", vector)
+        ends = list(itertools.accumulate((math.prod(shape) for shape, _ in self.types), initial=0))
+        if flat.shape != (ends[-1],):
+            raise ShapeError(
+                f"tree.ravel: the tree has {ends[-1]} elements, and cannot hold {describe(flat)}."
+            )
+        is_mixed, found = len({dtype for _, dtype in self.types}) > 1, []
+        for (shape, dtype), bounds in zip(self.types, itertools.pairwise(ends), strict=True):
+            part = layout.reshape(indexing.cut(flat, 0, range(*bounds)), shape)
+            found.append(operands.owned(convert(part, dtype) if is_mixed else part))
+        return self.treedef.unflatten(found)
 
 
 def reduce(
@@ -157,11 +261,68 @@ def register_node(
     pytree.register(nodetype, flatten_func, unflatten_func)
 
 
-def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> Class:
+def register_pytree_with_keys(
+    nodetype: type,
+    flatten_with_keys: Callable[[Any], tuple[Iterable[tuple[Any, Any]], Any]],
+    unflatten_func: Callable[[Any, Any], Any],
+    flatten_func: Callable[[Any], tuple[Iterable[Any], Any]] | None = None,
+) -> None:
+    """`register_node`, with each child in a pair `(key entry, child)`. `flatten_func` is not needed."""
+
+    def split(node: Any) -> Any:
+        keyed, aux = flatten_with_keys(node)
+        pairs = list(keyed)
+        return [child for _, child in pairs], aux, [key for key, _ in pairs]
+
+    pytree.register(nodetype, split, unflatten_func)
+
+
+def register_pytree_node_class(cls: Class) -> Class:
+    """Registers a class that has `tree_flatten()` and the class method `tree_unflatten(aux, children)`."""
+    register_node(cls, *_methods("register_pytree_node_class", cls, "tree_flatten"))
+    return cls
+
+
+def register_pytree_with_keys_class(cls: Class) -> Class:
+    """Registers a class that has `tree_flatten_with_keys()` and the class method `tree_unflatten`."""
+    register_pytree_with_keys(
+        cls, *_methods("register_pytree_with_keys_class", cls, "tree_flatten_with_keys")
+    )
+    return cls
+
+
+def _methods(operation: str, cls: Any, split: str) -> tuple[Any, Any]:
+    if not (hasattr(cls, split) and hasattr(cls, "tree_unflatten")):
+        raise DTypeError(f"tree.{operation}: {cls!r} needs the methods {split} and tree_unflatten.")
+    return getattr(cls, split), cls.tree_unflatten
+
+
+def register_static(cls: Class) -> Class:
+    """Registers a hashable class as a node with no leaves, so that transforms take it as static."""
+    register_node(cls, lambda node: ((), node), lambda node, _: node)
+    return cls
+
+
+def static(**options: Any) -> Any:
+    """`dataclasses.field`, for a field that `register_dataclass` makes part of the structure."""
+    return dataclasses.field(**options | {"metadata": {**options.get("metadata", {}), "static": True}})
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def register_dataclass(
+    nodetype: Class,
+    data_fields: Sequence[str] | None = None,
+    meta_fields: Sequence[str] | None = None,
+    drop_fields: Sequence[str] = (),
+) -> Class:
     """Registers a dataclass as a pytree node, and returns it.
 
     Its fields are children, except `meta_fields` and those with `metadata={"static": True}`, which must be
-    hashable and become part of the structure.
+    hashable and become part of the structure. `data_fields` lists the children instead, in their order.
+    `drop_fields` go back to their defaults. With both lists, the class need only take them as keywords.
 
     >>> @register_dataclass
     ... @dataclasses.dataclass
@@ -171,18 +332,33 @@ def register_dataclass(nodetype: Class, *, meta_fields: Sequence[str] = ()) -> C
     >>> leaves(Layer(2.0, "first"))
     [2.0]
     """
-    if not dataclasses.is_dataclass(nodetype):
+    meta, dropped = _listed(meta_fields or ()), _listed(drop_fields)
+    if dataclasses.is_dataclass(nodetype):
+        fields = [field for field in dataclasses.fields(nodetype) if field.init and field.name not in dropped]
+        names = [field.name for field in fields]
+        if data_fields is None or meta_fields is None:
+            meta += [
+                field.name for field in fields if field.metadata.get("static") and field.name not in meta
+            ]
+        data = [name for name in names if name not in meta] if data_fields is None else _listed(data_fields)
+        if sorted(data + meta) != sorted(names):
+            raise ArgumentError(
+                f"tree.register_dataclass: meta_fields {meta} and data_fields {data} must divide up {names}."
+            )
+    elif data_fields is None or meta_fields is None:
         raise DTypeError(f"tree.register_dataclass: {nodetype!r} is not a dataclass. Use tree.register_node.")
-    fields = [field for field in dataclasses.fields(nodetype) if field.init]
-    names = [field.name for field in fields]
-    meta_fields = [meta_fields] if isinstance(meta_fields, str) else list(meta_fields)
-    if not set(meta_fields) <= set(names):
-        raise ArgumentError(f"tree.register_dataclass: meta_fields {meta_fields} must be among {names}.")
-    static = [field.name for field in fields if field.name in meta_fields or field.metadata.get("static")]
-    data = [field.name for field in fields if field.name not in static]
+    else:
+        data = _listed(data_fields)
     register_node(
         nodetype,
-        lambda node: ([getattr(node, name) for name in data], tuple(getattr(node, name) for name in static)),
-        lambda aux, children: nodetype(**dict(zip([*static, *data], [*aux, *children], strict=True))),
+        lambda node: ([getattr(node, name) for name in data], tuple(getattr(node, name) for name in meta)),
+        lambda aux, children: nodetype(**dict(zip([*meta, *data], [*aux, *children], strict=True))),
     )
+    key_paths.FIELD_NAMES[nodetype] = data
     return nodetype
+
+
+# The spellings of `jax.tree_util` and `jax.flatten_util`.
+tree_all, tree_broadcast, tree_flatten, tree_leaves, tree_map = all, broadcast, flatten, leaves, map
+tree_reduce, tree_structure, tree_transpose, tree_unflatten = reduce, structure, transpose, unflatten
+register_pytree_node, ravel_pytree = register_node, ravel

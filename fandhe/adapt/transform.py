@@ -199,7 +199,7 @@ def _ours(function: Any) -> Any:
         function = _adapted_inside(function)
     if calls.package_of(function) == "fandhe" and str(function.__module__).startswith("fandhe.adapt"):
         return function
-    if getattr(function, "__name__", "") in ("pure_callback", "register_node"):
+    if (name := getattr(function, "__name__", "")) == "pure_callback" or name.startswith("register_"):
         return lambda first, *args, **kwargs: _call_ours(functools.partial(function, first), *args, **kwargs)
     return functools.partial(_call_ours, function)
 

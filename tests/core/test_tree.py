@@ -1,6 +1,9 @@
+import pickle
 from collections import namedtuple
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pytest
 
 from fandhe import errors, grad, jit, save, stop_gradient, tree, vmap
@@ -56,7 +59,7 @@ def test_meta_fields_are_whole_names_of_fields():
         a: float
         name: str
 
-    with pytest.raises(errors.ArgumentError, match="must be among"):
+    with pytest.raises(errors.ArgumentError, match="must divide up"):
         tree.register_dataclass(Sample, meta_fields=["title"])
     tree.register_dataclass(Sample, meta_fields="name")
     assert tree.leaves(Sample(1.0, "first")) == [1.0]
@@ -79,3 +82,65 @@ def test_saving_a_tree_that_contains_itself(tmp_path):
     with pytest.raises(errors.TreeError, match="contains itself"):
         save(tmp_path / "tree.safetensors", cyclic)
     assert not list(tmp_path.iterdir())
+
+
+def test_path_entries():
+    @partial(tree.register_dataclass, data_fields=["z", "a"], meta_fields=["name"])
+    @dataclass
+    class Layer:
+        a: float
+        name: str
+        z: float
+
+    @tree.register_pytree_node_class
+    class Box:
+        def tree_flatten(self):
+            return [0], None
+
+        @classmethod
+        def tree_unflatten(cls, aux, children):
+            return cls()
+
+    model = {"k": [Layer(1, "first", 2), Point(3, {7: Box()})]}
+    names = ["['k'][0].z", "['k'][0].a", "['k'][1].x", "['k'][1].y[7][<flat index 0>]"]
+    plain, exact = (
+        [path for path, _ in f(model)] for f in (tree.leaves_with_path, tree.tree_leaves_with_path)
+    )
+    assert list(map(tree.keystr, plain)) == ["".join(map(str, path)) for path in exact] == names
+    for key, position, field in (plain[0], exact[0]):
+        assert (key.key, position.idx, field.name) == ("k", 0, "z")
+        assert (key, field) == (tree.DictKey("k"), tree.GetAttrKey("z"))
+    assert ("/".join(map(str, plain[1])), repr(plain[1])) == ("k/0/1", "('k', 0, 1)")
+    assert pickle.loads(pickle.dumps((plain, exact))) == (plain, exact)
+
+
+def test_nodes_with_keys_static_nodes_and_partials():
+    @tree.register_static
+    @dataclass(frozen=True)
+    class Power:
+        n: int
+
+    @dataclass
+    class Box:
+        item: float
+
+    tree.register_pytree_with_keys(
+        Box, lambda x: ([(tree.GetAttrKey("item"), x.item)], 0), lambda _, xs: Box(*xs)
+    )
+    assert tree.tree_map_with_path(lambda path, _: tree.keystr(path), [Box(1)]) == [Box("[0].item")]
+    f = tree.Partial(lambda power, box, x: box.item * x**power.n, Power(2), Box(5.0))
+    assert tree.leaves(grad(lambda f: f(3.0))(f)) == [9]
+
+
+def test_ravel():
+    model = {"w": np.ones((1, 2), np.float32), "n": np.int32([3]), "rate": 0.5}
+    vector, unravel = tree.ravel(model)
+    assert (vector.tolist(), vector.dtype) == ([3, 0.5, 1, 1], np.float32)
+    assert tree.map(lambda x: x.dtype, unravel(vector)) == {"w": "f4", "n": "i4", "rate": "f4"}
+    assert grad(lambda v: unravel(v)["w"].sum())(vector).tolist() == [0, 0, 1, 1]
+    assert vmap(lambda x: tree.ravel([x, 2 * x])[0])(np.eye(2)).tolist() == [[1, 0, 2, 0], [0, 1, 0, 2]]
+    assert unravel == tree.ravel(model)[1]
+    vector, unravel = tree.ravel({"none": None})
+    assert unravel(vector) == {"none": None}
+    with pytest.raises(errors.ShapeError, match="the tree has 0 elements"):
+        unravel(np.ones(3))
