@@ -55,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from fandhe.numpy.indexing.orderings import *
     from fandhe.numpy.indexing.scatter import *
     from fandhe.numpy.indexing.searching import *
+    from fandhe.numpy.indexing.segments import *
     from fandhe.numpy.indexing.set_operations import *
     from fandhe.numpy.indexing.sets import *
     from fandhe.numpy.numerics.calculus import *
@@ -92,13 +93,13 @@ _LAZY_MODULES = """
     numerics.quantiles numerics.histograms indexing.scatter numerics.convolve numerics.einsum
     indexing.masks indexing.orderings indexing.set_operations rearranging.reshaping rearranging.mapping
     arrays.checked_conversions arithmetic.floating_point numerics.window_functions numerics.polynomials
-    numerics.dot_products numerics.polynomial_algebra
+    indexing.segments numerics.dot_products numerics.polynomial_algebra
 """.split()  # noqa: SIM905
 _OTHER_SCALAR_NAMES = """
     bool_ byte ubyte short ushort intc uintc int_ uint long ulong longlong ulonglong intp uintp
     half single double csingle cdouble
 """.split()  # noqa: SIM905
-_OTHER_NAMES = {"bitwise_not": "invert", "row_stack": "vstack"}
+_OTHER_NAMES = {"bitwise_not": "invert", "row_stack": "vstack", "float_": "float64", "complex_": "complex128"}
 # These are NumPy's own. They do not compute with floats, or they only read or write files.
 _FORWARDED = """
     dtype dtypes generic number integer signedinteger unsignedinteger inexact floating complexfloating

@@ -221,7 +221,7 @@ def _gathered_index(b: Builder, index: Index, x: Spec, indices: Sequence[Spec]) 
     return (*map(b.clamp, (b.element(each, index[:rank]) for each in indices), x.shape), *index[rank:])
 
 
-def _scatter_loop(x: Spec, part: Spec, indices: Sequence[Spec], combine: Elementwise | None) -> Lowering:
+def scatter_loop(x: Spec, part: Spec, indices: Sequence[Spec], combine: Elementwise | None) -> Lowering:
     if combine and not has_arithmetic(x):
         return NO_ARITHMETIC
     write = Write(
@@ -336,7 +336,7 @@ class Scatter(_Write):
     def lower(self, x: Spec, part: Spec, *indices: Spec, add: bool, unique: bool) -> Lowering:
         if add and dtypes.is_half(x.dtype):
             return in_float32(self)
-        loop = _scatter_loop(x, part, indices, elementwise.add if add else None)
+        loop = scatter_loop(x, part, indices, elementwise.add if add else None)
         if not add and SERIAL_STEPS < math.prod(part.shape[: indices[0].ndim]) < 2**31:
             loop.parallel = _scatter_by_gather
         return loop
@@ -373,8 +373,15 @@ def _tie_shares(out: Value, x: Value, part: Value, places: Value) -> tuple[Value
     return old / ties, new / gather_p(ties, places)
 
 
+def merge_examples(batched: Flags, *args: Value) -> tuple[Shape, list[Value]]:
+    """The batched shape of a scatter of rows, and its operands with the rows of all examples together."""
+    x, part, places = layout.batch_all(batched, args)
+    places = places + layout.iota(places.shape, 0) * x.shape[1]
+    return x.shape, [layout.reshape(y, (y.shape[0] * y.shape[1], *y.shape[2:])) for y in (x, part, places)]
+
+
 class ScatterExtremum(Primitive):
-    """The vector `x`, with each element of `part` competing at its entry of `places`, which are in range."""
+    """`x`, with each row of `part` competing at its entry of `places`, which are in range."""
 
     def evaluate(self, x: Value, part: Value, places: Value, *, largest: bool) -> Value:
         out = np.array(x)
@@ -393,15 +400,13 @@ class ScatterExtremum(Primitive):
         return [scale(cotangent, old), scale(gather_p(cotangent, args[2]), new), None]
 
     def batch(self, batched: Flags, *args: Value, largest: bool) -> Value:
-        x, part, places = layout.batch_all(batched, args)
-        places = places + layout.iota(x.shape, 0) * x.shape[1]
-        flat = (layout.reshape(each, (each.size,)) for each in (x, part, places))
-        return layout.reshape(self(*flat, largest=largest), x.shape)
+        shape, flat = merge_examples(batched, *args)
+        return layout.reshape(self(*flat, largest=largest), shape)
 
     def lower(self, x: Spec, part: Spec, places: Spec, *, largest: bool) -> Lowering:
         if dtypes.is_half(x.dtype):
             return in_float32(self)
-        return _scatter_loop(x, part, [places], arithmetic.maximum if largest else arithmetic.minimum)
+        return scatter_loop(x, part, [places], arithmetic.maximum if largest else arithmetic.minimum)
 
 
 class CheckRange(Primitive):

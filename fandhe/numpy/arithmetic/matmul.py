@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
+from fandhe.numpy.arithmetic.precision import with_precision
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order
 from fandhe.numpy.operands import as_operand, normalize_axes, normalize_axis, promoted, working_dtype
 from fandhe.numpy.ragged import reductions as ragged
@@ -40,12 +42,18 @@ def _widened_product(a: Value, b: Value) -> Value:
     return contraction.matmul(convert(a, dtypes.FLOAT32), convert(b, dtypes.FLOAT32))
 
 
-def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+def matmul(
+    x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
     """`x1 @ x2`. Leading axes are batches, and broadcast. A vector acts as a row or a column.
+
+    As in JAX, `preferred_element_type` is the dtype to sum in and return. Any `precision` gets the highest.
 
     >>> matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0])
     Array([3., 7.], dtype=float64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision("matmul", matmul, (x1, x2), precision, preferred_element_type)
     if type(x1) is Array and type(x2) is Array and x1._value.dtype is x2._value.dtype:
         a, b, dtype = x1._value, x2._value, x1._value.dtype
     elif type(x1) in RAGGED or type(x2) in RAGGED:
@@ -75,12 +83,18 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return with_numpy_order(result, np.matmul, x1, x2) if rank > 3 and is_permuted((x1, x2)) else result
 
 
-def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+def tensordot(
+    a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
     """Sums of products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes.
 
     >>> tensordot([1, 2], [[1, 0], [3, 1]], axes=1)
     Array([7, 2], dtype=int64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision(
+            "tensordot", partial(tensordot, axes=axes), (a, b), precision, preferred_element_type
+        )
     a, b = promoted("tensordot", a, b)
     if not isinstance(axes, (tuple, list)) and not getattr(axes, "shape", None):
         if not 0 <= axes <= min(a.ndim, b.ndim):
@@ -101,8 +115,20 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     return Array(layout.reshape(matmul(Array(a), Array(b))._value, rows + columns))
 
 
-def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
     """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
+    if precision is not None or preferred_element_type is not None:
+        return with_precision(
+            "vecdot", partial(vecdot, axis=axis), (x1, x2), precision, preferred_element_type
+        )
     if any_ragged(x1, x2):
         return ragged.vecdot("vecdot", x1, x2, axis)
     a, b = promoted("vecdot", x1, x2)

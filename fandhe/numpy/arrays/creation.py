@@ -123,10 +123,16 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 @names_its_errors
 def array(
-    object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, order: str | None = "K", ndmin: int = 0
+    object: ArrayLike,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    device: Any = None,
 ) -> Array:
     """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
-    result = asarray(object, dtype, order, copy=copy)
+    result = asarray(object, dtype, order, device=device, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 

@@ -17,7 +17,7 @@ from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.compaction import known_elements, select_true
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import selection
-from fandhe.numpy.indexing.assignment import store
+from fandhe.numpy.indexing.assignment import store, written
 from fandhe.numpy.memory_order import with_order, with_ufunc_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, normalize_axes, promoted
 from fandhe.numpy.subscripts import assigned_value, concrete_mask
@@ -82,23 +82,27 @@ def extract(
 
 
 @names_its_errors
-def place(arr: Any, mask: ArrayLike, vals: ArrayLike) -> None:
+def place(arr: Any, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Any:
     """Sets the elements of `arr` where `mask` holds to the first of `vals`, repeated as often as needed.
+
+    See `put` for `inplace`.
 
     >>> x = creation.zeros(4)
     >>> place(x, [True, False, True, True], [5, 6])
     >>> x
     Array([5., 0., 6., 5.], dtype=float64)
     """
+    arr = written("place", arr, inplace)
     target, chosen = as_array("place", arr), _mask("place", mask).ravel()
     values = Array(assigned_value("place", vals, target.dtype)).ravel()
     if chosen.size != target.size:
         raise ShapeError(f"place: the mask has {chosen.size} elements, but the array is {describe(target)}.")
     if not values.size:
-        return require("place", ~chosen._value, "there are no values to put in.")
-    turns = Array(cumsum_p(convert(chosen._value, INT64), axis=0)) - 1
-    store("place", arr, ew.where(chosen, values[turns % values.size], target.ravel()).reshape(target.shape))
-    return None
+        require("place", ~chosen._value, "there are no values to put in.")
+    else:
+        new = values[(Array(cumsum_p(convert(chosen._value, INT64), axis=0)) - 1) % values.size]
+        store("place", arr, ew.where(chosen, new, target.ravel()).reshape(target.shape))
+    return None if inplace else arr
 
 
 @names_its_errors

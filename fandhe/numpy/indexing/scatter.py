@@ -2,59 +2,42 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
+from fandhe.control.fused_scatter import scatter_product_p
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
-from fandhe.core.spec import describe
+from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation
 from fandhe.numpy.error_names import names_its_errors
-from fandhe.numpy.indexing import selection, sorting
+from fandhe.numpy.indexing import selection
+from fandhe.numpy.indexing.index_modes import identity_element
 from fandhe.numpy.operands import as_array, check_choice, normalize_axis, ordered, owned, working_dtype
 from fandhe.numpy.subscripts import assigned_value, broadcast_for_assignment
-from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import convert
 
 __all__ = ["scatter"]
 
 
-def _identity_element(reduce: str, dtype: DType) -> ArrayLike:
-    if reduce not in ("max", "min"):
-        return np.array(reduce == "prod", dtype)
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if reduce == "max" else np.iinfo(dtype).max
-    return reduce == "min" if dtype.kind == "b" else -math.inf if reduce == "max" else math.inf
-
-
-def _scatter_product(x: Array, factors: Array, places: Array) -> Array:
-    """Multiplies by a segmented scan. It never divides, so derivatives at zeros are right to any order."""
-    order = sorting.argsort(places)
-    places, factors, reach = places[order], factors[order], 1
-    while reach < places.size:
-        same = places[reach:] == places[:-reach]
-        merged = ew.where(same, factors[reach:] * factors[:-reach], factors[reach:])
-        factors, reach = Array(concatenation.concat([factors[:reach]._value, merged._value], 0)), 2 * reach
-    # The last write to a place holds all its factors.
-    out: Array = x.at[places].set(x[places] * factors)
-    return out
-
-
-def _scatter_reduce(reduce: str, include_self: bool, x: Array, updates: Array, places: Array) -> Array:
-    """`scatter` on vectors."""
-    if not include_self:
-        x = x.at[places].set(_identity_element(reduce, x.dtype))
+def scatter_reduce(reduce: str, x: Value, rows: Value, places: Value) -> Value:
+    """`x`, with each of `rows` combined into the row at its entry of `places`, which are in range."""
+    if not rows.size:
+        return x
     if reduce in ("max", "min"):
-        operands = ordered("scatter", x._value), updates._value, places._value
-        return Array(indexing.scatter_extremum_p(*operands, largest=reduce == "max"))
+        return indexing.scatter_extremum_p(ordered("scatter", x), rows, places, largest=reduce == "max")
     if reduce == "prod":
-        return _scatter_product(x, updates, places)
-    total: Array = x.at[places].add(updates)
-    if reduce == "sum":
+        return (scatter_product_p.expand if x.dtype.kind in "bc" else scatter_product_p)(x, rows, places)[0]
+    return indexing.scatter_p(x, rows, places, add=True, unique=False)
+
+
+def _scatter_vectors(reduce: str, include_self: bool, x: Array, updates: Array, places: Array) -> Array:
+    if not include_self:
+        x = x.at[places].set(identity_element(reduce, x.dtype))
+    total = Array(scatter_reduce(reduce, x._value, updates._value, places._value))
+    if reduce != "mean":
         return total
     count = ew.maximum(creation.full(x.shape, int(include_self)).at[places].add(1), 1)
     return total / creation.astype(count, x.dtype) if dtypes.is_inexact(x.dtype) else total // count
@@ -95,5 +78,5 @@ def scatter(
     dtype = working_dtype(array.dtype)
     new = broadcast_for_assignment(convert(values._value, dtype), places.shape)
     parts = convert(array._value, dtype), new, places._value
-    out = _scatter_reduce(reduce, include_self, *(Array(layout.reshape(v, (v.size,))) for v in parts))
+    out = _scatter_vectors(reduce, include_self, *(Array(layout.reshape(v, (v.size,))) for v in parts))
     return owned(convert(layout.reshape(out._value, array.shape), array.dtype))

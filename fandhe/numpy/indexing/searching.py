@@ -22,13 +22,18 @@ from fandhe.primitives.sort import search
 __all__ = ["argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted"]
 
 
-def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, *, method: str = "scan"
+) -> Array:
     """The positions at which `v` would go in the vector `a`, which is sorted, or is by `sorter`.
+
+    `method` is a hint of JAX's, and changes nothing.
 
     >>> searchsorted([1, 2, 2, 3], 2, side="right")
     Array(3, dtype=int64)
     """
     check_choice("searchsorted", "side", side, ("left", "right"))
+    check_choice("searchsorted", "method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
     table, wanted = (ordered("searchsorted", value) for value in promoted_outside_ufunc("searchsorted", a, v))
     if table.ndim != 1:
         raise ShapeError(f"searchsorted: {describe(table)} is not a vector. Use fd.vmap for a batch.")

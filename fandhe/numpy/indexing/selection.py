@@ -14,6 +14,8 @@ from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.compaction import select_true
 from fandhe.numpy.error_names import names_its_errors
+from fandhe.numpy.indexing import index_modes
+from fandhe.numpy.indexing.index_modes import bounded
 from fandhe.numpy.memory_order import with_order
 from fandhe.numpy.operands import along_axis, as_array, check_choice, owned, promoted
 from fandhe.numpy.ragged import sequences as ragged
@@ -35,21 +37,35 @@ def as_indices(operation: str, indices: ArrayLike) -> Array:
     return array
 
 
-def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    *,
+    mode: str | None = None,
+    fill_value: ArrayLike = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+) -> Array:
     """The elements at `indices` along `axis`, or in the flattened array.
 
-    An index out of range is an error, unless `mode` is "wrap" or "clip".
+    An index out of range is an error, unless `mode` is "wrap", "clip" or "fill". The last is as in
+    `x.at[indices].get`, and is the default if there is a `fill_value`. The two hints change nothing.
 
     >>> take([5, 6, 7], [-1, 3], mode="wrap")
     Array([7, 5], dtype=int64)
     """
+    mode = mode or ("raise" if fill_value is None else "fill")
+    check_choice("take", "mode", mode, ("raise", "wrap", "clip", "fill"))
     if any_ragged(a, indices) and mode == "raise":
         x, axis = ragged.along("take", a, axis)
         taken: Array = x[(*[slice(None)] * axis, as_indices("take", indices))].copy()
         return taken
     value, axis = along_axis("take", a, axis)
-    positions = apply_index_mode("take", as_indices("take", indices), value.shape[axis], mode)
-    return owned(getitem(Array(value), (*[slice(None)] * axis, positions))._value)
+    x, positions, before = Array(value), as_indices("take", indices), [slice(None)] * axis
+    if mode == "fill":
+        return index_modes.read("take", x, bounded("take", x, (*before, positions), mode), fill_value)
+    return owned(getitem(x, (*before, apply_index_mode("take", positions, value.shape[axis], mode)))._value)
 
 
 def apply_index_mode(operation: str, positions: Array, size: int, mode: str) -> Array:
@@ -72,15 +88,28 @@ def along_axis_index(operation: str, x: Value, indices: ArrayLike, axis: int) ->
     return tuple(positions if i == axis else Array(layout.iota(x.shape, i)) for i in range(x.ndim))
 
 
-def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: ArrayLike = None,
+) -> Array:
     """For each line along `axis`, the elements at that line's `indices`.
+
+    `mode` is as in `x.at[indices].get`. With a `fill_value`, it defaults to "fill".
 
     >>> take_along_axis([[5, 6], [7, 8]], [[1], [0]])
     Array([[6],
            [7]], dtype=int64)
     """
     value, axis = along_axis("take_along_axis", arr, axis)
-    return getitem(Array(value), along_axis_index("take_along_axis", value, indices, axis))
+    x, index = Array(value), along_axis_index("take_along_axis", value, indices, axis)
+    if mode is None and fill_value is None:
+        return getitem(x, index)
+    return index_modes.read(
+        "take_along_axis", x, bounded("take_along_axis", x, index, mode or "fill"), fill_value
+    )
 
 
 @names_its_errors

@@ -222,10 +222,11 @@ def isin(
     invert: bool = False,
     *,
     kind: str | None = None,
+    method: str = "auto",
 ) -> Array:
     """Whether each of `element` is in `test_elements`, or with `invert` is not.
 
-    `assume_unique` and `kind` are hints that change nothing.
+    `assume_unique`, `kind` and `method` are hints that change nothing.
 
     >>> isin([1, 2, 3], [3, 1])
     Array([ True, False,  True], dtype=bool)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic import elementwise_standard as ew
+from fandhe.numpy.arithmetic.precision import with_precision
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.operands import as_array, check_choice, promoted, working_dtype
@@ -28,12 +32,23 @@ def _full_convolution(signal: Value, kernel: Value) -> Value:
     return layout.reshape(out, size)
 
 
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
     """The convolution of two vectors: all of it, its middle ("same"), or where they overlap fully ("valid").
 
     >>> convolve([1, 2, 3], [1, 1])
     Array([1, 3, 5, 3], dtype=int64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision(
+            "convolve", partial(convolve, mode=mode), (a, v), precision, preferred_element_type
+        )
     check_choice("convolve", "mode", mode, ("full", "same", "valid"))
     values = promoted("convolve", as_array("convolve", a), as_array("convolve", v))
     for value in values:
@@ -54,12 +69,23 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
 
 
 @names_its_errors
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
     """The cross-correlation of two vectors: `c[k] = sum(a[n + k] * conj(v[n]))`.
 
     >>> correlate([1, 2, 3], [1, 0])
     Array([1, 2], dtype=int64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision(
+            "correlate", partial(correlate, mode=mode), (a, v), precision, preferred_element_type
+        )
     a, v = as_array("correlate", a), ew.conj(v)
     if a.size >= v.size:
         return convolve(a, manipulation.flip(v), mode)

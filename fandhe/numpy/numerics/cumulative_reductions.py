@@ -84,7 +84,7 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     return _cumulative("cumprod", cumprod_p, a, axis, dtype, False)
 
 
-def _associative_scan(combine: Elementwise, x: Value, axis: int) -> Value:
+def running(combine: Elementwise, x: Value, axis: int) -> Value:
     """Running results of an associative `combine`, by merging neighbours: linear work in log(n) steps."""
     count = x.shape[axis]
     if count <= 1:
@@ -93,7 +93,7 @@ def _associative_scan(combine: Elementwise, x: Value, axis: int) -> Value:
         return QUIET.copy().run(combine.reference.accumulate, x, axis)
     odd, even = range(1, count, 2), range(2, count, 2)
     pairs = combine(indexing.cut(x, axis, range(0, count - 1, 2)), indexing.cut(x, axis, odd))
-    pairs = _associative_scan(combine, pairs, axis)
+    pairs = running(combine, pairs, axis)
     rest = combine(indexing.cut(pairs, axis, range(len(even))), indexing.cut(x, axis, even))
     return indexing.paste(indexing.paste(x, axis, odd, pairs), axis, even, rest)
 
@@ -102,13 +102,13 @@ def _cumulative_extremum(operation: str, combine: Elementwise, x: ArrayLike, axi
     value = operands.value_of(operation, x)
     axis = operands.normalize_axis(operation, axis, value.ndim)
     keys = arithmetic.stop_gradient(operands.ordered(operation, value))
-    best, each = _associative_scan(combine, keys, axis), range(value.shape[axis])
+    best, each = running(combine, keys, axis), range(value.shape[axis])
     mark_kink(
         operation, value, lambda: indexing.cut(keys, axis, each[1:]) == indexing.cut(best, axis, each[:-1])
     )
     record = (keys == best) | (keys != keys)
     steps = layout.iota(value.shape, axis)
-    places = _associative_scan(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
+    places = running(arithmetic.maximum, where(record, steps, constant(0, steps)), axis)
     return Picked(Array(along(value, places, axis)), Array(places))
 
 
@@ -138,5 +138,5 @@ def logcumsumexp(x: ArrayLike, axis: int = -1) -> Array:
     """
     (value,), dtype = floating("logcumsumexp", x)
     axis = operands.normalize_axis("logcumsumexp", axis, value.ndim)
-    totals = _associative_scan(transcendental.logaddexp, convert(value, FLOAT64), axis)
+    totals = running(transcendental.logaddexp, convert(value, FLOAT64), axis)
     return operands.owned(convert(totals, dtype))

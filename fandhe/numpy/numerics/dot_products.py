@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic import matmul
+from fandhe.numpy.arithmetic.precision import with_precision
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.linalg import matrix_functions, norms
@@ -39,31 +41,41 @@ def _contract(operation: str, a: ArrayLike, b: ArrayLike, axis: int) -> Array:
     return matmul.tensordot(left, right, (-1, axis))
 
 
-def dot(a: ArrayLike, b: ArrayLike) -> Array:
+def dot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Sums of products over the last axis of `a` and the last but one of `b`, or its only one.
 
     >>> dot([[1, 2], [3, 4]], [1, 1])
     Array([3, 7], dtype=int64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision("dot", dot, (a, b), precision, preferred_element_type)
     return _contract("dot", a, b, -2)
 
 
-def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+def inner(
+    a: ArrayLike, b: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
     """Sums of products over the last axes, with no conjugation.
 
     >>> inner([[1, 2], [3, 4]], [[1, 0]])
     Array([[1],
            [3]], dtype=int64)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision("inner", inner, (a, b), precision, preferred_element_type)
     return _contract("inner", a, b, -1)
 
 
-def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+def vdot(
+    a: ArrayLike, b: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
     """The sum of `conj(a) * b`, with both flattened.
 
     >>> vdot([1j, 1], [1j, 1])
     Array(2.+0.j, dtype=complex128)
     """
+    if precision is not None or preferred_element_type is not None:
+        return with_precision("vdot", vdot, (a, b), precision, preferred_element_type)
     left, right = as_array("vdot", a), as_array("vdot", b)
     if not any_ragged(left, right) and left.size != right.size:
         raise ShapeError(f"vdot: {describe(left)} and {describe(right)} must have as many elements.")

@@ -16,6 +16,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
 from fandhe.core.spec import Shape, Value
 from fandhe.numpy.arithmetic import matmul
+from fandhe.numpy.arithmetic.precision import with_precision
 from fandhe.numpy.arrays import creation, manipulation
 from fandhe.numpy.indexing.diagonals import diagonal_view
 from fandhe.numpy.operands import as_array, as_operand, check_choice, common_dtype, owned, working_dtype
@@ -159,7 +160,13 @@ def _contract_pair(a: Term, b: Term, needed: str) -> Term:
     return labels, layout.reshape(out._value, tuple(sizes[label] for label in labels))
 
 
-def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
+def einsum(
+    *operands: Any,
+    dtype: Any = None,
+    optimize: Any = True,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
     """Sums of products in Einstein's notation, with ellipses, repeated labels and any number of operands.
 
     The order of the products is always planned. `optimize` may name a strategy, or give an `einsum_path`.
@@ -168,6 +175,9 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
     Array([3, 7], dtype=int64)
     """
     equation, given = _equation(operands)
+    if precision is not None or preferred_element_type is not None:
+        product = functools.partial(einsum, equation, dtype=dtype, optimize=optimize)
+        return with_precision("einsum", product, given, precision, preferred_element_type)
     arrays = [as_operand("einsum", x) for x in given]
     dtype = common_dtype(*arrays) if dtype is None else dtypes.as_dtype("einsum", dtype)
     arrays = [as_array("einsum", x) for x in arrays]

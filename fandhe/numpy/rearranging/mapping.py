@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import ArgumentError, ShapeError
-from fandhe.core.spec import Shape, describe
+from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
+from fandhe.core.spec import Shape, Value, describe
+from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.index_items import is_unknown
 from fandhe.numpy.indexing import index_arrays
-from fandhe.numpy.operands import as_array, as_integers, normalize_axis
+from fandhe.numpy.operands import as_array, as_integers, normalize_axis, value_of
+from fandhe.primitives import layout
 
 __all__ = ["apply_over_axes", "fromfunction", "ndenumerate", "vectorize"]
 
@@ -70,10 +74,25 @@ def _leading_shape(shape: Shape, names: list[str], sizes: dict[str, int]) -> Sha
     return shape[:split]
 
 
+def _columns(apply: Callable[..., tuple[Any, ...]], arrays: list[Array], shape: Shape) -> Sequence[Any]:
+    """For each result of `apply`, its values at all the places of `shape`, which leads each array's shape."""
+    if (count := math.prod(shape)) > 1 and any(is_unknown(x._value) for x in arrays):
+
+        def batched(*values: Value) -> list[Value]:
+            return [value_of("vectorize", y) for y in apply(*map(Array, values))]
+
+        rows = [layout.reshape(x._value, (count, *x.shape[len(shape) :])) for x in arrays]
+        with contextlib.suppress(TracerConversionError):
+            outs = zip(*BatchTrace("vectorize").run(batched, rows, [True] * len(rows)), strict=True)
+            return [Array(with_batch_axis(*out, count)) for out in outs]
+    return list(zip(*(apply(*(x[place] for x in arrays)) for place in np.ndindex(shape)), strict=True))
+
+
 class vectorize:
     """Calls `pyfunc` on each element of its broadcast arguments, or on each core array of a `signature`.
 
     The loop is Python's, so under `grad` the function may branch on its arguments. `fd.vmap` is much faster.
+    Under `jit` or `vmap`, the function is traced once for all the elements, unless it needs a known one.
     Without `otypes`, the results have their common dtype, rather than that of the first as in NumPy.
 
     >>> vectorize(lambda x: x if x > 0 else 0)([-1.5, 2.5])
@@ -111,19 +130,20 @@ class vectorize:
         shape = manipulation.broadcast_shapes(*leading)
         for (key, x), own in zip(arrays.items(), leading, strict=True):
             arrays[key] = manipulation.broadcast_to(x, shape + x.shape[len(own) :])
-        rows = []
-        for place in np.ndindex(shape):
-            call = given | {key: x[place] for key, x in arrays.items()}
+
+        def apply(*elements: Array) -> tuple[Any, ...]:
+            call = given | dict(zip(arrays, elements, strict=True))
             found = self.pyfunc(*(call[i] for i in range(len(args))), **{key: call[key] for key in kwargs})
-            rows.append(found if isinstance(found, tuple) else (found,))
-        if not math.prod(shape) and self.otypes is None:
+            return found if isinstance(found, tuple) else (found,)
+
+        if not (count := math.prod(shape)) and self.otypes is None:
             raise ShapeError("vectorize: arguments with no elements need otypes=.")
-        columns = list(zip(*rows, strict=True)) if rows else [()] * len(self.otypes)
+        columns = _columns(apply, list(arrays.values()), shape) if count else [()] * len(self.otypes)
         results = []
         for i, column in enumerate(columns):
             stacked = creation.asarray(column, None if self.otypes is None else self.otypes[i])
             names = outputs[i] if outputs else []
-            if rows and _leading_shape(stacked.shape[1:], names, sizes):
+            if count and _leading_shape(stacked.shape[1:], names, sizes):
                 raise ShapeError(
                     f"vectorize: the function gave shape {stacked.shape[1:]}. Say so in signature=."
                 )

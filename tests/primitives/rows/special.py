@@ -31,7 +31,17 @@ def largest_at(x, places, part):
     return np.array([max([value, *part[places == i]]) for i, value in enumerate(x)])
 
 
+def product_at(x, places, part):
+    return np.array([value * part[places == i].prod() for i, value in enumerate(x)])
+
+
 ROWS = [
+    Row(
+        "scatter_product",
+        lambda x, places, part: xp.scatter(x, places, part, reduce="prod"),
+        product_at,
+        (real(4), integers(6, low=0, high=4), real(6)),
+    ),
     Row(
         "scatter_extremum",
         lambda x, places, part: xp.scatter(x, places, part, reduce="max"),
