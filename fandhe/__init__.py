@@ -12,7 +12,7 @@ from fandhe.core.array import Array
 from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
-    from fandhe import distributed, lax, nn, optim, random, scipy
+    from fandhe import distributed, lax, nn, ops, optim, random, scipy
     from fandhe.adapt import _CallableModule
     from fandhe.io import load, save
     from fandhe.sparse_derivatives.transforms import sparse_hessian, sparse_jacobian, sparsity
@@ -40,7 +40,8 @@ __all__ = [
     "Array", "ShapeDtypeStruct", "adapt", "checkpoint", "cond", "custom_jvp", "custom_linear_solve",
     "custom_root", "custom_vjp", "debug_nans", "device_put", "devices", "distributed", "errors", "eval_shape",
     "fori_loop", "grad", "gradcheck", "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
-    "jvp_create_graph", "lax", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "optim",
+    "jvp_create_graph", "lax", "linear_transpose", "linearize", "load", "make_tape", "nn", "numpy", "ops",
+    "optim",
     "profile", "pure_callback", "random", "save", "scan", "scipy", "set_memory_budget", "sparse_hessian",
     "sparse_jacobian", "sparsity", "stop_gradient", "switch", "tree", "value_and_grad", "vjp", "vmap",
     "while_loop",
@@ -48,9 +49,11 @@ __all__ = [
 
 # So that `from fandhe.errors import ShapeError` works.
 _sys.modules["fandhe.errors"] = errors
+# JAX has these three apart.
+tree_util = flatten_util = _sys.modules["fandhe.tree_util"] = _sys.modules["fandhe.flatten_util"] = tree
 
 # What loads on first use, which keeps `import fandhe` quick: packages, and the names in each module.
-_PACKAGES = ("adapt", "distributed", "lax", "nn", "optim", "random", "scipy")
+_PACKAGES = ("adapt", "distributed", "lax", "nn", "ops", "optim", "random", "scipy")
 _LATER = {
     "transforms.vmap": ("vmap",),
     "transforms.control.branches": ("cond", "switch"),

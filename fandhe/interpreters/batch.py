@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 from fandhe.core.errors import ShapeError
 from fandhe.core.primitive import Flags, Primitive
@@ -24,7 +24,17 @@ class BatchTracer(Tracer):
         raise unknown_value(self, conversion, "they differ from one example to the next", fix)
 
 
+class NamedAxis(NamedTuple):
+    """A batch axis that collectives can find. `position` is each example's place along it."""
+
+    name: Hashable
+    size: int
+    position: Value
+
+
 class BatchTrace(Trace):
+    axis: NamedAxis | None = None
+
     def wrap(self, value: Value, batched: bool) -> Value:
         return BatchTracer(self, value) if batched else value
 

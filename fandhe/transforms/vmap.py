@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from fandhe.core import pytree
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
-from fandhe.interpreters.batch import BatchTrace, with_batch_axis
+from fandhe.interpreters.batch import BatchTrace, NamedAxis, with_batch_axis
 from fandhe.numpy.operands import normalize_axis
 from fandhe.primitives import layout
 from fandhe.transforms import boundary, options
@@ -58,12 +58,17 @@ def _move_batch_axis(out: Flat, i: int, value: Value, batched: bool, axis: int |
 
 @transform
 def vmap(
-    fun: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+    fun: Callable[P, R],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
 ) -> Callable[P, R]:
     """A function that applies `fun` to each example along an axis, with whole-array operations.
 
     `in_axes` and `out_axes` give the axis for each argument and result: an integer, None for one that is
-    not mapped, or a pytree of those. Keyword arguments are mapped along their first axis.
+    not mapped, or a pytree of those. Keyword arguments are mapped along their first axis. With an
+    `axis_name`, `fun` can reduce over the examples, as with `lax.psum`.
 
     >>> import numpy as np
     >>> vmap(lambda row, v: row @ v, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
@@ -98,8 +103,10 @@ def vmap(
         for i, order in mapped.orders.items():
             gone = axes[places[i]] % len(order)
             mapped.orders[i] = tuple(axis - (axis > gone) for axis in order if axis != gone)
-        call = Call(apply, mapped)
-        outs, batched = BatchTrace("vmap").run(call, values, [True] * len(values))
+        call, trace = Call(apply, mapped), BatchTrace("vmap")
+        if axis_name is not None:
+            trace.axis = NamedAxis(axis_name, size, trace.wrap(layout.iota((size,), 0), True))
+        outs, batched = trace.run(call, values, [True] * len(values))
         targets = pytree.broadcast_prefix("vmap", "out_axes", out_axes, call.out.rebuild(outs))
         results = enumerate(zip(outs, batched, targets, strict=True))
         return call.out.rebuild(_move_batch_axis(call.out, i, *result, size) for i, result in results)

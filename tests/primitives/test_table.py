@@ -61,7 +61,9 @@ def test_every_primitive_has_a_row():
         if module.module_finder.find_spec(module.name).origin.endswith(".py"):
             importlib.import_module(module.name)
     # The operations on sets have no values to compare. tests/sparse_derivatives checks what they find.
+    # A collective has a value only inside vmap. tests/lax checks it.
     internal = {each.name for each in (*ROUTINES, *STRUCTURED, push_p, pop_p)} | {
+        "collective",
         "index_sets",
         "index_sets_effect",
     }

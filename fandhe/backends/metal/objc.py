@@ -81,7 +81,6 @@ CONSTANTS = {
     "MTLResourceUsageRead": 1,
     "MTLResourceUsageWrite": 2,
     "MTLCommandBufferStatusCompleted": 4,
-    "MTLCommandBufferStatusError": 5,
     "MTLCommandBufferErrorOutOfMemory": 8,
 }
 
