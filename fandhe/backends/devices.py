@@ -11,7 +11,7 @@ from fandhe.core.devices import BACKENDS, CPU, DeviceTrace, full_name, open_gpu
 
 
 def backend(name: str) -> ModuleType:
-    """The package for a GPU. It has `count`, `get_dialect` and `open_device`."""
+    """The package for a GPU. It has `get_dialect` and `open_device`."""
     return importlib.import_module(f"fandhe.backends.{name.partition(':')[0]}")
 
 
@@ -45,5 +45,5 @@ def devices() -> list[str]:
     >>> devices()[0]
     'cpu'
     """
-    cuda = (f"cuda:{index}" for index in range(backend("cuda").count()))
+    cuda = (f"cuda:{index}" for index in backend("cuda").indices())
     return [CPU, *cuda, *["metal"] * backend("metal").count()]

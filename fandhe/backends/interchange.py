@@ -6,7 +6,7 @@ from typing import Any
 
 from fandhe.core import foreign
 from fandhe.core.array import Array, new_array
-from fandhe.core.devices import CPU, DeviceValue, open_gpu
+from fandhe.core.devices import CPU, open_gpu
 
 
 def dlpack_device(name: str) -> tuple[int, int]:
@@ -15,20 +15,21 @@ def dlpack_device(name: str) -> tuple[int, int]:
     return kinds[kind], int(index or 0)
 
 
-def export(x: DeviceValue, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+def export(x: Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """`__dlpack__` on a GPU."""
-    own = dlpack_device(x.trace.location)
+    own = dlpack_device(x.device)
     wanted = own if dl_device is None else tuple(dl_device)
     if wanted == dlpack_device(CPU) and copy is not False:
-        return foreign.producer(x.trace.fetch(x)).__dlpack__(stream=stream, max_version=max_version)
+        producer = foreign.producer(x._value.trace.fetch(x._value))
+        return foreign.as_copy(producer.__dlpack__(stream=stream, max_version=max_version))
     if wanted != own or own[0] != foreign.DLPACK_CUDA:
         raise BufferError(
-            f"__dlpack__: an array on {x.trace.location} cannot go to DLPack's device {wanted} like this. "
+            f"__dlpack__: an array on {x.device} cannot go to DLPack's device {wanted} like this. "
             'Move it with x.to_device("cpu").'
         )
     from fandhe.backends.cuda import dlpack
 
-    return dlpack.export(x, stream=stream, max_version=max_version, share=copy is False)
+    return dlpack.export(x, stream=stream, max_version=max_version, copy=copy)
 
 
 def from_cuda(x: Any, copy: bool | None) -> Array | None:

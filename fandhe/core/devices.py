@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -111,13 +111,21 @@ class DeviceTrace(LocatedTrace):
         """Copies a value from the device to NumPy."""
         raise NotImplementedError
 
+    def snapshot(self, value: DeviceValue) -> DeviceValue:
+        """`value`, or a copy if another library can write to its memory."""
+        return value
+
+    def call(self, tape: Any, args: Sequence[Value]) -> list[Value]:
+        """Runs a compiled tape, on operands that `placement` has accepted and no transform follows."""
+        raise NotImplementedError
+
     def wait(self) -> None:
         """Returns once all queued work is done."""
         raise NotImplementedError
 
 
 class DeviceValue(Tracer):
-    """Contiguous elements in a GPU's `memory`, which is never written again.
+    """Contiguous elements in a GPU's `memory`, which fandhe never writes again.
 
     Widening half precision to float32 is lazy: the result keeps its source in `narrow`, and its `memory` is
     None until a kernel needs it.
@@ -135,8 +143,23 @@ class DeviceValue(Tracer):
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         return self.trace.fetch(self)
 
+    def with_parts(self, change: Callable[[Value], Value]) -> DeviceValue:
+        """It has no parts, and only snapshots ask for them."""
+        return self.trace.snapshot(self)
+
     def __repr__(self) -> str:
         return f"{describe(self)} on {self.trace.location}"
+
+
+def device_values(trace: DeviceTrace, memories: Iterable[Any], likes: Iterable[Shaped]) -> list[Value]:
+    """A `DeviceValue` for each memory. A training step has hundreds, so this avoids the constructor."""
+    lease, new, values = _lease(), object.__new__, []
+    for memory, like in zip(memories, likes, strict=True):
+        x = new(DeviceValue)
+        x.trace, x.memory, x._lease = trace, memory, lease
+        x.shape, x.dtype, x.narrow = like.shape, like.dtype, None
+        values.append(x)
+    return values
 
 
 class DeviceConstant(Tracer):

@@ -22,16 +22,30 @@ DLPACK_CPU, DLPACK_CUDA, DLPACK_METAL = 1, 2, 8
 _UINT, _BFLOAT = 1, 4
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 DEVICE_OFFSET, _CODE_OFFSET = 8, 20
+# The flags are in the word before a versioned capsule's tensor.
+_IS_COPIED = 2
 
 # The buffers that other libraries may write to, by id.
 _lent: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
 
 
+def _capsule_name(capsule: Any) -> bytes:
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    name: bytes = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return name
+
+
+def as_copy(capsule: Any) -> Any:
+    """The capsule, marked as a copy that its consumer has to itself. Before DLPack 1.0 there is no mark."""
+    if _TENSOR_OFFSETS[_capsule_name(capsule)]:
+        ctypes.c_uint64.from_address(tensor_address(capsule) - 8).value |= _IS_COPIED
+    return capsule
+
+
 def tensor_address(capsule: Any) -> int:
     """Where the `DLTensor` in a capsule is."""
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    name = _capsule_name(capsule)
     return int(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name) + _TENSOR_OFFSETS[name])
 
 

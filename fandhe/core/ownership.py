@@ -31,6 +31,11 @@ def _references(holder: object, name: str) -> int:
 _SOLE = _references(SimpleNamespace(probe=object()), "probe")
 
 
+def is_sole_owner(holder: object, name: str) -> bool:
+    """Whether nothing but the attribute `holder.name` refers to its value."""
+    return _references(holder, name) <= _SOLE
+
+
 def exclusive_buffers(holder: object, name: str) -> list[int]:
     """The ids of the writeable buffers that can be reached only through the attribute `holder.name`."""
     if _references(holder, name) > _SOLE:

@@ -22,7 +22,16 @@ import numpy as np
 
 from fandhe.core import devices, dtypes, foreign, pytree
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, new_array
-from fandhe.core.devices import CPU, DeviceConstant, common_device, device_of, full_name, leases, recorder
+from fandhe.core.devices import (
+    CPU,
+    DeviceConstant,
+    DeviceValue,
+    common_device,
+    device_of,
+    full_name,
+    leases,
+    recorder,
+)
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import DeviceError, DTypeError, UnsupportedError
 from fandhe.core.ownership import compact, snapshot
@@ -131,6 +140,19 @@ def device_for(operation: str, arguments: Sequence[Value]) -> str:
     return device
 
 
+def gpu_for_call(arguments: Sequence[Value]) -> devices.DeviceTrace | None:
+    """The GPU that runs a call, if the only tracers are its values, and it accepts the other arguments.
+
+    It is a quick form of `device_for`, which decides every other case.
+    """
+    gpu = next((x.trace for x in arguments if type(x) is DeviceValue), None)
+    if gpu is not None:
+        for x in [x for x in arguments if type(x) is not DeviceValue or x.trace is not gpu]:
+            if isinstance(x, Tracer) or is_left_behind(x) or (x.shape and lacks(gpu.location, x.dtype)):
+                return None
+    return gpu
+
+
 # Moving values.
 
 
@@ -148,7 +170,7 @@ class _ConstantTrace(devices.LocatedTrace):
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         check_together(primitive.name, self.location, args)
-        if not _is_traced_for(self.location) or devices.DeviceValue in map(type, args):
+        if not _is_traced_for(self.location) or DeviceValue in map(type, args):
             put = devices.open_gpu(primitive.name, self.location).put
             return primitive(*(put(x.elements) if type(x) is DeviceConstant else x for x in args), **params)
         out = primitive(*(x.elements if type(x) is DeviceConstant else x for x in args), **params)

@@ -173,7 +173,7 @@ def is_effectful(equation: Equation) -> bool:
     return equation.primitive.effectful or any(tape.effectful for tape in tapes_in(equation.params))
 
 
-def _users_line() -> SourceLine | None:
+def users_line() -> SourceLine | None:
     """Where the primitive that is being recorded comes from: the user's code, or an equation in replay."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -257,7 +257,7 @@ class TapeTrace(LocatedTrace):
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         specs = primitive.infer(*args, **params)
         outputs = tuple(map(Var, specs)) if primitive.multiple else (Var(specs),)
-        line = _users_line() if primitive.can_fail else None
+        line = users_line() if primitive.can_fail else None
         self.equations.append(Equation(primitive, tuple(map(self.var_of, args)), outputs, params, line))
         results = [TapeTracer(self, var) for var in outputs]
         if primitive.multiple:

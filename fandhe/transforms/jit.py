@@ -16,7 +16,7 @@ from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import CPU, common_device, full_name, gpu_in_use, is_traced
 from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import ArgumentError, DTypeError
-from fandhe.core.placement import device_for
+from fandhe.core.placement import device_for, gpu_for_call
 from fandhe.core.primitive import watcher
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Tape
@@ -174,7 +174,10 @@ class Compiled(Bindable, Generic[P, R]):
                 values.append(value)
                 key += value.shape, value.dtype
             nested = has_tracer or open_traces()
-            if nested and gpu_in_use():
+            gpu = gpu_for_call(_operands(leaves, values)) if has_tracer and not open_traces() else None
+            if gpu is not None:
+                key.append(gpu.location)
+            elif nested and gpu_in_use():
                 device = device_for("jit", _operands(leaves, values))
                 key += [device] * (device != CPU)
             if WATCHERS and watcher():
@@ -193,7 +196,11 @@ class Compiled(Bindable, Generic[P, R]):
                 found = self._traces.get(signature)
             tape, captured, out, orders, _ = found or self._trace_and_cache(signature, args, kwargs)
             result: Any
-            if nested or captured:
+            if captured and not open_traces():
+                gpu = gpu_for_call([*captured, *_operands(leaves, values)])
+            if gpu is not None:
+                result = out.rebuild(gpu.call(tape, [*captured, *values]))
+            elif nested or captured:
                 for trace in open_traces() if orders is not None else ():
                     trace.saw_assignment = True
                 if captured and gpu_in_use():

@@ -24,9 +24,12 @@ def emulate():
         installed = set()
 
         def install(backend):
+            standin = importlib.import_module(f"tests.gpu.{backend}.standin")
             if backend not in installed:
-                stack.enter_context(importlib.import_module(f"tests.gpu.{backend}.standin").installed())
+                stack.enter_context(standin.installed())
                 installed.add(backend)
+            if backend == "cuda":
+                standin.controls().standin_recover()  # One test's faulty kernel need not fail the rest.
 
         yield install
         OPENED.clear()

@@ -23,8 +23,8 @@ def x(device):
 
 @pytest.fixture
 def calls(device, monkeypatch):
-    """The arguments of each call of the back end's `compile`, `upload` and `download`."""
-    backend, seen = open_gpu("test", device).device, {"compile": [], "upload": [], "download": []}
+    """The arguments of each call of the back end's `compile`, `put` and `download`."""
+    backend, seen = open_gpu("test", device).device, {"compile": [], "put": [], "download": []}
     for name, made in seen.items():
         method = getattr(backend, name)
         monkeypatch.setattr(backend, name, lambda *args, m=method, made=made: made.append(args) or m(*args))
@@ -138,7 +138,7 @@ def test_jit_captures_an_array_on_the_device_once(device, x, calls):
     assert scaled(2.0).device == device
     assert_close(scaled(3.0), 3 * normal(6, 7))
     assert len(traces) == 1
-    assert [source.nbytes for _, source in calls["upload"]] == [8, 8]
+    assert [source.nbytes for (source,) in calls["put"]] == [8, 8]
     assert scaled.lower(2.0).source == scaled.lower(2.0, device=device).source
 
 
@@ -150,10 +150,8 @@ def test_a_training_step_copies_in_its_batch_and_nothing_else(device, calls):
     for made in calls.values():
         made.clear()
     step(params, state, *batch)
-    assert [source.nbytes for _, source in calls["upload"]] == [each.nbytes for each in batch]
-    # Whether every label was in range.
-    assert [target.nbytes for target, _ in calls["download"]] == [24]
-    assert not calls["compile"]
+    assert [source.nbytes for (source,) in calls["put"]] == [each.nbytes for each in batch]
+    assert not calls["compile"] and not calls["download"]
 
 
 def test_fit_and_files(device, tmp_path):
@@ -183,7 +181,7 @@ def test_fit_copies_in_only_batches(device, calls, make):
     model, data = nn.Linear(7, 3), (make(normal(40, 7)), make(np.arange(40) % 3))
     params = fd.device_put(model.init(fd.random.key(0)), device)
     nn.fit(model, params, data, loss=nn.cross_entropy, optimizer=optim.sgd(0.1), batch_size=4, epochs=2)
-    assert max(source.nbytes for _, source in calls["upload"]) == 4 * 7 * 4
+    assert max(source.nbytes for (source,) in calls["put"]) == 4 * 7 * 4
 
 
 def test_threads(x):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
-from fandhe.backends.cuda import libraries
+from fandhe.backends.cuda import compiler, libraries
 from fandhe.core.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -18,12 +19,15 @@ def get_dialect() -> GpuDialect:
     return CudaDialect()
 
 
-def count() -> int:
-    """How many GPUs can be used."""
-    try:
-        return libraries.usable_devices()
-    except DeviceError:
-        return 0
+def indices() -> list[int]:
+    """The numbers of the GPUs that can be used."""
+    usable: list[int] = []
+    with contextlib.suppress(DeviceError):
+        for index in range(libraries.usable_devices()):
+            with contextlib.suppress(DeviceError):
+                compiler.architecture_for(libraries.capabilities()[index])
+                usable.append(index)
+    return usable
 
 
 def open_device(index: int) -> Device:

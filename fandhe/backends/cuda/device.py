@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fandhe.backends.cuda import compiler
+from fandhe.backends.cuda import compiler, libraries
 from fandhe.backends.cuda.allocator import Block, Pool
 from fandhe.backends.cuda.blas import Blas
 from fandhe.backends.cuda.dialect import CudaDialect
-from fandhe.backends.cuda.libraries import driver, ffi
-from fandhe.backends.gpu.device import Address, Device
+from fandhe.backends.cuda.graphs import Graphs
+from fandhe.backends.cuda.libraries import Library, driver, ffi
+from fandhe.backends.cuda.pinned import Mailboxes, UploadRing
+from fandhe.backends.gpu.device import Address, Device, Mailbox, Replayer, Signature
 from fandhe.backends.gpu.dialect import THREADS
 from fandhe.backends.gpu.gemm_layout import GemmLayout
+from fandhe.backends.headers import header
+from fandhe.core.errors import DeviceError
 from fandhe.core.foreign import NDArray
 
-# For each compiled function, the sets of addresses that are remembered.
-_MOST_GRAPHS = 16
+# cuBLAS multiplies bfloat16 from this compute capability on.
+_HALF_PRODUCTS = 80
+# The counts that a graph adds each time it is replayed.
+_QUEUED = ("launches", "library_calls", "copies")
 
 
 def _pointer(address: Address) -> int:
@@ -35,51 +41,62 @@ class _Owned:
         weakref.finalize(self, garbage.append, (destroy, handle))
 
 
-class CudaDevice(Device):
-    replays = True
+class _Current:
+    """Holds the device's lock and makes its context current. It then restores the thread's own context."""
 
+    def __init__(self, cu: Library, context: Any) -> None:
+        self._cu, self._context = cu, context
+        self._lock, self._popped = threading.RLock(), ffi().new("CUcontext *")
+
+    def __enter__(self) -> None:
+        libraries.refuse_if_forked()
+        self._lock.acquire()
+        try:
+            self._cu.cuCtxPushCurrent_v2(self._context)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self._cu.cuCtxPopCurrent_v2(self._popped)
+        finally:
+            self._lock.release()
+
+
+class CudaDevice(Device):
     def __init__(self, index: int) -> None:
         self.name, self.index, self.dialect = f"cuda:{index}", index, CudaDialect()
         self._cu = cu = driver()
-        device = cu.get("cuDeviceGet", "CUdevice", index)
-        major, minor = (
-            cu.get("cuDeviceGetAttribute", "int", attribute, device)
-            for attribute in (
-                cu.raw.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                cu.raw.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
-        )
-        self._architecture = f"sm_{major}{minor}"
-        self._context = cu.get("cuDevicePrimaryCtxRetain", "CUcontext", device)
-        self._lock = threading.RLock()
+        capability = libraries.capabilities()[index]
+        self.architecture = compiler.architecture_for(capability)
+        self.dialect.half_gemm = capability >= _HALF_PRODUCTS
+        context = cu.get("cuDevicePrimaryCtxRetain", "CUcontext", cu.get("cuDeviceGet", "CUdevice", index))
+        self._current = _Current(cu, context)
         self._garbage: deque[tuple[str, Any]] = deque()
-        self._pool = Pool(self.name, self.synchronize)
+        self._is_recording = False
+        self.pool = Pool(self.name, self.synchronize, self.counts)
         with self.active():
             self.stream = cu.get("cuStreamCreate", "CUstream", cu.raw.CU_STREAM_NON_BLOCKING)
             self._event = cu.get("cuEventCreate", "CUevent", cu.raw.CU_EVENT_DISABLE_TIMING)
-            self._blas = Blas(self.stream, self._pool)
+            self._blas = Blas(self.stream, self.pool)
+            (self._stager,) = self.compile(header("cuda", "staging.h"), ["stage"])
+        self._uploads, self._mailboxes = UploadRing(cu, self.stream, self.counts), Mailboxes(cu, self.stream)
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._lock:
-            self._cu.cuCtxPushCurrent_v2(self._context)
-            try:
-                yield
-            finally:
-                self._cu.get("cuCtxPopCurrent_v2", "CUcontext")
+    def active(self) -> _Current:
+        return self._current
+
+    # Memory.
 
     def allocate(self, nbytes: int) -> Block:
-        return self._pool.allocate(nbytes)
+        return self.pool.allocate(nbytes)
+
+    def allocator(self, sizes: Sequence[int]) -> Callable[[], list[Block]]:
+        return self.pool.allocator(sizes)
 
     def upload(self, target: Address, source: NDArray) -> None:
         self.counts["uploaded"] += source.nbytes
-        self._cu.cuMemcpyHtoDAsync_v2(_pointer(target), ffi().from_buffer(source), source.nbytes, self.stream)
-        # The driver has by now staged ordinary memory. Memory that it knows is pinned, and is read later.
-        raw, kind = self._cu.raw, ffi().new("unsigned int *")
-        code = raw.cuPointerGetAttribute(kind, raw.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source.ctypes.data)
-        if code != raw.CUDA_ERROR_INVALID_VALUE:
-            self._cu.check("cuPointerGetAttribute", code)
-            self.synchronize()
+        self._uploads.upload(_pointer(target), source)
 
     def download(self, target: NDArray, source: Address) -> None:
         self.counts["downloaded"] += target.nbytes
@@ -89,6 +106,12 @@ class CudaDevice(Device):
     def copy(self, target: Address, source: Address, nbytes: int) -> None:
         self.counts["copies"] += 1
         self._cu.cuMemcpyDtoDAsync_v2(_pointer(target), _pointer(source), nbytes, self.stream)
+
+    def mailbox(self) -> Mailbox:
+        self.counts["downloaded"] += Mailbox.BYTES
+        return self._mailboxes.take()
+
+    # Order.
 
     def synchronize(self) -> None:
         # What died before this wait is no longer queued after it, so it can be destroyed.
@@ -104,47 +127,80 @@ class CudaDevice(Device):
         self._cu.cuEventRecord(self._event, self.stream)
         self._cu.cuStreamWaitEvent(ffi().cast("CUstream", stream), self._event, 0)
 
+    # Kernels.
+
+    def with_room(self, request: Callable[..., Any], *args: Any) -> Any:
+        """`request(*args)`, for a call in which the driver or a library may allocate memory of its own."""
+        return request(*args) if self._is_recording else self.pool.retry(request, *args)
+
     def compile(self, source: str, names: Sequence[str]) -> list[Any]:
+        get, image = self._cu.get, compiler.cubin(source, self.architecture)
+        handle = self.with_room(get, "cuModuleLoadData", "CUmodule", image)
+        module = _Owned(handle, "cuModuleUnload", self._garbage)
         self.counts["modules"] += 1
-        image = compiler.cubin(source, self._architecture)
-        module = _Owned(self._cu.get("cuModuleLoadData", "CUmodule", image), "cuModuleUnload", self._garbage)
+        # With lazy loading, which is the default, it is this that puts a kernel on the GPU.
         return [
-            (self._cu.get("cuModuleGetFunction", "CUfunction", module.handle, name.encode()), module)
+            (self.with_room(get, "cuModuleGetFunction", "CUfunction", handle, name.encode()), module)
             for name in names
         ]
+
+    def _launch(self, kernel: Any, blocks: int, arguments: Any) -> None:
+        launch, null = self._cu.cuLaunchKernel, ffi().NULL
+        self.with_room(launch, kernel[0], blocks, 1, 1, THREADS, 1, 1, 0, self.stream, arguments, null)
 
     def launch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
         self.counts["launches"] += 1
         words = ffi().new("int64_t[]", [*map(_pointer, buffers), *numbers])
-        arguments = [words + i for i in range(len(words))]
-        self._cu.cuLaunchKernel(kernel[0], blocks, 1, 1, THREADS, 1, 1, 0, self.stream, arguments, ffi().NULL)
+        self._launch(kernel, blocks, [words + i for i in range(len(words))])
 
     def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
         self.counts["library_calls"] += 1
-        self._blas.gemm(product, _pointer(a), _pointer(b), _pointer(c))
+        self.with_room(self._blas.gemm, product, _pointer(a), _pointer(b), _pointer(c))
 
-    def repeat(self, work: Callable[[], None], memories: Sequence[Block], graphs: dict[Any, Any]) -> None:
-        """A graph holds addresses, so one is recorded for each set of them that comes a second time."""
-        key = (self._pool.releases, *[memory.pointer for memory in memories])
-        if key not in graphs:
-            if len(graphs) == _MOST_GRAPHS:
-                del graphs[next(iter(graphs))]
-            graphs[key] = None
-            return work()
-        graph = graphs[key] = graphs.pop(key) or self._record(work)
-        self.counts["replays"] += 1
-        self._cu.cuGraphLaunch(graph.handle, self.stream)
+    # Graphs.
 
-    def _record(self, work: Callable[[], None]) -> _Owned:
+    def replayer(self, signature: Signature) -> Replayer:
+        return Graphs(self, signature)
+
+    def stage(self, blocks: int, arguments: Any) -> None:
+        """Launches staging.h."""
+        self.counts["copies"] += 1
+        self._launch(self._stager, blocks, arguments)
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """A function that queues what `work` queues, as one graph, or None if the driver cannot make one."""
+        before = [self.counts[kind] for kind in _QUEUED]
+        try:
+            graph = _Owned(self._instantiate(work), "cuGraphExecDestroy", self._garbage)
+        except (DeviceError, MemoryError):
+            # Nothing has run. A fault that has nothing to do with graphs will come again without one.
+            self.counts["failed_graphs"] += 1
+            return None
+        finally:
+            added = {kind: self.counts[kind] - old for kind, old in zip(_QUEUED, before, strict=True)}
+            self.counts.subtract(added)
+        self.counts["graphs"] += 1
+        return functools.partial(self._replay, graph, [*added.items(), ("replays", 1)])
+
+    def _instantiate(self, work: Callable[[], None]) -> Any:
         cu, graph = self._cu, ffi().new("CUgraph *")
-        cu.cuStreamBeginCapture_v2(self.stream, cu.raw.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        # In the other modes, a destructor of another library's that the collector ran here would fail.
+        cu.cuStreamBeginCapture_v2(self.stream, cu.raw.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             try:
+                self._is_recording = True
                 work()
             finally:
-                cu.cuStreamEndCapture(self.stream, graph)
-            ready = cu.get("cuGraphInstantiateWithFlags", "CUgraphExec", graph[0], 0)
-            return _Owned(ready, "cuGraphExecDestroy", self._garbage)
+                self._is_recording = False
+                code = cu.raw.cuStreamEndCapture(self.stream, graph)
+            cu.check("cuStreamEndCapture", code)
+            return self.with_room(cu.get, "cuGraphInstantiateWithFlags", "CUgraphExec", graph[0], 0)
         finally:
             if graph[0]:
                 cu.cuGraphDestroy(graph[0])
+
+    def _replay(self, graph: _Owned, added: list[tuple[str, int]]) -> None:
+        self.with_room(self._cu.cuGraphLaunch, graph.handle, self.stream)
+        counts = self.counts
+        for kind, count in added:
+            counts[kind] += count

@@ -7,7 +7,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
@@ -15,6 +15,7 @@ from fandhe.backends.gpu.thread_statements import Body
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
+# Its `verdict` starts as None (see `verdicts`), and `lent` says whether another library can write to it.
 Memory = Any
 
 
@@ -23,13 +24,51 @@ class Address(NamedTuple):
     offset: int = 0  # in bytes
 
 
+class Mailbox(abc.ABC):
+    """Three int64s that come back from the GPU without the host waiting. The first is at least -1."""
+
+    BYTES: ClassVar[int] = 24
+
+    @abc.abstractmethod
+    def fill(self, source: Address) -> None:
+        """Queues the copy."""
+
+    @abc.abstractmethod
+    def peek(self) -> Sequence[int] | None:
+        """The words, once the first has come. The others are there after `Device.synchronize`."""
+
+    @abc.abstractmethod
+    def recycle(self) -> None:
+        """Gives it back, once the words have come."""
+
+
+# Queues a whole call, given its arena, the addresses of its arguments and results, and where to report.
+Queue = Callable[[Memory, Sequence[Address], Mailbox | None], None]
+
+
+class Signature(NamedTuple):
+    """The bytes that a compiled function uses, where its report is in the arena, and how much it queues."""
+
+    inputs: list[int]
+    outputs: list[int]
+    arena: int
+    report: int | None
+    steps: int
+
+
+class Replayer(abc.ABC):
+    """Runs one compiled function, from a recording where it can. The function never looks at a value."""
+
+    @abc.abstractmethod
+    def __call__(self, queue: Queue, memories: list[Memory], mailbox: Mailbox | None) -> None:
+        """Does what `queue` does with a new arena and the starts of `memories`."""
+
+
 class Device(abc.ABC):
     """One GPU. Its methods are called within `active()`. No copy or launch is empty."""
 
     name: str
     dialect: GpuDialect
-    # Whether `repeat` is quicker for memories that it has met before.
-    replays: bool = False
 
     @functools.cached_property
     def counts(self) -> Counter[str]:
@@ -48,6 +87,21 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Memory of any size, even 0, with any contents. Raises MemoryError."""
+
+    def allocator(self, sizes: Sequence[int]) -> Callable[[], list[Memory]]:
+        """A function that allocates each of these sizes."""
+        return lambda: list(map(self.allocate, sizes))
+
+    def put(self, source: NDArray) -> Memory:
+        """New memory with a copy of contiguous bytes, of which there may be none."""
+        memory = self.allocate(source.nbytes)
+        if source.nbytes:
+            self.upload(Address(memory), source)
+        return memory
+
+    @abc.abstractmethod
+    def mailbox(self) -> Mailbox:
+        """One that is empty."""
 
     @abc.abstractmethod
     def upload(self, target: Address, source: NDArray) -> None:
@@ -80,9 +134,6 @@ class Device(abc.ABC):
         """
         raise NotImplementedError
 
-    def repeat(self, work: Callable[[], None], memories: Sequence[Memory], graphs: dict[Any, Any]) -> None:
-        """Does `work`, which only queues kernels, products and copies, and always the same for `memories`.
-
-        A device that can record work and replay it keeps its recordings in `graphs`.
-        """
-        work()
+    def replayer(self, signature: Signature) -> Replayer | None:
+        """None if the device cannot record work and replay it."""
+        return None

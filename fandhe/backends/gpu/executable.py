@@ -8,30 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.device import Address, Device, Memory
+from fandhe.backends.gpu.device import Address, Device, Mailbox, Memory, Signature
 from fandhe.backends.gpu.plan import Plan
 from fandhe.backends.gpu.thread_statements import Body
+from fandhe.backends.gpu.verdicts import Report, verdicts_of
 from fandhe.compiler import ir
+from fandhe.compiler.loop_passes.plan_memory import ALIGNMENT
 from fandhe.core.foreign import NDArray
 from fandhe.core.primitive import unwatched
 from fandhe.core.spec import Shaped, Spec, Value
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Tape, users_line
 from fandhe.core.tracebacks import add_line
 
-# Past this many launches, a recording would take more memory than it is worth.
-_LONGEST_RECORDING = 1 << 14
+# A replay takes three launches of its own. Past the longest, it would take more memory than it is worth.
+_SHORTEST_RECORDING, _LONGEST_RECORDING = 4, 1 << 14
+
+
+def _bytes(value: Value) -> NDArray:
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
 
 def write(device: Device, target: Address, value: Value) -> None:
     if value.size:
-        device.upload(target, np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        device.upload(target, _bytes(value))
 
 
 def store(device: Device, value: Value) -> Memory:
     """New memory with the elements of a NumPy value."""
-    memory = device.allocate(value.nbytes)
-    write(device, Address(memory), value)
-    return memory
+    return device.put(_bytes(value))
 
 
 def read(device: Device, source: Address, spec: Shaped) -> NDArray:
@@ -72,56 +76,67 @@ class Executable:
     """Make it and call it within `device.active()`. It returns new memory for each result."""
 
     def __init__(self, tape: Tape, device: Device, *, generic: bool) -> None:
-        self.device = device
+        self.device, self._verdicts = device, verdicts_of(device)
         self.plan = plan = Plan(tape, device.dialect, generic=generic)
         self.kernels = (_generic_kernels if generic else _kernels)(device, tuple(plan.bodies))
         program = plan.program
-        self._constants = [store(device, value) for value in program.constants.values()]
-        self._made = [*program.outputs, *[plan.report] * bool(plan.checks)]
-        self._places = {buffer: (0, offset) for buffer, offset in program.offsets.items()}
-        for slot, buffer in enumerate([*program.inputs, *self._made, *program.constants], 1):
-            self._places[buffer] = slot, 0
-        self._repeats = not generic and 1 < _length(program.steps) <= _LONGEST_RECORDING
-        self._graphs: dict[Any, Any] = {}
-        # A graph is replayed only for the same addresses. A caller that keeps each loss gets a new address
-        # every time, so scalars are copied through fixed ones.
-        self._scalars = [
-            (slot, device.allocate(buffer.nbytes), buffer)
-            for slot, buffer in enumerate([*program.inputs, *program.outputs], 1)
-            if buffer.size == 1 and self._repeats and device.replays
-        ]
+        self._constants = [Address(store(device, value)) for value in program.constants.values()]
+        report = -(-program.arena_bytes // ALIGNMENT) * ALIGNMENT
+        self._arena_bytes = report + plan.report.nbytes if plan.checks else program.arena_bytes
+        self.places = {buffer: (0, offset) for buffer, offset in program.offsets.items()}
+        self.places[plan.report] = 0, report
+        for slot, buffer in enumerate([*program.inputs, *program.outputs, *program.constants], 1):
+            self.places[buffer] = slot, 0
+        inputs, outputs = ([x.nbytes for x in each] for each in (program.inputs, program.outputs))
+        self._allocate = device.allocator(outputs)
+        length = _length(program.steps)
+        self._reads_values = length == np.inf
+        # Programs catch errors such as LinAlgError around the call, so only a bad index is reported late.
+        self.defers = not self._reads_values and all(x.params["error"] is IndexError for x in plan.checks)
+        self._lacks_line = any(check.line is None for check in plan.checks)
+        self._replayer = None
+        if not generic and _SHORTEST_RECORDING <= length <= _LONGEST_RECORDING:
+            self._replayer = device.replayer(
+                Signature(inputs, outputs, self._arena_bytes, report if plan.checks else None, int(length))
+            )
 
-    def __call__(self, inputs: Sequence[Memory]) -> list[Memory]:
-        device, program = self.device, self.plan.program
-        arena = device.allocate(program.arena_bytes)
-        made = [device.allocate(buffer.nbytes) for buffer in self._made]
-        memories = [arena, *inputs, *made, *self._constants]
-        for slot, fixed, buffer in self._scalars:
-            if buffer.role == "input":
-                device.copy(Address(fixed), Address(memories[slot]), buffer.nbytes)
-            memories[slot] = fixed
-        run = _Run(self, self._places, memories)
-        if self._repeats:
-            device.repeat(run.start, run.memories, self._graphs)
+    def __call__(self, inputs: list[Memory]) -> list[Memory]:
+        device, verdicts, checks = self.device, self._verdicts, self.plan.checks
+        if self._reads_values:
+            verdicts.require(inputs)  # A callback or a branch must not act on the results of a failed call.
+        pending = verdicts.pending_for(inputs)
+        outputs, mailbox = self._allocate(), device.mailbox() if checks else None
+        if self._replayer is None:
+            self._queue(device.allocate(self._arena_bytes), list(map(Address, inputs + outputs)), mailbox)
         else:
-            run.start()
-        for slot, fixed, buffer in self._scalars:
-            if buffer.role == "output":
-                device.copy(Address(made[slot - 1 - len(inputs)]), Address(fixed), buffer.nbytes)
-        run.raise_if_failed()
-        return made[: len(program.outputs)]
+            self._replayer(self._queue, inputs + outputs, mailbox)
+        if mailbox is not None:
+            report = Report(mailbox, checks, users_line() if self._lacks_line else None)
+            verdict = verdicts.attach(outputs, pending, report)
+            if not self.defers:
+                verdicts.wait_for(verdict)
+        elif pending:
+            verdicts.attach(outputs, pending, None)
+        return outputs
+
+    def _queue(self, arena: Memory, arrays: Sequence[Address], mailbox: Mailbox | None) -> None:
+        run = _Run(self, [Address(arena), *arrays, *self._constants])
+        run.start()
+        if mailbox is not None:
+            mailbox.fill(run.address(self.plan.report))
 
 
 class _Run:
-    """One call. `places` gives each buffer's position in `memories`, and its offset there."""
+    """One call. The executable's `places` give each buffer's position in `starts`, and its offset there."""
 
-    def __init__(self, code: Executable, places: dict[ir.Buffer, tuple[int, int]], memories: list[Memory]):
+    def __init__(self, code: Executable, starts: list[Address]) -> None:
         self.device, self.plan, self.kernels = code.device, code.plan, code.kernels
-        self.places, self.memories = places, memories
+        self.places, self.starts = code.places, starts
 
     def address(self, buffer: ir.Buffer, element: int = 0) -> Address:
         slot, offset = self.places[buffer.root]
-        return Address(self.memories[slot], offset + element * buffer.dtype.itemsize)
+        memory, start = self.starts[slot]
+        return Address(memory, start + offset + element * buffer.dtype.itemsize)
 
     def set(self, buffer: ir.Buffer, number: int) -> None:
         self.device.launch(self.kernels[self.plan.setter], 1, [self.address(buffer)], [number])
@@ -179,7 +194,9 @@ class _Run:
         self.raise_if_failed()
         operands = [read(self.device, self.address(buffer), spec) for buffer, spec in call.inputs]
         try:
-            results = unwatched(call.primitive, *operands, **call.params)
+            # Nested, since a callback may change the thread's current CUDA context.
+            with self.device.active():
+                results = unwatched(call.primitive, *operands, **call.params)
         except Exception as error:
             add_line(error, call.line)
             raise

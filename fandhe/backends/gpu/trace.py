@@ -10,11 +10,13 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Memory
 from fandhe.backends.gpu.executable import Executable, read, store
+from fandhe.backends.gpu.host_checks import HostChecks
+from fandhe.backends.gpu.verdicts import verdicts_of
 from fandhe.control.call import barrier_p, call_p, checkpoint_p
 from fandhe.control.custom import custom_jvp_p, custom_vjp_p
 from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dtypes, placement
-from fandhe.core.devices import DeviceTrace, DeviceValue
+from fandhe.core.devices import DeviceTrace, DeviceValue, device_values
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive, watching
@@ -92,11 +94,31 @@ class GpuTrace(DeviceTrace):
 
     def fetch(self, value: DeviceValue) -> NDArray:
         with self.device.active():
-            return read(self.device, Address(self.memory_of(value)), value)
+            memory = self.memory_of(value)
+            elements = read(self.device, Address(memory), value)
+            verdicts_of(self.device).require([memory])
+            return elements
+
+    def snapshot(self, value: DeviceValue) -> DeviceValue:
+        return self.duplicate(value) if getattr(value.memory, "lent", False) else value
+
+    def duplicate(self, value: DeviceValue) -> DeviceValue:
+        """A copy in memory of its own."""
+        with self.device.active():
+            source, nbytes = self.memory_of(value), value.size * value.dtype.itemsize
+            memory = self.device.allocate(nbytes)
+            if nbytes:
+                self.device.copy(Address(memory), Address(source), nbytes)
+            memory.verdict = source.verdict
+        return DeviceValue(self, memory, value)
 
     def wait(self) -> None:
         with self.device.active():
             self.device.synchronize()
+            verdicts_of(self.device).pending_for(())
+
+    def call(self, tape: Tape, args: Sequence[Value]) -> list[Value]:
+        return self._run(tape, args, generic=False)
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         if primitive.multiple:
@@ -105,7 +127,7 @@ class GpuTrace(DeviceTrace):
                 primitive.name, self.location, (x for x in args if type(x) is DeviceValue)
             )
             if primitive is call_p:
-                return self._run(params["tape"], args, generic=False)
+                return self.call(params["tape"], args)
             if primitive in _WRAPPERS:
                 return primitive.evaluate(*args, **params)
             return self._apply(primitive, args, params)
@@ -123,7 +145,7 @@ class GpuTrace(DeviceTrace):
     def _narrow_result(self, primitive: Primitive, x: Value, params: Params) -> DeviceValue | None:
         """The half-precision value that the result is widened from. A product may need no more than that."""
         if primitive is convert_p and dtypes.is_half(x.dtype) and params["dtype"] == dtypes.FLOAT32:
-            narrow: DeviceValue = x
+            narrow = self.snapshot(x)
         elif primitive in (layout.reshape_p, layout.transpose_p) and x.narrow is not None:
             narrow = self.process(primitive, (x.narrow,), params)
         else:
@@ -146,5 +168,19 @@ class GpuTrace(DeviceTrace):
             if code is None:
                 with watching(None), placement.internal_steps():
                     code = tape.derived[self] = Executable(tape, device, generic=generic)
-            results = code([self.memory_of(x) if type(x) is DeviceValue else store(device, x) for x in args])
-        return [DeviceValue(self, memory, var) for memory, var in zip(results, tape.outputs, strict=True)]
+            memories = [x.memory if type(x) is DeviceValue else None for x in args]
+            if None in memories:
+                self._fill_in(memories, tape, args, check=bool(code.defers and code.plan.checks))
+            results = code(memories)
+        return device_values(self, results, tape.outputs)
+
+    def _fill_in(self, memories: list[Memory], tape: Tape, args: Sequence[Value], *, check: bool) -> None:
+        """Finds memory for the arguments that have none. Those from the host are first checked there."""
+        missing = [i for i, memory in enumerate(memories) if memory is None]
+        if check and (positions := tuple(i for i in missing if type(args[i]) is not DeviceValue)):
+            if (HostChecks, positions) not in tape.derived:
+                tape.derived[HostChecks, positions] = HostChecks(tape, positions)
+            tape.derived[HostChecks, positions](args)
+        for i in missing:
+            x = args[i]
+            memories[i] = self.memory_of(x) if type(x) is DeviceValue else store(self.device, x)

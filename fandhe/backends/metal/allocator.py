@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
-from fandhe.backends.metal.commands import Commands
+from fandhe.backends.metal.commands import Commands, Outcome
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
 
 
@@ -21,12 +22,17 @@ class Buffer:
 
 
 class Lease:
-    """A buffer, for as long as this object lives. Any thread may drop it, at any time."""
+    """A buffer, for as long as this object lives. Any thread may drop it, at any time.
 
-    __slots__ = ("_returned", "buffer")
+    `outcome` is that of the work which writes it.
+    """
 
-    def __init__(self, buffer: Buffer, returned: deque[Buffer]) -> None:
-        self.buffer, self._returned = buffer, returned
+    __slots__ = ("_returned", "buffer", "outcome", "verdict")
+    lent = False
+
+    def __init__(self, buffer: Buffer, returned: deque[Buffer], outcome: Outcome) -> None:
+        self.buffer, self._returned, self.outcome = buffer, returned, outcome
+        self.verdict = None
 
     def __del__(self) -> None:
         self._returned.append(self.buffer)
@@ -56,31 +62,39 @@ class Buffers:
             raise MemoryError(
                 f"metal: an array of {nbytes:,} bytes is past this GPU's limit of {self._longest:,}."
             )
-        while self._returned:
-            buffer = self._returned.popleft()
-            self._spare[buffer.size].append(buffer)
-            self._spare_bytes += buffer.size
+        self._collect()
+        # What the CPU writes is never lost.
+        outcome = Outcome() if idle else self._commands.outcome
         size = min(_size_class(nbytes), self._longest)
         spare = self._spare[size]
         if spare and (not idle or self._commands.has_finished(spare[0].used)):
             self._spare_bytes -= size
-            return Lease(spare.popleft(), self._returned)
-        return Lease(self._make(size), self._returned)
+            return Lease(spare.popleft(), self._returned, outcome)
+        return Lease(self._make(size), self._returned, outcome)
+
+    def _collect(self) -> None:
+        while self._returned:
+            buffer = self._returned.popleft()
+            self._spare[buffer.size].append(buffer)
+            self._spare_bytes += buffer.size
 
     def _make(self, size: int) -> Buffer:
         send, shared = self._runtime.send, CONSTANTS["MTLResourceStorageModeShared"]
         if self._spare_bytes > self._most_spare:
-            self._release_spare()
+            self.release_spare()
         handle = send(self._gpu, "newBufferWithLength:options:", size, shared)
         if not handle:
-            self._release_spare()
+            gc.collect()
+            self.release_spare()
             handle = send(self._gpu, "newBufferWithLength:options:", size, shared)
         if not handle:
             raise MemoryError(f"metal: out of memory for an array of {size:,} bytes.")
+        self._commands.counts["allocations"] += 1
         contents = self._runtime.ffi.cast("char *", send(handle, "contents"))
         return Buffer(handle, size, contents, send(handle, "gpuAddress"))
 
-    def _release_spare(self) -> None:
+    def release_spare(self) -> None:
+        self._collect()
         buffers = [buffer for spare in self._spare.values() for buffer in spare]
         self._commands.wait_for(max((buffer.used for buffer in buffers), default=0))
         self._spare.clear()

@@ -13,19 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.device import Address, Device
+from fandhe.backends.gpu.device import Address, Device, Mailbox
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
 from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.metal.allocator import Buffer, Buffers, Lease
-from fandhe.backends.metal.commands import Commands
+from fandhe.backends.metal.commands import Commands, Outcome
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
 from fandhe.core.errors import CompileError, DeviceError
 from fandhe.core.foreign import NDArray
 
 # The most that setBytes:length:atIndex: takes.
 _INLINE_BYTES = 4096
-# macOS stops a command buffer that keeps the GPU for seconds, as that of a long scan might.
-_MOST_LAUNCHES = 1 << 14
+# macOS stops a command buffer that keeps the GPU for seconds, so each gets only so much. A block of the
+# largest products takes about 100 million operations, which makes this a second's work for the slowest GPU.
+_MOST_LAUNCHES, _MOST_BLOCKS = 256, 1 << 14
 _READ_WRITE = CONSTANTS["MTLResourceUsageRead"] | CONSTANTS["MTLResourceUsageWrite"]
 _COPY = (f"const int64_t i = int64_t(fd_block) * {THREADS} + fd_thread;", "if (i < n0) b0[i] = b1[i];")
 
@@ -36,20 +37,37 @@ class Pipeline:
         weakref.finalize(self, unused.append, handle)
 
 
+class _SharedMailbox(Mailbox):
+    def __init__(self, device: Device, commands: Commands) -> None:
+        self._device, self._commands, self._lease = device, commands, device.allocate(self.BYTES)
+
+    def fill(self, source: Address) -> None:
+        self._device.copy(Address(self._lease), source, self.BYTES)
+
+    def peek(self) -> Sequence[int] | None:
+        if not self._commands.has_finished(self._lease.buffer.used):
+            return None
+        if self._lease.outcome.failure:
+            return -1, 0, 0  # The call's results are lost too, and say so themselves.
+        return struct.unpack("3q", b"".join(self._lease.buffer.contents[0 : self.BYTES]))
+
+    def recycle(self) -> None:
+        del self._lease
+
+
 class MetalDevice(Device):
-    """The work of one outermost `active()` goes in one command buffer, unless the host waits midway."""
+    """Each outermost `active()` is one call: it commits its last command buffer, and has one `Outcome`."""
 
     name = "metal"
 
     def __init__(self, runtime: Runtime, gpu: Any, dialect: GpuDialect) -> None:
         self.dialect, self._runtime, self._gpu = dialect, runtime, gpu
         with runtime.pool():
-            self._commands = Commands(runtime, gpu)
+            self._commands = Commands(runtime, gpu, self.counts)
             self._buffers = Buffers(runtime, gpu, self._commands)
         self._lock, self._entered, self._process = threading.RLock(), False, os.getpid()
         self._unused_pipelines: deque[Any] = deque()
         self._copiers: dict[int, Pipeline] = {}
-        self._launches = 0
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -60,15 +78,26 @@ class MetalDevice(Device):
                 yield
                 return
             with self._runtime.pool():
+                if self._commands.is_broken:
+                    self._commands.renew()
+                    self._buffers.release_spare()
                 try:
-                    self._entered = True
+                    self._entered, self._commands.outcome = True, Outcome()
                     yield
                 finally:
-                    self._entered, self._launches = False, 0
+                    self._entered = False
                     self._commands.commit()
 
     def allocate(self, nbytes: int) -> Lease:
         return self._buffers.take(nbytes)
+
+    def put(self, source: NDArray) -> Lease:
+        self.counts["uploaded"] += source.nbytes
+        return self._staged(source, source.nbytes)
+
+    def mailbox(self) -> Mailbox:
+        self.counts["downloaded"] += Mailbox.BYTES
+        return _SharedMailbox(self, self._commands)
 
     def upload(self, target: Address, source: NDArray) -> None:
         self.counts["uploaded"] += source.nbytes
@@ -87,10 +116,12 @@ class MetalDevice(Device):
         self.counts["downloaded"] += target.nbytes
         buffer = source.memory.buffer
         self._commands.wait_for(buffer.used)
+        self._commands.check(source.memory.outcome)
         self._runtime.ffi.memmove(target, buffer.contents + source.offset, target.nbytes)
 
     def synchronize(self) -> None:
         self._commands.wait_for(self._commands.current)
+        self._commands.check()
 
     def copy(self, target: Address, source: Address, nbytes: int) -> None:
         """Copies with a kernel, since a blit would need an encoder of its own."""
@@ -100,7 +131,8 @@ class MetalDevice(Device):
             kernel = self.dialect.kernel("copy_words", Body(((word, True), (word, False)), 1, (), _COPY))
             (self._copiers[width],) = self.compile(f"#include <metal_stdlib>\n{kernel}", ["copy_words"])
         count = nbytes // width
-        self.launch(self._copiers[width], -(-count // THREADS), [target, source], [count])
+        self.counts["copies"] += 1
+        self._dispatch(self._copiers[width], -(-count // THREADS), [target, source], [count])
 
     def compile(self, source: str, names: Sequence[str]) -> list[Pipeline]:
         runtime = self._runtime
@@ -110,6 +142,7 @@ class MetalDevice(Device):
             runtime.send(options, "setFastMathEnabled:", False)
             runtime.send(options, "setLanguageVersion:", CONSTANTS["MTLLanguageVersion3_0"])
             library = self._build("newLibraryWithSource:options:error:", runtime.string(source), options)
+            self.counts["modules"] += 1
             with runtime.releasing(library):
                 return [self._pipeline(library, name) for name in names]
 
@@ -134,25 +167,33 @@ class MetalDevice(Device):
         return pipeline
 
     def launch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
-        send = self._runtime.send
-        addresses = [lease.buffer.address + offset for lease, offset in buffers]
-        arguments = struct.pack(f"{len(addresses)}Q{len(numbers)}q", *addresses, *numbers)
-        # Taking a buffer can commit, so it comes before the encoder is fetched.
-        spilled = self._staged(arguments, len(arguments)) if len(arguments) > _INLINE_BYTES else None
-        encoder = self._commands.encoder()
-        for lease, _ in buffers:
-            self._declare(encoder, lease.buffer)
-        send(encoder, "setComputePipelineState:", kernel.handle)
-        if spilled is None:
-            send(encoder, "setBytes:length:atIndex:", arguments, len(arguments), 0)
-        else:
-            self._declare(encoder, spilled.buffer)
-            send(encoder, "setBuffer:offset:atIndex:", spilled.buffer.handle, 0, 0)
-        send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (blocks, 1, 1), (THREADS, 1, 1))
         self.counts["launches"] += 1
-        self._launches += 1
-        if self._launches % _MOST_LAUNCHES == 0:
-            self._commands.commit()
+        self._dispatch(kernel, blocks, buffers, numbers)
+
+    def _dispatch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
+        send, commands = self._runtime.send, self._commands
+        addresses = [lease.buffer.address + offset for lease, offset in buffers]
+        for first in range(0, blocks, _MOST_BLOCKS):
+            count = min(_MOST_BLOCKS, blocks - first)
+            if commands.launches == _MOST_LAUNCHES or commands.blocks + count > _MOST_BLOCKS:
+                commands.commit()
+            arguments = struct.pack(f"{len(addresses)}Q{len(numbers) + 1}q", *addresses, *numbers, first)
+            # Taking a buffer can commit, so it comes before the encoder is fetched.
+            spilled = self._staged(arguments, len(arguments)) if len(arguments) > _INLINE_BYTES else None
+            encoder = commands.encoder()
+            for lease, _ in buffers:
+                if lease.outcome.failure:
+                    commands.check(lease.outcome)
+                self._declare(encoder, lease.buffer)
+            send(encoder, "setComputePipelineState:", kernel.handle)
+            if spilled is None:
+                send(encoder, "setBytes:length:atIndex:", arguments, len(arguments), 0)
+            else:
+                self._declare(encoder, spilled.buffer)
+                send(encoder, "setBuffer:offset:atIndex:", spilled.buffer.handle, 0, 0)
+            send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (count, 1, 1), (THREADS, 1, 1))
+            commands.launches += 1
+            commands.blocks += count
 
     def _declare(self, encoder: Any, buffer: Buffer) -> None:
         """Metal cannot see which buffers the addresses lead to. It must map them, and order their users."""

@@ -44,7 +44,8 @@ class MetalDialect(GpuDialect):
         self.prelude = "\n".join(header(*path.split("/")) for path in _HEADERS)
 
     def kernel(self, name: str, body: Body) -> str:
-        fields, lines = [], []
+        # A large grid is run in several dispatches. The last field is the number of this one's first block.
+        fields, lines = [], ["const uint32_t fd_block = fd_group + (uint32_t)arguments.first;"]
         for i, (dtype, written) in enumerate(body.buffers):
             fields.append(f"{'' if written else 'const '}device {self.storage_type(dtype)} *b{i};")
             lines.append(_indexable(f"b{i}", f"arguments.b{i}", dtype))
@@ -57,10 +58,10 @@ class MetalDialect(GpuDialect):
         heading = (
             f"[[max_total_threads_per_threadgroup({THREADS})]] kernel void {name}(\n"
             f"    constant {name}_arguments &arguments [[buffer(0)]],\n"
-            "    uint32_t fd_block [[threadgroup_position_in_grid]],\n"
+            "    uint32_t fd_group [[threadgroup_position_in_grid]],\n"
             "    uint32_t fd_thread [[thread_position_in_threadgroup]])"
         )
-        struct = "\n".join(block(f"struct {name}_arguments", fields))
+        struct = "\n".join(block(f"struct {name}_arguments", [*fields, "int64_t first;"]))
         return "\n".join([f"{struct};", *block(heading, [*lines, *body.lines]), ""])
 
     def gemm_kernel(

@@ -81,6 +81,7 @@ CONSTANTS = {
     "MTLResourceUsageRead": 1,
     "MTLResourceUsageWrite": 2,
     "MTLCommandBufferStatusCompleted": 4,
+    "MTLCommandBufferStatusError": 5,
     "MTLCommandBufferErrorOutOfMemory": 8,
 }
 

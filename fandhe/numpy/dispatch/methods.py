@@ -150,12 +150,13 @@ def _dlpack(
     copy: bool | None = None,
 ) -> Any:
     if type(x._value) is DeviceValue:
-        return interchange.export(x._value, stream, max_version, dl_device, copy)
+        return interchange.export(x, stream, max_version, dl_device, copy)
     buffer = np.array(x) if copy else foreign.lend(x)
     if copy is None and min(buffer.strides, default=0) < 0:
         # PyTorch aborts on a negative stride.
-        buffer = buffer.copy()
-    return foreign.producer(buffer).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        buffer, copy = buffer.copy(), True
+    capsule = foreign.producer(buffer).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+    return foreign.as_copy(capsule) if copy else capsule
 
 
 def _reshape(x: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:

@@ -60,6 +60,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     if (type_a != type_b || type_c != (wide ? CUDA_R_64F : CUDA_R_32F) || !handle->has_workspace ||
         (compute != (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) && !tf32))
         return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (type_a == CUDA_R_16BF && capability() < 80) return CUBLAS_STATUS_ARCH_MISMATCH;
     const Operand a{A, type_a, turn_a == CUBLAS_OP_T, m, k, lda, stride_a};
     const Operand b{B, type_b, turn_b == CUBLAS_OP_T, k, n, ldb, stride_b}, c{C, type_c, false, m, n, ldc, stride_c};
     if (m < 1 || n < 1 || k < 1 || batches < 1 || !a.fits(batches) || !b.fits(batches) || !c.fits(batches) ||

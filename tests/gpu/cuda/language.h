@@ -67,14 +67,15 @@ template <class T> constexpr bool is_pointer<T *> = true;
 /* Calls a kernel with the words of `context` as its arguments. */
 template <auto kernel> struct Entry;
 template <class... T, void (*kernel)(T...)> struct Entry<kernel> {
-    static_assert(((sizeof(T) == 8) && ...));
+    static_assert(((sizeof(T) % 8 == 0) && ...));
+    template <class U> static U next(const char *&word) { return word += sizeof(U), *(U *)(word - sizeof(U)); }
     static void run(void *context) {
-        const unsigned long long *word = (unsigned long long *)context;
-        Call{(T)*word++...}; /* Braces fix the order. */
+        const char *word = (char *)context;
+        Call{next<T>(word)...}; /* Braces fix the order. */
     }
     struct Call {
         Call(T... arguments) { kernel(arguments...); }
     };
-    static constexpr Kernel described{run, sizeof...(T), (is_pointer<T> + ...)};
+    static constexpr Kernel described{run, sizeof...(T), (is_pointer<T> + ...), ((sizeof(T) > 8 ? sizeof(T) / 8 : 0) + ...)};
 };
 #define DESCRIBE(name) extern "C" const Kernel name##_described = Entry<name>::described;

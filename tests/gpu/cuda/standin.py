@@ -37,9 +37,15 @@ def _path():
 def controls():
     library = ctypes.CDLL(_path())
     library.standin_count.restype = ctypes.c_longlong
-    library.standin_register.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+    library.standin_register.argtypes = [
+        ctypes.c_char_p,
+        ctypes.c_size_t,
+        ctypes.c_char_p,
+        *[ctypes.c_int] * 2,
+    ]
     library.standin_leave_room.argtypes = [ctypes.c_size_t]
-    library.standin_pin.argtypes = [ctypes.c_size_t, ctypes.c_int]
+    library.standin_set.argtypes = [ctypes.c_char_p, ctypes.c_longlong]
+    library.standin_set.restype = ctypes.c_longlong
     return library
 
 
@@ -48,25 +54,44 @@ def count(kind):
     return controls().standin_count(kind.encode())
 
 
+@contextlib.contextmanager
+def setting(name, value):
+    """Changes one of the `settings` of driver.cpp for a block."""
+    before = controls().standin_set(name.encode(), value)
+    try:
+        yield
+    finally:
+        controls().standin_set(name.encode(), before)
+
+
 def _emulated(source):
     described = "".join(f"DESCRIBE({name})\n" for name in re.findall(r"__global__ void \S+ (\w+)\(", source))
     return emulator.build(f'#include "language.h"\n{source}\n{described}', f"-I{HERE}")
 
 
-def _cubin(real, source, architecture):
+def _hollow(source):
+    """Empty kernels of the same names. The one that copies stays, as the driver sees reports through it."""
+    names = re.findall(r"__global__ void \S+ (\w+)\(", source)
+    empty = (f'extern "C" __global__ void __launch_bounds__(256) {name}(char *) {{}}' for name in names)
+    return source if names == ["stage"] else "\n".join(empty)
+
+
+def _cubin(real, emulate, source, architecture):
     with ThreadPoolExecutor(1) as pool:
-        library = pool.submit(_emulated, source)
-        image = {each: real(source, each) for each in ARCHITECTURES}[architecture]
-    controls().standin_register(image, len(image), bytes(library.result()))
+        library = pool.submit(_emulated, source if emulate else _hollow(source))
+        image = {each: real(source, each) for each in {*ARCHITECTURES * emulate, architecture}}[architecture]
+    kind, _, capability = architecture.partition("_")
+    controls().standin_register(image, len(image), bytes(library.result()), int(capability), kind != "sm")
     return image
 
 
 @contextlib.contextmanager
-def installed():
+def installed(emulate=True):
+    """Without `emulate`, kernels are compiled only by NVRTC, and have no effect."""
     locate, path = libraries.locate, _path()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(libraries, "locate", lambda name: locate(name) if name == libraries.NVRTC else path)
-        patch.setattr(compiler, "cubin", functools.partial(_cubin, compiler.cubin))
+        patch.setattr(libraries, "locate", lambda name: locate(name) if "nvrtc" in name else path)
+        patch.setattr(compiler, "cubin", functools.partial(_cubin, compiler.cubin, emulate))
         # A real GPU that was found earlier must not be used, nor the stand-in later.
         for name in ("driver", "cublas"):
             getattr(libraries, name).cache_clear()

@@ -9,8 +9,8 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
-from fandhe import nn, optim
-from fandhe.backends.cuda import compiler, libraries
+from fandhe import nn
+from fandhe.backends.cuda import compiler, libraries, pinned
 from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
 from fandhe.backends.gpu import executable
@@ -20,9 +20,8 @@ from fandhe.core import foreign
 from fandhe.core.devices import open_gpu
 from fandhe.core.errors import DeviceError
 from tests.gpu.comparing import assert_close, normal
-from tests.gpu.cuda.standin import controls, count
+from tests.gpu.cuda.standin import controls, count, setting
 from tests.gpu.cuda.test_toolchain import functions
-from tests.gpu.test_programs import training
 
 pytestmark = pytest.mark.usefixtures("emulated_cuda")
 
@@ -31,23 +30,6 @@ def counted(work, *kinds):
     before = list(map(count, kinds))
     work()
     return [count(kind) - old for kind, old in zip(kinds, before, strict=True)]
-
-
-def test_a_training_loop_settles_into_replaying_graphs():
-    optimizer = optim.adamw(1e-2, eps=1e-4)
-    step, start, batch = training("mlp", optimizer)
-
-    def losses(step, params):
-        state = optimizer.init(params)
-        while True:
-            params, state, loss = step(params, state, *batch)
-            yield loss
-
-    run, want = losses(fd.jit(step), fd.device_put(start, "cuda")), losses(step, start)
-    kept = [next(run) for _ in range(8)]
-    made = counted(lambda: kept.extend(next(run) for _ in range(4)), "replays", "launches", "products")
-    assert made == [4, 0, 0]
-    assert_close(kept, [next(want) for _ in kept])
 
 
 def test_launches_do_not_wait_and_memory_is_reused():
@@ -73,13 +55,29 @@ def test_out_of_memory_empties_the_cache_first():
         controls().standin_leave_room(1 << 30)
 
 
-def test_a_pinned_batch_may_be_overwritten_at_once():
-    batch = np.ones(5, np.float32)
-    controls().standin_pin(batch.ctypes.data, True)
-    x = fd.device_put(batch, "cuda")
-    controls().standin_pin(batch.ctypes.data, False)
-    batch[:] = 0
-    assert x.tolist() == [1] * 5
+@pytest.mark.parametrize(("stalled", "most"), [(0, 32), (1, 32), (1, 2)])
+def test_uploads_wait_only_when_the_ring_is_full(monkeypatch, stalled, most):
+    monkeypatch.setattr(pinned, "_SEGMENT_BYTES", 1024)
+    monkeypatch.setattr(pinned, "_MOST_SEGMENTS", most)
+    gpu, batch, sent = GpuTrace(CudaDevice(0)), np.zeros(3000, np.uint8), []
+
+    def send():
+        for i, length in enumerate([100, 3000, 700, 700, 1, 2048]):
+            batch[:] = np.arange(3000) % 251 + i
+            sent.append((gpu.put(batch[:length]), batch[:length].copy()))
+
+    with setting("stalled", stalled):
+        assert counted(send, "waits") == [gpu.device.counts["waits"]] == [6 * (most == 2)]
+        with setting("no pinned memory", 1):
+            send()
+    for value, want in sent:
+        assert_close(fd.Array(value), want)
+
+
+def test_keeping_many_scalars_takes_one_allocation():
+    kept = []
+    assert counted(lambda: kept.extend(fd.device_put(list(np.arange(200.0)), "cuda")), "allocations") <= [1]
+    assert list(map(float, kept)) == list(range(200))
 
 
 def test_code_is_unloaded_only_after_it_has_run():
@@ -154,17 +152,21 @@ class Failing:
 def use_everything():
     libraries.usable_devices()
     compiler.build("__global__ void f() {}", "sm_80")
+    compiler.build("__global__ void f() {}", "compute_80")
     with pytest.raises(fd.errors.CompileError):
         compiler.build("nonsense", "sm_80")
     own = GpuTrace(CudaDevice(0))
-    x, step = fd.Array(own.put(normal(20, 20))), fd.jit(lambda x: xp.tanh(x @ x) @ x)
-    for _ in range(4):
-        step(x)
-    x.__dlpack__()
+    x, step = fd.Array(own.put(normal(20, 20))), fd.jit(lambda x, i: xp.tanh(x @ x)[i] @ x)
+    with setting("stalled", 1):
+        for _ in range(6):
+            step(x, np.arange(20))
+    if own.device.counts["failed_graphs"]:
+        raise DeviceError("No graph was made.")
+    x.__dlpack__(copy=True)
     del step
     executable._kernels.cache_clear()
     with own.device.active():
-        own.device._pool._release()
+        own.device.pool.release()
     np.asarray(x)
 
 
@@ -173,17 +175,17 @@ def use_everything():
 )
 def test_every_return_code_is_checked(monkeypatch, header, loader):
     libraries.usable_devices()
-    load = getattr(libraries, loader)
+    load, failure = getattr(libraries, loader), "failed with code 999|NVRTC could not|No graph"
+    monkeypatch.setattr(pinned, "_SEGMENT_BYTES", 1024)
+    monkeypatch.setattr(pinned, "_MOST_SEGMENTS", 1)
     # These only give the text of an error.
     for name in [name for name in functions(header) if not name.endswith("String")]:
         with monkeypatch.context() as patch:
             patch.setattr(load(), "raw", Failing(load().raw, name))
             for known in functions(header):
                 patch.delitem(vars(load()), known, raising=False)
-            patch.setattr(libraries, "_load", lambda *_: load().raw)
-            with pytest.raises(
-                (DeviceError, fd.errors.CompileError), match=f"{name} failed with code 999|NVRTC could not"
-            ):
+            patch.setattr(libraries, "_open", lambda *_: load().raw)
+            with pytest.raises((DeviceError, fd.errors.CompileError), match=f"{name} {failure}"):
                 load.__wrapped__()
                 use_everything()
             for known in functions(header):
@@ -211,20 +213,53 @@ class Peer:
         return self.x.__dlpack__(stream=stream, **options)
 
 
-def test_dlpack_export_is_in_stream_order():
+READ_ONLY, IS_COPIED = 1, 2
+
+
+def exported(x, **options):
+    """The capsule, its three floats, and its flags. The stand-in's memory can be read from here."""
+    capsule = x.__dlpack__(max_version=(1, 0), **options)
+    tensor = foreign.tensor_address(capsule)
+    elements = (ctypes.c_float * 3).from_address(ctypes.c_size_t.from_address(tensor).value)
+    return capsule, elements, ctypes.c_uint64.from_address(tensor - 8).value
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_dlpack_export_is_in_stream_order_and_copies_only_on_request(copy):
     x = fd.device_put(np.arange(3, dtype=np.float32), "cuda:1") * 2
+    pointer = x._value.memory.pointer
     assert x.__dlpack_device__() == (2, 1)
-    for copy in (None, False):
-        capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
-        tensor = foreign.tensor_address(capsule)
-        data = ctypes.c_size_t.from_address(tensor).value
-        assert list((ctypes.c_int32 * 3).from_address(tensor + 8)) == [2, 1, 1]
-        # The stand-in's memory can be read from here, and its work runs only when something waits for it.
-        assert list((ctypes.c_float * 3).from_address(data)) == [0, 2, 4]
-        is_read_only = ctypes.c_uint64.from_address(tensor - 8).value & 1
-        assert (data == x._value.memory.pointer) == is_read_only == (copy is False)
+    capsule, elements, flags = exported(x, copy=copy)
+    assert list((ctypes.c_int32 * 3).from_address(foreign.tensor_address(capsule) + 8)) == [2, 1, 1]
+    # The stand-in's work runs only when something waits for it.
+    assert list(elements) == [0, 2, 4]
+    assert (ctypes.addressof(elements) == pointer, flags) == ((False, IS_COPIED) if copy else (True, 0))
+    assert exported(x[:], copy=copy)[2] == (READ_ONLY if copy is False else IS_COPIED)
+    assert exported(x, dl_device=(1, 0))[2] == IS_COPIED
+    assert exported(x.to_device("cpu"), copy=copy)[2] == (IS_COPIED if copy else 0)
     with pytest.raises(ValueError, match="stream must be"):
         x.__dlpack__(stream=0)
+
+
+def test_a_write_through_dlpack_changes_only_the_array_that_was_exported():
+    x = fd.device_put(np.ones(3, np.float32), "cuda")
+    earlier = xp.asarray(x, copy=True)
+    _capsule, elements, _ = exported(x)
+    later, pullback = xp.asarray(x, copy=True), fd.vjp(lambda x: x * x, x)[1]
+    x.block_until_ready()
+    elements[0] = 9
+    assert [each.tolist() for each in (x, earlier, later, *pullback(later))] == [
+        [9, 1, 1],
+        [1] * 3,
+        [1] * 3,
+        [2] * 3,
+    ]
+
+
+def test_lent_memory_is_reused_only_after_other_streams_are_done():
+    gpu = GpuTrace(CudaDevice(0))
+    fd.Array(gpu.put(normal(300))).__dlpack__()
+    assert counted(lambda: gpu.put(normal(300)), "waits", "allocations") == [1, 0]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.bool_, ml_dtypes.bfloat16])
@@ -255,11 +290,22 @@ def test_the_stand_in_is_strict():
             (freed, 1, 0, "on_device"),
             (good.pointer, 2**31, 0, "blocks <"),
             (good.pointer, 1, 512, "guards_intact"),
-            (device._pool.allocate(5000).pointer, 1, -1, "others never reach"),
+            (device.pool.allocate(5000).pointer, 1, -1, "others never reach"),
         ]:
             with pytest.raises(DeviceError, match=complaint):
                 device.launch(kernel, blocks, [Address(good, pointer - good.pointer)], [number])
                 device.synchronize()
+            controls().standin_recover()
         ctypes.c_int8.from_address(good.pointer + 512).value = -1
         with pytest.raises(DeviceError, match="on_device"):
             device.upload(Address(good), host)
+        pageable = libraries.ffi().from_buffer(host)
+        assert counted(
+            lambda: cu.cuMemcpyHtoDAsync_v2(good.pointer, pageable, 8, device.stream), "waits"
+        ) == [1]
+        assert device.record(lambda: cu.raw.cuStreamSynchronize(device.stream)) is None
+        device.launch(kernel, 1, [Address(good)], [-1])
+        for call in (device.synchronize, lambda: device.copy(Address(good), Address(good, 8), 8)):
+            with pytest.raises(DeviceError, match=r"others never reach.*Start the process again"):
+                call()
+        controls().standin_recover()

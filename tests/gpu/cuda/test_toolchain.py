@@ -75,6 +75,15 @@ def test_the_wheels_export_every_function(ours, name):
     assert [each for each in functions(ours) if not hasattr(library, each)] == []
 
 
+def test_the_drivers_of_cuda_12_have_every_function():
+    """Each function's type is declared once for each version of CUDA that changed it."""
+    types = (standin.headers() / "cudaTypedefs.h").read_text()
+    for name in functions("driver.h"):
+        plain, _, version = name.partition("_v")
+        since = sorted(map(int, re.findall(rf"\*\s*PFN_{plain}_v(\d+)(?:_pt[sd][sz])?\)", types)))
+        assert since[int(version or 1) - 1] <= 12000, name
+
+
 def test_a_compile_error_shows_the_log():
     with pytest.raises(fd.errors.CompileError, match='"nonsense" is undefined'):
         compiler.build("__global__ void f() { nonsense(); }", "sm_80")

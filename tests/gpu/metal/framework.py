@@ -157,7 +157,13 @@ class MTLCommandBuffer(NSObject):
             self.queue.pending.pop(0).run()
 
     def run(self):
-        self.state, self.failure = FAILED, self.queue.gpu.failure
+        queue = self.queue
+        self.state, self.failure = FAILED, queue.gpu.failure
+        if queue.is_ignored:
+            self.failure = 4, "Ignored (for causing prior/excessive GPU errors)"
+        elif sum(blocks for _, blocks, *_ in self.work) > queue.gpu.patience:
+            self.failure = 2, "Caused GPU Timeout Error"
+        queue.is_ignored = bool(self.failure)
         for entry, blocks, threads, arguments, used in () if self.failure else self.work:
             assert all(buffer.references for buffer in used), "a buffer was freed while queued work used it"
             problem = self.system.library.standin_run(blocks, threads, entry, arguments)
@@ -181,7 +187,7 @@ class MTLCommandBuffer(NSObject):
 class MTLCommandQueue(NSObject):
     def __init__(self, gpu):
         super().__init__(gpu.system)
-        self.gpu, self.pending = gpu, []
+        self.gpu, self.pending, self.is_ignored = gpu, [], False
 
     @message("commandBuffer")
     def command_buffer(self):
@@ -190,9 +196,12 @@ class MTLCommandQueue(NSObject):
 
 
 class MTLDevice(NSObject):
-    """Tests may set `families`, `capacity` and `failure`, which is the code and text of an NSError."""
+    """Tests may set `families`, `capacity`, `failure` and `patience`.
 
-    families, capacity, failure = (1007, 5001), 1 << 32, None
+    `failure` is the code and text of an NSError. `patience` is the most threadgroups in a command buffer.
+    """
+
+    families, capacity, failure, patience = (1007, 5001), 1 << 32, None, 1 << 15
 
     def __init__(self, system):
         super().__init__(system)

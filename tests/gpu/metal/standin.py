@@ -5,7 +5,6 @@ import functools
 from unittest import mock
 
 from fandhe.backends.metal import objc
-from fandhe.backends.metal.device import MetalDevice
 from tests.gpu.metal import shaders
 from tests.gpu.metal.framework import MTLCompileOptions, MTLDevice
 from tests.gpu.metal.objects import NSArray, Runtime
@@ -18,24 +17,6 @@ def _mac():
     system.gpu = MTLDevice(system)
     system.listen()
     return system
-
-
-def count(kind):
-    """How many "launches" or "modules" there have been, or how many bytes "uploaded" or "downloaded"."""
-    return _mac().gpu.counts[kind]
-
-
-def _counting(kind, method):
-    """The CPU reads and writes shared buffers directly, so Metal itself never sees these copies."""
-
-    def counted(device, *ends):
-        _mac().gpu.counts[kind] += sum(getattr(end, "nbytes", 0) for end in ends)
-        return method(device, *ends)
-
-    return counted
-
-
-_COUNTED = {name: _counting(f"{name}ed", getattr(MetalDevice, name)) for name in ("upload", "download")}
 
 
 @contextlib.contextmanager
@@ -52,6 +33,5 @@ def installed():
     with (
         mock.patch.multiple(objc, RUNTIME_LIBRARY=path, METAL_LIBRARY=path),
         mock.patch.object(objc.Runtime, "send", checked),
-        mock.patch.multiple(MetalDevice, **_COUNTED),
     ):
         yield system

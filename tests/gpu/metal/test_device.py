@@ -130,15 +130,52 @@ def test_the_cache_is_emptied_before_memory_runs_out(gpu, mac):
         gpu.synchronize()
 
 
-@pytest.mark.parametrize(("code", "error"), [(8, MemoryError), (2, DeviceError)])
-def test_results_of_failed_work_are_never_read(gpu, mac, code, error):
+def copy_of(gpu, source):
     with gpu.active():
         target = gpu.allocate(1000)
-        gpu.copy(Address(target), Address(store(gpu, BYTES)), 1000)
-    mac.gpu.failure = code, "Metal's reason"
-    for _ in range(2):
+        gpu.copy(Address(target), Address(source), 1000)
+    return target
+
+
+@pytest.mark.parametrize(("code", "error"), [(8, MemoryError), (2, DeviceError)])
+def test_a_failure_loses_only_what_may_depend_on_it(gpu, mac, code, error):
+    with gpu.active():
+        earlier = copy_of(gpu, store(gpu, BYTES))
+        gpu.synchronize()
+    with gpu.active():
+        constant = store(gpu, BYTES)
+        failed = copy_of(gpu, constant)
+    later, mac.gpu.failure = copy_of(gpu, failed), (code, "Metal's reason")
+    with pytest.raises(error, match="Metal's reason"), gpu.active():
+        gpu.synchronize()
+    mac.gpu.failure = None
+    for lost in (failed, later):
         with pytest.raises(error, match="Metal's reason"), gpu.active():
-            read(gpu, Address(target), BYTES)
+            read(gpu, Address(lost), BYTES)
+        with pytest.raises(error, match="Metal's reason"):
+            copy_of(gpu, lost)
+    for intact in (earlier, constant):
+        with gpu.active():
+            np.testing.assert_array_equal(read(gpu, Address(copy_of(gpu, intact)), BYTES), BYTES)
+            gpu.synchronize()
+
+
+def test_no_command_buffer_runs_long_enough_to_be_stopped(gpu, mac, monkeypatch):
+    mac.gpu.patience = 4
+
+    def numbered():
+        with gpu.active():
+            number = kernel(gpu, "if (fd_thread == 0) b0[fd_block] += fd_block;")
+            memory = copy_of(gpu, store(gpu, BYTES * 0))
+            for blocks in (11, 2, 3):
+                gpu.launch(number, blocks, [Address(memory)], [])
+            return read(gpu, Address(memory), np.zeros(11, int)).tolist()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(device, "_MOST_BLOCKS", 4)
+        assert numbered() == [0, 3, 4, *range(3, 11)]
+    with pytest.raises(DeviceError, match="Timeout"):
+        numbered()
 
 
 def test_a_forked_process_is_refused(gpu, monkeypatch):
@@ -162,7 +199,8 @@ def test_what_metal_would_not_compile_is_refused(gpu, line, shared, reason):
         kernel(gpu, line, shared=shared)
 
 
-def test_the_stand_in_is_strict(gpu):
+def test_the_stand_in_is_strict(gpu, monkeypatch):
+    monkeypatch.setattr(device, "_MOST_BLOCKS", 2**32)
     send = gpu._runtime.send
     with gpu.active():
         clear, memory = kernel(gpu, "b0[0] = 0;"), gpu.allocate(16)
