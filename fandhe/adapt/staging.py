@@ -5,6 +5,7 @@ Functions are then rewritten a second way, by `control`. This is all that the re
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,9 @@ class _Thread(threading.local):
         self.tries = 0
         # What `control` remembers until the outermost staged call returns.
         self.memory: dict[Any, Any] = {}
+        # The standard streams as that call found them, and outside an attempt the `Texts` of a `print`.
+        self.streams: tuple[Any, ...] = ()
+        self.texts: Any = None
 
 
 thread = _Thread()
@@ -54,6 +58,8 @@ def is_needed() -> bool:
 @contextmanager
 def staged() -> Iterator[None]:
     STAGED.append(None)
+    if not thread.depth:
+        thread.streams = sys.stdout, sys.stderr
     thread.depth += 1
     try:
         yield
@@ -62,6 +68,7 @@ def staged() -> Iterator[None]:
         thread.depth -= 1
         if not thread.depth:
             thread.memory.clear()
+            thread.texts = None
 
 
 def side_effect(what: str) -> None:
@@ -78,4 +85,5 @@ def note_new(x: Any) -> None:
 
 def unknown_text(x: Any) -> Any:
     """What to format in place of an array whose elements are not known."""
-    return x if thread.attempt is None else thread.attempt.texts.placeholder(x)
+    texts = (thread.attempt or thread).texts
+    return x if texts is None else texts.placeholder(x)

@@ -15,6 +15,8 @@ import numpy as np
 from fandhe.adapt import calls, escapes, refusals, runtime, shadows, staging  # noqa: F401  (`runtime` fills in the table)
 from fandhe.adapt.values import arrays_in, as_plain, is_traced, number_of, root_of
 from fandhe.core.array import Array, Permuted, is_scalar
+from fandhe.core.precision import in_double
+from fandhe.core.settings import settings
 from fandhe.core.trace import open_traces
 from fandhe.core.tracebacks import hide_frames
 from fandhe.transforms.boundary import check_callable
@@ -85,10 +87,15 @@ def _exporting(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
 class Adapted(Bindable):
     """A function whose calls are followed while a transform is running, as returned by `adapt`."""
 
+    _is_adapted = True
+
     def __init__(self, fun: Callable[..., Any]) -> None:
         super().__init__("adapt", fun)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if settings.single:
+            with in_double():
+                return self(*args, **kwargs)
         if not open_traces() and not any(map(is_traced, args)):
             return self._fun(*args, **kwargs)
         escapes.current()  # Its record raises the refusals of other threads.
@@ -145,7 +152,7 @@ def _adapted_inside(fun: Transformed | Compiled[Any, Any]) -> Any:
         return fun
     if fun not in _twins:
         twin = object.__new__(type(fun))
-        twin.__setstate__(vars(fun) | {"_fun": inner})
+        twin.__setstate__(vars(fun) | {"_fun": inner, "_is_adapted": True})
         _twins[fun] = twin
     return _twins[fun]
 

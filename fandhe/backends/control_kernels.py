@@ -14,8 +14,9 @@ from fandhe.control.scan import scan_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.primitive import Primitive, watcher
 from fandhe.core.spec import Value
-from fandhe.core.tape import Tape, record, tapes_in
-from fandhe.core.trace import Params
+from fandhe.core.tape import Tape, is_observable, record, tapes_in
+from fandhe.core.trace import Params, open_traces
+from fandhe.interpreters.jvp import recording
 from fandhe.interpreters.tape_edits import consume
 
 # What compiling costs, at all and for each equation, in units of replaying one equation (about 3 us).
@@ -64,9 +65,27 @@ def _while(*args: Value, cond: Tape, body: Tape, num_consts: int, **params: Any)
     return executable(record("while_loop", rest, values)[0])(values)
 
 
+def record_on_constants(primitive: Primitive) -> None:
+    """Makes a call that communicates or has a side effect go on the tape, even if its operands are constants.
+
+    It would otherwise run once for each trace, rather than for each call.
+    """
+    run = primitive.kernel
+
+    def kernel(*args: Value, **params: Any) -> Any:
+        if open_traces() and (trace := recording()) is not None and is_observable(primitive, params):
+            return trace.handle(primitive, args, params)
+        return run(*args, **params)
+
+    primitive.kernel = kernel
+
+
 while_p.kernel = _while
 _compiling_if_long(scan_p, "body", lambda args, params: params["length"])
 _compiling_if_long(for_p, "body", lambda args, params: int(args[0]))
 # Op by op, a gradient costs several times its value.
 _compiling_if_long(reverse_loop_p, "tape", lambda args, params: 4)
 call_p.kernel = lambda *args, tape: executable(tape)(args)
+# The other primitives that hold a tape simply replay it, which reaches these.
+for _primitive in (call_p, scan_p, for_p, while_p, reverse_loop_p):
+    record_on_constants(_primitive)

@@ -8,6 +8,7 @@ from collections import Counter
 from types import ModuleType
 
 from fandhe.core.devices import BACKENDS, CPU, DeviceTrace, full_name, open_gpu
+from fandhe.core.errors import DeviceError
 
 
 def backend(name: str) -> ModuleType:
@@ -39,11 +40,23 @@ def counters(device: str) -> Counter[str]:
     return gpu.device.counts.copy() if isinstance(gpu, GpuTrace) else Counter()
 
 
-def devices() -> list[str]:
+def _gpus() -> list[str]:
+    cuda = (f"cuda:{index}" for index in backend("cuda").indices())
+    return [*cuda, *["metal"] * backend("metal").count()]
+
+
+def devices(backend: str | None = None) -> list[str]:
     """The names of the devices that work here, `"cpu"` first.
+
+    With `backend`, only those of one kind: "cpu", "cuda", "metal" or "gpu". It raises if there are none.
 
     >>> devices()[0]
     'cpu'
     """
-    cuda = (f"cuda:{index}" for index in backend("cuda").indices())
-    return [CPU, *cuda, *["metal"] * backend("metal").count()]
+    if backend == CPU:
+        return [CPU]
+    if backend is None:
+        return [CPU, *_gpus()]
+    if found := [name for name in _gpus() if backend in ("gpu", name.partition(":")[0])]:
+        return found
+    raise DeviceError(f"devices: there is no {backend!r} device here, only {', '.join(devices())}.")

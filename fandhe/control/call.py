@@ -24,7 +24,7 @@ from fandhe.primitives import layout
 
 @cached
 def _only(tape: Tape, live: Flags) -> Tape:
-    return tape.pruned(list(compress(tape.outputs, live)))
+    return tape.silenced.pruned(list(compress(tape.outputs, live)))
 
 
 class CompiledCall(HigherOrder):
@@ -136,7 +136,7 @@ class Checkpoint(CompiledCall):
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
             seeded = present(cotangents)
-            tape, reached = _recomputing(params["tape"], needs, seeded)
+            tape, reached = _recomputing(params["tape"].silenced, needs, seeded)
             operands = [*saved, *compress(cotangents, seeded)]
             if params["prevent_cse"]:
                 operands = barrier_p(*operands)

@@ -11,6 +11,7 @@ through the function itself.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,6 +41,27 @@ class Saved(NamedTuple):
     backward: Callable[..., list[Value]]
 
 
+@dataclass(frozen=True)
+class _Replay:
+    """The rule of a `custom_vjp`, as tapes. `forward` gives the `results`, and then the residuals."""
+
+    forward: Tape
+    backward: Tape
+    results: int
+
+    def __call__(self, *values: Value) -> Saved:
+        outs, residuals = groups(self.forward(*values), self.results)
+        return Saved(outs, residuals, self.backward)
+
+    @property
+    def has_side_effects(self) -> bool:
+        return self.forward.has_side_effects or self.backward.has_side_effects
+
+    @property
+    def silenced(self) -> _Replay:
+        return _Replay(self.forward.silenced, self.backward, self.results)
+
+
 class Rule(NamedTuple):
     name: str
     # For `custom_jvp`, from the operands and the arguments' tangents to the results and theirs. For
@@ -48,6 +70,16 @@ class Rule(NamedTuple):
     num_captured: int = 0
     # For a rule in Python, the level of the innermost trace among the operands.
     level: int | None = None
+    # If `run` has side effects, the same with none but those of the backward rule.
+    quiet: Callable[..., Any] | None = None
+
+    @property
+    def has_side_effects(self) -> bool:
+        return self.quiet is not None
+
+    @property
+    def silenced(self) -> Rule:
+        return self if self.quiet is None else self._replace(run=self.quiet, quiet=None)
 
     def __repr__(self) -> str:
         return self.name
@@ -119,7 +151,7 @@ class CustomCall(Primitive):
             # An outer transform may still need the rule.
             outs, slopes = self(*args, **params), [None] * len(function.outputs)
         if _affects(function, present(captured), len(args)):
-            others = ForwardTrace(self.name).run(function, args, captured + (None,) * len(own))[1]
+            others = ForwardTrace(self.name).run(function.silenced, args, captured + (None,) * len(own))[1]
             slopes = list(map(plus, slopes, others))
         return outs, slopes
 
@@ -127,17 +159,19 @@ class CustomCall(Primitive):
         function, rule = params["function"], params["rule"]
         captured, own = groups(needs, rule.num_captured)
         if not any(own):
-            return self(*args, **params), ReverseTrace(self.name).run(function, args, needs)[1]
+            return self(*args, **params), ReverseTrace(self.name).run(function.silenced, args, needs)[1]
         outs, pullback = self.pull_arguments(rule, args, own, keep)
         if not _affects(function, captured, len(args)):
             return outs, lambda cotangents: [*(None for _ in captured), *pullback(cotangents)]
-        others = ReverseTrace(self.name).run(function, args, captured + (False,) * len(own))[1]
+        others = ReverseTrace(self.name).run(function.silenced, args, captured + (False,) * len(own))[1]
         return outs, lambda cotangents: [*others(cotangents)[: len(captured)], *pullback(cotangents)]
 
     def batch(self, batched: Flags, *args: Value, function: Tape, rule: Rule) -> tuple[list[Value], Flags]:
         size = layout.batch_size(batched, args)
         mapped = record("vmap", lambda *values: _over_batch(function, values, batched, size), args)[0]
-        outs = self(*args, function=mapped, rule=rule._replace(run=self.batch_rule(rule, batched, size)))
+        run = self.batch_rule(rule, batched, size)
+        quiet = self.batch_rule(rule.silenced, batched, size) if rule.has_side_effects else None
+        outs = self(*args, function=mapped, rule=rule._replace(run=run, quiet=quiet))
         return outs, (True,) * len(outs)
 
 
@@ -216,13 +250,7 @@ class CustomVjp(CustomCall):
             residuals = list(map(snapshot, residuals))
             backward, saved = record(self.name, partial(inner, *residuals), outs)
             forward, captured = trace.finish([*outs, *saved])
-        count = len(outs)
-
-        def replay(*values: Value) -> Saved:
-            results = forward(*values)
-            return Saved(results[:count], results[count:], backward)
-
-        return replay, captured
+        return _Replay(forward, backward, len(outs)), captured
 
 
 custom_jvp_p = CustomJvp("custom_jvp")

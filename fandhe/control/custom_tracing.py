@@ -70,9 +70,7 @@ def _reopened(closure: Values) -> Iterator[None]:
                 open_traces().remove(trace)
 
 
-def _trace_rule(
-    primitive: CustomCall, rule: Rule, args: Values, closure: Values
-) -> tuple[Callable[..., Any], list[Value]]:
+def _trace_rule(primitive: CustomCall, rule: Rule, args: Values, closure: Values) -> tuple[Any, list[Value]]:
     """`primitive.record_rule`. The calls inside the rule are told of the `closure` found so far."""
     before = _thread.depth, _thread.closure
     _thread.depth, _thread.closure = before[0] + 1, list(filter(is_traced, closure))
@@ -91,8 +89,8 @@ def _on_operands(run: Callable[..., Any], captured: Values, closure: Values) -> 
 
 def _trace_now(
     primitive: CustomCall, rule: Rule, args: Values, own: Values, known: Values
-) -> tuple[Callable[..., Any], Values]:
-    """`Rule.run`, and the closure of the rule and the function together. The function's is `own`."""
+) -> tuple[Rule, Values]:
+    """The traced rule, and the closure of it and the function together. The function's is `own`."""
     try:
         for _ in range(_LOOKAHEAD):
             run, captured = _trace_rule(primitive, rule, args, known)
@@ -104,16 +102,17 @@ def _trace_now(
         def fail(*values: Value, error: Exception = error) -> NoReturn:
             raise error
 
-        return fail, own
+        return Rule(rule.name, fail, len(own)), own
     closure = _union(own, captured)
-    return _on_operands(run, captured, closure), closure
+    quiet = _on_operands(run.silenced, captured, closure) if run.has_side_effects else None
+    return Rule(rule.name, _on_operands(run, captured, closure), len(closure), quiet=quiet), closure
 
 
-def _trace_on_demand(primitive: CustomCall, rule: Rule, args: Values, closure: Values) -> Callable[..., Any]:
-    """`Rule.run` for a rule that is traced when it is first needed."""
+def _trace_on_demand(primitive: CustomCall, rule: Rule, args: Values, closure: Values, acts: bool) -> Rule:
+    """A rule that is traced when first needed. It is taken to have side effects if its function `acts`."""
 
     @cache
-    def traced() -> Callable[..., Any]:
+    def traced() -> tuple[Callable[..., Any], Callable[..., Any]]:
         try:
             with _reopened(closure):
                 run, captured = _trace_rule(primitive, rule, args, closure)
@@ -121,9 +120,10 @@ def _trace_on_demand(primitive: CustomCall, rule: Rule, args: Values, closure: V
             raise closure_error(primitive.name, rule.name) from error
         if any(is_traced(value) and _position(value, closure) is None for value in captured):
             raise closure_error(primitive.name, rule.name)
-        return _on_operands(run, captured, closure)
+        return _on_operands(run, captured, closure), _on_operands(run.silenced, captured, closure)
 
-    return lambda *values: traced()(*values)
+    quiet = (lambda *values: traced()[1](*values)) if acts else None
+    return Rule(rule.name, lambda *values: traced()[0](*values), len(closure), quiet=quiet)
 
 
 def call_as_tapes(
@@ -134,9 +134,9 @@ def call_as_tapes(
     body, own = record(primitive.name, function, specs)
     closure: Values = _union(own, _thread.closure)
     if _thread.depth > (_LOOKAHEAD if any(map(is_traced, closure)) else 0):
-        run = _trace_on_demand(primitive, rule, specs, closure)
+        rule = _trace_on_demand(primitive, rule, specs, closure, body.has_side_effects)
     else:
-        run, closure = _trace_now(primitive, rule, specs, own, closure)
+        rule, closure = _trace_now(primitive, rule, specs, own, closure)
     inputs = [*body.inputs[: len(own)], *map(Var, closure[len(own) :]), *body.inputs[len(own) :]]
     body = tape_edits.rewired(body, inputs, body.outputs)
-    return list(primitive(*closure, *args, function=body, rule=Rule(rule.name, run, len(closure))))
+    return list(primitive(*closure, *args, function=body, rule=rule))

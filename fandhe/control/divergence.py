@@ -67,8 +67,13 @@ def _selected(primitive: HigherOrder, params: Params, batched: Flags) -> Iterato
 
 
 def lockstep_is_costly(loop: HigherOrder, params: Params, batched: Flags) -> bool:
-    """A GPU has no use for one example at a time, and processes must reach their collectives together."""
-    if gpu_in_use() or any(tape.has_collectives for tape in tapes_in(params)):
+    """A GPU has no use for one example at a time, and processes must reach their collectives together.
+
+    A callback that does not depend on the example must run once, not once for each.
+    """
+    if gpu_in_use() or any(
+        tape.has_collectives or masking.acts_for_each_lane(tape) for tape in tapes_in(params)
+    ):
         return False
     largest = max((var.size for var in _selected(loop, params, batched)), default=0)
     return step_cost.outweighs(largest // _LOCKSTEP_GAIN, params["body"])

@@ -2,16 +2,16 @@
 
 An inactive lane's own values may be out of range, singular, or never end a loop. So wherever an operation
 could fail, that lane is given the values of the first active one. That works at any depth of nesting, and
-for callbacks and custom rules, with no change to the tape.
+for pure callbacks and custom rules, with no change to the tape. A tape that prints runs lane by lane.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fandhe.core.primitive import Flags, Linear
 from fandhe.core.spec import Value
-from fandhe.core.tape import Equation, Tape, Var
+from fandhe.core.tape import Equation, SideEffect, Tape, Var
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import arithmetic, concatenation, contraction, indexing, layout, reduction
@@ -29,6 +29,19 @@ _TOTAL = (
     reduction.ArgExtremum,
     contraction.Matmul,
 )
+# What runs a tape as a loop over its lanes. `side_effects` supplies it, since loops are built on this module.
+LANE_BY_LANE: list[Callable[[Tape, Value, Sequence[Value], Flags], list[Value]]] = []
+
+
+@cached
+def acts_for_each_lane(tape: Tape) -> bool:
+    """Whether it has a side effect that an inactive lane must not have."""
+    return tape.has_side_effects and any(
+        each.primitive.each_example
+        if isinstance(each.primitive, SideEffect)
+        else getattr(each.params.get("rule"), "has_side_effects", False)
+        for each in tape_edits.all_equations(tape)
+    )
 
 
 def _unsafe_operands(equation: Equation) -> Sequence[Var]:
@@ -61,6 +74,8 @@ def run_active(tape: Tape, active: Value, args: Sequence[Value], batched: Flags)
 
     If the tape has `unsafe_inputs`, some lane must be active.
     """
+    if acts_for_each_lane(tape):
+        return LANE_BY_LANE[0](tape, active, args, batched)
     size, args = active.shape[0], list(args)
     exposed = [i for i, flag in enumerate(unsafe_inputs(tape)) if flag and batched[i]]
     if exposed and size:

@@ -124,7 +124,7 @@ def pullback(tape: Tape, args: Values, needs: Flags, cotangents: Sequence[Any]) 
     if not any(needs):
         return [None] * len(args)
     operands = [*args, *compress(cotangents, seeded)]
-    return uncompress(needs, reverse_loop_p(*operands, tape=tape, needs=needs, seeded=seeded))
+    return uncompress(needs, reverse_loop_p(*operands, tape=tape.silenced, needs=needs, seeded=seeded))
 
 
 def _has_custom_rules(tape: Tape) -> bool:

@@ -14,7 +14,7 @@ _ARRAY_WORK = 1024
 
 
 @cached
-def _work(tape: Tape) -> int:
+def work(tape: Tape) -> int:
     """About how many elements one run computes. A loop with no static length counts as one step."""
     total = 0
     for equation in tape.pruned(tape.outputs).equations:
@@ -23,7 +23,7 @@ def _work(tape: Tape) -> int:
             tapes = tapes_in(equation.params)
             # A branch may be rare, so the cheapest counts, unless one has products that batching speeds up.
             choose = max if primitive.loops or any(map(_has_products, tapes)) else min
-            total += equation.params.get("length", 1) * choose(map(_work, tapes))
+            total += equation.params.get("length", 1) * choose(map(work, tapes))
         elif primitive is not reshape_p:
             touched = (
                 inputs if primitive is matmul_p else inputs[1:2] if primitive.updates else equation.outputs
@@ -37,7 +37,7 @@ def _has_products(tape: Tape) -> bool:
 
 
 def is_array_work(body: Tape) -> bool:
-    return _work(body) >= _ARRAY_WORK
+    return work(body) >= _ARRAY_WORK
 
 
 def has_loops(body: Tape) -> bool:
@@ -48,7 +48,7 @@ def has_loops(body: Tape) -> bool:
 
 def outweighs(size: int, body: Tape) -> bool:
     """Whether copying this many elements in each step would cost more than the step."""
-    return size > max(FEW_ELEMENTS, _work(body))
+    return size > max(FEW_ELEMENTS, work(body))
 
 
 def has_costly_pullbacks(body: Tape) -> bool:

@@ -139,7 +139,7 @@ def _for_lanes(tape: Tape, active: Value, args: Values, batched: Flags) -> list[
     def skip(*_: Value) -> list[Value]:
         return [layout.full((*active.shape, *var.shape), 0, var.dtype) for var in tape.outputs]
 
-    if not any(masking.unsafe_inputs(tape)):
+    if not any(masking.unsafe_inputs(tape)) and not tape.has_side_effects:
         return run(active, *args)
     return switch_values(masking.any_active(active), [skip, run], [active, *args])
 

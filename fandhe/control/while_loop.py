@@ -35,15 +35,26 @@ _FEW_STEPS = 128
 
 
 def while_values(
-    holds: Part, step: Part, consts: Values, carry: Values, max_steps: int | None
+    holds: Part, step: Part, consts: Values, carry: Values, max_steps: int | None, first: Value | None = None
 ) -> list[Value]:
-    """The last carry, for functions of flat values. `step` must raise if it is run past `max_steps`."""
+    """The last carry, for functions of flat values. `step` must raise if it is run past `max_steps`.
+
+    `first` is the result of `holds` at the start, if the caller has run that already.
+    """
 
     def traced(part: Part) -> tuple[Tape, list[Value]]:
         return record("while_loop", lambda *values: part(*groups(values, len(consts))), [*consts, *carry])
 
     (cond, body), captured = tape_edits.share_captured([traced(holds), traced(step)])
     n, consts = len(carry), [*captured, *consts]
+    if cond.has_side_effects:
+        # The rules run a predicate more often than the loop does, so its work moves to the end of the body.
+        def then_test(fixed: Values, state: Values) -> list[Value]:
+            new = body(*fixed, *state[1:])
+            return [*cond(*fixed, *new), *new]
+
+        start = [*(cond(*consts, *carry) if first is None else [first]), *carry]
+        return while_values(lambda _, state: state[:1], then_test, consts, start, max_steps)[1:]
     (body,), spare = scratch.lifted([body], len(body.inputs), n, [*carry, *consts])
     cond, carry = tape_edits.rewired(cond, [*cond.inputs, *map(Var, spare)], cond.outputs), [*carry, *spare]
     if rotation := Rotation.of(body, len(consts), len(carry)):

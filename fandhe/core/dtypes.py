@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fandhe.core.errors import DTypeError
+from fandhe.core.settings import settings
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -18,9 +19,11 @@ UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
 DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+SINGLE: dict[DType, DType] = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 SUPPORTED: frozenset[DType] = frozenset(
     np.dtype(name)
@@ -30,6 +33,21 @@ SUPPORTED: frozenset[DType] = frozenset(
     )
     for name in family.split()
 )
+
+
+def default_float() -> DType:
+    """The dtype of floats that nothing else gives one: see `fd.default_float`."""
+    return FLOAT32 if settings.single else FLOAT64
+
+
+def default_complex() -> DType:
+    return COMPLEX64 if settings.single else COMPLEX128
+
+
+def default_for(python: type) -> DType:
+    """The dtype of a Python scalar by itself."""
+    dtype = DEFAULTS[python]
+    return SINGLE.get(dtype, dtype) if settings.single else dtype
 
 
 def ml_dtypes() -> Any:
@@ -63,6 +81,8 @@ def native(dtype: DType) -> DType:
 
 def as_dtype(operation: str, dtype: Any) -> DType:
     """The dtype that a user's `dtype=` argument names."""
+    if dtype is float or dtype is complex:
+        return default_for(dtype)
     if isinstance(dtype, str) and dtype == "bfloat16":
         ml_dtypes()
     try:
@@ -91,12 +111,21 @@ def accumulator(dtype: DType) -> DType:
 def promote(*types: DType | type) -> DType:
     """The common dtype of arrays, given by dtype, and weak scalars, given by Python type."""
     # A dtype compares equal to its Python type, so the two must not share a cache key.
-    return _promote(*(each.__name__ if isinstance(each, type) else (each,) for each in types))
+    rule = _promote_single if settings.single else _promote
+    return rule(*(each.__name__ if isinstance(each, type) else (each,) for each in types))
 
 
 def holds_weak(dtype: DType, weak: DType) -> bool:
     """Whether a Python scalar, whose own dtype is `weak`, takes `dtype` beside an array of it."""
     return promote(dtype, PYTHON_TYPES[kind(weak)]) == dtype
+
+
+@cache
+def _promote_single(*keys: Any) -> DType:
+    """With float32 as the default, integers do not widen floats, as in JAX."""
+    strong = [key for key in keys if isinstance(key, tuple) and is_inexact(key[0])]
+    weak = [key for key in keys if isinstance(key, str) and key in ("float", "complex")]
+    return _promote(*(strong or [(FLOAT32,)]), *weak) if strong or weak else _promote(*keys)
 
 
 @cache

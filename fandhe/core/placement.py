@@ -20,7 +20,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fandhe.core import devices, dtypes, foreign, pytree
+from fandhe.core import devices, dtypes, foreign, precision, pytree
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, new_array
 from fandhe.core.devices import (
     CPU,
@@ -37,13 +37,12 @@ from fandhe.core.errors import DeviceError, DTypeError, UnsupportedError
 from fandhe.core.ownership import compact, snapshot
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.pytree import Tree
+from fandhe.core.settings import settings
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.trace import Params, Tracer, check_live, concrete
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_SINGLE = {dtypes.FLOAT64: "float32", dtypes.COMPLEX128: "complex64"}
 
 _internal = ContextVar("internal", default=False)
 # Derivative rules run in copies of this context. A custom rule is the user's, in the dtypes it asks for.
@@ -84,12 +83,12 @@ def check_together(operation: str, device: str, operands: Iterable[Value]) -> No
 
 def lacks(device: str, dtype: DType) -> bool:
     """Whether `device` refuses arrays of `dtype`."""
-    return device == "metal" and dtype in _SINGLE
+    return device == "metal" and dtype in dtypes.SINGLE
 
 
 def _check_dtype(operation: str, device: str, dtype: DType) -> None:
     if lacks(device, dtype) and not _internal.get():
-        single = _SINGLE[dtype]
+        single = dtypes.SINGLE[dtype]
         raise DTypeError(
             f"{operation}: Metal has no {dtype}. Ask for dtype=xp.{single}, or first convert integers and "
             f"{dtype} arrays with xp.astype(x, xp.{single})."
@@ -115,7 +114,7 @@ def check_step(device: str, primitive: Primitive, args: Sequence[Value], result:
     That is how our sums and norms start. The user's own request is refused earlier, by `check_conversion`.
     """
     widens = primitive.widens and dtypes.is_inexact(args[0].dtype)
-    if not widens and not any(isinstance(x, Tracer) and x.shape and x.dtype in _SINGLE for x in args):
+    if not widens and not any(isinstance(x, Tracer) and x.shape and x.dtype in dtypes.SINGLE for x in args):
         check_dtypes(primitive.name, device, [result, *args])
 
 
@@ -216,23 +215,27 @@ def placed(operation: str, x: Array, device: object) -> Array:
     return x if value is x._value else new_array(value)
 
 
-def device_put(tree: Tree, device: str) -> Tree:
+def device_put(tree: Tree, device: str | None = None) -> Tree:
     """A pytree like `tree`, with a copy of each array on `device`. Other leaves, numbers included, pass.
 
-    `device` is `"cpu"`, `"cuda"`, `"cuda:1"` and so on, or `"metal"`.
+    `device` is `"cpu"`, `"cuda"`, `"cuda:1"` and so on, or `"metal"`. With none, an `Array` stays where it
+    is, and any other array or number becomes one on the CPU.
 
     >>> import numpy as np
     >>> device_put({"w": np.ones(2), "name": "layer"}, "cpu")["w"].device
     'cpu'
     """
-    check_device("device_put", full_name("device_put", device))
+    check_device("device_put", device)
 
     def put(leaf: Any) -> Any:
+        if device is None and type(leaf) in dtypes.DEFAULTS:
+            return WeakScalar(np.array(leaf, dtypes.default_for(type(leaf))))
         if not foreign.has_buffer(leaf):
             return leaf
-        value = leaf._value if isinstance(leaf, Array) else foreign.borrow("device_put", leaf)
+        is_ours = isinstance(leaf, Array)
+        value = leaf._value if is_ours else precision.narrowed(foreign.borrow("device_put", leaf))
         kind = WeakScalar if type(leaf) is WeakScalar else Array
-        return kind(snapshot(_move("device_put", value, device)))
+        return kind(snapshot(value if device is None else _move("device_put", value, device)))
 
     return pytree.map_leaves(put, tree)
 
@@ -313,7 +316,11 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def operation(*args: P.args, **kwargs: P.kwargs) -> R:
         if not leases or _internal.get():
-            return function(*args, **kwargs)
+            return (
+                precision.call_in_single(function, args, kwargs)
+                if settings.single
+                else function(*args, **kwargs)
+            )
         result: R = _run_composite(function, args, kwargs)
         return result
 
@@ -324,13 +331,15 @@ def _run_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
     name, operands = function.__name__, values_in((args, kwargs))
     device = common_device(operands)
     if device != CPU:
-        batches = [x for x in (*args, *kwargs.values()) if type(x) is np.ndarray]
+        batches = [x for x in (*args, *kwargs.values()) if type(x) is np.ndarray and not settings.single]
         check_together(name, device, operands)
         check_dtypes(name, device, [*operands, *batches])
         if kwargs.get("dtype") is not None:
             _check_dtype(name, device, dtypes.as_dtype(name, kwargs["dtype"]))
     with internal_steps():
-        result = function(*args, **kwargs)
+        result = (
+            precision.call_in_single(function, args, kwargs) if settings.single else function(*args, **kwargs)
+        )
         # A result that came out constant goes to the GPU too, unless a tape is going to take it there.
         if device in devices.OPENED and recorder() is None:
             result = _copied_to(name, result, device, scalars=True)

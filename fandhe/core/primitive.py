@@ -199,19 +199,19 @@ def watcher() -> Watcher | None:
     return WATCHERS.get(threading.get_ident()) if WATCHERS else None
 
 
+def set_watcher(new: Watcher | None) -> None:
+    if new is None:
+        WATCHERS.pop(threading.get_ident(), None)
+    else:
+        WATCHERS[threading.get_ident()] = new
+
+
 @contextmanager
 def watching(new: Watcher | None) -> Iterator[None]:
     """Sends this thread's calls of primitives to `new`, such as a debugger, which can call `unwatched`."""
-
-    def install(chosen: Watcher | None) -> None:
-        if chosen is None:
-            WATCHERS.pop(threading.get_ident(), None)
-        else:
-            WATCHERS[threading.get_ident()] = chosen
-
     before = watcher()
-    install(new)
+    set_watcher(new)
     try:
         yield
     finally:
-        install(before)
+        set_watcher(before)

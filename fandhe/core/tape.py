@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple, Self
@@ -125,6 +125,18 @@ class Tape:
     @cached_property
     def has_collectives(self) -> bool:
         return any(communicates(each.primitive, each.params) for each in self.equations)
+
+    @cached_property
+    def has_side_effects(self) -> bool:
+        return any(acts(each.primitive, each.params) for each in self.equations)
+
+    @property
+    def silenced(self) -> Tape:
+        """The tape with no `SideEffect`, for work that has been done before."""
+        if self.has_side_effects and "silenced" not in self.derived:
+            self.derived["silenced"] = replace(self, equations=silenced_equations(self.equations), derived={})
+        found: Tape = self.derived.get("silenced", self)
+        return found
 
     def __repr__(self) -> str:
         names: dict[Var, str] = {}
@@ -312,3 +324,45 @@ def communicates(primitive: Primitive, params: Params) -> bool:
     if not primitive.multiple:
         return isinstance(primitive, Collective)
     return any(tape.has_collectives for tape in tapes_in(params))
+
+
+class SideEffect(Primitive):
+    """It runs exactly once each time that the user's code would, and in that order.
+
+    So it goes on a tape even if its operands are constants, no pass merges or moves it, and whatever runs a
+    tape again, as reverse mode does, runs the `silenced` one.
+    """
+
+    multiple = effectful = True
+    differentiable = False
+    # Whether, under `vmap`, it must run for the active examples and no others.
+    each_example = True
+
+
+def acts(primitive: Primitive, params: Params) -> bool:
+    """Whether a primitive is a `SideEffect`, or holds a tape or a custom rule that has one."""
+    if not primitive.multiple:
+        return False
+    if isinstance(primitive, SideEffect) or getattr(params.get("rule"), "has_side_effects", False):
+        return True
+    return any(tape.has_side_effects for tape in tapes_in(params))
+
+
+def is_observable(primitive: Primitive, params: Params) -> bool:
+    """Whether the user's code, or another process, would notice if it ran twice."""
+    return communicates(primitive, params) or acts(primitive, params)
+
+
+def silenced_params(params: Params) -> Params:
+    def silenced(value: Any) -> Any:
+        return tuple(map(silenced, value)) if type(value) is tuple else getattr(value, "silenced", value)
+
+    return {name: silenced(value) for name, value in params.items()}
+
+
+def silenced_equations(equations: Iterable[Equation]) -> list[Equation]:
+    return [
+        replace(each, params=silenced_params(each.params)) if acts(each.primitive, each.params) else each
+        for each in equations
+        if not isinstance(each.primitive, SideEffect)
+    ]

@@ -70,7 +70,7 @@ def all_reduce(tree: Tree, op: Literal["sum", "mean"] = "sum") -> Tree:
 
     def send(x: Value) -> Value:
         dtype = dtypes.INT64 if x.dtype == dtypes.BOOL else x.dtype
-        dtype = dtypes.FLOAT64 if op == "mean" and not dtypes.is_inexact(dtype) else dtype
+        dtype = dtypes.default_float() if op == "mean" and not dtypes.is_inexact(dtype) else dtype
         total = all_reduce_p(convert(x, working_dtype(dtype)))
         return convert(arithmetic.divide(total, constant(size(), total)) if op == "mean" else total, dtype)
 

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.backends import control_kernels as control_kernels  # It sets the kernels that are wrapped below.
-from fandhe.control.call import call_p
-from fandhe.control.for_loop import for_p
-from fandhe.control.reverse_loop import reverse_loop_p
-from fandhe.control.scan import scan_p
-from fandhe.control.while_loop import while_p
+from fandhe.backends.control_kernels import record_on_constants
 from fandhe.core.lowering import Composition, Lowering, PythonCall, always
-from fandhe.core.primitive import Flags, Pointwise, Primitive
+from fandhe.core.primitive import Flags, Pointwise
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Collective, communicates
+from fandhe.core.tape import Collective
 from fandhe.distributed.world import world
-from fandhe.interpreters.jvp import recording
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.elementwise import constant, where
 
@@ -68,23 +62,5 @@ all_reduce_p = AllReduce("all_reduce")
 from_root_p = Broadcast("from_root")
 all_gather_p = AllGather("all_gather")
 
-
-def _record_on_constants(primitive: Primitive) -> None:
-    """Makes a call that communicates go on the tape, even when its operands are constants.
-
-    It would otherwise run once for each trace, and ranks need not trace at the same moments.
-    """
-    run = primitive.kernel
-
-    def kernel(*args: Value, **params: Any) -> Any:
-        trace = recording()
-        if trace is not None and communicates(primitive, params):
-            return trace.handle(primitive, args, params)
-        return run(*args, **params)
-
-    primitive.kernel = kernel
-
-
-# The other primitives that hold a tape simply replay it, which reaches these.
-for _primitive in (all_reduce_p, from_root_p, all_gather_p, call_p, scan_p, for_p, while_p, reverse_loop_p):
-    _record_on_constants(_primitive)
+for _primitive in (all_reduce_p, from_root_p, all_gather_p):
+    record_on_constants(_primitive)

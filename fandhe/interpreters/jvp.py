@@ -8,7 +8,7 @@ from typing import Any
 from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
-from fandhe.core.tape import TapeTrace
+from fandhe.core.tape import TapeTrace, acts, silenced_params
 from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
 from fandhe.interpreters.squares import DerivativeTrace, is_zero
 
@@ -74,6 +74,10 @@ class LinearizingTrace(ForwardTrace):
         self.tape = tape
 
     def push(self, primitive: Primitive, primals: list[Value], tangents: list[Any], params: Params) -> Any:
+        if acts(primitive, params):
+            return primitive(*primals, **params), primitive.push(primals, tangents, silenced_params(params))[
+                1
+            ]
         out, tangent = super().push(primitive, primals, tangents, params)
         if any(map(self.tape.owns, out if primitive.multiple else (out,))):
             # The rule computes both in one step, which has gone on the tape as a whole.

@@ -11,7 +11,7 @@ from itertools import compress
 from fandhe.core import dtypes, ownership
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value
-from fandhe.core.tape import Tape, Var, communicates, record, tapes_in
+from fandhe.core.tape import Tape, Var, is_observable, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
@@ -133,9 +133,9 @@ def with_squares(
 
 
 def root_results(primitive: HigherOrder, params: Params, flags: Flags, following: bool) -> list[int]:
-    """The results that may be roots. Squaring one runs the primitive again, which a collective forbids."""
+    """The results that may be roots. Squaring one runs the primitive again, which must go unnoticed."""
     found = [i for i, flag in enumerate(_propagate(primitive, params, flags, following)[1]) if flag]
-    return [] if not found or communicates(primitive, params) else found
+    return [] if not found or is_observable(primitive, params) else found
 
 
 def result_rule(

@@ -56,7 +56,8 @@ def dependents(tape: Tape, sources: Flags, *, smooth: bool = False) -> set[Var]:
 def excerpt(tape: Tape, given: Sequence[Var], outputs: Sequence[Var]) -> Tape:
     """The part of a tape that computes `outputs`. Its inputs are those of `given` that it reads.
 
-    Checks that the outputs do not depend on are left out, so it is for work that has been done before.
+    Side effects, and checks that the outputs do not depend on, are left out, so it is for work that has been
+    done before.
     """
     known, live, equations = set(given), set(outputs), []
     for equation in reversed(tape.equations):
@@ -64,7 +65,7 @@ def excerpt(tape: Tape, given: Sequence[Var], outputs: Sequence[Var]) -> Tape:
             live.update(equation.inputs)
             equations.append(equation)
     constants = {var: value for var, value in tape.constants.items() if var in live}
-    return Tape([var for var in given if var in live], constants, equations[::-1], list(outputs))
+    return Tape([var for var in given if var in live], constants, equations[::-1], list(outputs)).silenced
 
 
 def rewired(tape: Tape, inputs: Iterable[Var], outputs: Iterable[Var]) -> Tape:

@@ -11,7 +11,7 @@ from fandhe.core.errors import DTypeError
 from fandhe.core.primitive import QUIET
 from fandhe.core.spec import Value
 from fandhe.numpy.memory_order import with_ufunc_order
-from fandhe.numpy.operands import as_operand, cast, common_dtype, inexact_dtype, working_dtype
+from fandhe.numpy.operands import as_operands, cast, common_dtype, inexact_dtype, working_dtype
 from fandhe.numpy.ragged.elementwise import any_ragged, elementwise
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert
@@ -19,7 +19,7 @@ from fandhe.primitives.elementwise import convert
 
 def floating(operation: str, *xs: ArrayLike, real: bool = True) -> tuple[list[Value], DType]:
     """The operands in the dtype to compute in, and the dtype of the result."""
-    operands = [as_operand(operation, x) for x in xs]
+    operands = as_operands(operation, xs)
     dtype = inexact_dtype(common_dtype(*operands))
     # Straight to floating point, so that a Python integer need not fit the dtype of an integer array.
     values = [cast(operation, x, dtype) for x in operands]

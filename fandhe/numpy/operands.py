@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.core import dtypes, foreign, overrides, placement
+from fandhe.core import dtypes, foreign, overrides, placement, precision
 from fandhe.core.array import Array, ArrayLike, WeakScalar
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
 from fandhe.core.ownership import snapshot
+from fandhe.core.settings import settings
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.primitives import concatenation, indexing, layout
@@ -27,14 +28,14 @@ def value_of(operation: str, x: ArrayLike) -> Value:
     if isinstance(x, Array):
         return x._value
     if type(x) in dtypes.DEFAULTS:
-        return np.array(x, dtypes.DEFAULTS[type(x)])
+        return np.array(x, dtypes.default_for(type(x)))
     if foreign.is_foreign(x):
-        return foreign.borrow(operation, x)
+        return precision.narrowed(foreign.borrow(operation, x))
     if isinstance(x, (list, tuple, range, int, float, complex)):
         return from_sequence(operation, x, None)
     if overrides.is_xarray(x):
         return value_of(operation, overrides.unwrapped(operation, x))
-    return foreign.borrow(operation, exposed_buffer(operation, x))
+    return precision.narrowed(foreign.borrow(operation, exposed_buffer(operation, x)))
 
 
 def exposed_buffer(operation: str, x: Any) -> np.ndarray[Any, Any]:
@@ -57,13 +58,16 @@ def holds_arrays(x: Any) -> bool:
 
 def from_sequence(operation: str, items: Any, dtype: DType | None) -> Value:
     """A value from nested sequences of numbers and arrays, which may be traced."""
+    if settings.single and dtype is not None:
+        with precision.in_double():  # Straight to the dtype that was asked for.
+            return from_sequence(operation, items, dtype)
     if not holds_arrays(items):
         try:
             value = np.array(items, dtype)
         except (ValueError, TypeError) as error:
             kind = ShapeError if "inhomogeneous" in str(error) else DTypeError
             raise kind(f"{operation}: {error}") from None
-        return foreign.buffer_of(operation, value)
+        return precision.narrowed(foreign.buffer_of(operation, value))
     if not isinstance(items, (list, tuple)):
         value = value_of(operation, items)
         return value if dtype is None else converted(operation, value, dtype)
@@ -104,6 +108,14 @@ def as_operand(operation: str, x: ArrayLike) -> ArrayLike:
     return x if isinstance(x, Array) or type(x) in dtypes.DEFAULTS else Array(value_of(operation, x))
 
 
+def as_operands(operation: str, xs: Sequence[ArrayLike]) -> list[ArrayLike]:
+    """`as_operand` for each. Beside an `Array` in double precision, none is narrowed."""
+    if settings.single and precision.asks_for_double(xs):
+        with precision.in_double():
+            return as_operands(operation, xs)
+    return [as_operand(operation, x) for x in xs]
+
+
 def as_array(operation: str, x: ArrayLike) -> Array:
     """`x` as an `Array`, without a copy. A Python scalar stops being weak, traced or not."""
     if isinstance(x, Array) and type(x) is not WeakScalar:
@@ -122,7 +134,9 @@ def shared_dtype(operands: Sequence[ArrayLike]) -> DType | None:
         if not isinstance(x, Array):
             return None
         dtype: DType = x._value.dtype
-        if (found is not None and dtype is not found) or (type(x) is WeakScalar and dtype != dtypes.FLOAT64):
+        if found is not None and dtype is not found:
+            return None
+        if type(x) is WeakScalar and dtype != dtypes.default_float():
             return None
         found = dtype
     return None if found is None or (has_scalars and found.kind != "f") else found
@@ -158,14 +172,14 @@ def promoted(operation: str, *xs: ArrayLike) -> list[Value]:
     values = [x._value for x in xs if type(x) is Array]
     if len(values) == len(xs) == 2 and values[0].dtype is values[1].dtype:
         return values
-    operands = [as_operand(operation, x) for x in xs]
+    operands = as_operands(operation, xs)
     dtype = common_dtype(*operands)
     return [cast(operation, x, dtype) for x in operands]
 
 
 def promoted_outside_ufunc(operation: str, *xs: ArrayLike) -> list[Value]:
     """`promoted`, but a Python integer beside small integers counts as int64, as it does outside ufuncs."""
-    operands = [as_operand(operation, x) for x in xs]
+    operands = as_operands(operation, xs)
     dtype = common_dtype(*operands)
     if dtype.kind in "iu" and dtype.itemsize < 8 and any(map(is_weak, operands)):
         dtype = dtypes.INT64
@@ -178,7 +192,7 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def inexact_dtype(dtype: DType) -> DType:
-    return dtype if dtypes.is_inexact(dtype) else dtypes.FLOAT64
+    return dtype if dtypes.is_inexact(dtype) else dtypes.default_float()
 
 
 def total_dtype(operation: str, value: Value, dtype: Any) -> DType:

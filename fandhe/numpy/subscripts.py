@@ -16,7 +16,9 @@ from fandhe.core.devices import device_of, is_traced
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.placement import placed_like
+from fandhe.core.precision import in_double
 from fandhe.core.ragged import Ragged
+from fandhe.core.settings import settings
 from fandhe.core.spec import Shape, Spec, Value, describe, spec_of
 from fandhe.core.tape import TapeTracer
 from fandhe.core.trace import Tracer, concrete
@@ -310,6 +312,9 @@ def assigned_value(operation: str, part: ArrayLike, dtype: dtypes.DType) -> Valu
     """`part` in the dtype of the array that it goes into."""
     if not isinstance(part, Array) and not operands.holds_arrays(part) and not isinstance(part, np.generic):
         return operands.from_sequence(operation, part, dtype)
+    if settings.single:
+        with in_double():  # Straight to the array's dtype.
+            return assigned_value(operation, part, dtype)
     part = operands.as_operand(operation, part)
     if part.dtype != dtype:
         drops_imaginary = part.dtype.kind == "c" and dtype.kind not in "bc"

@@ -15,7 +15,15 @@ from fandhe.core.foreign import borrow
 from fandhe.core.overrides import PLAIN
 from fandhe.core.spec import Value
 from fandhe.numpy.memory_order import PERMUTABLE, is_permuted, with_ufunc_order
-from fandhe.numpy.operands import as_array, as_operand, cast, common_dtype, shared_dtype, working_dtype
+from fandhe.numpy.operands import (
+    as_array,
+    as_operand,
+    as_operands,
+    cast,
+    common_dtype,
+    shared_dtype,
+    working_dtype,
+)
 from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged, elementwise
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, convert, negative, where
@@ -37,7 +45,7 @@ def _operand_dtype(primitive: Elementwise, dtype: dtypes.DType) -> dtypes.DType:
     if kind in primitive.kinds:
         return dtype
     if kind in "biu" and "i" not in primitive.kinds:
-        return dtypes.FLOAT64
+        return dtypes.default_float()
     if kind == "b" and primitive not in (arithmetic.subtract, negative):
         return np.dtype(np.int8)
     taken = " or ".join(dict.fromkeys(_KIND_NAMES[each] for each in primitive.kinds))
@@ -78,7 +86,7 @@ def apply(primitive: Elementwise, *xs: ArrayLike) -> Array:
                 return elementwise(primitive.name, functools.partial(apply, primitive), *xs)
             plain = [Array(x._value) if type(x) is Permuted else as_operand(primitive.name, x) for x in xs]
             return with_ufunc_order(apply(primitive, *plain), *xs)
-    operands = [as_operand(primitive.name, x) for x in xs]
+    operands = as_operands(primitive.name, xs)
     dtype = shared_dtype(operands)
     if dtype is not None and dtype in _native_dtypes(primitive):
         return Array(primitive(*[x._value if isinstance(x, Array) else np.array(x, dtype) for x in operands]))

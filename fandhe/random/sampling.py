@@ -71,7 +71,8 @@ def open_interval(bits: Value, dtype: DType) -> Value:
     return unit_interval(bits, dtype) + 2.0 ** -(mantissa_bits(dtype) + 1)
 
 
-def sample_dtype(operation: str, dtype: Any, kinds: str, default: DType = dtypes.FLOAT64) -> DType:
+def sample_dtype(operation: str, dtype: Any, kinds: str, default: DType | None = None) -> DType:
+    default = dtypes.default_float() if default is None else default
     found = default if dtype is None else dtypes.as_dtype(operation, dtype)
     if dtypes.kind(found) not in kinds:
         raise DTypeError(f"{operation}: cannot draw samples of dtype {found}. Use one such as {default}.")

@@ -17,7 +17,7 @@ from fandhe.core import dtypes
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shaped, Value
-from fandhe.core.tape import Equation, Tape, communicates, record, tapes_in
+from fandhe.core.tape import Equation, Tape, is_observable, record, tapes_in
 from fandhe.interpreters.flags import groups, uncompress
 from fandhe.interpreters.jvp import ForwardTrace
 from fandhe.primitives import arithmetic, layout
@@ -116,7 +116,7 @@ class Interpreter:
 
 def _is_safe(equation: Equation) -> bool:
     """Whether computing it once more, here, would go unnoticed."""
-    return equation.primitive is not callback_p and not communicates(equation.primitive, equation.params)
+    return equation.primitive is not callback_p and not is_observable(equation.primitive, equation.params)
 
 
 def dense(interpreter: Interpreter, equation: Equation, *args: Abstract, batch: int = 0) -> list[Abstract]:

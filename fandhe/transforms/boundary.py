@@ -13,6 +13,7 @@ from fandhe.core.array import Array, Permuted, WeakScalar, fresh
 from fandhe.core.errors import DTypeError
 from fandhe.core.ownership import exclusive_buffers, snapshot
 from fandhe.core.placement import colocate, gpu_leaf, run_transform
+from fandhe.core.precision import narrowed
 from fandhe.core.pytree import Structure, Tree
 from fandhe.core.spec import Shape, Value, describe, spec_of
 from fandhe.core.trace import Tracer, check_live, open_traces
@@ -56,13 +57,13 @@ def adopt(operation: str, leaf: Any) -> Any:
     if isinstance(leaf, Array):
         return with_ufunc_order(leaf, leaf) if type(leaf) is Permuted else fresh(leaf, leaf._value)
     if type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED:
-        handle = Array(foreign.borrow(operation, leaf))
+        handle = Array(narrowed(foreign.borrow(operation, leaf)))
         return handle if leaf.flags.c_contiguous else with_ufunc_order(handle, leaf)
     if isinstance(leaf, np.generic) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUTMmV"):
         if not (dtypes.is_supported(leaf.dtype) and leaf.shape):
             return leaf
-        return with_ufunc_order(Array(foreign.borrow(operation, leaf)), leaf)
-    return Array(foreign.borrow(operation, leaf)) if foreign.is_foreign(leaf) else leaf
+        return with_ufunc_order(Array(value_of(operation, leaf)), leaf)
+    return Array(value_of(operation, leaf)) if foreign.is_foreign(leaf) else leaf
 
 
 def _export_leaf(handle: Array, library: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fandhe.control.call import checkpoint_p
 from fandhe.core.errors import UnsupportedError
+from fandhe.core.settings import settings
 from fandhe.core.trace import open_traces
 from fandhe.interpreters.lazy import LazyTrace
 from fandhe.transforms import boundary, options
@@ -37,7 +38,7 @@ def checkpoint(
     def run(*args: Any, **kwargs: Any) -> Any:
         apply, traced = options.without_static("checkpoint", fun, static_argnums, args, kwargs)
         arguments = Flat.of("checkpoint", "argument", traced)
-        if not open_traces():
+        if not open_traces() or settings.jit_disabled:
             return boundary.copy_foreign(apply(arguments.rebuild(arguments.values)))
         call = Call(apply, arguments)
         with LazyTrace("checkpoint") as trace:
@@ -52,3 +53,6 @@ def checkpoint(
         return call.out.rebuild(results[: len(outs)])
 
     return boundary.outermost("checkpoint", run)
+
+
+remat = checkpoint

@@ -8,11 +8,12 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, cast
 
 from fandhe.control import custom, custom_tracing
 from fandhe.control.custom import ClosureFound, CustomCall, Rule, Saved, closure_error
 from fandhe.core import devices, errors, foreign, pytree
+from fandhe.core.array import Array
 from fandhe.core.errors import ArgumentError, DTypeError, TreeError, UnsupportedError
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
@@ -21,8 +22,8 @@ from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.interpreters.flags import merged
 from fandhe.interpreters.jvp import recording
 from fandhe.primitives import layout
-from fandhe.transforms import boundary, options, saved_objects
-from fandhe.transforms.boundary import Flat, Function
+from fandhe.transforms import boundary, options, saved_objects, tracing
+from fandhe.transforms.boundary import Flat, Function, P, R
 from fandhe.transforms.wrappers import Wrapper
 
 # A stack overflow with this many rules running inside each other is reported as endless recursion.
@@ -57,7 +58,10 @@ def _isolated(tree: Tree) -> Tree:
 
 
 def _sum_of_terms(
-    f: custom_jvp, jvps: Sequence[Callable[..., Any] | None], primals: Sequence[Any], tangents: Sequence[Any]
+    f: custom_jvp[..., Any],
+    jvps: Sequence[Callable[..., Any] | None],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
 ) -> tuple[Tree, Tree]:
     """The rule that `defjvps` sets."""
     if len(jvps) != len(primals):
@@ -140,12 +144,12 @@ class _Call:
         return given
 
 
-class _Custom(Wrapper):
+class _Custom(Wrapper, Generic[P, R]):
     _primitive: ClassVar[CustomCall]
 
     def __init__(
         self,
-        fun: Callable[..., Any],
+        fun: Callable[P, R],
         nondiff_argnums: int | Sequence[int] = (),
         nondiff_argnames: str | Sequence[str] = (),
     ) -> None:
@@ -181,7 +185,11 @@ class _Custom(Wrapper):
             )
         return self._run_rule(call, *values)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = boundary.outermost(self._primitive.name, self._apply)(*self._by_position(args, kwargs))
+        return result
+
+    def _by_position(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         operation = self._primitive.name
         if self._signature and (kwargs or len(args) != len(self._signature.parameters)):
             try:
@@ -196,7 +204,7 @@ class _Custom(Wrapper):
                 f"{operation}: a rule takes arguments by position, and {self._name} has {', '.join(kwargs)} "
                 "only by keyword. Make it positional, or bind it with functools.partial first."
             )
-        return boundary.outermost(operation, self._apply)(*args)
+        return args
 
     def _apply(self, *args: Any) -> Any:
         operation = self._primitive.name
@@ -221,7 +229,7 @@ class _Custom(Wrapper):
         return call.out.rebuild(outs)
 
 
-class custom_jvp(_Custom):
+class custom_jvp(_Custom[P, R]):
     """`fun` with a forward-mode rule, given by `defjvp`, which then serves reverse mode too.
 
     The arguments at `nondiff_argnums` may be any objects. The rule gets them first, and no tangents.
@@ -257,7 +265,7 @@ class custom_jvp(_Custom):
         return [*outs, *_derivatives(out, "tangent from the rule", tangent)]
 
 
-class custom_vjp(_Custom):
+class custom_vjp(_Custom[P, R]):
     """`fun` with a reverse-mode rule, given by `defvjp`. If that is linear, it serves forward mode too.
 
     The arguments at `nondiff_argnums` may be any objects. The backward rule gets them first.
@@ -307,3 +315,37 @@ class custom_vjp(_Custom):
             return list(compress(found, call.traced))
 
         return Saved(outs, kept, backward)
+
+
+def custom_gradient(fun: Callable[P, tuple[R, Callable[..., Any]]]) -> custom_vjp[P, R]:
+    """A `custom_vjp` from one function, which returns its result and a closure for the backward rule.
+
+    The closure takes the result's cotangent, and returns a tuple with one for each argument, or for a
+    function of one argument just that one.
+
+    >>> import fandhe as fd
+    >>> fd.grad(custom_gradient(lambda x: (x * x, lambda g: 10 * g * x)))(3.0)
+    Array(30., dtype=float64)
+    """
+    boundary.check_callable("custom_gradient", fun)
+
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, rule = cast(Any, fun)(*args)
+        # On a tape, the traced values that the rule closes over can be residuals.
+        tape, captured, out = tracing.trace_tree(rule, Flat.of("custom_gradient", "result", result))
+        leaves, structure = pytree.flatten(args)
+
+        def pull(saved: Any, cotangent: Tree) -> Tree:
+            values = Flat.of("custom_gradient", "cotangent", (saved, cotangent)).values
+            return structure.unflatten(pytree.flatten(out.rebuild(tape(*values)))[0])
+
+        if len(out.values) != len(leaves):
+            raise TreeError(
+                f"custom_gradient: the rule returns {pytree.show(out.structure)} for the arguments "
+                f"{pytree.show(structure)}. Return a cotangent for each."
+            )
+        return result, (list(map(Array, captured)), pull)
+
+    function = custom_vjp(functools.wraps(fun)(lambda *args: cast(Any, fun)(*args)[0]))
+    function.defvjp(forward, lambda residuals, cotangent: residuals[1](residuals[0], cotangent))
+    return cast("custom_vjp[P, R]", function)

@@ -41,7 +41,7 @@ def _forbid(mask: Value, place: str, fault: str) -> None:
 
 
 def _enter(place: str) -> None:
-    if isinstance(found := watcher(), _Debugger):
+    if isinstance(found := watcher(), Debugger):
         found.place = place
 
 
@@ -188,7 +188,7 @@ class _CheckedSum(vjp.HalfSum):
 
     def __call__(self, pullback: Pullback | None) -> Value:
         total, debugger = super().__call__(pullback), watcher()
-        if total.dtype == self.dtype and 1 < len(self._terms) <= self._FEW and type(debugger) is _Debugger:
+        if total.dtype == self.dtype and 1 < len(self._terms) <= self._FEW and type(debugger) is Debugger:
             fault = f"a whole term of a gradient was lost in rounding its sum to {self.dtype}"
             with watching(None):
                 rounded, *terms = map(arithmetic.stop_gradient, (total, *self._terms))
@@ -199,7 +199,7 @@ class _CheckedSum(vjp.HalfSum):
         return total
 
 
-class _Debugger:
+class Debugger:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
         self.half_sum = _CheckedSum if strict else vjp.HalfSum
@@ -233,7 +233,7 @@ class _Debugger:
 
 # What runs under these is part of a rule or a tape, which has its checks already. A rule may also make a NaN
 # that a zero then beats.
-_INTERNAL = [f.__code__ for f in (_Debugger.__call__, _check_kink, Tape.replay, vjp.Backward.__call__)]
+_INTERNAL = [f.__code__ for f in (Debugger.__call__, _check_kink, Tape.replay, vjp.Backward.__call__)]
 
 
 def _place_of(name: str, frame: FrameType | None) -> str | None:
@@ -263,4 +263,4 @@ def debug_nans(enabled: bool = True, *, strict: bool = False) -> AbstractContext
     Traceback (most recent call last):
     fandhe.core.errors.NaNError: log: this operation made a NaN, at...
     """
-    return watching(_Debugger(strict) if enabled else None)
+    return watching(Debugger(strict) if enabled else None)

@@ -13,6 +13,7 @@ from fandhe.interpreters.jvp import ForwardTrace, LinearizingTrace
 from fandhe.primitives.layout import or_zeros
 from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Call, Flat
+from fandhe.transforms.wrappers import in_its_precision
 
 TO_FLOAT = "Pass 1.0 rather than 1, or convert with xp.astype(x, xp.float64)."
 
@@ -40,6 +41,8 @@ def primals_and_tangents(operation: str, primals: Any, tangents: Any) -> tuple[F
     return arguments, arguments.matching(operation, "tangents", tuple(tangents))
 
 
+@entry_point
+@in_its_precision
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
@@ -58,6 +61,7 @@ def jvp(
 
 
 @entry_point
+@in_its_precision
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`(fun(*primals), a function from tangents to the derivative along them)`, and with `has_aux` the rest.
 

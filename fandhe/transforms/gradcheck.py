@@ -11,6 +11,7 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import ArgumentError
 from fandhe.core.foreign import NDArray
+from fandhe.core.precision import computes_in_double
 from fandhe.core.tracebacks import entry_point
 from fandhe.transforms import boundary, options
 from fandhe.transforms.boundary import Flat
@@ -103,6 +104,7 @@ class _Checker:
 
 
 @entry_point
+@computes_in_double
 def gradcheck(
     f: Callable[..., Any],
     args: Sequence[Any],

@@ -4,8 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 import numpy as np
 
@@ -17,7 +31,9 @@ from fandhe.core.devices import CPU, common_device, full_name, gpu_in_use, is_tr
 from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.placement import device_for, gpu_for_call
+from fandhe.core.precision import in_double, narrowed
 from fandhe.core.primitive import watcher
+from fandhe.core.settings import settings
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer, open_traces
@@ -28,7 +44,7 @@ from fandhe.transforms import boundary, static_args
 from fandhe.transforms.boundary import Flat, P, R
 from fandhe.transforms.recompile_warning import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
-from fandhe.transforms.wrappers import Bindable
+from fandhe.transforms.wrappers import Bindable, with_decorator_form
 
 if TYPE_CHECKING:
     from fandhe.backends import Lowered
@@ -36,6 +52,10 @@ if TYPE_CHECKING:
 # How many signatures one function keeps compiled. The oldest goes first.
 _CACHE_SIZE = 256
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_COMPILED: weakref.WeakSet[Compiled[Any, Any]] = weakref.WeakSet()
+
+Q = ParamSpec("Q")
+Owner = TypeVar("Owner")
 
 
 class _Traced(NamedTuple):
@@ -106,6 +126,19 @@ class Compiled(Bindable, Generic[P, R]):
     def _reset(self) -> None:
         self._traces: dict[Any, _Traced] = {}
         self._recompilations = Recompilations(self._fun)
+        _COMPILED.add(self)
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: Callable[Concatenate[Owner, Q], R], instance: Owner, owner: type | None = None
+        ) -> Callable[Q, R]: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+        def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
@@ -127,6 +160,10 @@ class Compiled(Bindable, Generic[P, R]):
         traced = tuple(None if i in static else arg for i, arg in enumerate(args))
         return (traced, {name: None if name in static else arg for name, arg in kwargs.items()}), static
 
+    def _apply(self, static: dict[Any, Any], given: Any) -> Any:
+        merged = [static.get(i, arg) for i, arg in enumerate(given[0])]
+        return self._fun(*merged, **{name: static.get(name, arg) for name, arg in given[1].items()})
+
     def _trace_call(
         self, args: Sequence[Any], kwargs: dict[str, Any], device: str | None = None
     ) -> tuple[_Traced, Flat]:
@@ -139,14 +176,30 @@ class Compiled(Bindable, Generic[P, R]):
 
         def apply(given: Any) -> Any:
             traces.append(open_traces()[-1])
-            merged = [static.get(i, arg) for i, arg in enumerate(given[0])]
-            return self._fun(*merged, **{name: static.get(name, arg) for name, arg in given[1].items()})
+            return self._apply(static, given)
 
         found = trace_for(device, apply, arguments)
         depends = traces[-1].saw_assignment and any(len(x.shape) > 1 for x in arguments.values)
         return _Traced(*found, arguments.orders if depends else None), arguments
 
+    def _run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The call under `disable_jit`. Arguments and results are converted as usual."""
+        traced, static = self._split_static(args, kwargs)
+
+        def run(given: Any) -> Any:
+            arguments = Flat("jit", "argument", *pytree.flatten_ordered(given))
+            call = boundary.Call(functools.partial(self._apply, static), arguments)
+            outs = call(*arguments.values)
+            return call.out.rebuild(outs)
+
+        return boundary.outermost("jit", run)(traced)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (single := settings.single) and self._is_adapted:
+            with in_double():
+                return self(*args, **kwargs)
+        if settings.jit_disabled:
+            return cast(R, self._run_as_python(args, kwargs))
         try:
             static = None
             if self._places or self._names:
@@ -164,7 +217,7 @@ class Compiled(Bindable, Generic[P, R]):
                 if type(leaf) is Array:
                     value, has_array = leaf._value, True
                 elif type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED and leaf.flags.aligned:
-                    value = leaf
+                    value = narrowed(leaf) if single else leaf
                 else:
                     handle = _handle(leaf, structure, len(values))
                     value = handle._value
@@ -173,6 +226,8 @@ class Compiled(Bindable, Generic[P, R]):
                     has_tracer = True
                 values.append(value)
                 key += value.shape, value.dtype
+            if single:
+                key.append(dtypes.FLOAT32)
             nested = has_tracer or open_traces()
             gpu = gpu_for_call(_operands(leaves, values)) if has_tracer and not open_traces() else None
             if gpu is not None:
@@ -246,6 +301,22 @@ class Compiled(Bindable, Generic[P, R]):
         self._reset()
 
 
+def clear_caches() -> None:
+    """Has every compiled function forget its traces. The compiled code on disk stays."""
+    for function in list(_COMPILED):
+        function.clear_cache()
+
+
+class _Options(TypedDict, total=False):
+    static_argnums: int | Iterable[int] | None
+    static_argnames: str | Iterable[str] | None
+
+
+@overload
+def jit(fun: Callable[P, R], **options: Unpack[_Options]) -> Compiled[P, R]: ...
+@overload
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+@with_decorator_form
 def jit(
     fun: Callable[P, R],
     *,
@@ -255,7 +326,8 @@ def jit(
     """`fun`, compiled to one C function for each combination of shapes, dtypes and static arguments.
 
     Python scalars are traced, so a new value does not recompile. Static arguments are passed as they are,
-    and must be hashable. Arrays that `fun` closes over are captured when it is traced.
+    and must be hashable. Arrays that `fun` closes over are captured when it is traced. With options alone
+    it returns a decorator: `@jit(static_argnums=1)`.
 
     >>> jit(lambda x, a: a * x + 1)(np.arange(3.0), 2.0)
     array([1., 3., 5.])

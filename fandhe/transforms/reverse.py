@@ -18,7 +18,7 @@ from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Call, Flat, P, R
 from fandhe.transforms.forward import TO_FLOAT, primals_and_tangents, push_tree
 from fandhe.transforms.options import partial_at
-from fandhe.transforms.wrappers import transform
+from fandhe.transforms.wrappers import in_its_precision, transform
 
 
 class Linearization:
@@ -53,6 +53,7 @@ class Linearization:
 
 
 @entry_point
+@in_its_precision
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`(fun(*primals), its pullback)`, and with `has_aux` the auxiliary result.
 
@@ -153,6 +154,8 @@ def grad(
     return boundary.outermost("grad", run)
 
 
+@entry_point
+@in_its_precision
 def hvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, ...]:
     """The Hessian of the scalar `fun` times `tangents`: a tuple with one entry for each primal.
 
@@ -189,6 +192,7 @@ pytree.register(JvpGraph, lambda pair: (tuple(pair), None), lambda _, pair: JvpG
 
 
 @entry_point
+@in_its_precision
 def jvp_create_graph(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> JvpGraph:
     """A Jacobian-vector product that keeps its graph.
 

@@ -93,3 +93,6 @@ def make_tape(fun: Callable[..., Any], static_argnums: int | Sequence[int] = ())
         return _trace_call("make_tape", fun, static_argnums, args, kwargs)[0]
 
     return run
+
+
+make_jaxpr = make_tape

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, ClassVar, cast
 
+from fandhe.core.precision import in_double
+from fandhe.core.settings import settings
 from fandhe.core.tracebacks import hide_frames
 from fandhe.transforms.boundary import Function, check_callable
 
@@ -19,11 +21,15 @@ class Wrapper:
 
     # The attributes that are not pickled or copied. `_reset` recreates them.
     _transient: ClassVar[tuple[str, ...]] = ()
+    # Whether it is `adapt`'s, or wraps one that is. Its arguments and defaults are then NumPy's.
+    _is_adapted = False
 
     def __init__(self, operation: str, fun: Callable[..., Any]) -> None:
         check_callable(operation, fun)
         functools.update_wrapper(cast(Any, self), fun, updated=())
         self._fun = fun
+        if is_adapted(fun):
+            self._is_adapted = True
 
     def _reset(self) -> None:
         """Sets the transient attributes."""
@@ -45,6 +51,30 @@ class Wrapper:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._reset()
+
+
+def is_adapted(fun: object) -> bool:
+    while isinstance(fun, (MethodType, functools.partial)):
+        fun = fun.__func__ if isinstance(fun, MethodType) else fun.func
+    return isinstance(fun, Wrapper) and fun._is_adapted
+
+
+def in_its_precision(transform: Function) -> Function:
+    """Decorates a transform that takes a function with its arguments, as `jvp` does: see `_is_adapted`."""
+
+    @functools.wraps(transform)
+    def wrapper(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not (settings.single and is_adapted(fun)):
+            return transform(fun, *args, **kwargs)
+        results = in_double()(transform)(fun, *args, **kwargs)
+        # A pullback is called later, with cotangents in the dtypes of the results.
+        return (
+            tuple(in_double()(x) if callable(x) else x for x in results)
+            if type(results) is tuple
+            else results
+        )
+
+    return cast(Function, wrapper)
 
 
 class Bindable(Wrapper):
@@ -81,6 +111,9 @@ class Transformed(Bindable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if self._is_adapted and settings.single:
+                with in_double():
+                    return self._run(*args, **kwargs)
             return self._run(*args, **kwargs)
         except Exception as error:
             hide_frames(error)
@@ -98,3 +131,16 @@ def transform(make: Function) -> Function:
         return Transformed(public, fun, args, kwargs)
 
     return cast(Function, public)
+
+
+def with_decorator_form(make: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a transform so that, given options and no function, it returns a decorator."""
+
+    @functools.wraps(make)
+    def public(*args: Any, **options: Any) -> Any:
+        if args or "fun" in options:
+            return make(*args, **options)
+        inspect.signature(make).bind(None, **options)
+        return functools.partial(public, **options)
+
+    return public

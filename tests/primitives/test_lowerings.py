@@ -21,7 +21,7 @@ from tests.compiler.helpers import assert_compiles_right, normal, program_of
 from tests.primitives.test_table import ROWS
 
 # Each costs compiled code the GIL.
-PYTHON_CALLS = {"all_gather", "pure_callback"}
+PYTHON_CALLS = {"all_gather", "debug_callback", "progress", "pure_callback"}
 
 
 def python_calls(tape):

@@ -24,7 +24,7 @@ import numpy as np
 
 from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
-from fandhe.adapt.control import raising, tables
+from fandhe.adapt.control import prints, raising, tables
 from fandhe.adapt.control.branches import for_each_option
 from fandhe.adapt.control.speculation import aliases, attempts, forms
 from fandhe.adapt.control.speculation.choices import Choice
@@ -254,6 +254,8 @@ def callee(function: Any) -> Function:
         return lambda *args, **kwargs: for_each_option(function, lambda each: callee(each)(*args, **kwargs))
     if thread.attempt is not None and thread.attempt.flag is not None and raising.is_report(function):
         return functools.partial(raising.report_later, function)
+    if function is print:
+        return prints.deferred(guarded(print))
     return _OWN.get(id(function)) or guarded(function)
 
 

@@ -107,7 +107,7 @@ class Loop(NamedTuple):
         if isinstance(self.steps, Tracer) or (self.stops and not known[0]):
             return self.run(wanted)
         try:
-            if not self.consts and all(known):
+            if not self.consts and all(known) and not self.body.has_side_effects:
                 return self.run(wanted)
             if self.body.effectful or any(compress(wanted, known)):
                 outs = self._known(known)._evaluated(tuple(compress(wanted, known)), is_nested, is_guarded)

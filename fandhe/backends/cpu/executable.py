@@ -22,7 +22,7 @@ from fandhe.control.reverse_loop import BUDGET
 from fandhe.core import dispatch
 from fandhe.core.foreign import NDArray
 from fandhe.core.spec import Value
-from fandhe.core.tape import Tape
+from fandhe.core.tape import SideEffect, Tape
 from fandhe.core.tracebacks import add_line
 
 # A larger arena goes back to the system after each call.
@@ -72,6 +72,24 @@ def _host_error() -> BaseException:
     return error
 
 
+class _Restartable:
+    """The host calls of a run that may start again, which must then skip the side effects that it has had."""
+
+    def __init__(self, ffi: Any, calls: Sequence[ir.HostCall], skipped: int) -> None:
+        self._ffi, self._calls, self._skipped, self._seen = ffi, calls, skipped, 0
+
+    @property
+    def done(self) -> int:
+        return max(self._seen, self._skipped)
+
+    def __call__(self, number: int, table: int) -> None:
+        if number != POLL and isinstance(self._calls[number].primitive, SideEffect):
+            self._seen += 1
+            if self._seen <= self._skipped:
+                return
+        _call_host(self._ffi, self._calls, number, table)
+
+
 class Executable:
     """Call it with NumPy values. It returns new arrays, which alias nothing."""
 
@@ -84,6 +102,7 @@ class Executable:
         self._ffi, self._runtime, self._host = _bindings()
         self._callee = functools.partial(_call_host, self._ffi, self._source.host_calls)
         self._calls = self._ffi.cast("void *", id(self._callee))
+        self._acts = tape.has_side_effects
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
         self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
         self._idle: list[tuple[Workspace, Any, Any]] = []
@@ -120,9 +139,10 @@ class Executable:
             self._ffi.new("int64_t[]", REPORT_HEAD + 2 * len(self._source.timed)),
         )
 
-    def __call__(self, args: Sequence[Value]) -> list[Value]:
+    def __call__(self, args: Sequence[Value], done: int = 0) -> list[Value]:
+        """`done` counts the side effects of an earlier start."""
         if self._checkpointed and (checkpointed := self._checkpointed.get(BUDGET.nbytes)):
-            return checkpointed(args)
+            return checkpointed(args, done)
         ffi = self._ffi
         address = ffi.from_buffer
         try:
@@ -139,15 +159,22 @@ class Executable:
         stacks = workspace.stacks
         if stacks:
             arrays.append(stacks.within(BUDGET.nbytes))
-        status = self._run(arrays, arena, self._runtime, report, self._host, self._calls)
+        if self._acts or done:
+            callee = _Restartable(ffi, self._source.host_calls, done)
+            status = self._run(
+                arrays, arena, self._runtime, report, self._host, ffi.cast("void *", id(callee))
+            )
+            done = callee.done
+        else:
+            status = self._run(arrays, arena, self._runtime, report, self._host, self._calls)
         if status and status == Status.STACK_FULL and self._tape and not self._tape.has_collectives:
             del workspace, idle, stacks, arrays
             budget = BUDGET.nbytes
             self._checkpointed = {budget: Executable(self._tape, self._compiler, budget=budget)}
-            return self(args)
+            return self(args, done)
         if status and status == Status.FAR_ANGLE:
             self._build("#define FD_FAR_ANGLES\n")
-            return self(args)
+            return self(args, done)
         if status:
             self._fail(Status(status), report)
         if self._arena_bytes + (stacks.nbytes if stacks else 0) <= _LARGEST_KEPT_ARENA:

@@ -31,7 +31,7 @@ from fandhe.compiler.tape_passes.verifier import run_tape_pass
 from fandhe.control.callback import callback_p
 from fandhe.core.dtypes import INT64, is_half
 from fandhe.core.lowering import NativeCall
-from fandhe.core.tape import Tape, communicates
+from fandhe.core.tape import Tape, is_observable
 from fandhe.primitives.contraction import half_weights
 from fandhe.primitives.stack import Stack
 
@@ -134,7 +134,7 @@ def _nests(step: ir.Step) -> list[ir.Nest]:
 def _has_side_effects(step: ir.Step) -> bool:
     """Whether another process, or the user's own code, would notice if the step ran twice."""
     if isinstance(step, ir.HostCall):
-        return communicates(step.primitive, step.params) or step.primitive is callback_p
+        return is_observable(step.primitive, step.params) or step.primitive is callback_p
     return any(_has_side_effects(inner) for block in step.blocks for inner in block)
 
 

@@ -21,8 +21,9 @@ from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Primitive, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
-from fandhe.core.tape import Equation, Tape, Var
-from fandhe.core.trace import Params
+from fandhe.core.tape import Equation, SideEffect, Tape, Var, acts
+from fandhe.core.trace import Params, concrete
+from fandhe.interpreters.jvp import recording
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p
@@ -122,6 +123,10 @@ class GpuTrace(DeviceTrace):
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         if primitive.multiple:
+            if (trace := recording()) is not None and acts(primitive, params):
+                return trace.handle(primitive, args, params)
+            if isinstance(primitive, SideEffect):
+                return primitive(*(concrete(x, primitive.name) for x in args), **params)
             # A transform has checked its arguments, and the other operands are constants of its tapes.
             placement.check_together(
                 primitive.name, self.location, (x for x in args if type(x) is DeviceValue)

@@ -23,7 +23,7 @@ from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import Composition, CountedLoop, ForLoop, NativeComposition, Reduction, WhileLoop
 from fandhe.core.primitive import QUIET, Primitive
 from fandhe.core.spec import Value, describe
-from fandhe.core.tape import Tape, communicates
+from fandhe.core.tape import Tape, is_observable
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import groups
 from fandhe.interpreters.tape_edits import share_captured
@@ -48,7 +48,7 @@ class Simplifier(Rewriter):
             key = result = None  # A parameter cannot be hashed, so repeats go unnoticed.
         if result is None:
             result = self._rewrite(primitive, args, params)
-        if key is not None and not communicates(primitive, params):
+        if key is not None and not is_observable(primitive, params):
             self._seen[key] = result
         return result
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.interchange import from_cuda
-from fandhe.core import dtypes, foreign, ownership, placement
+from fandhe.core import dtypes, foreign, ownership, placement, precision
 from fandhe.core.array import Array, ArrayLike, Shared, View, WeakScalar, new_array
 from fandhe.core.devices import CPU, full_name, is_traced
 from fandhe.core.errors import ArgumentError, ShapeError, TracerConversionError
 from fandhe.core.placement import device_like, placed
+from fandhe.core.settings import settings
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import concrete
 from fandhe.numpy import operands, subscripts, views
@@ -151,7 +152,11 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     if type(x) in RAGGED:
         is_ready = not copy and x.dtype == dtypes.as_dtype("astype", dtype)
         return x if is_ready else elementwise("astype", lambda each: astype(each, dtype), x)
-    dtype, source = dtypes.as_dtype("astype", dtype), operands.as_array("astype", x)
+    dtype = dtypes.as_dtype("astype", dtype)
+    if settings.single and not isinstance(x, Array):
+        with precision.in_double():  # Straight to the dtype that was asked for.
+            return astype(x, dtype, copy=copy, device=device)
+    source = operands.as_array("astype", x)
     if not copy and source.dtype == dtype:
         return placed("astype", source, device)
     result = operands.owned(operands.converted("astype", source._value, dtype))
@@ -160,7 +165,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
 
 
 def as_inexact(operation: str, x: ArrayLike) -> Array:
-    """`x` as an `Array`, in float64 unless it is floating-point or complex already."""
+    """`x` as an `Array`, in the default float unless it is floating-point or complex already."""
     array = operands.as_array(operation, x)
     return astype(array, operands.inexact_dtype(array.dtype), copy=False)
 
@@ -186,12 +191,12 @@ def full(
 
 
 def zeros(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
-    """An array of zeros, float64 by default.
+    """An array of zeros, in the default float unless `dtype` is given.
 
     >>> zeros(2, int)
     Array([0, 0], dtype=int64)
     """
-    dtype = _dtype("zeros", dtype, dtypes.FLOAT64)
+    dtype = _dtype("zeros", dtype, dtypes.default_float())
     try:
         zero = np.zeros(as_shape("zeros", shape), dtype)
     except TracerConversionError as refusal:
@@ -200,8 +205,8 @@ def zeros(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any
 
 
 def ones(shape: Any, dtype: Any = None, order: str | None = "C", *, device: Any = None) -> Array:
-    """An array of ones, float64 by default."""
-    dtype = _dtype("ones", dtype, dtypes.FLOAT64)
+    """An array of ones, in the default float unless `dtype` is given."""
+    dtype = _dtype("ones", dtype, dtypes.default_float())
     try:
         one = np.ones(as_shape("ones", shape), dtype)
     except TracerConversionError as refusal:
@@ -294,6 +299,8 @@ def arange(
     if bounds[2] == 0:
         raise ArgumentError("arange: the step must not be 0.")
     values = foreign.buffer_of("arange", np.arange(*bounds, dtype=_dtype("arange", dtype)))
+    if settings.single and dtype is None and not precision.asks_for_double((start, stop, step)):
+        values = ownership.snapshot(precision.narrowed(values))
     return placed("arange", Array(values), device)
 
 
@@ -312,7 +319,7 @@ def eye(
     [[0.0, 1.0], [0.0, 0.0]]
     """
     shape = as_shape("eye", (N, N if M is None else M))
-    matrix = Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.FLOAT64)))
+    matrix = Array(np.eye(shape[0], shape[1], k, _dtype("eye", dtype, dtypes.default_float())))
     return _ordered("eye", placed("eye", matrix, device), order)
 
 

@@ -32,8 +32,8 @@ class Info:
         """The dtypes that Python numbers and positions get."""
         check_device("default_dtypes", device)
         return {
-            "real floating": dtypes.FLOAT64,
-            "complex floating": dtypes.COMPLEX128,
+            "real floating": dtypes.default_float(),
+            "complex floating": dtypes.default_complex(),
             "integral": dtypes.INT64,
             "indexing": dtypes.INT64,
         }

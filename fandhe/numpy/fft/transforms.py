@@ -187,7 +187,7 @@ def _frequencies(operation: str, n: int, d: ArrayLike, dtype: Any, device: Any) 
     (n,) = operands.as_integers(operation, [n])
     if n < 1:
         raise ArgumentError(f"{operation}: n must be at least 1, not {n}.")
-    dtype = dtypes.FLOAT64 if dtype is None else dtypes.as_dtype(operation, dtype)
+    dtype = dtypes.default_float() if dtype is None else dtypes.as_dtype(operation, dtype)
     if dtypes.kind(dtype) != "f":
         raise DTypeError(f"{operation}: dtype must be real floating-point, not {dtype}.")
     cycles: Value = np.arange(n // 2 + 1) if operation == "rfftfreq" else (np.arange(n) + n // 2) % n - n // 2

@@ -3,6 +3,7 @@
 `overwrite_x` and `workers` are hints, and change no result.
 """
 
+from fandhe.core import namespaces as _namespaces
 from fandhe.scipy.fft.fourier import (
     fft,
     fft2,
@@ -31,3 +32,5 @@ __all__ = [
     "idct", "idctn", "idst", "idstn", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "ihfft2", "ihfftn",
     "irfft", "irfft2", "irfftn", "next_fast_len", "prev_fast_len", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
+
+_namespaces.export_in_double(__name__)

@@ -52,7 +52,7 @@ def _report(operation: str, converged: Array) -> None:
         require(operation, converged, _FAILURE, ConvergenceError)
     elif not converged:
         category = getattr(sys.modules.get("scipy.integrate"), "IntegrationWarning", UserWarning)
-        warnings.warn(f"{operation}: {_FAILURE}", category, stacklevel=3)
+        warnings.warn(f"{operation}: {_FAILURE}", category, stacklevel=4)
 
 
 def _weighted(f: Function, weight: str, wvar: Any, a: Any, b: Any) -> Function:

@@ -18,3 +18,4 @@ from fandhe.scipy.linalg.systems import *
 from fandhe.scipy.linalg.toeplitz_systems import *
 
 _namespaces.export_names(__name__)
+_namespaces.export_in_double(__name__)

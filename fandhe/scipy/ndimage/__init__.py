@@ -4,6 +4,7 @@ They are differentiable in the image, the weights, the coordinates and `cval`. A
 dtype of the image, unless `output` is a dtype or an array to fill.
 """
 
+from fandhe.core import namespaces as _namespaces
 from fandhe.scipy.ndimage.fourier import fourier_gaussian, fourier_shift
 from fandhe.scipy.ndimage.gaussian import (
     gaussian_filter,
@@ -45,3 +46,5 @@ __all__ = [
     "minimum_filter1d", "percentile_filter", "prewitt", "rank_filter", "rotate", "shift", "sobel",
     "spline_filter", "spline_filter1d", "sum", "sum_labels", "uniform_filter", "uniform_filter1d", "zoom",
 ]  # fmt: skip
+
+_namespaces.export_in_double(__name__)

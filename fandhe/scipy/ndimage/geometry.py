@@ -238,7 +238,7 @@ def zoom(
     if grid_mode and mode in ("constant", "wrap"):
         warnings.warn(
             f"It is recommended to use mode = grid-{mode} instead of {mode} when grid_mode is True.",
-            stacklevel=2,
+            stacklevel=3,
         )
     for n, factor in zip(job.x.shape, factors, strict=True):
         (count,) = as_shape("zoom", round(n * factor))

@@ -37,7 +37,7 @@ def _footprint(job: Job, size: Any, footprint: Any, axes: Shape) -> Any:
         ordered = tuple(sorted(axes)) if is_separable else axes
         return job.spread(np.ones([sizes[axis] for axis in ordered], bool), ordered)
     if size is not None:
-        warnings.warn("ignoring size because footprint is set", stacklevel=4)
+        warnings.warn("ignoring size because footprint is set", stacklevel=5)
     mask = (
         concrete(value_of(job.name, footprint), f"The footprint of {job.name}", piecewise_constant=True) != 0
     )

@@ -4,6 +4,7 @@ Op by op, SciPy's own solver finds the solution. Under `jit` and `vmap` the defa
 least squares are compiled, and the others call SciPy on the compiled function.
 """
 
+from fandhe.core import namespaces as _namespaces
 from fandhe.scipy.optimize.driver import OptimizeResult
 from fandhe.scipy.optimize.fitting import curve_fit, least_squares, leastsq
 from fandhe.scipy.optimize.minimisers import fmin, fminbound, minimize, minimize_scalar
@@ -25,3 +26,5 @@ __all__ = [
     "fminbound", "fsolve", "least_squares", "leastsq", "minimize", "minimize_scalar", "newton", "nnls",
     "ridder", "root", "root_scalar", "toms748",
 ]  # fmt: skip
+
+_namespaces.export_in_double(__name__)

@@ -201,7 +201,7 @@ def leastsq(
         values, matrix = residuals.model(x)
         return x, _covariance(matrix), OptimizeResult.of(found, fvec=values), text, status
     if is_known(success) and not success:
-        warnings.warn(text, RuntimeWarning, stacklevel=2)
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
     return x, status
 
 

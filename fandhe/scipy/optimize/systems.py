@@ -111,7 +111,7 @@ def fsolve(
         advice = "the solver did not converge. Start elsewhere, or pass full_output=True and test the status."
         require("fsolve", found.success | (found.status == 3) | is_root, advice, ConvergenceError)
     elif not found.success:
-        warnings.warn(found.message, RuntimeWarning, stacklevel=2)
+        warnings.warn(found.message, RuntimeWarning, stacklevel=3)
     return found.x
 
 

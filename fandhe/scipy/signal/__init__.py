@@ -4,6 +4,7 @@
 `hilbert`, `resample`, `resample_poly`, `decimate`, `freqz`, `periodogram` and `spectrogram`.
 """
 
+from fandhe.core import namespaces as _namespaces
 from fandhe.scipy.signal.convolution import (
     convolve,
     convolve2d,
@@ -22,3 +23,5 @@ __all__ = [
     "filtfilt", "lfilter", "lfilter_zi", "oaconvolve", "sosfilt", "sosfilt_zi", "sosfiltfilt", "upfirdn",
     "welch",
 ]  # fmt: skip
+
+_namespaces.export_in_double(__name__)

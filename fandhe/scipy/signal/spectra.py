@@ -50,7 +50,7 @@ def _window(operation: str, window: Any, nperseg: int | None, n: int) -> Array:
     if size < 1:
         raise ArgumentError(f"{operation}: nperseg must be positive, not {nperseg}.")
     if size > n:
-        warnings.warn(f"nperseg={size} is greater than signal length {n}, using nperseg = {n}", stacklevel=4)
+        warnings.warn(f"nperseg={size} is greater than signal length {n}, using nperseg = {n}", stacklevel=5)
     if window in ("hann", "hann_periodic") and min(size, n) > 1:
         return xp.hanning(min(size, n) + 1)[:-1]
     try:

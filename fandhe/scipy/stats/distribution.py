@@ -18,6 +18,7 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64
 from fandhe.core.errors import ArgumentError, DTypeError, UnsupportedError
+from fandhe.core.precision import methods_compute_in_double
 from fandhe.core.trace import Tracer
 from fandhe.numpy.operands import as_operand, cast
 from fandhe.numpy.ragged.elementwise import any_ragged, elementwise
@@ -89,6 +90,7 @@ def _method(doc: str, compute: str, **options: bool) -> Function:
     return method
 
 
+@methods_compute_in_double
 class Distribution:
     """What continuous and discrete distributions share. Results are float64, and NaN if invalid."""
 
@@ -291,6 +293,7 @@ class Distribution:
         return xp.where(invalid, math.nan, standard + xp.log(scale))
 
 
+@methods_compute_in_double
 class Continuous(Distribution):
     """A distribution with a density, a location `loc` and a `scale`."""
 
@@ -340,6 +343,7 @@ class Continuous(Distribution):
         return right - left
 
 
+@methods_compute_in_double
 class Discrete(Distribution):
     """A distribution on the whole numbers, shifted by `loc`. Its quantiles are steps, whose slope is 0."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.precision import methods_compute_in_double
 from fandhe.scipy import special as sp
 from fandhe.scipy.special.definitions import frozen
 from fandhe.scipy.stats.real_line import HALF_LOG_TAU
@@ -40,6 +41,7 @@ def density(points: ArrayLike, dataset: ArrayLike, weights: ArrayLike, factor: A
     )
 
 
+@methods_compute_in_double
 class gaussian_kde:
     """A density estimate with Gaussian kernels, differentiable in the data, weights, bandwidth and points.
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
+from fandhe.core.precision import methods_compute_in_double
 from fandhe.primitives.checks import require
 from fandhe.scipy import special as sp
 from fandhe.scipy.special.definitions import frozen, select
@@ -117,6 +118,7 @@ def _distances(operation: str, x: ArrayLike, centre: Any, spread: Any, allow_sin
     return Distances(squares, xp.sum(xp.log(xp.diagonal(factor))), size)
 
 
+@methods_compute_in_double
 class MultivariateNormal(Multivariate):
     """The normal distribution of a vector, whose components are along the last axis. It has no `cdf`.
 
@@ -149,6 +151,7 @@ class MultivariateNormal(Multivariate):
         return xp.add(half_log_det, rank * (HALF_LOG_TAU + 0.5))
 
 
+@methods_compute_in_double
 class MultivariateT(Multivariate):
     """Student's t distribution of a vector, whose components are along the last axis. It has no `cdf`."""
 
@@ -212,6 +215,7 @@ def _log_beta(alpha: Array) -> Array:
     return xp.sum(sp.gammaln(alpha)) - sp.gammaln(xp.sum(alpha))
 
 
+@methods_compute_in_double
 class Dirichlet(Multivariate):
     """The Dirichlet distribution. Components are along the first axis, and the last may be left out."""
 
@@ -264,6 +268,7 @@ def _trials(n: ArrayLike, p: ArrayLike) -> tuple[Array, Array, Array]:
     return count, chances, (count >= 0) & xp.all((chances >= 0) & (chances <= 1), axis=-1)
 
 
+@methods_compute_in_double
 class Multinomial(Multivariate):
     """The counts of the outcomes of `n` trials, along the last axis.
 

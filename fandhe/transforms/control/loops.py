@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fandhe.core.array import Array, WeakScalar
 from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError, TreeError
 from fandhe.core.pytree import Tree
+from fandhe.core.settings import settings
 from fandhe.core.spec import Spec, Value, describe, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.interpreters.affine import note_range
@@ -27,7 +29,9 @@ from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.casts import convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
+from fandhe.transforms.control import progress as bars
 from fandhe.transforms.control.branches import scalar, truth
+from fandhe.transforms.control.progress import Bar
 from fandhe.transforms.options import as_count
 
 
@@ -120,36 +124,84 @@ def _trace_body(carry: Carry, body: Callable[..., Iterable[Value]], rows: Values
             return recorded
 
 
-def _unrolled(
-    body: Tape, consts: Values, carry: Values, xs: Values, length: int, reverse: bool, unroll: int
+# From the constants, the carry, some rows of `xs` and their number, to the results of a scan over those.
+_Steps = Callable[[Values, Values, Values, int], list[Value]]
+
+
+def _in_blocks(
+    block: _Steps, rest: _Steps, size: int, reverse: bool, bar: Bar | None, *operands: Any
 ) -> list[Value]:
-    """A scan that takes `unroll` steps at a time, and then those that are left over."""
-    n, rounds = len(carry), length // unroll
-    done = rounds * unroll
-    bulk, rest = range(done), range(done, length)
+    """A scan that takes `size` steps at a time, and then those that are left over."""
+    consts, carry, xs, length = operands
+    n, rounds = len(carry), length // size
+    done = rounds * size
+    bulk, left = range(done), range(done, length)
     if reverse:
-        bulk, rest = range(length - done, length), range(length - done)
+        bulk, left = range(length - done, length), range(length - done)
 
     def step(fixed: Values, state: Values, blocks: Values) -> list[Value]:
-        rows: list[Values] = [()] * unroll
-        for i in reversed(range(unroll)) if reverse else range(unroll):
-            state, rows[i] = groups(body(*fixed, *state, *(indexing.cut(x, 0, i) for x in blocks)), n)
-        return [*state, *(concatenation.stack(column, 0) for column in zip(*rows, strict=True))]
+        outs = block(fixed, state, blocks[: len(xs)], size)
+        if bar is not None:
+            bar.reach(blocks[-1])
+        return outs
 
-    blocks = [layout.reshape(indexing.cut(x, 0, bulk), (rounds, unroll, *x.shape[1:])) for x in xs]
+    blocks = [layout.reshape(indexing.cut(x, 0, bulk), (rounds, size, *x.shape[1:])) for x in xs]
+    if bar is not None:
+        blocks.append(np.arange(size, done + 1, size, dtype=dtypes.INT64)[:: -1 if reverse else 1].copy())
     carry, stacked = groups(scan_values(step, consts, carry, blocks, rounds, reverse), n)
     ys = [layout.reshape(y, (done, *y.shape[2:])) for y in stacked]
-    if rest:
-        left = [indexing.cut(x, 0, rest) for x in xs]
-        carry, last = groups(scan_tape(body, consts, carry, left, len(rest), reverse), n)
+    if left:
+        carry, last = groups(rest(consts, carry, [indexing.cut(x, 0, left) for x in xs], len(left)), n)
         ys = [concatenation.concat(pair[::-1] if reverse else pair, 0) for pair in zip(ys, last, strict=True)]
+        if bar is not None:
+            bar.reach(length)
     return [*carry, *ys]
 
 
+def _rolled(
+    body: Tape, reverse: bool, unroll: int, consts: Values, carry: Values, xs: Values, length: int
+) -> list[Value]:
+    """A scan with `unroll` steps in each turn."""
+    if min(unroll, length) <= 1:
+        return scan_tape(body, consts, carry, xs, length, reverse)
+
+    def block(fixed: Values, state: Values, blocks: Values, size: int) -> list[Value]:
+        rows: list[Values] = [()] * size
+        for i in reversed(range(size)) if reverse else range(size):
+            outs = body(*fixed, *state, *(indexing.cut(x, 0, i) for x in blocks))
+            state, rows[i] = groups(outs, len(carry))
+        return [*state, *(concatenation.stack(column, 0) for column in zip(*rows, strict=True))]
+
+    rest = partial(_rolled, body, reverse, 1)
+    return _in_blocks(block, rest, min(unroll, length), reverse, None, consts, carry, xs, length)
+
+
+def _in_python(
+    carry: Carry, body: Callable[..., Values], xs: Values, length: int, reverse: bool, bar: Bar | None
+) -> list[Value]:
+    """A scan that calls its body at each step, as under `disable_jit`."""
+    state, rows = carry.start(), list[Values]()
+    for i in range(length)[:: -1 if reverse else 1]:
+        outs = body(*state, *(indexing.cut(x, 0, i) for x in xs))
+        state, row = map(list, groups(map(ownership.snapshot, outs), len(state)))
+        rows.append(row)
+        if bar is not None:
+            bar.reach(len(rows))
+    # A carry that starts as a Python scalar has its final dtype only in the later steps.
+    ys = [[convert(y, column[-1].dtype) for y in column] for column in zip(*rows, strict=True)]
+    return [*state, *(concatenation.stack(column[:: -1 if reverse else 1], 0) for column in ys)]
+
+
 def _scan(
-    carry: Carry, f: Callable[[Any, Any], Any], xs: Flat, length: int, reverse: bool, unroll: int | bool
+    carry: Carry,
+    f: Callable[[Any, Any], Any],
+    xs: Flat,
+    length: int,
+    reverse: bool,
+    unroll: int | bool,
+    progress: bool | str,
 ) -> tuple[Tree, Tree]:
-    n, results = len(carry.specs), []
+    n, results = len(carry.specs), list[Flat]()
 
     def body(*values: Value) -> list[Value]:
         pair = f(carry.flat.rebuild(values[:n]), xs.rebuild(values[n:]))
@@ -158,15 +210,22 @@ def _scan(
                 f"scan: the body must return a pair (carry, y), not {pytree.show(pytree.flatten(pair)[1])}. "
                 "Return (carry, None) if there is nothing to stack."
             )
-        results.append(Flat.of(carry.operation, "output", pair[1]))
+        results[1:] = [Flat.of(carry.operation, "output", pair[1])] * (1 if results else 2)
+        if results[0].structure != results[-1].structure:
+            first, last = (pytree.show(each.structure) for each in results)
+            raise TreeError(f"scan: one step's output is {first}, and another's {last}.")
         return [*carry.accept(pair[0]), *results[-1].values]
 
     at_once = length if unroll is True else min(as_count(carry.operation, "unroll", unroll), length)
-    tape, consts = _trace_body(carry, body, list(map(row_of, xs.values)))
-    if at_once > 1:
-        outs = _unrolled(tape, consts, carry.start(), xs.values, length, reverse, at_once)
-    else:
-        outs = scan_tape(tape, consts, carry.start(), xs.values, length, reverse)
+    with bars.showing(carry.operation, progress, length) as bar:
+        if settings.jit_disabled and length and not recording():
+            outs = _in_python(carry, body, xs.values, length, reverse, bar)
+        else:
+            tape, consts = _trace_body(carry, body, list(map(row_of, xs.values)))
+            run = steps = partial(_rolled, tape, reverse, at_once)
+            if bar is not None:
+                run = partial(_in_blocks, steps, steps, bars.block_length(tape, length), reverse, bar)
+            outs = run(consts, carry.start(), xs.values, length)
     return carry.flat.rebuild(outs[:n]), results[-1].rebuild(outs[n:])
 
 
@@ -177,12 +236,15 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    *,
+    progress: bool | str = False,
 ) -> tuple[Any, Any]:
     """`(the last carry, the stacked outputs)` of `carry, y = f(carry, x)` for each row `x` of `xs`.
 
     The carry, `xs` and the outputs are pytrees. With no `xs`, `length` gives the number of steps.
     `reverse` starts from the last row, and `unroll` puts that many steps in each turn of the loop.
-    `f` is traced, so its Python code cannot branch on its arguments.
+    `f` is traced, so its Python code cannot branch on its arguments. `progress` is True, or a label, to
+    show a progress bar while the loop runs.
 
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (array(6.), array([0., 1., 3.]))
@@ -191,13 +253,17 @@ def scan(
 
     def run(init: Tree, xs: Tree) -> tuple[Tree, Tree]:
         rows = Flat.of("scan", "xs", xs)
-        return _scan(Carry("scan", init), f, rows, _length(rows, length), bool(reverse), unroll)
+        return _scan(Carry("scan", init), f, rows, _length(rows, length), bool(reverse), unroll, progress)
 
     return boundary.outermost("scan", run)(init, xs)
 
 
 def _while(
-    carry: Carry, cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], max_steps: int | None
+    carry: Carry,
+    cond_fun: Callable[[Any], Any],
+    body_fun: Callable[[Any], Any],
+    max_steps: int | None,
+    bar: Bar | None,
 ) -> Tree:
     operation, rebuild = carry.operation, carry.flat.rebuild
     limit = None if max_steps is None else as_count(operation, "max_steps", max_steps)
@@ -206,7 +272,7 @@ def _while(
         "the condition."
     )
     # The body may write again to a buffer that it has returned.
-    values, steps = list(map(ownership.snapshot, carry.start())), 0
+    values, steps, going = list(map(ownership.snapshot, carry.start())), 0, None
     while not recording() and not is_traced(going := truth(operation, cond_fun(rebuild(values)))):
         if not going:
             return rebuild(values)
@@ -215,6 +281,8 @@ def _while(
         # Once only the body holds the carry, it can update an array in place.
         state, values = [rebuild(values)], []
         values, steps = list(map(ownership.snapshot, carry.accept(body_fun(state.pop())))), steps + 1
+        if bar is not None:
+            bar.reach(steps)
     carry.flat.values = values
     body, consts = _trace_body(carry, lambda *xs: carry.accept(body_fun(rebuild(xs))), ())
     n = len(values)
@@ -229,7 +297,8 @@ def _while(
         return [*body(*fixed, *state[:n]), taken + 1]
 
     counter = [] if limit is None else [np.array(steps, dtypes.INT64)]
-    return rebuild(while_values(holds, step, consts, [*carry.start(), *counter], limit)[:n])
+    run = while_values if bar is None else partial(bars.conditional, bar, body, steps)
+    return rebuild(run(holds, step, consts, [*carry.start(), *counter], limit, going)[:n])
 
 
 def while_loop(
@@ -238,11 +307,12 @@ def while_loop(
     init_val: Tree,
     *,
     max_steps: int | None = None,
+    progress: bool | str = False,
 ) -> Any:
     """The carry at the end of `while cond_fun(carry): carry = body_fun(carry)`.
 
     A loop that is still running after `max_steps` raises `StepLimitError`. Reverse mode needs no bound,
-    but without one a loop on a GPU is reversed on the CPU.
+    but without one a loop on a GPU is reversed on the CPU. `progress` shows a count of the steps.
 
     >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
     Array(192., dtype=float64)
@@ -251,7 +321,8 @@ def while_loop(
     boundary.check_callable("while_loop", body_fun)
 
     def run(init: Tree) -> Tree:
-        return _while(Carry("while_loop", init), cond_fun, body_fun, max_steps)
+        with bars.showing("while_loop", progress) as bar:
+            return _while(Carry("while_loop", init), cond_fun, body_fun, max_steps, bar)
 
     return boundary.outermost("while_loop", run)(init_val)
 
@@ -267,16 +338,16 @@ def _bounds(lower: Any, upper: Any) -> list[Array]:
     return [kind(cast("fori_loop", bound, dtype)) for bound in bounds]
 
 
-def _counted(carry: Carry, step: Callable[[Any], Any], first: Array, end: Array) -> Tree:
+def _counted(carry: Carry, step: Callable[[Any], Any], lower: Value, upper: Value, bar: Bar | None) -> Tree:
     """A loop with traced bounds, whose carry starts with its index."""
     body, consts = _trace_body(carry, lambda *xs: carry.accept(step(carry.flat.rebuild(xs))), ())
     index, *state = carry.start()
-    lower, upper = (convert(bound._value, dtypes.INT64) for bound in (first, end))
 
     def advance(k: Value, values: Values) -> list[Value]:
         return body(*consts, convert(lower + k, index.dtype), *values)[1:]
 
-    return carry.flat.rebuild([index, *for_values(advance, upper - lower, state)])
+    run = for_values if bar is None else partial(bars.counted, bar, body)
+    return carry.flat.rebuild([index, *run(advance, upper - lower, state)])
 
 
 def fori_loop(
@@ -287,11 +358,12 @@ def fori_loop(
     *,
     unroll: int | bool | None = None,
     max_steps: int | None = None,
+    progress: bool | str = False,
 ) -> Any:
     """The carry at the end of `for i in range(lower, upper): carry = body_fun(i, carry)`.
 
     With known bounds it is a `scan`, and takes `unroll`. With traced bounds it takes `max_steps`, as
-    `while_loop` does.
+    `while_loop` does. Either way `progress` shows a bar.
 
     >>> fori_loop(1, 5, lambda i, product: product * i, 1)
     Array(24, dtype=int64)
@@ -309,14 +381,18 @@ def fori_loop(
         if is_traced(first._value) or is_traced(end._value):
             if unroll not in (None, False) and (unroll is True or unroll != 1):
                 raise ArgumentError("fori_loop: unroll needs bounds that are known, and these are traced.")
-            if max_steps is None:
-                return _counted(carry, step, first, end)[1]
-            return _while(carry, lambda state: state[0] < end, step, max_steps)[1]
+            low, high = (convert(bound._value, dtypes.INT64) for bound in (first, end))
+            with bars.showing("fori_loop", progress, high - low if progress else None) as bar:
+                if max_steps is None:
+                    return _counted(carry, step, low, high, bar)[1]
+                return _while(carry, lambda state: state[0] < end, step, max_steps, bar)[1]
         length = max(int(end) - int(first), 0)
         if max_steps is not None and length > as_count("fori_loop", "max_steps", max_steps):
             raise StepLimitError(f"fori_loop: the loop has {length} steps, more than max_steps={max_steps}.")
         nothing = Flat.of("fori_loop", "xs", None)
-        return _scan(carry, lambda state, _: (step(state), None), nothing, length, False, unroll or 1)[0][1]
+        return _scan(
+            carry, lambda state, _: (step(state), None), nothing, length, False, unroll or 1, progress
+        )[0][1]
 
     return boundary.outermost("fori_loop", run)(lower, upper, init_val)
 

@@ -90,7 +90,9 @@ def test_prints_and_globals_come_in_order(capsys):
         return x
 
     before = CALLS
-    assert "it calls print" in tape_of(function, X).loops[0].reason
+    tape = tape_of(function, X)
+    assert "it assigns to the global variable" in tape.loops[0].reason
+    tape(X)
     assert capsys.readouterr().out == "".join(f"{i} {i};" for i in range(10))
 
 

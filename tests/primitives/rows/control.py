@@ -5,6 +5,7 @@ import fandhe.numpy as xp
 from fandhe.control.call import barrier_p
 from fandhe.control.for_loop import for_values
 from fandhe.control.scratch import scratch_p
+from fandhe.control.side_effects import progress_p
 from fandhe.primitives.arithmetic import surrogate, with_square
 from fandhe.primitives.checks import kink_p
 from fandhe.transforms.debugging import probe_p
@@ -101,6 +102,12 @@ def called_back(x):
     return fd.pure_callback(lambda x: np.sort(x, -1), x, x, vmap_method="expand_dims")
 
 
+def with_effects(x):
+    fd.debug.callback(lambda x: None, x)
+    progress_p(np.int64(0), host=lambda values: None)
+    return 2 * x
+
+
 BRANCHES = [lambda x, y: x * y, lambda x, y: np.sin(x), lambda x, y: x[::-1] + y * y]
 
 ROWS = [
@@ -114,6 +121,7 @@ ROWS = [
     Row("surrogate", lambda x: on_values(surrogate)(x * x, x**2), np.square, (real(3),)),
     Row("with_square", lambda x: on_values(with_square)(x, x * x), lambda x: x, (real(3),)),
     Row("pure_callback", called_back, np.sort, (integers(5),)),
+    *(Row(name, with_effects, lambda x: 2 * x, (real(2),)) for name in ("debug_callback", "progress")),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),
     Row("for", counted, counted_in_python, (real(2), real())),
     *(

@@ -9,3 +9,4 @@ from fandhe.scipy.sparse.linalg.iterative import *
 from fandhe.scipy.sparse.linalg.operators import *
 
 _namespaces.export_names(__name__)
+_namespaces.export_in_double(__name__)
