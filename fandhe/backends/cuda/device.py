@@ -25,8 +25,6 @@ from fandhe.core.foreign import NDArray
 
 # cuBLAS multiplies bfloat16 from this compute capability on.
 _HALF_PRODUCTS = 80
-# The counts that a graph adds each time it is replayed.
-_QUEUED = ("launches", "library_calls", "copies")
 
 
 def _pointer(address: Address) -> int:
@@ -169,16 +167,13 @@ class CudaDevice(Device):
 
     def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
         """A function that queues what `work` queues, as one graph, or None if the driver cannot make one."""
-        before = [self.counts[kind] for kind in _QUEUED]
         try:
-            graph = _Owned(self._instantiate(work), "cuGraphExecDestroy", self._garbage)
+            with self.counting_apart() as added:
+                graph = _Owned(self._instantiate(work), "cuGraphExecDestroy", self._garbage)
         except (DeviceError, MemoryError):
             # Nothing has run. A fault that has nothing to do with graphs will come again without one.
             self.counts["failed_graphs"] += 1
             return None
-        finally:
-            added = {kind: self.counts[kind] - old for kind, old in zip(_QUEUED, before, strict=True)}
-            self.counts.subtract(added)
         self.counts["graphs"] += 1
         return functools.partial(self._replay, graph, [*added.items(), ("replays", 1)])
 

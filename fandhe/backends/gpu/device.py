@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from fandhe.backends.gpu.dialect import GpuDialect
@@ -17,6 +17,8 @@ from fandhe.core.foreign import NDArray
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
 # Its `verdict` starts as None (see `verdicts`), and `lent` says whether another library can write to it.
 Memory = Any
+# The counts that a recording adds each time it is replayed.
+QUEUED = ("launches", "library_calls", "copies")
 
 
 class Address(NamedTuple):
@@ -81,7 +83,7 @@ class Device(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    def active(self) -> AbstractContextManager[object]:
+    def active(self) -> contextlib.AbstractContextManager[object]:
         """Gives this thread the device to itself. It nests. Its end submits all queued work."""
 
     @abc.abstractmethod
@@ -133,6 +135,17 @@ class Device(abc.ABC):
         The addresses include the layout's offsets.
         """
         raise NotImplementedError
+
+    @contextlib.contextmanager
+    def counting_apart(self) -> Iterator[dict[str, int]]:
+        """For a block that only records work. Its `QUEUED` counts go to the dict instead."""
+        apart = {kind: -self.counts[kind] for kind in QUEUED}
+        try:
+            yield apart
+        finally:
+            for kind in QUEUED:
+                apart[kind] += self.counts[kind]
+            self.counts.subtract(apart)
 
     def replayer(self, signature: Signature) -> Replayer | None:
         """None if the device cannot record work and replay it."""

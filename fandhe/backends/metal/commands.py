@@ -8,9 +8,19 @@ from typing import Any
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
 from fandhe.core.errors import DeviceError
 
+# The most that setBytes:length:atIndex: takes.
+INLINE_BYTES = 4096
+# macOS stops a command buffer that keeps the GPU for seconds, so each gets only so much. A block of the
+# largest products takes about 100 million operations, which makes this a second's work for the slowest GPU.
+MOST_LAUNCHES, MOST_BLOCKS = 256, 1 << 14
 # The host waits once it is this many command buffers ahead. A queue holds 64.
 _MOST_AHEAD = 48
 _COMPLETED, _FAILED = CONSTANTS["MTLCommandBufferStatusCompleted"], CONSTANTS["MTLCommandBufferStatusError"]
+
+
+def fits(launches: int, blocks: int) -> bool:
+    """Whether one command buffer may have so much work."""
+    return launches <= MOST_LAUNCHES and blocks <= MOST_BLOCKS
 
 
 class Outcome:
@@ -31,7 +41,7 @@ class Commands:
         # That of the call in progress.
         self.outcome = Outcome()
         # What the open command buffer holds.
-        self.launches = self.blocks = 0
+        self._launches = self._blocks = 0
         # Whether work has failed on this queue, and a failure that nothing has raised yet.
         self.is_broken = False
         self._unraised = Outcome()
@@ -53,7 +63,10 @@ class Commands:
         """The number of the command buffer that takes the next launch."""
         return self._finished + len(self._running) + 1
 
-    def encoder(self) -> Any:
+    def encoder(self, launches: int, blocks: int) -> Any:
+        """One for so much more work."""
+        if not fits(self._launches + launches, self._blocks + blocks):
+            self.commit()
         if self._open is None:
             self.wait_for(self.current - _MOST_AHEAD)
             send = self._runtime.send
@@ -63,12 +76,14 @@ class Commands:
                 if not encoder:
                     raise MemoryError("metal: there is no memory for a command buffer.")
                 self._open = send(commands, "retain"), send(encoder, "retain")
+        self._launches += launches
+        self._blocks += blocks
         return self._open[1]
 
     def commit(self) -> None:
         if self._open is not None:
             (commands, encoder), self._open = self._open, None
-            self.launches = self.blocks = 0
+            self._launches = self._blocks = 0
             self._runtime.send(encoder, "endEncoding")
             self._runtime.send(encoder, "release")
             self._runtime.send(commands, "commit")

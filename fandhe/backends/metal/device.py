@@ -8,25 +8,22 @@ import struct
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fandhe.backends.gpu.device import Address, Device, Mailbox
+from fandhe.backends.gpu.device import Address, Device, Mailbox, Replayer, Signature
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
 from fandhe.backends.gpu.thread_statements import Body
-from fandhe.backends.metal.allocator import Buffer, Buffers, Lease
+from fandhe.backends.metal import commands
+from fandhe.backends.metal.allocator import Buffers, Lease
 from fandhe.backends.metal.commands import Commands, Outcome
 from fandhe.backends.metal.objc import CONSTANTS, Runtime
+from fandhe.backends.metal.recording import Dispatch, Recording
 from fandhe.core.errors import CompileError, DeviceError
 from fandhe.core.foreign import NDArray
 
-# The most that setBytes:length:atIndex: takes.
-_INLINE_BYTES = 4096
-# macOS stops a command buffer that keeps the GPU for seconds, so each gets only so much. A block of the
-# largest products takes about 100 million operations, which makes this a second's work for the slowest GPU.
-_MOST_LAUNCHES, _MOST_BLOCKS = 256, 1 << 14
 _READ_WRITE = CONSTANTS["MTLResourceUsageRead"] | CONSTANTS["MTLResourceUsageWrite"]
 _COPY = (f"const int64_t i = int64_t(fd_block) * {THREADS} + fd_thread;", "if (i < n0) b0[i] = b1[i];")
 
@@ -38,8 +35,8 @@ class Pipeline:
 
 
 class _SharedMailbox(Mailbox):
-    def __init__(self, device: Device, commands: Commands) -> None:
-        self._device, self._commands, self._lease = device, commands, device.allocate(self.BYTES)
+    def __init__(self, device: Device, queue: Commands) -> None:
+        self._device, self._commands, self._lease = device, queue, device.allocate(self.BYTES)
 
     def fill(self, source: Address) -> None:
         self._device.copy(Address(self._lease), source, self.BYTES)
@@ -61,13 +58,14 @@ class MetalDevice(Device):
     name = "metal"
 
     def __init__(self, runtime: Runtime, gpu: Any, dialect: GpuDialect) -> None:
-        self.dialect, self._runtime, self._gpu = dialect, runtime, gpu
+        self.dialect, self.runtime, self._gpu = dialect, runtime, gpu
         with runtime.pool():
             self._commands = Commands(runtime, gpu, self.counts)
             self._buffers = Buffers(runtime, gpu, self._commands)
         self._lock, self._entered, self._process = threading.RLock(), False, os.getpid()
         self._unused_pipelines: deque[Any] = deque()
         self._copiers: dict[int, Pipeline] = {}
+        self._recorded: list[Dispatch] | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -77,7 +75,7 @@ class MetalDevice(Device):
             if self._entered:
                 yield
                 return
-            with self._runtime.pool():
+            with self.runtime.pool():
                 if self._commands.is_broken:
                     self._commands.renew()
                     self._buffers.release_spare()
@@ -103,13 +101,13 @@ class MetalDevice(Device):
         self.counts["uploaded"] += source.nbytes
         buffer = target.memory.buffer
         if self._commands.has_finished(buffer.used):
-            self._runtime.ffi.memmove(buffer.contents + target.offset, source, source.nbytes)
+            self.runtime.ffi.memmove(buffer.contents + target.offset, source, source.nbytes)
         else:
             self.copy(target, Address(self._staged(source, source.nbytes)), source.nbytes)
 
     def _staged(self, source: Any, nbytes: int) -> Lease:
         lease = self._buffers.take(nbytes, idle=True)
-        self._runtime.ffi.memmove(lease.buffer.contents, source, nbytes)
+        self.runtime.ffi.memmove(lease.buffer.contents, source, nbytes)
         return lease
 
     def download(self, target: NDArray, source: Address) -> None:
@@ -117,7 +115,7 @@ class MetalDevice(Device):
         buffer = source.memory.buffer
         self._commands.wait_for(buffer.used)
         self._commands.check(source.memory.outcome)
-        self._runtime.ffi.memmove(target, buffer.contents + source.offset, target.nbytes)
+        self.runtime.ffi.memmove(target, buffer.contents + source.offset, target.nbytes)
 
     def synchronize(self) -> None:
         self._commands.wait_for(self._commands.current)
@@ -135,7 +133,7 @@ class MetalDevice(Device):
         self._dispatch(self._copiers[width], -(-count // THREADS), [target, source], [count])
 
     def compile(self, source: str, names: Sequence[str]) -> list[Pipeline]:
-        runtime = self._runtime
+        runtime = self.runtime
         while self._unused_pipelines:
             runtime.send(self._unused_pipelines.popleft(), "release")
         with runtime.pool(), runtime.releasing(runtime.new("MTLCompileOptions")) as options:
@@ -148,14 +146,14 @@ class MetalDevice(Device):
 
     def _build(self, selector: str, *arguments: Any) -> Any:
         """A result may come with an error object too, which then holds only warnings."""
-        error = self._runtime.ffi.new("id *")
-        built = self._runtime.send(self._gpu, selector, *arguments, error)
+        error = self.runtime.ffi.new("id *")
+        built = self.runtime.send(self._gpu, selector, *arguments, error)
         if not built:
-            raise CompileError(f"jit: Metal refused generated code:\n{self._runtime.reason(error[0])}")
+            raise CompileError(f"jit: Metal refused generated code:\n{self.runtime.reason(error[0])}")
         return built
 
     def _pipeline(self, library: Any, name: str) -> Pipeline:
-        runtime = self._runtime
+        runtime = self.runtime
         function = runtime.send(library, "newFunctionWithName:", runtime.string(name))
         if not function:
             raise CompileError(f"jit: Metal found no kernel {name} in generated code.")
@@ -171,32 +169,51 @@ class MetalDevice(Device):
         self._dispatch(kernel, blocks, buffers, numbers)
 
     def _dispatch(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
-        send, commands = self._runtime.send, self._commands
-        addresses = [lease.buffer.address + offset for lease, offset in buffers]
-        for first in range(0, blocks, _MOST_BLOCKS):
-            count = min(_MOST_BLOCKS, blocks - first)
-            if commands.launches == _MOST_LAUNCHES or commands.blocks + count > _MOST_BLOCKS:
-                commands.commit()
-            arguments = struct.pack(f"{len(addresses)}Q{len(numbers) + 1}q", *addresses, *numbers, first)
-            # Taking a buffer can commit, so it comes before the encoder is fetched.
-            spilled = self._staged(arguments, len(arguments)) if len(arguments) > _INLINE_BYTES else None
-            encoder = commands.encoder()
-            for lease, _ in buffers:
-                if lease.outcome.failure:
-                    commands.check(lease.outcome)
-                self._declare(encoder, lease.buffer)
-            send(encoder, "setComputePipelineState:", kernel.handle)
-            if spilled is None:
-                send(encoder, "setBytes:length:atIndex:", arguments, len(arguments), 0)
+        for first in range(0, blocks, commands.MOST_BLOCKS):
+            part = Dispatch(kernel, min(commands.MOST_BLOCKS, blocks - first), buffers, [*numbers, first])
+            if self._recorded is None:
+                self._encode(*part)
             else:
-                self._declare(encoder, spilled.buffer)
-                send(encoder, "setBuffer:offset:atIndex:", spilled.buffer.handle, 0, 0)
-            send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (count, 1, 1), (THREADS, 1, 1))
-            commands.launches += 1
-            commands.blocks += count
+                self._recorded.append(part)
 
-    def _declare(self, encoder: Any, buffer: Buffer) -> None:
-        """Metal cannot see which buffers the addresses lead to. It must map them, and order their users."""
-        if buffer.used != self._commands.current:
-            buffer.used = self._commands.current
-            self._runtime.send(encoder, "useResource:usage:", buffer.handle, _READ_WRITE)
+    def _encode(self, kernel: Any, blocks: int, buffers: Sequence[Address], numbers: Sequence[int]) -> None:
+        send, leases = self.runtime.send, [lease for lease, _ in buffers]
+        addresses = [lease.buffer.address + offset for lease, offset in buffers]
+        arguments = struct.pack(f"{len(addresses)}Q{len(numbers)}q", *addresses, *numbers)
+        # Taking a buffer can commit, so it comes before the encoder is fetched.
+        spilled = [self._staged(arguments, len(arguments))] if len(arguments) > commands.INLINE_BYTES else []
+        encoder = self.encoder_for(1, blocks, leases + spilled)
+        send(encoder, "setComputePipelineState:", kernel.handle)
+        if spilled:
+            send(encoder, "setBuffer:offset:atIndex:", spilled[0].buffer.handle, 0, 0)
+        else:
+            send(encoder, "setBytes:length:atIndex:", arguments, len(arguments), 0)
+        send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", (blocks, 1, 1), (THREADS, 1, 1))
+
+    def encoder_for(self, launches: int, blocks: int, leases: Sequence[Lease]) -> Any:
+        """An encoder with room for so much work, on these buffers.
+
+        Metal cannot see which buffers the addresses lead to. It must map them, and order their users.
+        """
+        encoder, send = self._commands.encoder(launches, blocks), self.runtime.send
+        current = self._commands.current
+        for lease in leases:
+            if lease.outcome.failure:
+                self._commands.check(lease.outcome)
+            if lease.buffer.used != current:
+                lease.buffer.used = current
+                send(encoder, "useResource:usage:", lease.buffer.handle, _READ_WRITE)
+        return encoder
+
+    def replayer(self, signature: Signature) -> Replayer:
+        return Recording(self, signature)
+
+    def record(self, work: Callable[[], None]) -> tuple[list[Dispatch], dict[str, int]]:
+        """The dispatches that `work` would queue, and their counts."""
+        try:
+            self._recorded = dispatches = list[Dispatch]()
+            with self.counting_apart() as counts:
+                work()
+            return dispatches, counts
+        finally:
+            self._recorded = None

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.usefixtures("emulated_cuda")
 
 def step(w, x):
     hidden = xp.tanh(x @ w)
-    return w - 0.01 * x.T @ hidden, hidden @ w
+    y = xp.tanh(hidden @ w) @ w
+    return w - 0.001 * x.T @ y, y
 
 
 def train(step, w, batches):
@@ -30,7 +31,8 @@ def train(step, w, batches):
     return w, kept
 
 
-W, BATCHES = normal(21, 21) / 5, [normal(17, 21, seed=i) for i in range(40)]
+# In float64, the products are cuBLAS's.
+W, BATCHES = normal(21, 21) / np.float64(5), [normal(17, 21, seed=i).astype(float) for i in range(40)]
 
 
 def run(batches=BATCHES[:6], function=None):
@@ -64,7 +66,7 @@ def test_a_training_loop_replays_from_its_second_step(place):
     # The driver sees a graph for each step, between one copy in and one out.
     assert [count(kind) - old for kind, old in zip(kinds, seen, strict=True)] == [4, 8, 0, 0, uploaded]
     assert [counts[kind] for kind in ("replays", "graphs", "waits", "uploaded")] == [4, 0, 0, uploaded]
-    assert counts["library_calls"] == 4 * 5 and counts["downloaded"] == 4 * 24
+    assert counts["downloaded"] == 4 * 24
     assert_close(kept, list(history(step, start, batches)))
 
 
@@ -94,7 +96,8 @@ def test_a_capture_that_fails_falls_back_to_launches(spoiled, replays):
     with setting("spoiled captures", spoiled):
         counts = run()
     assert (counts["failed_graphs"], counts["replays"]) == (spoiled, replays)
-    assert counts["launches"] == run()["launches"]
+    usual = run()
+    assert (counts["launches"], counts["library_calls"]) == (usual["launches"], 6 * 4)
 
 
 def test_a_graph_with_no_room_falls_back_to_launches():

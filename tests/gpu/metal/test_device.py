@@ -15,10 +15,12 @@ from fandhe.backends import metal
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.executable import read, store, write
 from fandhe.backends.gpu.thread_statements import Body
-from fandhe.backends.metal import device, objc
+from fandhe.backends.gpu.trace import GpuTrace
+from fandhe.backends.metal import commands, objc
 from fandhe.core.devices import OPENED
 from fandhe.core.dtypes import INT64
 from fandhe.core.errors import CompileError, DeviceError
+from tests.gpu.comparing import assert_close, normal
 from tests.gpu.test_programs import training
 
 BYTES = np.arange(1000).astype(np.uint8)
@@ -100,7 +102,7 @@ def test_a_kernel_takes_more_buffers_than_metal_binds(gpu, count):
 
 
 def test_threads_queue_more_than_metal_holds_at_once(gpu, mac, monkeypatch):
-    monkeypatch.setattr(device, "_MOST_LAUNCHES", 2)
+    monkeypatch.setattr(commands, "MOST_LAUNCHES", 2)
     with gpu.active():
         count, memory = kernel(gpu, "if (fd_thread == 0) b0[0]++;"), store(gpu, np.int64(0))
 
@@ -172,10 +174,25 @@ def test_no_command_buffer_runs_long_enough_to_be_stopped(gpu, mac, monkeypatch)
             return read(gpu, Address(memory), np.zeros(11, int)).tolist()
 
     with monkeypatch.context() as patch:
-        patch.setattr(device, "_MOST_BLOCKS", 4)
+        patch.setattr(commands, "MOST_BLOCKS", 4)
         assert numbered() == [0, 3, 4, *range(3, 11)]
     with pytest.raises(DeviceError, match="Timeout"):
         numbered()
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_BLOCKS", 2), ("MOST_LAUNCHES", 2), ("INLINE_BYTES", 16)])
+def test_a_recording_keeps_to_the_limits(gpu, mac, monkeypatch, limit, value):
+    monkeypatch.setattr(commands, limit, value)
+    mac.gpu.patience, table = commands.MOST_BLOCKS, normal(1500)
+
+    def function(x):
+        return fd.scan(lambda y, _: (y[::-1] * table + 1, None), x, None, length=3)[0]
+
+    compiled, trace = fd.jit(function), GpuTrace(gpu)
+    inputs = [normal(1500, seed=i) for i in range(2)]
+    assert_close([compiled(fd.Array(trace.put(x))) for x in inputs], list(map(function, inputs)))
+    assert gpu.counts["replays"] == (0 if limit == "INLINE_BYTES" else 2)
+    assert mac.gpu.counts["commits"] >= mac.gpu.counts["launches"] / commands.MOST_LAUNCHES
 
 
 def test_a_forked_process_is_refused(gpu, monkeypatch):
@@ -200,8 +217,8 @@ def test_what_metal_would_not_compile_is_refused(gpu, line, shared, reason):
 
 
 def test_the_stand_in_is_strict(gpu, monkeypatch):
-    monkeypatch.setattr(device, "_MOST_BLOCKS", 2**32)
-    send = gpu._runtime.send
+    monkeypatch.setattr(commands, "MOST_BLOCKS", 2**32)
+    send = gpu.runtime.send
     with gpu.active():
         clear, memory = kernel(gpu, "b0[0] = 0;"), gpu.allocate(16)
         for blocks, offset, reason in [
@@ -218,4 +235,4 @@ def test_the_stand_in_is_strict(gpu, monkeypatch):
         with pytest.raises(AssertionError, match="freed while queued"):
             gpu.synchronize()
     with pytest.raises(AssertionError, match="no pool"):
-        gpu._runtime.string("")
+        gpu.runtime.string("")
