@@ -188,6 +188,7 @@ typedef struct {
     const int64_t *shape;
     double scale;
     int causal;
+    int kv_format; /* of k and v. Half precision needs float32, at most FD_FEW_QUERIES, and no dropout */
     fd_strided q, k, v;                /* [..., queries, depth], [..., keys, depth], [..., keys, width] */
     fd_strided allowed, bias;          /* [..., queries, keys]: bytes, or reals, or neither */
     fd_strided seed, first_draw, threshold; /* [..., 1, 1] of uint64, if there is dropout */

@@ -83,6 +83,8 @@ def half_weights():
         for x in (normal(m, 35, dtype=np.float32) for m in (1, 3, 7)):
             for b in (w, w.T.copy().T):
                 assert_allclose(kernels.matmul(x, b), x @ w.astype(float), atol=1e-4)
+        x, w = normal(2, 260, dtype=np.float32), normal(260, 69).astype(half)
+        assert_allclose(kernels.matmul(x, w), x @ w.astype(float), atol=1e-4)
 
 
 def special_functions(dtype):

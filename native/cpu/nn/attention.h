@@ -2,6 +2,7 @@
  * 2022). Blocks follow from the shapes alone, so the number of threads does not affect rounding. */
 #pragma once
 #include "attention_block.h"
+#include "../halves.h"
 #include "../matmul/gemm_inner.h"
 #include "../matmul/gemm_vector.h"
 
@@ -79,12 +80,32 @@ static void attend_blocks(const void *plan, int64_t start, int64_t end, char *me
     }
 }
 
+/* Some rows of a head's keys or values, contiguous. Those in half precision are widened into `room`. */
+static matrix rows_of(const head *h, fd_strided x, int64_t first, int64_t rows, int64_t features, real *room) {
+    const fd_attention *a = h->all;
+#if FD_BITS == 32
+    if (a->kv_format) {
+        const int64_t row = x.strides[a->rank], col = x.strides[a->rank + 1], length = round_up(features, LANES);
+        const uint16_t *p = (const uint16_t *)x.data + head_offset(a, x, h->number) + first * row;
+        const bool brain = a->kv_format == FD_BFLOAT16;
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < features; j += LANES)
+                store(room + i * length + j, widen_first(p + i * row + j * col, col, features - j, brain));
+        return (matrix){room, length, 1};
+    }
+#else
+    (void)rows, (void)features, (void)room;
+#endif
+    return from(head_matrix(a, x, h->number), first, 0);
+}
+
 /* One query, with vectors along the features. The time goes to reading the keys and values. */
 static void attend_row(const head *h, int64_t query, real *memory) {
     const fd_attention *a = h->all;
     const int64_t row = h->number * a->queries + query, keys = a->causal ? min(a->keys, query + 1) : a->keys;
     real *const scores = memory, *const bias = scores + ROW_KEYS, *const q = bias + ROW_KEYS;
     real *const part = q + a->depth, *const out = (real *)a->out + row * a->width;
+    real *const room = scores + round_up(2 * ROW_KEYS + a->depth + a->width, LANES);
     for (int64_t i = 0; i < a->depth; i++) q[i] = *from(h->q, query, i).data * (real)a->scale;
     memset(out, 0, a->width * sizeof(real));
     real largest = -INFINITY, total = 0;
@@ -94,7 +115,8 @@ static void attend_row(const head *h, int64_t query, real *memory) {
         if (covered == MASKED) continue;
         if (covered == BIASED) mask_as_bias(bias, h, query, key, b.keys);
         while (covered == BIASED && bias[b.keys - 1] == -INFINITY) b.keys--;
-        dots_1(&(dots){a->depth, from(h->k, key, 0).data, q, h->k.row, 0, scores, 1, 0, false, NULL}, b.keys);
+        const matrix k = rows_of(h, a->k, key, b.keys, a->depth, room);
+        dots_1(&(dots){a->depth, k.data, q, k.row, 0, scores, 1, 0, false, NULL}, b.keys);
         if (covered == BIASED) add_bias(scores, bias, b.keys);
 
         const int64_t padded = round_up(b.keys, LANES);
@@ -109,7 +131,7 @@ static void attend_row(const head *h, int64_t query, real *memory) {
         for (int64_t j = 0; j < padded; j += LANES) sums += load(scores + j);
         largest = top, total = total * decay + sum_lanes(sums);
 
-        const matrix v = from(h->v, key, 0);
+        const matrix v = rows_of(h, a->v, key, b.keys, a->width, room);
         weigh_rows(part, (matrix){scores, 0, 1}, v, b.keys, a->width);
         if (covered == BIASED && !all_finite((matrix){part, 0, 1}, 1, a->width)) {
             memset(part, 0, a->width * sizeof(real));
@@ -135,9 +157,11 @@ static int attention(const fd_attention *a) {
     const int64_t heads = count_heads(a), features = a->depth + a->width;
     const size_t bytes = (2 * BLOCK_SCORES + features * QUERIES) * sizeof(real);
     const bool contiguous = a->k.strides[a->rank + 1] == 1 && a->v.strides[a->rank + 1] == 1;
-    if (a->queries <= FD_FEW_QUERIES && contiguous && !a->seed.data && a->width <= EPILOGUE_ELEMENTS) {
+    const bool by_rows = a->queries <= FD_FEW_QUERIES && !a->seed.data && a->width <= EPILOGUE_ELEMENTS;
+    if (by_rows && (contiguous || a->kv_format)) {
+        const size_t room = a->kv_format ? ROW_KEYS * round_up(max(a->depth, a->width), LANES) * sizeof(real) : 0;
         const double cycles = (double)heads * a->queries * a->keys * (features + LANES) * 4 / LANES;
-        return share_out(attend_rows, a, heads * a->queries, bytes, fd_threads_for(cycles));
+        return share_out(attend_rows, a, heads * a->queries, bytes + room, fd_threads_for(cycles));
     }
     const int threads = fd_threads_for(attention_cycles(a, 2));
     return share_out(attend_blocks, a, heads * ceil_div(a->queries, QUERIES), bytes, threads);
