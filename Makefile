@@ -14,6 +14,7 @@ LONG := \
 	tests/adapt/control/test_compiled.py \
 	tests/adapt/control/test_random_control_flow.py \
 	tests/backends/test_toolchain.py \
+	tests/compiler/test_decoding.py \
 	tests/compiler/test_in_place.py \
 	tests/compiler/test_loop_gradients.py \
 	tests/compiler/test_random_loops.py \
@@ -65,7 +66,7 @@ $(VENV)/apple: | $(BIN)/python
 test-peers: $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/python -m pytest -q -n auto tests/peers
 
-# Downloads two small models from Hugging Face.
+# Downloads three small models from Hugging Face.
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(BIN)/python -m pytest -q tests/models
 

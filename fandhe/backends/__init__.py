@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -50,14 +50,15 @@ def _warn_of_no_compiler(chosen: str) -> None:
     )
 
 
-def _build(tape: Tape) -> Runner:
+def _build(tape: Tape, donated: Sequence[int] = ()) -> tuple[Callable[..., list[Value]], Collection[int]]:
     from fandhe.backends.cpu.executable import Executable
     from fandhe.backends.cpu.toolchain import find_compiler
 
     compiler = find_compiler()
     try:
         if compiler is not None:
-            return Executable(tape, compiler).__call__
+            code = Executable(tape, compiler, donated=donated)
+            return code.__call__, code.reused
         _warn_of_no_compiler(os.environ.get("CC", "").strip())
     except TimeoutError:
         raise  # An OSError too, but the caller's own, from an alarm.
@@ -68,15 +69,25 @@ def _build(tape: Tape) -> Runner:
             RuntimeWarning,
             stacklevel=4,
         )
-    return lambda args: [np.array(out, order="C") for out in tape(*args)]
+    return lambda args, on_intact=None: [np.array(out, order="C") for out in tape(*args)], ()
 
 
 def executable(tape: Tape) -> Runner:
     """The compiled tape, which is cached on it. It takes NumPy values, and returns new arrays."""
     found: Runner | None = tape.derived.get("executable")
     if found is None:
-        found = tape.derived["executable"] = _build(tape)
+        found = tape.derived["executable"] = _build(tape)[0]
     return found
+
+
+def donating_executable(
+    tape: Tape, donated: Sequence[int]
+) -> tuple[Callable[..., list[Value]], Collection[int]]:
+    """The compiled tape, and the positions among `donated` of the inputs that it overwrites.
+
+    It takes the arguments, and `on_intact`, which it calls if it fails before it has written to any.
+    """
+    return _build(tape, donated)
 
 
 class Lowered:
@@ -95,12 +106,12 @@ class Lowered:
         return "\n".join([*map(str, self.loops), str(self.tape)])
 
 
-def lowered(tape: Tape, device: str) -> Lowered:
+def lowered(tape: Tape, device: str, donated: Sequence[int] = ()) -> Lowered:
     """Compiles a tape as far as source. The device need not be present."""
     if device == CPU:
         from fandhe.backends.cpu.source import cpu_program, render
 
-        program = cpu_program(tape)
+        program = cpu_program(tape, donated=donated)
         return Lowered(tape, program, render(program).text)
     from fandhe.backends.gpu.plan import Plan
 

@@ -22,14 +22,23 @@ from fandhe.primitives.attention import attend_by_parts, split_options
 
 # As FD_FEW_QUERIES in abi.h. The scores of so few queries are smaller than the keys.
 _FEW_QUERIES = 3
+# As EPILOGUE_ELEMENTS in gemm_block.h: the most features that the kernel for few queries takes.
+_WIDEST_ROW = 4096
 # With fewer queries than this, most of a block's lanes would be idle.
 _LEAST_QUERIES = 12
 # The scores in a head that repay the kernel's fixed costs: for a few queries, and for a block of them.
 _LEAST_IN_ROWS, _LEAST_IN_BLOCKS = 64, 512
+_FORMATS = {"float16": 1, "bfloat16": 2}  # as in abi.h
 
 
 def _batch_shape(operands: Sequence[Value]) -> Shape:
     return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
+
+
+def reads_halves(q: Value, k: Value, v: Value, *options: Value) -> bool:
+    """Whether the kernel takes these keys and values in half precision. Its rules do not."""
+    is_narrow = dtypes.is_half(k.dtype) and v.dtype == k.dtype and q.dtype == dtypes.FLOAT32
+    return is_narrow and q.shape[-2] <= _FEW_QUERIES and v.shape[-1] <= _WIDEST_ROW and len(options) < 3
 
 
 class _Kernel(Fused):
@@ -50,6 +59,8 @@ class _Kernel(Fused):
         options = [] if mask is None else ["allowed" if mask.dtype == dtypes.BOOL else "bias"]
         options += ["seed", "first_draw", "threshold"] if dropout else []
         sizes = {"queries": q.shape[-2], "keys": k.shape[-2], "depth": q.shape[-1], "width": v.shape[-1]}
+        if k.dtype != q.dtype:
+            sizes["kv_format"] = _FORMATS[k.dtype.name]
         return NativeCall(
             f"{self.name}_f{8 * q.dtype.itemsize}",
             "fd_attention",

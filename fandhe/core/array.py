@@ -11,9 +11,9 @@ import numpy as np
 
 from fandhe.core.devices import CPU, DeviceValue, device_of, is_traced
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import AliasingError, ArgumentError, DTypeError, NonScalarError
+from fandhe.core.errors import AliasingError, ArgumentError, DonatedArrayError, DTypeError, NonScalarError
 from fandhe.core.ownership import overwrite
-from fandhe.core.spec import Shape, Value, describe
+from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.core.trace import Tracer, concrete, open_traces
 
 # An Array, an array of another library, a Python scalar, or nested sequences of those.
@@ -83,6 +83,10 @@ class Array:
     @property
     def device(self) -> str:
         return device_of(self._value)
+
+    def is_deleted(self) -> bool:
+        """Whether it has been donated to a compiled function, and so has no elements any more."""
+        return type(self) is Donated
 
     def __len__(self) -> int:
         if not self.shape:
@@ -182,6 +186,44 @@ class Origin(Array):
     """Records when a mutable object was made, so that `_check_local` can guard it. It has no value."""
 
     __slots__ = ()
+
+
+class Donated(Array):
+    """What an `Array` becomes when a compiled function takes its buffer. It keeps its shape and dtype."""
+
+    __slots__ = ()
+    # The slot that the property below hides. It holds a `Spec`, and the name of the function.
+    _slot: Any = staticmethod(vars(Array)["_value"])
+
+    @staticmethod
+    def take(handle: Array, function: str) -> None:
+        handle._value = Spec(handle.shape, handle.dtype), function
+        handle.__class__ = Donated
+
+    @staticmethod
+    def give_back(handle: Array, value: Value) -> None:
+        handle.__class__ = Array
+        handle._value = value
+
+    @property
+    def _value(self) -> Value:
+        raise DonatedArrayError(
+            f"jit: this {describe(self)} array was donated to {Donated._slot.__get__(self)[1]}, and is gone. "
+            "Use that function's result in its place, or pass a copy: xp.asarray(x, copy=True)."
+        )
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = Donated._slot.__get__(self)[0].shape
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = Donated._slot.__get__(self)[0].dtype
+        return dtype
+
+    def __repr__(self) -> str:
+        return f"Array(donated {describe(self)})"
 
 
 class Shared(Array):

@@ -43,6 +43,10 @@ class AliasingError(FandheError, ValueError):
     """An assignment would change other arrays in NumPy, and fandhe cannot do the same."""
 
 
+class DonatedArrayError(FandheError, RuntimeError):
+    """An array was used after it had been donated to a compiled function."""
+
+
 class TracerConversionError(FandheError, TypeError):
     """A traced value was converted to a Python number or a NumPy array, which the transform cannot follow."""
 

@@ -160,7 +160,8 @@ class NativeCall(Lowering):
     windows: Sequence[tuple[int, ...]] = ()
     # Fields that are arrays of int64.
     lists: Mapping[str, Shape] = field(default_factory=dict)
-    # Whether each operand is an `fd_strided` instead, so that a view is not copied.
+    # Whether each operand is an `fd_strided` instead, so that a view is not copied. If the struct also has a
+    # `rank` and a `shape`, they are those of a batch of matrices, whose axes the compiler may split.
     strided: bool = False
     # A ufunc and the number of its inner loop, which the library must first be given under `numbers["key"]`.
     loop: tuple[Any, int] | None = None

@@ -42,6 +42,7 @@ from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, static_args
 from fandhe.transforms.boundary import Flat, P, R
+from fandhe.transforms.donation import DonatingCall, donated_leaves
 from fandhe.transforms.recompile_warning import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
 from fandhe.transforms.wrappers import Bindable, with_decorator_form
@@ -83,10 +84,10 @@ def _operands(leaves: Sequence[Any], values: Sequence[Value]) -> list[Value]:
     return [foreign.borrow("jit", x) if x is leaf else x for leaf, x in zip(leaves, values, strict=True)]
 
 
-def _static_parameters(
-    fun: Callable[..., Any], numbers: int | Iterable[int] | None, names: str | Iterable[str] | None
+def _parameters(
+    fun: Callable[..., Any], numbers: int | Iterable[int] | None, names: str | Iterable[str] | None, use: str
 ) -> tuple[frozenset[int], frozenset[str]]:
-    """The static positions and names, each completed from the other."""
+    """The positions and names of some parameters, each completed from the other."""
     places = set([numbers] if isinstance(numbers, int) else numbers or ())
     keywords = set([names] if isinstance(names, str) else names or ())
     try:
@@ -101,9 +102,7 @@ def _static_parameters(
         unknown += [i for i in places if not -len(positional) <= i < len(positional)]
         places = {i + len(positional) if i < 0 else i for i in places}
     if unknown:
-        raise ArgumentError(
-            f"jit: there is no parameter {unknown[0]!r} to make static among {list(parameters)}."
-        )
+        raise ArgumentError(f"jit: there is no parameter {unknown[0]!r} to {use} among {list(parameters)}.")
     both = [(i, name) for i, name in enumerate(positional) if i in places or name in keywords]
     return frozenset(places | {i for i, _ in both}), frozenset(keywords | {name for _, name in both})
 
@@ -112,15 +111,23 @@ class Compiled(Bindable, Generic[P, R]):
     """A compiled function, as returned by `jit`. It keeps one trace for each signature."""
 
     _transient = ("_traces", "_recompilations")
+    # The donated positions and names. Pickles of earlier releases have none.
+    _donation: tuple[frozenset[int], frozenset[str]] | None = None
 
     def __init__(
         self,
         fun: Callable[P, R],
         static_argnums: int | Iterable[int] | None,
         static_argnames: str | Iterable[str] | None,
+        donate_argnums: int | Iterable[int] | None = None,
+        donate_argnames: str | Iterable[str] | None = None,
     ) -> None:
         super().__init__("jit", fun)
-        self._places, self._names = _static_parameters(fun, static_argnums, static_argnames)
+        self._places, self._names = _parameters(fun, static_argnums, static_argnames, "make static")
+        places, names = _parameters(fun, donate_argnums, donate_argnames, "donate")
+        if both := [*(names & self._names), *(places & self._places)]:
+            raise ArgumentError(f"jit: parameter {both[0]!r} cannot be both static and donated.")
+        self._donation = (places, names) if places or names else None
         self._reset()
 
     def _reset(self) -> None:
@@ -263,7 +270,11 @@ class Compiled(Bindable, Generic[P, R]):
                 operands = Flat("jit", "argument", leaves, structure).values
                 result = out.rebuild(call_p(*captured, *operands, tape=tape))
             elif has_array or (library := boundary.library_for(leaves)) is None:
-                result = out.rebuild(executable(tape)(values))
+                if self._donation:
+                    value = None  # A reference from here would keep the last argument from being donated.
+                    result = out.rebuild(self._donating_call(tape, structure)(leaves, values))
+                else:
+                    result = out.rebuild(executable(tape)(values))
             else:
                 outs = executable(tape)(values)
                 result = out.structure.unflatten([foreign.hand_over(y, library) for y in outs])
@@ -271,6 +282,16 @@ class Compiled(Bindable, Generic[P, R]):
             hide_frames(error)
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         return result  # type: ignore[no-any-return]
+
+    def _donated(self, tape: Tape, structure: pytree.Structure) -> list[int]:
+        return donated_leaves(tape, structure, *self._donation) if self._donation else []
+
+    def _donating_call(self, tape: Tape, structure: pytree.Structure) -> DonatingCall:
+        call: DonatingCall | None = tape.derived.get(DonatingCall)
+        if call is None:
+            name = getattr(self, "__name__", "a compiled function")
+            call = tape.derived[DonatingCall] = DonatingCall(name, tape, self._donated(tape, structure))
+        return call
 
     def _trace_and_cache(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
         traced, arguments = self._trace_call(args, kwargs)
@@ -294,7 +315,8 @@ class Compiled(Bindable, Generic[P, R]):
         """
         name = None if device is None else full_name("lower", device)
         (tape, captured, *_), arguments = self._trace_call(args, kwargs, name)
-        return lowered(tape, name or common_device(captured + arguments.values))
+        donated = self._donated(tape, arguments.structure)
+        return lowered(tape, name or common_device(captured + arguments.values), donated)
 
     def clear_cache(self) -> None:
         """Forgets every trace, and with them the closed-over arrays that they captured."""
@@ -322,14 +344,17 @@ def jit(
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
 ) -> Compiled[P, R]:
     """`fun`, compiled to one C function for each combination of shapes, dtypes and static arguments.
 
     Python scalars are traced, so a new value does not recompile. Static arguments are passed as they are,
-    and must be hashable. Arrays that `fun` closes over are captured when it is traced. With options alone
-    it returns a decorator: `@jit(static_argnums=1)`.
+    and must be hashable. Arrays that `fun` closes over are captured when it is traced. The memory of a
+    donated argument may be reused for a result, and using that argument afterwards then raises an error. With
+    options alone it returns a decorator: `@jit(static_argnums=1)`.
 
     >>> jit(lambda x, a: a * x + 1)(np.arange(3.0), 2.0)
     array([1., 3., 5.])
     """
-    return Compiled(fun, static_argnums, static_argnames)
+    return Compiled(fun, static_argnums, static_argnames, donate_argnums, donate_argnames)

@@ -30,12 +30,46 @@ def test_shapes_and_strides_on_either_side(variant, half):
         return [x, x.mT.copy().mT, np.repeat(x, 2, -1)[..., ::-1, ::2]][rng.choice(3, p=[0.4, 0.4, 0.2])]
 
     for _ in range(120):
-        m, (k, n) = rng.choice([1, 1, 2, 3, 4, 5, 19, 270]), rng.choice([1, 7, 32, 67, 210], 2)
+        m, (k, n) = rng.choice([1, 1, 2, 3, 4, 5, 6, 19, 270]), rng.choice([1, 7, 32, 67, 210], 2)
         x, w = operand(np.float32, 2, m, k), operand(half, rng.integers(1, 3), k, n)
         a, b = (x, w) if rng.random() < 0.5 else (w.mT, x.mT)
         bias = normal(b.shape[-1], dtype=np.float32)
         wanted = np.maximum(a.astype(float) @ b.astype(float) + bias, 0)
         assert_allclose(kernels.matmul(a, b, bias=bias, relu=True), wanted, 1e-5, 1e-4)
+
+
+@each_half
+def test_a_long_sum_is_sliced_with_the_same_bits_on_any_threads(variant, half):
+    x, w, threads = normal(3, 260, dtype=np.float32), normal(260, 333).astype(half), library.get_threads()
+    x[:, 100], w[100] = 0, np.inf
+    for a, b in (x, w), (w.T, x.T), (x, w.T.copy().T):
+        bias, found = normal(b.shape[1], dtype=np.float32), []
+        try:
+            for count in 1, 3, 16:
+                library.set_threads(count)
+                found.append(kernels.matmul(a, b, zero_wins=True, bias=bias, relu=True))
+        finally:
+            library.set_threads(threads)
+        wanted = np.delete(a, 100, 1).astype(float) @ np.delete(b, 100, 0).astype(float) + bias
+        assert_allclose(found[0], np.maximum(wanted, 0), 1e-5, 1e-4)
+        assert_array_equal(found[1:], found[:1] * 2)
+
+
+@each_half
+def test_attention_widens_keys_and_values_as_it_reads(variant, half):
+    q, k, v = (
+        normal(3, 2, 21, dtype=np.float32),
+        normal(21, 300).astype(half),
+        normal(300, 3, 10).astype(half),
+    )
+    seen = np.arange(300) < 280
+    v[290] = np.nan
+    weights = np.exp(q @ k[:, seen].astype(float) / 21**0.5)
+    wanted = weights / weights.sum(-1, keepdims=True) @ v[seen].astype(float).swapaxes(0, 1)
+    attend = fd.jit(lambda q, k, v, seen: nn.scaled_dot_product_attention(q, k.T, v.swapaxes(0, 1), seen))
+    (call,) = steps(attend.lower(q, k, v, seen).program, ir.HostCall)
+    assert [spec.dtype for _, spec in call.inputs[1:3]] == [half, half]
+    assert_allclose(attend(q, k, v, seen), wanted, 1e-4, 1e-5)
 
 
 @each_half

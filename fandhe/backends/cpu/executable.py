@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,12 +91,22 @@ class _Restartable:
 
 
 class Executable:
-    """Call it with NumPy values. It returns new arrays, which alias nothing."""
+    """Call it with NumPy values. It returns new arrays, except that it overwrites the `reused` inputs.
+
+    Those are among the `donated` ones. They must be writeable, in C order, and apart from all other inputs.
+    """
 
     def __init__(
-        self, tape: Tape, compiler: Compiler, *, timing: bool = False, budget: int | None = None
+        self,
+        tape: Tape,
+        compiler: Compiler,
+        *,
+        timing: bool = False,
+        budget: int | None = None,
+        donated: Sequence[int] = (),
     ) -> None:
-        program = cpu_program(tape, budget)
+        program = cpu_program(tape, budget, donated)
+        self.reused = program.reused
         self._source: Source = render(program, timing=timing)
         self._compiler = compiler
         self._ffi, self._runtime, self._host = _bindings()
@@ -104,7 +114,9 @@ class Executable:
         self._calls = self._ffi.cast("void *", id(self._callee))
         self._acts = tape.has_side_effects
         self._constants = [self._ffi.from_buffer(value) for value in program.constants.values()]
-        self._arena_bytes, self._outputs = program.arena_bytes, tape.outputs
+        self._arena_bytes, reused = program.arena_bytes, set(self.reused.values())
+        self._outputs = [var for i, var in enumerate(tape.outputs) if i not in reused]
+        self._in_place = sorted((j, i, tape.outputs[j].shape) for i, j in self.reused.items())
         self._idle: list[tuple[Workspace, Any, Any]] = []
         # A program with stacks saves every step, until a call passes the budget. Then it is built again.
         self._tape = tape if self._source.stacks and budget is None else None
@@ -139,8 +151,13 @@ class Executable:
             self._ffi.new("int64_t[]", REPORT_HEAD + 2 * len(self._source.timed)),
         )
 
-    def __call__(self, args: Sequence[Value], done: int = 0) -> list[Value]:
-        """`done` counts the side effects of an earlier start."""
+    def __call__(
+        self, args: Sequence[Value], done: int = 0, on_intact: Callable[[], None] | None = None
+    ) -> list[Value]:
+        """`done` counts the side effects of an earlier start.
+
+        If it fails before it has written to an input, it calls `on_intact`.
+        """
         if self._checkpointed and (checkpointed := self._checkpointed.get(BUDGET.nbytes)):
             return checkpointed(args, done)
         ffi = self._ffi
@@ -154,6 +171,8 @@ class Executable:
         except IndexError:
             workspace, arena, report = idle = self._new_workspace()
         outs = workspace.outputs()
+        for j, i, shape in self._in_place:
+            outs.insert(j, args[i] if args[i].shape == shape else args[i].reshape(shape))
         arrays += self._constants
         arrays += map(address, outs)
         stacks = workspace.stacks
@@ -174,8 +193,10 @@ class Executable:
             return self(args, done)
         if status and status == Status.FAR_ANGLE:
             self._build("#define FD_FAR_ANGLES\n")
-            return self(args, done)
+            return self(args, done, on_intact)
         if status:
+            if on_intact and status == Status.CHECK_FAILED and report[0] < self._source.early_checks:
+                on_intact()
             self._fail(Status(status), report)
         if self._arena_bytes + (stacks.nbytes if stacks else 0) <= _LARGEST_KEPT_ARENA:
             self._idle.append(idle)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fandhe.backends.cpu import interrupts, lapack, regions
 from fandhe.backends.cpu.dialect import C, wants_derived
 from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function, stage_function
+from fandhe.backends.cpu.restarts import has_side_effects, nests_of, overwriting_rule
 from fandhe.backends.cpu.status import REPORT_HEAD, WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block, indent, listed
@@ -20,25 +22,28 @@ from fandhe.compiler.loop_passes.fuse_matmuls import fuse_matmuls
 from fandhe.compiler.loop_passes.interchange import interchange
 from fandhe.compiler.loop_passes.outline import outline
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
+from fandhe.compiler.loop_passes.reuse_inputs import reuse_inputs
 from fandhe.compiler.loop_passes.swap_carries import swap_carries
 from fandhe.compiler.loop_passes.tile import partial_length, tile
 from fandhe.compiler.loop_passes.widen_masks import widen_masks
 from fandhe.compiler.pipeline import compile_tape
+from fandhe.compiler.tape_passes.carry_rows import carry_rows
 from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
 from fandhe.compiler.tape_passes.reversal.reverse_loops import reverse_loops
 from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.streamed_weights import narrow_constants, sink_views
 from fandhe.compiler.tape_passes.verifier import run_tape_pass
-from fandhe.control.callback import callback_p
 from fandhe.core.dtypes import INT64, is_half
 from fandhe.core.lowering import NativeCall
-from fandhe.core.tape import Tape, is_observable
+from fandhe.core.tape import Tape
 from fandhe.primitives.contraction import half_weights
 from fandhe.primitives.stack import Stack
 
 
 def prepare(tape: Tape) -> Tape:
     """What a tape goes through before it is lowered."""
-    return narrow_matmuls(simplify(tape), half_weights)
+    tape = run_tape_pass(narrow_constants, run_tape_pass(carry_rows, simplify(tape)))
+    return sink_views(narrow_matmuls(tape, half_weights, attention=True))
 
 
 # What a program goes through before `render`.
@@ -56,9 +61,17 @@ LOOP_PASSES = (
 )
 
 
-def cpu_program(tape: Tape, budget: int | None = None) -> ir.Program:
-    """With a `budget`, the reverses of loops are checkpointed to stay within it."""
-    return compile_tape(run_tape_pass(reverse_loops, tape, budget), LOOP_PASSES, prepare)
+def cpu_program(tape: Tape, budget: int | None = None, donated: Sequence[int] = ()) -> ir.Program:
+    """With a `budget`, the reverses of loops are checkpointed to stay within it.
+
+    The inputs at the positions `donated` may be overwritten.
+    """
+
+    def donate(program: ir.Program) -> ir.Program:
+        return reuse_inputs(program, donated, overwriting_rule(program))
+
+    passes = (*LOOP_PASSES[:-1], donate, LOOP_PASSES[-1]) if donated else LOOP_PASSES
+    return compile_tape(run_tape_pass(reverse_loops, tape, budget), passes, prepare)
 
 
 # `arrays` are the inputs, the constants, the outputs, and an array of `fd_stack`. status.py says what
@@ -98,6 +111,8 @@ class Source:
     checks: list[ir.Check]
     timed: list[ir.Step]
     stacks: list[Stack]
+    # How many of the checks come before the first write to a donated input.
+    early_checks: int
 
     @property
     def text(self) -> str:
@@ -121,21 +136,6 @@ class Source:
                 )
         parts[0].append(self.entry)
         return ["\n".join(part) for part in parts]
-
-
-def _nests(step: ir.Step) -> list[ir.Nest]:
-    if isinstance(step, ir.Chain):
-        return [stage for stage in step.stages if isinstance(stage, ir.Nest)]
-    if isinstance(step, ir.Gemm) and step.epilogue is not None:
-        return [step.epilogue]
-    return step.nests if isinstance(step, ir.Kernel) else []
-
-
-def _has_side_effects(step: ir.Step) -> bool:
-    """Whether another process, or the user's own code, would notice if the step ran twice."""
-    if isinstance(step, ir.HostCall):
-        return is_observable(step.primitive, step.params) or step.primitive is callback_p
-    return any(_has_side_effects(inner) for block in step.blocks for inner in block)
 
 
 class _EntryFrame(Frame):
@@ -190,10 +190,12 @@ class _Writer:
         # An angle too large for the vectorised `sin` restarts the program with libm's. After a step with side
         # effects that is too late, so kernels from there on use libm's from the start.
         self.may_restart = True
+        self.reused = {program.outputs[i] for i in program.reused.values()}
+        self.early_checks: int | None = None
         self.polls = self.has_regions = False
         self.derived: list[Expr] = []
         # A Python loop that was unrolled repeats its kernels, often with other numbers in them.
-        self.nests = [nest for step in program.all_steps() for nest in _nests(step)]
+        self.nests = [nest for step in program.all_steps() for nest in nests_of(step)]
         self.generic = sum(nest.cost for nest in self.nests) > _LARGE_PROGRAM
 
     def add_function(self, result: str, parameters: str, lines: list[str], inline: bool = False) -> str:
@@ -416,7 +418,9 @@ class _Writer:
         return list(map(pass_on, calls))
 
     def step(self, step: ir.Step) -> list[str]:
-        self.may_restart = self.may_restart and not _has_side_effects(step)
+        if self.reused and self.early_checks is None and any(x.root in self.reused for x in step.writes()):
+            self.early_checks, self.may_restart = len(self.checks), False
+        self.may_restart = self.may_restart and not has_side_effects(step)
         lines = self._untimed(step)
         if not self.timing or step.blocks or not lines:
             return lines
@@ -480,4 +484,5 @@ def render(program: ir.Program, *, timing: bool = False) -> Source:
         writer.checks,
         writer.timed,
         list(writer.frame.stacks),
+        len(writer.checks) if writer.early_checks is None else writer.early_checks,
     )

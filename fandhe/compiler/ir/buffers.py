@@ -20,7 +20,7 @@ class Buffer:
     role: Literal["input", "constant", "output", "temporary", "stack"] = "temporary"
     # Whether a patch changes some of its elements after they are first written.
     patched: bool = False
-    # The buffer whose memory it was merged into, by `coalesce` or `fuse_epilogues`.
+    # The buffer whose memory it was merged into, by `coalesce`, `fuse_epilogues` or `reuse_inputs`.
     home: Buffer | None = None
 
     @property

@@ -20,6 +20,8 @@ class Program:
     # Where each temporary lies in the one arena, once memory is planned.
     offsets: dict[Buffer, int] = field(default_factory=dict)
     arena_bytes: int = 0
+    # For each donated input whose memory holds an output: its position, and that of the output.
+    reused: dict[int, int] = field(default_factory=dict)
 
     def all_steps(self) -> Iterator[Step]:
         """Every step, at any depth. The members of a bundle follow it."""

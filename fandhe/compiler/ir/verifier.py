@@ -214,7 +214,7 @@ class _Dataflow:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.ready = {*program.inputs, *program.constants}
+        self.ready = {buffer.root for buffer in (*program.inputs, *program.constants)}
 
     def read(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from functools import partial
 
 from fandhe.compiler import ir
 from fandhe.compiler.ir import Buffer, Store, expressions, indices
-from fandhe.compiler.ir.indices import Index, fixed, ravel
+from fandhe.compiler.ir.indices import Index, ravel
+from fandhe.compiler.lowering import views
 from fandhe.compiler.lowering.block import Block
+from fandhe.compiler.tape_passes.equations import emit
 from fandhe.core.lowering import (
     Accumulation,
+    IndexMap,
     MatrixProduct,
     NativeCall,
     NativeComposition,
@@ -18,22 +23,35 @@ from fandhe.core.lowering import (
     Write,
     Writes,
 )
-from fandhe.core.spec import Spec, spec_of
+from fandhe.core.spec import Shape, Spec, spec_of
 from fandhe.core.tape import Equation, Var
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.elementwise import Elementwise, add
+
+# The most rows or columns of a thin product, and the elements from which it minds a copy of an operand.
+_THIN = 32
+_COSTLY_COPY = 1 << 12
 
 
 def lower_call(
     block: Block, equation: Equation, lowering: NativeCall | NativeComposition | PythonCall
 ) -> None:
-    strided = isinstance(lowering, NativeCall) and lowering.strided
-    views = [_strided(block, var) for var in equation.inputs] if strided else []
-    buffers = [view.buffer for view in views] if strided else map(block.whole, equation.inputs)
-    inputs = list(zip(buffers, map(spec_of, equation.inputs), strict=True))
     outputs = [(block.define(var), spec_of(var)) for var in equation.outputs]
+    operands: list[ir.Strided] = []
+    if isinstance(lowering, NativeCall) and lowering.strided:
+        splits = {var: views.unsplit(var.shape) for var in equation.inputs}
+        if "shape" in lowering.lists:
+            batch = views.batch_split(block, equation.inputs, lowering.lists["shape"])
+            splits, shape = {var: views.with_batch(var, batch) for var in splits}, views.joined(batch)
+            numbers = {**lowering.numbers, "rank": len(shape)}
+            lowering = replace(lowering, numbers=numbers, lists={"shape": shape})
+        operands = [views.strided(block, var, splits[var]) for var in equation.inputs]
+        specs = (Spec(views.joined(splits[var]), var.dtype) for var in equation.inputs)
+        inputs = [(view.buffer, spec) for view, spec in zip(operands, specs, strict=True)]
+    else:
+        inputs = [(block.whole(var), spec_of(var)) for var in equation.inputs]
     block.steps.append(
-        ir.HostCall(equation.primitive, equation.params, lowering, inputs, outputs, equation.line, views)
+        ir.HostCall(equation.primitive, equation.params, lowering, inputs, outputs, equation.line, operands)
     )
 
 
@@ -93,21 +111,47 @@ def lower_accumulation(block: Block, equation: Equation, accumulation: Accumulat
     block.nest(shape, store, patch=True, ordered=range(axis, axis + 1))
 
 
-def _strided(block: Block, var: Var) -> ir.Strided:
-    """`var` as a buffer with strides. Only a view that has no constant strides is copied."""
-    index = tuple(fixed(0) if size == 1 else indices.axis(i, size) for i, size in enumerate(var.shape))
-    element = block.element(var, index)
-    if element.op == "load":
-        steps = [indices.step_along(element.args[0], i) for i in range(var.ndim)]
-        strides = tuple(step for step in steps if step is not None)
-        if len(strides) == var.ndim:
-            offset = indices.combine([(element.args[0], 1), *zip(index, (-s for s in strides), strict=True)])
-            return ir.Strided(element.data, offset, strides)
-    contiguous = zip(var.shape, indices.strides(var.shape), strict=True)
-    return ir.Strided(*block.place(var), tuple(0 if size == 1 else step for size, step in contiguous))
+def _fold_batch(gemm: ir.Gemm) -> None:
+    """Matrices that share `b` and continue the rows of `a` become one, so that `b` is read once."""
+    while len(gemm.shape) > 2 and gemm.shape[-3] > 1 and not gemm.b.strides[-3]:
+        (*batch, count, m, n), (*outer, step, row, column) = gemm.shape, gemm.a.strides
+        if m > 1 and step != m * row:
+            return
+        gemm.shape = (*batch, count * m, n)
+        gemm.a = gemm.a._replace(strides=(*outer, row if m > 1 else step, column))
+        gemm.b = gemm.b._replace(strides=gemm.b.strides[:-3] + gemm.b.strides[-2:])
+
+
+def _lower_by_heads(block: Block, a: Var, b: Var, out: Var, heads: Shape, zero_wins: bool) -> None:
+    """Splits the columns into axes of the sizes `heads`, and makes a batch of all but the last."""
+    (*outer, n), (m, depth) = heads, a.shape
+    left, right = views.strided(block, a, views.unsplit(a.shape)), views.strided(block, b, [(depth,), heads])
+    row, *steps, column = right.strides
+    left = left._replace(strides=(*(0 for _ in outer), *left.strides))
+    right = right._replace(strides=(*steps, row, column))
+    result, back = Var(Spec((math.prod(outer), m, n), out.dtype)), list[Equation]()
+    block.steps.append(ir.Gemm(left, right, block.define(result), (*outer, m, n), depth, zero_wins))
+    turned = emit(back, layout.transpose_p, result, axes=(1, 0, 2))
+    back.append(Equation(layout.reshape_p, (turned,), (out,), {"shape": out.shape}))
+    for each in back:
+        formula = each.primitive.lower(*each.inputs, **each.params)
+        assert isinstance(formula, IndexMap)
+        block.element.formulas[each.outputs[0]] = each, formula
 
 
 def lower_matmul(block: Block, equation: Equation, product: MatrixProduct) -> None:
+    """A copy of an operand would cost more than a thin product does, so axes are split to avoid one."""
     (a, b), (out,) = equation.inputs, equation.outputs
-    operands = _strided(block, a), _strided(block, b)
-    block.steps.append(ir.Gemm(*operands, block.define(out), out.shape, a.shape[-1], product.zero_wins))
+    is_thin = min(out.shape[-2:]) <= _THIN and max(a.size, b.size) >= _COSTLY_COPY
+    if is_thin and out.ndim == 2 and out.shape[0] <= _THIN:
+        depth, heads = views.seams(block, b)
+        if len(depth) == 1 < len(heads) and heads[-1] >= _THIN:
+            _lower_by_heads(block, a, b, out, heads, product.zero_wins)
+            return
+    batch = views.batch_split(block, (a, b), out.shape[:-2]) if is_thin else views.unsplit(out.shape[:-2])
+    left, right = (views.strided(block, x, views.with_batch(x, batch)) for x in (a, b))
+    shape = (*views.joined(batch), *out.shape[-2:])
+    gemm = ir.Gemm(left, right, block.define(out), shape, a.shape[-1], product.zero_wins)
+    if is_thin:
+        _fold_batch(gemm)
+    block.steps.append(gemm)

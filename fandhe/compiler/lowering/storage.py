@@ -32,6 +32,8 @@ _CHEAP = 6
 # or once its expression is this large or this deep. Fusion can still keep it in a register.
 _LARGEST = 256
 _DEEPEST = 32
+# A part of an array with this many elements is worth reading where it lies.
+_LONG_PART = 1 << 12
 
 # The other lowerings need each operand in a buffer.
 _READ_BY_ELEMENT = (IndexMap, Expression, Reduction, Accumulation, Writes, MatrixProduct)
@@ -82,20 +84,33 @@ def inline_stencils(tape: Tape, lowerings: list[Lowering]) -> list[Lowering]:
     return result
 
 
+def _is_subarray(equation: Equation, lowering: Lowering) -> bool:
+    """Whether it is a large `x[i]` for a traced `i`: a view, whose start is found at run time."""
+    gathers = isinstance(lowering, Expression) and lowering.gathers
+    return (
+        gathers and equation.outputs[0].size >= _LONG_PART and all(i.size == 1 for i in equation.inputs[1:])
+    )
+
+
 def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], set[Var]]:
     """How often each element of a value is read, and the values that have to be in a buffer."""
     reads: dict[Var, float] = defaultdict(float)
     whole, strided, overwritten, views = set(tape.outputs), set[Var](), set[Var](), set[Var]()
-    # For a view: the value whose buffer it reads. And the buffers that a later step changes in place.
+    # For a view: the value whose buffer it reads. For a buffer: the next step that changes it in place.
     under: dict[Var, Var] = {}
-    edited = set[Var]()
+    edited: dict[Var, int] = {}
+    # The last step that could read a value, were every expression inlined.
+    last_read: dict[Var, int] = defaultdict(int, dict.fromkeys(tape.outputs, len(lowerings)))
     for equation, lowering in zip(tape.equations, lowerings, strict=True):
-        if isinstance(lowering, IndexMap):
+        if isinstance(lowering, IndexMap) or _is_subarray(equation, lowering):
             under[equation.outputs[0]] = under.get(equation.inputs[0], equation.inputs[0])
-    for equation, lowering in zip(reversed(tape.equations), reversed(lowerings), strict=True):
+    for step, (equation, lowering) in reversed(list(enumerate(zip(tape.equations, lowerings, strict=True)))):
         inputs = equation.inputs
+        latest = last_read[equation.outputs[0]] if isinstance(lowering, (IndexMap, Expression)) else step
+        for var in inputs:
+            last_read[var] = max(last_read[var], latest, step)
         if not isinstance(lowering, Expression):
-            edited.update(under.get(var, var) for var in overwritten_by(equation))
+            edited.update((under.get(var, var), step) for var in overwritten_by(equation))
         if not isinstance(lowering, _READ_BY_ELEMENT):
             (strided if isinstance(lowering, NativeCall) and lowering.strided else whole).update(inputs)
             continue
@@ -112,9 +127,17 @@ def _demands(tape: Tape, lowerings: list[Lowering]) -> tuple[dict[Var, float], s
             overwritten.add(inputs[0])
         source = under.get(inputs[0], inputs[0]) if inputs else out
         is_edited = source in edited and 4 * out.size <= source.size
-        if (gathers or (view and view.slices)) and (inputs[0] in overwritten or is_edited):
+        is_read_first = out.size >= _LONG_PART and latest < edited.get(source, 0)
+        if (
+            (gathers or (view and view.slices))
+            and (inputs[0] in overwritten or is_edited)
+            and not is_read_first
+        ):
             # Read later, as a view would be, it would stop the write from happening in place.
             whole.add(out)
+        if out in strided and _is_subarray(equation, lowering):
+            views.add(out)
+            whole.update(inputs[1:])
         if view:
             views.add(out)
             reads[inputs[0]] += (reads[out] + (out in whole)) * out.size / inputs[0].size

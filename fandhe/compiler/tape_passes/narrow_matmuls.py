@@ -3,43 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from fandhe.compiler.tape_passes.equations import count_uses
-from fandhe.control.scan import scan_p
+from fandhe.compiler.tape_passes.equations import count_uses, emit, starting_with
+from fandhe.control.fused_attention import attention_p, reads_halves
 from fandhe.core import dtypes
-from fandhe.core.spec import Shaped, Spec, spec_of
-from fandhe.core.tape import Equation, Tape, Var
+from fandhe.core.spec import Shaped
+from fandhe.core.tape import Equation, Tape, Var, tapes_in
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.primitives.casts import convert_p
 from fandhe.primitives.contraction import matmul_p
 
 Choice = Callable[[Shaped, Shaped], tuple[bool, bool]]
 
 
-def _widening_inside(body: Tape, narrow: dict[int, Var]) -> Tape:
-    """`body`, which now takes the inputs at some positions in half precision, and widens them."""
-    inputs = [Var(spec_of(narrow[i])) if i in narrow else var for i, var in enumerate(body.inputs)]
-    first = [Equation(convert_p, (inputs[i],), (body.inputs[i],), {"dtype": dtypes.FLOAT32}) for i in narrow]
-    return Tape(inputs, body.constants, [*first, *body.equations], body.outputs)
-
-
-def _narrow_scan(scan: Equation, sources: dict[Var, Var], choose: Choice) -> Equation:
-    """Undoes the hoisting of each conversion that the body's products do not need."""
-    body = scan.params["body"]
-    narrow = {
-        i: sources[var] for i, var in enumerate(scan.inputs[: scan.params["num_consts"]]) if var in sources
+def _narrow_loop(
+    loop: Equation, carry: range, sources: dict[Var, Var], narrow: Callable[[Tape], Tape]
+) -> Equation:
+    """Moves into a loop each conversion whose result its products would not need."""
+    chains = {
+        i: [Equation(convert_p, (sources[var],), (var,), {"dtype": dtypes.FLOAT32})]
+        for i, var in enumerate(loop.inputs)
+        if var in sources and i not in carry
     }
-    if not narrow:
-        return scan
-    needed = count_uses(narrow_matmuls(_widening_inside(body, narrow), choose))
-    narrow = {i: var for i, var in narrow.items() if body.inputs[i] not in needed}
-    inputs = tuple(narrow.get(i, var) for i, var in enumerate(scan.inputs))
-    return Equation(scan_p, inputs, scan.outputs, scan.params | {"body": _widening_inside(body, narrow)})
+    if not chains:
+        return loop
+    trials = tapes_in(starting_with(loop, chains).params)
+    for tape, trial in zip(tapes_in(loop.params), trials, strict=True):
+        needed = count_uses(narrow(trial))
+        chains = {i: chain for i, chain in chains.items() if tape.inputs[i] not in needed}
+    return starting_with(loop, chains)
 
 
-def narrow_matmuls(tape: Tape, choose: Choice) -> Tape:
-    """`choose` sees the operands of a product at their narrowest, and says which it wants so."""
+def narrow_matmuls(tape: Tape, choose: Choice, *, attention: bool = False) -> Tape:
+    """`choose` sees the operands of a product at their narrowest, and says which it wants so.
+
+    With `attention`, the same goes for the keys and values of the CPU's kernel.
+    """
     sources: dict[Var, Var] = {}
-    equations = []
+    equations: list[Equation] = []
     for equation in tape.equations:
         if equation.primitive is convert_p:
             (source,), (out,) = equation.inputs, equation.outputs
@@ -47,10 +49,11 @@ def narrow_matmuls(tape: Tape, choose: Choice) -> Tape:
                 sources[out] = source
         elif equation.primitive.moves and equation.inputs[0] in sources:
             source, (out,) = sources[equation.inputs[0]], equation.outputs
-            sources[out] = Var(Spec(out.shape, source.dtype))
-            equations.append(
-                Equation(equation.primitive, (source, *equation.inputs[1:]), (sources[out],), equation.params)
+            sources[out] = emit(
+                equations, equation.primitive, source, *equation.inputs[1:], **equation.params
             )
+            if out.size < source.size:  # A few rows of a table need not widen all of it.
+                equation = Equation(convert_p, (sources[out],), (out,), {"dtype": dtypes.FLOAT32})
         elif equation.primitive is matmul_p and any(var in sources for var in equation.inputs):
             a, b = (sources.get(var, var) for var in equation.inputs)
             left, right = choose(a, b)
@@ -59,8 +62,14 @@ def narrow_matmuls(tape: Tape, choose: Choice) -> Tape:
                 equation = Equation(
                     matmul_p, operands, equation.outputs, equation.params | {"dtype": dtypes.FLOAT32}
                 )
-        elif equation.primitive is scan_p:
-            equation = _narrow_scan(equation, sources, choose)
+        elif attention and equation.primitive is attention_p:
+            q, k, v, *options = equation.inputs
+            args = (q, sources.get(k, k), sources.get(v, v), *options)
+            if reads_halves(*args):
+                equation = Equation(attention_p, args, equation.outputs, equation.params)
+        elif isinstance(equation.primitive, HigherOrder) and equation.primitive.loops:
+            inside = partial(narrow_matmuls, choose=choose, attention=attention)
+            equation = _narrow_loop(equation, equation.primitive.carry(equation.params), sources, inside)
         equations.append(equation)
     return (
         Tape(tape.inputs, tape.constants, equations, tape.outputs).pruned(tape.outputs) if sources else tape
