@@ -14,7 +14,7 @@ from fandhe.nn.loss.ctc import *
 from fandhe.nn.loss.elementwise import *
 from fandhe.nn.loss.metric_learning import *
 from fandhe.nn.ops.activations import *
-from fandhe.nn.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from fandhe.nn.ops.attention import *
 from fandhe.nn.ops.convolution import *
 from fandhe.nn.ops.dropout import *
 from fandhe.nn.ops.embedding import *
@@ -24,6 +24,7 @@ from fandhe.nn.ops.normalization import *
 from fandhe.nn.ops.pooling import *
 from fandhe.nn.ops.rearrange import *
 from fandhe.nn.ops.rnn_cells import *
+from fandhe.nn.ops.rotary import *
 from fandhe.nn.training import *
 
 _namespaces.export_names(__name__)

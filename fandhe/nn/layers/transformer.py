@@ -8,7 +8,7 @@ from typing import Any
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
 from fandhe.nn.layer import Layer, Part, Scope, check_sizes
@@ -16,6 +16,7 @@ from fandhe.nn.layers.basic import Linear, apply_dropout
 from fandhe.nn.layers.normalization import LayerNorm
 from fandhe.nn.ops.activations import gelu, relu
 from fandhe.nn.ops.attention import as_mask, scaled_dot_product_attention
+from fandhe.nn.ops.rotary import rotary_embedding
 from fandhe.numpy.operands import as_array
 
 __all__ = ["MultiheadAttention", "TransformerEncoderLayer"]
@@ -30,6 +31,9 @@ class MultiheadAttention(Layer):
     `values` default to `keys`. `mask` is as in `scaled_dot_product_attention`: true where attention is
     allowed, and broadcast to `[..., heads, queries, keys]`. `key_padding_mask` is `[..., keys]`, and true at
     padding. There is also `is_causal`.
+
+    With `num_kv_heads`, groups of the query heads share that many heads of keys and values. With `rope_base`,
+    queries and keys get a `rotary_embedding`. Its `positions` are those of `x`. Given `keys` count from 0.
     """
 
     embed_dim: int
@@ -39,6 +43,9 @@ class MultiheadAttention(Layer):
     _: KW_ONLY
     kdim: int | None = None
     vdim: int | None = None
+    num_kv_heads: int | None = None
+    rope_base: float | None = None
+    rope_interleaved: bool = False
 
     def __post_init__(self) -> None:
         check_sizes(self, "embed_dim", "num_heads")
@@ -47,11 +54,26 @@ class MultiheadAttention(Layer):
             raise ShapeError(
                 f"MultiheadAttention: {self.embed_dim} features do not divide into {self.num_heads} heads."
             )
+        if self.num_kv_heads is not None:
+            check_sizes(self, "num_kv_heads")
+            if self.num_heads % self.num_kv_heads:
+                raise ShapeError(
+                    f"MultiheadAttention: {self.num_heads} heads do not divide into "
+                    f"{self.num_kv_heads} groups."
+                )
+        if self.rope_interleaved and self.rope_base is None:
+            raise ArgumentError("MultiheadAttention: rope_interleaved needs a rope_base, such as 10000.")
 
     def parts(self) -> Mapping[str, Part]:
-        inputs = {"query": None, "key": self.kdim, "value": self.vdim, "out": None}
         width = self.embed_dim
-        return {name: Linear(width if n is None else n, width, self.bias) for name, n in inputs.items()}
+        shared = width // self.num_heads * (self.num_kv_heads or self.num_heads)
+        sizes = {
+            "query": (None, width),
+            "key": (self.kdim, shared),
+            "value": (self.vdim, shared),
+            "out": (None, width),
+        }
+        return {name: Linear(width if n is None else n, m, self.bias) for name, (n, m) in sizes.items()}
 
     def forward(
         self,
@@ -64,15 +86,22 @@ class MultiheadAttention(Layer):
         mask: ArrayLike = None,
         key_padding_mask: ArrayLike = None,
         is_causal: bool = False,
+        positions: ArrayLike = None,
     ) -> Any:
         name = "MultiheadAttention"
-        keys = x if keys is None else keys
+        own_keys, keys = keys is None, x if keys is None else keys
+        if positions is not None and self.rope_base is None:
+            raise ArgumentError(f"{name}: positions are for rotary embeddings. Give the layer a rope_base.")
 
         def heads(part: str, source: ArrayLike) -> Array:
             y = scope.call(part, source)
             operands.check_rank(name, y, 2, None, "[..., positions, features]")
-            split = (*y.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
-            return xp.swapaxes(xp.reshape(y, split), -3, -2)
+            size = self.embed_dim // self.num_heads
+            y = xp.swapaxes(xp.reshape(y, (*y.shape[:-1], y.shape[-1] // size, size)), -3, -2)
+            if self.rope_base is None or part == "value":
+                return y
+            places = positions if positions is not None and (own_keys or part == "query") else 0
+            return rotary_embedding(y, places, base=self.rope_base, interleaved=self.rope_interleaved)
 
         q, k, v = heads("query", x), heads("key", keys), heads("value", keys if values is None else values)
         if mask is not None:
@@ -96,7 +125,9 @@ class MultiheadAttention(Layer):
                 mask = mask & real if mask.dtype == xp.bool else xp.where(real, mask, -xp.inf)
         p = self.dropout * scope.training
         key = scope.next_key() if p else None
-        attended = xp.swapaxes(scaled_dot_product_attention(q, k, v, mask, p, is_causal, key=key), -3, -2)
+        grouped = self.num_kv_heads is not None
+        attended = scaled_dot_product_attention(q, k, v, mask, p, is_causal, enable_gqa=grouped, key=key)
+        attended = xp.swapaxes(attended, -3, -2)
         return scope.call("out", xp.reshape(attended, (*attended.shape[:-2], self.embed_dim)))
 
 

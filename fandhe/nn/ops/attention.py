@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +15,15 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.nn import operands
+from fandhe.nn.ops.activations import logsumexp
 from fandhe.nn.ops.dropout import keep_probability
 from fandhe.numpy.operands import as_array
 from fandhe.primitives import layout
 from fandhe.random.sampling import key_bits
+from fandhe.transforms.boundary import follow
+from fandhe.transforms.stop_gradient import stop_gradient
+
+__all__ = ["dot_product_attention", "scaled_dot_product_attention"]
 
 _NAME = "scaled_dot_product_attention"
 
@@ -132,3 +139,99 @@ def scaled_dot_product_attention(
     if drops:
         out = out * xp.astype(xp.divide(1, keep_probability(dropout_p)), out.dtype)
     return operands.cast_result(out, dtype)
+
+
+def _position_masks(
+    name: str, scores: Shape, query_lengths: ArrayLike, key_lengths: ArrayLike, window: Any
+) -> list[Array]:
+    """The masks that lengths and a window stand for, each broadcasting to `[batch, heads, queries, keys]`."""
+    queries, keys = np.arange(scores[2])[:, None], np.arange(scores[3])
+    masks = []
+    for given, places in (query_lengths, queries), (key_lengths, keys):
+        if given is not None:
+            lengths = operands.as_int64(name, "sequence lengths", given)
+            if lengths.shape != scores[:1]:
+                raise ShapeError(
+                    f"{name}: sequence lengths must have shape {scores[:1]}, not {lengths.shape}."
+                )
+            masks.append(xp.reshape(lengths, (-1, 1, 1, 1)) > places)
+    if window is not None:
+        before, after = operands.per_axis(name, "local_window_size", window, 2, least=0)
+        masks.append(xp.asarray((queries - before <= keys) & (keys <= queries + after)))
+    return masks
+
+
+def _log_normalizer(q: Array, k: Array, mask: Array | None, scale: ArrayLike, is_causal: bool) -> Array:
+    """The logsumexp of each query's scores."""
+    _, (q, k) = operands.promote_floats(_NAME, q, k, required=2)
+    scores = _masked(q @ xp.repeat(k, q.shape[1] // k.shape[1], axis=1).mT * scale, mask)
+    return logsumexp(
+        _masked(scores, xp.asarray(np.tri(*scores.shape[2:], dtype=bool)) if is_causal else None), -1
+    )
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike = None,
+    mask: ArrayLike = None,
+    *,
+    scale: ArrayLike = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike = None,
+    key_value_seq_lengths: ArrayLike = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool = False,
+) -> Any:
+    """Attention as in `jax.nn`, for `[batch, positions, heads, features]`. The batch axis is optional.
+
+    Keys and values may have fewer heads than the queries, and are then shared by groups of them. `bias` is
+    added to the scores, and `mask` is true where attention is allowed. Both broadcast to
+    `[batch, heads, queries, keys]`. `local_window_size` is how far a query sees back and ahead. A query that
+    sees nothing gives zeros. `return_residual` also returns the logsumexp of each query's scores, which has
+    no derivative. Every `implementation` is the same here.
+
+    >>> q, v = xp.zeros((2, 2, 1)), [[[2.0]], [[4.0]]]
+    >>> dot_product_attention(q, q[:, :1], v, is_causal=True).tolist()
+    [[[2.0], [2.0]], [[3.0], [3.0]]]
+    """
+    name = "dot_product_attention"
+    operands.check_choice(name, "implementation", implementation, (None, "xla", "cudnn"))
+    arrays = [as_array(name, x) for x in (query, key, value)]
+    for x in arrays:
+        operands.check_rank(name, x, 3, 4, "[batch, positions, heads, features]")
+    q, k, v = (xp.swapaxes(x if x.ndim == 4 else x[None], 1, 2) for x in arrays)
+    if (
+        k.shape[:3] != v.shape[:3]
+        or q.shape[::3] != k.shape[::3]
+        or not k.shape[1]
+        or q.shape[1] % k.shape[1]
+    ):
+        raise ShapeError(
+            f"{name}: expected queries [B, T, N, H], and keys and values [B, S, K, H] where K divides N, not "
+            f"{', '.join(map(describe, arrays))}."
+        )
+    scores = Spec((*q.shape[:3], k.shape[2]), q.dtype)
+    masks = _position_masks(name, scores.shape, query_seq_lengths, key_value_seq_lengths, local_window_size)
+    if mask is not None:
+        masks.append(as_array(name, mask))
+        operands.check_broadcasts(name, "the mask", masks[-1], scores)
+        if masks[-1].dtype != dtypes.BOOL:
+            raise DTypeError(f"{name}: the mask must be boolean, not {describe(masks[-1])}. Is it a bias?")
+    combined = functools.reduce(xp.logical_and, follow(name, q, *masks)) if masks else None
+    if bias is not None:
+        _, (bias,) = operands.promote_floats(name, bias)
+        operands.check_broadcasts(name, "the bias", bias, scores)
+        combined = bias if combined is None else xp.where(combined, bias, -math.inf)
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+    out = scaled_dot_product_attention(q, k, v, combined, is_causal=is_causal, scale=scale, enable_gqa=True)
+
+    def like_query(x: Array) -> Array:
+        x = xp.swapaxes(x, 1, 2)
+        return operands.cast_result(x if arrays[0].ndim == 4 else x[0], out.dtype)
+
+    if return_residual:
+        return like_query(out), stop_gradient(like_query(_log_normalizer(q, k, combined, scale, is_causal)))
+    return like_query(out)
