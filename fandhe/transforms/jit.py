@@ -332,6 +332,8 @@ def clear_caches() -> None:
 class _Options(TypedDict, total=False):
     static_argnums: int | Iterable[int] | None
     static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Iterable[int] | None
+    donate_argnames: str | Iterable[str] | None
 
 
 @overload
