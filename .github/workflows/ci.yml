@@ -32,3 +32,21 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: ${{ matrix.run }}
+
+  metal:
+    name: Metal
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make compile-metal
+      # A hosted runner's GPU is virtual, and may lack what the back end needs.
+      - run: make check-gpu
+        continue-on-error: true
+      - uses: actions/upload-artifact@v4
+        with:
+          name: gpu-report
+          path: gpu-report.md

@@ -11,7 +11,7 @@ export PATH=$scratch/venv/bin:$PATH FANDHE_CACHE_DIR=$scratch/cache PIP_DISABLE_
 git clone --quiet "$repository" source
 pip install build mypy scikit-learn
 python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
-cp source/examples/demo.py source/tests/install/signatures.py .
+cp source/examples/demo.py source/tests/install/{signatures,wheel_check}.py .
 rm -rf source
 wheel=$(echo dist/*.whl)
 echo "$wheel: $(wc -c <"$wheel") bytes"
@@ -26,6 +26,7 @@ run_demo_from() {
 }
 
 run_demo_from "$wheel"
+python -W error wheel_check.py
 
 echo "with no compiler"
 CC=no-such-compiler python demo.py >demo.log 2>&1
