@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/cpu/*.[ch] native/cpu/*/*.[ch] native/python/*.[ch])
 
-.PHONY: demo test test-long test-gpu test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers bench-sparse clean
+.PHONY: demo test test-long test-gpu wheelhouse check-gpu compile-metal test-peers test-models test-packages test-install sanitize conformance lint docs bench bench-loops bench-solvers bench-sparse clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py
@@ -63,6 +63,30 @@ $(VENV)/apple: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
 		--platform macosx_14_0_arm64 --target $@ "mlx-metal~=0.32.4"
 
+# The wheels that check-gpu needs on a machine with no network. HAS names the packages to leave out.
+THEIR_PYTHON ?= python3.12
+THEIR_EXTRAS ?= check-gpu
+wheelhouse:
+	rm -rf wheelhouse
+	$(THEIR_PYTHON) -m pip wheel --quiet --disable-pip-version-check --prefer-binary --wheel-dir wheelhouse \
+		".[$(THEIR_EXTRAS)]" pip
+	rm -f $(HAS:%=wheelhouse/%-*.whl)
+	du -sh wheelhouse
+
+# Writes gpu-report.md. For example: make check-gpu ARGS="--emulate kernel tests/sorting"
+ifeq ($(wildcard wheelhouse $(VENV)),wheelhouse)
+check-gpu:
+	$(PYTHON) -m tests.gpu.check --wheelhouse wheelhouse $(ARGS)
+else
+check-gpu: $(VENV)/has-check-gpu $(if $(filter Linux,$(shell uname)),$(VENV)/has-test-gpu)
+	$(BIN)/python -m tests.gpu.check $(ARGS)
+endif
+
+# Compiles the generated Metal source with Apple's compiler. It takes macOS and Xcode.
+compile-metal: $(VENV)/has-check-gpu
+	xcrun -sdk macosx metal --version
+	$(BIN)/python -m pytest -q tests/gpu/metal/test_toolchain.py
+
 test-peers: $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/python -m pytest -q -n auto tests/peers
 
@@ -116,7 +140,7 @@ bench-sparse: $(VENV)/has-bench
 	$(BIN)/python benchmarks/sparse.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py
+	rm -rf $(VENV) build dist wheelhouse *.egg-info fandhe/core/*.so fandhe/backends/cpu/*.so fandhe/backends/cpu/_abi.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fandhe needs Python 3.11 or later: make PYTHON=...")'

@@ -24,6 +24,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,18 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def time_here(module: str, workload: str, library: str, seconds: float, device: str) -> dict[str, Any]:
+def private_caches(folder: str) -> dict[str, str]:
+    return {"FANDHE_CACHE_DIR": f"{folder}/fandhe", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch"}
+
+
+def time_here(
+    module: str,
+    workload: str,
+    library: str,
+    seconds: float,
+    device: str,
+    when_ready: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
     lib = LIBRARIES[library](device)
     imported = peak_bytes()
     function, arguments = importlib.import_module(module).WORKLOADS[workload](lib)
@@ -64,6 +76,7 @@ def time_here(module: str, workload: str, library: str, seconds: float, device: 
     first = timed(1)
     if not seconds:
         return {"first": first}
+    when_ready()
     calls = max(1, int(0.02 / min(timed(1), timed(1))))
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
@@ -79,7 +92,7 @@ def time_apart(
     """Run in a fresh process with empty compile caches. A failure comes back under "error"."""
     with tempfile.TemporaryDirectory() as scratch:
         env = {key: value for key, value in os.environ.items() if key not in BLAS_THROTTLES}
-        env |= {"FANDHE_CACHE_DIR": f"{scratch}/fandhe", "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch"}
+        env |= private_caches(scratch)
         report = Path(scratch, "report")
         command = [sys.executable, __file__, workload, "--libraries", library, "--module", module]
 
@@ -124,7 +137,6 @@ def summary(run: dict[str, Any]) -> str:
 
 
 def compare(module: str, workload: str, args: argparse.Namespace, figures: dict[str, Any]) -> float:
-    """Print one row and return the subject's speed-up: 0 if it failed, disagreed or had no peer."""
     rounds = [
         {
             name: time_apart(module, workload, name, args.seconds, args.limit, args.device)
@@ -133,6 +145,12 @@ def compare(module: str, workload: str, args: argparse.Namespace, figures: dict[
         for _ in range(args.rounds)
     ]
     runs = {name: best([each[name] for each in rounds]) for name in args.libraries}
+    figures[workload] = {name: {k: v for k, v in run.items() if k != "result"} for name, run in runs.items()}
+    return print_row(workload, runs)
+
+
+def print_row(workload: str, runs: dict[str, dict[str, Any]]) -> float:
+    """Returns the subject's speed-up: 0 if it failed, disagreed or had no peer."""
     cells = [f"{name} {run.get('error') or summary(run)}" for name, run in runs.items()]
     subject, *others = runs.values()
     peers = [run for run in others if "error" not in run]
@@ -143,9 +161,22 @@ def compare(module: str, workload: str, args: argparse.Namespace, figures: dict[
     else:
         speedup = min(peer["steady"] for peer in peers) / subject["steady"]
         verdict = f"{speedup:.2f}x"
-    figures[workload] = {name: {k: v for k, v in run.items() if k != "result"} for name, run in runs.items()}
     print(f"{workload:20}", *cells, verdict, sep=" | ", flush=True)
     return speedup
+
+
+def find_workloads(parser: argparse.ArgumentParser, args: argparse.Namespace) -> dict[str, str]:
+    """The module of each workload that was asked for."""
+    modules = {name: module for module in args.module for name in importlib.import_module(module).WORKLOADS}
+    if unknown := [name for name in args.workloads if name not in modules]:
+        parser.error(f"no workload {unknown[0]!r}: choose from {', '.join(modules)}")
+    return {name: modules[name] for name in args.workloads or modules}
+
+
+def conclude(speedups: list[float]) -> None:
+    if not all(speedups):
+        sys.exit(f"{speedups.count(0.0)} of {len(speedups)} workloads failed or disagreed")
+    print(f"geometric mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
 
 
 def main() -> None:
@@ -168,16 +199,11 @@ def main() -> None:
         run = time_here(args.module[0], args.workloads[0], args.libraries[0], args.seconds, args.device)
         args.report.write_bytes(pickle.dumps(run))
         return
-    modules = {name: module for module in args.module for name in importlib.import_module(module).WORKLOADS}
-    if unknown := [name for name in args.workloads if name not in modules]:
-        parser.error(f"no workload {unknown[0]!r}: choose from {', '.join(modules)}")
     figures: dict[str, Any] = {}
-    speedups = [compare(modules[name], name, args, figures) for name in args.workloads or modules]
+    speedups = [compare(module, name, args, figures) for name, module in find_workloads(parser, args).items()]
     if args.json:
         args.json.write_text(json.dumps(figures, indent=1))
-    if not all(speedups):
-        sys.exit(f"{speedups.count(0.0)} of {len(speedups)} workloads failed or disagreed")
-    print(f"geometric mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
+    conclude(speedups)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,15 @@ import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.placement import internal_steps
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, single
-from tests.primitives.table import all_rows
+from tests.primitives.table import all_rows, rows_by_family
 
 ROWS = all_rows()
-GROUPS = [ROWS[start : start + 24] for start in range(0, len(ROWS), 24)]
-each_group = pytest.mark.parametrize("rows", GROUPS, ids=lambda rows: f"from_{rows[0].id}")
+GROUPS = {
+    f"family_{name}_from_{rows[start].id}": rows[start : start + 28]
+    for name, rows in rows_by_family().items()
+    for start in range(0, len(rows), 28)
+}
+each_group = pytest.mark.parametrize("rows", GROUPS.values(), ids=list(GROUPS))
 
 
 @internal_steps()

@@ -53,6 +53,10 @@ def booleans(*shape):
     return lambda rng: rng.random(shape) < 0.5
 
 
+def rows_by_family():
+    names = (module.name for module in pkgutil.iter_modules(rows.__path__))
+    return {name: importlib.import_module(f"{rows.__name__}.{name}").ROWS for name in names}
+
+
 def all_rows():
-    modules = pkgutil.iter_modules(rows.__path__, f"{rows.__name__}.")
-    return [row for module in modules for row in importlib.import_module(module.name).ROWS]
+    return [row for family in rows_by_family().values() for row in family]
