@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
+from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import FLOAT64, INT64, UINT64, DType
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
@@ -19,25 +20,42 @@ from fandhe.primitives.elementwise import add, constant, convert, multiply
 from fandhe.primitives.formulas import repeatable_log
 from fandhe.random import sampling
 
-__all__ = ["bernoulli", "categorical", "choice", "permutation", "randint"]
+__all__ = ["bernoulli", "bits", "categorical", "choice", "permutation", "rademacher", "randint"]
 
 
 def _as_weights(operation: str, name: str, x: ArrayLike) -> Value:
     return arithmetic.stop_gradient(convert(sampling.real_parameter(operation, name, x), FLOAT64))
 
 
-def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None) -> Array:
-    """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype.
+def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Array:
+    """Booleans that are true with probability `p`, to within 2**-52 whatever its dtype and the `mode`.
 
     >>> from fandhe import random
     >>> bernoulli(random.key(0), [0.0, 1.0])
     Array([False,  True], dtype=bool)
     """
     name = "random.bernoulli"
+    sampling.check_mode(name, mode)
     chance = _as_weights(name, "p", p)
     bits = sampling.random_bits(name, key, sampling.sample_shape(name, shape, chance.shape))
     require(name, (chance >= 0) & (chance <= 1), "p must be a probability, from 0 to 1.")
     return Array(sampling.unit_interval(bits, FLOAT64) < chance)
+
+
+def bits(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+    """Unsigned integers whose bits are all random: by default, as wide as the default float."""
+    name = "random.bits"
+    dtype = sampling.sample_dtype(name, dtype, "u", np.dtype(f"u{dtypes.default_float().itemsize}"))
+    words = sampling.random_bits(name, key, as_shape(name, shape))
+    return Array(words if dtype == UINT64 else convert(words ^ sampling.high_bits(words), dtype))
+
+
+def rademacher(key: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+    """-1 or 1, with equal chances, int64 by default."""
+    name = "random.rademacher"
+    dtype = sampling.sample_dtype(name, dtype, "ifc", INT64)
+    positive = sampling.draw(name, key, shape, dtypes.default_float(), sampling.unit_interval) < 0.5
+    return sampling.in_dtype(positive, dtype) * 2 - 1
 
 
 def _multiply_high(x: Value, y: Value) -> Value:
@@ -63,6 +81,8 @@ def _check_bound(name: str, x: ArrayLike, offset: int, dtype: DType) -> Value:
     wide = UINT64 if dtype == UINT64 else INT64
     first, last = limits.min + offset, limits.max + offset
     advice = f"{name} must be from {first} to {last} for {dtype}."
+    if type(x) is float and x.is_integer():
+        x = int(x)
     if type(x) is int:
         require(operation, np.bool_(first <= x <= last), advice)
         return np.array(x - offset, wide)
@@ -96,18 +116,24 @@ def _standard_exponential(operation: str, key: ArrayLike, shape: Shape) -> Value
 
 
 def categorical(
-    key: ArrayLike, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: Any = None,
+    replace: bool = True,
+    mode: str | None = None,
 ) -> Array:
     """Positions along `axis`, drawn with probabilities `softmax(logits, axis)`.
 
     `shape` must end with the other axes of `logits`. Its leading axes hold repeated draws, which without
-    `replace` all differ.
+    `replace` all differ. Each `mode` of JAX's gives the same samples, from 52 bits for each class.
 
     >>> from fandhe import random
     >>> categorical(random.key(0), [-math.inf, 0.0], shape=(3,))
     Array([1, 1, 1], dtype=int64)
     """
     name = "random.categorical"
+    sampling.check_mode(name, mode)
     scores = _as_weights(name, "logits", logits)
     scores = layout.move_axis(scores, normalize_axis(name, axis, scores.ndim), scores.ndim - 1)
     *others, count = scores.shape
@@ -184,7 +210,13 @@ def _weighted_indices(key: ArrayLike, p: ArrayLike, size: int, draws: int, repla
 
 
 def choice(
-    key: ArrayLike, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Any = (),
+    replace: bool = True,
+    p: ArrayLike = None,
+    axis: int = 0,
+    mode: str | None = None,
 ) -> Array:
     """Items of `a` along `axis`, or of `arange(a)`, with probabilities proportional to `p`, or equal.
 
@@ -193,6 +225,7 @@ def choice(
     Array([20, 20, 20], dtype=int64)
     """
     name = "random.choice"
+    sampling.check_mode(name, mode)
     array, size, axis = _population(name, a, axis)
     shape = as_shape(name, shape)
     draws = math.prod(shape)

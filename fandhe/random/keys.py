@@ -10,16 +10,11 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import UINT32, UINT64
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.spec import Value, describe
-from fandhe.numpy.operands import as_shape, value_of
-from fandhe.primitives import concatenation
+from fandhe.numpy.operands import as_shape, check_supported, owned, value_of
 from fandhe.primitives.elementwise import convert
-from fandhe.random.sampling import high_bits, random_bits
+from fandhe.random.sampling import as_keys, random_bits
 
-__all__ = ["fold_in", "key", "split"]
-
-
-def _as_keys(bits: Value) -> Array:
-    return Array(concatenation.stack([convert(high_bits(bits), UINT32), convert(bits, UINT32)], bits.ndim))
+__all__ = ["PRNGKey", "clone", "fold_in", "key", "key_data", "split", "wrap_key_data"]
 
 
 def _one_integer(operation: str, name: str, x: ArrayLike) -> Value:
@@ -35,13 +30,46 @@ def _one_integer(operation: str, name: str, x: ArrayLike) -> Value:
     return convert(value, UINT64)
 
 
-def key(seed: ArrayLike) -> Array:
-    """A key from an integer seed.
+def _check_generator(operation: str, impl: str | None) -> None:
+    check_supported(operation, "impl", impl, (None, "threefry2x32"))
+
+
+def key(seed: ArrayLike, *, impl: str | None = None) -> Array:
+    """A key from an integer seed. `impl` names the generator, and there is only "threefry2x32".
 
     >>> key(42)
     Array([ 0, 42], dtype=uint32)
     """
-    return _as_keys(_one_integer("random.key", "the seed", seed))
+    _check_generator("random.key", impl)
+    return as_keys(_one_integer("random.key", "the seed", seed))
+
+
+def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
+    """`key`, under its older name in JAX."""
+    return key(seed, impl=impl)
+
+
+def _copied(operation: str, keys: ArrayLike) -> Array:
+    words = value_of(operation, keys)
+    if words.dtype != UINT32 or words.shape[-1:] != (2,):
+        raise DTypeError(f"{operation}: expected keys, which are uint32[..., 2], not {describe(words)}.")
+    return owned(words)
+
+
+def key_data(keys: ArrayLike) -> Array:
+    """The uint32 words of keys. A key is no more than its words, so this is a copy."""
+    return _copied("random.key_data", keys)
+
+
+def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None) -> Array:
+    """The keys that have these words: the inverse of `key_data`."""
+    _check_generator("random.wrap_key_data", impl)
+    return _copied("random.wrap_key_data", key_bits_array)
+
+
+def clone(key: ArrayLike) -> Array:
+    """A copy of a key, which gives the same numbers."""
+    return _copied("random.clone", key)
 
 
 def split(key: ArrayLike, num: Any = 2) -> Array:
@@ -50,7 +78,7 @@ def split(key: ArrayLike, num: Any = 2) -> Array:
     >>> split(key(0), 3).shape
     (3, 2)
     """
-    return _as_keys(random_bits("random.split", key, as_shape("random.split", num)))
+    return as_keys(random_bits("random.split", key, as_shape("random.split", num)))
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
@@ -59,4 +87,4 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     >>> fold_in(key(0), 2).tolist() == split(key(0), 3)[2].tolist()
     True
     """
-    return _as_keys(random_bits("random.fold_in", key, (), _one_integer("random.fold_in", "data", data)))
+    return as_keys(random_bits("random.fold_in", key, (), _one_integer("random.fold_in", "data", data)))

@@ -85,3 +85,28 @@ def test_the_stream_is_frozen():
     """Users' results depend on these bits. The other tests say that they are right; this, that they stay."""
     drawn = as_bytes(samples(random.key(2), *PARAMETERS)[:-1])
     assert hashlib.sha256(b"".join(data for _, _, data in drawn)).hexdigest()[:16] == "b2b08dece634a0b2"
+
+
+def rejection_samples(key, a, size):
+    def total(a):
+        x = random.gamma(key, a, (size, 2))
+        return xp.sum(x), x
+
+    counts = random.poisson(key, 9 * a, (size, 2)), random.binomial(key, 90, a / 4, (size, 2))
+    return fd.grad(total, has_aux=True)(a), counts
+
+
+def test_rejection_samplers_agree_op_by_op_compiled_and_batched():
+    keys, a = random.split(random.key(1)), np.array([[0.3, 2.0], [1.5, 1.0]])
+    stacked = fd.tree.map(lambda *xs: xp.stack(xs), *map(rejection_samples, keys, a, [1100] * 2))
+    batched = fd.vmap(lambda key, a: rejection_samples(key, a, 1100))
+    compiled = fd.jit(batched)
+    for found in (batched(keys, a), compiled(keys, a)):
+        fd.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-12), found, stacked)
+    # A small array does not gather its rejected elements, and starts with the same samples.
+    few = fd.tree.leaves(rejection_samples(keys[0], a[0], 300))
+    for x, y in zip(few[1:], fd.tree.leaves(stacked)[1:], strict=True):
+        np.testing.assert_array_equal(x, y[0, :300])
+    for wrong in (np.nan, -np.inf, np.inf, -1):
+        with pytest.raises(fd.errors.ArgumentError, match=r"^random"):
+            compiled(keys, a * wrong)
