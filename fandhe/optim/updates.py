@@ -1,24 +1,30 @@
-"""`GradientTransformation`, `chain`, `apply_updates` and clipping, and helpers for optimisers."""
+"""`GradientTransformation`, `chain`, ways to apply updates, and helpers for optimisers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import fandhe.numpy as xp
+from fandhe import tree as trees
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, TreeError
 from fandhe.core.pytree import Structure, Tree
 from fandhe.numpy.operands import as_array, inexact_dtype, value_of, working_dtype
 from fandhe.primitives.elementwise import convert
+from fandhe.transforms.control.branches import cond
 
-__all__ = ["GradientTransformation", "apply_updates", "chain", "clip_by_global_norm", "clip_grad_norm"]
+__all__ = [
+    "EmptyState", "GradientTransformation", "GradientTransformationExtraArgs", "apply_updates", "chain",
+    "clip_by_global_norm", "clip_grad_norm", "global_norm", "incremental_update", "named_chain",
+    "periodic_update", "with_extra_args_support",
+]  # fmt: skip
 
-
-class Update(Protocol):
-    def __call__(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]: ...
+# A number, which may be traced, or a schedule: a function from the number of steps taken to a number.
+Rate: TypeAlias = Any
+Update: TypeAlias = Callable[..., tuple[Tree, Tree]]
 
 
 class GradientTransformation(NamedTuple):
@@ -29,6 +35,59 @@ class GradientTransformation(NamedTuple):
 
     init: Callable[[Tree], Tree]
     update: Update
+
+
+class GradientTransformationExtraArgs(GradientTransformation):
+    """One whose `update` also takes keyword arguments, such as `value=`, and ignores those it has no use for.
+
+    `chain` and the wrappers pass keyword arguments on to this kind only.
+    """
+
+    __slots__ = ()
+
+
+class EmptyState(NamedTuple):
+    """The state of a transformation that remembers nothing."""
+
+
+def empty_state(params: Tree) -> Tree:
+    return EmptyState()
+
+
+def check_transformation(operation: str, given: Any) -> None:
+    if not (hasattr(given, "init") and hasattr(given, "update")):
+        raise DTypeError(f"{operation}: expected optimisers such as optim.adam(1e-3), not {given!r}.")
+
+
+def check_state(operation: str, state: Tree, kind: Any) -> None:
+    # A named tuple that was loaded from a file may have a class of its own.
+    if getattr(state, "_fields", None) != kind._fields:
+        raise TreeError(
+            f"{operation}: the state must come from this optimiser's init, which gives a {kind.__name__}, "
+            f"not a {type(state).__name__}. The arguments are (grads, state, params)."
+        )
+
+
+def check_params(operation: str, params: Tree) -> None:
+    if params is None:
+        raise ArgumentError(f"{operation}: this needs the parameters. Pass (grads, state, params).")
+
+
+def forward(
+    inner: GradientTransformation, /, updates: Tree, state: Tree, params: Tree = None, **extra: Any
+) -> tuple[Tree, Tree]:
+    """`inner.update`, with the keyword arguments if it takes any."""
+    # `MultiSteps` is a class of its own.
+    takes_any = isinstance(inner, GradientTransformationExtraArgs) or hasattr(
+        inner, "gradient_transformation"
+    )
+    return inner.update(updates, state, params, **(extra if takes_any else {}))
+
+
+def with_extra_args_support(tx: GradientTransformation) -> GradientTransformationExtraArgs:
+    """`tx`, with an `update` that accepts any keyword arguments."""
+    check_transformation("with_extra_args_support", tx)
+    return GradientTransformationExtraArgs(tx.init, partial(forward, tx))
 
 
 def flatten_arrays(operation: str, tree: Tree) -> tuple[list[Array], Structure]:
@@ -68,6 +127,36 @@ def scalar_like(number: ArrayLike, like: Array) -> Array | float:
     return xp.astype(number, dtypes.real_dtype(like.dtype), copy=False)
 
 
+def moving_average(old: Array, new: Array, decay: ArrayLike) -> Array:
+    return old * scalar_like(decay, new) + new * scalar_like(1 - decay, new)
+
+
+def cast_like(tree: Tree, model: Tree) -> Tree:
+    """`tree`, with the dtypes of the leaves of `model`."""
+    return trees.map(lambda x, like: xp.astype(x, xp.result_type(like), copy=False), tree, model)
+
+
+def scalar_dtype(operation: str, params: Tree) -> dtypes.DType:
+    """The real dtype for a number that belongs to all the parameters, such as a step size."""
+    kinds = [inexact_dtype(p.dtype) for p in flatten_arrays(operation, params)[0]]
+    return xp.result_type(dtypes.FLOAT32, *(dtypes.real_dtype(working_dtype(kind)) for kind in kinds))
+
+
+def new_count() -> Array:
+    return xp.zeros((), xp.int64)
+
+
+def rate_at(rate: Rate, count: Array) -> Any:
+    return rate(count) if callable(rate) else rate
+
+
+def flags_for(operation: str, name: str, mask: Any, tree: Tree) -> list[Any]:
+    """An entry of `mask` for each leaf. It is a prefix of `tree`, or a function from `tree` to one."""
+    # A pytree of booleans may be callable too, if it has the class of a model.
+    is_function = callable(mask) and all(map(callable, pytree.flatten(mask)[0]))
+    return pytree.broadcast_prefix(operation, name, mask(tree) if is_function else mask, tree)
+
+
 def check_options(operation: str, *, below: float = float("inf"), **options: Any) -> None:
     """Raises unless each option that is a plain number is at least 0, and less than `below`."""
     for name, value in options.items():
@@ -94,13 +183,33 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     return structure.unflatten(sums)
 
 
-def chain(*transformations: GradientTransformation) -> GradientTransformation:
+def incremental_update(new_tensors: Tree, old_tensors: Tree, step_size: ArrayLike) -> Tree:
+    """`old + step_size * (new - old)`, leaf by leaf: Polyak averaging, as for a target network.
+
+    >>> incremental_update({"w": 1.0}, {"w": 0.0}, 0.25)
+    {'w': Array(0.25, dtype=float64)}
+    """
+    old, structure = flatten_arrays("incremental_update", old_tensors)
+    new = matching_leaves("incremental_update", "new tensors", new_tensors, "old ones", old, structure)
+
+    def blend(x: Array, y: Array) -> Array:
+        mixed = moving_average(as_working_dtype(x), as_working_dtype(y), step_size)
+        return xp.astype(mixed, inexact_dtype(xp.result_type(x, y)), copy=False)
+
+    return structure.unflatten(map(blend, new, old))
+
+
+def periodic_update(new_tensors: Tree, old_tensors: Tree, steps: ArrayLike, update_period: ArrayLike) -> Tree:
+    """The new tensors when `steps` is a multiple of `update_period`, and otherwise the old ones."""
+    return cond(xp.asarray(steps) % update_period == 0, lambda: new_tensors, lambda: old_tensors)
+
+
+def chain(*transformations: GradientTransformation) -> GradientTransformationExtraArgs:
     """One optimiser that passes the gradients through each of these in turn. Its state is a tuple."""
     for each in transformations:
-        if not (hasattr(each, "init") and hasattr(each, "update")):
-            raise DTypeError(f"chain: expected optimisers such as optim.adam(1e-3), not {each!r}.")
+        check_transformation("chain", each)
     init, update = partial(_chain_init, transformations), partial(_chain_update, transformations)
-    return GradientTransformation(init, update)
+    return GradientTransformationExtraArgs(init, update)
 
 
 def _chain_init(transformations: Sequence[GradientTransformation], params: Tree) -> Tree:
@@ -108,15 +217,63 @@ def _chain_init(transformations: Sequence[GradientTransformation], params: Tree)
 
 
 def _chain_update(
-    transformations: Sequence[GradientTransformation], updates: Tree, state: Tree, params: Tree = None
+    transformations: Sequence[GradientTransformation],
+    updates: Tree,
+    state: Tree,
+    params: Tree = None,
+    **extra: Any,
 ) -> tuple[Tree, Tree]:
     if not isinstance(state, (tuple, list)) or len(state) != len(transformations):
         raise TreeError(f"chain: the state must be the tuple of {len(transformations)} that init gave.")
     states = []
     for each, own in zip(transformations, state, strict=True):
-        updates, own = each.update(updates, own, params)
+        updates, own = forward(each, updates, own, params, **extra)
         states.append(own)
     return updates, tuple(states)
+
+
+def named_chain(*transforms: tuple[str, GradientTransformation]) -> GradientTransformationExtraArgs:
+    """`chain` of `(name, transformation)` pairs. Its state is a dict, by name."""
+    names = [name for name, _ in transforms]
+    if len(set(names)) != len(names):
+        raise ArgumentError(f"named_chain: the names must differ, and are {names}.")
+    inner = chain(*(each for _, each in transforms))
+    return GradientTransformationExtraArgs(
+        partial(_named_init, names, inner), partial(_named_update, names, inner)
+    )
+
+
+def _named_init(names: list[str], inner: GradientTransformation, params: Tree) -> Tree:
+    return dict(zip(names, inner.init(params), strict=True))
+
+
+def _named_update(
+    names: list[str],
+    inner: GradientTransformation,
+    updates: Tree,
+    state: Tree,
+    params: Tree = None,
+    **extra: Any,
+) -> tuple[Tree, Tree]:
+    if not isinstance(state, Mapping) or state.keys() != set(names):
+        raise TreeError(f"named_chain: the state must be the dict that init gave, with the keys {names}.")
+    updates, states = inner.update(updates, [state[name] for name in names], params, **extra)
+    return updates, dict(zip(names, states, strict=True))
+
+
+def _double_norm(leaves: list[Array]) -> Array:
+    # The squares of gradients that have exploded overflow float32.
+    return xp.sqrt(sum(xp.sum(abs_squared(as_double(g))) for g in leaves))
+
+
+def global_norm(updates: Tree) -> Array:
+    """The Euclidean norm of all the elements of a tree.
+
+    >>> global_norm({"a": 3.0, "b": [4.0]})
+    Array(5., dtype=float64)
+    """
+    leaves = flatten_arrays("global_norm", updates)[0]
+    return xp.astype(_double_norm(leaves), scalar_dtype("global_norm", leaves), copy=False)
 
 
 def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
@@ -128,8 +285,7 @@ def clip_grad_norm(grads: Tree, max_norm: ArrayLike) -> Tree:
     check_options("clip_grad_norm", max_norm=max_norm)
     leaves, structure = flatten_arrays("clip_grad_norm", grads)
     wide = [as_working_dtype(g) for g in leaves]
-    # The squares of gradients that have exploded overflow float32.
-    norm = xp.sqrt(sum(xp.sum(abs_squared(as_double(g))) for g in wide))
+    norm = _double_norm(wide)
     within = norm <= max_norm
     factor = xp.where(within, 1.0, max_norm / xp.where(within, 1.0, norm))
     return structure.unflatten(
@@ -145,6 +301,7 @@ def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:
 
 
 def _no_state(params: Tree) -> Tree:
+    # Saved states hold a plain tuple here, and `load(like=)` would refuse an `EmptyState` for it.
     return ()
 
 
