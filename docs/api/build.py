@@ -15,7 +15,8 @@ SCIPY = sorted(
 NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
     *("scipy", *(f"scipy.{name}" for name in SCIPY)),
-    *("adapt", "lax", "nn", "optim", "random", "tree", "distributed", "errors"),
+    *("adapt", "lax", "nn", "nn.initializers", "optim", "optim.contrib", "optim.tree_utils"),
+    *("random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
 

@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 
 from fandhe.core import namespaces as _namespaces
+from fandhe.nn import initializers as initializers
 from fandhe.nn.layer import *
 from fandhe.nn.layers.basic import *
 from fandhe.nn.layers.convolutional import *

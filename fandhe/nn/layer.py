@@ -17,8 +17,11 @@ from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.trace import Trace, open_traces
 from fandhe.core.tracebacks import entry_point
+from fandhe.nn import initializers
+from fandhe.nn.initializers import Initializer
 from fandhe.nn.operands import check_size
 from fandhe.nn.trees import by_key, check_tree, children
+from fandhe.random.sampling import key_bits
 from fandhe.transforms.boundary import follow
 
 __all__ = ["Layer", "Scope"]
@@ -29,9 +32,6 @@ Part: TypeAlias = Any
 
 # These trace their body once, so a side effect in it would happen once for all steps.
 _LOOPS = ("scan", "fori_loop", "while_loop")
-
-# From `(key, shape, dtype)` to a parameter's initial value.
-Initializer: TypeAlias = Callable[[Array, Shape, Any], Array]
 
 
 class Layer:
@@ -76,15 +76,23 @@ class Layer:
         return self._gather({name: layer.init_stats() for name, layer in self._layers.items()})
 
     @entry_point
-    def apply(self, params: Tree, x: Any, /, *args: Any, stats: Tree = None, **options: Any) -> Any:
-        """The output for inference: nothing is dropped, and running statistics are read from `stats`."""
-        if "key" in options or "training" in options:
+    def apply(
+        self, params: Tree, x: Any, /, *args: Any, key: ArrayLike = None, stats: Tree = None, **options: Any
+    ) -> Any:
+        """The output for inference: nothing is dropped, and running statistics are read from `stats`.
+
+        `key` is for a model that samples at inference too.
+        """
+        if "training" in options:
             raise ArgumentError(
-                f"{type(self).__name__}.apply: this is inference, which takes no key. "
+                f"{type(self).__name__}.apply: this is inference. "
                 "To train, write y, stats = model.apply_train(params, x, key=key, stats=stats)."
             )
+        if key is not None:
+            # Attention's keys, passed by this name, would otherwise be ignored.
+            key_bits(f"{type(self).__name__}.apply", key)
         x, args, options, stats = follow(type(self).__name__, params, x, args, options, stats)
-        return self.forward(self._root_scope("apply", params, stats, None), x, *args, **options)
+        return self.forward(self._root_scope("apply", params, stats, key), x, *args, **options)
 
     @entry_point
     def apply_train(
@@ -189,7 +197,7 @@ class Layer:
                 f"{operation}: this model has running statistics. Pass them as stats=: at first "
                 "model.init_stats(), and then those that apply_train returns."
             )
-        return Scope(self, params, stats, method == "apply_train", lambda: key)
+        return Scope(self, params, stats, method == "apply_train", None if key is None else lambda: key)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -251,7 +259,7 @@ class Scope:
     """
 
     def __init__(
-        self, layer: Layer, params: Tree, stats: Tree, training: bool, key: Callable[[], ArrayLike]
+        self, layer: Layer, params: Tree, stats: Tree, training: bool, key: Callable[[], ArrayLike] | None
     ) -> None:
         self.params = params
         self._stats = stats
@@ -293,17 +301,20 @@ class Scope:
 
         return [x._value for x in leaves if _is_owned(trace, x)], deliver
 
-    def _reserve_key(self) -> Callable[[], Array]:
-        """A function that derives the next key. It is lazy, because most layers need no key."""
+    @property
+    def has_key(self) -> bool:
+        """Whether the model was given a key, so that `next_key` can be called."""
+        return self._key is not None
+
+    def _reserve_key(self) -> Callable[[], Array] | None:
+        """A function that derives the next key, if there is one. It is lazy: most layers need no key."""
         self._draws += 1
-        number = self._draws
+        number, parent = self._draws, self._key
+        if parent is None:
+            return None
 
         def derive() -> Array:
-            key = self._key()
-            if key is None:
-                raise ArgumentError(
-                    "apply_train: this model draws random numbers. Pass a new key=random.key(...) each step."
-                )
+            key = parent()
             for trace in open_traces()[self._depth :]:
                 if trace.transform in (*_LOOPS, "vmap"):
                     raise UnsupportedError(
@@ -318,9 +329,13 @@ class Scope:
 
     def next_key(self) -> Array:
         """A random key that nothing else in the model gets."""
-        if not self.training:
-            raise ArgumentError("next_key: apply has no keys. Draw only if scope.training is true.")
-        return self._reserve_key()()
+        derive = self._reserve_key()
+        if derive is None:
+            raise ArgumentError(
+                f"{'apply_train' if self.training else 'apply'}: this model draws random numbers. "
+                "Pass a new key=random.key(...) each step."
+            )
+        return derive()
 
     def call(self, name: Name, /, *args: Any, **options: Any) -> Any:
         """Runs the sublayer called `name` and returns its output. Its new statistics go into `stats`.
@@ -364,15 +379,32 @@ def check_sizes(layer: Layer, *names: str) -> None:
         check_size(type(layer).__name__, name, getattr(layer, name))
 
 
+def check_initializers(layer: Layer, *names: str) -> None:
+    for name in names:
+        given = getattr(layer, name)
+        is_factory = getattr(initializers, getattr(given, "__name__", ""), None) is given
+        if given is not None and (
+            not callable(given) or (is_factory and given not in (initializers.zeros, initializers.ones))
+        ):
+            raise DTypeError(
+                f"{type(layer).__name__}: {name} must be a function of (key, shape, dtype), such as "
+                f"nn.initializers.he_normal(), not {given!r}."
+            )
+
+
 def uniform(fan_in: float) -> Initializer:
     """PyTorch's default: uniform within `1 / sqrt(fan_in)` of zero."""
     bound = fan_in**-0.5
     return lambda key, shape, dtype: xp.astype(random.uniform(key, shape, xp.float32, -bound, bound), dtype)
 
 
-def constant(value: float) -> Initializer:
-    return lambda key, shape, dtype: xp.full(shape, value, dtype)
-
-
-def weight_and_bias(shape: Shape, fan_in: int, outputs: int, bias: bool) -> dict[str, Part]:
-    return {"weight": (shape, uniform(fan_in)), **({"bias": ((outputs,), uniform(fan_in))} if bias else {})}
+def weight_and_bias(
+    shape: Shape,
+    fan_in: int,
+    outputs: int,
+    bias: bool,
+    weight_init: Initializer | None = None,
+    bias_init: Initializer | None = None,
+) -> dict[str, Part]:
+    weight = {"weight": (shape, weight_init or uniform(fan_in))}
+    return weight | {"bias": ((outputs,), bias_init or uniform(fan_in))} if bias else weight

@@ -135,15 +135,18 @@ class _MetricAverages:
 
 def _evaluator(
     model: Layer, averages: _MetricAverages, batches: _Batches
-) -> Callable[[Tree, Tree], dict[str, float]]:
+) -> Callable[[Tree, Tree, ArrayLike], dict[str, float]]:
     @jit
-    def step(params: Tree, stats: Tree, sums: list[Array], x: Tree, y: Tree) -> list[Array]:
-        return averages.add(sums, averages.compute(model.apply(params, x, stats=stats), y), (x, y))
+    def step(params: Tree, stats: Tree, key: Any, sums: list[Array], x: Tree, y: Tree) -> Any:
+        key, own = (None, None) if key is None else random.split(key)
+        return key, averages.add(
+            sums, averages.compute(model.apply(params, x, key=own, stats=stats), y), (x, y)
+        )
 
-    def run(params: Tree, stats: Tree) -> dict[str, float]:
+    def run(params: Tree, stats: Tree, key: ArrayLike) -> dict[str, float]:
         sums = averages.start()
         for x, y in batches.epoch():
-            sums = step(params, as_batch(stats), sums, *as_batch((x, y)))
+            key, sums = step(params, as_batch(stats), key, sums, *as_batch((x, y)))
         return averages.means(sums)
 
     return run
@@ -157,11 +160,15 @@ def evaluate(
     loss: Metric | None = None,
     metrics: Mapping[str, Metric] | None = None,
     batch_size: int | None = None,
+    key: ArrayLike = None,
     stats: Tree = None,
 ) -> dict[str, float]:
-    """The loss and each metric of `model.apply`, averaged over the examples. Options are as in `fit`."""
+    """The loss and each metric of `model.apply`, averaged over the examples. Options are as in `fit`.
+
+    `key` is for a model that samples at inference. Each batch gets a new one.
+    """
     batches = _Batches("evaluate", data, _check_batch_size("evaluate", batch_size, data), 1)
-    return _evaluator(model, _MetricAverages("evaluate", loss, metrics), batches)(params, stats)
+    return _evaluator(model, _MetricAverages("evaluate", loss, metrics), batches)(params, stats, key)
 
 
 def fit(
@@ -228,7 +235,9 @@ def fit(
             params, stats, opt_state, key, sums = carry
             scores = averages.means(sums)
             if validate is not None:
-                scores |= {f"val_{name}": value for name, value in validate(params, stats).items()}
+                # Training takes only the first two keys that come from `key`.
+                checked = validate(params, stats, random.fold_in(key, 2))
+                scores |= {f"val_{name}": value for name, value in checked.items()}
             for name, value in scores.items():
                 history.setdefault(name, []).append(value)
             bar.set_postfix(scores, refresh=False)

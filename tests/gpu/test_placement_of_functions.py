@@ -107,7 +107,7 @@ SCHEDULES = [
 ]
 
 
-@pytest.mark.parametrize("name", ["sgd", "adam", "adamw", "adagrad", "rmsprop"])
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw", "adagrad", "rmsprop", "lamb", "radam"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_optimisers(name, schedule):
     optimizer = optim.chain(optim.clip_by_global_norm(0.5), getattr(optim, name)(schedule))
@@ -128,6 +128,8 @@ random.normal(key, (5,)), random.truncated_normal(key, -1, 1 + abs(x), dtype="f4
 random.bernoulli(key, 0.3, 5), random.split(key, 3)
 random.bernoulli(key, 1 / (1 + x * x)), random.categorical(key, x, shape=(3,)), random.randint(key, 5, 0, 9)
 random.choice(key, x, 3, p=x * x), random.choice(key, 5, 3, False, x * x), random.permutation(key, x)
+random.gamma(key, x * x, dtype="f4"), random.dirichlet(key, x * x, dtype="f4"), random.poisson(key, 9 * x * x)
+random.binomial(key, 90, 1 / (1 + x * x), dtype="f4"), random.gumbel(key, 5, "f4"), random.rademacher(key, 5)
 """
 OTHERS = """
 np.mean(x, dtype=float), np.mean(x, 0, where=normal(5) > 0), np.var(x > 0), np.std(x > 0, 1)

@@ -27,6 +27,7 @@ LAYERS = [
     (nn.LayerNorm(3), normal(2, 3)),
     (nn.RMSNorm(3), normal(2, 3)),
     (nn.BatchNorm(2), normal(3, 2, 2)),
+    (nn.GroupNorm(2, 4), normal(2, 4, 2)),
     (nn.Dropout(0.3), normal(2, 3)),
     (nn.MultiheadAttention(4, 2, 0.2), normal(2, 3, 4)),
     (nn.TransformerEncoderLayer(4, 2, 3, activation="gelu"), normal(2, 3, 4)),
@@ -218,7 +219,7 @@ X = normal(2, 2, 4)
             r"stats\['running_mean'\]",
         ),
         (lambda: run(nn.Dropout(), X, method="apply_train"), ArgumentError, "key="),
-        (lambda: run(nn.Dropout(), X, key=KEY), ArgumentError, "apply_train"),
+        (lambda: run(nn.Dropout(), X, training=True), ArgumentError, "apply_train"),
         (lambda: run(nn.LayerNorm(3, elementwise_affine=False), X), ShapeError, "size 3"),
         (
             lambda: run(nn.MultiheadAttention(4, 2), X, mask=np.ones((2, 2, 2), bool)),

@@ -51,7 +51,9 @@ FAMILIES = {
     "activations": [
         *each("celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax", WIDE),
         *each("logsumexp mish relu relu6 selu sigmoid silu softmax softmin softplus softsign tanh", WIDE),
-        case("tanhshrink", WIDE),
+        *each("identity logmeanexp sparse_plus sparse_sigmoid squareplus standardize tanhshrink", WIDE),
+        case("log1mexp", unit(3)),
+        case("softmax", WIDE, where=np.array([True, False, True, True])),
         case("gelu", WIDE, approximate="tanh"),
         case("prelu", WIDE, real(4)),
         case("threshold", WIDE, threshold=0.5, value=3.0),
@@ -160,7 +162,8 @@ def assert_close(got, want, tolerance, name):
 
 def test_every_function_has_a_case():
     functions = {name for name in nn.__all__ if inspect.isfunction(getattr(nn, name))}
-    assert {row[0] for row in CASES} == functions - {"fit", "evaluate"}
+    named = {getattr(nn, name).__name__ for name in functions}
+    assert {row[0] for row in CASES} == named - {"fit", "evaluate"}
 
 
 @each_case

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import fandhe.numpy as xp
@@ -12,7 +12,8 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import DTypeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Shape
-from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_sizes, weight_and_bias
+from fandhe.nn.initializers import Initializer
+from fandhe.nn.layer import Layer, Part, Scope, as_layer, check_initializers, check_sizes, weight_and_bias
 from fandhe.nn.operands import check_probability
 from fandhe.nn.ops.dropout import dropout
 from fandhe.nn.ops.embedding import embedding, normalize_padding_idx
@@ -69,13 +70,17 @@ class Linear(Layer):
     in_features: int
     out_features: int
     bias: bool = True
+    _: KW_ONLY
+    weight_init: Initializer | None = None
+    bias_init: Initializer | None = None
 
     def __post_init__(self) -> None:
         check_sizes(self, "in_features", "out_features")
+        check_initializers(self, "weight_init", "bias_init")
 
     def parts(self) -> Mapping[str, Part]:
         shape = self.in_features, self.out_features
-        return weight_and_bias(shape, *shape, self.bias)
+        return weight_and_bias(shape, *shape, self.bias, self.weight_init, self.bias_init)
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         return linear(x, **scope.params)
@@ -88,9 +93,12 @@ class Embedding(Layer):
     num_embeddings: int
     embedding_dim: int
     padding_idx: int | None = None
+    _: KW_ONLY
+    weight_init: Initializer | None = None
 
     def __post_init__(self) -> None:
         check_sizes(self, "num_embeddings", "embedding_dim")
+        check_initializers(self, "weight_init")
         normalize_padding_idx("Embedding", self.padding_idx, self.num_embeddings)
 
     def parts(self) -> Mapping[str, Part]:
@@ -100,7 +108,10 @@ class Embedding(Layer):
         return embedding(x, scope.params["weight"], self.padding_idx)
 
     def _init_table(self, key: Array, shape: Shape, dtype: Any) -> Array:
-        table = xp.astype(random.normal(key, shape, xp.float32), dtype, copy=False)
+        values = (
+            self.weight_init(key, shape, dtype) if self.weight_init else random.normal(key, shape, xp.float32)
+        )
+        table = xp.astype(values, dtype)
         if self.padding_idx is not None:
             table[self.padding_idx] = 0
         return table
@@ -108,14 +119,21 @@ class Embedding(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """`dropout` under `apply_train`, and nothing under `apply`."""
+    """`dropout` under `apply_train`, and nothing under `apply`.
+
+    With `at_inference` it drops there too, for Monte Carlo dropout, and `apply` needs a key.
+    """
 
     p: float = 0.5
+    _: KW_ONLY
+    at_inference: bool = False
 
     def __post_init__(self) -> None:
         check_probability("Dropout", "p", self.p)
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        if self.at_inference and self.p:
+            return dropout(x, self.p, key=scope.next_key())
         return apply_dropout(scope, x, self.p)
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
+import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Shape
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, weight_and_bias
+from fandhe.nn.initializers import Initializer
+from fandhe.nn.layer import Layer, Part, Scope, check_initializers, check_sizes, weight_and_bias
 from fandhe.nn.operands import Sizes, per_axis
 from fandhe.nn.ops import convolution
 
@@ -24,12 +27,16 @@ class _ConvBase(Layer):
     kernel_size: Sizes
     stride: Sizes = 1
     padding: Sizes | str = 0
+    _: KW_ONLY
+    weight_init: Initializer | None = None
+    bias_init: Initializer | None = None
 
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Array]]
 
     def __post_init__(self) -> None:
         check_sizes(self, "in_channels", "out_channels", "groups")
+        check_initializers(self, "weight_init", "bias_init")
         for name, value in list(vars(self).items()):
             if isinstance(value, list):
                 object.__setattr__(self, name, tuple(value))
@@ -48,9 +55,18 @@ class _ConvBase(Layer):
         names = ("stride", "padding", "output_padding", "dilation", "groups")
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
-    def _weights(self, channels: Shape, bias: bool) -> Mapping[str, Part]:
+    def _weights(self, channels: Shape, input_axis: int, bias: bool) -> Mapping[str, Part]:
         shape = channels + per_axis(type(self).__name__, "kernel_size", self.kernel_size, self._rank)
-        return weight_and_bias(shape, math.prod(shape[1:]), self.out_channels, bias)
+        init = self.weight_init and partial(_channels_first, self.weight_init, input_axis)
+        return weight_and_bias(shape, math.prod(shape[1:]), self.out_channels, bias, init, self.bias_init)
+
+
+def _channels_first(init: Initializer, input_axis: int, key: Array, shape: Shape, dtype: Any) -> Array:
+    """A weight from an initializer that expects `[*window, inputs, outputs]`."""
+    axes = input_axis, 1 - input_axis
+    return xp.copy(
+        xp.moveaxis(init(key, (*shape[2:], *(shape[i] for i in axes)), dtype), (-2, -1), axes), order="C"
+    )
 
 
 @dataclass(frozen=True)
@@ -60,7 +76,7 @@ class _Conv(_ConvBase):
     bias: bool = True
 
     def parts(self) -> Mapping[str, Part]:
-        return self._weights((self.out_channels, self.in_channels // self.groups), self.bias)
+        return self._weights((self.out_channels, self.in_channels // self.groups), 1, self.bias)
 
 
 class Conv1d(_Conv):
@@ -93,4 +109,4 @@ class ConvTranspose2d(_ConvBase):
     _rank, _function = 2, convolution.conv_transpose2d
 
     def parts(self) -> Mapping[str, Part]:
-        return self._weights((self.in_channels, self.out_channels // self.groups), self.bias)
+        return self._weights((self.in_channels, self.out_channels // self.groups), 0, self.bias)

@@ -9,11 +9,17 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
 from fandhe.core.pytree import Tree
-from fandhe.nn.layer import Layer, Part, Scope, check_sizes, constant
+from fandhe.nn.initializers import ones, zeros
+from fandhe.nn.layer import Layer, Part, Scope, check_sizes
 from fandhe.nn.operands import check_probability
-from fandhe.nn.ops.normalization import batch_norm, layer_norm, rms_norm
+from fandhe.nn.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
 
-__all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["BatchNorm", "GroupNorm", "LayerNorm", "RMSNorm"]
+
+
+def _affine(size: int, weight: bool, bias: bool) -> Mapping[str, Part]:
+    starts = {"weight": ones, "bias": zeros} if bias else {"weight": ones}
+    return {name: ((size,), start) for name, start in starts.items() if weight}
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,6 @@ class _Norm(Layer):
 
     def __post_init__(self) -> None:
         check_sizes(self, "num_features")
-
-    def _affine(self, weight: bool, bias: bool) -> Mapping[str, Part]:
-        starts = {"weight": 1.0, "bias": 0.0} if bias else {"weight": 1.0}
-        return {name: ((self.num_features,), constant(start)) for name, start in starts.items() if weight}
 
     def _checked(self, x: ArrayLike) -> ArrayLike:
         if xp.shape(x)[-1:] != (self.num_features,):
@@ -45,7 +47,7 @@ class LayerNorm(_Norm):
     bias: bool = True
 
     def parts(self) -> Mapping[str, Part]:
-        return self._affine(self.elementwise_affine, self.bias)
+        return _affine(self.num_features, self.elementwise_affine, self.bias)
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         return layer_norm(self._checked(x), **scope.params, eps=self.eps)
@@ -59,7 +61,7 @@ class RMSNorm(_Norm):
     elementwise_affine: bool = True
 
     def parts(self) -> Mapping[str, Part]:
-        return self._affine(self.elementwise_affine, bias=False)
+        return _affine(self.num_features, self.elementwise_affine, bias=False)
 
     def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
         return rms_norm(self._checked(x), **scope.params, eps=self.eps)
@@ -78,7 +80,7 @@ class BatchNorm(_Norm):
         check_probability("BatchNorm", "momentum", self.momentum)
 
     def parts(self) -> Mapping[str, Part]:
-        return self._affine(self.affine, bias=True)
+        return _affine(self.num_features, self.affine, bias=True)
 
     def init_stats(self) -> Tree:
         # As broadcasts of one number, they follow the parameters to any device.
@@ -92,3 +94,31 @@ class BatchNorm(_Norm):
         if scope.training:
             scope.stats = {**scope.stats, "running_mean": mean, "running_var": variance}
         return y
+
+
+@dataclass(frozen=True)
+class GroupNorm(Layer):
+    """`group_norm` over `[batch, num_channels, ...]`. It has no running statistics."""
+
+    num_groups: int
+    num_channels: int
+    eps: float = 1e-5
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "num_groups", "num_channels")
+        if self.num_channels % self.num_groups:
+            raise ShapeError(
+                f"GroupNorm: {self.num_channels} channels do not divide into {self.num_groups} groups."
+            )
+
+    def parts(self) -> Mapping[str, Part]:
+        return _affine(self.num_channels, self.affine, bias=True)
+
+    def forward(self, scope: Scope, x: ArrayLike, /) -> Array:
+        if xp.shape(x)[1:2] != (self.num_channels,):
+            raise ShapeError(
+                f"{self._title()}: the input must be [batch, {self.num_channels}, ...], "
+                f"but its shape is {xp.shape(x)}."
+            )
+        return group_norm(x, self.num_groups, **scope.params, eps=self.eps)

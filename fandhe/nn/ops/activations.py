@@ -19,9 +19,11 @@ from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, transcendental
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_sigmoid",
-    "log_softmax", "logsumexp", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "sigmoid", "silu",
-    "softmax", "softmin", "softplus", "softsign", "tanh", "tanhshrink", "threshold",
+    "celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "hardsigmoid",
+    "hardswish", "hardtanh", "identity", "leaky_relu", "log1mexp", "log_sigmoid", "log_softmax", "logmeanexp",
+    "logsumexp", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "sigmoid", "silu", "soft_sign", "softmax",
+    "softmin", "softplus", "softsign", "sparse_plus", "sparse_sigmoid", "squareplus", "swish", "tanh",
+    "tanhshrink", "threshold",
 ]  # fmt: skip
 
 # Klambauer and others, "Self-normalizing neural networks", 2017.
@@ -138,12 +140,15 @@ def selu(input: Array) -> Array:
 
 
 @with_float_input
-def gelu(input: Array, approximate: str = "none") -> Array:
-    """`input * Phi(input)`, where `Phi` is the normal CDF. `approximate="tanh"` gives GPT-2's version.
+def gelu(input: Array, approximate: str | bool = "none") -> Array:
+    """`input * Phi(input)`, where `Phi` is the normal CDF. The default is exact, unlike JAX's.
+
+    `approximate="tanh"`, or True, gives GPT-2's version.
 
     >>> print(f"{gelu(1.0):.4f}")
     0.8413
     """
+    approximate = "tanh" if approximate is True else "none" if approximate is False else approximate
     operands.check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     if approximate == "none" and is_worth_fusing(input._value):
         return Array(rowwise_p(input._value, function="gelu", eps=0.0)[0])
@@ -193,6 +198,41 @@ def tanhshrink(input: Array) -> Array:
     return input - xp.tanh(input)
 
 
+def identity(input: ArrayLike) -> Array:
+    """A copy of `input`."""
+    return xp.copy(input)
+
+
+@with_float_input
+def squareplus(input: Array, b: ArrayLike = 4) -> Array:
+    """`(input + sqrt(input**2 + b)) / 2`, a smooth `relu`."""
+    root = xp.sqrt(xp.square(input) + b)
+    return xp.where(input < 0, b / (root - input), input + root) / 2
+
+
+@with_float_input
+def sparse_plus(input: Array) -> Array:
+    """`relu`, with the parabola `(input + 1)**2 / 4` between -1 and 1."""
+    return xp.where(input <= -1, 0, xp.where(input >= 1, input, xp.square(input + 1) / 4))
+
+
+@with_float_input
+def sparse_sigmoid(input: Array) -> Array:
+    """The slope of `sparse_plus`: a line from 0 at -1 to 1 at 1."""
+    return (hardtanh(input) + 1) / 2
+
+
+@with_float_input
+def log1mexp(input: Array) -> Array:
+    """`log(1 - exp(-input))`, accurate for small and large inputs."""
+    return xp.where(input < math.log(2), xp.log(-xp.expm1(-input)), xp.log1p(-xp.exp(-input)))
+
+
+# JAX's names.
+hard_sigmoid, hard_tanh, soft_sign, swish = hardsigmoid, hardtanh, softsign, silu
+hard_silu = hard_swish = hardswish
+
+
 @with_float_input
 def glu(input: Array, axis: int = -1) -> Array:
     """The first half of `input` along `axis`, times the sigmoid of the second.
@@ -214,13 +254,22 @@ def _as_logits(operation: str, input: ArrayLike, dtype: Any) -> Array:
     return as_array(operation, input) if dtype is None else xp.astype(input, dtype)
 
 
-def softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
+def _masked(x: ArrayLike, where: ArrayLike, fill: float = -math.inf) -> Any:
+    return x if where is None else xp.where(where, x, fill)
+
+
+def softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None, where: ArrayLike = None) -> Array:
     """`exp(input)`, scaled to sum to 1 along `axis`. The input is first converted to `dtype`, if given.
+
+    Where the mask `where` is false, an element is left out and its result is 0.
 
     >>> softmax([1.0, 1.0, -math.inf])
     Array([0.5, 0.5, 0. ], dtype=float64)
     """
-    return special.softmax(_as_logits("softmax", input, dtype), axis)
+    weights: Array = _masked(
+        special.softmax(_masked(_as_logits("softmax", input, dtype), where), axis), where, 0
+    )
+    return weights
 
 
 def softmin(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
@@ -228,20 +277,40 @@ def softmin(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
     return special.softmax(_as_logits("softmin", input, dtype) * -1.0, axis)
 
 
-def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None) -> Array:
+def log_softmax(input: ArrayLike, axis: Axes = -1, *, dtype: Any = None, where: ArrayLike = None) -> Array:
     """The logarithm of `softmax`, accurate where that underflows.
 
     >>> log_softmax([0.0, -1000.0])
     Array([    0., -1000.], dtype=float64)
     """
-    return special.log_softmax(_as_logits("log_softmax", input, dtype), axis)
+    logs: Array = _masked(
+        special.log_softmax(_masked(_as_logits("log_softmax", input, dtype), where), axis), where
+    )
+    return logs
 
 
-def logsumexp(input: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
-    """`log(sum(exp(input)))` along `axis`, without overflow.
+def logsumexp(
+    input: ArrayLike,
+    axis: Axes = -1,
+    keepdims: bool = False,
+    *,
+    b: ArrayLike = None,
+    return_sign: bool = False,
+    where: ArrayLike = None,
+) -> Any:
+    """`log(sum(b * exp(input)))` along `axis`, without overflow. JAX's default is every axis.
+
+    `where` picks the elements. With `return_sign` it gives the logarithm of the magnitude, and the sign.
 
     >>> print(f"{logsumexp([1000.0, 1000.0]):.4f}")
     1000.6931
     """
-    total: Array = special.logsumexp(input, axis, keepdims=keepdims)
-    return total
+    return special.logsumexp(_masked(input, where), axis, b, keepdims, return_sign)
+
+
+@with_float_input
+def logmeanexp(input: Array, axis: Axes = None, where: ArrayLike = None, keepdims: bool = False) -> Array:
+    """`log(mean(exp(input)))` along `axis`, by default over every element, without overflow."""
+    count = xp.sum(_masked(xp.ones_like(input), where, 0), axis, keepdims=keepdims)
+    total: Array = logsumexp(input, axis, keepdims, where=where)
+    return total - xp.log(count)

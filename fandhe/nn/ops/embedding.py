@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 import fandhe.numpy as xp
@@ -9,7 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ShapeError, UnsupportedError
 from fandhe.core.spec import describe
 from fandhe.nn import operands
-from fandhe.numpy.operands import as_array
+from fandhe.numpy.operands import as_array, normalize_axis
 from fandhe.primitives.indexing import gather_p
 from fandhe.transforms.stop_gradient import stop_gradient
 
@@ -135,8 +137,8 @@ def embedding_bag(
     return operands.cast_result(out[:size], dtype)
 
 
-def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
-    """int64 zeros with a new last axis, and a 1 at each label.
+def one_hot(tensor: ArrayLike, num_classes: int = -1, *, dtype: Any = None, axis: int = -1) -> Array:
+    """Zeros with a new `axis`, and a 1 at each label. They are int64 unless `dtype` says otherwise.
 
     With -1 the number of classes is read from the labels, which `jit` and `vmap` cannot do.
 
@@ -147,4 +149,6 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Array:
     count = int(xp.max(labels)) + 1 if num_classes == -1 else num_classes
     classes = operands.check_size("one_hot", "num_classes", count)
     labels = operands.check_indices("one_hot", "label", labels, classes)
-    return xp.astype(labels[..., None] == xp.arange(classes), xp.int64)
+    axis = normalize_axis("one_hot", axis, labels.ndim + 1)
+    hits = xp.expand_dims(labels, axis) == operands.broadcast_along(xp.arange(classes), axis, labels.ndim + 1)
+    return xp.astype(hits, xp.int64 if dtype is None else dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import fandhe.numpy as xp
 from fandhe.control.fused_rows import is_worth_fusing, rowwise_p
@@ -16,7 +17,7 @@ from fandhe.transforms.stop_gradient import stop_gradient
 
 __all__ = [
     "batch_norm", "group_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm", "spectral_norm",
-    "weight_norm",
+    "standardize", "weight_norm",
 ]  # fmt: skip
 
 _CHANNELS_FIRST = "[batch, channels, ...]"
@@ -66,6 +67,26 @@ def rms_norm(x: ArrayLike, weight: ArrayLike = None, eps: float = 1e-6) -> Array
     operands.check_rank("rms_norm", x, 1, None, "[..., features]")
     y = _divide_by_std(x, xp.mean(xp.square(x), -1, keepdims=True), eps)
     return cast_result(_affine("rms_norm", y, weight, None, x.ndim - 1), dtype)
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Axes = -1,
+    mean: ArrayLike = None,
+    variance: ArrayLike = None,
+    epsilon: float = 1e-5,
+    where: ArrayLike = None,
+) -> Array:
+    """`(x - mean) / sqrt(variance + epsilon)`. By default the moments are those along `axis`, within `where`.
+
+    >>> standardize([1.0, 3.0], epsilon=0)
+    Array([-1.,  1.], dtype=float64)
+    """
+    dtype, (x, mean, variance) = promote_floats("standardize", x, mean, variance)
+    options: dict[str, Any] = {"keepdims": True} if where is None else {"keepdims": True, "where": where}
+    centred = x - (xp.mean(x, axis, **options) if mean is None else mean)
+    variance = xp.mean(xp.square(centred), axis, **options) if variance is None else variance
+    return cast_result(_divide_by_std(centred, variance, epsilon), dtype)
 
 
 def group_norm(

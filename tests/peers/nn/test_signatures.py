@@ -26,6 +26,6 @@ def test_signature(name):
     }
     positional = [key for key, each in ours.items() if each.kind != each.KEYWORD_ONLY]
     assert positional == list(theirs)[: len(positional)]
-    assert ours.keys() - {"key"} == theirs.keys() - ABSENT
-    for key in ours.keys() - {"key", "axis"}:
+    assert ours.keys() - {"key", "where"} == theirs.keys() - ABSENT
+    for key in ours.keys() - {"key", "where", "axis"}:
         assert ours[key].default == theirs[key].default, key
