@@ -10,6 +10,7 @@ import pytest
 
 import fandhe as fd
 from fandhe import optim
+from tests.peers.extent import EVERY_CASE, chosen
 
 MASK = {"w": True, "b": False, "k": True}
 
@@ -100,7 +101,9 @@ def run(library, optimizer, jit, steps=10):
     return history
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", chosen(CASES, "adabelief, amsgrad, lamb, radam, masked, partition, multi-step, inject, muon")
+)
 def test_steps(name):
     # Without jit, optax would compile each `cond` and loop at every step.
     jit = jax.jit if name.startswith(("mu", "plateau", "novograd")) else lambda f: f
@@ -144,10 +147,8 @@ SEARCHES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "f"),
-    [("lbfgs", rosenbrock), ("short zoom", rosenbrock), ("long zoom", barrier), ("backtracking", barrier)],
-)
+@pytest.mark.parametrize("f", [rosenbrock, barrier] if EVERY_CASE else [rosenbrock])
+@pytest.mark.parametrize("name", chosen(SEARCHES, "lbfgs"))
 def test_line_searches(name, f):
     def history(o, jit):
         optimizer, found = SEARCHES[name](o), []
@@ -185,7 +186,8 @@ def test_line_searches(name, f):
     ],
 )
 def test_schedules(name, args):
-    got, want = ([float(getattr(o, name)(*args)(step)) for step in range(20)] for o in (optim, optax))
+    got = [float(getattr(optim, name)(*args)(step)) for step in range(20)]
+    want = jax.jit(jax.vmap(getattr(optax, name)(*args)))(np.arange(20))
     np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-12)
 
 
@@ -227,9 +229,11 @@ def test_tree_functions():
         lambda o: o.per_example_global_norm_clip(a, 3.0),
         lambda o: o.zero_nans().update({"w": np.array([np.nan, 1])}, None)[0],
     ]
-    for call in calls:
-        for got, want in zip(fd.tree.leaves(call(optim)), jax.tree.leaves(call(optax)), strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-14)
+    wanted = jax.jit(lambda: [call(optax) for call in calls])()
+    for got, want in zip(
+        fd.tree.leaves([call(optim) for call in calls]), jax.tree.leaves(wanted), strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-14)
 
 
 def test_signatures():

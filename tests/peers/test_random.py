@@ -9,6 +9,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import random
+from tests.peers.extent import chosen
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +67,7 @@ SHAPED = {
 } | dict.fromkeys(["cauchy", "exponential", "gumbel", "laplace", "logistic", "maxwell", "rademacher"], ())
 
 
-@pytest.mark.parametrize("name", SHAPED)
+@pytest.mark.parametrize("name", chosen(SHAPED, "exponential, gumbel, laplace, multivariate_normal"))
 def test_other_samplers_agree_to_rounding(name):
     got, want = (getattr(r, name)(r.key(3), *SHAPED[name], shape=(300, 3)) for r in (random, jax.random))
     np.testing.assert_allclose(np.asarray(got), want, rtol=1e-9, atol=1e-12, strict=True)

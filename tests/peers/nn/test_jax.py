@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fandhe import nn, random
+from tests.peers.extent import EVERY_CASE
 
 X = np.random.default_rng(0).normal(size=(3, 4)) * 2
 MASK = np.arange(4) < np.array([[2], [4], [0]])
@@ -23,7 +24,7 @@ def test_functions():
         "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "logmeanexp", "soft_sign",
         "sparse_plus", "sparse_sigmoid", "squareplus", "standardize", "swish",
     ]  # fmt: skip
-    for name, x, options in [
+    calls = [
         *((name, X, {}) for name in plain),
         *((name, X, {"axis": 1, "where": MASK}) for name in ("softmax", "log_softmax", "logsumexp")),
         *((name, X, {"axis": 0, "where": MASK}) for name in ("standardize", "logmeanexp")),
@@ -31,11 +32,16 @@ def test_functions():
         ("logsumexp", X, {"axis": 0, "b": X, "return_sign": True}),
         ("log1mexp", X**4, {}),
         ("one_hot", np.array([[0, 2]]), {"num_classes": 3, "axis": 1, "dtype": np.float32}),
-    ]:
-        got, want = (np.asarray(getattr(m, name)(x, **options)) for m in (nn, jax.nn))
-        np.testing.assert_allclose(got, want, rtol=1e-9, err_msg=name, strict=True)
+    ]
+
+    def results(module):
+        return [getattr(module, name)(x, **options) for name, x, options in calls]
+
+    for call, *both in zip(calls, results(nn), jax.jit(lambda: results(jax.nn))(), strict=True):
+        np.testing.assert_allclose(*map(np.asarray, both), rtol=1e-9, err_msg=call[0], strict=True)
 
 
+HE = [("he_normal", ()), ("he_uniform", ())]
 INITIALIZERS = [
     *((name, ()) for name in nn.initializers.__all__ if name.endswith(("normal", "uniform", "orthogonal"))),
     ("constant", (np.arange(5.0),)),
@@ -48,7 +54,7 @@ INITIALIZERS = [
 
 @pytest.mark.parametrize(
     ("dtype", "cases"),
-    [(None, INITIALIZERS), *((dtype, [("he_normal", ()), ("he_uniform", ())]) for dtype in ("f4", "c16"))],
+    [("f4", HE), (None, INITIALIZERS), ("c16", HE)] if EVERY_CASE else [("f4", HE)],
 )
 def test_initializers_give_the_same_numbers(dtype, cases):
     for name, args in cases:
