@@ -55,8 +55,15 @@ test-long: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(LONG)
 
 # Runs the CUDA and Metal back ends on an emulator. It takes Linux and a C++ compiler.
-test-gpu: $(VENV)/has-test $(VENV)/has-test-gpu $(VENV)/apple
+test-gpu: $(VENV)/has-test $(VENV)/has-test-gpu $(VENV)/apple $(VENV)/nvidia-headers
 	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/gpu
+
+# The headers of cuFFT and cuSOLVER. The libraries, which unpack to 500 MB, are not kept.
+$(VENV)/nvidia-headers: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-cache-dir --dest $@.wheels \
+		"nvidia-cufft>=12,<13" "nvidia-cusolver>=12,<13"
+	$(BIN)/python tests/gpu/cuda/unpack_headers.py $@ $@.wheels/*.whl
+	rm -r $@.wheels
 
 # Only for the copy of Apple's metal-cpp headers in it.
 $(VENV)/apple: | $(BIN)/python

@@ -9,7 +9,7 @@ from fandhe.compiler.ir import Program
 from fandhe.compiler.ir.expressions import forget_expressions
 from fandhe.compiler.ir.verifier import verify_program
 from fandhe.compiler.lowering.lower import lower
-from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.compiler.tape_passes.simplify import Native, simplify
 from fandhe.compiler.tape_passes.split_complex import has_complex, split_complex
 from fandhe.compiler.tape_passes.verifier import run_tape_pass
 from fandhe.compiler.verification import run_pass
@@ -22,7 +22,7 @@ def compile_tape(
     tape_pass: Callable[[Tape], Tape] = simplify,
     *,
     unroll: bool = True,
-    native: bool = True,
+    native: Native = True,
 ) -> Program:
     """The program that computes a tape, ready for a back end to render.
 

@@ -6,7 +6,10 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.compiler import ir
+from fandhe.compiler.tape_passes.complex_formulas import Parts
+from fandhe.compiler.tape_passes.complex_inverses import INVERSES
 from fandhe.core.lowering import PythonCall
+from fandhe.primitives.transcendental import power
 from tests.compiler.helpers import assert_compiles_right, nests, normal, program_of, steps
 
 UNARY = [
@@ -56,6 +59,33 @@ def assert_same_parts(name, z, got, want, ulps=8):
 def assert_no_python_calls(function, *args):
     calls = steps(program_of(function, *args), ir.HostCall)
     assert [call.primitive for call in calls if isinstance(call.lowering, PythonCall)] == []
+
+
+@each_dtype
+@np.errstate(all="ignore")
+def test_the_formulas_that_a_gpu_uses_for_inverses_and_powers(dtype):
+    """They are compositions, so they run here op by op."""
+    info = np.finfo(dtype)
+    z = grid([0, 1e-30, 1e-9, 0.3, 1, 1.001, 2.5, 3e9, np.inf, np.nan, info.tiny, info.max / 1.2], dtype)
+    for primitive, formula in INVERSES.items():
+        if primitive is not power:
+            got = np.empty_like(z)
+            got.real, got.imag = formula(Parts(z.real, z.imag))
+            want = primitive.reference(z.astype(complex)).astype(dtype)
+            # Beside NaN, the standard leaves the sign of an infinity open.
+            got, want = (np.where(np.isnan(z), parts_abs(x), x) for x in (got, want))
+            assert_same_parts(primitive, z, got, want)
+    z = grid([0, 0.3, 1, 1.25], dtype)[:, None]
+    w = np.array([0, 1, -1, 2, 7, -12, 99, 100, 0.5, -2.5, 1j, 2 - 3j], dtype)
+    real, imag = INVERSES[power](Parts(z.real, z.imag), Parts(w.real, w.imag))
+    want = z**w
+    kept = (abs(want) < 1e30) & (abs(want) > 1e-30)
+    np.testing.assert_allclose((real + 1j * imag)[kept], want[kept], rtol=500 * info.eps)
+    np.testing.assert_array_equal(np.where(z == 0, real, 0), np.where(z == 0, want.real, 0))
+
+
+def parts_abs(z):
+    return abs(z.view(z.real.dtype)).view(z.dtype)
 
 
 @each_dtype

@@ -5,6 +5,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.backends.cuda.dialect import CudaDialect
 from fandhe.core.placement import internal_steps
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, single
 from tests.primitives.table import all_rows, rows_by_family
@@ -70,8 +71,10 @@ def test_what_goes_through_the_host(device):
                 internal_steps()(lambda *xs, row=row: fd.tree.map(single, row.function(*xs))),
                 *operands,
             )
-    factorisations = "aligned eigh expm qr resolvent svd"
-    others = "all_gather betainc betaincc fourier gamma gammainc gammaincc polygamma pure_callback"
+    # On CUDA, the vectors of `eigh` and `svd` go there only to get LAPACK's signs.
+    factorisations = "eigh expm svd" + " aligned qr resolvent" * (device == "metal")
+    factorisations += " fourier" * (device == "metal" or not CudaDialect().has_library("cufft"))
+    others = "all_gather betainc betaincc gamma gammainc gammaincc polygamma pure_callback"
     of_scipy = "native_band_lu native_schur structured_solve triangular_root triangular_sylvester"
     assert found == set(f"{factorisations} {others} {of_scipy} scipy_ufunc special_partial".split())
 

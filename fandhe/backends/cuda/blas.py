@@ -1,4 +1,4 @@
-"""MatrixLayout products, by cuBLAS."""
+"""Matrix products and triangular solves, by cuBLAS."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 from fandhe.backends.cuda.allocator import Pool
 from fandhe.backends.cuda.libraries import cublas, ffi
+from fandhe.backends.cuda.solver import each_matrix
 from fandhe.backends.gpu.gemm_layout import GemmLayout, MatrixLayout
+from fandhe.compiler import ir
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.core.errors import ArgumentError
 
@@ -62,3 +64,18 @@ class Blas:
             *(scales + 1, cast("void *", c), result, product.n, product.m * product.n),
             *(product.batches, compute, names.CUBLAS_GEMM_DEFAULT),
         )
+
+    def trsm(self, call: ir.Call, pointers: list[int]) -> None:
+        """Works in the result, which must have a copy of `b`. By columns, `a @ x` is `x.T @ a.T`."""
+        names, flags, spec = cublas().raw, call.params, call.outputs[0][1]
+        solve = cublas().cublasZtrsm_v2 if spec.dtype.kind == "c" else cublas().cublasDtrsm_v2
+        adjoint = names.CUBLAS_OP_C if spec.dtype.kind == "c" else names.CUBLAS_OP_T
+        form = (
+            names.CUBLAS_SIDE_RIGHT,
+            names.CUBLAS_FILL_MODE_UPPER if flags["lower"] else names.CUBLAS_FILL_MODE_LOWER,
+            adjoint if flags["adjoint"] else names.CUBLAS_OP_N,
+            names.CUBLAS_DIAG_UNIT if flags["unit"] else names.CUBLAS_DIAG_NON_UNIT,
+        )
+        (_, n, columns), one = spec.shape, ffi().new("double[]", [1, 0])
+        for a, _, x in each_matrix(call, pointers):
+            solve(self._handle, *form, columns, n, ffi().cast("void *", one), a, n, x, columns)

@@ -13,13 +13,18 @@ from fandhe.backends.cuda import compiler, libraries
 from fandhe.backends.cuda.allocator import Block, Pool
 from fandhe.backends.cuda.blas import Blas
 from fandhe.backends.cuda.dialect import CudaDialect
+from fandhe.backends.cuda.fft import Fourier
 from fandhe.backends.cuda.graphs import Graphs
 from fandhe.backends.cuda.libraries import Library, driver, ffi
 from fandhe.backends.cuda.pinned import Mailboxes, UploadRing
+from fandhe.backends.cuda.solver import Solver
 from fandhe.backends.gpu.device import Address, Device, Mailbox, Replayer, Signature
 from fandhe.backends.gpu.dialect import THREADS
 from fandhe.backends.gpu.gemm_layout import GemmLayout
+from fandhe.backends.gpu.routines.fourier import fft_p
+from fandhe.backends.gpu.routines.lapack import trsm_p
 from fandhe.backends.headers import header
+from fandhe.compiler import ir
 from fandhe.core.errors import DeviceError
 from fandhe.core.foreign import NDArray
 
@@ -154,6 +159,31 @@ class CudaDevice(Device):
     def gemm(self, product: GemmLayout, a: Address, b: Address, c: Address) -> None:
         self.counts["library_calls"] += 1
         self.with_room(self._blas.gemm, product, _pointer(a), _pointer(b), _pointer(c))
+
+    @functools.cached_property
+    def _fourier(self) -> Fourier:
+        return Fourier(self.stream, self.pool, self.synchronize)
+
+    @functools.cached_property
+    def _solver(self) -> Solver:
+        return Solver(self.stream, self.pool)
+
+    def call(self, call: ir.DeviceCall, operands: Sequence[Address], results: Sequence[Address]) -> None:
+        self.counts["library_calls"] += 1
+        pointers = list(map(_pointer, (*operands, *results)))
+        if call.primitive is fft_p:
+            if len(results) > 1:
+                self.copy(results[1], operands[0], call.inputs[0][0].nbytes)
+            source = pointers[-1] if len(results) > 1 else pointers[0]
+            self.with_room(self._fourier.transform, call, source, pointers[1])
+            return
+
+        def in_place() -> None:
+            is_trsm = call.primitive is trsm_p
+            self.copy(results[0], operands[is_trsm], call.outputs[0][0].nbytes)
+            (self._blas.trsm if is_trsm else self._solver.factorise)(call, pointers)
+
+        self.with_room(in_place)
 
     # Graphs.
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from fandhe.backends.cuda import gemm_kernels
+from fandhe.backends.cuda import gemm_kernels, libraries
 from fandhe.backends.gpu.dialect import THREADS, GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.thread_statements import Body, KernelFrame
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block
 from fandhe.core.dtypes import FLOAT32, FLOAT64
+from fandhe.core.errors import DeviceError
 
 
 class CudaDialect(GpuDialect):
@@ -19,6 +20,13 @@ class CudaDialect(GpuDialect):
     half_gemm = True
     floats = frozenset({FLOAT32, FLOAT64})
     vector_bytes = 16
+
+    def has_library(self, name: str) -> bool:
+        try:
+            {"cufft": libraries.cufft, "cusolver": libraries.cusolver}[name]()
+        except DeviceError:
+            return False
+        return True
 
     def fuses(self, product: GemmLayout, *, generic: bool, plain: bool) -> bool:
         return not generic and not plain and gemm_kernels.is_small(product)

@@ -33,7 +33,7 @@ def is_small(product: GemmLayout) -> bool:
 def tiled(
     product: GemmLayout, frame: KernelFrame, a: str, b: str, epilogue: list[str]
 ) -> tuple[list[str], int]:
-    frame.include("tile.h")
+    frame.include("gpu/tile.h")
     (batches, m, n, depth, left, right, *_), tile = product, _tile(product)
     size, across, each = tile.rows * tile.columns, -(-n // tile.columns), tile.blocks(m, n)
     shared = frame.shared(FLOAT32, tile.shared)

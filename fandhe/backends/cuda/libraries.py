@@ -52,7 +52,7 @@ def ffi() -> Any:
     import cffi
 
     declared = cffi.FFI()
-    for name in ("driver.h", "compiler.h", "blas.h"):
+    for name in ("driver.h", "compiler.h", "blas.h", "fft.h", "solver.h"):
         declared.cdef(header("cuda", name))
     return declared
 
@@ -171,6 +171,23 @@ def nvrtc() -> Library:
 def cublas() -> Library:
     raw = load("cublas")
     return Library(raw, raw.cublasGetStatusString, raw.CUBLAS_STATUS_ALLOC_FAILED)
+
+
+def _named_codes(kind: str) -> Callable[[int], Any]:
+    """For a library that has no text for its errors."""
+    return lambda code: ffi().new("char[]", ffi().string(ffi().cast(kind, code)).encode())
+
+
+@functools.cache
+def cufft() -> Library:
+    raw = load("cufft")
+    return Library(raw, _named_codes("cufftResult"), raw.CUFFT_ALLOC_FAILED)
+
+
+@functools.cache
+def cusolver() -> Library:
+    raw = load("cusolver")
+    return Library(raw, _named_codes("cusolverStatus_t"), raw.CUSOLVER_STATUS_ALLOC_FAILED)
 
 
 def capabilities() -> list[int]:

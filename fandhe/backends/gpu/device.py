@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
 from fandhe.backends.gpu.thread_statements import Body
+from fandhe.compiler import ir
 from fandhe.core.foreign import NDArray
 
 # A back end's own object. Dropping it gives the memory back, which must be safe while queued work uses it.
@@ -146,6 +147,10 @@ class Device(abc.ABC):
             for kind in QUEUED:
                 apart[kind] += self.counts[kind]
             self.counts.subtract(apart)
+
+    def call(self, call: ir.DeviceCall, operands: Sequence[Address], results: Sequence[Address]) -> None:
+        """Queues a routine of a library. Needed only if the dialect `has_library`."""
+        raise NotImplementedError
 
     def replayer(self, signature: Signature) -> Replayer | None:
         """None if the device cannot record work and replay it."""

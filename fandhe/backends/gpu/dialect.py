@@ -49,7 +49,7 @@ class GpuDialect(Dialect):
     def source(self, bodies: Sequence[Body]) -> tuple[str, list[str]]:
         """A whole source, and the names of its kernels."""
         names = [f"kernel{number}" for number in range(len(bodies))]
-        headers = dict.fromkeys(header("gpu", name) for body in bodies for name in body.headers)
+        headers = dict.fromkeys(header(*name.split("/")) for body in bodies for name in body.headers)
         return "\n".join([self.prelude, *headers, *map(self.kernel, names, bodies)]), names
 
     def has_library(self, name: str) -> bool:

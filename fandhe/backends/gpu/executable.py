@@ -10,6 +10,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Mailbox, Memory, Signature
 from fandhe.backends.gpu.plan import Plan
+from fandhe.backends.gpu.routines.primitives import DevicePrimitive
 from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.gpu.verdicts import Report, verdicts_of
 from fandhe.compiler import ir
@@ -66,6 +67,8 @@ def _length(steps: list[ir.Step]) -> float:
             case ir.For(_, int(length)):
                 total += length * (1 + _length(step.body))
             case ir.For() | ir.While() | ir.Switch() | ir.HostCall():
+                return np.inf
+            case ir.DeviceCall(DevicePrimitive(replays=False)):
                 return np.inf
             case _:
                 total += 1
@@ -165,8 +168,8 @@ class _Run:
         match step:
             case ir.Gemm(a, b, c) if step in self.plan.library_gemms:
                 product = self.plan.library_gemms[step]
-                operands = self.address(a.buffer, product.a.offset), self.address(b.buffer, product.b.offset)
-                self.device.gemm(product, *operands, self.address(c))
+                factors = self.address(a.buffer, product.a.offset), self.address(b.buffer, product.b.offset)
+                self.device.gemm(product, *factors, self.address(c))
             case ir.Copy(target, source) if target.size:
                 self.device.copy(self.address(target), self.address(source), target.nbytes)
             case ir.For(counter, length, reverse):
@@ -182,6 +185,11 @@ class _Run:
             case ir.Switch(selector, branches):
                 self.raise_if_failed()
                 self.block(branches[int(self.read(selector)[0])])
+            case ir.DeviceCall() if step not in self.plan.launches:
+                operands, results = (
+                    [self.address(x) for x, _ in each] for each in (step.inputs, step.outputs)
+                )
+                self.device.call(step, operands, results)
             case ir.HostCall():
                 self.host_call(step)
 

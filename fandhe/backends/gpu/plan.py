@@ -11,6 +11,7 @@ from fandhe.backends.gpu.bundles import bundle, joined
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout, describe, pack_operands
 from fandhe.backends.gpu.rewrites import prepare
+from fandhe.backends.gpu.routines.factorisations import stays_on_device
 from fandhe.backends.gpu.routines.primitives import KernelPrimitive, mark_device_calls
 from fandhe.backends.gpu.schedule import Grid, count_users, schedule
 from fandhe.backends.gpu.thread_statements import Body, KernelFrame, Rendered
@@ -66,7 +67,7 @@ class Plan:
             (mark_device_calls, pack_operands, coalesce, *fusion, to_grids, self._bundle, plan_memory),
             partial(prepare, dialect=dialect, generic=generic),
             unroll=not generic,
-            native=False,
+            native=partial(stays_on_device, dialect),
         )
         # The kernels, with their numbers.
         self.bodies: dict[Body, int] = {}

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.gpu.dialect import GpuDialect
-from fandhe.backends.gpu.routines import attention, convolution, pooling, sorting
+from fandhe.backends.gpu.routines import attention, convolution, factorisations, fourier, pooling, sorting
+from fandhe.backends.gpu.routines.primitives import Target
 from fandhe.compiler.tape_passes.narrow_matmuls import narrow_matmuls
 from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
+from fandhe.compiler.tape_passes.split_complex import record, split_complex
 from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dtypes
 from fandhe.core.lowering import NativeCall
@@ -23,17 +25,20 @@ from fandhe.core.trace import Params, Tracer
 from fandhe.primitives import indexing, layout, reduction
 from fandhe.primitives.contraction import matmul_p, product_shape
 from fandhe.primitives.elementwise import add, convert, convert_p
+from fandhe.primitives.fourier import fourier_p
 from fandhe.primitives.sort import argsort_p
 from fandhe.primitives.spatial.convolution import Convolution
 from fandhe.primitives.spatial.pooling import max_pool_p
 
 Rule = Callable[..., Any]
 
-# Each takes whether the plan is generic, and then the primitive's operands and parameters.
+# Each takes the `Target`, and then the primitive's operands and parameters.
 _ROUTINES: dict[Primitive, Rule] = {
     attention_p: attention.attend,
     attention_gradient_p: attention.attend_back,
     argsort_p: sorting.argsort,
+    fourier_p: fourier.transform,
+    **factorisations.RULES,
 }
 
 
@@ -55,7 +60,7 @@ def _split_product(a: Value, b: Value, parts: int, zero_wins: bool) -> Value:
 
 class _Rewriter(Simplifier):
     def __init__(self, dialect: GpuDialect, generic: bool) -> None:
-        super().__init__(native=False)
+        super().__init__(partial(factorisations.stays_on_device, dialect))
         self._dialect, self._generic = dialect, generic
         # For the positions that `pooling.pool` has found: its kernel, and the elements of a plane.
         self._pooled: dict[Var, tuple[Shape, int]] = {}
@@ -79,8 +84,24 @@ class _Rewriter(Simplifier):
             dtype = args[0].dtype
             emulated = dtype == dtypes.FLOAT64 and dtype not in self._dialect.floats
             if primitive in _ROUTINES and not emulated:
-                yield partial(_ROUTINES[primitive], self._generic)
+                yield partial(self._routine, primitive)
             yield primitive.lower(*args, **params).parallel
+
+    def _routine(self, primitive: Primitive, *args: Value, **params: Any) -> Any:
+        """The pass that splits complex arithmetic has already run, so it runs again on what a rule adds."""
+        rule = partial(_ROUTINES[primitive], Target(self._dialect, self._generic), **params)
+        if primitive is not fourier_p and args[0].dtype.kind != "c":
+            return rule(*args)
+
+        def results(args: list[Value]) -> list[Value]:
+            out = rule(*args)
+            return [] if out is NotImplemented else out if primitive.multiple else [out]
+
+        tape = record(results, args)
+        if not tape.outputs:
+            return NotImplemented
+        outs = split_complex(tape, self._native)(*args)
+        return outs if primitive.multiple else outs[0]
 
     def _convolution(self, member: Convolution, *args: Value, **params: Any) -> Any:
         """Half precision goes through im2col, if that leads to tensor cores."""

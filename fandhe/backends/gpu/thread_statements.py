@@ -23,7 +23,7 @@ class Body(NamedTuple):
     # The dtype and length of each of the block's shared arrays `s0`, `s1`, ...
     shared: tuple[tuple[DType, int], ...]
     lines: tuple[str, ...]
-    # The files of `native/gpu` that it needs.
+    # The files under `native` that it needs.
     headers: tuple[str, ...] = ()
 
 

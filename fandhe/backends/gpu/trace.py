@@ -27,6 +27,7 @@ from fandhe.interpreters.jvp import recording
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import Elementwise, convert_p
+from fandhe.primitives.linalg.matrices import MatrixPrimitive
 from fandhe.primitives.spatial.convolution import Convolution
 from fandhe.primitives.spatial.pooling import max_pool_p
 
@@ -59,7 +60,10 @@ def _is_cacheable(primitive: Primitive, params: Params) -> bool:
         hash(tuple(params.values()))
     except TypeError:
         return False
-    return not primitive.multiple or primitive in (max_pool_p, attention_p, attention_gradient_p)
+    plain = primitive in (max_pool_p, attention_p, attention_gradient_p) or isinstance(
+        primitive, MatrixPrimitive
+    )
+    return plain or not primitive.multiple
 
 
 def _flattened(gpu: GpuTrace, args: tuple[Value, ...], shape: Shape) -> tuple[Value, ...]:

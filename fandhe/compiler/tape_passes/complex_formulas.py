@@ -28,7 +28,7 @@ class Parts(NamedTuple):
     imag: Value
 
 
-def _select(test: Value, x: Value, y: Value) -> Value:
+def select(test: Value, x: Value, y: Value) -> Value:
     """`where`, with a Python number allowed on one side."""
     if type(x) in (int, float):
         return where(test, constant(x, y), y)
@@ -43,7 +43,7 @@ def _is_zero(z: Parts) -> Value:
     return (z.real == 0) & (z.imag == 0)
 
 
-def _swap(z: Parts) -> Parts:
+def swap(z: Parts) -> Parts:
     return Parts(z.imag, z.real)
 
 
@@ -61,7 +61,7 @@ def _square(z: Parts) -> Parts:
 
 def chain(x: Parts, y: Parts) -> Parts:
     zero = _is_zero(x) | _is_zero(y)
-    return Parts(*(_select(zero, 0, part) for part in multiply(x, y)))
+    return Parts(*(select(zero, 0, part) for part in multiply(x, y)))
 
 
 def _divide(x: Parts, y: Parts) -> Parts:
@@ -70,7 +70,7 @@ def _divide(x: Parts, y: Parts) -> Parts:
     wide, zero = absolute(c) >= absolute(d), _is_zero(y)
     large, small = where(wide, c, d), where(wide, d, c)
     ratio = small / large
-    factor = _select(zero, math.inf, 1 / (large + small * ratio))
+    factor = select(zero, math.inf, 1 / (large + small * ratio))
     real, imag = where(wide, a + b * ratio, a * ratio + b), where(wide, b - a * ratio, b * ratio - a)
     return Parts(where(zero, a, real) * factor, where(zero, b, imag) * factor)
 
@@ -86,7 +86,7 @@ def integer_power(z: Parts, exponent: int) -> Parts:
         count, square = count // 2, _square(square)
     assert product is not None
     out = product if exponent > 0 else _divide(_one(z), product)
-    return Parts(*(_select(_is_zero(z), 0 if exponent > 0 else math.nan, part) for part in out))
+    return Parts(*(select(_is_zero(z), 0 if exponent > 0 else math.nan, part) for part in out))
 
 
 def _scaled_modulus(z: Parts) -> tuple[Value, Callable[[Callable[[int], float]], Value]]:
@@ -96,11 +96,11 @@ def _scaled_modulus(z: Parts) -> tuple[Value, Callable[[Callable[[int], float]],
     huge, tiny, shift = size > 2.0 ** (top // 4), size < 2.0 ** -(top // 4), 3 * top // 4
 
     def of_shift(function: Callable[[int], float]) -> Value:
-        return _select(huge, function(-shift), _select(tiny, function(shift), constant(function(0), a)))
+        return select(huge, function(-shift), select(tiny, function(shift), constant(function(0), a)))
 
     scale = of_shift(lambda k: 2.0**k)
     modulus = arithmetic.sqrt(arithmetic.square(a * scale) + arithmetic.square(b * scale))
-    return _select((a == math.inf) | (b == math.inf), math.inf, modulus), of_shift
+    return select((a == math.inf) | (b == math.inf), math.inf, modulus), of_shift
 
 
 def _absolute(z: Parts) -> Value:
@@ -113,8 +113,8 @@ def _sqrt(z: Parts) -> Parts:
     (a, b), (modulus, of_shift) = z, _scaled_modulus(z)
     mean = 0.5 * (absolute(a) * of_shift(lambda k: 2.0**k) + modulus)
     large = arithmetic.sqrt(mean) * of_shift(lambda k: 2.0 ** (-k // 2))
-    small = _select(_is_zero(z), 0, absolute(b) / (2 * large))
-    large, small = (_select(absolute(b) == math.inf, math.inf, each) for each in (large, small))
+    small = select(_is_zero(z), 0, absolute(b) / (2 * large))
+    large, small = (select(absolute(b) == math.inf, math.inf, each) for each in (large, small))
     return Parts(where(a < 0, small, large), copysign(where(a < 0, large, small), b))
 
 
@@ -134,7 +134,7 @@ def _log_in_base(base: float) -> Callable[[Parts], Parts]:
 
 def _xlogy(x: Parts, y: Parts) -> Parts:
     zero = _is_zero(x) & (y.real == y.real) & (y.imag == y.imag)
-    return Parts(*(_select(zero, 0, part) for part in multiply(x, _log(y))))
+    return Parts(*(select(zero, 0, part) for part in multiply(x, _log(y))))
 
 
 def _exp(z: Parts) -> Parts:
@@ -142,10 +142,10 @@ def _exp(z: Parts) -> Parts:
     # exp(a) may overflow where its product with the sine or cosine does not, so it goes in two halves.
     halved = a > 2 * _LARGE
     first = t.exp(where(halved, 0.5 * a, a))
-    second = _select(halved, first, 1)
+    second = select(halved, first, 1)
     real, imag = first * t.cos(b) * second, first * t.sin(b) * second
     no_angle = (absolute(a) == math.inf) & ~_is_finite(b)
-    return Parts(where(no_angle, first, real), where(b == 0, b, _select(no_angle & (a < 0), 0, imag)))
+    return Parts(where(no_angle, first, real), where(b == 0, b, select(no_angle & (a < 0), 0, imag)))
 
 
 def _expm1(z: Parts) -> Parts:
@@ -160,8 +160,8 @@ def _hyperbolic(a: Value) -> tuple[Value, Value, Value]:
     less_one = t.expm1(where(large, 0.5 * size, size))
     grown = less_one + 1
     shrunk = 1 / grown
-    sinh = 0.5 * (less_one + _select(large, 1, less_one * shrunk))
-    return copysign(sinh, a), 0.5 * (grown + shrunk), _select(large, grown, 1)
+    sinh = 0.5 * (less_one + select(large, 1, less_one * shrunk))
+    return copysign(sinh, a), 0.5 * (grown + shrunk), select(large, grown, 1)
 
 
 def _sinh(z: Parts) -> Parts:
@@ -174,8 +174,8 @@ def _sinh(z: Parts) -> Parts:
 
 def _cosh(z: Parts) -> Parts:
     (a, b), (sinh, cosh, factor) = z, _hyperbolic(z.real)
-    real = _select((absolute(a) == math.inf) & ~_is_finite(b), math.inf, cosh * t.cos(b) * factor)
-    imag = _select((a == 0) & ~_is_finite(b), 0, t.sin(b) * factor * sinh)
+    real = select((absolute(a) == math.inf) & ~_is_finite(b), math.inf, cosh * t.cos(b) * factor)
+    imag = select((a == 0) & ~_is_finite(b), 0, t.sin(b) * factor * sinh)
     return Parts(real, where(b == 0, b * copysign(constant(1, a), a), imag))
 
 
@@ -186,8 +186,8 @@ def _tanh(z: Parts) -> Parts:
     real = where(absolute(a) > _LARGE, copysign(constant(1, a), a) + 0 * sine, sinh * cosh / below)
     imag = sine * cosine / below / factor / factor
     no_angle, infinite = ~_is_finite(b), absolute(a) == math.inf
-    real = where(no_angle & (infinite | (a == 0)), copysign(_select(infinite, 1, a), a), real)
-    return Parts(real, where(b == 0, b, _select(no_angle & infinite, 0, imag)))
+    real = where(no_angle & (infinite | (a == 0)), copysign(select(infinite, 1, a), a), real)
+    return Parts(real, where(b == 0, b, select(no_angle & infinite, 0, imag)))
 
 
 FORMULAS: dict[Primitive, Callable[..., Parts | Value]] = {
@@ -210,7 +210,7 @@ FORMULAS: dict[Primitive, Callable[..., Parts | Value]] = {
     t.cosh: _cosh,
     t.tanh: _tanh,
     t.sech2: lambda z: _square(_divide(_one(z), _cosh(z))),
-    t.sin: lambda z: _swap(_sinh(_swap(z))),
+    t.sin: lambda z: swap(_sinh(swap(z))),
     t.cos: lambda z: _cosh(Parts(-z.imag, z.real)),
-    t.tan: lambda z: _swap(_tanh(_swap(z))),
+    t.tan: lambda z: swap(_tanh(swap(z))),
 }

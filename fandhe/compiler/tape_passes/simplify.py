@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from fandhe.compiler.tape_passes import algebra
 from fandhe.compiler.tape_passes.dead_carries import remove_dead_carries
@@ -28,14 +28,17 @@ from fandhe.core.trace import Params
 from fandhe.interpreters.flags import groups
 from fandhe.interpreters.tape_edits import share_captured
 
+# True for the CPU, which has the whole native library. A GPU says which of a primitive's calls it can serve.
+Native = Literal[True] | Callable[[Primitive, Sequence[Value], Params], bool]
+
 
 class Simplifier(Rewriter):
     """Replaying a tape under this trace rewrites each primitive as it is applied.
 
-    Without `native`, a `NativeComposition` is left whole.
+    A `NativeComposition` that is not `native` is left whole.
     """
 
-    def __init__(self, native: bool = True) -> None:
+    def __init__(self, native: Native = True) -> None:
         super().__init__()
         self._native = native
         self._seen: dict[Any, Any] = {}
@@ -58,7 +61,9 @@ class Simplifier(Rewriter):
             return result
         lowering = primitive.lower(*args, **params)
         if isinstance(lowering, Composition) and (
-            self._native or not isinstance(lowering, NativeComposition)
+            self._native is True
+            or not isinstance(lowering, NativeComposition)
+            or self._native(primitive, args, params)
         ):
             return lowering.function(*args, **params)
         if isinstance(lowering, Reduction) and lowering.widened:

@@ -14,8 +14,9 @@ from typing import Any
 
 from fandhe.compiler.tape_passes import complex_formulas
 from fandhe.compiler.tape_passes.complex_formulas import FORMULAS, Parts
+from fandhe.compiler.tape_passes.complex_inverses import INVERSES, LARGEST_POWER
 from fandhe.compiler.tape_passes.rewriter import uniform_element
-from fandhe.compiler.tape_passes.simplify import Simplifier, simplify
+from fandhe.compiler.tape_passes.simplify import Native, Simplifier, simplify
 from fandhe.control.call import barrier_p
 from fandhe.control.for_loop import for_p
 from fandhe.control.scan import scan_p
@@ -34,9 +35,6 @@ from fandhe.primitives.cumulative import cumprod_p, cumsum_p
 from fandhe.primitives.sort import along, argsort_p
 from fandhe.primitives.spatial.convolution import conv_input_p, conv_p, conv_weight_p
 from fandhe.primitives.windows import gather_window_p, scatter_window_p
-
-# NumPy multiplies out powers below this, and takes the others by logarithms.
-_LARGEST_POWER = 100
 
 # These act on the real parts and on the imaginary parts separately.
 _PARTWISE = {
@@ -134,10 +132,11 @@ def _matmul(a: Parts, b: Parts, *, zero_wins: bool) -> Parts:
     return Parts(*(reduction.total(part, (len(left) - 1,)) for part in terms))
 
 
-def _power(z: Parts, exponent: Parts) -> Parts | Value:
+def _power(z: Parts, exponent: Parts, *, native: Native) -> Parts | Value:
     real, imag = map(_number, exponent)
-    if real is None or imag != 0 or not abs(real) < _LARGEST_POWER or real % 1:
-        return transcendental.power(_join(z), _join(exponent))
+    if real is None or imag != 0 or not abs(real) < LARGEST_POWER or real % 1:
+        power = transcendental.power
+        return power(_join(z), _join(exponent)) if native is True else INVERSES[power](z, exponent)
     return complex_formulas.integer_power(z, int(real))
 
 
@@ -162,12 +161,11 @@ _RULES: dict[Primitive, Callable[..., Parts | Value]] = {
     layout.sum_p: _sum,
     reduction.prod_p: _product,
     matmul_p: _matmul,
-    transcendental.power: _power,
     argsort_p: _argsort,
 }
 
 
-def _control_flow(equation: Equation, args: Sequence[Parts | Value], native: bool) -> list[Parts | Value]:
+def _control_flow(equation: Equation, args: Sequence[Parts | Value], native: Native) -> list[Parts | Value]:
     """A loop or a branch takes and gives each part as a value of its own."""
     params = dict(equation.params)
     for name in params.keys() & {"body", "cond"}:
@@ -180,7 +178,7 @@ def _control_flow(equation: Equation, args: Sequence[Parts | Value], native: boo
     return _unflatten(replace(equation, params=params).apply(*_flatten(args)), equation.outputs)
 
 
-def _apply(equation: Equation, args: Sequence[Parts | Value], native: bool) -> Sequence[Parts | Value]:
+def _apply(equation: Equation, args: Sequence[Parts | Value], native: Native) -> Sequence[Parts | Value]:
     primitive = equation.primitive
     if primitive in (scan_p, for_p, while_p, cond_p, barrier_p):
         return _control_flow(equation, args, native)
@@ -189,15 +187,18 @@ def _apply(equation: Equation, args: Sequence[Parts | Value], native: bool) -> S
     if primitive in _PARTWISE:
         sides = ([x[side] if isinstance(x, Parts) else x for x in args] for side in (0, 1))
         return [Parts(*(equation.apply(*operands)[0] for operands in sides))]
-    if primitive not in _RULES:
+    rule = _RULES.get(primitive) or (None if native is True else INVERSES.get(primitive))
+    if primitive is transcendental.power:
+        rule = partial(_power, native=native)
+    if rule is None:
         return equation.apply(*map(_join, args))
-    out, shape = _RULES[primitive](*args, **equation.params), equation.outputs[0].shape
+    out, shape = rule(*args, **equation.params), equation.outputs[0].shape
     if isinstance(out, Parts):
         return [Parts(*(layout.broadcast(part, shape) for part in out))]
     return [out]
 
 
-def _replay(tape: Tape, args: Iterable[Parts | Value], native: bool) -> list[Parts | Value]:
+def _replay(tape: Tape, args: Iterable[Parts | Value], native: Native) -> list[Parts | Value]:
     given = tape.constants | dict(zip(tape.inputs, args, strict=True))
     values = {var: _split(value) for var, value in given.items()}
     for equation in tape.equations:
@@ -206,13 +207,13 @@ def _replay(tape: Tape, args: Iterable[Parts | Value], native: bool) -> list[Par
     return [values[var] for var in tape.outputs]
 
 
-def _record(function: Callable[[list[Value]], Iterable[Value]], inputs: Iterable[Value]) -> Tape:
+def record(function: Callable[[list[Value]], Iterable[Value]], inputs: Iterable[Value]) -> Tape:
     with TapeTrace("jit", capture=False) as trace:
         tape = trace.finish(QUIET.copy().run(function, list(map(trace.new_input, inputs))))[0]
     return tape.pruned(tape.outputs)
 
 
-def _split_signature(tape: Tape, native: bool) -> Tape:
+def _split_signature(tape: Tape, native: Native) -> Tape:
     """The body of a loop or a branch, with two inputs or outputs in the place of each complex one."""
     tape = simplify(tape, partial(Simplifier, native))
     specs = [
@@ -220,13 +221,13 @@ def _split_signature(tape: Tape, native: bool) -> Tape:
         for var in tape.inputs
         for spec in ([Spec(var.shape, dtypes.real_dtype(var.dtype))] * 2 if _is_complex(var) else [var])
     ]
-    return _record(lambda args: _flatten(_replay(tape, _unflatten(args, tape.inputs), native)), specs)
+    return record(lambda args: _flatten(_replay(tape, _unflatten(args, tape.inputs), native)), specs)
 
 
-def split_complex(tape: Tape, native: bool = True) -> Tape:
+def split_complex(tape: Tape, native: Native = True) -> Tape:
     """A tape with the same inputs and outputs, whose arithmetic is real. It needs simplifying again.
 
     `native` is as for `Simplifier`.
     """
     tape = simplify(tape, partial(Simplifier, native))
-    return _record(lambda args: list(map(_join, _replay(tape, args, native))), tape.inputs)
+    return record(lambda args: list(map(_join, _replay(tape, args, native))), tape.inputs)

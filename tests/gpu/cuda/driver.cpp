@@ -384,3 +384,5 @@ CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec ready) { return destroy(ready); }
 
 #include "blas.h"
+#include "fft.h"
+#include "solver.h"

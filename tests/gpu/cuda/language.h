@@ -25,6 +25,7 @@ template <class To, class From> To with_bits(From x) {
 #define __float_as_uint with_bits<unsigned, float>
 #define __uint_as_float with_bits<float, unsigned>
 #define __double_as_longlong with_bits<long long, double>
+#define __longlong_as_double with_bits<double, long long>
 
 inline void *checked_alignment(const void *place, unsigned long bytes) {
     if ((unsigned long)place % bytes) emulator_fail("a vector is misaligned");

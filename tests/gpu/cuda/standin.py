@@ -1,4 +1,4 @@
-"""Puts the stand-ins in place of NVIDIA's driver and cuBLAS. NVRTC is the real one.
+"""Puts the stand-ins in place of NVIDIA's driver, cuBLAS, cuFFT and cuSOLVER. NVRTC is the real one.
 
 Each source is compiled by NVRTC for sm_80 and sm_90, and by the C++ compiler for the emulator.
 """
@@ -49,6 +49,17 @@ def controls():
     return library
 
 
+def _lend_lapack():
+    """Gives the stand-in for cuSOLVER the addresses of SciPy's routines."""
+    from scipy.linalg import cython_blas, cython_lapack
+
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    opener = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    open_capsule = opener(("PyCapsule_GetPointer", ctypes.pythonapi))
+    for name, capsule in (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__).items():
+        controls().standin_lend(name.encode(), ctypes.c_void_p(open_capsule(capsule, name_of(capsule))))
+
+
 def count(kind):
     """How many "launches", "replays", "modules" and so on there have been, or how many bytes "uploaded"."""
     return controls().standin_count(kind.encode())
@@ -89,12 +100,14 @@ def _cubin(real, emulate, source, architecture):
 def installed(emulate=True):
     """Without `emulate`, kernels are compiled only by NVRTC, and have no effect."""
     locate, path = libraries.locate, _path()
+    if emulate:
+        _lend_lapack()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(libraries, "locate", lambda name: locate(name) if "nvrtc" in name else path)
         patch.setattr(compiler, "cubin", functools.partial(_cubin, compiler.cubin, emulate))
         # A real GPU that was found earlier must not be used, nor the stand-in later.
-        for name in ("driver", "cublas"):
+        for name in ("driver", "cublas", "cufft", "cusolver"):
             getattr(libraries, name).cache_clear()
         yield
-        for name in ("driver", "cublas"):
+        for name in ("driver", "cublas", "cufft", "cusolver"):
             getattr(libraries, name).cache_clear()

@@ -15,10 +15,12 @@ from fandhe.backends.cuda.device import CudaDevice
 from fandhe.backends.cuda.libraries import driver
 from fandhe.backends.gpu import executable
 from fandhe.backends.gpu.device import Address
+from fandhe.backends.gpu.routines import lapack
 from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core import foreign
 from fandhe.core.devices import open_gpu
 from fandhe.core.errors import DeviceError
+from fandhe.primitives.linalg.solve import solve_p
 from tests.gpu.comparing import assert_close, normal
 from tests.gpu.cuda.standin import controls, count, setting
 from tests.gpu.cuda.test_toolchain import functions
@@ -162,6 +164,10 @@ def use_everything():
             step(x, np.arange(20))
     if own.device.counts["failed_graphs"]:
         raise DeviceError("No graph was made.")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lapack, "is_large", lambda *_, **__: True)
+        for dtype in (float, complex):
+            solve_p(*[own.put(np.eye(5, dtype=dtype))] * 2, form="lower")
     x.__dlpack__(copy=True)
     del step
     executable._kernels.cache_clear()

@@ -17,6 +17,8 @@ from tests.gpu.cuda import standin
 from tests.gpu.test_table import ROWS, with_gradient
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVIDIA's wheels are for Linux")
+# `make test-gpu` puts the headers of cuFFT and cuSOLVER here, without the rest of their large wheels.
+OPTIONAL = Path(sys.prefix, "nvidia-headers")
 
 
 def declarations(name):
@@ -50,7 +52,7 @@ def check_declarations(text, real):
         #define SPELL(name) QUOTE(name)
         constexpr bool same(const char *a, const char *b) { return *a == *b && (!*a || same(a + 1, b + 1)); }
     """
-    emulator.build("\n".join([helpers, *lines]), f"-I{standin.headers()}")
+    emulator.build("\n".join([helpers, *lines]), f"-I{standin.headers()}", f"-I{OPTIONAL}")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,15 @@ def check_declarations(text, real):
 def test_declarations_match_the_headers(ours, real):
     assert not re.search(r"struct[^;]*\{", declarations(ours)), "a struct's layout would need checking too"
     check_declarations(declarations(ours), real)
+
+
+@pytest.mark.parametrize(("ours", "real"), [("fft.h", "cufft.h"), ("solver.h", "cusolverDn.h")])
+def test_declarations_of_the_optional_libraries_match_the_headers(pytestconfig, ours, real):
+    is_there = any((folder / real).is_file() for folder in (OPTIONAL, standin.headers()))
+    if pytestconfig.getoption("device") and not is_there:
+        pytest.skip("a run on hardware does not need these headers")
+    assert is_there, f"{real} is missing: run make test-gpu"
+    check_declarations("typedef struct CUstream_st *cudaStream_t;" + declarations(ours), real)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fandhe.backends.gpu.routines.primitives import MOST_ELEMENTS, KernelPrimitive, Operand
+from fandhe.backends.gpu.routines.primitives import MOST_ELEMENTS, KernelPrimitive, Operand, Target
 from fandhe.backends.gpu.thread_statements import KernelFrame
 from fandhe.backends.gpu.tiling import PROCESSORS
 from fandhe.backends.renderer.dialect import listed
@@ -48,7 +48,7 @@ def _write(
     frame: KernelFrame, *arrays: Operand, gives: str, scale: float, causal: bool, turned: bool
 ) -> tuple[list[str], int]:
     """`gives` is "out", "dq" or "dkv". The results are `turned` if their rows come before their heads."""
-    frame.include("attention.h")
+    frame.include("gpu/attention.h")
     dialect, count, taken = frame.dialect, 1 if gives == "dq" else 2, 3 if gives == "out" else 6
     given, options, results = arrays[:taken], arrays[taken:-count], arrays[-count:]
     (q, k, v, *_), batch = given, _batch_shape(arrays[:-count])
@@ -127,14 +127,14 @@ def _fits(q: Value, k: Value, v: Value, *others: Value) -> bool:
     )
 
 
-def attend(generic: bool, *args: Value, **params: Any) -> Any:
+def attend(target: Target, *args: Value, **params: Any) -> Any:
     if not _fits(*args):
         return NotImplemented
     queries, width = args[0].shape[-2], args[2].shape[-1]
-    return _run(args, [(queries, width), (queries, 2)], generic, gives="out", **params)
+    return _run(args, [(queries, width), (queries, 2)], target.generic, gives="out", **params)
 
 
-def attend_back(generic: bool, *args: Value, **params: Any) -> Any:
+def attend_back(target: Target, *args: Value, **params: Any) -> Any:
     if not _fits(*args):
         return NotImplemented
     q, k, v, cotangent, out, softmax, *options = args
@@ -142,6 +142,6 @@ def attend_back(generic: bool, *args: Value, **params: Any) -> Any:
     means = layout.reshape(reduction.total(terms, (terms.ndim - 1,)), (*terms.shape[:-1], 1))
     operands = q, k, v, cotangent, softmax, means, *options
     return [
-        *_run(operands, [q.shape[-2:]], generic, gives="dq", **params),
-        *_run(operands, [k.shape[-2:], v.shape[-2:]], generic, gives="dkv", **params),
+        *_run(operands, [q.shape[-2:]], target.generic, gives="dq", **params),
+        *_run(operands, [k.shape[-2:], v.shape[-2:]], target.generic, gives="dkv", **params),
     ]

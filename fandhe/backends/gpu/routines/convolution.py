@@ -72,7 +72,7 @@ def _write(
     def numbers(*sizes: int) -> list[str]:
         return [frame.number(size, "uint32_t") for size in sizes]
 
-    frame.include("tile.h", "convolution.h")
+    frame.include("gpu/tile.h", "gpu/convolution.h")
     shapes = dict(zip("xwy".replace(gives, ""), (first.shape, second.shape), strict=True))
     x, w, y = (shapes.get(role, out.shape[1:]) for role in "xwy")
     product, parts = _product(gives, x, w, y, groups), out.shape[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.thread_statements import KernelFrame, ThreadStatements
 from fandhe.compiler import ir
 from fandhe.compiler.ir import indices
@@ -15,6 +16,13 @@ from fandhe.core.spec import Shape, Spec
 
 # Kernels count elements in 32 bits, and some step past the end by a tile or two.
 MOST_ELEMENTS = (1 << 31) - (1 << 16)
+
+
+class Target(NamedTuple):
+    """What a rule compiles for. The kernels of a `generic` plan take their sizes as arguments."""
+
+    dialect: GpuDialect
+    generic: bool
 
 
 class Operand(NamedTuple):
@@ -31,8 +39,10 @@ class DevicePrimitive(Primitive):
 
     multiple = True
 
-    def __init__(self, name: str, *, strided: bool = False) -> None:
+    def __init__(self, name: str, *, strided: bool = False, replays: bool = False) -> None:
         super().__init__(f"device_{name}")
+        # Whether it only queues work, and so can be part of a graph.
+        self.replays = replays
         self._lowering = NativeCall(name, "", (), {}, strided=strided)
 
     def infer(self, *args: Spec, results: Sequence[Spec], **params: Any) -> list[Spec]:
@@ -48,7 +58,7 @@ class KernelPrimitive(DevicePrimitive):
     def __init__(
         self, name: str, write: Callable[..., tuple[list[str], int]], *, strided: bool = False
     ) -> None:
-        super().__init__(name, strided=strided)
+        super().__init__(name, strided=strided, replays=True)
         self._write = write
 
     def render(self, frame: KernelFrame, call: ir.DeviceCall) -> tuple[list[str], int]:

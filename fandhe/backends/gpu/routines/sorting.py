@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.backends.gpu.dialect import THREADS
-from fandhe.backends.gpu.routines.primitives import MOST_ELEMENTS, KernelPrimitive, Operand
+from fandhe.backends.gpu.routines.primitives import MOST_ELEMENTS, KernelPrimitive, Operand, Target
 from fandhe.backends.gpu.thread_statements import KernelFrame
 from fandhe.core import dtypes
 from fandhe.core.spec import Spec, Value
@@ -23,7 +23,7 @@ _PLACE = np.dtype(np.uint32)
 def _write_runs(
     frame: KernelFrame, x: Operand, keys: Operand, places: Operand, *, run: int, descending: bool
 ) -> tuple[list[str], int]:
-    frame.include("sort.h")
+    frame.include("gpu/sort.h")
     length, size = x.shape[-1], max(run, _LEAST_IN_BLOCK)
     rows = math.prod(x.shape[:-1])
     shared = (f"&{frame.shared(y.dtype, _LONGEST_RUN if frame.generic else size)}[0]" for y in (keys, places))
@@ -33,7 +33,7 @@ def _write_runs(
 
 
 def _write_merge(frame: KernelFrame, *arrays: Operand, run: int) -> tuple[list[str], int]:
-    frame.include("sort.h")
+    frame.include("gpu/sort.h")
     size, length = math.prod(arrays[0].shape), arrays[0].shape[-1]
     # Every pass shares one kernel.
     arguments = ", ".join(
@@ -46,7 +46,7 @@ sort_runs_p = KernelPrimitive("sort_runs", _write_runs)
 merge_runs_p = KernelPrimitive("merge_runs", _write_merge)
 
 
-def argsort(generic: bool, x: Value, *, axis: int, descending: bool, count: int) -> Any:
+def argsort(target: Target, x: Value, *, axis: int, descending: bool, count: int) -> Any:
     if x.dtype.kind == "c" or x.size > MOST_ELEMENTS:
         return NotImplemented
     if x.dtype.itemsize < 4:
