@@ -128,10 +128,10 @@ class DeviceValue(Tracer):
     """Contiguous elements in a GPU's `memory`, which fandhe never writes again.
 
     Widening half precision to float32 is lazy: the result keeps its source in `narrow`, and its `memory` is
-    None until a kernel needs it.
+    None until a kernel needs it. So is transposing matrices of floats, whose source is in `turned`.
     """
 
-    __slots__ = ("_lease", "memory", "narrow")
+    __slots__ = ("_lease", "memory", "narrow", "turned")
     trace: DeviceTrace
 
     def __init__(
@@ -139,6 +139,7 @@ class DeviceValue(Tracer):
     ) -> None:
         self.trace, self.memory, self.shape, self.dtype = trace, memory, like.shape, like.dtype
         self.narrow, self._lease = narrow, _lease()
+        self.turned: DeviceValue | None = None
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         return self.trace.fetch(self)
@@ -157,7 +158,7 @@ def device_values(trace: DeviceTrace, memories: Iterable[Any], likes: Iterable[S
     for memory, like in zip(memories, likes, strict=True):
         x = new(DeviceValue)
         x.trace, x.memory, x._lease = trace, memory, lease
-        x.shape, x.dtype, x.narrow = like.shape, like.dtype, None
+        x.shape, x.dtype, x.narrow, x.turned = like.shape, like.dtype, None, None
         values.append(x)
     return values
 

@@ -69,6 +69,17 @@ def _packed(operand: ir.Strided, shape: Shape, steps: list[ir.Step]) -> ir.Strid
         return operand
     if not any(operand.strides[:-2]):
         shape = (1,) * (len(shape) - 2) + shape[-2:]
+    if abs(operand.strides[-2]) == 1 < abs(operand.strides[-1]) and min(shape[-2:]) > 1:
+        # BLAS takes columns as readily as rows, and a copy that transposed would not coalesce.
+        return _turned(_copied(_turned(operand), (*shape[:-2], shape[-1], shape[-2]), steps))
+    return _copied(operand, shape, steps)
+
+
+def _turned(x: ir.Strided) -> ir.Strided:
+    return x._replace(strides=(*x.strides[:-2], x.strides[-1], x.strides[-2]))
+
+
+def _copied(operand: ir.Strided, shape: Shape, steps: list[ir.Step]) -> ir.Strided:
     buffer = ir.Buffer(math.prod(shape), operand.buffer.dtype)
 
     def store(index: Index) -> ir.Store:

@@ -19,7 +19,7 @@ from fandhe.core import dtypes, placement
 from fandhe.core.devices import DeviceTrace, DeviceValue, device_values
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
-from fandhe.core.primitive import Primitive, watching
+from fandhe.core.primitive import Flags, Primitive, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Equation, SideEffect, Tape, Var, acts
 from fandhe.core.trace import Params, concrete
@@ -35,10 +35,21 @@ from fandhe.primitives.spatial.pooling import max_pool_p
 _WRAPPERS = (custom_jvp_p, custom_vjp_p, checkpoint_p, barrier_p)
 
 
-def _tape_of(primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], **params: Any) -> Tape:
-    """A tape that widens or broadcasts its inputs to `specs`, and applies a primitive."""
+def _swapped(shape: Shape) -> Shape:
+    return (*shape[:-2], *shape[:-3:-1])
+
+
+def _tape_of(
+    primitive: Primitive, stored: tuple[Spec, ...], specs: tuple[Spec, ...], turns: Flags, **params: Any
+) -> Tape:
+    """A tape that transposes, widens or broadcasts its inputs to `specs`, and applies a primitive."""
     inputs, equations, operands = list(map(Var, stored)), [], []
-    for var, spec in zip(inputs, specs, strict=True):
+    for var, spec, turned in zip(inputs, specs, turns, strict=True):
+        if turned:
+            source, var = var, Var(Spec(spec.shape, var.dtype))
+            equations.append(
+                Equation(layout.transpose_p, (source,), (var,), {"axes": _swapped(tuple(range(var.ndim)))})
+            )
         operands.append(var if spec_of(var) == spec else Var(spec))
         if var.dtype != spec.dtype:
             equations.append(Equation(convert_p, (var,), (operands[-1],), {"dtype": spec.dtype}))
@@ -87,8 +98,11 @@ class GpuTrace(DeviceTrace):
         self.device, self.half_gemm = device, device.dialect.half_gemm
 
     def memory_of(self, x: DeviceValue) -> Memory:
-        """The memory of `x`. A lazily widened value is computed first."""
-        if x.memory is None:
+        """The memory of `x`. A lazily widened or transposed value is computed first."""
+        if (source := x.turned) is not None:
+            axes = _swapped(tuple(range(x.ndim)))
+            x.memory, x.turned = self._apply(layout.transpose_p, (source,), {"axes": axes})[0].memory, None
+        elif x.memory is None:
             flat = _flattened(self, (x.narrow,), x.shape)
             x.memory = self._apply(convert_p, flat, {"dtype": x.dtype})[0].memory
         return x.memory
@@ -145,6 +159,10 @@ class GpuTrace(DeviceTrace):
         placement.check_step(self.location, primitive, args, spec)
         if self.half_gemm and (narrow := self._narrow_result(primitive, first, params)) is not None:
             return DeviceValue(self, first.memory if primitive is layout.reshape_p else None, spec, narrow)
+        if (source := self._turned_result(primitive, first, spec, params)) is not None:
+            lazy = DeviceValue(self, None, spec)
+            lazy.turned = source
+            return lazy
         if primitive in (layout.reshape_p, arithmetic.stop_gradient):
             return DeviceValue(self, self.memory_of(first), spec)
         if isinstance(primitive, Elementwise) or primitive is convert_p:
@@ -161,11 +179,30 @@ class GpuTrace(DeviceTrace):
             return None
         return narrow
 
+    def _turned_result(
+        self, primitive: Primitive, x: Value, spec: Spec, params: Params
+    ) -> DeviceValue | None:
+        """The floats whose matrices the result transposes. A product reads those where they lie."""
+        if primitive is layout.transpose_p and params["axes"] == _swapped(tuple(range(x.ndim))):
+            return self.snapshot(x) if dtypes.kind(x.dtype) == "f" and x.size and x.turned is None else None
+        if (
+            primitive is layout.reshape_p
+            and (source := x.turned) is not None
+            and spec.shape[-2:] == x.shape[-2:]
+        ):
+            return DeviceValue(self, self.memory_of(source), Spec(_swapped(spec.shape), spec.dtype))
+        return None
+
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         stored = [x if type(x) is DeviceValue else compact(np.asarray(x)) for x in args]
         if primitive is matmul_p or isinstance(primitive, Convolution):
             stored = _half_operands(*args) or stored
-        signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args))
+        turns: Flags = (False,) * len(args)
+        if primitive is matmul_p:
+            sources = [x.turned if type(x) is DeviceValue else None for x in stored]
+            turns = tuple(source is not None for source in sources)
+            stored = [x if source is None else source for x, source in zip(stored, sources, strict=True)]
+        signature = primitive, tuple(map(spec_of, stored)), tuple(map(spec_of, args)), turns
         generic = _is_cacheable(primitive, params)
         tape = (_cached_tape_of if generic else _tape_of)(*signature, **params)
         return self._run(tape, stored, generic=generic)

@@ -116,6 +116,10 @@ def test_half_precision_reaches_the_library_op_by_op(dtype):
         assert counted(lambda f=product: assert_close(f(x, w), want), "products", "half products") == [0, 1]
     # The one kernel rounds the result. No operand is widened.
     assert counted(lambda: x @ w, "launches") == [1]
+    # Nor is one transposed.
+    turned = fd.device_put(b.T.copy(), "cuda")
+    assert counted(lambda: assert_close(x @ turned.T, want), "launches") == [1]
+    assert counted(lambda: assert_close(turned @ x.mT, want.mT), "launches") == [1]
     wide = xp.astype(w, xp.float32)
     mixed = counted(
         lambda: assert_close(a.astype("f4") @ wide, want.astype("f4")), "products", "half products"
@@ -184,6 +188,7 @@ def test_every_return_code_is_checked(monkeypatch, header, loader):
     load, failure = getattr(libraries, loader), "failed with code 999|NVRTC could not|No graph"
     monkeypatch.setattr(pinned, "_SEGMENT_BYTES", 1024)
     monkeypatch.setattr(pinned, "_MOST_SEGMENTS", 1)
+    monkeypatch.setattr("fandhe.backends.cuda.blas._WORKSPACE_BYTES", 1024)
     # These only give the text of an error.
     for name in [name for name in functions(header) if not name.endswith("String")]:
         with monkeypatch.context() as patch:
