@@ -1,7 +1,7 @@
 """Attention and its gradient as native kernels, which never store the scores.
 
-The operands are those of `attend_by_parts`, which defines both primitives. It also gives forward mode, higher
-derivatives and the GPU's kernels.
+The operands are those of `attend_by_parts`, which defines both primitives. It also gives forward mode and
+higher derivatives.
 """
 
 from __future__ import annotations

@@ -145,7 +145,7 @@ class Composition(Lowering):
 
 
 class NativeComposition(Composition):
-    """One that makes native calls. A GPU runs the primitive whole on the host, in one trip."""
+    """One that makes native calls. A GPU that lacks them runs the primitive whole on the host."""
 
 
 @dataclass

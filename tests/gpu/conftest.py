@@ -49,3 +49,9 @@ def device(request, emulate):
         emulate(request.param)
     fd.device_put((), request.param)
     return full_name("--device", request.param)
+
+
+@pytest.fixture
+def one_architecture(monkeypatch):
+    """Halves the time that NVRTC takes. The table and the benchmarks are compiled for every architecture."""
+    monkeypatch.setattr("tests.gpu.cuda.standin.ARCHITECTURES", ())

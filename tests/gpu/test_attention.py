@@ -8,6 +8,8 @@ import fandhe.numpy as xp
 from fandhe import nn, random
 from tests.gpu.comparing import assert_close, check_compiled, device_calls, normal, on_cpu
 
+pytestmark = pytest.mark.usefixtures("one_architecture")
+
 attend = nn.scaled_dot_product_attention
 
 

@@ -1,6 +1,7 @@
 """Convolution as an implicit matrix product, and pooling, against the CPU."""
 
 import numpy as np
+import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
@@ -9,6 +10,8 @@ from fandhe.backends.gpu.routines import convolution
 from fandhe.backends.gpu.schedule import Grid
 from fandhe.backends.gpu.tiling import TILES
 from tests.gpu.comparing import assert_close, check_compiled, device_calls, normal, on_cpu
+
+pytestmark = pytest.mark.usefixtures("one_architecture")
 
 
 def with_gradients(function, x, w, **options):

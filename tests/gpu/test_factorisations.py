@@ -10,6 +10,8 @@ from fandhe.backends.gpu.routines import lapack
 from fandhe.primitives.linalg.solve import solve
 from tests.gpu.comparing import assert_close, device_calls, host_calls, normal, on_cpu
 
+pytestmark = pytest.mark.usefixtures("one_architecture")
+
 
 @pytest.fixture
 def cuda(device):

@@ -1,11 +1,14 @@
 """Fourier transforms and complex functions on the device, against NumPy."""
 
 import numpy as np
+import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.backends.cuda.dialect import CudaDialect
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
+
+pytestmark = pytest.mark.usefixtures("one_architecture")
 
 
 def gaussian(*shape):

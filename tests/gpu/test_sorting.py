@@ -2,10 +2,13 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
 from tests.gpu.comparing import assert_close, check_compiled, device_calls, host_calls, normal
+
+pytestmark = pytest.mark.usefixtures("one_architecture")
 
 
 def awkward(*shape):

@@ -75,6 +75,7 @@ def test_what_goes_through_the_host(device):
     factorisations = "eigh expm svd" + " aligned qr resolvent" * (device == "metal")
     factorisations += " fourier" * (device == "metal" or not CudaDialect().has_library("cufft"))
     others = "all_gather betainc betaincc gamma gammainc gammaincc polygamma pure_callback"
+    others += " debug_callback progress"
     of_scipy = "native_band_lu native_schur structured_solve triangular_root triangular_sylvester"
     assert found == set(f"{factorisations} {others} {of_scipy} scipy_ufunc special_partial".split())
 

@@ -65,7 +65,7 @@ class Blas:
             *(product.batches, compute, names.CUBLAS_GEMM_DEFAULT),
         )
 
-    def trsm(self, call: ir.Call, pointers: list[int]) -> None:
+    def trsm(self, call: ir.DeviceCall, pointers: list[int]) -> None:
         """Works in the result, which must have a copy of `b`. By columns, `a @ x` is `x.T @ a.T`."""
         names, flags, spec = cublas().raw, call.params, call.outputs[0][1]
         solve = cublas().cublasZtrsm_v2 if spec.dtype.kind == "c" else cublas().cublasDtrsm_v2

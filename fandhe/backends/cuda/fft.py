@@ -44,7 +44,9 @@ class Fourier:
         self._stream, self._pool, self._synchronize = stream, pool, synchronize
         self._recent: dict[tuple[str, int, int, int], _Plan] = {}
         # A graph holds the addresses of a plan's tables and of its work area.
-        self._lasting: weakref.WeakKeyDictionary[ir.Call, tuple[_Plan, Block]] = weakref.WeakKeyDictionary()
+        self._lasting: weakref.WeakKeyDictionary[ir.DeviceCall, tuple[_Plan, Block]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._dead: deque[int] = deque()
 
     def _plan(self, key: tuple[str, int, int, int]) -> _Plan:
@@ -53,12 +55,13 @@ class Fourier:
             self._synchronize()
             for _ in range(count):
                 cufft().cufftDestroy(self._dead.popleft())
-        plan = self._recent[key] = self._recent.pop(key, None) or _Plan(self._stream, self._dead, *key)
+        plan = self._recent.pop(key) if key in self._recent else _Plan(self._stream, self._dead, *key)
+        self._recent[key] = plan
         if len(self._recent) > _RECENT_PLANS:
             del self._recent[next(iter(self._recent))]
         return plan
 
-    def transform(self, call: ir.Call, x: int, out: int) -> None:
+    def transform(self, call: ir.DeviceCall, x: int, out: int) -> None:
         given, made = call.inputs[0][1], call.outputs[0][1]
         kind = _TYPES[given.dtype.name, made.dtype.name]
         if call in self._lasting:

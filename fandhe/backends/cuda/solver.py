@@ -11,7 +11,7 @@ from fandhe.compiler import ir
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
 
 
-def each_matrix(call: ir.Call, pointers: list[int]) -> list[list[Any]]:
+def each_matrix(call: ir.DeviceCall, pointers: list[int]) -> list[list[Any]]:
     """For each matrix of the batch, where its part of each operand and result starts."""
     count = call.inputs[0][1].shape[0]
     steps = [buffer.nbytes // count for buffer, _ in (*call.inputs, *call.outputs)]
@@ -19,7 +19,7 @@ def each_matrix(call: ir.Call, pointers: list[int]) -> list[list[Any]]:
     return [[ffi().cast("void *", start + i * step) for start, step in pairs] for i in range(count)]
 
 
-def _arguments(call: ir.Call, arrays: list[Any]) -> tuple[list[Any], list[Any]]:
+def _arguments(call: ir.DeviceCall, arrays: list[Any]) -> tuple[list[Any], list[Any]]:
     """What a routine takes to size its work area, and what it takes before that area."""
     _, n, m = call.inputs[0][1].shape
     a, *others = arrays[len(call.inputs) : -1]
@@ -49,7 +49,7 @@ class Solver:
         self._handle = cusolver().get("cusolverDnCreate", "cusolverDnHandle_t")
         cusolver().cusolverDnSetStream(self._handle, stream)
 
-    def factorise(self, call: ir.Call, pointers: list[int]) -> None:
+    def factorise(self, call: ir.DeviceCall, pointers: list[int]) -> None:
         """Works in the first result, which must have a copy of the first operand."""
         function, dtype = call.params["function"], call.inputs[0][1].dtype
         name = f"Z{_COMPLEX_NAMES.get(function, function)}" if dtype.kind == "c" else f"D{function}"

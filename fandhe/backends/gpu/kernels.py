@@ -42,7 +42,7 @@ def _reduce_across(frame: KernelFrame, totals: dict[ir.Store, str], lanes: int) 
     if lanes == 1 and not frame.generic:
         return []
     arrays = {dtype: frame.shared(dtype, THREADS) for dtype in dict.fromkeys(s.buffer.dtype for s in totals)}
-    lines = []
+    lines: list[str] = []
     for store, total in totals.items():
         shared = arrays[store.buffer.dtype]
         # A thread writes its own place only once it has stopped reading, so one barrier is enough.

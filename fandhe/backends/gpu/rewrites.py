@@ -79,8 +79,10 @@ class _Rewriter(Simplifier):
         elif isinstance(primitive, Convolution):
             yield partial(self._convolution, primitive)
         else:
-            if not self._generic:
-                yield {max_pool_p: self._pool, indexing.scatter_p: self._unpool}.get(primitive)
+            if primitive is max_pool_p and not self._generic:
+                yield self._pool
+            if primitive is indexing.scatter_p and self._pooled:
+                yield self._unpool
             dtype = args[0].dtype
             emulated = dtype == dtypes.FLOAT64 and dtype not in self._dialect.floats
             if primitive in _ROUTINES and not emulated:

@@ -57,12 +57,10 @@ def vector_lines(frame: KernelFrame, nest: ir.Nest, totals: dict[ir.Store, str],
     first, last = ThreadStatements(frame, prefix="at"), len(nest.extents) - 1
     places: dict[Expr | ir.Store, str] = {}
     loads, stores = [], []
-    plain = [store for store in nest.stores if store.kept and store.combine is None]
-    for access in (*nest.loads, *plain):
+    accesses: list[tuple[Expr | ir.Store, ir.Buffer, Expr]] = [(x, x.data, x.args[0]) for x in nest.loads]
+    accesses += [(x, x.buffer, x.index) for x in nest.stores if x.kept and x.combine is None]
+    for access, buffer, index in accesses:
         is_load = isinstance(access, Expr)
-        buffer, index = (
-            (access.data, access.args[0]) if isinstance(access, Expr) else (access.buffer, access.index)
-        )
         if not _is_vector(nest, buffer, index, width) or not frame.is_aligned(buffer, width):
             continue
         name, kind = f"vector{len(places)}", f"<{width}, {frame.dialect.storage_type(buffer.dtype)}>"

@@ -183,7 +183,15 @@ def test_address_spaces():
 
     def everything(models, operands):
         trained = [step(*args) for (step, _, _), args in zip(steps, models, strict=True)]
-        return trained, fd.tree.map(single, list(map(with_gradient, rows, operands)))
+        x = xp.zeros((1, 2, 2100, 4), xp.float32) + fd.tree.leaves(models)[0].sum()
+        attended = fd.grad(
+            lambda x: xp.sum(nn.scaled_dot_product_attention(x, x, x, x[..., 0, 0, None, None] > 0))
+        )(x)
+        return (
+            trained,
+            xp.sort(attended, axis=2),
+            fd.tree.map(single, list(map(with_gradient, rows, operands))),
+        )
 
     models = [(params, optimizer.init(params), *batch) for _, params, batch in steps]
     source = (

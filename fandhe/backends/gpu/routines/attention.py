@@ -120,11 +120,8 @@ def _run(args: Sequence[Value], shapes: Sequence[Shape], generic: bool, **params
 
 def _fits(q: Value, k: Value, v: Value, *others: Value) -> bool:
     rows = math.prod(_batch_shape((q, k, v, *others))) * max(q.shape[-2], k.shape[-2])
-    return (
-        q.shape[-2] > _FEW_QUERIES
-        and max(q.shape[-1], v.shape[-1]) <= _MOST_FEATURES
-        and rows <= MOST_ELEMENTS
-    )
+    features = max(q.shape[-1], v.shape[-1])
+    return bool(q.shape[-2] > _FEW_QUERIES and features <= _MOST_FEATURES and rows <= MOST_ELEMENTS)
 
 
 def attend(target: Target, *args: Value, **params: Any) -> Any:
