@@ -25,6 +25,7 @@ LONG := \
 	tests/examples \
 	tests/hard_use \
 	tests/nn/test_transforms.py \
+	tests/numpy/dispatch/test_neighbours.py \
 	tests/numpy/linalg/test_awkward_points.py \
 	tests/random/test_stream.py \
 	tests/scipy/interpolate \
@@ -44,6 +45,7 @@ LONG := \
 	tests/scipy/stats/test_distributions.py \
 	tests/sparse_derivatives/test_patterns.py \
 	tests/transforms/test_high_orders.py \
+	tests/transforms/test_progress.py \
 	tests/transforms/test_reverse_loops.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.

@@ -12,7 +12,7 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.errors import ArgumentError, DTypeError, UnsupportedError
 from fandhe.core.primitive import set_watcher, watcher
-from fandhe.core.settings import Settings, override, overriding, settings
+from fandhe.core.settings import Settings, override, overriding, own, settings
 from fandhe.numpy.operands import check_choice
 from fandhe.transforms import debugging
 
@@ -44,17 +44,17 @@ class _Choice:
     def __init__(self, single: bool) -> None:
         self._single, self._serial, self._pending = single, next(_serials), True
         self._before = [override("single", single)]
-        self._own = vars(settings)
+        self._own = vars(own)
         self._own["choice"] = self._serial
 
     def __enter__(self) -> None:
         if not self._pending:
             self._before.append(override("single", self._single))
         self._pending = False
-        settings.blocks += 1
+        own.blocks = getattr(own, "blocks", 0) + 1
 
     def __exit__(self, *exception: object) -> None:
-        settings.blocks -= 1
+        own.blocks -= 1
         override("single", self._before.pop())
 
     def __del__(self) -> None:

@@ -16,7 +16,7 @@ NAMESPACES = [
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.special", "numpy.emath", "numpy.polynomial"),
     *("scipy", *(f"scipy.{name}" for name in SCIPY)),
     *("adapt", "lax", "nn", "nn.initializers", "optim", "optim.contrib", "optim.tree_utils"),
-    *("random", "tree", "distributed", "errors"),
+    *("config", "debug", "random", "tree", "distributed", "errors"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
 

@@ -23,6 +23,10 @@ class DTypeError(FandheError, TypeError):
     """A value has a type or dtype that the operation does not take."""
 
 
+class NotNumericError(DTypeError):
+    """An operand holds something other than numbers, such as text or dates."""
+
+
 class TreeError(FandheError, ValueError):
     """Two pytrees differ in structure."""
 

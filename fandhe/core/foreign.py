@@ -12,7 +12,7 @@ import numpy as np
 
 from fandhe.core import dtypes, overrides, ownership
 from fandhe.core.array import Array, Shared, View
-from fandhe.core.errors import ArgumentError, DTypeError
+from fandhe.core.errors import ArgumentError, DTypeError, NotNumericError
 from fandhe.core.trace import concrete
 
 NDArray = np.ndarray[Any, Any]
@@ -123,7 +123,7 @@ def buffer_of(operation: str, x: Any) -> NDArray:
             x = overrides.unwrapped(operation, x)
         x = np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else _imported(operation, x)
     if x.dtype not in dtypes.SUPPORTED and not dtypes.is_supported(dtypes.native(x.dtype)):
-        raise DTypeError(
+        raise NotNumericError(
             f"{operation}: arrays of dtype {x.dtype} are not supported. Convert with x.astype(float)."
         )
     buffer: NDArray = x

@@ -20,14 +20,23 @@ def _asks_for_float32() -> bool:
     return name == "float32"
 
 
-class Settings(threading.local):
+class Settings:
     """The attributes of the class are the process's values, and those of `settings` this thread's."""
 
     # Whether the default float is float32.
     single = _asks_for_float32()
     jit_disabled = False
-    # How many `default_float` blocks are open.
-    blocks = 0
+
+
+# Its attributes are this thread's overrides.
+own = threading.local()
+
+
+class _PerThread(Settings):
+    """What `settings` becomes at the first override. Until then, reading one costs no look at the thread."""
+
+    single = property(lambda _: getattr(own, "single", Settings.single))  # type: ignore[assignment]
+    jit_disabled = property(lambda _: getattr(own, "jit_disabled", Settings.jit_disabled))  # type: ignore[assignment]
 
 
 settings = Settings()
@@ -35,10 +44,10 @@ settings = Settings()
 
 def override(name: str, value: bool | None) -> bool | None:
     """Sets this thread's value, and returns the one that it replaces. None stands for the process's."""
-    own = vars(settings)
-    before: bool | None = own.pop(name, None)
+    settings.__class__ = _PerThread
+    before: bool | None = vars(own).pop(name, None)
     if value is not None:
-        own[name] = value
+        setattr(own, name, value)
     return before
 
 

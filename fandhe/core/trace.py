@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn, Self
 
 from fandhe.core import errors
+from fandhe.core.settings import settings
 from fandhe.core.spec import Shaped, Value, describe
 from fandhe.core.tracebacks import package_of
 
@@ -172,7 +173,9 @@ class Tracer(Shaped):
         return bool(concrete(self, "bool()", piecewise_constant=True))
 
     def __repr__(self) -> str:
-        return f"{describe(self)} traced by {self.trace.transform}"
+        # `disable_jit` is for looking at values. The first part is the primal, or the whole batch.
+        inside = f": {getattr(self, self.parts[0])}" if settings.jit_disabled and self.parts else ""
+        return f"{describe(self)} traced by {self.trace.transform}{inside}"
 
 
 class DerivativeTracer(Tracer):

@@ -12,7 +12,14 @@ import numpy as np
 from fandhe.core import dtypes, foreign, overrides, placement, precision
 from fandhe.core.array import Array, ArrayLike, WeakScalar
 from fandhe.core.dtypes import DType
-from fandhe.core.errors import ArgumentError, AxisError, DTypeError, ShapeError, UnsupportedError
+from fandhe.core.errors import (
+    ArgumentError,
+    AxisError,
+    DTypeError,
+    NotNumericError,
+    ShapeError,
+    UnsupportedError,
+)
 from fandhe.core.ownership import snapshot
 from fandhe.core.settings import settings
 from fandhe.core.spec import Shape, Value, describe
@@ -47,7 +54,9 @@ def exposed_buffer(operation: str, x: Any) -> np.ndarray[Any, Any]:
         return foreign.buffer_of(operation, np.asarray(x))
     with contextlib.suppress(TypeError):
         return foreign.buffer_of(operation, np.asarray(memoryview(x)))
-    raise DTypeError(f"{operation}: expected an array, a number or a list of them, not {type(x).__name__}.")
+    raise NotNumericError(
+        f"{operation}: expected an array, a number or a list of them, not {type(x).__name__}."
+    )
 
 
 def holds_arrays(x: Any) -> bool:

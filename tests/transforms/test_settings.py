@@ -149,6 +149,7 @@ def test_disable_jit_runs_python():
         value, slope = fd.value_and_grad(f)(x, "abc")
         assert (value, slope.tolist(), slope.dtype, seen) == (48, [0, 21, 14], np.float32, [3, 2, 1])
         assert type(f(x, "abc")) is np.ndarray
+        assert fd.grad(lambda x: (x, str(x)), has_aux=True)(2.5)[1] == "Array(float64[] traced by grad: 2.5)"
         with fd.disable_jit(disable=False), pytest.raises(errors.TracerConversionError):
             f(x, "abc")
         with pytest.raises(errors.ShapeError, match="scan: the carry"):

@@ -66,7 +66,7 @@ class _Rewriter(Simplifier):
         self._pooled: dict[Var, tuple[Shape, int]] = {}
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
-        if all(x.size for x in args) and 0 not in params.get("size", ()):
+        if args and all(x.size for x in args) and 0 not in params.get("size", ()):
             for rule in self._rules(primitive, args, params):
                 if rule and (result := rule(*args, **params)) is not NotImplemented:
                     return result

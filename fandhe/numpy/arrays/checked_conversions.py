@@ -59,7 +59,7 @@ def fromiter(iter: Iterable[ArrayLike], dtype: Any, count: int = -1) -> Array:
     items = list(itertools.islice(iter, None if count < 0 else count))
     if len(items) < count:
         raise ShapeError(f"fromiter: the iterator has {len(items)} items, not {count}.")
-    return creation.asarray(items, np.dtype(dtype).base)
+    return creation.asarray(items, dtype if isinstance(dtype, type) else np.dtype(dtype).base)
 
 
 @names_its_errors

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from fandhe.backends import interchange
 from fandhe.core import dtypes, foreign, placement
 from fandhe.core.array import Array, ArrayLike, WeakScalar, fresh, is_scalar
-from fandhe.core.devices import DeviceValue, full_name
+from fandhe.core.devices import DeviceValue, full_name, is_traced
 from fandhe.core.errors import ArgumentError, UnsupportedError
 from fandhe.core.overrides import PLAIN, outranks, overrides
 from fandhe.core.ownership import snapshot
@@ -249,6 +249,15 @@ def _tobytes(x: Array, order: Any = "C") -> bytes:
     return np.asarray(manipulation.ravel(x, order)).tobytes()
 
 
+def _to_numpy(x: Array) -> Callable[[], Any]:
+    """A method that gives a NumPy copy, which is how matplotlib knows an array. A traced array lacks it."""
+    if is_traced(x._value):
+        raise AttributeError(
+            "to_numpy: a traced array has no NumPy copy. Return it from the transform first."
+        )
+    return lambda: np.array(x)
+
+
 def _put(x: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
     """`xp.put` of this array."""
     assignment.put(x, indices, values, mode)
@@ -305,6 +314,7 @@ def install() -> None:
         "block_until_ready": placement.block_until_ready,
         "strides": property(_strides),
         "flags": property(_flags),
+        "to_numpy": property(_to_numpy),
         "conjugate": _conj,
     }
     moving = _reshape, _transpose, _flatten, _copy, _fill, _put, _partition, _compress, _sort

@@ -16,7 +16,7 @@ import numpy as np
 
 from fandhe.core import devices, dtypes, placement, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import TracerConversionError, UnsupportedError
+from fandhe.core.errors import NotNumericError, TracerConversionError, UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.trace import Tracer
 from fandhe.numpy import compaction, ufuncs, views
@@ -266,6 +266,11 @@ def _array_function(x: Array, function: Function, types: Any, args: Any, kwargs:
         if adapter is None:
             raise _missing_function(f"{function.__module__}.{function.__name__}")
         return adapter(*args, **kwargs)
+    except NotNumericError:
+        # NumPy also joins and broadcasts text, dates and objects, as plotting code has it do.
+        if _any_traced(args, kwargs):
+            raise
+        missing = _missing_function(function.__name__)
     except UnsupportedError as error:
         missing = error
     return _fall_back_to_numpy(missing, function, args, kwargs)

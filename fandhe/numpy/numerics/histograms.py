@@ -128,8 +128,6 @@ def _edges(data: Array, bins: Any, limits: Any, weights: ArrayLike) -> Array:
         return _even_edges(data, bins, limits)
     if edges.ndim > 1 or not edges.size:
         raise ShapeError(f"histogram: bins must be a number or a vector of edges, not {describe(edges)}.")
-    if limits is not None:
-        raise ArgumentError("histogram: range has no meaning when bins gives the edges. Leave it out.")
     require("histogram", (edges[1:] >= edges[:-1])._value, "the edges in bins must not decrease.")
     return edges if edges is bins else operands.owned(edges._value)
 

@@ -103,7 +103,9 @@ def _is_reverse_of(call: Equation, reverse: Equation, tape: Tape) -> bool:
         known = tape.constants
         return x is y or (x in known and y in known and known[x].tobytes() == known[y].tobytes())
 
-    return call.params["tape"] is reverse.params["tape"] and all(map(same, call.inputs, reverse.inputs))
+    return call.params["tape"].silenced is reverse.params["tape"] and all(
+        map(same, call.inputs, reverse.inputs)
+    )
 
 
 def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
@@ -117,26 +119,28 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
     tape = _without_dead_reverses(_replayed(tape, _inline))
     reverses = [each for each in tape.equations if each.primitive is reverse_loop_p]
     logs: dict[Equation, Log] = {}
+    schedules: dict[Equation, Schedule] = {}
 
-    def forward(reverse: Equation, operands: Values) -> list[Value]:
+    def forward(reverse: Equation, operands: Values, loop: Tape) -> list[Value]:
         logs[reverse] = _Outermost(operands, budget, reverse.params["tape"].has_collectives)
-        return sweep_forward(
-            _schedule_of(reverse.params), logs[reverse], operands[: len(reverse.params["needs"])]
-        )
+        schedules[reverse] = _schedule_of(reverse.params | {"tape": loop})
+        return sweep_forward(schedules[reverse], logs[reverse], operands[: len(reverse.params["needs"])])
 
     def apply(equation: Equation, *args: Value) -> Sequence[Value]:
         params = equation.params
         for reverse in reverses if equation.primitive is reversible_p else ():
-            if reverse not in logs and _is_reverse_of(equation, reverse, tape):
-                return forward(reverse, args)
+            # Checkpoints run steps again, so side effects then keep a run of their own.
+            may_repeat = budget is not None and params["tape"].has_side_effects
+            if reverse not in logs and not may_repeat and _is_reverse_of(equation, reverse, tape):
+                return forward(reverse, args, params["tape"])
         if equation.primitive is not reverse_loop_p:
             inner = map_tapes(params, partial(reverse_loops, budget=budget)) if tapes_in(params) else params
             return replace(equation, params=inner).apply(*args)
         if equation not in logs:
-            forward(equation, args)
+            forward(equation, args, params["tape"])
         primals, seeds = groups(args, len(params["needs"]))
         seeded, none = uncompress(params["seeded"], seeds), [None] * len(primals)
-        gradients = sweep_backward(_schedule_of(params), logs[equation], primals, (), seeded, none)[1]
+        gradients = sweep_backward(schedules[equation], logs[equation], primals, (), seeded, none)[1]
         return dense(params["needs"], gradients, primals)
 
     # The derivative of a step may itself reverse a loop, as that of a checkpointed function does.
