@@ -11,7 +11,16 @@
 
 #if FD_BITS == 32
 
-enum { THIN_ROWS = 32, HALF_SLICES = 4, SLICED_DEPTH = 256, PANEL_COLS = 64, PANEL_DEPTH = 96, PANEL_ROWS = 256 };
+enum {
+    THIN_ROWS = 32,
+    SPARE_COLS = 16, /* after a row of sums: whole vectors, and at least THIN_SIDE */
+    DOT_BLOCK = 1024,
+    HALF_SLICES = 4,
+    SLICED_DEPTH = 256,
+    PANEL_COLS = 64,
+    PANEL_DEPTH = 96,
+    PANEL_ROWS = 256,
+};
 
 /* Fills [depth, PANEL_COLS], and prefetches the panel below. */
 static void widen_panel(real *panel, halves w, int64_t depth, int64_t cols, bool brain) {
@@ -62,7 +71,7 @@ static void multiply_half_blocks(const void *context, int64_t start, int64_t end
     const half_plan *plan = context;
     const fd_gemm *g = plan->all;
     real *const panel = (real *)memory, *const sums = panel + PANEL_DEPTH * PANEL_COLS;
-    const int64_t row = plan->cols + LANES;
+    const int64_t row = plan->cols + SPARE_COLS;
     real *const packed = sums + plan->rows * row;
     for (int64_t unit = start; unit < end; unit++) {
         const int64_t j = unit % plan->col_blocks * plan->cols, band = unit / plan->col_blocks;
@@ -85,7 +94,7 @@ static void multiply_half_blocks(const void *context, int64_t start, int64_t end
         if (plan->in_registers && w.row == 1) thin_by_dots(sums, row, x, w, m, cols, g->k, plan->brain);
         else if (plan->in_registers) thin_by_rows(sums, row, x, w, m, cols, g->k, plan->brain);
         else half_panels(sums, row, x, w, m, cols, g->k, plan->brain, false, panel);
-        /* Blocks are whole panels, so whether a panel is taken again does not depend on the threads. */
+        /* Blocks are then whole panels, so whether a panel is taken again does not depend on the threads. */
         for (int64_t at = 0; g->zero_wins && at < cols; at += PANEL_COLS) {
             const halves part = {w.data + at * w.col, w.row, w.col};
             const int64_t n = min(PANEL_COLS, cols - at);
@@ -118,11 +127,12 @@ static int multiply_halves(const fd_gemm *g, int64_t batches) {
     plan.in_registers = plan.m <= THIN_ROWS && (along_k == 1 || along_n == 1);
     plan.rows = min(plan.m, PANEL_ROWS);
     const int threads = fd_threads_for((double)batches * plan.n * g->k * (2 + plan.m / 2.0) / LANES);
-    /* Rows of weights are read fastest in long runs. */
-    const int64_t share = min(EPILOGUE_ELEMENTS, ceil_div(plan.n, ceil_div(threads, batches)));
-    plan.cols = plan.in_registers && along_k != 1 ? round_up(share, PANEL_COLS) : PANEL_COLS;
+    /* Weights are read fastest in long runs, so each thread gets one block of equal size, or several large ones. */
+    const int64_t across = ceil_div(threads, batches), most = along_k == 1 ? DOT_BLOCK : EPILOGUE_ELEMENTS;
+    const int64_t share = even_part(ceil_div(plan.n, across), most);
+    plan.cols = plan.in_registers ? round_up(share, g->zero_wins ? PANEL_COLS : SPARE_COLS) : PANEL_COLS;
     plan.col_blocks = ceil_div(plan.n, plan.cols), plan.row_blocks = ceil_div(plan.m, plan.rows);
-    const int64_t room = PANEL_DEPTH * PANEL_COLS + plan.rows * (plan.cols + LANES) +
+    const int64_t room = PANEL_DEPTH * PANEL_COLS + plan.rows * (plan.cols + SPARE_COLS) +
                          plan.in_registers * plan.rows * round_up(g->k, LANES);
     const int64_t units = batches * plan.row_blocks * plan.col_blocks;
     return share_out(multiply_half_blocks, &plan, units, room * sizeof(real), threads);
@@ -156,7 +166,7 @@ static int gemm_any(const fd_gemm *g) {
     int64_t batches = 1;
     for (int64_t axis = 0; axis < g->batch_rank; axis++) batches *= g->batch_shape[axis];
     if (batches == 0 || g->m == 0 || g->n == 0) return 0;
-    const bool by_rows = (g->a_format ? g->a_row : g->b_col) == 1 && (g->a_format ? g->n : g->m) <= THIN_SUM_ROWS;
+    const bool by_rows = (g->a_format ? g->a_row : g->b_col) == 1 && (g->a_format ? g->n : g->m) <= THIN_SIDE;
     const bool divides = batches == 1 && g->k >= SLICED_DEPTH && g->k % HALF_SLICES == 0;
     const bool sliced = by_rows && divides && g->m * g->n <= 2 * SLICED_ELEMENTS;
     return sliced ? multiply_half_slices(g) : multiply_halves(g, batches);
