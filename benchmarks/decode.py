@@ -5,12 +5,14 @@
 
 Each case runs in a process of its own. It decodes given tokens from the middle of a cache of random keys
 and values, one call for each, and the table has the median time. Its last scores must agree with those of
-PyTorch in float32. The speed-up is that of fandhe's slowest case over the fastest peer.
+PyTorch in float32. Then fandhe's cases and the fastest peer take turns, so that they meet the same noise,
+and the speed-ups are from the medians over all turns.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import multiprocessing
 import os
 import statistics
@@ -156,6 +158,7 @@ def torch_step(case: Case, batch: int, length: int) -> Step:
     return step
 
 
+@functools.cache
 def make_step(case: Case, batch: int, length: int) -> Step:
     if case.library == "torch":
         return torch_step(case, batch, length)
@@ -168,15 +171,15 @@ def make_step(case: Case, batch: int, length: int) -> Step:
     return compiled_step(case, batch, length, fandhe.jit, fandhe.numpy, fandhe.nn)
 
 
-def measure(case: Case, batch: int, length: int, count: int) -> tuple[float, float, np.ndarray]:
-    """The seconds of the first call and of a later one, and the last scores."""
+def measure(case: Case, batch: int, length: int, count: int) -> tuple[list[float], np.ndarray]:
+    """The seconds of a first call and of `count` more, and the last scores."""
     step, times = make_step(case, batch, length), []
     for i, tokens in enumerate(np.random.default_rng(1).integers(VOCABULARY, size=(count + 1, batch))):
         start = time.perf_counter()
         scores = np.asarray(step(tokens, length // 2 + i))
         scores.argmax(axis=-1)
         times.append(time.perf_counter() - start)
-    return times[0], statistics.median(times[1:]), scores
+    return times, scores
 
 
 def main() -> None:
@@ -185,27 +188,42 @@ def main() -> None:
     )
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--length", type=int, default=256, help="the tokens that the cache has room for")
-    parser.add_argument("--tokens", type=int, default=32, help="how many to time")
+    parser.add_argument("--tokens", type=int, default=12, help="how many to time in each turn")
+    parser.add_argument("--turns", type=int, default=10)
     options = parser.parse_args()
-    if not 0 < options.tokens < options.length // 2:
-        parser.error("--tokens must be positive, and fit in the second half of the cache")
+    if options.turns < 1 or not 0 < options.tokens < options.length // 2:
+        parser.error("--turns and --tokens must be positive, and the tokens must fit in half the cache")
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # They would hold a peer to older kernels.
         os.environ.pop(name, None)
+    processes: dict[Case, ProcessPoolExecutor] = {}
+
+    def run(case: Case) -> tuple[list[float], np.ndarray]:
+        if case not in processes:
+            processes[case] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        return processes[case].submit(measure, case, options.batch, options.length, options.tokens).result()
+
     print("| Library | Weights | Activations | Layout | ms a token | First call, s | Error |")
     print("| --- | --- | --- | --- | --: | --: | --: |")
     reference, seconds = None, {}
     for case in CASES:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            job = pool.submit(measure, case, options.batch, options.length, options.tokens)
-            first, seconds[case], scores = job.result()
-        reference = scores if reference is None else reference
+        (first, *later), scores = run(case)
+        reference, seconds[case] = scores if reference is None else reference, statistics.median(later)
         error = np.abs(scores - reference).max() / np.abs(reference).max()
         print(f"| {' | '.join(case)} | {1e3 * seconds[case]:.1f} | {first:.1f} | {error:.0e} |", flush=True)
         if not error < TOLERANCES[case.activations]:
             raise SystemExit(f"{case} disagrees with {CASES[0]}.")
-    ours = max(each for case, each in seconds.items() if case.library == "fandhe")
-    peer = min(each for case, each in seconds.items() if case.library != "fandhe")
-    print(f"Speed-up: {peer / ours:.2f}")
+        peer, *slower = sorted((each for each in processes if each.library != "fandhe"), key=seconds.get)
+        for each in slower:
+            processes.pop(each).shutdown()
+    times: dict[Case, list[float]] = {case: [] for case in processes}
+    for case in list(processes) * options.turns:
+        times[case] += run(case)[0][1:]
+    print("\n| Library | Weights | Activations | Layout | ms a token, in turns | Speed-up |")
+    print("| --- | --- | --- | --- | --: | --: |")
+    for case, process in processes.items():
+        own = statistics.median(times[case])
+        print(f"| {' | '.join(case)} | {1e3 * own:.1f} | {statistics.median(times[peer]) / own:.2f} |")
+        process.shutdown()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from fandhe.core.devices import CPU, DeviceValue, device_of, is_traced
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import AliasingError, ArgumentError, DonatedArrayError, DTypeError, NonScalarError
 from fandhe.core.ownership import overwrite
-from fandhe.core.spec import Shape, Spec, Value, describe
+from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import Tracer, concrete, open_traces
 
 # An Array, an array of another library, a Python scalar, or nested sequences of those.
@@ -192,12 +192,12 @@ class Donated(Array):
     """What an `Array` becomes when a compiled function takes its buffer. It keeps its shape and dtype."""
 
     __slots__ = ()
-    # The slot that the property below hides. It holds a `Spec`, and the name of the function.
+    # The slot that the property below hides. It holds the shape, the dtype and the name of the function.
     _slot: Any = staticmethod(vars(Array)["_value"])
 
     @staticmethod
     def take(handle: Array, function: str) -> None:
-        handle._value = Spec(handle.shape, handle.dtype), function
+        handle._value = handle._value.shape, handle._value.dtype, function
         handle.__class__ = Donated
 
     @staticmethod
@@ -208,18 +208,18 @@ class Donated(Array):
     @property
     def _value(self) -> Value:
         raise DonatedArrayError(
-            f"jit: this {describe(self)} array was donated to {Donated._slot.__get__(self)[1]}, and is gone. "
+            f"jit: this {describe(self)} array was donated to {Donated._slot.__get__(self)[2]}, and is gone. "
             "Use that function's result in its place, or pass a copy: xp.asarray(x, copy=True)."
         )
 
     @property
     def shape(self) -> Shape:
-        shape: Shape = Donated._slot.__get__(self)[0].shape
+        shape: Shape = Donated._slot.__get__(self)[0]
         return shape
 
     @property
     def dtype(self) -> DType:
-        dtype: DType = Donated._slot.__get__(self)[0].dtype
+        dtype: DType = Donated._slot.__get__(self)[1]
         return dtype
 
     def __repr__(self) -> str:

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fandhe.core.devices import CPU, device_of
 from fandhe.core.errors import CompileError, UnsupportedError
 from fandhe.core.trace import concrete
@@ -65,6 +67,7 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
     """A function that returns `jit(fun)`'s result, and prints each kernel's time and the operations in it.
 
     It calls the compiled code again and again for about 0.2 s, and shows each kernel at its quickest.
+    Donated arguments are timed as such, on copies.
     """
     compiled = fun if isinstance(fun, Compiled) else jit(fun)
 
@@ -81,11 +84,15 @@ def profile(fun: Callable[..., Any]) -> Callable[..., Any]:
                 f"profile: only the CPU's kernels can be timed, and an array is on {name}."
             )
         values = [concrete(value, "profile") for value in (*captured, *arguments.values)]
-        timed = Executable(tape, compiler, timing=True)
-        results, deadline = timed(values), time.perf_counter() + _SECONDS
-        rounds = [timed.time_steps(values)]
+        timed = Executable(tape, compiler, timing=True, donated=compiled._donated(tape, arguments.structure))
+
+        def spare() -> list[Any]:
+            return [np.array(x, order="C") if i in timed.reused else x for i, x in enumerate(values)]
+
+        results, deadline = timed(spare()), time.perf_counter() + _SECONDS
+        rounds = [timed.time_steps(spare())]
         while time.perf_counter() < deadline:
-            rounds.append(timed.time_steps(values))
+            rounds.append(timed.time_steps(spare()))
         rows = [min(row, key=lambda entry: entry[1]) for row in zip(*rounds, strict=True)]
         total = sum(seconds for _, seconds, _ in rows)
         print(f"{'time':>11} {'share':>5} {'runs':>6}  kernel")

@@ -136,6 +136,13 @@ def test_donation_is_ignored_under_a_transform():
     assert_array_equal(x, START)
 
 
+def test_profile_times_the_update_in_place_and_keeps_the_argument(capsys):
+    x = own()
+    assert_array_equal(fd.profile(write)(x, START, 3)[0], with_row(3))
+    assert_array_equal(x, START)
+    assert "  copy" not in capsys.readouterr().out
+
+
 def test_options():
     with pytest.raises(ArgumentError, match="no parameter 3 to donate"):
         fd.jit(write_row, donate_argnums=3)
