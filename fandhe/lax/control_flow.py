@@ -1,4 +1,4 @@
-"""Loops and branches. Most are fandhe's own, under the same names."""
+"""Loops and branches. Unlike fandhe's own, they let a carry or a result be 32 bits wide here and 64 there."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.core import pytree
-from fandhe.core.errors import ArgumentError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import describe
 from fandhe.interpreters.flags import Values
 from fandhe.numpy.operands import normalize_axis
 from fandhe.primitives import concatenation, indexing, layout
+from fandhe.primitives.casts import convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control import branches as _branches
-from fandhe.transforms.control.loops import fori_loop, scan, while_loop
+from fandhe.transforms.control import loops
+from fandhe.transforms.control.branches import Widening
 from fandhe.transforms.implicit import custom_linear_solve, custom_root
 from fandhe.transforms.options import as_count
 from fandhe.transforms.stop_gradient import stop_gradient
@@ -28,6 +30,39 @@ __all__ = [
 ]  # fmt: skip
 
 _NO_OPERAND: Any = object()
+
+
+def _widening(operation: str, function: Callable[..., Any]) -> Widening:
+    boundary.check_callable(operation, function)
+    return Widening(function)
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    *,
+    progress: bool | str = False,
+) -> tuple[Any, Any]:
+    """`fd.scan`. A carry that has 32 bits on one side of the body and 64 on the other gets 64."""
+    return loops.scan(_widening("scan", f), init, xs, length, reverse, unroll, progress=progress)
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Tree, **options: Any
+) -> Any:
+    """`fd.fori_loop`, with its options, such as `unroll`. The carry widens as in `scan`."""
+    return loops.fori_loop(lower, upper, _widening("fori_loop", body_fun), init_val, **options)
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Tree, **options: Any
+) -> Any:
+    """`fd.while_loop`, with its options. The carry widens as in `scan`."""
+    return loops.while_loop(cond_fun, _widening("while_loop", body_fun), init_val, **options)
 
 
 def _operands(operation: str, operands: tuple[Tree, ...], operand: Tree) -> tuple[Tree, ...]:
@@ -43,14 +78,16 @@ def cond(
     *operands: Tree,
     operand: Tree = _NO_OPERAND,
 ) -> Any:
-    """`fd.cond`. A single operand may be given as `operand`."""
-    return _branches.cond(pred, true_fun, false_fun, *_operands("cond", operands, operand))
+    """`fd.cond`. A single operand may be given as `operand`. Results widen as a carry does in `scan`."""
+    return _branches.cond(pred, _widening("cond", true_fun), false_fun, *_operands("cond", operands, operand))
 
 
 def switch(
     index: Any, branches: Sequence[Callable[..., Any]], *operands: Tree, operand: Tree = _NO_OPERAND
 ) -> Any:
-    """`fd.switch`. A single operand may be given as `operand`."""
+    """`fd.switch`. It takes `operand` and widens as `cond` does."""
+    if isinstance(branches, Sequence):
+        branches = [_widening("switch", branch) for branch in branches]
     return _branches.switch(index, branches, *_operands("switch", operands, operand))
 
 
@@ -136,9 +173,17 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Tree, reverse: bool =
 
         def join(left: Values, right: Values) -> Values:
             result = fn(given.rebuild(left), given.rebuild(right))
-            leaves = pytree.flatten(result)[0]
-            pytree.check_alike(name, "function's result", leaves, "arguments", right, given.structure)
-            return Flat.of(name, "result", result).values
+            # As in JAX, a list may stand for a tuple.
+            values = Flat.of(name, "result", result).values
+            if len(values) != len(right):
+                raise TreeError(f"{name}: the function must return {pytree.show(given.structure)}.")
+            pytree.check_alike(
+                name, "function's result", values, "arguments", right, given.structure, dtypes=False
+            )
+            for value, x in zip(values, right, strict=True):
+                if value.dtype != x.dtype and not Widening.joins(value.dtype, x.dtype):
+                    raise DTypeError(f"{name}: the function turns {describe(x)} into {describe(value)}.")
+            return [convert(value, x.dtype) for value, x in zip(values, right, strict=True)]
 
         found = _prefixes(join, [indexing.cut(x, along, order) for x in given.values], along)
         return given.rebuild(indexing.cut(x, along, order) for x in found)

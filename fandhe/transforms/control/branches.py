@@ -22,6 +22,17 @@ from fandhe.transforms import boundary, tracing
 from fandhe.transforms.boundary import Flat
 
 
+class Widening(partial[Any]):
+    """A body or a branch of `fandhe.lax`. Where its results meet in 32 and 64 bits, they take 64.
+
+    JAX makes both 32 bits wide by default, so its programs mix the two freely.
+    """
+
+    @staticmethod
+    def joins(a: dtypes.DType, b: dtypes.DType) -> bool:
+        return {a.name, b.name} in ({"int32", "int64"}, {"float32", "float64"}, {"complex64", "complex128"})
+
+
 def scalar(operation: str, name: str, given: Any, kinds: str) -> Array:
     """Converts an argument to a 0-d `Array`, or raises. `kinds` are the dtype kinds that it may have."""
     handle = boundary.as_handle(operation, name, given)
@@ -42,7 +53,7 @@ def truth(operation: str, predicate: Any) -> Value:
     return value if value.dtype == dtypes.BOOL else value != 0
 
 
-def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat]) -> list[Array]:
+def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat], widens: bool) -> list[Array]:
     """Checks that the branches' results agree, and returns an example of each leaf, for its dtype."""
     structure, models = outs[0].structure, []
     for name, out in zip(names, outs, strict=True):
@@ -54,6 +65,7 @@ def _common_result(operation: str, names: Sequence[str], outs: Sequence[Flat]) -
     for i in range(structure.num_leaves):
         leaves = [out.kinds[i](out.values[i]) for out in outs]
         dtype, strong = common_dtype(*leaves), [leaf for leaf in leaves if type(leaf) is Array]
+        strong = [x for x in strong if not (widens and Widening.joins(x.dtype, dtype))]
         same_shape = len({leaf.shape for leaf in leaves}) == 1
         if not same_shape or any(leaf.dtype != dtype for leaf in strong):
             found = " and ".join(f"{describe(x)} from {name}" for x, name in zip(leaves, names, strict=True))
@@ -73,7 +85,7 @@ def _choose(operation: str, index: Value, branches: dict[str, Callable[..., Any]
         return out.rebuild(out.values)
     traced = [tracing.trace_tree(partial(_apply, branch), arguments) for branch in branches.values()]
     outs = [out for _, _, out in traced]
-    models = _common_result(operation, list(branches), outs)
+    models = _common_result(operation, list(branches), outs, Widening in map(type, branches.values()))
     tapes, captured = tape_edits.share_captured([each[:2] for each in traced])
 
     def converted(tape: Tape, out: Flat, *values: Value) -> list[Value]:

@@ -19,7 +19,7 @@ from fandhe.core.devices import is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, StepLimitError, TreeError
 from fandhe.core.pytree import Tree
 from fandhe.core.settings import settings
-from fandhe.core.spec import Spec, Value, describe, spec_of
+from fandhe.core.spec import Value, describe, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.interpreters.affine import note_range
 from fandhe.interpreters.flags import Values, groups
@@ -30,7 +30,7 @@ from fandhe.primitives.casts import convert
 from fandhe.transforms import boundary
 from fandhe.transforms.boundary import Flat
 from fandhe.transforms.control import progress as bars
-from fandhe.transforms.control.branches import scalar, truth
+from fandhe.transforms.control.branches import Widening, scalar, truth
 from fandhe.transforms.control.progress import Bar
 from fandhe.transforms.options import as_count
 
@@ -41,9 +41,10 @@ class Carry:
     A leaf that starts as a Python scalar takes the dtype that the body gives it.
     """
 
-    def __init__(self, operation: str, init: Tree, index: Array | None = None) -> None:
+    def __init__(self, operation: str, body: object, init: Tree, index: Array | None = None) -> None:
         """With an `index` the carry is the pair `(index, init)`, and errors speak only of `init`."""
         self.operation, self._indexed = operation, index is not None
+        self._widens = type(body) is Widening
         self.flat = Flat.of(operation, "carry", init)
         self._shown = self.flat.structure
         if self._indexed:
@@ -55,7 +56,10 @@ class Carry:
     def start(self) -> list[Value]:
         """The first values, in the dtypes found so far."""
         triples = zip(self.flat.values, self._started_weak, self.specs, strict=True)
-        return [cast(self.operation, WeakScalar(x), to.dtype) if weak else x for x, weak, to in triples]
+        return [
+            cast(self.operation, WeakScalar(x), to.dtype) if weak else convert(x, to.dtype)
+            for x, weak, to in triples
+        ]
 
     def changed(self) -> bool:
         """Whether a leaf has taken a new type since the last call. The body must then be traced again."""
@@ -84,11 +88,14 @@ class Carry:
             return value
         if was_weak:
             widens = dtypes.holds_weak(value.dtype, old.dtype)
+        elif self._widens and Widening.joins(old.dtype, value.dtype):
+            if not (widens := value.dtype.itemsize > old.dtype.itemsize):
+                return convert(value, old.dtype)
         else:
             widens = self._started_weak[i] and dtypes.promote(old.dtype, value.dtype) == value.dtype
         if not widens:
             raise DTypeError(f"{self._problem(i, value)} Start it in its final dtype, or use xp.astype.")
-        self.specs[i], self.flat.kinds[i], self._changed = Spec((), value.dtype), kind, True
+        self.specs[i], self.flat.kinds[i], self._changed = spec_of(value), kind, True
         return value
 
     def _problem(self, i: int, value: Value) -> str:
@@ -253,7 +260,7 @@ def scan(
 
     def run(init: Tree, xs: Tree) -> tuple[Tree, Tree]:
         rows = Flat.of("scan", "xs", xs)
-        return _scan(Carry("scan", init), f, rows, _length(rows, length), bool(reverse), unroll, progress)
+        return _scan(Carry("scan", f, init), f, rows, _length(rows, length), bool(reverse), unroll, progress)
 
     return boundary.outermost("scan", run)(init, xs)
 
@@ -322,7 +329,7 @@ def while_loop(
 
     def run(init: Tree) -> Tree:
         with bars.showing("while_loop", progress) as bar:
-            return _while(Carry("while_loop", init), cond_fun, body_fun, max_steps, bar)
+            return _while(Carry("while_loop", body_fun, init), cond_fun, body_fun, max_steps, bar)
 
     return boundary.outermost("while_loop", run)(init_val)
 
@@ -372,7 +379,7 @@ def fori_loop(
 
     def run(lower: Any, upper: Any, init: Tree) -> Tree:
         first, end = _bounds(lower, upper)
-        carry = Carry("fori_loop", init, index=first)
+        carry = Carry("fori_loop", body_fun, init, index=first)
 
         def step(state: Any) -> tuple[Any, Tree]:
             note_range(state[0]._value, first._value, end._value)
