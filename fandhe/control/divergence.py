@@ -72,7 +72,8 @@ def lockstep_is_costly(loop: HigherOrder, params: Params, batched: Flags) -> boo
     A callback that does not depend on the example must run once, not once for each.
     """
     if gpu_in_use() or any(
-        tape.has_collectives or masking.acts_for_each_lane(tape) for tape in tapes_in(params)
+        tape.has_collectives or masking.joins_lanes(tape) or masking.acts_for_each_lane(tape)
+        for tape in tapes_in(params)
     ):
         return False
     largest = max((var.size for var in _selected(loop, params, batched)), default=0)

@@ -15,6 +15,7 @@ from fandhe.core.tape import Equation, SideEffect, Tape, Var
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import arithmetic, concatenation, contraction, indexing, layout, reduction
+from fandhe.primitives.collective import collective_p, divergence_error
 from fandhe.primitives.elementwise import Elementwise, where
 from fandhe.primitives.transcendental import power
 from fandhe.primitives.windows import gather_window_p, scatter_window_p
@@ -42,6 +43,12 @@ def acts_for_each_lane(tape: Tape) -> bool:
         else getattr(each.params.get("rule"), "has_side_effects", False)
         for each in tape_edits.all_equations(tape)
     )
+
+
+@cached
+def joins_lanes(tape: Tape) -> bool:
+    """Whether it has a collective over the examples of a `vmap`, in which every lane must take part."""
+    return any(each.primitive is collective_p for each in tape_edits.all_equations(tape))
 
 
 def _unsafe_operands(equation: Equation) -> Sequence[Var]:
@@ -74,6 +81,8 @@ def run_active(tape: Tape, active: Value, args: Sequence[Value], batched: Flags)
 
     If the tape has `unsafe_inputs`, some lane must be active.
     """
+    if joins_lanes(tape):
+        raise divergence_error()
     if acts_for_each_lane(tape):
         return LANE_BY_LANE[0](tape, active, args, batched)
     size, args = active.shape[0], list(args)

@@ -15,16 +15,20 @@ from fandhe.core.spec import Spec, Value
 from fandhe.primitives import indexing, layout, reduction
 
 
+def divergence_error() -> UnsupportedError:
+    return UnsupportedError(
+        "vmap: a collective such as psum needs every example, but it is in a branch or a loop that differs "
+        "between them. Move it out, or choose with lax.select."
+    )
+
+
 class Collective(Primitive):
     """The sum of `x` over all `size` examples, or with `gathers`, their stack."""
 
     multiple = True
 
     def evaluate(self, *args: Value, **params: Any) -> NoReturn:
-        raise UnsupportedError(
-            "vmap: a collective such as psum needs all the examples at once, and here they go their own "
-            "ways. Move it out of the branch or the loop that differs between them."
-        )
+        raise divergence_error()
 
     expand = evaluate
 
