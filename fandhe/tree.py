@@ -35,10 +35,11 @@ __all__ = [
     "register_pytree_with_keys_class", "register_static", "static", "structure", "transpose", "tree_all",
     "tree_broadcast", "tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_leaves_with_path",
     "tree_map", "tree_map_with_path", "tree_reduce", "tree_structure", "tree_transpose", "tree_unflatten",
-    "unflatten",
+    "treedef_is_leaf", "unflatten",
 ]  # fmt: skip
 
-Path = KeyPath = tuple[Any, ...]
+Path = tuple[Any, ...]
+KeyPath = Path
 PyTreeDef = Structure
 Class = TypeVar("Class", bound=type)
 _MISSING: Any = object()
@@ -79,6 +80,11 @@ def leaves(tree: Tree, is_leaf: IsLeaf = None) -> list[Any]:
 def structure(tree: Tree, is_leaf: IsLeaf = None) -> Structure:
     """The structure of `tree`."""
     return flatten(tree, is_leaf)[1]
+
+
+def treedef_is_leaf(treedef: Structure) -> bool:
+    """Whether the structure has no children, as that of a leaf or of None."""
+    return treedef.is_leaf(strict=False)
 
 
 def _flatten_up_to(operation: str, treedef: Structure, tree: Tree) -> list[Any]:
@@ -305,7 +311,8 @@ def register_static(cls: Class) -> Class:
 
 def static(**options: Any) -> Any:
     """`dataclasses.field`, for a field that `register_dataclass` makes part of the structure."""
-    return dataclasses.field(**options | {"metadata": {**options.get("metadata", {}), "static": True}})
+    metadata = {**options.pop("metadata", {}), "static": True}
+    return dataclasses.field(metadata=metadata, **options)
 
 
 def _listed(names: Sequence[str]) -> list[str]:

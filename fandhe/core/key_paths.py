@@ -105,7 +105,8 @@ def _mixed_class(plain: type, kind: type) -> type:
 def _labelled(plain: Any, entry: Any) -> Any:
     if type(plain) not in (str, int, float, tuple) or not isinstance(entry, KeyEntry):
         return plain
-    mixed = _mixed_class(type(plain), type(entry))(plain)
+    classes: tuple[Any, Any] = type(plain), type(entry)
+    mixed = _mixed_class(*classes)(plain)
     vars(mixed).update(vars(entry))
     return mixed
 

@@ -32,7 +32,7 @@ __all__ = [
 
 
 def _weak_like(result: Array, *operands: ArrayLike) -> Array:
-    is_default = result.dtype in (dtypes.INT64, dtypes.FLOAT64, dtypes.COMPLEX128)
+    is_default = result.dtype in (dtypes.INT64, dtypes.default_float(), dtypes.default_complex())
     return (
         WeakScalar(result._value)
         if is_default and not result.shape and all(map(is_weak, operands))
@@ -242,9 +242,9 @@ def shift_right_logical(x: ArrayLike, y: ArrayLike) -> Array:
 def _count_ones(bits: Array) -> Array:
     """Sums neighbouring fields of 1, 2 and 4 bits. A product then gathers the bytes in the highest."""
     width = 8 * bits.dtype.itemsize
-    ones = 2**width - 1
+    ones = (1 << width) - 1
     for field in (1, 2, 4):
-        mask = ones // (2**field + 1)
+        mask = ones // ((1 << field) + 1)
         bits = (bits & mask) + ((bits >> field) & mask)
     return (bits * (ones // 255)) >> (width - 8)
 

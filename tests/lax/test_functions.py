@@ -6,7 +6,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe import lax
-from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
+from fandhe.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(5, 3))
@@ -24,6 +24,22 @@ def test_integers_divide_as_in_c():
 def test_results_of_python_scalars_are_weak():
     scale = lax.select(True, lax.rsqrt(4.0), lax.max(1, 2))
     assert (scale * xp.ones(2, xp.float32)).dtype == np.float32
+
+
+def test_carries_and_branches_join_32_and_64_bits():
+    def step(carry, row):
+        token, total, _ = carry
+        return (xp.argmax(row), total + row, lax.top_k(row, 1)[1]), token
+
+    start = np.int32(9), np.zeros(3, np.float32), np.zeros(1, np.int64)
+    carry, tokens = lax.scan(step, start, X)
+    assert ([x.dtype for x in carry], tokens.tolist()) == (["i8", "f8", "i8"], [9, *X.argmax(1)[:-1]])
+    np.testing.assert_allclose(carry[1], X.sum(0))
+    chosen = fd.vmap(lambda x: lax.cond(x > 0, lambda: x, lambda: xp.float32(0)))(X[:, 0])
+    np.testing.assert_array_equal(chosen, X[:, 0].clip(0), strict=True)
+    assert lax.while_loop(lambda n: n < 5, lambda n: n + np.int64(2), np.int32(0)) == 6
+    with pytest.raises(DTypeError, match="goes into the body as int32"):
+        lax.fori_loop(0, 2, lambda _, n: n / 2, np.int32(1))
 
 
 @pytest.mark.parametrize("length", [0, 1, 2, 3, 8, 13])
@@ -72,6 +88,18 @@ def test_collectives_pass_through_other_transforms():
     # Each example's gradient is that of the sum of all their losses.
     slopes = fd.vmap(fd.grad(lambda x: lax.axis_index("i") * lax.psum(x, "i") ** 2), axis_name="i")(X[:, 0])
     np.testing.assert_allclose(slopes, np.full(5, 20 * X[:, 0].sum()))
+
+
+def test_a_collective_needs_every_example():
+    def branch(x):
+        return lax.cond(x > 0, lambda: lax.psum(x, "i"), lambda: x)
+
+    def loop(x):
+        return lax.fori_loop(0, x, lambda _, y: lax.psum(y, "i"), x)
+
+    for f in (branch, loop):
+        with pytest.raises(UnsupportedError, match="needs every example"):
+            fd.vmap(f, axis_name="i")(np.arange(3))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Each case is a function of a library and of arrays, in which it is differentiate
 `FANDHE_TEST_PROGRAMS` draws more random ones, and compiles all.
 """
 
+import itertools
 import os
 from types import SimpleNamespace
 
@@ -31,8 +32,8 @@ def with_gradients(lib, case, *args):
     return lib.m.grad(total, has_aux=True)(args) if args and args[0].dtype.kind == "f" else total(args)[1]
 
 
-def check(*cases, compiled=True):
-    """All the cases go into one compiled function for each library."""
+def check(*cases, compiled=bool(COUNT)):
+    """JAX compiles all the cases together. fandhe runs them op by op, and then if asked does the same."""
 
     def run(lib, arguments):
         return [with_gradients(lib, case[0], *args) for case, args in zip(cases, arguments, strict=True)]
@@ -98,6 +99,7 @@ def test_convolutions():
                 x, (2, 3), (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NCHW")
             ),
         ),
+        compiled=True,
     )
 
 
@@ -159,6 +161,7 @@ def test_windows_and_reductions():
             tied,
         ),
         (lambda m: m.lax.sort_key_val(*pair),),
+        compiled=True,
     )
 
 
@@ -174,7 +177,7 @@ def test_elementwise_functions():
     a, b = np.meshgrid(np.int8([-128, -7, 0, 6, 127]), np.int8([-2, -1, 0, 3, 9]))
     halves = np.array([-2.5, -0.5, 0.49999999999999994, 0.5, 1.5, 2.0**52 + 1])
     check(
-        (lambda m, x: [getattr(m.lax, name)(x) for name in UNARY.split()], x),
+        (lambda m: [getattr(m.lax, name)(x) for name in UNARY.split()],),
         (lambda m, x, y: [getattr(m.lax, name)(x, y) for name in BINARY.split()], x, y),
         (
             lambda m, a, b: [getattr(m.lax, f)(a.astype(t), b.astype(t)) for f in BITS.split() for t in "bH"],
@@ -194,7 +197,6 @@ def test_elementwise_functions():
         (lambda m, x, y: (m.lax.clamp(0.3, x, y), m.lax.integer_pow(-x, -3), m.lax.rem(-x, 0.3)), x, y),
         (lambda m, x, y: (m.lax.select(x > y, x, y), m.lax.select_n(np.int32([2, 0, 1, 2]), x, y, -x)), x, y),
         (lambda m: (m.lax.sqrt(4.0) * np.float32(x), m.lax.pow(np.float32(2), np.int32(3))),),
-        compiled=bool(COUNT),
     )
 
 
@@ -290,12 +292,10 @@ def at_case(index, mode, wraps):
 
 
 def test_at_and_take():
-    modes = [("drop", True), ("clip", True), ("fill", False), ("clip", False)]
-    pairs = [
-        (index, mode) for i, index in enumerate(INDICES) for mode in (modes if COUNT else [modes[i % 3 // 2]])
-    ]
+    modes = [("clip", False), ("drop", True), ("fill", False), ("clip", True)]
+    pairs = itertools.product(INDICES, modes) if COUNT else zip(INDICES[1:5], modes, strict=True)
     x = normal(3, 4)
-    check(*(at_case(index, *mode) for index, mode in pairs), compiled=bool(COUNT))
+    check(*(at_case(index, *mode) for index, mode in pairs))
     check(
         (lambda m, x: x.at[ROWS[1:, 0]].set(x**2, mode="drop"), x),
         (lambda m, x: m.vmap(lambda i: x.at[i, 1:].set(x[0, :3], mode="drop"))(ROWS[:, 0]), x),

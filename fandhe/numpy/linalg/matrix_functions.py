@@ -11,6 +11,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.arithmetic.matmul import matmul
+from fandhe.numpy.arithmetic.precision import check_precision
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
 from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
@@ -91,12 +92,13 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
 
 
 @names_its_errors
-def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
     """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
 
     >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])
     Array(4, dtype=int64)
     """
+    check_precision("multi_dot", precision)
     factors = [as_array("multi_dot", x) for x in arrays]
     if len(factors) < 2:
         raise ArgumentError(f"multi_dot: there must be at least two arrays, not {len(factors)}.")
