@@ -213,16 +213,21 @@ static double real_function(const fd_special *p, int64_t i) {
     }
 }
 
+/* Each part of atan(z) and atanh(z) has the sign of that part of z. On the branch cuts, musl's do not. */
+static double complex with_signs_of(double complex z, double complex w) {
+    return __builtin_complex(copysign(creal(w), creal(z)), copysign(cimag(w), cimag(z)));
+}
+
 static double complex complex_function(const fd_special *p, int64_t i) {
     const double complex z = ELEMENT(a, complex);
     switch (p->function) {
     case FD_CPOW: return complex_power(z, ELEMENT(b, complex));
     case FD_CASIN: return casin(z);
     case FD_CACOS: return cacos(z);
-    case FD_CATAN: return catan(z);
+    case FD_CATAN: return with_signs_of(z, catan(z));
     case FD_CASINH: return casinh(z);
     case FD_CACOSH: return cacosh(z);
-    default: return catanh(z);
+    default: return with_signs_of(z, catanh(z));
     }
 }
 
