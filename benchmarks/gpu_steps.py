@@ -30,10 +30,11 @@ COUNTS = ("launches", "library_calls", "copies", "replays", "uploaded", "downloa
 BURST = 16
 
 
-def measure(name: str, device: str, batches_on: str, bursts: int) -> dict[str, Any]:
+def measure(name: str, device: str, batches_on: str, bursts: int, donate: bool) -> dict[str, Any]:
     """The counts for one step, and the median microseconds for the host alone and with the GPU."""
     function, (params, *batch) = workloads.WORKLOADS[name](libraries.fandhe(True, device))
-    step, params, losses = fd.jit(function), fd.device_put(params, device), []
+    step = fd.jit(function, donate_argnums=0 if donate else None)
+    params, losses = fd.device_put(params, device), []
     batches = itertools.cycle(
         [batch if batches_on == "host" else fd.device_put(batch, device) for _ in range(16)]
     )
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--idle", action="store_true", help="use the stand-in driver, which runs nothing")
     parser.add_argument("--bursts", type=int, default=20, help=f"how many times to time {BURST} steps")
+    parser.add_argument("--donate", action="store_true", help="update the parameters in place")
     parser.add_argument("--json", action="store_true", help="print one object a line")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
@@ -69,7 +71,7 @@ def main() -> None:
             stack.enter_context(standin.installed(emulate=False))
             stack.enter_context(standin.setting("idle", 1))
         for i, (name, place) in enumerate(itertools.product(options.workloads, ("device", "host"))):
-            row = measure(name, options.device, place, options.bursts)
+            row = measure(name, options.device, place, options.bursts, options.donate)
             if options.idle:
                 del row["step_us"]
             if options.json:

@@ -116,5 +116,5 @@ def lowered(tape: Tape, device: str, donated: Sequence[int] = ()) -> Lowered:
     from fandhe.backends.gpu.plan import Plan
 
     dialect = backend(device).get_dialect()
-    plan = Plan(tape, dialect, generic=False)
+    plan = Plan(tape, dialect, generic=False, donated=donated)
     return Lowered(tape, plan.program, dialect.source(list(plan.bodies))[0])

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from fandhe.core.errors import ArgumentError, DeviceError
 from fandhe.core.spec import Shaped, Value, describe
@@ -96,6 +96,14 @@ class LocatedTrace(Trace):
         self.location = _thread.device
 
 
+class Donation(NamedTuple):
+    """The `positions` of the donated arguments. Those that are `owned` may be overwritten after `take`."""
+
+    positions: Sequence[int]
+    owned: Sequence[int]
+    take: Callable[[], None]
+
+
 class DeviceTrace(LocatedTrace):
     """The trace of one GPU. Its `process` runs a primitive there."""
 
@@ -117,6 +125,10 @@ class DeviceTrace(LocatedTrace):
 
     def call(self, tape: Any, args: Sequence[Value]) -> list[Value]:
         """Runs a compiled tape, on operands that `placement` has accepted and no transform follows."""
+        raise NotImplementedError
+
+    def call_donating(self, tape: Any, args: Sequence[Value], donation: Donation) -> list[Value]:
+        """`call`, with the same donated positions each time."""
         raise NotImplementedError
 
     def wait(self) -> None:

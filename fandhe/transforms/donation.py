@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from sys import getrefcount
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,12 @@ import numpy as np
 from fandhe.backends import donating_executable
 from fandhe.core import pytree
 from fandhe.core.array import Array, Donated
+from fandhe.core.devices import DeviceTrace, DeviceValue, Donation
 from fandhe.core.ownership import exclusive_buffers
 from fandhe.core.spec import Value
 from fandhe.core.tape import Tape
+
+_LOST = "{} had begun to overwrite its donated arguments, so they are lost."
 
 
 def donated_leaves(
@@ -58,7 +63,40 @@ class DonatingCall:
             for i in taken.keys() - overwritten:
                 Donated.give_back(leaves[i], taken[i])
             if not overwritten.isdisjoint(taken):
-                error.add_note(
-                    f"{self._name} had begun to overwrite its donated arguments, so they are lost."
-                )
+                error.add_note(_LOST.format(self._name))
             raise
+
+
+def _references(args: Sequence[Value], positions: Sequence[int]) -> list[int]:
+    """How many there are to each of these values on a GPU, and to its memory."""
+    return [getrefcount(args[i]) + getrefcount(args[i].memory) for i in positions]
+
+
+def _sole_references() -> int:
+    """That count for a value that only its handle and the list of arguments have."""
+    handle = Array(SimpleNamespace(memory=object()))
+    return _references([handle._value], [0])[0]
+
+
+_SOLE = _sole_references()
+
+
+def call_on_gpu(
+    gpu: DeviceTrace, name: str, tape: Tape, donated: list[int], leaves: Sequence[Any], args: list[Value]
+) -> list[Value]:
+    """What a `DonatingCall` does, on a GPU. The last of `args` are the values of the `leaves`."""
+    first = len(args) - len(leaves)
+    ours = [i for i in donated if type(leaves[i - first]) is Array and type(args[i]) is DeviceValue]
+    counted = zip(ours, _references(args, ours), strict=True)
+    owned = [i for i, count in counted if count == _SOLE and not args[i].memory.lent]
+
+    def take() -> None:
+        for i in owned:
+            Donated.take(leaves[i - first], name)
+
+    try:
+        return gpu.call_donating(tape, args, Donation(donated, owned, take))
+    except BaseException as error:
+        if owned and type(leaves[owned[0] - first]) is Donated:
+            error.add_note(_LOST.format(name))
+        raise

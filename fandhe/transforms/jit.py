@@ -42,7 +42,7 @@ from fandhe.interpreters.jvp import recording
 from fandhe.numpy.memory_order import axis_orders
 from fandhe.transforms import boundary, static_args
 from fandhe.transforms.boundary import Flat, P, R
-from fandhe.transforms.donation import DonatingCall, donated_leaves
+from fandhe.transforms.donation import DonatingCall, call_on_gpu, donated_leaves
 from fandhe.transforms.recompile_warning import Recompilations
 from fandhe.transforms.tracing import stand_in, trace_for
 from fandhe.transforms.wrappers import Bindable, with_decorator_form
@@ -260,8 +260,14 @@ class Compiled(Bindable, Generic[P, R]):
             result: Any
             if captured and not open_traces():
                 gpu = gpu_for_call([*captured, *_operands(leaves, values)])
+            value = None  # A reference from here would keep the last argument from being donated.
             if gpu is not None:
-                result = out.rebuild(gpu.call(tape, [*captured, *values]))
+                values[:0] = captured
+                if self._donation:
+                    outs = call_on_gpu(gpu, self._label, tape, self._donated(tape, structure), leaves, values)
+                else:
+                    outs = gpu.call(tape, values)
+                result = out.rebuild(outs)
             elif nested or captured:
                 for trace in open_traces() if orders is not None else ():
                     trace.saw_assignment = True
@@ -271,7 +277,6 @@ class Compiled(Bindable, Generic[P, R]):
                 result = out.rebuild(call_p(*captured, *operands, tape=tape))
             elif has_array or (library := boundary.library_for(leaves)) is None:
                 if self._donation:
-                    value = None  # A reference from here would keep the last argument from being donated.
                     result = out.rebuild(self._donating_call(tape, structure)(leaves, values))
                 else:
                     result = out.rebuild(executable(tape)(values))
@@ -284,13 +289,21 @@ class Compiled(Bindable, Generic[P, R]):
         return result  # type: ignore[no-any-return]
 
     def _donated(self, tape: Tape, structure: pytree.Structure) -> list[int]:
-        return donated_leaves(tape, structure, *self._donation) if self._donation else []
+        found: list[int] | None = tape.derived.get(donated_leaves) if self._donation else []
+        if found is None and self._donation:
+            found = tape.derived[donated_leaves] = donated_leaves(tape, structure, *self._donation)
+        return found or []
+
+    @property
+    def _label(self) -> str:
+        return getattr(self, "__name__", "a compiled function")
 
     def _donating_call(self, tape: Tape, structure: pytree.Structure) -> DonatingCall:
         call: DonatingCall | None = tape.derived.get(DonatingCall)
         if call is None:
-            name = getattr(self, "__name__", "a compiled function")
-            call = tape.derived[DonatingCall] = DonatingCall(name, tape, self._donated(tape, structure))
+            call = tape.derived[DonatingCall] = DonatingCall(
+                self._label, tape, self._donated(tape, structure)
+            )
         return call
 
     def _trace_and_cache(self, signature: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:

@@ -89,7 +89,9 @@ class Graphs(Replayer):
         self._calls = self._failures = 0
         # What the graphs were recorded for: the workspace's address, and the pool's count of releases.
         self._epoch = 0, 0
-        smallest = sorted(range(len(sizes)), key=sizes.__getitem__)
+        # A donated array stays where it is from call to call.
+        self._updated = {len(signature.inputs) + result for result in signature.updated}
+        smallest = sorted(set(range(len(sizes))) - self._updated, key=sizes.__getitem__)
         totals = itertools.accumulate(sizes[slot] for slot in smallest)
         self._stage(itertools.compress(smallest, (n <= signature.steps * _CHEAP_BYTES for n in totals)))
 
@@ -104,7 +106,7 @@ class Graphs(Replayer):
             arrays.append((len(sizes), signature.report, Mailbox.BYTES))
 
         def copies(inward: bool) -> list[_Copy]:
-            own = [array for array in arrays if (array[0] < len(signature.inputs)) == inward]
+            own = [x for x in arrays if (x[0] < len(signature.inputs)) == inward or x[0] in self._updated]
             return [
                 _Copy(self._gpu, own[i : i + _ARRAYS], inward=inward) for i in range(0, len(own), _ARRAYS)
             ]

@@ -57,6 +57,8 @@ class Signature(NamedTuple):
     arena: int
     report: int | None
     steps: int
+    # The results that start with the elements of a donated argument, which then counts as 0 bytes.
+    updated: frozenset[int]
 
 
 class Replayer(abc.ABC):
@@ -94,6 +96,10 @@ class Device(abc.ABC):
     def allocator(self, sizes: Sequence[int]) -> Callable[[], list[Memory]]:
         """A function that allocates each of these sizes."""
         return lambda: list(map(self.allocate, sizes))
+
+    def reuse(self, memory: Memory) -> Memory:
+        """The memory of a donated array, which this call is about to write."""
+        return memory
 
     def put(self, source: NDArray) -> Memory:
         """New memory with a copy of contiguous bytes, of which there may be none."""

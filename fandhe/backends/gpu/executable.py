@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,11 +76,11 @@ def _length(steps: list[ir.Step]) -> float:
 
 
 class Executable:
-    """Make it and call it within `device.active()`. It returns new memory for each result."""
+    """Make it and call it within `device.active()`. A result has new memory, or a donated input's."""
 
-    def __init__(self, tape: Tape, device: Device, *, generic: bool) -> None:
+    def __init__(self, tape: Tape, device: Device, *, generic: bool, donated: Sequence[int] = ()) -> None:
         self.device, self._verdicts = device, verdicts_of(device)
-        self.plan = plan = Plan(tape, device.dialect, generic=generic)
+        self.plan = plan = Plan(tape, device.dialect, generic=generic, donated=donated)
         self.kernels = (_generic_kernels if generic else _kernels)(device, tuple(plan.bodies))
         program = plan.program
         self._constants = [Address(store(device, value)) for value in program.constants.values()]
@@ -91,7 +91,11 @@ class Executable:
         for slot, buffer in enumerate([*program.inputs, *program.outputs, *program.constants], 1):
             self.places[buffer] = slot, 0
         inputs, outputs = ([x.nbytes for x in each] for each in (program.inputs, program.outputs))
-        self._allocate = device.allocator(outputs)
+        # Each result that takes over an input's memory, and that input.
+        self._reused = sorted((result, i) for i, result in program.reused.items())
+        updated = frozenset(program.reused.values())
+        inputs = [0 if i in program.reused else nbytes for i, nbytes in enumerate(inputs)]
+        self._allocate = device.allocator([n for i, n in enumerate(outputs) if i not in updated])
         length = _length(program.steps)
         self._reads_values = length == np.inf
         # Programs catch errors such as LinAlgError around the call, so only a bad index is reported late.
@@ -100,15 +104,22 @@ class Executable:
         self._replayer = None
         if not generic and _SHORTEST_RECORDING <= length <= _LONGEST_RECORDING:
             self._replayer = device.replayer(
-                Signature(inputs, outputs, self._arena_bytes, report if plan.checks else None, int(length))
+                Signature(
+                    inputs, outputs, self._arena_bytes, report if plan.checks else None, int(length), updated
+                )
             )
 
-    def __call__(self, inputs: list[Memory]) -> list[Memory]:
+    def __call__(self, inputs: list[Memory], on_start: Callable[[], None] | None = None) -> list[Memory]:
+        """`on_start` is called before any input is overwritten."""
         device, verdicts, checks = self.device, self._verdicts, self.plan.checks
         if self._reads_values:
             verdicts.require(inputs)  # A callback or a branch must not act on the results of a failed call.
         pending = verdicts.pending_for(inputs)
         outputs, mailbox = self._allocate(), device.mailbox() if checks else None
+        if on_start is not None:
+            on_start()
+        for result, i in self._reused:
+            outputs.insert(result, device.reuse(inputs[i]))
         if self._replayer is None:
             self._queue(device.allocate(self._arena_bytes), list(map(Address, inputs + outputs)), mailbox)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.fuse import fuse
 from fandhe.compiler.loop_passes.fuse_epilogues import fuse_epilogues
 from fandhe.compiler.loop_passes.plan_memory import plan_memory
+from fandhe.compiler.loop_passes.reuse_inputs import reuse_inputs
 from fandhe.compiler.pipeline import compile_tape
 from fandhe.core.dtypes import INT64
 from fandhe.core.tape import Tape
@@ -46,14 +48,25 @@ class Launch(NamedTuple):
     numbers: list[int]
 
 
+def _reuse(program: ir.Program, donated: Sequence[int]) -> ir.Program:
+    def may_overwrite(start: int, old: ir.Buffer) -> bool:
+        """Between the nests of a kernel, one block may be ahead of another that has still to read."""
+        kernels = [step for step in program.steps[start : start + 1] if isinstance(step, ir.Kernel)]
+        return not any(len(step.nests) > 1 and x.root is old for step in kernels for x in step.reads())
+
+    return reuse_inputs(program, donated, may_overwrite)
+
+
 class Plan:
     """A tape's program, its kernels, and what each step launches.
 
     A `generic` plan is for a single primitive. Its sizes are kernel arguments, so it shares its kernels with
-    the plans for other sizes.
+    the plans for other sizes. Results may take the memory of the inputs at the positions `donated`.
     """
 
-    def __init__(self, tape: Tape, dialect: GpuDialect, *, generic: bool) -> None:
+    def __init__(
+        self, tape: Tape, dialect: GpuDialect, *, generic: bool, donated: Sequence[int] = ()
+    ) -> None:
         self._dialect, self._generic = dialect, generic
         self._kernels: dict[ir.Step, Rendered | None] = {}
         self._users: Counter[ir.Buffer] = Counter()
@@ -62,9 +75,19 @@ class Plan:
         self.launches: dict[ir.Step, Launch] = {}
         to_grids = partial(schedule, dialect=dialect, generic=generic)
         fusion = () if generic else (fuse, fuse_epilogues)
+        donation = (partial(_reuse, donated=donated),) if donated else ()
         self.program = compile_tape(
             tape,
-            (mark_device_calls, pack_operands, coalesce, *fusion, to_grids, self._bundle, plan_memory),
+            (
+                mark_device_calls,
+                pack_operands,
+                coalesce,
+                *fusion,
+                to_grids,
+                *donation,
+                self._bundle,
+                plan_memory,
+            ),
             partial(prepare, dialect=dialect, generic=generic),
             unroll=not generic,
             native=partial(stays_on_device, dialect),

@@ -16,7 +16,7 @@ from fandhe.control.call import barrier_p, call_p, checkpoint_p
 from fandhe.control.custom import custom_jvp_p, custom_vjp_p
 from fandhe.control.fused_attention import attention_gradient_p, attention_p
 from fandhe.core import dtypes, placement
-from fandhe.core.devices import DeviceTrace, DeviceValue, device_values
+from fandhe.core.devices import DeviceTrace, DeviceValue, Donation, device_values
 from fandhe.core.foreign import NDArray
 from fandhe.core.ownership import compact
 from fandhe.core.primitive import Flags, Primitive, watching
@@ -207,26 +207,39 @@ class GpuTrace(DeviceTrace):
         tape = (_cached_tape_of if generic else _tape_of)(*signature, **params)
         return self._run(tape, stored, generic=generic)
 
-    def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
-        device = self.device
-        with device.active():
-            code = tape.derived.get(self)
-            if code is None:
-                with watching(None), placement.internal_steps():
-                    code = tape.derived[self] = Executable(tape, device, generic=generic)
-            memories = [x.memory if type(x) is DeviceValue else None for x in args]
-            if None in memories:
-                self._fill_in(memories, tape, args, check=bool(code.defers and code.plan.checks))
-            results = code(memories)
+    def call_donating(self, tape: Tape, args: Sequence[Value], donation: Donation) -> list[Value]:
+        with self.device.active():
+            code = self._code(tape, (self, Donation), generic=False, donated=donation.positions)
+            memories = self._memories(code, tape, args)
+            for i in code.plan.program.reused.keys() - donation.owned:
+                if type(args[i]) is DeviceValue:
+                    memories[i] = self.duplicate(args[i]).memory
+            results = code(memories, donation.take)
         return device_values(self, results, tape.outputs)
 
-    def _fill_in(self, memories: list[Memory], tape: Tape, args: Sequence[Value], *, check: bool) -> None:
-        """Finds memory for the arguments that have none. Those from the host are first checked there."""
+    def _run(self, tape: Tape, args: Sequence[Value], *, generic: bool) -> list[Value]:
+        with self.device.active():
+            code = self._code(tape, self, generic=generic)
+            results = code(self._memories(code, tape, args))
+        return device_values(self, results, tape.outputs)
+
+    def _code(self, tape: Tape, key: object, *, generic: bool, donated: Sequence[int] = ()) -> Executable:
+        code: Executable | None = tape.derived.get(key)
+        if code is None:
+            with watching(None), placement.internal_steps():
+                code = tape.derived[key] = Executable(tape, self.device, generic=generic, donated=donated)
+        return code
+
+    def _memories(self, code: Executable, tape: Tape, args: Sequence[Value]) -> list[Memory]:
+        """The memory of each argument. Those from the host are first checked there."""
+        memories = [x.memory if type(x) is DeviceValue else None for x in args]
         missing = [i for i, memory in enumerate(memories) if memory is None]
-        if check and (positions := tuple(i for i in missing if type(args[i]) is not DeviceValue)):
-            if (HostChecks, positions) not in tape.derived:
-                tape.derived[HostChecks, positions] = HostChecks(tape, positions)
-            tape.derived[HostChecks, positions](args)
+        positions = tuple([i for i in missing if type(args[i]) is not DeviceValue])
+        if positions and code.defers and code.plan.checks:
+            if (checks := tape.derived.get((HostChecks, positions))) is None:
+                checks = tape.derived[HostChecks, positions] = HostChecks(tape, positions)
+            checks(args)
         for i in missing:
             x = args[i]
             memories[i] = self.memory_of(x) if type(x) is DeviceValue else store(self.device, x)
+        return memories

@@ -89,6 +89,11 @@ class MetalDevice(Device):
     def allocate(self, nbytes: int) -> Lease:
         return self._buffers.take(nbytes)
 
+    def reuse(self, memory: Lease) -> Lease:
+        self._commands.check(memory.outcome)
+        memory.outcome = self._commands.outcome
+        return memory
+
     def put(self, source: NDArray) -> Lease:
         self.counts["uploaded"] += source.nbytes
         return self._staged(source, source.nbytes)
