@@ -139,15 +139,17 @@ def device_for(operation: str, arguments: Sequence[Value]) -> str:
     return device
 
 
-def gpu_for_call(arguments: Sequence[Value]) -> devices.DeviceTrace | None:
+def gpu_for_call(leaves: Sequence[Any], values: Sequence[Value]) -> devices.DeviceTrace | None:
     """The GPU that runs a call, if the only tracers are its values, and it accepts the other arguments.
 
-    It is a quick form of `device_for`, which decides every other case.
+    It is a quick form of `device_for`, which decides every other case. A NumPy leaf may be its own value.
     """
-    gpu = next((x.trace for x in arguments if type(x) is DeviceValue), None)
+    gpu = next((x.trace for x in values if type(x) is DeviceValue), None)
     if gpu is not None:
-        for x in [x for x in arguments if type(x) is not DeviceValue or x.trace is not gpu]:
-            if isinstance(x, Tracer) or is_left_behind(x) or (x.shape and lacks(gpu.location, x.dtype)):
+        for i in [i for i, x in enumerate(values) if type(x) is not DeviceValue or x.trace is not gpu]:
+            x = values[i]
+            is_stray = isinstance(x, Tracer) or (x is not leaves[i] and is_left_behind(x))
+            if is_stray or (x.shape and lacks(gpu.location, x.dtype)):
                 return None
     return gpu
 

@@ -229,14 +229,14 @@ class Compiled(Bindable, Generic[P, R]):
                     handle = _handle(leaf, structure, len(values))
                     value = handle._value
                     key += [WeakScalar] * (type(handle) is WeakScalar)
-                if type(value) is not np.ndarray and isinstance(value, Tracer):
+                if not has_tracer and type(value) is not np.ndarray and isinstance(value, Tracer):
                     has_tracer = True
                 values.append(value)
                 key += value.shape, value.dtype
             if single:
                 key.append(dtypes.FLOAT32)
             nested = has_tracer or open_traces()
-            gpu = gpu_for_call(_operands(leaves, values)) if has_tracer and not open_traces() else None
+            gpu = gpu_for_call(leaves, values) if has_tracer and not open_traces() else None
             if gpu is not None:
                 key.append(gpu.location)
             elif nested and gpu_in_use():
@@ -259,7 +259,7 @@ class Compiled(Bindable, Generic[P, R]):
             tape, captured, out, orders, _ = found or self._trace_and_cache(signature, args, kwargs)
             result: Any
             if captured and not open_traces():
-                gpu = gpu_for_call([*captured, *_operands(leaves, values)])
+                gpu = gpu_for_call([*[None] * len(captured), *leaves], [*captured, *values])
             value = None  # A reference from here would keep the last argument from being donated.
             if gpu is not None:
                 values[:0] = captured

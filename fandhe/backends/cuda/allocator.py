@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ _SMALL_BYTES = 512
 _SCALARS_AT_ONCE = 256
 
 
+@functools.lru_cache(maxsize=1024)
 def _rounded(nbytes: int) -> int:
     """One of eight sizes for each power of two. Scalars, which programs tend to collect, are kept apart."""
     if nbytes <= _SCALAR_BYTES:
@@ -69,9 +71,9 @@ class Pool:
 
     def _free_list(self, nbytes: int) -> _FreeList:
         size = _rounded(nbytes)
-        if size not in self._free:
-            self._free[size] = _FreeList(size, _FreeList(size, None))
-        return self._free[size]
+        if (free := self._free.get(size)) is None:
+            free = self._free[size] = _FreeList(size, _FreeList(size, None))
+        return free
 
     def allocate(self, nbytes: int) -> Block:
         free = self._free_list(nbytes)

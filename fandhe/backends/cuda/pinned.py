@@ -34,17 +34,17 @@ class UploadRing:
     """Uploads go through a ring of segments. One is written again only once the GPU has read all of it."""
 
     def __init__(self, cu: Library, stream: Any, counts: Counter[str]) -> None:
-        self._cu, self._stream, self._counts = cu, stream, counts
+        self._cu, self._stream, self._counts, self._ffi = cu, stream, counts, ffi()
         self._full: deque[_Segment] = deque()
         self._current: _Segment | None = None
         self._used = 0
 
     def upload(self, target: int, source: NDArray) -> None:
-        data, length = ffi().from_buffer(source), source.nbytes
+        data, length = self._ffi.from_buffer(source), source.nbytes
         for start in range(0, length, _SEGMENT_BYTES):
             nbytes = min(_SEGMENT_BYTES, length - start)
             place = self._reserve(nbytes)
-            ffi().memmove(place, data + start, nbytes)
+            self._ffi.memmove(place, data + start, nbytes)
             self._cu.cuMemcpyHtoDAsync_v2(target + start, place, nbytes, self._stream)
 
     def _reserve(self, nbytes: int) -> Any:

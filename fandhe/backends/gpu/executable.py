@@ -26,7 +26,7 @@ _SHORTEST_RECORDING, _LONGEST_RECORDING = 4, 1 << 14
 
 
 def _bytes(value: Value) -> NDArray:
-    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+    return np.asarray(value).ravel().view(np.uint8)
 
 
 def write(device: Device, target: Address, value: Value) -> None:

@@ -61,8 +61,10 @@ class HostChecks:
         self._limit = min(highs, default=0) if all(map(_only_selects, self._equations)) else 0
 
     def __call__(self, args: Sequence[Value]) -> None:
-        if all(_is_within(args[i], self._limit) for i, _ in self._inputs):
-            return
+        if not all(_is_within(args[i], self._limit) for i, _ in self._inputs):
+            self._evaluate(args)
+
+    def _evaluate(self, args: Sequence[Value]) -> None:
         values: dict[Var, Any] = self._constants | {var: args[i] for i, var in self._inputs}
         with np.errstate(all="ignore"):
             for equation in self._equations:

@@ -232,14 +232,10 @@ class GpuTrace(DeviceTrace):
 
     def _memories(self, code: Executable, tape: Tape, args: Sequence[Value]) -> list[Memory]:
         """The memory of each argument. Those from the host are first checked there."""
-        memories = [x.memory if type(x) is DeviceValue else None for x in args]
-        missing = [i for i, memory in enumerate(memories) if memory is None]
-        positions = tuple([i for i in missing if type(args[i]) is not DeviceValue])
+        positions = tuple([i for i, x in enumerate(args) if type(x) is not DeviceValue])
         if positions and code.defers and code.plan.checks:
             if (checks := tape.derived.get((HostChecks, positions))) is None:
                 checks = tape.derived[HostChecks, positions] = HostChecks(tape, positions)
             checks(args)
-        for i in missing:
-            x = args[i]
-            memories[i] = self.memory_of(x) if type(x) is DeviceValue else store(self.device, x)
-        return memories
+        device, memory_of = self.device, self.memory_of
+        return [(x.memory or memory_of(x)) if type(x) is DeviceValue else store(device, x) for x in args]

@@ -69,7 +69,8 @@ class Recording(Replayer):
         self._constants = list(dict.fromkeys(memory for memory in used if isinstance(memory, Lease)))
         slot_of = {memory: slot for slot, memory in enumerate([*range(count), *self._constants])}
         self._words = np.empty(sum(len(each.buffers) + len(each.numbers) for each in dispatches), np.int64)
-        start, slots, offsets, batches = ffi.from_buffer("int64_t[]", self._words), [], [], [_Batch()]
+        start, batches = ffi.from_buffer("int64_t[]", self._words), [_Batch()]
+        slots, offsets = list[int](), list[int]()
         for pipeline, blocks, buffers, numbers in dispatches:
             if not commands.fits(len(batches[-1].dispatches) + 1, batches[-1].blocks + blocks):
                 batches.append(_Batch())
