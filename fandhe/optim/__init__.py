@@ -21,6 +21,9 @@ from fandhe.optim.quasi_newton import *
 from fandhe.optim.scaling import *
 from fandhe.optim.schedules import *
 from fandhe.optim.states import *
+from fandhe.optim.tree import bias_correction as bias_correction
+from fandhe.optim.tree import update_moment as update_moment
+from fandhe.optim.tree import update_moment_per_elem_norm as update_moment_per_elem_norm
 from fandhe.optim.updates import *
 from fandhe.optim.wrappers import *
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import fandhe.numpy as xp
@@ -11,12 +12,12 @@ from fandhe.optim.constraints import clip_by_block_rms
 from fandhe.optim.factored import scale_by_factored_rms, scale_by_sm3
 from fandhe.optim.masking import masked
 from fandhe.optim.scaling import add_decayed_weights, scale_by_learning_rate, scale_by_polyak
-from fandhe.optim.updates import GradientTransformation, Rate, chain
+from fandhe.optim.updates import GradientTransformation, Rate, chain, rate_at
 
 __all__ = [
-    "adabelief", "adadelta", "adafactor", "adamax", "adamaxw", "adan", "amsgrad", "lamb", "lars", "noisy_sgd",
-    "novograd", "optimistic_gradient_descent", "polyak_sgd", "radam", "rprop", "sign_sgd", "signum", "sm3",
-    "yogi",
+    "adabelief", "adadelta", "adafactor", "adamax", "adamaxw", "adan", "amsgrad", "fromage", "lamb", "lars",
+    "noisy_sgd", "novograd", "optimistic_adam_v2", "optimistic_gradient_descent", "polyak_sgd", "radam",
+    "rprop", "sign_sgd", "signum", "sm3", "yogi",
 ]  # fmt: skip
 
 
@@ -130,6 +131,22 @@ def amsgrad(
     return chain(direction, scale_by_learning_rate(learning_rate))
 
 
+def fromage(learning_rate: Rate, min_norm: float = 1e-6) -> GradientTransformation:
+    """Fromage (Bernstein and others, 2020): steps in proportion to each leaf's norm, and then shrinks it."""
+    rate, decay = (partial(_fromage_term, learning_rate, which) for which in (0, 1))
+    if not callable(learning_rate):
+        rate, decay = rate(None), decay(None)
+    return chain(
+        scaling.scale_by_trust_ratio(min_norm), scale_by_learning_rate(rate), add_decayed_weights(decay)
+    )
+
+
+def _fromage_term(learning_rate: Rate, which: int, count: Any) -> Any:
+    rate = rate_at(learning_rate, count)
+    shrink = (1 + rate**2) ** -0.5
+    return (rate * shrink, shrink - 1)[which]
+
+
 def lamb(
     learning_rate: Rate,
     b1: float = 0.9,
@@ -186,6 +203,25 @@ def novograd(
     """`scale_by_novograd` and a learning rate."""
     direction = adaptive.scale_by_novograd(b1, b2, eps, eps_root, weight_decay)
     return chain(direction, scale_by_learning_rate(learning_rate))
+
+
+def optimistic_adam_v2(
+    learning_rate: Rate,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    mu_dtype: Any = None,
+    nesterov: bool = True,
+) -> GradientTransformation:
+    """`scale_by_adam`, `scale_by_optimistic_gradient` and a learning rate."""
+    direction = adaptive.scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov=nesterov)
+    return chain(
+        direction, scaling.scale_by_optimistic_gradient(alpha, beta), scale_by_learning_rate(learning_rate)
+    )
 
 
 def optimistic_gradient_descent(

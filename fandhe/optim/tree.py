@@ -4,6 +4,7 @@ from fandhe.optim import tree_utils as _long
 
 add = _long.tree_add
 add_scale = _long.tree_add_scale
+bias_correction = _long.tree_bias_correction
 cast = _long.tree_cast
 cast_like = _long.tree_cast_like
 clip = _long.tree_clip
@@ -21,6 +22,8 @@ set = _long.tree_set
 size = _long.tree_size
 sub = _long.tree_sub
 sum = _long.tree_sum
+update_moment = _long.tree_update_moment
+update_moment_per_elem_norm = _long.tree_update_moment_per_elem_norm
 vdot = _long.tree_vdot
 where = _long.tree_where
 zeros_like = _long.tree_zeros_like

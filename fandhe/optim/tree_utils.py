@@ -13,13 +13,21 @@ from fandhe import tree as trees
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.pytree import Tree
 from fandhe.numpy.operands import check_choice
-from fandhe.optim.updates import as_working_dtype, cast_like, flatten_arrays, global_norm, scalar_like
+from fandhe.optim.rules import debias
+from fandhe.optim.updates import (
+    as_working_dtype,
+    cast_like,
+    flatten_arrays,
+    global_norm,
+    moving_average,
+    scalar_like,
+)
 
 __all__ = [
-    "tree_add", "tree_add_scale", "tree_cast", "tree_cast_like", "tree_clip", "tree_div", "tree_full_like",
-    "tree_get", "tree_max", "tree_min", "tree_mul", "tree_norm", "tree_ones_like", "tree_random_like",
-    "tree_scale", "tree_set", "tree_size", "tree_sub", "tree_sum", "tree_vdot", "tree_where",
-    "tree_zeros_like",
+    "tree_add", "tree_add_scale", "tree_bias_correction", "tree_cast", "tree_cast_like", "tree_clip",
+    "tree_div", "tree_full_like", "tree_get", "tree_max", "tree_min", "tree_mul", "tree_norm",
+    "tree_ones_like", "tree_random_like", "tree_scale", "tree_set", "tree_size", "tree_sub", "tree_sum",
+    "tree_update_moment", "tree_update_moment_per_elem_norm", "tree_vdot", "tree_where", "tree_zeros_like",
 ]  # fmt: skip
 
 
@@ -58,6 +66,24 @@ def tree_scale(scalar: ArrayLike, tree: Tree) -> Tree:
 def tree_add_scale(tree_x: Tree, scalar: ArrayLike, tree_y: Tree) -> Tree:
     """`x + scalar * y`, leaf by leaf."""
     return tree_add(tree_x, tree_scale(scalar, tree_y))
+
+
+def tree_update_moment(updates: Tree, moments: Tree, decay: ArrayLike, order: int) -> Tree:
+    """The next moving average of `updates ** order`."""
+    return trees.map(
+        lambda g, old: moving_average(xp.asarray(old), xp.pow(g, order), decay), updates, moments
+    )
+
+
+def tree_update_moment_per_elem_norm(updates: Tree, moments: Tree, decay: ArrayLike, order: int) -> Tree:
+    """`tree_update_moment`, of the magnitudes of any complex updates."""
+    real = trees.map(lambda g: xp.abs(g) if xp.iscomplexobj(g) else g, updates)
+    return tree_update_moment(real, moments, decay, order)
+
+
+def tree_bias_correction(moment: Tree, decay: ArrayLike, count: ArrayLike) -> Tree:
+    """A moving average over `count` steps, corrected for having started at zero."""
+    return tree_scale(debias(decay, xp.asarray(count)), moment)
 
 
 def tree_sum(tree: Tree) -> Array:

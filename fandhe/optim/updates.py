@@ -19,7 +19,7 @@ from fandhe.transforms.control.branches import cond
 __all__ = [
     "EmptyState", "GradientTransformation", "GradientTransformationExtraArgs", "apply_updates", "chain",
     "clip_by_global_norm", "clip_grad_norm", "global_norm", "incremental_update", "named_chain",
-    "periodic_update", "with_extra_args_support",
+    "periodic_update", "safe_increment", "safe_int32_increment", "with_extra_args_support",
 ]  # fmt: skip
 
 # A number, which may be traced, or a schedule: a function from the number of steps taken to a number.
@@ -144,6 +144,15 @@ def scalar_dtype(operation: str, params: Tree) -> dtypes.DType:
 
 def new_count() -> Array:
     return xp.zeros((), xp.int64)
+
+
+def safe_increment(count: ArrayLike) -> Array:
+    """`count + 1`, which stops at the largest value of an integer dtype."""
+    old = as_array("safe_increment", count)
+    return old + (old < xp.iinfo(old.dtype).max) if old.dtype.kind in "iu" else old + 1
+
+
+safe_int32_increment = safe_increment
 
 
 def rate_at(rate: Rate, count: Array) -> Any:

@@ -17,6 +17,7 @@ from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
 from fandhe.core.pytree import Tree
 from fandhe.numpy.operands import is_weak
+from fandhe.optim.tree_utils import tree_add_scale, tree_scale, tree_where
 from fandhe.optim.updates import (
     GradientTransformation,
     GradientTransformationExtraArgs,
@@ -36,10 +37,11 @@ from fandhe.optim.updates import (
     scalar_like,
 )
 from fandhe.transforms.control.branches import cond
+from fandhe.transforms.options import as_count
 
 __all__ = [
-    "ApplyIfFiniteState", "InjectHyperparamsState", "MultiSteps", "MultiStepsState", "apply_if_finite",
-    "inject_hyperparams", "skip_large_updates", "skip_not_finite",
+    "ApplyIfFiniteState", "InjectHyperparamsState", "LookaheadParams", "MultiSteps", "MultiStepsState",
+    "apply_if_finite", "inject_hyperparams", "lookahead", "skip_large_updates", "skip_not_finite",
 ]  # fmt: skip
 
 
@@ -190,6 +192,61 @@ def _finite_update(
     run = xp.where(bad, state.notfinite_count + 1, 0)
     updates, inner_state = _update_if(~bad | (run > most), inner, updates, state.inner_state, params, extra)
     return updates, ApplyIfFiniteState(run, ~bad, bad + state.total_notfinite, inner_state)
+
+
+class LookaheadParams(NamedTuple):
+    """The two sets of parameters that `lookahead` trains. Gradients are taken at the `fast` ones."""
+
+    fast: Tree
+    slow: Tree
+
+    @classmethod
+    def init_synced(cls, params: Tree) -> LookaheadParams:
+        """Both sets, starting from `params`."""
+        return cls(params, tree.map(xp.copy, params))
+
+
+class LookaheadState(NamedTuple):
+    fast_state: Tree
+    steps_since_sync: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Lookahead:
+    inner: GradientTransformation
+    period: int
+    share: float
+    resets: bool
+
+    def init(self, params: Tree) -> Tree:
+        return LookaheadState(self.inner.init(getattr(params, "fast", params)), new_count())
+
+    def update(self, updates: Tree, state: Tree, params: Tree = None, **extra: Any) -> tuple[Tree, Tree]:
+        check_state("lookahead.update", state, LookaheadState)
+        if not isinstance(params, LookaheadParams):
+            raise ArgumentError(
+                "lookahead.update: pass as the parameters LookaheadParams.init_synced(params)."
+            )
+        steps, inner_state = forward(self.inner, updates, state.fast_state, params.fast, **extra)
+        count = (xp.asarray(state.steps_since_sync) + 1) % self.period
+        lead = tree.map(lambda f, u, s: xp.where(count == 0, f + u - s, 0), params.fast, steps, params.slow)
+        if self.resets:
+            inner_state = tree_where(count == 0, self.inner.init(params.fast), inner_state)
+        both = LookaheadParams(tree_add_scale(steps, self.share - 1, lead), tree_scale(self.share, lead))
+        return both, LookaheadState(inner_state, count)
+
+
+def lookahead(
+    fast_optimizer: GradientTransformation, sync_period: int, slow_step_size: float, reset_state: bool = False
+) -> GradientTransformationExtraArgs:
+    """Lookahead (Zhang and others, 2019), on `LookaheadParams`.
+
+    Every `sync_period` steps, the slow ones go `slow_step_size` of the way to the fast, which join them.
+    """
+    check_transformation("lookahead", fast_optimizer)
+    period = as_count("lookahead", "sync_period", sync_period, least=1)
+    outer = _Lookahead(fast_optimizer, period, slow_step_size, reset_state)
+    return GradientTransformationExtraArgs(outer.init, outer.update)
 
 
 class InjectHyperparamsState(NamedTuple):

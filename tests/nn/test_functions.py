@@ -208,7 +208,7 @@ IMAGE = ones((1, 4, 5, 5))
         ("dropout", (IMAGE, 1.5), {"key": KEY}, ArgumentError, "0 to 1, not 1.5"),
         ("dropout", (IMAGE,), {}, ArgumentError, "key="),
         ("glu", (IMAGE,), {}, ShapeError, "even"),
-        ("gelu", (IMAGE, True), {}, ArgumentError, "'tanh'"),
+        ("gelu", (IMAGE, "fast"), {}, ArgumentError, "'tanh'"),
         ("one_hot", ([3], 3), {}, IndexError, "label 3"),
         ("embedding_bag", ([0, 1], ones((2, 2)), [1]), {}, ArgumentError, "start at 0"),
         ("scaled_dot_product_attention", (IMAGE, IMAGE, IMAGE, ones((5, 5), int)), {}, DTypeError, "boolean"),

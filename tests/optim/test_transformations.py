@@ -110,6 +110,17 @@ def test_accumulated_steps_are_one_step_on_the_mean():
     np.testing.assert_allclose(updates, adam.update(grads.mean(0), adam.init(grads[0]))[0])
 
 
+def test_lookahead_meets_its_fast_parameters_part_of_the_way():
+    opt = optim.lookahead(optim.sgd(1.0, 1.0), 2, 0.25, reset_state=True)
+    params, path = optim.LookaheadParams.init_synced(xp.zeros(())), []
+    state = opt.init(params)
+    for _ in range(3):
+        updates, state = opt.update(-4.0, state, params)
+        params = optim.apply_updates(params, updates)
+        path.append(tuple(map(float, params)))
+    assert path == [(4, 0), (3, 3), (7, 3)]
+
+
 def test_muon_moves_singular_values_towards_one():
     g = np.random.default_rng(0).normal(size=(5, 3))
     opt = optim.scale_by_muon((15 / 8, -10 / 8, 3 / 8), 12)

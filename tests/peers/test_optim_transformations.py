@@ -45,6 +45,8 @@ CASES = {
     "adafactor": lambda o: o.adafactor(
         0.1, 3, momentum=0.5, dtype_momentum=float, weight_decay_rate=0.01, weight_decay_mask=MASK
     ),
+    "fromage": lambda o: o.chain(o.fromage(0.1), o.scale(-1), o.fromage(rate)),
+    "optimistic": lambda o: o.optimistic_adam_v2(0.1, beta=0.5),
     "belief": lambda o: o.adabelief(rate, weight_decay=rate, nesterov=True),
     "clipping": lambda o: o.chain(
         o.clip(2.0), o.adaptive_grad_clip(0.7), o.clip_by_block_rms(0.5), o.sgd(0.1)
@@ -226,6 +228,8 @@ def test_tree_functions():
             o.periodic_update(a, b, 4, 2),
             o.periodic_update(a, b, 3, 2),
         ],
+        lambda o: [o.update_moment(a, b, 0.9, 3), o.update_moment_per_elem_norm(a, b, 0.9, 1)],
+        lambda o: [o.bias_correction(a, 0.5, 3), o.safe_increment(np.int8([3, 127]))],
         lambda o: o.per_example_global_norm_clip(a, 3.0),
         lambda o: o.zero_nans().update({"w": np.array([np.nan, 1])}, None)[0],
     ]
