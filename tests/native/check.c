@@ -65,6 +65,18 @@ static int64_t random_strides(int64_t rows, int64_t cols, int64_t *row, int64_t 
     return rows * cols - 1;
 }
 
+/* The same small whole numbers and NaN in half precision. */
+static uint16_t *narrowed(const float *x, int64_t count, int format) {
+    uint16_t *halves = malloc(count ? count * sizeof *halves : 1);
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, x + i, sizeof bits);
+        const uint32_t fields = isnan(x[i]) ? 0x7e00 : x[i] == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - (112 << 10);
+        halves[i] = (uint16_t)(format == FD_BFLOAT16 ? bits >> 16 : (bits >> 16 & 0x8000) | fields);
+    }
+    return halves;
+}
+
 static void check_product(int size) {
     static const int64_t limits[] = {3, 10, 40, 150, 1200, 9000};
     int64_t batch, m, n, k;
@@ -80,7 +92,16 @@ static void check_product(int size) {
     g.a = a + size * random_strides(m, k, &g.a_row, &g.a_col);
     g.b = b + size * random_strides(k, n, &g.b_row, &g.b_col);
     g.bias = below(2) ? bias : NULL, g.activation = (int)below(2), g.zero_wins = (int)below(2);
-    require(!(size == 4 ? fd_get_runtime()->gemm_f32 : fd_get_runtime()->gemm_f64)(&g), "out of memory");
+    fd_gemm given = g;
+    uint16_t *halves = NULL;
+    if (size == 4 && below(4) == 0) {
+        halves = narrowed((float *)a, batch * m * k, given.a_format = FD_FLOAT16 + (int)below(2));
+        given.a = halves + ((const float *)g.a - (float *)a);
+    } else if (size == 4 && below(3) == 0) {
+        halves = narrowed((float *)b, (batch - 1) * b_batch + k * n, given.b_format = FD_FLOAT16 + (int)below(2));
+        given.b = halves + ((const float *)g.b - (float *)b);
+    }
+    require(!(size == 4 ? fd_get_runtime()->gemm_f32 : fd_get_runtime()->gemm_f64)(&given), "out of memory");
 
     for (int64_t at = 0; at < batch * m * n; at++) {
         const int64_t matrix = at / (m * n), i = at / n % m, j = at % n;
@@ -93,7 +114,7 @@ static void check_product(int size) {
         if (g.activation == FD_RELU && sum < 0) sum = 0;
         require(same(actual, sum), "product");
     }
-    free(a), free(b), free(c), free(bias);
+    free(a), free(b), free(c), free(bias), free(halves);
 }
 
 /* Whether tap `tap` of output `position` is inside the input, and if so where. All three are flat. */

@@ -162,7 +162,7 @@ static int multiply_half_slices(const fd_gemm *g) {
 }
 
 static int gemm_any(const fd_gemm *g) {
-    if (!g->a_format && !g->b_format) return gemm(g);
+    if ((!g->a_format && !g->b_format) || g->k == 0) return gemm(g);
     int64_t batches = 1;
     for (int64_t axis = 0; axis < g->batch_rank; axis++) batches *= g->batch_shape[axis];
     if (batches == 0 || g->m == 0 || g->n == 0) return 0;
