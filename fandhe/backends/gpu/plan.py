@@ -74,8 +74,8 @@ class Plan:
         self.library_gemms: dict[ir.Step, GemmLayout] = {}
         self.launches: dict[ir.Step, Launch] = {}
         to_grids = partial(schedule, dialect=dialect, generic=generic)
-        fusion = () if generic else (fuse, fuse_epilogues)
         donation = (partial(_reuse, donated=donated),) if donated else ()
+        fusion = () if generic else (fuse, partial(fuse_epilogues, wanted=self._takes_epilogue))
         self.program = compile_tape(
             tape,
             (
@@ -120,6 +120,10 @@ class Plan:
 
     def _launch(self, step: ir.Step, kernel: Rendered) -> None:
         self.launches[step] = Launch(self._number(kernel.body), kernel.blocks, kernel.buffers, kernel.numbers)
+
+    def _takes_epilogue(self, gemm: ir.Gemm) -> bool:
+        """After a library's product a nest is better off alone, with vectors, unless NaN is sought anyway."""
+        return gemm.zero_wins or self._dialect.fuses(describe(gemm), generic=False, plain=False)
 
     def _bundle(self, program: ir.Program) -> ir.Program:
         """Renders each step's kernel, since what it needs decides which can share a launch."""

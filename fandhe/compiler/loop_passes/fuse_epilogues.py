@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 from fandhe.compiler import ir
 from fandhe.compiler.ir import indices
@@ -69,7 +70,9 @@ def _fusion_point(gemm: ir.Gemm, position: int, nest: ir.Nest, hazards: Hazards,
     return end if all(hazards.written.get(each.root, -1) < position for each in gemm.reads()) else None
 
 
-def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.Step]:
+def _fuse_block(
+    steps: list[ir.Step], readers: Counter[ir.Buffer], wanted: Callable[[ir.Gemm], bool]
+) -> list[ir.Step]:
     placed: dict[int, ir.Step] = {}
     hazards = Hazards()
     for end, step in enumerate(steps):
@@ -77,7 +80,7 @@ def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.St
         for buffer in step.reads() if isinstance(step, ir.Nest) else ():
             position = hazards.written.get(buffer.root, -1)
             gemm = placed.get(position)
-            if isinstance(gemm, ir.Gemm) and gemm.c is buffer and isinstance(step, ir.Nest):
+            if isinstance(gemm, ir.Gemm) and gemm.c is buffer and isinstance(step, ir.Nest) and wanted(gemm):
                 place = _fusion_point(gemm, position, step, hazards, end)
                 if place is not None:
                     _attach(gemm, step, readers[buffer.root] == 1)
@@ -89,8 +92,8 @@ def _fuse_block(steps: list[ir.Step], readers: Counter[ir.Buffer]) -> list[ir.St
     return [placed[position] for position in sorted(placed)]
 
 
-def fuse_epilogues(program: ir.Program) -> ir.Program:
-    """The program, changed in place, with each nest that fits a product attached to it."""
+def fuse_epilogues(program: ir.Program, wanted: Callable[[ir.Gemm], bool] = lambda gemm: True) -> ir.Program:
+    """The program, changed in place, with each nest that fits a `wanted` product attached to it."""
     readers = Counter(
         root
         for step in program.all_steps()
@@ -98,5 +101,5 @@ def fuse_epilogues(program: ir.Program) -> ir.Program:
         if not step.blocks
     )
     for block in program.all_blocks():
-        block[:] = _fuse_block(block, readers)
+        block[:] = _fuse_block(block, readers, wanted)
     return program
