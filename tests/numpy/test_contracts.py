@@ -74,8 +74,7 @@ def test_einsum_plans_its_order():
 
 
 def test_bincount_compiles_with_a_length():
-    assert xp.bincount([0, 3, 7], length=3).tolist() == [1, 0, 0]
-    count = fd.jit(lambda x: xp.bincount(x, size=3))
+    count = fd.jit(lambda x: xp.bincount(x, length=3))
     assert count(np.array([2, 0, 2])).tolist() == [1, 0, 2]
     with pytest.raises(errors.ArgumentError, match="bincount: 3 has no bin"):
         count(np.array([2, 3, 2]))

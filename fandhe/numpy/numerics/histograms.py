@@ -22,7 +22,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import index_arrays, searching
 from fandhe.numpy.numerics import calculus
 from fandhe.numpy.operands import as_array, as_shape, inexact_dtype, ordered, value_of
-from fandhe.primitives import arithmetic, indexing, layout
+from fandhe.primitives import indexing, layout
 from fandhe.primitives.checks import require
 from fandhe.primitives.elementwise import convert
 
@@ -56,11 +56,10 @@ def bincount(
 ) -> Array:
     """How often each whole number occurs in `x`, or the sum of its `weights`.
 
-    Where `x` is compiled or batched, give the `size` of the result, which every element must be below, or
-    JAX's `length`, which drops the others. The bins that NumPy's result would not have hold `fill_value`,
-    by default 0.
+    Where `x` is compiled or batched, give the `length` of the result, which every element must be below.
+    `size` means the same. The bins that NumPy's result would not have hold `fill_value`, by default 0.
 
-    >>> bincount([0, 2, 2, 9], length=4)
+    >>> bincount([0, 2, 2], length=4)
     Array([1, 0, 2, 0], dtype=int64)
     """
     value = value_of("bincount", x)
@@ -69,15 +68,12 @@ def bincount(
     if value.size and value.dtype.kind not in "biu":
         raise DTypeError(f"bincount: needs integers, not {describe(value)}. Use xp.histogram.")
     value, (least,) = convert(value, INT64), as_shape("bincount", [minlength])
-    drops = length is not None
     if (length := size if length is None else length) is None:
         length = int(compaction.shaping_elements("bincount", value).max(initial=-1)) + 1
     count = max(as_shape("bincount", [length])[0], least)
     message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
-    if drops:  # into a spare bin
-        value = arithmetic.minimum(value, np.array(count, INT64))
-    places = indexing.check_range_p(value, low=0, high=count + drops, error=ArgumentError, message=message)
-    out = indexing.cut(_count_into_bins("bincount", places, weights, count + drops), 0, range(count))
+    places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
+    out = _count_into_bins("bincount", places, weights, count)
     totals = Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
     if fill_value is None:
         return totals
