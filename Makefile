@@ -18,6 +18,7 @@ LONG := \
 	tests/compiler/test_in_place.py \
 	tests/compiler/test_loop_gradients.py \
 	tests/compiler/test_random_loops.py \
+	tests/compiler/test_shared_arrays.py \
 	tests/compiler/test_random_programs.py \
 	tests/compiler/test_regions.py \
 	tests/compiler/test_structure.py \

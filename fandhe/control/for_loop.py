@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fandhe.control import scratch, step_cost
+from fandhe.control.copies.loops import apply_loop
 from fandhe.control.reverse_loop import Loop, stack_loses_nothing
-from fandhe.control.rotation import Rotation
 from fandhe.control.scan import by_example, scan_values, without_invariants
 from fandhe.control.while_loop import while_values
 from fandhe.core.dtypes import INT64
@@ -51,14 +50,9 @@ def for_values(
     n = len(carry)
     (body,), spare = scratch.lifted([body], len(body.inputs), n, [*carry, count, *captured])
     carry = [*carry, *spare]
-    if rotation := Rotation.of(body, 1 + len(captured), len(carry)):
-
-        def rotated(k: Value, state: Values) -> list[Value]:
-            return rotation.step(partial(body, k, *captured), state)
-
-        return rotation.finish(for_values(rotated, count, rotation.start(carry), reverse), count)[:n]
     body, fixed, changing = without_invariants(body, [count, *captured], carry)
-    outs = for_p(*fixed, *compress(carry, changing), body=body, num_consts=len(fixed), reverse=reverse)
+    params = {"body": body, "num_consts": len(fixed), "reverse": reverse}
+    outs = apply_loop(for_p, [*fixed, *compress(carry, changing)], params)
     return merged(changing, outs, carry)[:n]
 
 

@@ -13,7 +13,7 @@ from fandhe.primitives.layout import reshape_p
 # An array this small is written whole, from registers, so nothing is gained by changing it in place.
 FEW_ELEMENTS = 16
 # From this size, a branch that passes an array on must not copy it, even if another branch then has to.
-_COSTLY_TO_COPY = 256
+COSTLY_TO_COPY = 256
 
 
 def edited_operand(equation: Equation, result: int) -> int | None:
@@ -59,7 +59,7 @@ def as_edits(branches: Sequence[Tape]) -> list[Tape]:
     equations = [list(tape.equations) for tape in branches]
     outputs = [list(tape.outputs) for tape in branches]
     for j, var in enumerate(outputs[0]):
-        sources = [edited_input(tape, j) for tape in branches] if var.size >= _COSTLY_TO_COPY else []
+        sources = [edited_input(tape, j) for tape in branches] if var.size >= COSTLY_TO_COPY else []
         if len(edited := set(sources) - {None}) != 1 or (position := edited.pop()) is None:
             continue
         for k in (k for k, source in enumerate(sources) if source is None):

@@ -11,9 +11,9 @@ import numpy as np
 
 from fandhe.control import divergence, scratch, step_cost
 from fandhe.control.call import call_p
+from fandhe.control.copies.loops import apply_loop
 from fandhe.control.in_place import edited_input
 from fandhe.control.reverse_loop import BUDGET, Loop, stack_loses_nothing
-from fandhe.control.rotation import Rotation
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback, watcher
@@ -56,17 +56,10 @@ def scan_tape(
     if spare:
         outs = scan_tape(body, consts, [*carry, *spare], xs, length, reverse)
         return [*outs[:n], *outs[n + len(spare) :]]
-    if rotation := Rotation.of(body, len(consts), n):
-
-        def step(fixed: Values, state: Values, rows: Values) -> list[Value]:
-            return rotation.step(lambda *values: body(*fixed, *values, *rows), state)
-
-        state, ys = groups(scan_values(step, consts, rotation.start(carry), xs, length, reverse), n + 1)
-        return [*rotation.finish(state, length), *ys]
     body, consts, changing = without_invariants(body, consts, carry)
     count = sum(changing)
     params = {"length": length, "reverse": reverse, "num_consts": len(consts), "num_carry": count}
-    outs = scan_p(*consts, *compress(carry, changing), *xs, body=body, **params)
+    outs = apply_loop(scan_p, [*consts, *compress(carry, changing), *xs], {"body": body} | params)
     return [*merged(changing, outs[:count], carry), *outs[count:]]
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import compress
 from typing import Any
 
 from fandhe.control import masking, scratch
+from fandhe.control.copies.loops import apply_loop
 from fandhe.control.reverse_loop import Loop, stack_loses_nothing
-from fandhe.control.rotation import Rotation
 from fandhe.control.scan import by_example, scan_values, without_invariants
 from fandhe.control.switch import Branch, switch_values
 from fandhe.core.lowering import Lowering, WhileLoop
@@ -57,20 +56,11 @@ def while_values(
         return while_values(lambda _, state: state[:1], then_test, consts, start, max_steps)[1:]
     (body,), spare = scratch.lifted([body], len(body.inputs), n, [*carry, *consts])
     cond, carry = tape_edits.rewired(cond, [*cond.inputs, *map(Var, spare)], cond.outputs), [*carry, *spare]
-    if rotation := Rotation.of(body, len(consts), len(carry)):
-        state = while_values(
-            lambda fixed, state: rotation.read(partial(cond, *fixed), state),
-            lambda fixed, state: rotation.step(partial(body, *fixed), state),
-            consts,
-            rotation.start(carry),
-            max_steps,
-        )
-        return rotation.finish(state)[:n]
     renamed = dict(zip(body.inputs, cond.inputs, strict=True))
     body, consts, changing = without_invariants(body, consts, carry)
     cond = tape_edits.rewired(cond, map(renamed.__getitem__, body.inputs), cond.outputs)
-    operands = [*consts, *compress(carry, changing)]
-    outs = while_p(*operands, cond=cond, body=body, num_consts=len(consts), max_steps=max_steps)
+    params = {"cond": cond, "body": body, "num_consts": len(consts), "max_steps": max_steps}
+    outs = apply_loop(while_p, [*consts, *compress(carry, changing)], params)
     return merged(changing, outs, carry)[:n]
 
 

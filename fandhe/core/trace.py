@@ -59,6 +59,11 @@ class Trace:
         self.level = next(_levels)
         self.closed = False
 
+    @property
+    def records_loop(self) -> bool:
+        """Whether it is recording the body of a loop."""
+        return self.transform in ("for", "fori_loop", "scan", "while_loop")
+
     def process(self, primitive: Any, args: tuple[Value, ...], params: Params) -> Any:
         raise NotImplementedError
 

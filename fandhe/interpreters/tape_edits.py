@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from itertools import compress, count
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -98,3 +99,28 @@ def consume(tape: Tape, args: list[Value]) -> list[Value]:
         args.clear()
 
     return tape.replay(cast(Any, drained()), Equation.apply)
+
+
+def renamed(equations: Iterable[Equation], names: Mapping[Var, Var]) -> list[Equation]:
+    """The equations, reading other variables in place of some."""
+    return [
+        each
+        if names.keys().isdisjoint(each.inputs)
+        else replace(each, inputs=tuple(names.get(var, var) for var in each.inputs))
+        for each in equations
+    ]
+
+
+def spliced(tape: Tape, args: Sequence[Var], constants: dict[Var, Value]) -> tuple[list[Equation], list[Var]]:
+    """The equations and outputs of a tape, for use in another: on `args`, with new names for the rest.
+
+    Its constants are added to `constants`. Unlike a replay, this computes nothing from them.
+    """
+    names = dict(zip(tape.inputs, args, strict=True)) | {var: Var(var) for var in tape.constants}
+    constants.update({names[var]: value for var, value in tape.constants.items()})
+    equations = []
+    for each in tape.equations:
+        inputs, outputs = tuple(map(names.__getitem__, each.inputs)), tuple(map(Var, each.outputs))
+        names.update(zip(each.outputs, outputs, strict=True))
+        equations.append(replace(each, inputs=inputs, outputs=outputs))
+    return equations, [names[var] for var in tape.outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -231,6 +232,18 @@ def _layout_only_index(items: tuple[Any, ...], entries: list[Any]) -> tuple[Any,
     return tuple(i if is_permuted(i) else e for i, e in zip(items, plain, strict=True))
 
 
+def _complex_array(x: Array) -> tuple[Array, Lens | None]:
+    """If `x` is the real or imaginary part of an array on a tape, that and the lens. Otherwise `x`.
+
+    In a loop, taking the part of only the elements that are indexed saves a pass over the others.
+    """
+    if not (isinstance(x, View) and x._path and type(x._root._value) is TapeTracer):
+        return x, None
+    *lenses, last = x._lenses()
+    whole = functools.reduce(View, lenses, x._root) if isinstance(last, views.ComplexPart) else x
+    return (whole, last) if whole is not x and whole.dtype.kind == "c" else (x, None)
+
+
 def getitem(x: Array, index: Any, *, clips: bool = False) -> Array:
     """`x[index]`. See `Region.indexed` for `clips`."""
     if type(index) is int and type(x) is Array and len(shape := x.shape) == 1 and 0 <= index < shape[0]:
@@ -260,7 +273,9 @@ def getitem(x: Array, index: Any, *, clips: bool = False) -> Array:
         return getitem(*_slices_first(x, items, entries, clips))
     selection = select(shape, entries)
     if not selection.aliases or copies:
-        result = owned(read(x._value, selection))
+        whole, lens = _complex_array(x)
+        value = read(whole._value, selection)
+        result = owned(lens.get(value) if lens else value)
         # NumPy has the axes of the index arrays first in memory, wherever they are in the shape.
         if len(selection.shape) > 1 and (any(selection.placement[:1]) or is_permuted((x, *items))):
             result = with_numpy_order(result, operator.getitem, x, _layout_only_index(items, entries))
@@ -387,8 +402,14 @@ def setitem(x: Array, index: Any, part: ArrayLike, *, add: bool = False, clips: 
         new = assigned_value("assignment", part, x.dtype)
         if ragged.is_ragged_index(entries) and _traced_mask(spec_of(x), entries, new) is None:
             ragged.put(x, entries, Array(new), add)
-        else:
-            x._edit(_update(spec_of(x), entries, new, add))
+            return
+        is_listed = any(map(is_array, entries)) and not any(map(is_mask, entries))
+        whole, lens = _complex_array(x) if is_listed else (x, None)
+        if lens is not None:
+            old = read(whole._value, select(x.shape, entries))
+            other = layout.full(old.shape, complex(-0.0, -0.0), old.dtype) if add else old
+            new = lens.put(other, broadcast_for_assignment(new, old.shape))
+        whole._edit(_update(spec_of(whole), entries, new, add))
 
 
 def _release(x: Array) -> None:

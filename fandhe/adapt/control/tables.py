@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.adapt import escapes, items
+from fandhe.adapt.control import branches
 from fandhe.adapt.control.speculation import aliases, attempts, choices, forms
 from fandhe.adapt.control.speculation.aliases import OVERLAP
 from fandhe.adapt.control.speculation.choices import Choice, is_option
@@ -23,6 +24,7 @@ from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
 from fandhe.adapt.control.speculation.slots import TAKEN, Elements
 from fandhe.adapt.staging import note_new, thread
 from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced
+from fandhe.control.in_place import COSTLY_TO_COPY
 from fandhe.core.array import Array
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.ragged import Ragged
@@ -40,6 +42,8 @@ _MOST_FIELDS = 16
 _MOST_OPTIONS = 32
 # A loop over no more arrays than this, each with more elements than that, is better unrolled.
 _FEW, _LARGE = 64, 1024
+# Up to this many large arrays are chosen between by branches, so a write reaches the one that is chosen.
+_MOST_BUFFERS = 4
 
 
 def _refuse(what: str) -> NoReturn:
@@ -250,8 +254,24 @@ def read(x: Any, index: Any) -> Any:
         return tuple.__new__(type(x[0]), [read(column, index) for column in zip(*x, strict=True)])
     if type(x) is not Row and x and is_option(x[0]):
         return chosen(x, index)
+    if _are_buffers(x):
+        return _buffer_at(x, getitem(Array(np.arange(len(x))), index), 0)
     table, place = _located(x, index)
     return table.get(place)
+
+
+def _are_buffers(x: Any) -> bool:
+    """Whether a loop is better off branching on which array it has than stacking them at each step."""
+    if type(x) is Row or not 0 < len(x) <= _MOST_BUFFERS or not (thread.attempt and thread.attempt.in_loop):
+        return False
+    arrays = all((type(y) in ARRAYS or type(y) is np.ndarray) and not isinstance(y, Ragged) for y in x)
+    return arrays and all(y.shape == x[0].shape and y.size >= COSTLY_TO_COPY for y in x)
+
+
+def _buffer_at(x: Any, position: Array, first: int) -> Any:
+    if first == len(x) - 1:
+        return x[first]
+    return branches.choose(position == first, lambda: x[first], lambda: _buffer_at(x, position, first + 1))
 
 
 def chosen(x: Any, index: Any) -> Any:

@@ -113,6 +113,10 @@ class Attempt(TapeTrace):
         # What the body raised, as Python would have.
         self.raised: Exception | None = None
 
+    @property
+    def records_loop(self) -> bool:
+        return bool(self.in_loop)
+
     def stop(self, reason: str, may_pass: bool = False) -> NoReturn:
         self.stopped = self.stopped or Unrollable(reason, users_line(), may_pass)
         raise self.stopped
