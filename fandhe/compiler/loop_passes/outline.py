@@ -12,11 +12,13 @@ from fandhe.compiler.loop_passes.swap_carries import LARGE_BYTES
 from fandhe.compiler.region_passes.build_ssa import all_steps, build_ssa
 from fandhe.compiler.region_passes.dead_code import remove_dead_code
 from fandhe.compiler.region_passes.distribute import distribute
+from fandhe.compiler.region_passes.flatten_branches import flatten_branches
 from fandhe.compiler.region_passes.hoist_reserves import hoist_reserves
 from fandhe.compiler.region_passes.parallelise import parallelise
 from fandhe.compiler.region_passes.peel_edges import peel_edges
 from fandhe.compiler.region_passes.promote import promote
 from fandhe.compiler.region_passes.propagate import propagate
+from fandhe.compiler.region_passes.skip_loops import skip_loops
 from fandhe.compiler.region_passes.skip_zeros import skip_zeros
 from fandhe.compiler.region_passes.unrotate import unrotate
 from fandhe.compiler.region_passes.version_loops import version_loops
@@ -106,6 +108,8 @@ class _Outliner:
             if change(body):
                 body = remove_dead_code(propagate(body))
         region.body = hoist_reserves(body)
+        if flatten_branches(region.body) | skip_loops(region.body):
+            region.body = remove_dead_code(propagate(region.body))
         if distribute(region):
             region.body = remove_dead_code(propagate(region.body))
         region.local = _local(region.body, region.private)

@@ -20,6 +20,7 @@ from fandhe.compiler.region_passes import folding
 from fandhe.compiler.region_passes.dependences import MOST_ACCESSES, Dependences, Use, feeds, strides, uses_in
 from fandhe.compiler.region_passes.ranges import Facts, constant_of, inner_blocks, minus
 from fandhe.compiler.region_passes.reductions import Flows, combines_in_lanes
+from fandhe.compiler.region_passes.widen_flags import with_wide_flags
 from fandhe.core.dtypes import INT64
 from fandhe.primitives.arithmetic import floor_divide, less, minimum
 
@@ -257,7 +258,9 @@ def _distribute(block: list[Statement], facts: Facts, added: list[Buffer]) -> bo
     changed = False
     for i, statement in enumerate(block):
         first = len(added)
-        if isinstance(statement, Loop) and (found := _distributed(statement, facts)):
+        if isinstance(statement, Loop) and (
+            found := _distributed(statement, facts) or with_wide_flags(statement, facts)
+        ):
             block[i], changed = found[0], True
             added += found[1]
         else:

@@ -102,6 +102,8 @@ def _compared(operator: Elementwise, x: Expr, y: Expr, facts: Facts) -> Expr | N
 def _selected(test: Expr, x: Expr, y: Expr, facts: Facts) -> Expr | None:
     if test.op == "literal" or x is y:
         return x if x is y or test.number else y
+    if test.data is bitwise_invert and x.dtype.kind == "f":
+        return apply(facts, where, test.args[0], y, x)
     if x.dtype == BOOL and "literal" in (x.op, y.op):
         if y.op != "literal":
             test, x, y = apply(facts, bitwise_invert, test), y, x

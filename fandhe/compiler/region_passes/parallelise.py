@@ -63,12 +63,13 @@ def _scatters_in_branch(loop: Loop) -> bool:
     return not set(strides(loop, [each for each in inside if isinstance(each, Write)])) <= {-1, 1}
 
 
-def _takes_lanes(loop: Loop, facts: Facts) -> bool:
+def may_take_lanes(loop: Loop, facts: Facts) -> bool:
     return (
-        bounds(loop.counter)[1] >= LANES
+        bool(loop.count)
+        and bounds(loop.counter)[1] >= LANES
         and all(isinstance(each, (Let, Write, If)) for each in regions.flattened(loop.body))
         and not _scatters_in_branch(loop)
-        and all(map(combines_in_lanes, loop.carries, loop.combines))
+        and all(map(combines_in_lanes, loop.carries, map(Flows(loop).operator, loop.carries)))
         and not any(_dependent(loop, facts, in_lanes=True))
     )
 
@@ -153,7 +154,7 @@ def parallelise(body: list[Statement], local: frozenset[Buffer]) -> None:
             operators = list(map(Flows(loop).operator, loop.carries))
             if all(operators):
                 loop.combines = list(filter(None, operators))
-                loop.lanes = _takes_lanes(loop, facts)
+                loop.lanes = may_take_lanes(loop, facts)
                 loop.descends = loop.lanes and _descends(loop, facts)
                 candidates.append((loop, facts))
     shared: set[Statement] = set()

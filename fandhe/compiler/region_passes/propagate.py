@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from fandhe.compiler.ir import Nest, regions
 from fandhe.compiler.ir.expressions import INT64_RANGE, Expr, apply, code_size, literal, load, variable, walk
@@ -232,10 +232,12 @@ class _Scope:
         scope.values[old.counter] = counter
         if old.count and count:
             scope.values[old.count] = count
-        kept = []
+        kept, twins = [], _twins(old)
         for carry, start in zip(old.carries, starts, strict=True):
             stride = _stride(carry)
-            if stride == 0:
+            if carry in twins:
+                scope.values[carry.variable] = scope.values[twins[carry].variable]
+            elif stride == 0:
                 scope.values[carry.variable] = self.values[carry.result] = start
             elif stride and count:
                 scope.values[carry.variable] = folding.affine([(start, 1), (counter, stride)])
@@ -253,6 +255,7 @@ class _Scope:
             following = shift(name, stride) if stride else scope(carry.following)
             carries.append(Carry(name, start, following, variable(start.dtype)))
             self.values[carry.result] = carries[-1].result
+        self.values.update({carry.result: self.values[twin.result] for carry, twin in twins.items()})
         self.emit(Loop(counter, count, carries, scope.out, old.private))
 
     def block(self, statements: Iterable[Statement]) -> _Scope:
@@ -277,6 +280,18 @@ class _Scope:
                 case Nest():
                     self.nest(statement)
         return self
+
+
+def _twins(loop: Loop) -> dict[Carry, Carry]:
+    """For each float carry that always equals an earlier one, that one."""
+    found: dict[Carry, Carry] = {}
+    for first, second in combinations((x for x in loop.carries if x.variable.dtype.kind == "f"), 2):
+        if first.start is second.start and first.following.data is second.following.data is where:
+            scope = _Scope()
+            scope.values[second.variable] = first.variable
+            if scope(first.following) is scope(second.following):
+                found.setdefault(second, found.get(first, first))
+    return found
 
 
 def _can_improve(loop: Loop) -> bool:

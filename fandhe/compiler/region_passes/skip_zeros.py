@@ -28,7 +28,7 @@ class _Choice(NamedTuple):
     rest: int
 
 
-def _is_zero(x: Expr) -> bool:
+def is_zero(x: Expr) -> bool:
     return x.dtype.kind == "f" and x in (literal(0, x.dtype), symbolic_zero(x.dtype))
 
 
@@ -41,7 +41,7 @@ def _cotangents(merges: list[Merge], side: int, exprs: list[Expr]) -> set[Expr]:
     factors = set[Expr]()
     for x in reversed(exprs):
         factors.update(x.args if x.data is chain or (x in factors and _scales(x)) else ())
-    return {m.result for m in merges if _is_zero(m[side]) and (m[side].bounds or m.result in factors)}
+    return {m.result for m in merges if is_zero(m[side]) and (m[side].bounds or m.result in factors)}
 
 
 def _saving(merges: list[Merge], exprs: list[Expr]) -> int:
@@ -69,7 +69,7 @@ def _choices(loop: Loop, exprs: list[Expr]) -> Iterator[_Choice]:
         scope |= dict.fromkeys([loop.counter.serial, *(carry.variable.serial for carry in loop.carries)], 0)
         selections: dict[Expr, list[Merge]] = {}
         for x in exprs:
-            if x.data is where and x.latest in scope and any(map(_is_zero, x.args[1:])):
+            if x.data is where and x.latest in scope and any(map(is_zero, x.args[1:])):
                 selections.setdefault(x.args[0], []).append(Merge(x, *x.args[1:]))
         for condition, merges in selections.items():
             if _saving(merges, exprs) >= _LEAST_SAVING:

@@ -20,6 +20,7 @@ from fandhe.core.lowering import Composition
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
+from fandhe.interpreters.tape_edits import dependents
 from fandhe.primitives.elementwise import Elementwise
 from fandhe.primitives.indexing import check_range_p
 from fandhe.primitives.layout import reshape_p
@@ -128,14 +129,19 @@ def _unrepeatable(tape: Tape) -> set[Var]:
 
 
 class _Scheduler:
-    """One walk from the last position to the first. `restored` grows by the arrays that it finds it needs."""
+    """One walk from the last position to the first. `restored` grows by the arrays that it finds it needs.
 
-    def __init__(self, joint: Joint, given: Flags, versions: dict[Var, Version], restored: set[int]) -> None:
+    The `kept` values are saved, though they could be computed again.
+    """
+
+    def __init__(
+        self, joint: Joint, given: Flags, versions: dict[Var, Version], restored: set[int], kept: set[Var]
+    ) -> None:
         self.joint, self.versions, self.restored = joint, versions, restored
         tape = joint.forward
         self.given, self.known = set(compress(tape.inputs, given)), set(tape.constants)
         self.own = {*tape.inputs, *(var for equation in tape.equations for var in equation.outputs)}
-        unrepeatable = _unrepeatable(tape)
+        unrepeatable = _unrepeatable(tape) | kept
         self.formulas = {
             equation.outputs[0]: equation
             for equation in tape.equations
@@ -251,11 +257,42 @@ def schedule(joint: Joint, given: Flags, pairs: Pairs, wanted: frozenset[int]) -
     return found
 
 
+def _decisions(tape: Tape, arrays: Iterable[int]) -> set[Var]:
+    """The flags that come from comparing elements of these inputs."""
+    flagged = set(arrays)
+    varying = dependents(tape, tuple(i in flagged for i in range(len(tape.inputs))))
+    return {
+        var
+        for each in tape.equations
+        for var in each.outputs
+        if var.dtype.kind == "b" and any(x in varying and x.dtype.kind != "b" for x in each.inputs)
+    }
+
+
+def _saved_bytes(found: Schedule) -> int:
+    """About what one run saves, if each loop in it takes one step."""
+    total = _nbytes(var for stage in found.stages for var in stage.saved)
+    for equation, stage in zip(found.joint.forward.equations, found.stages[1:], strict=True):
+        total += 0 if stage.undoes is None else _nbytes(equation.inputs[1:2])
+        total += max(map(_saved_bytes, stage.control.schedules)) if stage.control else 0
+    return total
+
+
 def _schedule(joint: Joint, given: Flags, pairs: Pairs, wanted: frozenset[int]) -> Schedule:
+    """An array that is read only to decide, as by a maximum, is not restored: a decision takes one byte."""
+    found = _keeping(joint, given, pairs, wanted, set())
+    if decisions := _decisions(joint.forward, found.restores.keys() - wanted):
+        other = _keeping(joint, given, pairs, wanted, decisions)
+        if other.restores.keys() < found.restores.keys() and _saved_bytes(other) < _saved_bytes(found):
+            return other
+    return found
+
+
+def _keeping(joint: Joint, given: Flags, pairs: Pairs, wanted: frozenset[int], kept: set[Var]) -> Schedule:
     inputs, versions = joint.forward.inputs, _versions(joint, pairs)
     restored, early = set(wanted), list[Var]()
     while True:
-        scheduler = _Scheduler(joint, given, versions, set(restored))
+        scheduler = _Scheduler(joint, given, versions, set(restored), kept)
         stages = scheduler.run(early)
         # An input that is saved anyway is read first, so that nothing computed from it is saved too.
         saved = {var for stage in stages for var in stage.saved}
