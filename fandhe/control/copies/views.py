@@ -30,7 +30,11 @@ from fandhe.primitives.layout import broadcast_p, reshape_p, transpose_p
 from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 # The read that reaches the same elements as each write.
-_READS: dict[Primitive, Primitive] = {update_p: slice_p, scatter_p: gather_p, scatter_window_p: gather_window_p}
+_READS: dict[Primitive, Primitive] = {
+    update_p: slice_p,
+    scatter_p: gather_p,
+    scatter_window_p: gather_window_p,
+}
 _VIEWS = {*_READS.values(), reshape_p, transpose_p, broadcast_p}
 # Each element is then found by its own index, which pays only for a small share of them.
 _SMALL_SHARE = 32
