@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fandhe.control.in_place import FEW_ELEMENTS
-from fandhe.core.tape import Tape, tapes_in
+from fandhe.core.tape import SideEffect, Tape, tapes_in
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import all_equations, cached
 from fandhe.primitives.contraction import matmul_p
@@ -57,5 +57,11 @@ def has_costly_pullbacks(body: Tape) -> bool:
     Each would make whole cotangents for arrays that it hardly touches, or run its scalar steps once more.
     """
     inner = [each for each in body.equations if isinstance(each.primitive, HigherOrder)]
+    if any(
+        isinstance(each.primitive, SideEffect) and not each.primitive.each_example for each in body.equations
+    ):
+        # It is a block between two updates of a progress bar, so what counts is one step of the user's.
+        steps = [tape for each in inner for tape in tapes_in(each.params)]
+        return any(not is_array_work(step) or has_costly_pullbacks(step) for step in steps)
     largest = max((var.size for each in inner for var in each.inputs), default=0)
     return outweighs(largest, body) or (has_loops(body) and not is_array_work(body))

@@ -35,8 +35,8 @@ own = threading.local()
 class _PerThread(Settings):
     """What `settings` becomes at the first override. Until then, reading one costs no look at the thread."""
 
-    single = property(lambda _: getattr(own, "single", Settings.single))  # type: ignore[assignment]
-    jit_disabled = property(lambda _: getattr(own, "jit_disabled", Settings.jit_disabled))  # type: ignore[assignment]
+    single = property(lambda _: getattr(own, "single", Settings.single))
+    jit_disabled = property(lambda _: getattr(own, "jit_disabled", Settings.jit_disabled))
 
 
 settings = Settings()

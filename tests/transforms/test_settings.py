@@ -26,7 +26,7 @@ FOLLOWERS = """
     s * np.sqrt(2); xp.where(i > 1, 1.0, 0); xp.concat([s, i]); xp.clip(i, 0.5, 2); xp.einsum("i,i", s, i)
     xp.cov(i); xp.interp(s, i, i); xp.histogram(i)[1]; xp.quantile(i, 0.3); xp.polyfit(i, i, 1); xp.cumsum(d)
     xp.fft.fft(i); xp.fft.fftfreq(4); xp.linalg.norm(i); xp.linalg.inv([[2]]); nn.softmax(i); nn.gelu(d)
-    random.normal(key, (2,)); random.uniform(key); fd.device_put(d)
+    random.normal(key, (2,)); random.uniform(key); fd.device_put(d); fd.optim.linear_schedule(1, 0, 9)(3)
     special.gammaln(i); special.logsumexp(d); stats.norm.logpdf(s, 0, 2); stats.norm(1, 2).cdf(0.5)
     stats.multivariate_normal.logpdf(s, d, np.eye(4)); linalg.expm(np.eye(2)); linalg.solve([[2]], [1])
     optimize.minimize(lambda x: xp.sum((x - 1) ** 2), xp.zeros(2)).x; xp.hanning(3); xp.sin(1)
