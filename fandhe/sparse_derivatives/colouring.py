@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from fandhe.backends.cpu import graphs
 from fandhe.backends.cpu.graphs import NDArray
+from fandhe.scipy.sparse.patterns import entry_rows
 
 # The cost of a reverse product, and of being able to take one at all, in forward products.
 _REVERSE, _REVERSE_SETUP = 1.25, 1
@@ -37,10 +38,6 @@ def _count(colours: NDArray) -> int:
 
 def _cost(forward: int, reverse: int) -> float:
     return forward + (reverse and _REVERSE_SETUP + _REVERSE * reverse)
-
-
-def entry_rows(pattern: Any) -> NDArray:
-    return np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
 
 
 def _only(pattern: Any, kept: NDArray, data: NDArray | None = None) -> Any:
@@ -90,7 +87,7 @@ def _splits(pattern: Any, rows: NDArray) -> Iterator[tuple[float, NDArray]]:
 
 def colour_jacobian(pattern: Any, max_products: float = np.inf) -> Colouring | None:
     """The cheapest colouring by columns, by rows or by both. None if it would take too many products."""
-    rows, columns, (height, width) = entry_rows(pattern), pattern.indices, pattern.shape
+    rows, columns, (height, width) = entry_rows(pattern.indptr), pattern.indices, pattern.shape
     best, least = None, _cost(0, 1) * max_products
     for bound, forward in sorted(_splits(pattern, rows), key=lambda way: way[0]):
         if bound >= least:
@@ -112,7 +109,7 @@ def colour_jacobian(pattern: Any, max_products: float = np.inf) -> Colouring | N
 
 def colour_hessian(pattern: Any, max_products: float = np.inf) -> Colouring | None:
     """A star colouring of a symmetric pattern. A dense row is left out, and gets a colour of its own."""
-    size, rows, columns = pattern.shape[0], entry_rows(pattern), pattern.indices
+    size, rows, columns = pattern.shape[0], entry_rows(pattern.indptr), pattern.indices
     degrees = np.diff(pattern.indptr)
 
     def estimate(limit: int) -> float:

@@ -12,7 +12,8 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array
 from fandhe.primitives.checks import require
 from fandhe.primitives.indexing import gather_p
-from fandhe.sparse_derivatives.colouring import Colouring, entry_rows
+from fandhe.scipy.sparse.patterns import entry_rows
+from fandhe.sparse_derivatives.colouring import Colouring
 from fandhe.transforms.forward import jvp
 from fandhe.transforms.reverse import vjp
 from fandhe.transforms.vmap import vmap
@@ -78,7 +79,7 @@ def check_pattern(operation: str, function: Function, xs: list[Array], pattern: 
     seeds = [xp.astype(part, x.dtype) for part, x in zip(_like(xp.asarray(direction), xs), xs, strict=True)]
     exact = _flat(jvp(function, (xs,), (seeds,))[1])
     terms, sums = data * direction[pattern.indices], xp.zeros((pattern.shape[0], 2))
-    xp.add.at(sums, entry_rows(pattern), xp.stack([terms, xp.abs(terms)], axis=1))  # type: ignore[attr-defined]
+    xp.add.at(sums, entry_rows(pattern.indptr), xp.stack([terms, xp.abs(terms)], axis=1))  # type: ignore[attr-defined]
     eps, size = max(xp.finfo(x.dtype).eps for x in (*xs, data)), sums[:, 1]
     # Terms may cancel inside the function, so a row's rounding is not bounded by its own entries.
     noise = eps**0.5 * size / 10 + 100 * eps * _scale(xp.maximum(size, xp.abs(exact)))

@@ -30,6 +30,11 @@ def as_indices(operation: str, given: ArrayLike) -> Value:
     return convert(value, INT64) if known is None else np.array(known, INT64)
 
 
+def entry_rows(starts: Indices) -> Indices:
+    """The row of each entry, from `indptr`."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
 def runs(starts: Indices, counts: Indices) -> Indices:
     """The concatenation of `arange(start, start + count)` for each pair."""
     return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

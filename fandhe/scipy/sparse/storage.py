@@ -22,7 +22,7 @@ from fandhe.primitives.checks import require
 from fandhe.scipy.dense_matrix import Matrix, as_plain_array
 from fandhe.scipy.options import refuse
 from fandhe.scipy.sparse.assembly import Table
-from fandhe.scipy.sparse.patterns import Indices, Pattern, as_indices, runs
+from fandhe.scipy.sparse.patterns import Indices, Pattern, as_indices, entry_rows, runs
 from fandhe.scipy.sparse.triplets import Triplets, gathered, summed
 
 FORMATS = ("coo", "csc", "csr", "dia", "dok", "lil")
@@ -116,13 +116,13 @@ def _extent(operation: str, index: Value) -> int:
 
 
 def _expanded(operation: str, starts: Value, count: int) -> Value:
-    """The row of each entry, from `indptr`."""
+    """`entry_rows` of the user's `indptr`, which may be traced."""
     steps = Array(starts)
     is_valid = xp.all(xp.diff(steps) >= 0) & (steps[0] == 0) & (steps[-1] == count)
     require(operation, is_valid._value, f"indptr must rise from 0 to the number of entries, {count}.")
     if isinstance(starts, Tracer):
         return (xp.searchsorted(steps, xp.arange(count), side="right") - 1)._value
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return entry_rows(starts)
 
 
 def _from_parts(operation: str, format: str, data: Array, parts: Any, shape: Any) -> Triplets:
