@@ -42,6 +42,9 @@ class UfuncKernel:
     ) -> UfuncKernel: ...
     def __call__(self, *args: Value) -> Value: ...
 
+def stack_address() -> int:
+    """How far the C stack has grown, which is downwards."""
+
 def recycle_buffers() -> None:
     """Makes NumPy, in the current context, keep large freed buffers for its next arrays."""
 

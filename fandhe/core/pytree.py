@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -14,6 +12,7 @@ import optree
 from fandhe.core.array import Array, Permuted, View, WeakScalar
 from fandhe.core.errors import DTypeError, ShapeError, TreeDepthError, TreeError
 from fandhe.core.spec import describe
+from fandhe.core.thread_stack import stack
 
 Tree: TypeAlias = Any
 Structure: TypeAlias = optree.PyTreeSpec
@@ -40,14 +39,8 @@ class _Thread(threading.local):
     """`max_depth` is the deepest tree that this thread's stack has room for, or 0 if that is no limit."""
 
     def __init__(self) -> None:
-        self.max_depth = 0
-        if sys.platform == "linux" and threading.current_thread() is not threading.main_thread():
-            libc, attributes, size = ctypes.CDLL(None), (ctypes.c_long * 32)(), ctypes.c_size_t()
-            if libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes) == 0:
-                libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
-                libc.pthread_attr_destroy(attributes)
-            if size.value < _LEVEL_BYTES * optree.MAX_RECURSION_DEPTH:
-                self.max_depth = size.value // _LEVEL_BYTES
+        is_small = stack.size < _LEVEL_BYTES * optree.MAX_RECURSION_DEPTH
+        self.max_depth = int(stack.size // _LEVEL_BYTES) if is_small else 0
 
 
 _thread = _Thread()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
@@ -18,6 +19,7 @@ from fandhe.core.errors import ArgumentError, DTypeError, TreeError, Unsupported
 from fandhe.core.ownership import snapshot
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value, spec_of
+from fandhe.core.thread_stack import stack
 from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.interpreters.flags import merged
 from fandhe.interpreters.jvp import recording
@@ -27,7 +29,13 @@ from fandhe.transforms.boundary import Flat, Function, P, R
 from fandhe.transforms.wrappers import Wrapper
 
 # A stack overflow with this many rules running inside each other is reported as endless recursion.
-_RECURSION_DEPTH = 5
+_RECURSION_DEPTH = 4
+# On a small stack, this little room counts as an overflow. Each level of rules takes 10 to 20 KiB.
+_STACK_MARGIN = 40 << 10
+
+
+def _depth() -> int:
+    return sum(frame.f_code is _Call.run.__code__ for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _is_concrete(value: Value) -> bool:
@@ -124,10 +132,11 @@ class _Call:
     def run(self, rule: Callable[..., Any], *args: Any) -> Any:
         """Calls the user's function or rule, and explains endless recursion."""
         try:
+            if stack.room() < _STACK_MARGIN and _depth() >= _RECURSION_DEPTH:
+                raise RecursionError
             return rule(*args)
         except RecursionError as error:
-            depth = sum(frame.f_code is _Call.run.__code__ for frame, _ in traceback.walk_stack(None))
-            if isinstance(error, errors.FandheError) or depth < _RECURSION_DEPTH:
+            if isinstance(error, errors.FandheError) or _depth() < _RECURSION_DEPTH:
                 raise
             raise errors.RuleRecursionError(
                 f"{self.operation}: the body or the rule of {self.name} calls itself without end. The rule "

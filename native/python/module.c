@@ -23,12 +23,17 @@ static PyObject *host_entry(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ign
     return PyLong_FromVoidPtr((void *)fd_call_host);
 }
 
+static PyObject *stack_address(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyLong_FromVoidPtr(__builtin_frame_address(0));
+}
+
 static PyMethodDef functions[] = {
     {"unwatched", FUNCTION(fd_unwatched), METH_VARARGS | METH_KEYWORDS, NULL},
     {"use_library", fd_use_library, METH_O, NULL},
     {"loop_address", loop_address, METH_VARARGS, NULL},
     {"host_entry", host_entry, METH_NOARGS, NULL},
     {"take_host_error", fd_take_host_error, METH_NOARGS, NULL},
+    {"stack_address", stack_address, METH_NOARGS, NULL},
     {"recycle_buffers", fd_recycle_buffers, METH_NOARGS, NULL},
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},

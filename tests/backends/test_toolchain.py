@@ -115,6 +115,25 @@ threading.Thread(target=work).start()
     assert run(code) == ["6.0", "refused", "3.0", *["refused"] * 5]
 
 
+def test_a_rule_that_never_ends_on_a_small_stack():
+    code = """
+import threading, fandhe as fd, fandhe.numpy as xp
+endless, sine = fd.custom_jvp(xp.sin), fd.custom_jvp(xp.sin)
+endless.defjvp(lambda xs, ts: fd.jvp(fd.checkpoint(endless), xs, ts))
+sine.defjvp(lambda xs, ts: (sine(*xs), sine(xs[0] + xp.pi / 2) * ts[0]))
+loop = fd.custom_vjp(lambda x: loop(x))
+def work():
+    for f in (fd.grad(endless), fd.jit(fd.grad(endless)), loop, fd.grad(fd.hessian(sine))):
+        try:
+            print(round(float(f(0.0))))
+        except fd.errors.RuleRecursionError:
+            print("refused")
+threading.stack_size(128 * 1024)
+threading.Thread(target=work).start()
+"""
+    assert run(code) == [*["refused"] * 3, "-1"]
+
+
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
