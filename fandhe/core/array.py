@@ -24,6 +24,8 @@ _epoch = 0
 EPOCH_LENGTH = 1 << 40
 # What to call after a write to a handle, by its id. `fd.adapt` keeps possible aliases in step.
 AFTER_WRITE: dict[int, Callable[[], None]] = {}
+# The ids of the handles whose `flags.writeable` has been cleared. A view has a lens for that instead.
+LOCKED: set[int] = set()
 
 
 def start_epoch() -> int:
@@ -31,6 +33,10 @@ def start_epoch() -> int:
     global _epoch
     _epoch += EPOCH_LENGTH
     return _epoch
+
+
+def read_only_error() -> AliasingError:
+    return AliasingError("assignment: this array is read-only, as its flags say. Write to a copy: x.copy().")
 
 
 class Array:
@@ -57,6 +63,8 @@ class Array:
             AFTER_WRITE[id(self)]()
 
     def _check_local(self) -> None:
+        if LOCKED and id(self) in LOCKED:
+            raise read_only_error()
         for trace in open_traces():
             trace.saw_assignment = True
             if self._version < trace.epoch:

@@ -31,6 +31,7 @@ from fandhe.numpy.arrays.creation import *
 from fandhe.numpy.arrays.datatypes import *
 from fandhe.numpy.arrays.manipulation import *
 from fandhe.numpy.dispatch import methods as _methods
+from fandhe.numpy.dispatch import options as _options
 from fandhe.numpy.dispatch import protocols as _protocols
 from fandhe.numpy.indexing.assignment import *
 from fandhe.numpy.indexing.index_arrays import *
@@ -83,6 +84,7 @@ _export_operations(__name__)
 _memory_order.follow_numpy_order(globals(), _numpy, _memory_order.FOLLOWS_NUMPY_ORDER & globals().keys())
 _methods.install()
 _protocols.install(globals())
+globals().update(_options.with_options(globals().copy()))
 
 # What `Array` and the protocols do not need loads on first use, which keeps `import fandhe` quick.
 _EXTENSIONS = ("emath", "fft", "lib", "linalg", "polynomial", "special")
@@ -115,7 +117,7 @@ def _load(part: str) -> None:
     if names := set(module.__all__) - globals().keys():
         _memory_order.follow_numpy_order(vars(module), _numpy, _memory_order.FOLLOWS_NUMPY_ORDER & names)
         _export_operations(module.__name__)
-        globals().update({name: getattr(module, name) for name in names})
+        globals().update(_options.with_options({name: getattr(module, name) for name in sorted(names)}))
 
 
 def __dir__() -> list[str]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fandhe.core import dtypes
-from fandhe.core.array import Array, Lens, Shared, View, view
+from fandhe.core.array import LOCKED, Array, Lens, Shared, View, read_only_error, view
 from fandhe.core.errors import AliasingError, ShapeError
 from fandhe.core.ownership import snapshot
 from fandhe.core.spec import Shape, Value, describe
@@ -135,6 +136,27 @@ class MemoryOrder(NamedTuple):
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
         return shape, self.strides
+
+    def shape_from(self, shape: Shape) -> Shape:
+        return shape
+
+    def locate(self, place: Shape, shape: Shape) -> Shape:
+        return place
+
+
+class ReadOnly(NamedTuple):
+    """The whole of a view whose `flags.writeable` has been cleared."""
+
+    writeable: bool = False
+
+    def get(self, value: Value) -> Value:
+        return value
+
+    def put(self, value: Value, part: Value) -> Value:
+        raise read_only_error()
+
+    def layout(self, shape: Shape, strides: Shape) -> Layout:
+        return shape, strides
 
     def shape_from(self, shape: Shape) -> Shape:
         return shape
@@ -326,8 +348,24 @@ def owns_data(x: Array) -> bool:
 
 def is_writeable(x: Array) -> bool:
     root, lenses = root_and_lenses(x)
-    is_locked = isinstance(root, Shared) and not root._buffer.flags.writeable
+    is_locked = id(root) in LOCKED or (isinstance(root, Shared) and not root._buffer.flags.writeable)
     return not is_locked and all(getattr(lens, "writeable", type(lens) is not Broadcast) for lens in lenses)
+
+
+def set_writeable(x: Array, writeable: bool) -> None:
+    """Allows or forbids writes through `x` and its views. If it owns its data, also earlier views."""
+    if writeable == is_writeable(x):
+        return
+    root = root_and_lenses(x)[0]
+    if x is root or owns_data(x):
+        (LOCKED.discard if writeable else LOCKED.add)(id(root))
+        weakref.finalize(root, LOCKED.discard, id(root))
+    elif isinstance(x, View) and not writeable:
+        x._path = ReadOnly(), x._path
+    elif isinstance(x, View) and x._path is not None and type(x._path[0]) is ReadOnly:
+        x._path = x._path[1]
+    if writeable and not is_writeable(x):
+        raise AliasingError("flags: this array cannot be made writeable, since the one under it is not.")
 
 
 def is_contiguous(x: Array) -> bool:

@@ -189,7 +189,7 @@ def test_every_module_s_public_names_are_in_the_namespace(folder):
     for found in pkgutil.iter_modules(importlib.import_module(f"fandhe.numpy.{folder}").__path__):
         module = importlib.import_module(f"fandhe.numpy.{folder}.{found.name}")
         for name in getattr(module, "__all__", ()):
-            assert getattr(xp, name) is getattr(module, name)
+            assert inspect.unwrap(getattr(xp, name)) is inspect.unwrap(getattr(module, name))
 
 
 def test_a_name_loads_no_more_than_it_needs():

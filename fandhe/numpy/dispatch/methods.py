@@ -239,9 +239,39 @@ def _strides(x: Array) -> tuple[int, ...]:
     return tuple(step * x.dtype.itemsize for step in views.numpy_layout(x)[1])
 
 
-def _flags(x: Array) -> Any:
-    """Whether NumPy's array would be contiguous, and writeable. Setting a flag does nothing."""
-    return as_strided(np.zeros(1, np.uint8), *views.numpy_layout(x), writeable=views.is_writeable(x)).flags
+class _Flags:
+    """Whether NumPy's array would be contiguous, and writeable. Only `writeable` can be set."""
+
+    def __init__(self, x: Array) -> None:
+        vars(self)["_array"] = x
+
+    def _numpy(self) -> Any:
+        x = self._array
+        return as_strided(
+            np.zeros(1, np.uint8), *views.numpy_layout(x), writeable=views.is_writeable(x)
+        ).flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._numpy(), name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._numpy()[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("writeable", "WRITEABLE", "W"):
+            raise UnsupportedError(f"flags: only writeable can be set, not {name}.")
+        views.set_writeable(self._array, bool(value))
+
+    __setitem__ = __setattr__
+
+    def __repr__(self) -> str:
+        return repr(self._numpy())
+
+
+def _setflags(x: Array, write: bool | None = None) -> None:
+    """Sets `flags.writeable`."""
+    if write is not None:
+        x.flags.writeable = write
 
 
 def _tobytes(x: Array, order: Any = "C") -> bytes:
@@ -313,8 +343,9 @@ def install() -> None:
         "nbytes": property(lambda x: x.size * x.dtype.itemsize),
         "block_until_ready": placement.block_until_ready,
         "strides": property(_strides),
-        "flags": property(_flags),
         "to_numpy": property(_to_numpy),
+        "flags": property(_Flags, doc=_Flags.__doc__),
+        "setflags": _setflags,
         "conjugate": _conj,
     }
     moving = _reshape, _transpose, _flatten, _copy, _fill, _put, _partition, _compress, _sort

@@ -128,7 +128,7 @@ def _as_views(result: Any, x: Array, copy: np.ndarray[Any, Any]) -> Any:
 def _own(home: ModuleType, function: Function) -> Function | None:
     """Our function of the same name, unless `home` only passes NumPy's on."""
     ours = getattr(home, function.__name__, None)
-    return ours if callable(ours) and ours is not function else None
+    return getattr(ours, "plain", ours) if callable(ours) and ours is not function else None
 
 
 @cache
@@ -143,7 +143,9 @@ def _ufunc_counterpart(ufunc: np.ufunc) -> tuple[str, Function | None]:
     return name, None
 
 
-def _call_ufunc(name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]) -> Any:
+def call_with_options(
+    name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]
+) -> Any:
     outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
     passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
     order, unsafe = signatures.pop_order(options), options.get("casting") == "unsafe"
@@ -185,7 +187,7 @@ def _call_method(
     if method not in _UFUNC_METHODS or ufunc.nin != 2 or ufunc.nout != 1:
         raise _missing_function(name)
     if method == "outer":
-        return _call_ufunc(name, ufunc, UfuncMethods(ufunc, function).outer, args, options)
+        return call_with_options(name, ufunc, UfuncMethods(ufunc, function).outer, args, options)
     (out,) = options.pop("out", (None,))
     if out is not None:
         options["out"] = out
@@ -237,7 +239,7 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
             raise _missing_function(name)
         if method != "__call__":
             return _call_method(f"{name}.{method}", ufunc, function, method, args, dict(kwargs))
-        return _call_ufunc(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)
+        return call_with_options(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)
     except UnsupportedError as error:
         missing = error
     return _fall_back_to_numpy(missing, getattr(ufunc, method), args, kwargs)

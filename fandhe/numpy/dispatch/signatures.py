@@ -76,7 +76,8 @@ class SignatureAdapter:
     @cached_property
     def ours(self) -> Callable[..., Any]:
         """Found at the first call, since its module may not have been loaded yet."""
-        return self._find()
+        found = self._find()
+        return getattr(found, "plain", found)
 
     @cached_property
     def _their(self) -> dict[str, Parameter]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -56,6 +57,17 @@ def reduction_operand(operation: str, x: ArrayLike, out: Any, dtype: Any) -> Arr
     if devices.is_traced(array._value) and target.dtype.kind in "iu":
         assigned_value(operation, array, target.dtype)  # refuses to drop a derivative
     return creation.astype(array, common_dtype(array, target), copy=False) if dtype is None else array
+
+
+def with_out(function: Callable[..., Array]) -> Callable[..., Any]:
+    """`function`, with an `out=` to store its result in."""
+
+    @functools.wraps(function)
+    def storing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return result if out is None else store(function.__name__, out, result)
+
+    return storing
 
 
 def store(operation: str, target: Any, result: Array, *, unsafe: bool = False) -> Any:

@@ -14,6 +14,7 @@ from fandhe.numpy.arithmetic.matmul import matmul
 from fandhe.numpy.arithmetic.precision import check_precision
 from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.indexing import diagonals
+from fandhe.numpy.indexing.assignment import store
 from fandhe.numpy.linalg.matrix_operands import check_matrices, matrices, result
 from fandhe.numpy.linalg.systems import inverse
 from fandhe.numpy.memory_order import with_axis_order
@@ -92,7 +93,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
 
 
 @names_its_errors
-def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None, precision: Any = None) -> Array:
     """The product of two or more matrices, taken in the cheapest order. The first and last may be vectors.
 
     >>> multi_dot([[1, 1], [[1, 2], [3, 4]], [1, 0]])
@@ -122,7 +123,8 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
         split = plan(start, stop)[1]
         return factors[start] if split == start else matmul(run(start, split), run(split, stop))
 
-    return run(0, len(factors))
+    product: Array = run(0, len(factors))
+    return product if out is None else store("multi_dot", out, product)
 
 
 def expm(A: ArrayLike, /) -> Array:

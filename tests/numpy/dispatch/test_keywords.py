@@ -1,6 +1,8 @@
 """The functions and methods of `fandhe.numpy` take their arguments under NumPy's names."""
 
+import contextlib
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import fandhe as fd
 import fandhe.numpy as xp
 from tests.numpy.support import assert_same
 
-# These choose where a result is stored, and its type. NumPy's own functions take them for our arrays.
+# These are taken, though the signatures leave them out.
 STORAGE = {"out", "subok", "like"}
 LACKING = {"array.ndmax"}
 
@@ -33,6 +35,99 @@ def test_signatures_have_numpy_s_keywords(ours, theirs):
             continue
         missing |= {f"{name}.{each}" for each in set(wanted) - set(keywords(function)) - STORAGE}
     assert missing <= LACKING
+
+
+def with_option(option):
+    """The names of our functions whose counterpart in NumPy has the option."""
+    for ours, theirs in [(xp, np), (xp.linalg, np.linalg), (xp.fft, np.fft)]:
+        for name, function in inspect.getmembers(ours, inspect.isfunction):
+            original = getattr(theirs, name, None)
+            if name[0] == "_" or original is None or original is function:
+                continue
+            with contextlib.suppress(ValueError):
+                if option == "out" if isinstance(original, np.ufunc) else option in keywords(original):
+                    yield name, function, original
+
+
+SQUARE = np.array([[0.25, 0.5], [0.75, 0.125]])
+ARGUMENTS = {
+    **dict.fromkeys(["concat", "concatenate", "stack", "multi_dot"], ([SQUARE, SQUARE],)),
+    **dict.fromkeys(["percentile", "quantile", "nanpercentile", "nanquantile"], (SQUARE, 0.5)),
+    **dict.fromkeys(["cumulative_sum", "cumulative_prod", "fromiter"], (SQUARE[0],)),
+    **dict.fromkeys(["arange", "eye", "identity", "tri", "zeros", "ones", "empty"], (2,)),
+    **dict.fromkeys(["dot", "outer", "full_like"], (SQUARE, SQUARE)),
+    "broadcast_to": (SQUARE, (2, 2)),
+    "choose": ([1, 0], SQUARE),
+    "clip": (SQUARE, 0.2, 0.6),
+    "compress": ([True, False], SQUARE),
+    "einsum": ("ij->j", SQUARE),
+    "fromfunction": (np.negative, (2,)),
+    "fromiter": ([1, 2], float),
+    "full": (2, 3.0),
+    "ldexp": (SQUARE, 2),
+    "take": (SQUARE, [1, 2]),
+}
+
+
+def test_out_receives_the_result():
+    for name, function, original in with_option("out"):
+        is_bitwise = any(word in name for word in ("bitwise", "shift", "invert"))
+        operand = np.array([[1, 2], [3, 4]]) if is_bitwise else SQUARE + name.endswith("cosh")
+        args = ARGUMENTS.get(name, (operand,) * getattr(original, "nin", 1))
+        want = original(*args)
+        outs = fd.tree.map(lambda x: xp.zeros(np.shape(x), x.dtype), want)
+        got = function(*args, out=outs)
+        for a, b, c in zip(*map(fd.tree.leaves, (got, outs, want)), strict=True):
+            assert a is b, name
+            np.testing.assert_allclose(a, c, rtol=1e-12, atol=1e-15, err_msg=name)
+        assert fd.tree.structure(function(*args, out=None)) == fd.tree.structure(want)
+
+
+@pytest.mark.parametrize(("option", "value"), [("like", SQUARE), ("like", None), ("subok", False)])
+def test_options_about_the_type_of_the_result(option, value):
+    for name, function, original in with_option(option):
+        args = ARGUMENTS.get(name, (SQUARE,))
+        got, want = (fd.tree.leaves(each(*args, **{option: value}))[0] for each in (function, original))
+        assert (isinstance(got, fd.Array), got.shape, got.dtype) == (True, want.shape, want.dtype), name
+    with pytest.raises(fd.errors.UnsupportedError, match=r"zeros.*like"):
+        xp.zeros(2, like=[1.0])
+
+
+def test_a_ufunc_s_options_are_differentiated():
+    def f(x):
+        out = xp.zeros_like(x)
+        xp.multiply(x, x, out, where=x > 0.4)
+        return xp.sum(out) + xp.sum(xp.negative(x, dtype=xp.float64))
+
+    np.testing.assert_array_equal(fd.grad(f)(SQUARE), np.where(SQUARE > 0.4, 2 * SQUARE, 0) - 1)
+    for function in (xp.add, xp.sum, xp.dot, xp.fft.fft):
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert pickle.loads(pickle.dumps(xp.add.reduce))([1, 2]) == 3
+
+
+@pytest.mark.parametrize("make", [lambda a: a, lambda a: a[1:], lambda a: a.T, lambda a: a.copy(order="F")])
+def test_an_array_can_be_made_read_only(make):
+    def f(base):
+        x = make(base * 1)
+        x.flags.writeable = False
+        for write in (
+            x.fill,
+            x[0].fill,
+            x.__iadd__,
+            lambda y: np.add(x, y, out=x),
+            lambda y: x.__setitem__(0, y),
+        ):
+            with pytest.raises(ValueError, match="read-only"):
+                write(7.0)
+        assert (x.flags.writeable, x[0].flags["W"], (x + 1).flags.writeable) == (False, False, True)
+        x.setflags(write=True)
+        x[0] = 3
+        return x
+
+    for got in (f(xp.asarray(SQUARE)), fd.jit(f)(SQUARE)):
+        np.testing.assert_array_equal(got, f(SQUARE))
+    with pytest.raises(ValueError, match="cannot be made writeable"):
+        xp.broadcast_to(xp.ones(2), (2, 2)).flags.writeable = True
 
 
 CALLS = """
