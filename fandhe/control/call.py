@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
+from fandhe.core.devices import gpu_in_use
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Fence, always
 from fandhe.core.ownership import Snapshots
@@ -14,12 +15,14 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.flags import Values, present, uncompress
+from fandhe.interpreters.flags import Values, merged, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape, vjp_tapes
-from fandhe.interpreters.vjp import ReverseTrace, Selective
+from fandhe.interpreters.vjp import ReverseTrace, Selective, WideSelective
+from fandhe.interpreters.widening import widened_call
 from fandhe.primitives import layout
+from fandhe.primitives.casts import Unrounded, convert, widen
 
 
 @cached
@@ -43,6 +46,24 @@ class CompiledCall(HigherOrder):
         return outs[: len(flags)], uncompress(flags, outs[len(flags) :])
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+        """The gradient of a half-precision value that passes through stays in float32, except on a GPU."""
+        narrow = params["tape"]
+        tape, wide = widened_call(narrow, needs)
+        if tape is narrow or gpu_in_use():
+            return self._pull(args, needs, params, keep)
+        operands = merged(wide, map(widen, compress(args, wide)), args)
+        outs, back = self._pull(operands, needs, params | {"tape": tape}, keep)
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            pairs = zip(cotangents, tape.outputs, strict=True)
+            terms = back([None if x is None else convert(x, var.dtype) for x, var in pairs])
+            triples = zip(terms, wide, narrow.inputs, strict=True)
+            return [Unrounded(x, var.dtype) if flag and x is not None else x for x, flag, var in triples]
+
+        results = [convert(x, var.dtype) for x, var in zip(outs, narrow.outputs, strict=True)]
+        return results, WideSelective(pullback, back.affected)
+
+    def _pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
         tape = params["tape"]
         if len(tape.outputs) == 1:
             return self._pull_all(args, needs, tape, keep)
@@ -131,7 +152,7 @@ def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
 class Checkpoint(CompiledCall):
     """A call whose pullback saves only the operands."""
 
-    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
+    def _pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
         saved, affected = list(map(keep, args)), tape_edits.dependents(params["tape"], needs, smooth=True)
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import dispatch
-from fandhe.core.dtypes import DType
+from fandhe.core.devices import gpu_in_use
+from fandhe.core.dtypes import FLOAT32, DType
 from fandhe.core.ownership import Snapshots, overwrite
 from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated, watcher
-from fandhe.core.spec import Value
+from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters.squares import DerivativeTrace, is_zero
 from fandhe.primitives import layout
-from fandhe.primitives.casts import RoundingPullback, Unrounded, convert, widen
+from fandhe.primitives.casts import RoundingPullback, Unrounded, WidePullback, convert, widen
 from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
 
@@ -37,6 +38,12 @@ class Selective:
 
     def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
         return self.pullback(cotangents)
+
+
+class WideSelective(Selective):
+    """One that takes the cotangents of results in half precision in float32 too."""
+
+    __slots__ = ()
 
 
 class ReverseTracer(DerivativeTracer):
@@ -163,7 +170,7 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
 def take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) -> Any:
     """Removes the cotangent of a slot from `sums`, or those of several. None if there is none."""
     if isinstance(slots, range):
-        each = [take(sums, slot) for slot in slots]
+        each = [take(sums, slot, pullback) for slot in slots]
         return each if any(x is not None for x in each) else None
     total, sums[slots] = sums[slots], None
     return total(pullback) if callable(total) else total
@@ -198,7 +205,11 @@ class HalfSum:
     def add(self, term: Any) -> None:
         self._count += 1
         if type(term) is Unrounded:
-            self._total[0] = plus(None if self._total[0] is None else widen(self._total[0]), term.value)
+            self._total[0], term = None if self._total[0] is None else widen(self._total[0]), term.value
+            if type(term) is Patch:
+                term.spec = Spec(term.spec.shape, FLOAT32)
+                term = applied(term, self._total, 0)
+            self._total[0] = plus(self._total[0], term)
             return
         # Widening takes a pass over the array, which the few patches of one step of a loop are not worth.
         if self._count > (8 if type(term) is Patch else 2):
@@ -208,6 +219,10 @@ class HalfSum:
         self._total[0] = plus(self._total[0], convert(term, dtype))
 
     def __call__(self, pullback: Pullback | None) -> Value:
-        """The sum, as `pullback` takes it. A lone term is rounded, so that a matmul's rule stays narrow."""
+        """The sum, as `pullback` takes it. A GPU rounds what it can, so that a matmul's rule stays narrow."""
         total = self._total.pop()
-        return total if self._count > 1 and type(pullback) is RoundingPullback else convert(total, self.dtype)
+        if gpu_in_use():
+            stays_wide = self._count > 1 and type(pullback) is RoundingPullback
+        else:
+            stays_wide = type(pullback) in (RoundingPullback, WidePullback, WideSelective)
+        return total if stays_wide else convert(total, self.dtype)

@@ -13,7 +13,7 @@ from itertools import compress, repeat
 from fandhe.core import dtypes
 from fandhe.core.dtypes import FLOAT32
 from fandhe.core.primitive import Flags
-from fandhe.core.spec import Spec, Value
+from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.tape_edits import cached, dependents
@@ -131,3 +131,25 @@ def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
         return body, inputs
     outputs = inputs[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
     return _widened(body, inputs, carried, outputs, costly), inputs
+
+
+@cached
+def widened_call(tape: Tape, needs: Flags) -> tuple[Tape, Flags]:
+    """The tape with the flagged inputs in float32, and the outputs that they pass to element by element.
+
+    These may be the state of a Python loop. If there are none, no input is flagged.
+    """
+
+    def passed(sources: Flags) -> Flags:
+        found = _reached(tape, sources, False)
+        return tuple(var in found and dtypes.is_half(var.dtype) for var in tape.outputs)
+
+    # A state comes back in its own shape, which a bias or a scale does not.
+    states = {spec_of(var) for var in tape.outputs if dtypes.is_half(var.dtype)}
+    inputs = tuple(
+        need and spec_of(var) in states and any(passed(tuple(x is var for x in tape.inputs)))
+        for var, need in zip(tape.inputs, needs, strict=True)
+    )
+    if not any(inputs):
+        return tape, inputs
+    return _widened(tape, inputs, _reached(tape, inputs, False), passed(inputs), False), inputs

@@ -12,13 +12,13 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Expression, Lowering, always
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Pointwise, Primitive, Pullback
+from fandhe.core.primitive import Flags, Linear, Pointwise, Primitive, Pullback
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
 
 
 class Unrounded(NamedTuple):
-    """A cotangent of a float16 or bfloat16 value of `dtype`, still in float32."""
+    """A cotangent of a float16 or bfloat16 value of `dtype`, still in float32. It may be a `Patch`."""
 
     value: Value
     dtype: DType
@@ -32,6 +32,37 @@ class RoundingPullback:
 
     def __call__(self, cotangent: Value) -> list[Value]:
         return [convert(cotangent, self.dtype)]
+
+
+@dataclass(frozen=True, slots=True)
+class WidePullback:
+    """A pullback for values in half precision, `dtype`, that takes and gives float32 too."""
+
+    pullback: Pullback
+    dtype: DType
+
+    def __call__(self, cotangent: Value) -> Sequence[Any]:
+        terms = self.pullback(cotangent)
+        if cotangent.dtype == self.dtype:
+            return terms
+        return [None if term is None else Unrounded(term, self.dtype) for term in terms]
+
+
+class Rearrangement(Linear):
+    """It only moves or adds up elements, so its adjoint can work in the dtype of any cotangent."""
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        (x,) = args
+        out, shape, dtype = self(x, **params), x.shape, x.dtype
+        if dtype.itemsize != 2 or out.dtype != dtype or not self.is_worth_widening(x, out):
+            spec = Spec(shape, dtype)
+            return out, lambda cotangent: [self.adjoint(cotangent, spec, **params)]
+        return out, WidePullback(lambda y: [self.adjoint(y, Spec(shape, y.dtype), **params)], dtype)
+
+    def is_worth_widening(self, x: Value, out: Value) -> bool:
+        return True
 
 
 class Convert(Pointwise):

@@ -12,9 +12,9 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, IndexMap, Lowering, Reduction, always, has_arithmetic
-from fandhe.core.primitive import Flags, Linear, Primitive
+from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
-from fandhe.primitives.casts import convert
+from fandhe.primitives.casts import Rearrangement, convert
 
 
 def batch_along_axis(self: Primitive, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
@@ -22,7 +22,7 @@ def batch_along_axis(self: Primitive, batched: Flags, x: Value, *, axis: int, **
     return self(x, axis=axis + 1, **params)
 
 
-class Reshape(Linear):
+class Reshape(Rearrangement):
     moves = True
 
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
@@ -46,7 +46,7 @@ class Reshape(Linear):
         return IndexMap(lambda b, index: b.reshape(index, shape, x.shape), reshapes=True)
 
 
-class Transpose(Linear):
+class Transpose(Rearrangement):
     moves = True
 
     def evaluate(self, x: Value, *, axes: Shape) -> Value:
@@ -65,7 +65,7 @@ class Transpose(Linear):
         return IndexMap(lambda b, index: tuple(index[axis] for axis in inverse_permutation(axes)))
 
 
-class Broadcast(Linear):
+class Broadcast(Rearrangement):
     moves = True
 
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
@@ -97,7 +97,7 @@ class Broadcast(Linear):
     lower = always(IndexMap(lambda b, index: index))
 
 
-class Sum(Linear):
+class Sum(Rearrangement):
     """Drops the sorted `axes`. Floating-point sums are taken in double precision, and rounded to `dtype`."""
 
     widens = True

@@ -126,7 +126,7 @@ static PyObject *take(PyObject *sums, PyObject *slots, PyObject *pullback) {
     PyObject *each = PySequence_List(slots);
     int found = 0;
     for (Py_ssize_t i = 0; each && i < PyList_GET_SIZE(each); i++) {
-        PyObject *sum = take(sums, PyList_GET_ITEM(each, i), Py_None);
+        PyObject *sum = take(sums, PyList_GET_ITEM(each, i), pullback);
         found |= sum != Py_None;
         if (!sum || PyList_SetItem(each, i, sum) < 0) Py_CLEAR(each);
     }

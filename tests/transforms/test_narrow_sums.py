@@ -74,12 +74,29 @@ def test_python_loops(read, dtype):
     assert float(slope[0]) == float(xp.asarray(2100.0, dtype=dtype))
 
 
-def test_the_state_of_a_python_loop_through_a_matrix():
-    def total(c):
-        matrix = xp.eye(2, dtype=c.dtype)
-        return sum(wide((c := matrix @ c)[0]) for _ in range(300))
+EYE = xp.eye(2, dtype="bfloat16")
+# Each leaves the sum of the state as it is.
+STEPS_IN_PYTHON = {
+    "matrix": lambda c: EYE @ c,
+    "two_operations": lambda c: -(c * -1),
+    "roll": lambda c: xp.roll(c * 1, 1),
+    "gather": lambda c: c[np.array([1, 0])],
+    "transpose": lambda c: c[None].T.reshape(2),
+    "where": lambda c: xp.where(c > 0, c, 0),
+    "sum": lambda c: xp.sum(c * EYE, 1),
+    "convolution": lambda c: fd.nn.conv1d(c[None, None], EYE[:1, :1, None])[0, 0],
+    "jit": fd.jit(lambda c: c + 0 * xp.tanh(EYE @ c)),
+    "checkpoint": fd.checkpoint(lambda c: xp.roll(c, 1)),
+}
 
-    assert float(fd.grad(total)(xp.ones(2, dtype="bfloat16"))[0]) == 300
+
+@pytest.mark.parametrize("name", STEPS_IN_PYTHON)
+def test_the_state_of_a_python_loop(name):
+    def total(c):
+        return sum(wide(c := STEPS_IN_PYTHON[name](c)).sum() for _ in range(264))
+
+    slope = fd.grad(total)(xp.ones(2, dtype="bfloat16"))
+    assert (slope.dtype, wide(slope).tolist()) == (EYE.dtype, [264, 264])
 
 
 def test_debug_nans_does_not_round_a_gradient():
@@ -109,7 +126,7 @@ def test_strict_mode_points_at_a_gradient_that_stalls(traced):
     def total(c, weights):
         if traced:
             return stacked(lambda c, weight: (same(c), weight * c[0]), c, weights)
-        return sum(weight * wide((c := xp.roll(c, 2))[0]) for weight in weights)
+        return sum(weight * wide((c := same(c))[0]) for weight in weights)
 
     w = xp.ones(2, dtype="bfloat16")
     with fd.debug_nans(strict=True):
