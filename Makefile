@@ -45,6 +45,7 @@ LONG := \
 	tests/scipy/stats/test_adapt.py \
 	tests/scipy/stats/test_distributions.py \
 	tests/sparse_derivatives/test_patterns.py \
+	tests/transforms/test_hidden_curvature.py \
 	tests/transforms/test_high_orders.py \
 	tests/transforms/test_progress.py \
 	tests/transforms/test_reverse_loops.py

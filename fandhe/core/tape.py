@@ -230,7 +230,7 @@ class TapeTrace(LocatedTrace):
         self.numbered = 0
         self.loops: dict[LoopNote, None] = {}
         self._interned: dict[Any, Var] = {}
-        self._keep = Snapshots()
+        self.keep = Snapshots()
         self._diverted = [(trace, trace.handle) for trace in open_traces()] if capture else []
         self.epoch = start_epoch() if capture else 0
 
@@ -255,7 +255,7 @@ class TapeTrace(LocatedTrace):
         check_live(self.transform, value)
         if self.location == CPU:
             self.location = device_of(value)  # A function follows the arrays that it closes over.
-        value = self._keep(value.elements if type(value) is DeviceConstant else value)
+        value = self.keep(value.elements if type(value) is DeviceConstant else value)
         if isinstance(value, Tracer) or value.size > 1:
             key: Any = id(value)
         else:

@@ -186,13 +186,15 @@ class Tracer(Shaped):
 class DerivativeTracer(Tracer):
     """A value that carries a derivative, and whose `primal` Python may branch on."""
 
-    __slots__ = ("formula", "number", "primal", "root", "root_sum")
+    __slots__ = ("entry", "formula", "number", "primal", "root", "root_sum")
     primal: Value
     # Set on some tracers only, by `fandhe.interpreters.squares`.
     number: int
     root: Any
     root_sum: Any
     formula: Any
+    # Its name on the tape of `fandhe.control.curvature.journal`, if one is being kept.
+    entry: Any
 
     def concrete(self, conversion: str, keeps_derivative: bool) -> Value:
         if keeps_derivative:

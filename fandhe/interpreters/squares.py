@@ -1,7 +1,7 @@
 """Exact derivatives of squares of `abs`, norms, `hypot` and `sqrt` where those are 0.
 
 Both modes build on `DerivativeTrace`. It notes which values are roots (see `roots.py`). When one is squared,
-the result keeps its value, and takes its derivatives from the radicand.
+the result keeps its value, and takes its derivatives from the radicand. `control/curvature` has the rest.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from fandhe.interpreters.roots import (
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import absolute, remainder, sqrt, square, stop_gradient, subtract, surrogate
 from fandhe.primitives.casts import conj_p
-from fandhe.primitives.checks import kink_p
+from fandhe.primitives.checks import forbid_derivative_p
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import add, chain, constant, multiply, negative, where
 from fandhe.primitives.indexing import cut
@@ -63,7 +63,7 @@ def is_zero(x: Value) -> bool:
     return (x := elements(x)) is not None and not np.any(x)
 
 
-def _may_hold_zero(x: Value) -> bool:
+def may_hold_zero(x: Value) -> bool:
     return (x := elements(x)) is None or bool(np.count_nonzero(x) < x.size)
 
 
@@ -92,7 +92,7 @@ class DerivativeTrace(Trace):
         self._nested = self.following
         # Whether it surely is. A tape may be kept, so what goes on it must not depend on traces outside.
         near = itertools.takewhile(lambda trace: not isinstance(trace, TapeTrace), open_traces()[::-1])
-        self._is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
+        self.is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
         self._has_sums = False
         # The operand and number of the first square root, until the second is made.
         self._last: tuple[Value, int] | None = None
@@ -157,8 +157,8 @@ class DerivativeTrace(Trace):
             out.root.real |= self.number(args[0]) in self._magnitudes
             # The radicand of a `sqrt` may have a slope, so its terms would add to a compiled gradient.
             is_free = self._nested and primitive not in (sqrt, power) and out.size <= _MAX_SIZE
-            is_summed = (self._is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c"
-            if is_summed and _may_hold_zero(out):
+            is_summed = (self.is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c"
+            if is_summed and may_hold_zero(out):
                 formula = self._formula_of(primitive, args, params, out, number)
                 operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
                 source = root_sums.Source(primitive, operands, params, self.primal(out), formula)
@@ -170,7 +170,7 @@ class DerivativeTrace(Trace):
         if self._nested and x.dtype.kind == "f" and (known := elements(x)) is not None:
             # By the chain rule, the curvature of `sqrt(y)**2` has a rounding error of `eps / y`.
             return bool((np.abs(known) < np.finfo(x.dtype).eps ** 0.25).any())
-        return _may_hold_zero(x)
+        return may_hold_zero(x)
 
     def _root_number(self, primitive: Primitive, args: Values, params: Params) -> int:
         """A first derivative numbers nothing before its first root, so it compares the next root with it."""
@@ -186,7 +186,9 @@ class DerivativeTrace(Trace):
         return number
 
     def _mark(self, x: DerivativeTracer, root: Root) -> None:
-        x.root, self.following, self.handle = root, True, self.follow_roots
+        x.root = root
+        if not self.following:
+            self.following, self.handle = True, self.follow_roots
 
     def follow_roots(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         """`process`, for when operands may be roots."""
@@ -194,7 +196,7 @@ class DerivativeTrace(Trace):
             return self.process(primitive, args, params)
         roots = list(map(self.root, args))
         found = [root for root in roots if root is not None]
-        if primitive is kink_p and roots[0] is not None and not params["order"]:
+        if primitive is forbid_derivative_p and roots[0] is not None and params["order"] == 2:
             self._kinks[kink := object()] = (args, params)
             roots[0].kinks.add(kink)
             return args[0]
@@ -267,7 +269,7 @@ class DerivativeTrace(Trace):
         primals, plain = list(map(self.primal, args)), out
         terms = root_sums.missing_terms(primitive, primals, params, sums, out.primal, self._without_slope)
         if terms is not None:
-            terms = terms if self._is_inner else self.map_tangent(terms, _zero)
+            terms = terms if self.is_inner else self.map_tangent(terms, _zero)
             out = _with_roots_of(plain, self.process(add, (plain, terms), {}))
             out.primal = plain.primal
         if not hasattr(out, "root_sum"):
@@ -276,11 +278,11 @@ class DerivativeTrace(Trace):
 
     def _without_slope(self, x: Value) -> Value:
         """The square of a root has no slope at 0. Saying so lets a compiled gradient drop all that work."""
-        return _with_roots_of(x, self.map_cotangent(x, _zero)) if self.owns(x) and not self._is_inner else x
+        return _with_roots_of(x, self.map_cotangent(x, _zero)) if self.owns(x) and not self.is_inner else x
 
     def _check_kinks(self, kinks: set[object]) -> None:
         for kink in [each for each in self._kinks if each in kinks]:
-            self.process(kink_p, *self._kinks.pop(kink))
+            self.process(forbid_derivative_p, *self._kinks.pop(kink))
 
     def _square(
         self, primitive: Primitive, args: tuple[Value, ...], params: Params, roots: Roots

@@ -109,14 +109,18 @@ def _complex(x: Value, y: Value) -> Value:
     return out
 
 
+def _first(x: Value, y: Value) -> Value:
+    return x if x.shape == y.shape else np.broadcast_arrays(x, y)[0].copy()
+
+
 complex_p = Complex("complex", _complex, None, 1, 1, kinds="f")
 imag = Imag("imag")
 imaginary = Imaginary("imaginary")
 stop_gradient = Elementwise("stop_gradient", lambda x: x, "{x}", kinds=ANY, cost=0)
 # The value of `x`, with the derivatives of `y`: another way of computing the same function.
-surrogate = Elementwise("surrogate", lambda x, y: x, "{x}", None, 1, cost=0)
+surrogate = Elementwise("surrogate", _first, "{x}", None, 1, cost=0)
 # `x`, with the statement that `y` is its square.
-with_square = Elementwise("with_square", lambda x, y: x, "{x}", 1, None, cost=0)
+with_square = Elementwise("with_square", _first, "{x}", 1, None, cost=0)
 
 subtract = Elementwise("subtract", np.subtract, "{x} - {y}", 1, -1, kinds=NUMERIC)
 divide = Elementwise("divide", np.divide, "{x} / {y}", lambda y: 1 / y, lambda out, y: -out / y, cost=4)

@@ -32,11 +32,8 @@ def forbid(mask: Value, message: str, error: type[Exception] = NaNError) -> None
     check_range_p(convert(anywhere(mask), INT64), low=0, high=1, error=error, message=message)
 
 
-class Kink(Primitive):
-    """Returns `x`, and raises if it is differentiated twice while `mask` is true anywhere.
-
-    `order` counts the derivatives so far, so with `order=1` the first one raises. `error` is optional.
-    """
+class ForbidDerivative(Primitive):
+    """Returns `x`. Its derivative of the given `order` raises `error` if `mask` is true anywhere."""
 
     effectful = True
 
@@ -49,9 +46,9 @@ class Kink(Primitive):
         return spec_of(x)
 
     def push(self, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
-        if params["order"]:
-            forbid(args[1], params["message"], params.get("error", NaNError))
-        return self(*args, **params | {"order": 1}), tangents[0]
+        if params["order"] == 1:
+            forbid(args[1], params["message"], params["error"])
+        return self(*args, **params | {"order": max(params["order"] - 1, 1)}), tangents[0]
 
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
@@ -62,7 +59,7 @@ class Kink(Primitive):
         return self(*layout.batch_all(batched, args), **params)
 
 
-kink_p = Kink("kink")
+forbid_derivative_p = ForbidDerivative("forbid_derivative")
 
 
 def mark_kink(operation: str, x: Value, mask: Callable[[], Value]) -> None:

@@ -86,7 +86,8 @@ def differentiable_if(operation: str, converged: Any, results: Tree) -> Any:
     text = f"{operation}: the solver did not converge, so its result has no derivative."
     failed = xp.logical_not(converged)._value
     return map_arrays(
-        lambda x: checks.kink_p(x, failed, message=text, order=1, error=ConvergenceError), results
+        lambda x: checks.forbid_derivative_p(x, failed, order=1, error=ConvergenceError, message=text),
+        results,
     )
 
 

@@ -14,7 +14,7 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Equation
 from fandhe.core.trace import Tracer
 from fandhe.primitives import arithmetic, elementwise, indexing, layout, reduction, windows
-from fandhe.primitives.checks import kink_p
+from fandhe.primitives.checks import forbid_derivative_p
 from fandhe.primitives.concatenation import Concat
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.cumulative import CumulativeSum
@@ -49,7 +49,7 @@ def _elementwise(interpreter: Interpreter, equation: Equation, *args: Abstract) 
     return [out]
 
 
-@rule(Pointwise, kink_p)
+@rule(Pointwise, forbid_derivative_p)
 def _same(interpreter: Interpreter, equation: Equation, x: Abstract, *_: Abstract) -> Results:
     return [x]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.control.call import Barrier, CompiledCall, call_p
+from fandhe.control.curvature.marks import FirstDerivative
 from fandhe.control.for_loop import for_p, for_values, scan_as_for
 from fandhe.control.in_place import edited_operand
 from fandhe.control.scan import scan_p
@@ -73,9 +74,9 @@ def _call(interpreter: Interpreter, equation: Equation, *args: Abstract) -> Resu
     return interpreter.run(equation.params["tape"], args)
 
 
-@rule(Barrier)
-def _barrier(interpreter: Interpreter, equation: Equation, *args: Abstract) -> Results:
-    return list(args)
+@rule(Barrier, FirstDerivative)
+def _identity(interpreter: Interpreter, equation: Equation, *args: Abstract) -> Results:
+    return list(args[: len(equation.outputs)])
 
 
 @rule(scan_p)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.core import devices, dtypes
+from fandhe.core.errors import NaNError
 from fandhe.core.primitive import Flags, Linear, Primitive, Pullback, unwatched, watcher, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
@@ -21,7 +22,7 @@ from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
 from fandhe.primitives.casts import Unrounded, convert_p, widen
-from fandhe.primitives.checks import anywhere, forbid, kink_p
+from fandhe.primitives.checks import anywhere, forbid, forbid_derivative_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.spatial import pooling
@@ -168,7 +169,7 @@ def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str) 
     message = _message(place, "a second derivative was taken at its kink, which can hide curvature")
     for traced in values:
         if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
-            kink_p(traced, mask(), message=message, order=0)
+            forbid_derivative_p(traced, mask(), order=2, error=NaNError, message=message)
 
 
 class _CheckedSum(vjp.HalfSum):
@@ -182,8 +183,12 @@ class _CheckedSum(vjp.HalfSum):
 
     def add(self, term: Any) -> None:
         if len(self._terms) <= self._FEW:
-            term = vjp.applied(term, [None], 0) if type(term) is indexing.Patch else term
-            self._terms.append(widen(term.value if type(term) is Unrounded else term))
+            is_wide, value = type(term) is Unrounded, term.value if type(term) is Unrounded else term
+            if type(value) is indexing.Patch:
+                value.spec = Spec(value.spec.shape, dtypes.FLOAT32) if is_wide else value.spec
+                value = vjp.applied(value, [None], 0)
+                term = Unrounded(value, self.dtype) if is_wide else value
+            self._terms.append(widen(value))
         super().add(term)
 
     def __call__(self, pullback: Pullback | None) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fandhe.control.curvature.marks import run_forward
 from fandhe.core.pytree import Tree
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace
@@ -23,7 +24,7 @@ def push_tree(
 ) -> tuple[Tree, Tree, Tree]:
     """The result of a function of one pytree, its tangent, and the auxiliary result."""
     call, trace = Call(function, arguments, has_aux), ForwardTrace(arguments.operation)
-    outs, slopes = trace.run(call, arguments.values, tangents)
+    outs, slopes = run_forward(trace, call, arguments.values, tangents)
     aux = boundary.map_arrays(trace.primal, call.aux)
     return call.out.rebuild(outs), call.out.rebuild(map(or_zeros, slopes, outs)), aux
 
@@ -77,7 +78,9 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
     call = Call(lambda xs: fun(*xs), arguments, has_aux)
     with TapeTrace("linearize", capture=False) as recorder:
         trace = LinearizingTrace(recorder)
-        outs, slopes = trace.run(call, arguments.values, list(map(recorder.new_input, arguments.values)))
+        outs, slopes = run_forward(
+            trace, call, arguments.values, list(map(recorder.new_input, arguments.values))
+        )
         tape, captured = recorder.finish(map(or_zeros, slopes, outs))
     tape = tape.pruned(tape.outputs)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fandhe.control.curvature.marks import run_forward
 from fandhe.control.scan import scan_values
 from fandhe.core import pytree
 from fandhe.core.array import Array
@@ -116,7 +117,7 @@ def _jacfwd(
 
     def linear(*tangents: Value) -> list[Value]:
         trace = ForwardTrace(options.operation)
-        outs, slopes = trace.run(call, arguments.values, tangents)
+        outs, slopes = run_forward(trace, call, arguments.values, tangents)
         if not aux:
             aux.append(boundary.map_arrays(trace.primal, call.aux))
         return list(map(layout.or_zeros, slopes, outs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fandhe.control.curvature.marks import run_reverse
 from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array
 from fandhe.core.errors import DTypeError, NonScalarError, UnsupportedError
@@ -32,7 +33,7 @@ class Linearization:
                 f"{TO_FLOAT} Leave what should stay constant out of argnums, or close over it."
             )
         call, trace = Call(function, arguments, has_aux), ReverseTrace(arguments.operation)
-        outs, self.backward = trace.run(call, arguments.values)
+        outs, self.backward = run_reverse(trace, call, arguments.values)
         arguments.values = list(map(spec_of, arguments.values))
         self.arguments, self.out = arguments, call.out
         aux = boundary.map_arrays(trace.primal, call.aux) if has_aux else None

@@ -25,7 +25,7 @@ from fandhe.interpreters.flags import Values, groups
 from fandhe.primitives import arithmetic as a
 from fandhe.primitives import layout
 from fandhe.primitives.casts import convert
-from fandhe.primitives.checks import kink_p
+from fandhe.primitives.checks import forbid_derivative_p
 from fandhe.scipy.iteration import Function, State, loop, pick, trace_at
 from fandhe.transforms.control.branches import cond
 from fandhe.transforms.forward import jvp
@@ -143,10 +143,11 @@ def jump_term(operation: str, function: Function, path: Function, ends: Any, is_
     def term() -> Any:
         low, which, gap = without_derivatives(operation, locate)
         margin, text = switches(*path(low))[1][which], _SECOND_ORDER.format(operation)
+        jumps = xp.any(gap != 0)
         margin = Array(
-            kink_p(margin._value, xp.any(gap != 0)._value, message=text, order=0, error=UnsupportedError)
+            forbid_derivative_p(margin._value, jumps._value, order=2, error=UnsupportedError, message=text)
         )
-        return gap * xp.where(xp.any(gap != 0), stop_gradient(margin) - margin, 0)
+        return gap * xp.where(jumps, stop_gradient(margin) - margin, 0)
 
     first, last = without_derivatives(operation, lambda: (levels(ends[0]), levels(ends[1])))
     return cond(is_due & xp.any((first != last) & ~xp.isnan(first + last)), term, lambda: xp.zeros_like(like))

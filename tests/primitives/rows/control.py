@@ -3,11 +3,13 @@ import numpy as np
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.control.call import barrier_p
+from fandhe.control.curvature.rarely import rarely
 from fandhe.control.for_loop import for_values
 from fandhe.control.scratch import scratch_p
 from fandhe.control.side_effects import progress_p
 from fandhe.primitives.arithmetic import surrogate, with_square
-from fandhe.primitives.checks import kink_p
+from fandhe.primitives.checks import forbid_derivative_p
+from fandhe.primitives.transcendental import sin
 from fandhe.transforms.debugging import probe_p
 from tests.primitives.table import Row, integers, real
 
@@ -108,6 +110,15 @@ def with_effects(x):
     return 2 * x
 
 
+def slope_of_springs(x):
+    return fd.grad(lambda x: xp.sum((abs(x) - 1) ** 2))(x)
+
+
+def rarely_taken(x, y):
+    x, y = (xp.asarray(each)._value for each in (x, y))
+    return fd.Array(rarely(y == y, lambda x, y: [sin(x) * y], [x, y], [x])[0])
+
+
 BRANCHES = [lambda x, y: x * y, lambda x, y: np.sin(x), lambda x, y: x[::-1] + y * y]
 
 ROWS = [
@@ -117,9 +128,16 @@ ROWS = [
     Row("barrier", on_values(barrier_p), lambda *xs: xs, (real(2), real(3), integers(2))),
     Row("scratch", on_values(scratch_p, shape=(2,), dtype=np.dtype(float)), lambda _: np.zeros(2), (real(),)),
     Row("probe", on_values(probe_p, place="", result=True), lambda x: x, (real(3),)),
-    Row("kink", on_values(kink_p, message="", order=0), lambda x, _: x, (real(3), lambda _: np.ones(3) < 0)),
+    Row(
+        "forbid_derivative",
+        on_values(forbid_derivative_p, order=2, error=ValueError, message=""),
+        lambda x, _: x,
+        (real(3), lambda _: np.ones(3) < 0),
+    ),
     Row("surrogate", lambda x: on_values(surrogate)(x * x, x**2), np.square, (real(3),)),
     Row("with_square", lambda x: on_values(with_square)(x, x * x), lambda x: x, (real(3),)),
+    Row("first_derivative", slope_of_springs, lambda x: 2 * (x - np.sign(x)), (real(3),)),
+    Row("rarely", rarely_taken, lambda x, y: np.sin(x) * y, (real(3), real())),
     Row("pure_callback", called_back, np.sort, (integers(5),)),
     *(Row(name, with_effects, lambda x: 2 * x, (real(2),)) for name in ("debug_callback", "progress")),
     Row("scan", scanned, looped, (real(), real(2), real(3, 2))),

@@ -1,0 +1,96 @@
+"""Records a tape of the function that a derivative trace is running, without changing how it runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from fandhe.control.curvature import root_flow
+from fandhe.control.custom import CustomCall
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, TapeTrace, Var, tapes_in, users_line
+from fandhe.core.trace import Params, Tracer, open_traces
+from fandhe.core.tracebacks import SourceLine
+from fandhe.interpreters.flags import Values
+from fandhe.interpreters.root_tapes import is_source
+from fandhe.interpreters.roots import IDENTITIES
+from fandhe.interpreters.squares import DerivativeTrace, may_hold_zero
+from fandhe.primitives.checks import forbid_derivative_p
+
+
+class Journal:
+    """Call it in place of `function`, inside the trace. Only the trace's own values are followed.
+
+    `tape` is then None, unless a root may be 0. Its inputs are the function's, and then the values of
+    other traces that it used. `operands` has their values.
+    """
+
+    def __init__(self, trace: DerivativeTrace, function: Callable[..., Values]) -> None:
+        self._trace, self._function = trace, function
+        self.tape: Tape | None = None
+        self.operands: list[Value] = []
+        # Where the first such root is.
+        self.line: SourceLine | None = None
+        self._has_roots = False
+        self._equations: list[Equation] = []
+        self._others: dict[int, tuple[Var, Value]] = {}
+        # The threads that are inside an operation. What its rule does is no part of the function.
+        self._busy: set[int] = set()
+        # With a tape's own copies of borrowed buffers, the compiled code still has one of each.
+        tapes = [each for each in open_traces() if isinstance(each, TapeTrace)]
+        self._keep = tapes[-1].keep if tapes else Snapshots()
+
+    def __call__(self, *args: Value) -> Values:
+        trace, inputs = self._trace, list(map(Var, args))
+        if not trace.following:
+            return self._function(*args)
+        for x, var in zip(args, inputs, strict=True):
+            if trace.owns(x):
+                x.entry = var
+        trace.handle = self._record
+        outs = self._function(*args)
+        if self._has_roots:
+            results = [x.entry if trace.owns(x) else Var(x) for x in outs]
+            traced = {var: x for var, x in self._others.values() if isinstance(x, Tracer)}
+            constants = {var: x for var, x in self._others.values() if var not in traced}
+            self.tape = Tape([*inputs, *traced], constants, self._equations, results)
+            self.operands = [*(self._keep(trace.primal(x)) for x in args), *traced.values()]
+        return outs
+
+    def _var(self, x: Value) -> Var:
+        if self._trace.owns(x):
+            return x.entry  # type: ignore[no-any-return]
+        return self._others.setdefault(id(x), (Var(x), x))[0]
+
+    def _record(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        trace, thread = self._trace, threading.get_ident()
+        if thread in self._busy or not primitive.differentiable:
+            return trace.follow_roots(primitive, args, params)
+        args = tuple(x if trace.owns(x) else self._keep(x) for x in args)
+        inputs = tuple(map(self._var, args))
+        self._busy.add(thread)
+        try:
+            out = trace.follow_roots(primitive, args, params)
+        finally:
+            self._busy.remove(thread)
+        if primitive is forbid_derivative_p or primitive in IDENTITIES:
+            if trace.owns(out):
+                out.entry = inputs[0]
+            return out
+        outs = out if primitive.multiple else (out,)
+        outputs = tuple(map(Var, outs))
+        for x, var in zip(outs, outputs, strict=True):
+            if trace.owns(x):
+                x.entry = var
+        if isinstance(primitive, CustomCall):
+            # The traces that replay it will have other levels.
+            params = params | {"rule": params["rule"]._replace(level=None)}
+        self._equations.append(Equation(primitive, inputs, outputs, params))
+        if primitive.makes_roots and not self._has_roots:
+            is_root = is_source(primitive, args[-1], True) and may_hold_zero(out)
+            if is_root or any(map(root_flow.has_roots, tapes_in(params))):
+                self._has_roots, self.line = True, users_line()
+        return out

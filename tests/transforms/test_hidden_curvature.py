@@ -1,0 +1,266 @@
+"""Smooth functions of a root that is 0 have exact second derivatives, though no square is recognised."""
+
+import numpy as np
+import pytest
+
+import fandhe as fd
+import fandhe.numpy as xp
+from tests.transforms.comparing import assert_close, both_ways, normal
+
+DIAGONAL = np.diag([2.0, -2.0, 3.0])
+X = np.array([0.0, 0.0, 0.5])
+MODES = {
+    "forward_over_reverse": fd.hessian,
+    "reverse_over_reverse": lambda f: fd.jacrev(fd.grad(f)),
+    "forward_over_forward": lambda f: fd.jacfwd(fd.jacfwd(f)),
+    "reverse_over_forward": lambda f: fd.jacrev(fd.jacfwd(f)),
+}
+
+
+@fd.custom_jvp
+def square_forward(r):
+    return r * r
+
+
+@fd.custom_vjp
+def square_backward(r):
+    return r * r
+
+
+square_forward.defjvp(lambda primals, tangents: (square_forward(*primals), 2 * primals[0] * tangents[0]))
+square_backward.defvjp(lambda r: (square_backward(r), r), lambda r, g: (2 * r * g,))
+
+
+def scaled_often(r):
+    for _ in range(40):
+        r = r * 1.01
+    return xp.sum(r**2)
+
+
+def read_in_a_loop(r):
+    table = xp.concat([r] * 30)
+    return fd.fori_loop(0, 90, lambda i, total: total + table[i] ** 2, 0.0)
+
+
+def written_in_a_loop(r):
+    return xp.sum(fd.fori_loop(0, 90, lambda i, table: table.at[i].set(r[i % 3]), xp.zeros(90)) ** 2)
+
+
+# Each is an even function of each element, so it is the same of x as of abs(x).
+EVEN = {
+    "difference_of_squares": lambda r: xp.sum((1 + r) * (1 - r)),
+    "expanded": lambda r: xp.sum((1 + r) ** 2 - 2 * r),
+    "prod": lambda r: xp.sum(xp.prod(xp.stack([r, 2 + r * r, r]), 0)),
+    "det": lambda r: xp.linalg.det(xp.eye(2) + r[0] * np.array([[0, 1], [3, 0]])),
+    "target_of_zero": lambda r: xp.sum((r - np.array([0, 0, 1.0])) ** 2),
+    "cosine": lambda r: xp.sum(xp.cos(r)),
+    "custom_jvp": lambda r: xp.sum(square_forward(r)),
+    "custom_vjp": lambda r: xp.sum(square_backward(r)),
+    "scaled_often": scaled_often,
+    "read_in_a_loop": read_in_a_loop,
+    "written_in_a_loop": written_in_a_loop,
+    "across_jit": lambda r: fd.jit(xp.matmul)(DIAGONAL @ r, r),
+    "across_checkpoint": lambda r: fd.checkpoint(lambda r: DIAGONAL @ r)(r) @ r,
+    "across_a_branch": lambda r: fd.cond(r[2] > 0, lambda r: r @ DIAGONAL @ r, xp.sum, r),
+    "across_a_scan": lambda r: fd.scan(lambda c, row: (c, row @ r), 0.0, DIAGONAL)[1] @ r,
+}
+
+
+def together(r):
+    names = "difference_of_squares prod custom_jvp custom_vjp read_in_a_loop across_jit across_a_branch"
+    return sum(EVEN[name](r) for name in names.split())
+
+
+@pytest.mark.parametrize("name", EVEN)
+def test_each_form(name):
+    want = fd.hessian(EVEN[name])(X)
+    for mode in (MODES["forward_over_reverse"], MODES["reverse_over_forward"]):
+        assert_close(mode(lambda x: EVEN[name](abs(x)))(X), want)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_compiled(mode):
+    curvature = fd.jit(MODES[mode](lambda x: together(abs(x))))
+    for x in (X, X + 1):
+        assert_close(curvature(x), fd.hessian(together)(x))
+
+
+def test_a_compiled_function_and_a_compiled_gradient():
+    def f(x):
+        return EVEN["across_a_scan"](abs(x))
+
+    for slope in (fd.grad(fd.jit(f)), fd.jit(fd.grad(f)), fd.jit(fd.jacfwd(f))):
+        assert_close(fd.jacfwd(slope)(X), 2 * DIAGONAL)
+
+
+def test_many_calls_of_compiled_code_agree():
+    product = fd.jit(lambda x, v: fd.hvp(lambda x: xp.sum(xp.cos(abs(x))), (x,), (v,))[0])
+    for k in range(20):
+        assert_close(product(X, normal(3, seed=k)), -np.cos(X) * normal(3, seed=k))
+
+
+# Each root of x, with the Hessian of its square at 0.
+ROOTS = {
+    "complex": (lambda x: abs(x[0] + 2j * x[1]), [2, 8]),
+    "norm": (lambda x: xp.linalg.norm(x * np.array([1, 3])), [2, 18]),
+    "complex_norm": (lambda x: xp.linalg.norm(x * np.array([1j, 3])), [2, 18]),
+    "hypot": (lambda x: xp.hypot(x[0], 2 * x[1]), [2, 8]),
+    "sqrt": (lambda x: xp.sqrt(xp.sum(x * x)), [2, 2]),
+    "half_power": (lambda x: (1 - xp.cos(x[0]) + x[1] ** 2) ** 0.5, [1, 2]),
+    "nested": (lambda x: xp.linalg.norm(DIAGONAL[:2, :2] @ abs(x)), [8, 8]),
+    "sqrt_of_abs": (lambda x: xp.sqrt(abs(x @ x)), [2, 2]),
+    "in_a_loop": (lambda x: fd.while_loop(lambda r: r > 0.5, lambda r: xp.hypot(*x), 1.0), [2, 2]),
+}
+
+
+@pytest.mark.parametrize("name", ROOTS)
+def test_each_root_in_a_matern_kernel(name):
+    root, diagonal = ROOTS[name]
+    for mode in (MODES["reverse_over_reverse"], MODES["forward_over_forward"]):
+        assert_close(mode(lambda x: (1 + root(x)) * xp.exp(-root(x)))(np.zeros(2)), -np.diag(diagonal) / 2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda z: abs(z * xp.conj(z)),
+        lambda z: abs(z**2),
+        lambda z: abs(xp.vdot(z, z)),
+        lambda z: abs(2 * z) * abs(z / 2),
+    ],
+)
+def test_other_ways_to_write_a_squared_magnitude(f):
+    assert_close(fd.hessian(lambda x: f(x[0] + 2j * x[1]))(np.zeros(2)), np.diag([2.0, 8.0]))
+
+
+def test_scales_that_are_traced():
+    assert_close(fd.jit(fd.hessian(lambda x, a, b: abs(a * x) * abs(b * x)))(0.0, 2.0, -3.0), 12)
+
+
+def test_many_roots():
+    def f(x):
+        return xp.cumsum(xp.stack([abs(x), 0 * x]), axis=0)[1] @ abs(x)
+
+    v = normal(20_000)
+    assert_close(fd.jvp(fd.jit(fd.grad(f)), (0 * v,), (v,))[1], 2 * v)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_narrow_floats(dtype):
+    got = fd.hessian(lambda x: EVEN["expanded"](abs(x)))(X.astype(dtype))
+    np.testing.assert_array_equal(got, 2 * np.eye(3, dtype=dtype), strict=True)
+
+
+def test_a_mixed_derivative_in_a_closure():
+    def slope(y):
+        return fd.grad(lambda x: xp.cos(abs(x - 3 * y)))(3.0)
+
+    assert_close([fd.grad(slope)(1.0), fd.jacfwd(slope)(1.0)], (3, 3))
+
+
+@both_ways
+def test_batches(run):
+    def f(x, scale):
+        return xp.cos(scale * abs(x)) + (scale > 2) * abs(x)
+
+    def slopes(x):
+        return xp.sum(fd.vmap(fd.grad(f), (None, 0))(x, scales))
+
+    # The last example has a true kink.
+    scales = np.array([1.0, 2.0, 3.0])
+    got = run(
+        lambda x: (fd.vmap(fd.hessian(f))(x * scales, scales), fd.grad(slopes)(x), fd.jacfwd(slopes)(x))
+    )
+    assert_close(got(0.0), ([-1, -4, 0], -5, -5))
+
+
+@both_ways
+def test_a_gradient_inside_a_loop(run):
+    def end(magnitude, x):
+        force = fd.grad(lambda x: xp.cos(magnitude(x)))
+        return fd.scan(lambda x, _: (x + force(x) / 2, None), x, None, length=3)[0]
+
+    assert_close(run(fd.grad(lambda x: end(abs, x)))(0.0), 0.125)
+
+
+def test_the_product_can_be_transposed():
+    product = fd.linearize(fd.grad(lambda x: EVEN["cosine"](abs(x))), X)[1]
+    assert_close(fd.jacrev(product)(X), -np.diag(np.cos(X)))
+
+
+@pytest.mark.parametrize(
+    ("f", "diagonal"),
+    [
+        (lambda x: xp.sum(abs(x)) + x @ x, 2),
+        (lambda x: xp.sum((abs(x) - 1) ** 2), 0),
+        (lambda x: xp.sum(xp.exp(-abs(x))), 0),
+        (lambda x: xp.sum((x + abs(x)) ** 2), 2),
+        (lambda x: xp.cos(xp.sum(abs(x))), 0),
+        (lambda x: xp.sin(abs(x[0]) * abs(x[1])), 0),
+        (lambda x: xp.cos(xp.max(abs(x))), 0),
+    ],
+)
+def test_true_kinks_keep_their_convention(f, diagonal):
+    for mode in MODES.values():
+        assert_close(mode(f)(np.zeros(2)), diagonal * np.eye(2))
+
+
+def test_a_third_derivative_names_the_line():
+    def f(x):
+        return x * xp.cos(abs(x)) + xp.cos(abs(x))
+
+    for g in (f, lambda x: x * xp.cos(abs(x))):
+        with pytest.raises(fd.errors.UnsupportedError, match=r"(?s)second order only.*xp.cos\(abs\(x\)\)"):
+            fd.grad(fd.hessian(g))(0.0)
+    assert_close(fd.grad(fd.hessian(f))(1.0), 2 * np.sin(1) - 3 * np.cos(1))
+
+
+@pytest.mark.parametrize("length", [xp.linalg.norm, lambda d: xp.sqrt(d @ d)])
+def test_the_hessian_of_a_kernel_has_derivatives_in_its_parameters(length):
+    def curvature(scale, x):
+        def kernel(x):
+            r = length(x / scale)
+            return scale * (1 + r) * xp.exp(-r)
+
+        return fd.hessian(kernel)(x)[0, 0]
+
+    x = np.zeros(2)
+    assert_close([mode(curvature)(2.0, x) for mode in (fd.grad, fd.jacfwd, fd.hessian)], (0.25, 0.25, -0.25))
+    with pytest.raises(fd.errors.UnsupportedError, match="second order only"):
+        fd.grad(curvature, 1)(2.0, x)
+
+
+def test_a_rule_without_forward_mode_warns():
+    clipped = fd.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (xp.clip(g, -9, 9),))
+    with pytest.warns(RuntimeWarning, match=r"(?s)could not be checked.*abs\(clipped"):
+        fd.grad(fd.grad(lambda x: xp.cos(abs(clipped(x)))))(0.0)
+
+
+def test_effects_happen_once():
+    calls = []
+
+    def noted(x):
+        calls.append(x)
+        return x
+
+    def f(x):
+        weight = fd.pure_callback(noted, x, fd.stop_gradient(x) + 2)
+        return weight * xp.cos(abs(x))
+
+    with fd.debug_nans():
+        assert_close(fd.hessian(f)(0.0), -2)
+    assert len(calls) == 1
+
+
+def test_compiled_code_has_no_trace_of_it_where_it_cannot_matter():
+    def source(transform, f):
+        return str(fd.jit(transform(f)).lower(normal(4, 2)).program)
+
+    def springs(x):
+        return xp.sum((xp.linalg.norm(x[1:] - x[:-1], axis=1) - 1) ** 2)
+
+    assert "pure_callback" in source(fd.hessian, springs)
+    assert "pure_callback" not in source(fd.grad, springs)
+    for f in (lambda x: xp.sum(abs(x)) + xp.sum((abs(x) / 2) ** 2), lambda x: 1 / xp.linalg.norm(x) ** 3):
+        assert "pure_callback" not in source(fd.hessian, f)
