@@ -34,8 +34,8 @@ _SHALLOW = 4
 # or if each matrix takes at most this many multiplications: a product with a vector, and any other.
 _SMALL_WITH_VECTOR = 1 << 14
 _SMALL = 1 << 8
-# A batch of matrices with sides this long, such as the heads of a key-value cache, is not small.
-_WIDE = 32
+# A batch of matrices with these sides and elements, such as the heads of a key-value cache, is not small.
+_WIDE, _LARGE_IN_BATCH = 32, 1 << 13
 
 
 def _unbroadcast(trace: Rewriter, x: Value) -> Value:
@@ -206,7 +206,8 @@ def _update(trace: Rewriter, x: Value, part: Value, *, window: indexing.Window, 
 def _matmul(trace: Rewriter, a: Value, b: Value, *, zero_wins: bool) -> Any:
     (m, depth), n = a.shape[-2:], b.shape[-1]
     small = m * n * depth <= (_SMALL_WITH_VECTOR if 1 in (m, n) else _SMALL)
-    small = small and (min(depth, m * n) < _WIDE or math.prod(contraction.product_shape(a, b)[:-2]) == 1)
+    if min(depth, m * n) >= _WIDE and m * n * depth >= _LARGE_IN_BATCH:
+        small = small and math.prod(contraction.product_shape(a, b)[:-2]) == 1
     if a.dtype.kind == "c" or (depth > _SHALLOW and not small):
         return NotImplemented
     products = contraction.product_terms(a, b, zero_wins)
