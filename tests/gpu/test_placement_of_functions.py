@@ -42,7 +42,7 @@ class OnNumPy(GpuTrace):
         return DeviceValue(self, np.array(value), value)
 
     def fetch(self, value):
-        return value.memory.reshape(value.shape).copy()
+        return self.memory_of(value).reshape(value.shape).copy()
 
     def _run(self, tape, args, *, generic):
         return list(map(self.put, tape(*(self.fetch(x) if type(x) is DeviceValue else x for x in args))))
