@@ -165,9 +165,9 @@ def _log_normalizer(q: Array, k: Array, mask: Array | None, scale: ArrayLike, is
     """The logsumexp of each query's scores."""
     _, (q, k) = operands.promote_floats(_NAME, q, k, required=2)
     scores = _masked(q @ xp.repeat(k, q.shape[1] // k.shape[1], axis=1).mT * scale, mask)
-    return logsumexp(
-        _masked(scores, xp.asarray(np.tri(*scores.shape[2:], dtype=bool)) if is_causal else None), -1
-    )
+    earlier = xp.asarray(np.tri(*scores.shape[2:], dtype=bool)) if is_causal else None
+    result: Array = logsumexp(_masked(scores, earlier), -1)
+    return result
 
 
 def dot_product_attention(
