@@ -71,7 +71,10 @@ def bincount(
     if (length := size if length is None else length) is None:
         length = int(compaction.shaping_elements("bincount", value).max(initial=-1)) + 1
     count = max(as_shape("bincount", [length])[0], least)
-    message = f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}."
+    message = (
+        f"bincount: {{}} has no bin. Elements must be at least 0, and less than the length, {count}. "
+        "To drop the others, use xp.segment_sum."
+    )
     places = indexing.check_range_p(value, low=0, high=count, error=ArgumentError, message=message)
     out = _count_into_bins("bincount", places, weights, count)
     totals = Array(out if weights is None else convert(out, inexact_dtype(out.dtype)))
