@@ -30,10 +30,15 @@ def test_a_missing_driver_is_named(monkeypatch, tmp_path):
     assert not any(name.startswith("cuda") for name in fd.devices())
 
 
-@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cpu:0", "CUDA", 0, None])
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cpu:0", "CUDA", 0])
 def test_unknown_names(name):
     with pytest.raises(fd.errors.ArgumentError, match="device_put: there is no device"):
         fd.device_put(np.ones(2), name)
+
+
+def test_no_device_leaves_arrays_on_the_cpu():
+    moved = fd.device_put(np.ones(2), None)
+    assert (type(moved), moved.device, moved.tolist()) == (fd.Array, "cpu", [1, 1])
 
 
 def test_device_put_copies():
