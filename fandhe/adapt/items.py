@@ -93,7 +93,8 @@ def get_item(x: Any, index: Any) -> Any:
             text.check_key(x, index, is_test=False)
         return x[index]
     if cls is np.flatiter:
-        return _flat(x)[all_live(index)]
+        flat, index = _flat(x), all_live(index)
+        return (Flat(Shared(x.base)) if flat is x and holds_traced(index) else flat)[index]
     follow = special(x, "__getitem__")
     if PRINTING and isinstance(x, dict):
         text.check_key(x, index, is_test=False)

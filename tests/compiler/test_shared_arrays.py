@@ -3,6 +3,7 @@
 FANDHE_TEST_PROGRAMS sets how many random mixtures of the steps are tried.
 """
 
+import functools
 import linecache
 import os
 import random
@@ -14,6 +15,9 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from benchmarks.growth import BATCH, TRANSFORMS, signal
+from fandhe.control.copies import choices, rotation
+from fandhe.control.for_loop import for_p
+from fandhe.interpreters.tape_edits import all_equations
 from tests.compiler.helpers import largest_step_in_loops
 
 COUNT = int(os.environ.get("FANDHE_TEST_PROGRAMS", "4"))
@@ -154,4 +158,75 @@ def test_a_mixture_of_steps_keeps_its_meaning(seed):
     before = rng.choice(["", "", "t = b if x[0] > 0 else c", "b = a"])
     program = program_of("\n".join(rng.sample(steps, 3)), before, rng.choice(["()", "(b, c)"]))
     both = fd.jit(fd.value_and_grad(fd.adapt(program))) if seed % 10 == 9 else replayed(fd.adapt(program))
+    assert_as_python(program, both)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "kept[j % 5][j] += np.sin(kept[0][j - 1]) * x[i]",
+        "s += kept[j % 5][j]; kept[0][j] = np.sin(s / 99) * x[i]",
+        "u = kept[j % 5]; kept[0][j] = np.sin(s / 99) * x[i]; s += u[j]",
+        "s += kept[j % 5][j] * kept[(i + j) % 5][i] * kept[-(i % 5)][j]",
+    ],
+)
+def test_a_long_list_of_arrays_takes_a_traced_index(step):
+    program = program_of(f"for j in range(66): {step}", "kept = [np.cos(a * k) for k in range(5)]")
+    assert_copies_nothing(fd.adapt(program), ["value"])
+    assert_as_python(program, fd.jit(fd.value_and_grad(fd.adapt(program))))
+
+
+def test_a_long_ring_of_arrays_is_rolled():
+    step = "kept[0][i] = np.sin(kept[1][i - 1]) * x[i]\nkept = kept[1:] + kept[:1]"
+    program = program_of(step, "kept = [np.cos(a * k) for k in range(14)]")
+    assert fd.jit(fd.adapt(program)).lower(signal(STEPS)).loops[-2].rolled
+    assert_copies_nothing(fd.adapt(program), ["value"])
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
+def test_a_compiled_helper_may_choose_between_arrays():
+    def pick(x, i, a, b):
+        return (a if x[i] > 0 else b)[i - 1]
+
+    def program(x, pick=pick):
+        a, b = np.sin(x[0] + np.arange(SIZE)), np.ones(SIZE)
+        for i in range(len(x)):
+            a[i] = np.sin(pick(x, i, a, b)) * x[i]
+            if x[i] < 0.5:
+                b[i] += pick(x, i - 1, b, a)
+        return np.sum(a[:16] * b[:16] ** 2)
+
+    function = functools.partial(fd.adapt(program), pick=fd.jit(fd.adapt(pick)))
+    assert_copies_nothing(function)
+    assert_as_python(program, replayed(function))
+
+
+def test_flat_of_a_known_array_takes_a_traced_index():
+    program = program_of("s += x[i] * TABLES[1].reshape(4, -1).T.flat[i + (x[i] > 0)]")
+    assert all(x.rolled for x in fd.jit(fd.adapt(program)).lower(signal(STEPS)).loops if x.line.number == 13)
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
+@pytest.mark.filterwarnings("ignore:adapt. the loop")
+def test_an_inner_loop_copies_nothing_though_the_outer_one_has_too_many_paths(monkeypatch):
+    monkeypatch.setattr(rotation, "_MOST_PHASES", 1)
+    inner = "for j in range(i): u = a if x[j] > 0 else t; u[j] += np.sin(b[j])"
+    program = program_of(f"if x[i] > 0: b, c = c, b\n{inner}", "t = 2 * a")
+    tape = fd.make_tape(fd.adapt(program))(signal(STEPS))
+    bodies = [each.params["body"] for each in all_equations(tape) if each.primitive is for_p]
+    assert [choices.has_choices(body) for body in bodies[:2]] == [True, False]
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        ("kept[0][i] += x[i]\nkept = kept[1:] + kept[:1] if x[i] > 0 else kept[1::-1] + kept[2:]", 5),
+        ("for j in range(i): kept[1][j] += x[i] * kept[j][i]", 40),
+    ],
+)
+def test_a_copy_that_is_left_gives_a_warning(step, count):
+    program = program_of(step, f"kept = [np.cos(k * np.tile(a, 2)) for k in range({count})]")
+    with pytest.warns(RuntimeWarning, match=r"line 1[34] of program is rolled with a copy of an array"):
+        both = replayed(fd.adapt(program))
     assert_as_python(program, both)

@@ -80,8 +80,8 @@ class _Loop:
             return (left := self._remaining()) is None or left > 1
         return False
 
-    def _record(self, left: Any, runs: bool, may_peel: bool) -> Callable[[], None]:
-        """Returns what is left for Python to run."""
+    def _record(self, left: Any, runs: bool, may_peel: bool) -> tuple[Callable[[], None], int]:
+        """Returns what is left for Python to run, and `Rolling.copied`."""
 
         def step(k: Any) -> None:
             self.body(self.steps.at(plus(k, self.position)))  # type: ignore[union-attr]
@@ -90,10 +90,10 @@ class _Loop:
         rolling.may_keep_last = type(left) is int and left > 1 and self.going is None
         try:
             rolling.run()
-            return nothing
+            return nothing, rolling.copied
         except LeavesViewError:
-            Rolling(self._between_steps(), step, left - 1, runs, may_peel).run()
-        return functools.partial(step, left - 1)
+            (rolling := Rolling(self._between_steps(), step, left - 1, runs, may_peel)).run()
+        return functools.partial(step, left - 1), rolling.copied
 
     def _between_steps(self) -> Variables:
         """The variables, for when another step follows."""
@@ -110,7 +110,7 @@ class _Loop:
         runs = is_going and (left is None or form_of(left).lowest() > 0)
         may_peel = runs and self.peeled < _MOST_PEELED
         try:
-            rest = self._record(left, runs, may_peel)
+            rest, copied = self._record(left, runs, may_peel)
         except Unrollable as failure:
             self.failure = failure
             self.peeled = self.peeled + 1 if failure.may_pass and may_peel else _MOST_PEELED + 1
@@ -129,7 +129,8 @@ class _Loop:
         finally:
             settle()
         peeled = f"after {position} of its steps" if position else ""
-        report.note(LoopNote(self.variables.line, True, peeled))
+        copying = f"with a copy of an array of {copied} elements in each step" if copied else ""
+        report.note(LoopNote(self.variables.line, True, f"{peeled} {copying}".strip(), bool(copied)))
         rest()
         return True
 

@@ -1,4 +1,4 @@
-"""Tells the user what became of each loop: in `lower`, and in a warning where unrolling is costly."""
+"""Tells the user what became of each loop: in `lower`, and in a warning where that is costly."""
 
 from __future__ import annotations
 
@@ -20,10 +20,14 @@ def note(found: LoopNote) -> None:
             trace.loops[found] = None
     if found.is_costly and (note, found.line) not in thread.memory:
         thread.memory[note, found.line] = True
-        message = (
-            f"adapt: the loop at line {found.line.number} of {found.line.function} is unrolled, which makes "
-            f"it slow to compile, since {found.reason}. docs/loops.md has the ways to mend that."
+        verdict = (
+            f"rolled {found.reason}, which makes it slow to run. It chooses between arrays, or moves them "
+            "round, in too many ways. Stack them in one array, and index that."
+            if found.rolled
+            else f"unrolled, which makes it slow to compile, since {found.reason}. docs/loops.md has the "
+            "ways to mend that."
         )
+        message = f"adapt: the loop at line {found.line.number} of {found.line.function} is {verdict}"
         warnings.warn_explicit(message, RuntimeWarning, found.line.file, found.line.number)
 
 

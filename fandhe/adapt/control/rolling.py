@@ -23,6 +23,7 @@ from fandhe.adapt.control.speculation.state import Flat, Layout, Snapshot, Varia
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS, root_of
+from fandhe.control.copies.remaining import watching_copies
 from fandhe.core.array import is_scalar
 from fandhe.core.dtypes import BOOL
 from fandhe.core.ragged import Ragged
@@ -31,7 +32,8 @@ from fandhe.core.tape import record
 from fandhe.core.trace import Tracer
 from fandhe.interpreters.affine import Integer, note_range
 
-_MOST_ATTEMPTS = 12
+# A ring of arrays takes an attempt for each, to find all the places that an array may come to.
+_MOST_ATTEMPTS = 28
 _PATHS = "before a step", "after it"
 # The key of the flag that says whether the loop goes on.
 _GOING = "going"
@@ -92,6 +94,8 @@ class Rolling:
         self.waits_for_end = False
         self.has_tries = self.may_keep_last = False
         self.lookups = choices.lookups()
+        # The size of an array that the steps copy, if that is most of their cost.
+        self.copied = 0
 
     def defers(self, attempt: Attempt, memory: Memory, other: Memory) -> bool:
         """Whether a write to `memory` need not be repeated in `other` yet."""
@@ -331,7 +335,9 @@ class Rolling:
         loop = emission.Loop(body, consts, [start[key] for key in keys], self.count, stops)
         flags = tuple(key in wanted and key not in settled for key in keys)
         is_nested = bool(attempt.parent and attempt.parent.in_loop)
-        outs = loop.results(flags, is_nested, self.has_tries or thread.tries > 0)
+        with watching_copies() as sizes:
+            outs = loop.results(flags, is_nested, self.has_tries or thread.tries > 0)
+        self.copied = max([self.copied, *sizes])
         values = {key: x for key, x in zip(keys, outs, strict=True) if x is not None} | settled
         if attempt.halves and (type(self.count) is not int or self.count >= bisection.FEWEST_STEPS):
             carries = [given[key].var if key in given else None for key in found]

@@ -31,6 +31,7 @@ from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import recording_under
 from fandhe.core.trace import Tracer, open_traces
+from fandhe.core.tracebacks import SourceLine
 from fandhe.numpy.subscripts import getitem, updated
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
@@ -43,7 +44,8 @@ _MOST_OPTIONS = 32
 # A loop over no more arrays than this, each with more elements than that, is better unrolled.
 _FEW, _LARGE = 64, 1024
 # Up to this many large arrays are chosen between by branches, so a write reaches the one that is chosen.
-_MOST_BUFFERS = 4
+# Up to `_MOST_OPTIONS` are if the loop changes them. If it does not, they are stacked once, before it.
+_FEW_BUFFERS = 4
 
 
 def _refuse(what: str) -> NoReturn:
@@ -61,6 +63,15 @@ def _form(x: Any) -> Form:
     if (form := forms.form_of(x, thread.attempt, set())).tag not in (Tag.NUMBER, Tag.ARRAY):
         _refuse(f"a list that holds {form}")
     return replace(form, same=VARIES)
+
+
+def _varies(form: Form) -> bool:
+    """Whether the innermost loop makes or changes its value."""
+    return isinstance(form.value, Tracer) and form.value.trace.level >= thread.attempt.in_loop.level
+
+
+def _is_short(loop: attempts.Attempt) -> bool:
+    return type(loop.loop.count) is int and loop.loop.count <= _FEW
 
 
 def _joined(a: Form, b: Form) -> Form:
@@ -93,13 +104,10 @@ class Table:
         self.kind = functools.reduce(_joined, found, found[0])
         dtype = self.kind.value.dtype
         loop = thread.attempt and thread.attempt.in_loop
-        if (
-            loop
-            and type(loop.loop.count) is int
-            and len(self.leaves) <= _FEW
-            and self.kind.value.size > _LARGE
-        ):
-            _refuse("a short list of large arrays, which would be copied")
+        if loop and self.kind.value.size > _LARGE and (_is_short(loop) or any(map(_varies, found))):
+            if type(loop.loop.count) is int and len(self.leaves) <= _FEW:
+                _refuse("a short list of large arrays, which would be copied")
+            loop.loop.copied = len(self.leaves) * self.kind.value.size * any(map(_varies, found))
         levels = [x.value.trace.level for x in found if isinstance(x.value, Tracer)]
         if is_plain or not levels:
             value = np.array(self.leaves if is_plain else [x.value for x in found], dtype)
@@ -254,24 +262,45 @@ def read(x: Any, index: Any) -> Any:
         return tuple.__new__(type(x[0]), [read(column, index) for column in zip(*x, strict=True)])
     if type(x) is not Row and x and is_option(x[0]):
         return chosen(x, index)
-    if _are_buffers(x):
-        return _buffer_at(x, getitem(Array(np.arange(len(x))), index), 0)
+    line = attempts.users_line() if (are_buffers := _are_buffers(x)) else None
+    if are_buffers and (
+        len(x) <= _FEW_BUFFERS or (_use_branches, line) in thread.memory or any(_varies(_form(y)) for y in x)
+    ):
+        return _buffer_at(x, getitem(Array(np.arange(len(x))), index), range(len(x)))
     table, place = _located(x, index)
-    return table.get(place)
+    found = table.get(place)
+    if are_buffers:
+        aliases.memory_of(found).on_conflict = functools.partial(_use_branches, line)
+    return found
 
 
 def _are_buffers(x: Any) -> bool:
-    """Whether a loop is better off branching on which array it has than stacking them at each step."""
-    if type(x) is Row or not 0 < len(x) <= _MOST_BUFFERS or not (thread.attempt and thread.attempt.in_loop):
+    """Whether a loop could branch on which array it has, rather than stack them at each step."""
+    if type(x) is Row or not 0 < len(x) <= _MOST_OPTIONS or not (thread.attempt and thread.attempt.in_loop):
+        return False
+    if len(x) > _FEW_BUFFERS and _is_short(thread.attempt.in_loop):
         return False
     arrays = all((type(y) in ARRAYS or type(y) is np.ndarray) and not isinstance(y, Ragged) for y in x)
     return arrays and all(y.shape == x[0].shape and y.size >= COSTLY_TO_COPY for y in x)
 
 
-def _buffer_at(x: Any, position: Array, first: int) -> Any:
-    if first == len(x) - 1:
-        return x[first]
-    return branches.choose(position == first, lambda: x[first], lambda: _buffer_at(x, position, first + 1))
+def _use_branches(line: SourceLine | None) -> None:
+    """Starts the attempts again, since what this line read from a stack of arrays would miss a write."""
+    attempt = thread.attempt
+    if attempt is not None and (_use_branches, line) not in thread.memory:
+        thread.memory[_use_branches, line] = True
+        while attempt.parent is not None:
+            attempt = attempt.parent
+        raise attempts.Retrace(attempt)
+
+
+def _buffer_at(x: Any, position: Array, among: range) -> Any:
+    if len(among) == 1:
+        return x[among[0]]
+    low, high = among[: len(among) // 2], among[len(among) // 2 :]
+    return branches.choose(
+        position < high.start, lambda: _buffer_at(x, position, low), lambda: _buffer_at(x, position, high)
+    )
 
 
 def chosen(x: Any, index: Any) -> Any:

@@ -25,7 +25,8 @@ from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.tape_edits import spliced
 from fandhe.primitives.elementwise import convert_p
 
-_MOST_PHASES = 12
+# As many as four arrays can be put in.
+_MOST_PHASES = 24
 
 
 def rotating(body: Tape, carry: range) -> list[int]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -39,6 +40,8 @@ class Memory:
         self.links: dict[Memory, Any] = {}
         # Whether it stands in for one of several arrays.
         self.is_merged = False
+        # Runs before a write to it, or to what it may be a part of, raises or spoils it.
+        self.on_conflict: Callable[[], None] | None = None
 
     def _forget(self, key: int, _: object) -> None:
         MEMORIES.pop(key, None)
@@ -166,6 +169,9 @@ def write_through(memory: Memory) -> None:
         if isinstance(flag, Tracer) and flag.trace.closed:
             continue  # Its transform has returned.
         if flag is OVERLAP:
+            for each in (memory, other):
+                if each.on_conflict is not None:
+                    each.on_conflict()
             if not other.is_merged:
                 raise AliasingError(
                     "assignment: this array may be a view of another, depending on a traced condition or on "
