@@ -12,7 +12,21 @@ from fandhe.core.array import Array
 from fandhe.core.placement import device_put
 
 if TYPE_CHECKING:
-    from fandhe import config, debug, distributed, lax, nn, ops, optim, random, scipy, typing
+    from fandhe import (
+        config,
+        debug,
+        distributed,
+        experimental,
+        image,
+        lax,
+        nn,
+        ops,
+        optim,
+        random,
+        scipy,
+        test_util,
+        typing,
+    )
     from fandhe.adapt import _CallableModule
     from fandhe.config import default_float, default_matmul_precision, disable_jit, enable_x64
     from fandhe.io import load, save
@@ -45,7 +59,7 @@ if TYPE_CHECKING:
     from fandhe.transforms.profiling import profile
     from fandhe.transforms.reverse import grad, hvp, jvp_create_graph, value_and_grad, vjp
     from fandhe.transforms.stop_gradient import stop_gradient
-    from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_jaxpr, make_tape
+    from fandhe.transforms.tracing import ShapeDtypeStruct, eval_shape, make_jaxpr, make_tape, typeof
     from fandhe.transforms.vmap import vmap
 
     adapt: _CallableModule
@@ -56,12 +70,13 @@ __all__ = [
     "custom_gradient", "custom_jvp", "custom_linear_solve", "custom_root", "custom_vjp", "debug",
     "debug_nans", "default_backend", "default_float", "default_matmul_precision", "device_count",
     "device_get", "device_put", "devices", "disable_jit", "distributed", "effects_barrier", "enable_x64",
-    "ensure_compile_time_eval", "errors", "eval_shape", "fori_loop", "grad", "gradcheck", "hessian", "hvp",
-    "jacfwd", "jacobian", "jacrev", "jit", "jvp", "jvp_create_graph", "lax", "linear_transpose", "linearize",
-    "load", "local_device_count", "local_devices", "make_jaxpr", "make_tape", "named_call", "named_scope",
-    "nn", "numpy", "ops", "optim", "process_count", "process_index", "profile", "pure_callback", "random",
-    "remat", "save", "scan", "scipy", "set_memory_budget", "sparse_hessian", "sparse_jacobian", "sparsity",
-    "stop_gradient", "switch", "tree", "typing", "value_and_grad", "vjp", "vmap", "while_loop",
+    "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "fori_loop", "grad", "gradcheck",
+    "hessian", "hvp", "image", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "jvp_create_graph", "lax",
+    "linear_transpose", "linearize", "load", "local_device_count", "local_devices", "make_jaxpr", "make_tape",
+    "named_call", "named_scope", "nn", "numpy", "ops", "optim", "process_count", "process_index", "profile",
+    "pure_callback", "random", "remat", "save", "scan", "scipy", "set_memory_budget", "sparse_hessian",
+    "sparse_jacobian", "sparsity", "stop_gradient", "switch", "test_util", "tree", "typeof", "typing",
+    "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip
 
 # So that `from fandhe.errors import ShapeError` works.
@@ -75,12 +90,15 @@ _PACKAGES = (
     "config",
     "debug",
     "distributed",
+    "experimental",
+    "image",
     "lax",
     "nn",
     "ops",
     "optim",
     "random",
     "scipy",
+    "test_util",
     "typing",
 )
 _LATER = {
@@ -99,7 +117,7 @@ _LATER = {
     "transforms.profiling": ("profile",),
     "transforms.reverse": ("grad", "hvp", "jvp_create_graph", "value_and_grad", "vjp"),
     "transforms.stop_gradient": ("stop_gradient",),
-    "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_jaxpr", "make_tape"),
+    "transforms.tracing": ("ShapeDtypeStruct", "eval_shape", "make_jaxpr", "make_tape", "typeof"),
     "sparse_derivatives.transforms": ("sparse_hessian", "sparse_jacobian", "sparsity"),
     "config": ("default_float", "default_matmul_precision", "disable_jit", "enable_x64"),
     "runtime": (

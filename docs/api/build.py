@@ -17,6 +17,7 @@ NAMESPACES = [
     *("scipy", *(f"scipy.{name}" for name in SCIPY)),
     *("adapt", "lax", "nn", "nn.initializers", "optim", "optim.contrib", "optim.tree_utils"),
     *("config", "debug", "random", "tree", "distributed", "errors"),
+    *("image", "experimental", "experimental.ode", "test_util"),
 ]
 NOTE = "Written from the docstrings by `make docs`."
 

@@ -40,12 +40,26 @@ def counters(device: str) -> Counter[str]:
     return gpu.device.counts.copy() if isinstance(gpu, GpuTrace) else Counter()
 
 
-def _gpus() -> list[str]:
+class DeviceName(str):
+    """A device's name, with the attributes that JAX programs read from a device."""
+
+    __slots__ = ()
+
+    @property
+    def platform(self) -> str:
+        return CPU if self == CPU else "gpu"
+
+    @property
+    def id(self) -> int:
+        return int(self.partition(":")[2] or 0)
+
+
+def _gpus() -> list[DeviceName]:
     cuda = (f"cuda:{index}" for index in backend("cuda").indices())
-    return [*cuda, *["metal"] * backend("metal").count()]
+    return list(map(DeviceName, [*cuda, *["metal"] * backend("metal").count()]))
 
 
-def devices(backend: str | None = None) -> list[str]:
+def devices(backend: str | None = None) -> list[DeviceName]:
     """The names of the devices that work here, `"cpu"` first.
 
     With `backend`, only those of one kind: "cpu", "cuda", "metal" or "gpu". It raises if there are none.
@@ -54,9 +68,9 @@ def devices(backend: str | None = None) -> list[str]:
     'cpu'
     """
     if backend == CPU:
-        return [CPU]
+        return [DeviceName(CPU)]
     if backend is None:
-        return [CPU, *_gpus()]
+        return [DeviceName(CPU), *_gpus()]
     if found := [name for name in _gpus() if backend in ("gpu", name.partition(":")[0])]:
         return found
     raise DeviceError(f"devices: there is no {backend!r} device here, only {', '.join(devices())}.")

@@ -32,7 +32,7 @@ def full_name(operation: str, device: object) -> str:
         raise ArgumentError(
             f'{operation}: there is no device {device!r}. Use "cpu", "cuda", "cuda:1" or "metal".'
         )
-    return "cuda:0" if device == "cuda" else device
+    return "cuda:0" if device == "cuda" else str(device)
 
 
 def open_gpu(operation: str, name: str) -> DeviceTrace:

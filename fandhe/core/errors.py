@@ -97,3 +97,9 @@ class FileFormatError(FandheError, ValueError):
 
 class TooDenseError(FandheError, MemoryError, ValueError):
     """A sparse derivative has too many entries to hold."""
+
+
+# JAX's names, for `except` clauses.
+ConcretizationTypeError = TracerArrayConversionError = TracerIntegerConversionError = TracerConversionError
+TracerBoolConversionError = TracerBoolError
+UnexpectedTracerError = EscapedTracerError

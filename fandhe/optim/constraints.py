@@ -71,7 +71,7 @@ def per_example_global_norm_clip(grads: Tree, l2_norm_clip: ArrayLike) -> tuple[
         raise ShapeError(f"{name}: each leaf needs a first axis, with one entry for each example.")
     norms = vmap(global_norm)(leaves)
     factors = xp.where(norms > l2_norm_clip, l2_norm_clip / norms, 1)
-    sums = (xp.tensordot(xp.astype(factors, g.dtype), g, axes=1) for g in leaves)
+    sums = (xp.tensordot(xp.astype(factors, xp.result_type(g, 1.0)), g, axes=1) for g in leaves)
     return structure.unflatten(sums), xp.count_nonzero(norms > l2_norm_clip)
 
 

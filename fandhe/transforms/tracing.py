@@ -29,6 +29,21 @@ class ShapeDtypeStruct(Spec):
     def __repr__(self) -> str:
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype})"
 
+    @staticmethod
+    def like(x: Any) -> ShapeDtypeStruct:
+        """`typeof(x)`."""
+        return typeof(x)
+
+
+def typeof(x: Any) -> ShapeDtypeStruct:
+    """The shape and dtype that an array or a number has as an argument of a transform.
+
+    >>> typeof(2.0)
+    ShapeDtypeStruct(shape=(), dtype=float64)
+    """
+    found = boundary.as_handle("typeof", "argument", stand_in(x))
+    return ShapeDtypeStruct(found.shape, found.dtype)
+
 
 def stand_in(leaf: Any) -> Any:
     """Wraps a `ShapeDtypeStruct` in an `Array` that has no elements. Other leaves are unchanged."""

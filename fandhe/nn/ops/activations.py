@@ -298,14 +298,14 @@ def logsumexp(
     return_sign: bool = False,
     where: ArrayLike = None,
 ) -> Any:
-    """`log(sum(b * exp(input)))` along `axis`, without overflow. JAX's default is every axis.
+    """`log(sum(b * exp(input)))` along `axis`, without overflow. `scipy.special`'s default is every axis.
 
     `where` picks the elements. With `return_sign` it gives the logarithm of the magnitude, and the sign.
 
     >>> print(f"{logsumexp([1000.0, 1000.0]):.4f}")
     1000.6931
     """
-    return special.logsumexp(_masked(input, where), axis, b, keepdims, return_sign)
+    return special.logsumexp(input, axis, b, keepdims, return_sign, where)
 
 
 @with_float_input

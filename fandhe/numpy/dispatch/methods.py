@@ -140,6 +140,11 @@ def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
     return placement.placed("to_device", x, full_name("to_device", device))
 
 
+def _devices(x: Array) -> set[str]:
+    """The set of the one device that holds it."""
+    return {x.device}
+
+
 def _dlpack(
     x: Array,
     /,
@@ -349,7 +354,7 @@ def install() -> None:
         "conjugate": _conj,
     }
     moving = _reshape, _transpose, _flatten, _copy, _fill, _put, _partition, _compress, _sort
-    converting = _conj, _to_device, _item, _tobytes, _astype, _view
+    converting = _conj, _to_device, _devices, _item, _tobytes, _astype, _view
     members |= {method.__name__[1:]: method for method in (*moving, *converting)}
     members |= {name: _method(name) for name in _FUNCTIONS}
     members |= {f"__{name}__": _unary(function) for name, function in _UNARY.items()}

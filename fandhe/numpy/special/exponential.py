@@ -65,15 +65,23 @@ def _is_ragged_and_real(x: ArrayLike) -> bool:
 
 
 def logsumexp(
-    a: ArrayLike, axis: Axes = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike = None,
 ) -> Any:
     """`log(sum(b * exp(a)))` along `axis`, without overflow.
 
-    With `return_sign` it returns the logarithm of the sum's magnitude, and the sum's sign.
+    With `return_sign` it returns the logarithm of the sum's magnitude, and the sum's sign. `where` picks the
+    elements, as in JAX.
 
     >>> logsumexp([1000.0, 1000.0])
     Array(1000.69314718, dtype=float64)
     """
+    if where is not None:
+        a = ew.where(where, creation.as_inexact("logsumexp", a), -math.inf)
     if _is_ragged_and_real(a) and b is None and not return_sign:
         return ragged.log_sum_exp(creation.as_inexact("logsumexp", a), axis, keepdims)
     values, dtype = floating("logsumexp", *((a,) if b is None else (a, b)), real=False)

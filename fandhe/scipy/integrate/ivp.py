@@ -189,16 +189,24 @@ def odeint(
     if y0.dtype.kind == "c":
         raise DTypeError("odeint: y0 must be real. Use solve_ivp for a complex state.")
     rtol, atol = (1.49012e-8 if x is None else x for x in (rtol, atol))
+    rows = solve_at_times(
+        "LSODA", call if tfirst else lambda t, y: call(y, t), y0, times, rtol, atol,
+        max_step=hmax or np.inf, min_step=hmin, first_step=abs(h0) or None,
+        stops=None if tcrit is None else as_constant(tcrit), max_attempts=mxstep * times.size or None,
+    )  # fmt: skip
+    return (rows, OdeResult(message="Integration successful.")) if full_output else rows
+
+
+def solve_at_times(
+    method: str, call: Function, y0: Array, times: Array, rtol: Any, atol: Any, **limits: Any
+) -> Array:
+    """The rows of `odeint`, for the slopes `call(t, y)`. `limits` are options of `Stepper`."""
     tolerances = _tolerances("odeint", rtol, atol, y0)
     is_monotonic = xp.all(xp.diff(times) >= 0) | xp.all(xp.diff(times) <= 0)
     require("odeint", is_monotonic, "The values in t must be monotonically increasing or decreasing.")
-    right_side = _right_side("odeint", call if tfirst else lambda t, y: call(y, t), y0)
-    stepper = Stepper(
-        "odeint", right_side, _METHODS["LSODA"], times[0], times[-1], *tolerances,
-        hmax or np.inf, hmin, abs(h0) or None, times, None if tcrit is None else as_constant(tcrit),
-        max_attempts=mxstep * times.size or None,
-    )  # fmt: skip
-    end = stepper.run(y0)
+    right_side, span = _right_side("odeint", call, y0), (times[0], times[-1])
+    end = Stepper("odeint", right_side, _METHODS[method], *span, *tolerances, t_eval=times, **limits).run(y0)
     advice = "the steps became too short or too many. Check the function for NaN and for a blow-up."
     require("odeint", end["status"] != FAILED, advice, ConvergenceError)
-    return (end["ys"], OdeResult(message="Integration successful.")) if full_output else end["ys"]
+    rows: Array = end["ys"]
+    return rows

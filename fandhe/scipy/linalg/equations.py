@@ -26,7 +26,7 @@ from fandhe.scipy.linalg.operands import (
     like,
     same_batch,
 )
-from fandhe.scipy.linalg.schur import schur_form, sylvester
+from fandhe.scipy.linalg.schur_basis import schur_form, sylvester
 from fandhe.transforms.control.loops import while_loop
 from fandhe.transforms.custom import custom_jvp
 

@@ -27,7 +27,7 @@ from fandhe.scipy.linalg.operands import (
     matrices,
     same_batch,
 )
-from fandhe.scipy.linalg.schur import in_basis, schur_form, sylvester
+from fandhe.scipy.linalg.schur_basis import in_basis, schur_form, sylvester
 from fandhe.transforms.control.loops import while_loop
 from fandhe.transforms.custom import custom_jvp
 from fandhe.transforms.forward import jvp

@@ -146,7 +146,7 @@ def map_coordinates(
     """
     job = Job("map_coordinates", input, output)
     points = _real(job, "the coordinates", coordinates)
-    if points.ndim < 2 or points.shape[0] != job.x.ndim:
+    if not points.ndim or points.shape[0] != job.x.ndim:
         raise ShapeError(
             f"map_coordinates: coordinates must have the shape ({job.x.ndim}, ...), not {points.shape}."
         )

@@ -6,6 +6,8 @@ Under `fd.adapt`, SciPy's own distributions call these when an argument is trace
 
 # ruff: noqa: F403
 
+import sys as _sys
+
 from fandhe.core import namespaces as _namespaces
 from fandhe.scipy.stats.bounded import *
 from fandhe.scipy.stats.discrete import *
@@ -16,3 +18,10 @@ from fandhe.scipy.stats.positive import *
 from fandhe.scipy.stats.real_line import *
 
 _namespaces.export_names(__name__)
+
+# In JAX a distribution is a module, so programs write `from fandhe.scipy.stats.norm import logpdf`.
+_sys.modules.update(
+    (f"{__name__}.{name}", each)
+    for name, each in list(globals().items())
+    if not isinstance(each, type) and (hasattr(each, "logpdf") or hasattr(each, "logpmf"))
+)

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 import fandhe.numpy as xp
+from fandhe import tree
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError, ConvergenceError, ShapeError
 from fandhe.core.spec import describe
 from fandhe.numpy.compaction import known_elements
+from fandhe.numpy.operands import check_choice
 from fandhe.primitives.checks import require
 from fandhe.scipy.options import refuse
 from fandhe.scipy.sparse.linalg import krylov
 from fandhe.scipy.sparse.linalg.krylov import Method, Product, State, System, length
-from fandhe.scipy.sparse.linalg.operators import aslinearoperator
+from fandhe.scipy.sparse.linalg.operators import LinearOperator, aslinearoperator
 from fandhe.scipy.sparse.storage import dense
 from fandhe.transforms.control.loops import while_loop
 from fandhe.transforms.implicit import at_root, custom_linear_solve, linear_transpose, without_derivatives
@@ -52,16 +54,36 @@ def _iterate(
     return state[1], length(state[2]) <= system.goal
 
 
+def _is_function(A: Any) -> bool:
+    return callable(A) and not hasattr(A, "matvec")
+
+
+def _as_vectors(A: Any, M: Any, b: Any, x0: Any) -> tuple[Any, Any, Any, Any, Callable[[Array], Any]]:
+    """Operators and vectors for a system of functions on pytrees, and what gives `x` the structure of `b`."""
+    if not (_is_function(A) or _is_function(M)):
+        return A, M, b, x0, lambda x: x
+    vector, unravel = tree.ravel(b if _is_function(A) else xp.asarray(b))
+
+    def operator(f: Any) -> Any:
+        if not _is_function(f):
+            return f
+        return LinearOperator(vector.shape * 2, lambda x: tree.ravel(f(unravel(x)))[0], dtype=vector.dtype)
+
+    return operator(A), operator(M), vector, None if x0 is None else tree.ravel(x0)[0], unravel
+
+
 def _solve(
     operation: str,
     method: Method,
     matrices: tuple[Any, Any],
     vectors: tuple[ArrayLike, ArrayLike],
-    tolerances: tuple[Any, Any],
+    tolerances: tuple[Any, Any, Any],
     maxiter: int | None,
     callback: Callback = None,
-) -> tuple[Array, Any]:
-    (A, M), (given, x0), (rtol, atol) = matrices, vectors, tolerances
+) -> tuple[Any, Any]:
+    A, M, given, x0, restore = _as_vectors(*matrices, *vectors)
+    rtol, tol, atol = tolerances
+    rtol = rtol if tol is None else tol
     A, b = aslinearoperator(A), dense(operation, given)
     M, n = None if M is None else aslinearoperator(M), A.shape[0]
     if A.shape != (n, n) or b.shape not in ((n,), (n, 1)) or (M is not None and M.shape != A.shape):
@@ -113,7 +135,7 @@ def _solve(
     x, converged = without_derivatives(operation, first_solve)
     x = at_root(operation, lambda x: product(x) - b, x, tangent_solve, lambda _, x, ok: ok, converged)
     info = xp.where(converged, 0, max(most, 1))
-    return x, info if (known := known_elements(info._value)) is None else int(known)
+    return restore(x), info if (known := known_elements(info._value)) is None else int(known)
 
 
 def cg(
@@ -126,16 +148,18 @@ def cg(
     maxiter: int | None = None,
     M: Any = None,
     callback: Callback = None,
-) -> tuple[Array, Any]:
+    tol: float | None = None,
+) -> tuple[Any, Any]:
     """`(x, info)` with `A @ x` near `b`, for a positive definite `A`, by conjugate gradients.
 
     `info` is 0, or `maxiter` if the solver did not converge, and a derivative then raises `ConvergenceError`.
     Derivatives are about as accurate as `rtol`. `callback` works neither under `jit` nor under `vmap`.
+    As in JAX, `A` and `M` may be functions of a pytree like `b`, and `tol` takes the place of `rtol`.
 
     >>> cg(np.diag([2.0, 4.0]), [2.0, 2.0], rtol=1e-10)
     (Array([1. , 0.5], dtype=float64), 0)
     """
-    return _solve("cg", krylov.conjugate_gradients, (A, M), (b, x0), (rtol, atol), maxiter, callback)
+    return _solve("cg", krylov.conjugate_gradients, (A, M), (b, x0), (rtol, tol, atol), maxiter, callback)
 
 
 def bicgstab(
@@ -148,10 +172,11 @@ def bicgstab(
     maxiter: int | None = None,
     M: Any = None,
     callback: Callback = None,
-) -> tuple[Array, Any]:
+    tol: float | None = None,
+) -> tuple[Any, Any]:
     """`cg` for any square `A`, by BiCGSTAB. It restarts where SciPy's would report a breakdown."""
     method = krylov.stabilised_biconjugate_gradients
-    return _solve("bicgstab", method, (A, M), (b, x0), (rtol, atol), maxiter, callback)
+    return _solve("bicgstab", method, (A, M), (b, x0), (rtol, tol, atol), maxiter, callback)
 
 
 def gmres(
@@ -166,14 +191,17 @@ def gmres(
     M: Any = None,
     callback: Callback = None,
     callback_type: str | None = None,
-) -> tuple[Array, Any]:
+    tol: float | None = None,
+    solve_method: str = "batched",
+) -> tuple[Any, Any]:
     """`cg` for any square `A`, by GMRES. `maxiter` counts cycles of `restart` steps, by default 20.
 
-    `M` is applied on the right, where SciPy's is on the left. A `callback` must have the type "x".
+    `M` is applied on the right, where SciPy's is on the left. A `callback` must have the type "x". Each
+    `solve_method` of JAX's gives the same solution.
     """
     refuse("gmres", callback_type=callback is not None and callback_type != "x")
-    steps = max(
-        min(20 if restart is None else as_count("gmres", "restart", restart), dense("gmres", b).size), 1
-    )
+    check_choice("gmres", "solve_method", solve_method, ("batched", "incremental"))
+    size = (tree.ravel(b)[0] if _is_function(A) else dense("gmres", b)).size
+    steps = max(min(20 if restart is None else as_count("gmres", "restart", restart), size), 1)
     method = functools.partial(krylov.minimal_residuals, steps)
-    return _solve("gmres", method, (A, M), (b, x0), (rtol, atol), maxiter, callback)
+    return _solve("gmres", method, (A, M), (b, x0), (rtol, tol, atol), maxiter, callback)
