@@ -16,9 +16,10 @@ from fandhe.lax.windows import *
 _namespaces.export_names(__name__)
 _namespaces.export_operations(__name__)
 
-# These are single primitives, or call the user's code, whose steps are operations of their own.
+# These are single primitives, or give shapes, or call the user's code, whose steps are operations too.
 from fandhe.lax.collectives import *  # noqa: E402
 from fandhe.lax.control_flow import *  # noqa: E402
 from fandhe.lax.elementwise import *  # noqa: E402
+from fandhe.lax.result_shapes import *  # noqa: E402
 
 _namespaces.export_names(__name__)

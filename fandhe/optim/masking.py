@@ -1,4 +1,4 @@
-"""Applies transformations to parts of a tree. Follows optax."""
+"""Applies transformations to parts of a tree, or to all of it as one vector. Follows optax."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from fandhe.optim.updates import (
     flags_for,
     forward,
 )
+from fandhe.tree import ravel
 
 __all__ = [
-    "MaskedNode", "MaskedState", "PartitionState", "freeze", "masked", "multi_transform", "partition",
-    "selective_transform", "set_to_zero",
+    "MaskedNode", "MaskedState", "PartitionState", "flatten", "freeze", "masked", "multi_transform",
+    "partition", "selective_transform", "set_to_zero",
 ]  # fmt: skip
 
 
@@ -176,3 +177,24 @@ def selective_transform(
 def _frozen_labels(mask: Any, tree: Tree) -> Tree:
     flags = flags_for("selective_transform", "freeze_mask", mask, tree)
     return pytree.flatten(tree)[1].unflatten("freeze" if flag else "train" for flag in flags)
+
+
+def _flat_init(inner: GradientTransformation, params: Tree) -> Tree:
+    return inner.init(ravel(params)[0])
+
+
+def _flat_update(
+    inner: GradientTransformation, updates: Tree, state: Tree, params: Tree = None, **extra: Any
+) -> tuple[Tree, Tree]:
+    vector, unravel = ravel(updates)
+    if params is not None:
+        pytree.leaves_like("flatten.update", "parameters", params, "gradients", pytree.flatten(updates)[1])
+        params = ravel(params)[0]
+    changed, state = forward(inner, vector, state, params, **extra)
+    return unravel(changed), state
+
+
+def flatten(inner: GradientTransformation) -> GradientTransformationExtraArgs:
+    """`inner` on all the leaves joined into one vector, which is less work if they are many and small."""
+    check_transformation("flatten", inner)
+    return GradientTransformationExtraArgs(partial(_flat_init, inner), partial(_flat_update, inner))

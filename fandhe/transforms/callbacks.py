@@ -12,6 +12,7 @@ from fandhe.core import dtypes, pytree
 from fandhe.core.array import Array, WeakScalar
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.pytree import Structure, Tree
+from fandhe.core.settings import overriding, settings
 from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import concrete
 from fandhe.interpreters.flags import Values
@@ -27,11 +28,16 @@ class _FlatCallback:
 
     def __init__(self, callback: Callable[..., Any], given: Structure, wanted: Structure) -> None:
         self.callback, self.given, self.wanted = callback, given, wanted
+        # It runs later, when the default float may no longer be that of the code around it.
+        self.single = settings.single
 
     def __repr__(self) -> str:
         return str(getattr(self.callback, "__name__", "callback"))
 
     def __call__(self, values: Values, specs: Sequence[Spec]) -> list[Value]:
+        if settings.single != self.single:
+            with overriding("single", self.single):
+                return self(values, specs)
         # Copies both ways: the callback may keep or change its arrays, and compiled code reuses its own.
         given: Tree = self.given.unflatten(np.array(value) for value in values)
         args, kwargs = given

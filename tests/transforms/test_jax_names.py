@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import fandhe as fd
 import fandhe.numpy as xp
@@ -96,3 +97,52 @@ def test_map_coordinates_at_one_point():
 def test_clipping_integer_gradients():
     total, count = fd.optim.per_example_global_norm_clip([xp.asarray([[3, 4], [0, 1]])], 2.5)
     assert (total[0].tolist(), int(count)) == ([1.5, 3], 1)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_shapes_of_results_are_those_of_the_operations(padding):
+    lax, layouts, strides = fd.lax, ("HWCN", "OIHW", "NHWC"), (2, 3)
+    x, w = np.ones((7, 8, 2, 5)), np.ones((4, 2, 3, 2))
+    for shape_of, conv in (
+        (lax.conv_general_shape_tuple, lax.conv_general_dilated),
+        (lax.conv_transpose_shape_tuple, lax.conv_transpose),
+    ):
+        want = conv(x, w, strides, padding, dimension_numbers=layouts).shape
+        assert shape_of(x.shape, w.shape, strides, padding, layouts) == want
+        assert shape_of((7, 8, 2, -1), w.shape, strides, padding, layouts) == (-1, *want[1:])
+    pads = lax.padtype_to_pads((-1, 8), (1, 3), (1, 2), padding)
+    assert pads == [(0, 0), (0, int(padding == "SAME"))]
+    assert lax.reduce_window_shape_tuple((-1, 8), (1, 3), (1, 2), pads) == (-1, 3 + (padding == "SAME"))
+
+
+def test_a_solver_that_calls_back_keeps_its_precision_when_it_runs():
+    def nearest(target):
+        return fd.scipy.optimize.minimize(lambda x: xp.sum((x - target) ** 2), 0 * target, method="BFGS").x
+
+    with fd.default_float("float32"):
+        found = fd.jit(nearest)(xp.asarray([1.0, 2.0]))
+    np.testing.assert_allclose(np.asarray(found), np.float32([1, 2]), rtol=1e-6, strict=True)
+
+
+def test_batches_of_normal_distributions():
+    rng, logpdf = np.random.default_rng(0), fd.scipy.stats.multivariate_normal.logpdf
+    x, means, roots = rng.normal(size=(4, 2)), rng.normal(size=(3, 2)), rng.normal(size=(3, 2, 2))
+    covs, one = roots @ roots.mT + np.eye(2), scipy.stats.multivariate_normal.logpdf
+    np.testing.assert_allclose(logpdf(x[:, None], means, covs).T, [*map(one, [x] * 3, means, covs)])
+    np.testing.assert_allclose(logpdf(x[0], means, 2.0), one(means, x[0], 2.0))
+    with pytest.raises(errors.ShapeError, match=r"^multivariate_normal"):
+        logpdf(x[0], means, np.eye(3))
+
+
+def test_dirichlet_allows_for_the_rounding_of_float32():
+    logpdf = fd.scipy.stats.dirichlet.logpdf
+    assert float(logpdf(np.float32([1, 2, 3]) / 6, np.ones(3))) == pytest.approx(math.log(2))
+    with pytest.raises(errors.ArgumentError, match="sum to 1"):
+        logpdf(np.float32([0.5, 0.501]), np.ones(2))
+
+
+def test_flatten_shows_an_optimiser_one_vector():
+    params = {"a": xp.asarray([[3.0]]), "b": xp.asarray([4.0])}
+    opt = fd.optim.flatten(fd.optim.chain(fd.optim.add_decayed_weights(1), fd.optim.clip_by_block_rms(1)))
+    updates = opt.update(params, opt.init(params), params)[0]
+    np.testing.assert_allclose([updates["a"][0, 0], updates["b"][0]], np.array([6, 8]) / 50**0.5)

@@ -118,6 +118,30 @@ def _distances(operation: str, x: ArrayLike, centre: Any, spread: Any, allow_sin
     return Distances(squares, xp.sum(xp.log(xp.diagonal(factor))), size)
 
 
+def _has_batches(mean: Any, cov: Any) -> bool:
+    if mean is None or cov is None or hasattr(cov, "covariance"):
+        return False
+    centre, matrix = xp.asarray(mean), xp.asarray(cov)
+    return (centre.ndim > 1 or matrix.ndim > 2) and centre.size * matrix.size != 1
+
+
+def _batched_normal(x: ArrayLike, mean: Any, cov: Any) -> Array:
+    points, centre, matrix = _double(x), _double(mean), _double(cov)
+    size = centre.shape[-1] if centre.ndim else 0
+    matrix = matrix if matrix.ndim else matrix * xp.eye(size)
+    if matrix.shape[-2:] != (size, size) or points.shape[-1:] != (size,):
+        raise ShapeError(
+            f"multivariate_normal: points of shape {points.shape}, a mean of shape {centre.shape} and a "
+            f"matrix of shape {matrix.shape} do not fit."
+        )
+    factor = xp.linalg.cholesky(matrix)
+    # One inverse for each matrix, where a solve would repeat the factor for every point.
+    inverse = xp.linalg.solve_triangular(factor, xp.broadcast_to(xp.eye(size), factor.shape), lower=True)
+    white = xp.einsum("...ij,...j->...i", inverse, points - centre)
+    half_log_det = xp.sum(xp.log(xp.linalg.diagonal(factor)), axis=-1)
+    return -xp.sum(white * white, axis=-1) / 2 - (half_log_det + size * HALF_LOG_TAU)
+
+
 @methods_compute_in_double
 class MultivariateNormal(Multivariate):
     """The normal distribution of a vector, whose components are along the last axis. It has no `cdf`.
@@ -135,7 +159,12 @@ class MultivariateNormal(Multivariate):
     def logpdf(
         self, x: ArrayLike, mean: ArrayLike | None = None, cov: Any = 1, allow_singular: bool = False
     ) -> Array:
-        """The logarithm of the density, without its axes of length 1."""
+        """The logarithm of the density, without its axes of length 1.
+
+        As in JAX, `mean` and `cov` may have leading axes, which broadcast with those of `x` and all stay.
+        """
+        if _has_batches(mean, cov) and not allow_singular:
+            return _batched_normal(x, mean, cov)
         squares, half_log_det, rank = _distances("multivariate_normal", x, mean, cov, allow_singular)
         return xp.squeeze(-squares / 2 - (half_log_det + rank * HALF_LOG_TAU))
 
@@ -229,7 +258,8 @@ class Dirichlet(Multivariate):
             raise ShapeError(f"dirichlet: points of shape {points.shape} do not fit {len(alpha)} parameters.")
         if len(points) < len(alpha):
             points = xp.concat([points, 1 - xp.sum(points, axis=0, keepdims=True)])
-        inside = xp.all(points >= 0, axis=0) & (xp.abs(xp.sum(points, axis=0) - 1) <= 1e-9)
+        rounding = len(points) * float(xp.finfo(xp.result_type(xp.asarray(x), 1.0)).eps)
+        inside = xp.all(points >= 0, axis=0) & (xp.abs(xp.sum(points, axis=0) - 1) <= max(1e-9, rounding))
         require("dirichlet", inside._value, "the components of a point must be non-negative and sum to 1.")
         return xp.squeeze(xp.sum(sp.xlogy(alpha - 1, points.T), axis=-1) - _log_beta(alpha))
 
