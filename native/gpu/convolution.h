@@ -86,8 +86,14 @@ FD_INLINE void fd_convolve_tiles(fd_convolution<T, GIVES, RANK> p, FD_DEVICE T *
     for (uint32_t place = own; place < ROWS * COLUMNS; place += 256) {
         const uint32_t row = top + place / COLUMNS, column = left + place % COLUMNS;
         if (row >= p.rows || column >= p.columns) continue;
-        const T sum = fd_tile_element<T, ROWS * COLUMNS>(shared, place);
-        out[p.result(row, column)] = sum == sum ? sum : fd_dot<T>(p, row, column, begin, end, zero_wins);
+        T sum = fd_tile_element<T, ROWS * COLUMNS>(shared, place);
+        if (sum != sum) {
+            sum = 0;
+            /* This is rare. Unrolled, it also makes NVRTC 13.5 crash in some of its runs for sm_80. */
+#pragma unroll 1
+            for (uint32_t k = begin; k < end; k++) sum = fd_add_term(p, sum, row, column, k, zero_wins);
+        }
+        out[p.result(row, column)] = sum;
     }
 }
 
@@ -96,6 +102,9 @@ template <class T, char GIVES, int RANK>
 FD_INLINE void fd_convolve_elements(fd_convolution<T, GIVES, RANK> p, FD_DEVICE T *out, bool zero_wins, uint32_t element) {
     const uint32_t column = element % p.columns, row = element / p.columns % p.rows;
     p.group = element / p.columns / p.rows;
-    if (p.group < p.groups) out[p.result(row, column)] = fd_dot<T>(p, row, column, 0, p.depth, zero_wins);
+    if (p.group >= p.groups) return;
+    T sum = 0;
+    for (uint32_t k = 0; k < p.depth; k++) sum = fd_add_term(p, sum, row, column, k, zero_wins);
+    out[p.result(row, column)] = sum;
 }
 #endif

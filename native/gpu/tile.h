@@ -89,15 +89,11 @@ template <class T, uint32_t SIZE, class Shared> FD_INLINE T fd_tile_element(Shar
     return sum;
 }
 
-/* One element, by one thread. Zeros that are not stored are left out, and with `zero_wins` so are the others. */
+/* Adds one term of an element. Zeros that are not stored are left out, and with `zero_wins` so are the others. */
 template <class T, class Problem>
-FD_INLINE T fd_dot(Problem p, uint32_t row, uint32_t column, uint32_t begin, uint32_t end, bool zero_wins) {
-    T sum = 0;
-    for (uint32_t k = begin; k < end; k++) {
-        const int32_t place = p.right(column, k);
-        const T x = p.a[p.left(row, k)], y = place < 0 ? (T)0 : p.b[place];
-        sum = place < 0 || (zero_wins && (x == 0 || y == 0)) ? sum : fma(x, y, sum);
-    }
-    return sum;
+FD_INLINE T fd_add_term(Problem p, T sum, uint32_t row, uint32_t column, uint32_t k, bool zero_wins) {
+    const int32_t place = p.right(column, k);
+    const T x = p.a[p.left(row, k)], y = place < 0 ? (T)0 : p.b[place];
+    return place < 0 || (zero_wins && (x == 0 || y == 0)) ? sum : fma(x, y, sum);
 }
 #endif
