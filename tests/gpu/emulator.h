@@ -10,6 +10,8 @@ extern unsigned emulator_block, emulator_thread;
 const char *emulator_run(unsigned blocks, unsigned threads, void (*kernel)(void *), void *context);
 /* Makes the launch fail, once its block has ended. */
 void emulator_fail(const char *why);
+/* Each thread calls it as it starts. The first fills a shared array with NaN, where a GPU may leave anything. */
+void emulator_spoil(void *shared, unsigned long bytes);
 void emulator_barrier();
 /* The `bits` that lane `own ^ mask` of this warp passes. */
 unsigned long long emulator_shuffle_xor(unsigned long long bits, unsigned mask);

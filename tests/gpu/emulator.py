@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -23,6 +24,12 @@ def _compile(text, flags):
         done = subprocess.run(command, input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[:4000]
     return path
+
+
+def spoiling(source, qualifier):
+    """The source, with each shared array filled with NaN at the start of a block."""
+    declaration = rf"(?m)^ *{qualifier} [\w() ]+ (\w+)\[\d+\];"
+    return re.sub(declaration, r"\g<0> emulator_spoil(\1, sizeof \1);", source)
 
 
 def build(text, *flags):

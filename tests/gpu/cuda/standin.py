@@ -77,6 +77,7 @@ def setting(name, value):
 
 def _emulated(source):
     described = "".join(f"DESCRIBE({name})\n" for name in re.findall(r"__global__ void \S+ (\w+)\(", source))
+    source = emulator.spoiling(source, "__shared__")
     return emulator.build(f'#include "language.h"\n{source}\n{described}', f"-I{HERE}")
 
 

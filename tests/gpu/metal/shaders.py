@@ -61,4 +61,5 @@ def build(source):
             f'extern "C" void run_{name}(void *p) '
             f"{{ {name}(*({struct} *)p, emulator_block, emulator_thread); }}"
         )
+    source = emulator.spoiling(source, "threadgroup")
     return emulator.build("\n".join([source, *entries]), *FLAGS, "-Wl,-Bsymbolic", runtime()), functions
