@@ -6,6 +6,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.backends.cuda.dialect import CudaDialect
+from fandhe.core.devices import open_gpu
 from tests.gpu.comparing import assert_close, check_compiled, host_calls, normal
 
 pytestmark = pytest.mark.usefixtures("one_architecture")
@@ -50,6 +51,19 @@ def test_op_by_op_keeps_few_plans(emulated_cuda):
     for n in range(2, 30):
         assert_close(xp.fft.fft(fd.device_put(gaussian(n), "cuda")), np.fft.fft(gaussian(n)))
     assert 0 < standin.count("plans") - before <= 21
+
+
+def test_transforms_of_one_size_share_a_work_area(emulated_cuda):
+    def work(z):
+        for _ in range(6):
+            z = xp.fft.fft(z) / 6
+        return z
+
+    compiled, z = fd.jit(work), gaussian(37)
+    assert_close(compiled(fd.device_put(z, "cuda")), work(z))
+    held = open_gpu("test", "cuda:0").device._fourier._lasting
+    areas = [area for call, (_, area) in held.items() if call.params["n"] == 37]
+    assert len(areas) == 6 and len(set(areas)) == 1
 
 
 def test_without_cufft_the_host_transforms(monkeypatch):

@@ -6,6 +6,8 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.backends.gpu.routines import sorting
+from fandhe.compiler import ir
 from tests.gpu.comparing import assert_close, check_compiled, device_calls, host_calls, normal
 
 pytestmark = pytest.mark.usefixtures("one_architecture")
@@ -57,3 +59,17 @@ def test_descending_and_top_k_op_by_op(device):
         there = fd.device_put(x, device)
         assert_close(xp.argsort(there, descending=True), xp.argsort(x, descending=True))
     assert_close(xp.top_k(there, 3), xp.top_k(x, 3))
+
+
+def test_top_k_merges_only_the_start_of_each_run(device, monkeypatch):
+    monkeypatch.setattr(sorting, "_LONGEST_RUN", 512)
+
+    def work(*xs):
+        return [xp.top_k(x, k) for x, k in zip(xs, (5, 128, 1), strict=True)]
+
+    args = np.round(normal(2, 1539)), awkward(1700), np.arange(1024, dtype=np.int32)
+    args[0][1, -3:] = 9
+    steps = fd.jit(work).lower(*args, device=device).program.all_steps()
+    merged = [x for x in steps if isinstance(x, ir.DeviceCall) and x.primitive is sorting.merge_runs_p]
+    assert {step.inputs[0][1].shape for step in merged} == {(2, 27), (512,), (2,)}
+    check_compiled(device, work, *args)

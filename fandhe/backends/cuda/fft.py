@@ -68,7 +68,9 @@ class Fourier:
             plan, work = self._lasting[call]
         else:
             plan = self._plan((kind, call.params["n"], given.shape[0], given.shape[2]))
-            work = self._pool.allocate(plan.work_bytes)
+            # Transforms run one at a time, so those of one plan share an area.
+            areas = (area for other, area in self._lasting.values() if other is plan)
+            work = next(areas, None) or self._pool.allocate(plan.work_bytes)
             if call.params["lasting"]:
                 self._lasting[call] = plan, work
         area, *arrays = (ffi().cast("void *", pointer) for pointer in (work.pointer, x, out))

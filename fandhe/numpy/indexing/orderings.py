@@ -101,5 +101,5 @@ def top_k(
         raise ArgumentError(f"top_k: k must be from 0 to the size of the axis, {value.shape[axis]}, not {k}.")
     x = Array(value)
     keys = x if mode == "smallest" else ~x if x.dtype.kind in "biu" else -x
-    places = creation.copy(sorting.argsort(keys, axis=axis)[(slice(None),) * axis + (slice(k),)])
+    places = creation.copy(sorting.topk(keys, k, axis, largest=False).indices)
     return selection.take_along_axis(x, places, axis=axis), places

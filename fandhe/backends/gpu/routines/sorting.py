@@ -11,8 +11,8 @@ from fandhe.backends.gpu.dialect import THREADS
 from fandhe.backends.gpu.routines.primitives import MOST_ELEMENTS, KernelPrimitive, Operand, Target
 from fandhe.backends.gpu.thread_statements import KernelFrame
 from fandhe.core import dtypes
-from fandhe.core.spec import Spec, Value
-from fandhe.primitives import indexing, layout
+from fandhe.core.spec import Spec, Value, spec_of
+from fandhe.primitives import concatenation, indexing, layout
 from fandhe.primitives.elementwise import convert
 
 # What one block sorts in shared memory: at most, and at least, which is a pair for each thread.
@@ -46,6 +46,16 @@ sort_runs_p = KernelPrimitive("sort_runs", _write_runs)
 merge_runs_p = KernelPrimitive("merge_runs", _write_merge)
 
 
+def _heads(x: Value, run: int, kept: int) -> Value:
+    """The first `kept` elements of each run along the last axis. The last run may be shorter."""
+    (*batch, length), last = x.shape, x.ndim - 1
+    runs = length // run
+    whole = layout.reshape(indexing.cut(x, last, range(runs * run)), (*batch, runs, run))
+    heads = layout.reshape(indexing.cut(whole, last + 1, range(kept)), (*batch, runs * kept))
+    rest = range(runs * run, length)[:kept]
+    return concatenation.concat([heads, indexing.cut(x, last, rest)], last) if rest else heads
+
+
 def argsort(target: Target, x: Value, *, axis: int, descending: bool, count: int) -> Any:
     if x.dtype.kind == "c" or x.size > MOST_ELEMENTS:
         return NotImplemented
@@ -56,7 +66,10 @@ def argsort(target: Target, x: Value, *, axis: int, descending: bool, count: int
     results = Spec(x.shape, np.dtype(f"u{x.dtype.itemsize}")), Spec(x.shape, _PLACE)
     run = min(1 << (length - 1).bit_length(), _LONGEST_RUN)
     keys, places = sort_runs_p(x, results=results, run=run, descending=descending)
-    while run < length:
-        keys, places = merge_runs_p(keys, places, results=results, run=run)
+    # For `top_k`, only the start of each run can matter.
+    if run < length and 4 * (kept := 1 << (count - 1).bit_length()) <= run:
+        keys, places, run = _heads(keys, run, kept), _heads(places, run, kept), kept
+    while run < keys.shape[-1]:
+        keys, places = merge_runs_p(keys, places, results=(spec_of(keys), spec_of(places)), run=run)
         run *= 2
     return convert(layout.move_axis(indexing.cut(places, last, range(count)), last, axis), dtypes.INT64)
