@@ -33,6 +33,8 @@ def main():
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "PYTHONFAULTHANDLER": "1",
             "PYTHONUNBUFFERED": "1",
+            # Warnings are errors, and other packages' plugins may give some.
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "FANDHE_CACHE_DIR": f"{scratch}/cache",
             "FANDHE_TRACEBACK": "full",
             "FANDHE_TEST_EMULATE": args.device if args.emulate else "",

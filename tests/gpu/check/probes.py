@@ -18,6 +18,7 @@ import fandhe.numpy as xp
 from fandhe import nn, optim, random
 from fandhe.backends.cuda import compiler as cuda_compiler
 from fandhe.backends.cuda import libraries
+from fandhe.backends.cuda.dialect import CudaDialect
 from fandhe.backends.devices import counters
 from fandhe.core.devices import full_name, open_gpu
 from tests.gpu.check.emulation import install_if_asked
@@ -85,7 +86,19 @@ def training(device):
             yield loss
 
     assert_close(list(losses(fd.jit(step), device)), list(losses(step, "cpu")))
-    print("12 steps agree with the CPU:", dict(sorted(counters(device).items())))
+    counts = counters(device)
+    print("12 steps agree with the CPU:", dict(sorted(counts.items())))
+    assert counts["replays"] and not counts["failed_graphs"], "but they were not replayed from a recording"
+
+
+def mathematics(device):
+    """Without these libraries, the tests of FFTs and factorisations pass by using the host."""
+    loaded = []
+    for name, load in (("cufft", libraries.cufft), ("cusolver", libraries.cusolver)):
+        if any(each.name.startswith(f"nvidia-{name}") for each in importlib.metadata.distributions()):
+            load()
+        loaded.append(f"{name} is {'loaded' if CudaDialect().has_library(name) else 'ABSENT'}")
+    print(", and ".join(loaded))
 
 
 def dlpack(device):

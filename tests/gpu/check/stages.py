@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[3]
 
 def _probes(device, emulate):
     names = ["machine", "driver", "compiler", "copy", "kernel", "product", "training"]
-    if device.startswith("cuda") and not emulate:
-        names.append("dlpack")
+    if device.startswith("cuda"):
+        names += ["mathematics"] if emulate else ["mathematics", "dlpack"]
     command = (sys.executable, "-m", "tests.gpu.check.probes")
     return [Stage(name, (*command, name, device), 90, shown=True) for name in names]
 
