@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
@@ -89,6 +90,15 @@ class Pool:
             self._workspace = None
             self._workspace = self.allocate(max(nbytes, _SMALL_BYTES))
         return self._workspace
+
+    @contextlib.contextmanager
+    def reserving(self, workspace: Block) -> Iterator[None]:
+        """Gives the calls that are made within the block a workspace other than this one."""
+        self._workspace = None
+        try:
+            yield
+        finally:
+            self._workspace = workspace
 
     def _new(self, free: _FreeList) -> int:
         if free.lent:

@@ -30,6 +30,8 @@ from fandhe.core.foreign import NDArray
 
 # cuBLAS multiplies bfloat16 from this compute capability on.
 _HALF_PRODUCTS = 80
+# Dead graphs are destroyed at the next wait. A program that never waits is made to, once it has so many.
+_MOST_GARBAGE = 256
 
 
 def _pointer(address: Address) -> int:
@@ -77,7 +79,6 @@ class CudaDevice(Device):
         context = cu.get("cuDevicePrimaryCtxRetain", "CUcontext", cu.get("cuDeviceGet", "CUdevice", index))
         self._current = _Current(cu, context)
         self._garbage: deque[tuple[str, Any]] = deque()
-        self._is_recording = False
         self.pool = Pool(self.name, self.synchronize, self.counts)
         with self.active():
             self.stream = cu.get("cuStreamCreate", "CUstream", cu.raw.CU_STREAM_NON_BLOCKING)
@@ -134,7 +135,7 @@ class CudaDevice(Device):
 
     def with_room(self, request: Callable[..., Any], *args: Any) -> Any:
         """`request(*args)`, for a call in which the driver or a library may allocate memory of its own."""
-        return request(*args) if self._is_recording else self.pool.retry(request, *args)
+        return request(*args) if self.is_capturing else self.pool.retry(request, *args)
 
     def compile(self, source: str, names: Sequence[str]) -> list[Any]:
         get, image = self._cu.get, compiler.cubin(source, self.architecture)
@@ -195,8 +196,9 @@ class CudaDevice(Device):
         self.counts["copies"] += 1
         self._launch(self._stager, blocks, arguments)
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
-        """A function that queues what `work` queues, as one graph, or None if the driver cannot make one."""
+    def capture(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        if len(self._garbage) > _MOST_GARBAGE:
+            self.synchronize()
         try:
             with self.counting_apart() as added:
                 graph = _Owned(self._instantiate(work), "cuGraphExecDestroy", self._garbage)
@@ -213,10 +215,10 @@ class CudaDevice(Device):
         cu.cuStreamBeginCapture_v2(self.stream, cu.raw.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             try:
-                self._is_recording = True
+                self.is_capturing = True
                 work()
             finally:
-                self._is_recording = False
+                self.is_capturing = False
                 code = cu.raw.cuStreamEndCapture(self.stream, graph)
             cu.check("cuStreamEndCapture", code)
             return self.with_room(cu.get, "cuGraphInstantiateWithFlags", "CUgraphExec", graph[0], 0)

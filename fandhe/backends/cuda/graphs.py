@@ -4,6 +4,8 @@ A graph holds addresses, some of them inside cuBLAS's kernels, where they cannot
 either *staged* or *bound*. A staged one has a fixed place in the workspace: one kernel copies all such
 arguments in, and another copies the results out. A bound one is used where it is, and there is a graph for
 each set of bound addresses. Small arrays start staged. A large one becomes so if its address keeps changing.
+
+A function that cannot be one graph gets its addresses in the same way, and a graph for each of its segments.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ import numpy as np
 from fandhe.backends.cuda.allocator import Block, Pool
 from fandhe.backends.cuda.libraries import ffi
 from fandhe.backends.gpu.device import Address, Mailbox, Queue, Replayer, Signature
+from fandhe.backends.gpu.segments import Recordings
 
 # For each launch that a graph saves: the bytes that are staged from the start, and the most that ever are.
 # Copying the first takes a few percent of the time of the smallest kernel. Past the second, copying would
@@ -41,7 +44,7 @@ class _Gpu(Protocol):
 
     def upload(self, target: Address, source: Any) -> None: ...
     def stage(self, blocks: int, arguments: Any) -> None: ...
-    def record(self, work: Callable[[], None]) -> Callable[[], None] | None: ...
+    def capture(self, work: Callable[[], None]) -> Callable[[], None] | None: ...
 
 
 def _aligned(nbytes: int) -> int:
@@ -78,6 +81,7 @@ class _Graph:
     # The number of the call that first had these addresses.
     first: int
     launch: Callable[[], None] | None = None
+    segments: Recordings | None = None
 
 
 class Graphs(Replayer):
@@ -125,23 +129,42 @@ class Graphs(Replayer):
         if self._epoch != (workspace.pointer, pool.releases):
             self._epoch = workspace.pointer, pool.releases
             for each in self._graphs.values():
-                each.launch = None
+                each.launch = each.segments = None
         # Not at first sight: the addresses may not come again, and libraries set themselves up on first use.
+        if not self._signature.whole:
+            # A callback may call any compiled function, this one included.
+            with pool.reserving(workspace):
+                if graph is None:
+                    return queue(workspace, list(map(Address, memories)), mailbox)
+                segments = graph.segments = graph.segments or Recordings(patience=1)
+                run = functools.partial(
+                    queue, workspace, self._addresses(workspace, memories), None, segments
+                )
+                return self._run_staged(run, workspace, pointers, mailbox)
         if graph is not None and graph.launch is None and self._failures < _MOST_FAILURES:
-            addresses = [
-                Address(workspace, self._places[slot]) if slot in self._places else Address(memory)
-                for slot, memory in enumerate(memories)
-            ]
-            graph.launch = self._gpu.record(functools.partial(queue, workspace, addresses, None))
+            addresses = self._addresses(workspace, memories)
+            graph.launch = self._gpu.capture(functools.partial(queue, workspace, addresses, None))
             self._failures = 0 if graph.launch else self._failures + 1
         if graph is None or graph.launch is None:
             return queue(workspace, list(map(Address, memories)), mailbox)
+        self._run_staged(graph.launch, workspace, pointers, mailbox)
+
+    def _addresses(self, workspace: Block, memories: list[Block]) -> list[Address]:
+        return [
+            Address(workspace, self._places[slot]) if slot in self._places else Address(memory)
+            for slot, memory in enumerate(memories)
+        ]
+
+    def _run_staged(
+        self, run: Callable[[], None], workspace: Block, pointers: list[int], mailbox: Any
+    ) -> None:
         if mailbox is not None:
             pointers.append(mailbox.pointer)
+        copies_out = self._copies_out  # A call from within `run` may lay the workspace out anew.
         for copy in self._copies_in:
             copy(workspace.pointer, pointers)
-        graph.launch()
-        for copy in self._copies_out:
+        run()
+        for copy in copies_out:
             copy(workspace.pointer, pointers)
 
     def _find(self, pointers: list[int]) -> _Graph | None:

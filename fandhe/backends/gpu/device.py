@@ -7,7 +7,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fandhe.backends.gpu.dialect import GpuDialect
 from fandhe.backends.gpu.gemm_layout import GemmLayout
@@ -45,8 +45,11 @@ class Mailbox(abc.ABC):
         """Gives it back, once the words have come."""
 
 
-# Queues a whole call, given its arena, the addresses of its arguments and results, and where to report.
-Queue = Callable[[Memory, Sequence[Address], Mailbox | None], None]
+class Queue(Protocol):
+    def __call__(
+        self, arena: Memory, arrays: Sequence[Address], mailbox: Mailbox | None, recordings: Any = None
+    ) -> None:
+        """Queues a whole call. `recordings` are the `Recordings` of earlier calls with these addresses."""
 
 
 class Signature(NamedTuple):
@@ -59,10 +62,12 @@ class Signature(NamedTuple):
     steps: int
     # The results that start with the elements of a donated argument, which then counts as 0 bytes.
     updated: frozenset[int]
+    # Whether one recording can hold it all. If not, it is too long, or the host looks at values on the way.
+    whole: bool
 
 
 class Replayer(abc.ABC):
-    """Runs one compiled function, from a recording where it can. The function never looks at a value."""
+    """Runs one compiled function, from a recording where it can."""
 
     @abc.abstractmethod
     def __call__(self, queue: Queue, memories: list[Memory], mailbox: Mailbox | None) -> None:
@@ -74,6 +79,7 @@ class Device(abc.ABC):
 
     name: str
     dialect: GpuDialect
+    is_capturing = False
 
     @functools.cached_property
     def counts(self) -> Counter[str]:
@@ -157,6 +163,10 @@ class Device(abc.ABC):
     def call(self, call: ir.DeviceCall, operands: Sequence[Address], results: Sequence[Address]) -> None:
         """Queues a routine of a library. Needed only if the dialect `has_library`."""
         raise NotImplementedError
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """A function that queues as one graph what `work` would queue, or None if the device cannot."""
+        return None
 
     def replayer(self, signature: Signature) -> Replayer | None:
         """None if the device cannot record work and replay it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from fandhe.backends.gpu.device import Address, Device, Mailbox, Memory, Signature
 from fandhe.backends.gpu.plan import Plan
-from fandhe.backends.gpu.routines.primitives import DevicePrimitive
+from fandhe.backends.gpu.segments import LONGEST_RECORDING, Recordings, length_of, segments_of
 from fandhe.backends.gpu.thread_statements import Body
 from fandhe.backends.gpu.verdicts import Report, verdicts_of
 from fandhe.compiler import ir
@@ -21,8 +22,10 @@ from fandhe.core.spec import Shaped, Spec, Value
 from fandhe.core.tape import Tape, users_line
 from fandhe.core.tracebacks import add_line
 
-# A replay takes three launches of its own. Past the longest, it would take more memory than it is worth.
-_SHORTEST_RECORDING, _LONGEST_RECORDING = 4, 1 << 14
+# A replay takes three launches of its own.
+_SHORTEST_RECORDING = 4
+# Recording costs as much as a few runs, so a loop takes this many steps before it is recorded for one call.
+_PATIENCE = 16
 
 
 def _bytes(value: Value) -> NDArray:
@@ -59,22 +62,6 @@ def _generic_kernels(device: Device, bodies: tuple[Body, ...]) -> list[Any]:
     return [loaded[body] for body in bodies]
 
 
-def _length(steps: list[ir.Step]) -> float:
-    """How many steps run, or infinity if the host has to look at a value on the way."""
-    total = 0.0
-    for step in steps:
-        match step:
-            case ir.For(_, int(length)):
-                total += length * (1 + _length(step.body))
-            case ir.For() | ir.While() | ir.Switch() | ir.HostCall():
-                return np.inf
-            case ir.DeviceCall(DevicePrimitive(replays=False)):
-                return np.inf
-            case _:
-                total += 1
-    return total
-
-
 class Executable:
     """Make it and call it within `device.active()`. A result has new memory, or a donated input's."""
 
@@ -96,18 +83,21 @@ class Executable:
         updated = frozenset(program.reused.values())
         inputs = [0 if i in program.reused else nbytes for i, nbytes in enumerate(inputs)]
         self._allocate = device.allocator([n for i, n in enumerate(outputs) if i not in updated])
-        length = _length(program.steps)
+        length = length_of(program.steps)
         self._reads_values = length == np.inf
         # Programs catch errors such as LinAlgError around the call, so only a bad index is reported late.
         self.defers = not self._reads_values and all(x.params["error"] is IndexError for x in plan.checks)
         self._lacks_line = any(check.line is None for check in plan.checks)
+        # The segments of each block, by its identity.
+        self.segments = {id(steps): segments_of(steps) for steps in program.all_blocks()}
         self._replayer = None
-        if not generic and _SHORTEST_RECORDING <= length <= _LONGEST_RECORDING:
-            self._replayer = device.replayer(
-                Signature(
-                    inputs, outputs, self._arena_bytes, report if plan.checks else None, int(length), updated
-                )
-            )
+        if not generic:
+            whole, each = length <= LONGEST_RECORDING, itertools.chain(*self.segments.values())
+            steps = int(length if whole else sum(x.length for x in each if x.is_worth_recording))
+            if steps >= _SHORTEST_RECORDING:
+                place = report if plan.checks else None
+                signature = Signature(inputs, outputs, self._arena_bytes, place, steps, updated, whole)
+                self._replayer = device.replayer(signature)
 
     def __call__(self, inputs: list[Memory], on_start: Callable[[], None] | None = None) -> list[Memory]:
         """`on_start` is called before any input is overwritten."""
@@ -133,8 +123,14 @@ class Executable:
             verdicts.attach(outputs, pending, None)
         return outputs
 
-    def _queue(self, arena: Memory, arrays: Sequence[Address], mailbox: Mailbox | None) -> None:
-        run = _Run(self, [Address(arena), *arrays, *self._constants])
+    def _queue(
+        self,
+        arena: Memory,
+        arrays: Sequence[Address],
+        mailbox: Mailbox | None,
+        recordings: Recordings | None = None,
+    ) -> None:
+        run = _Run(self, [Address(arena), *arrays, *self._constants], recordings or Recordings(_PATIENCE))
         run.start()
         if mailbox is not None:
             mailbox.fill(run.address(self.plan.report))
@@ -143,9 +139,10 @@ class Executable:
 class _Run:
     """One call. The executable's `places` give each buffer's position in `starts`, and its offset there."""
 
-    def __init__(self, code: Executable, starts: list[Address]) -> None:
+    def __init__(self, code: Executable, starts: list[Address], recordings: Recordings) -> None:
         self.device, self.plan, self.kernels = code.device, code.plan, code.kernels
         self.places, self.starts = code.places, starts
+        self.segments, self.recordings = code.segments, recordings
 
     def address(self, buffer: ir.Buffer, element: int = 0) -> Address:
         slot, offset = self.places[buffer.root]
@@ -168,6 +165,13 @@ class _Run:
         self.block(self.plan.program.steps)
 
     def block(self, steps: list[ir.Step]) -> None:
+        for segment in self.segments[id(steps)]:
+            if segment.is_worth_recording and not self.device.is_capturing:
+                self.recordings.run(self.device, segment, self.queue)
+            else:
+                self.queue(segment.steps)
+
+    def queue(self, steps: list[ir.Step]) -> None:
         for step in steps:
             self.step(step)
             launch = self.plan.launches.get(step)

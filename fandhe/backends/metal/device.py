@@ -210,8 +210,8 @@ class MetalDevice(Device):
                 send(encoder, "useResource:usage:", lease.buffer.handle, _READ_WRITE)
         return encoder
 
-    def replayer(self, signature: Signature) -> Replayer:
-        return Recording(self, signature)
+    def replayer(self, signature: Signature) -> Replayer | None:
+        return Recording(self, signature) if signature.whole else None
 
     def record(self, work: Callable[[], None]) -> tuple[list[Dispatch], dict[str, int]]:
         """The dispatches that `work` would queue, and their counts."""

@@ -18,7 +18,7 @@ from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.routines import lapack
 from fandhe.backends.gpu.trace import GpuTrace
 from fandhe.core import foreign
-from fandhe.core.devices import open_gpu
+from fandhe.core.devices import OPENED, open_gpu
 from fandhe.core.errors import DeviceError
 from fandhe.primitives.linalg.solve import solve_p
 from tests.gpu.comparing import assert_close, normal
@@ -26,6 +26,16 @@ from tests.gpu.cuda.standin import controls, count, setting
 from tests.gpu.cuda.test_toolchain import functions
 
 pytestmark = pytest.mark.usefixtures("emulated_cuda")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def lent_memory_is_taken_back():
+    """Otherwise a later test would count the wait for it as its own."""
+    yield
+    gc.collect()
+    if gpu := OPENED.get("cuda:0"):
+        with gpu.device.active():
+            gpu.device.pool._take_back(list(gpu.device.pool._free.values()))
 
 
 def counted(work, *kinds):
@@ -314,9 +324,27 @@ def test_the_stand_in_is_strict():
         assert counted(
             lambda: cu.cuMemcpyHtoDAsync_v2(good.pointer, pageable, 8, device.stream), "waits"
         ) == [1]
-        assert device.record(lambda: cu.raw.cuStreamSynchronize(device.stream)) is None
+        assert device.capture(lambda: cu.raw.cuStreamSynchronize(device.stream)) is None
         device.launch(kernel, 1, [Address(good)], [-1])
         for call in (device.synchronize, lambda: device.copy(Address(good), Address(good, 8), 8)):
             with pytest.raises(DeviceError, match=r"others never reach.*Start the process again"):
                 call()
         controls().standin_recover()
+
+
+def test_the_emulator_hides_no_missing_barrier():
+    """Neither a shuffle nor an earlier block may make the last warp's word appear."""
+    source = """extern "C" __global__ void __launch_bounds__(256) f(int *out, long long waits) {
+        __shared__ int words[256];
+        words[threadIdx.x] = 1;
+        __shfl_xor_sync(0xFFFFFFFFu, 0, 1);
+        if (waits) __syncthreads();
+        out[blockIdx.x * 256 + threadIdx.x] = words[255 - threadIdx.x];
+    }"""
+    device, out = open_gpu("test", "cuda:0").device, np.empty((3, 256), np.int32)
+    with device.active():
+        (kernel,), place = device.compile(source, ["f"]), Address(device.allocate(out.nbytes))
+        for waits in (0, 1):
+            device.launch(kernel, 3, [place], [waits])
+            device.download(out, place)
+            assert (out == 1).sum(axis=1).tolist() == [256 if waits else 128] * 3
