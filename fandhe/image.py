@@ -21,7 +21,7 @@ Kernel = Callable[[NDArray], NDArray]
 
 
 def _triangle(distance: NDArray) -> NDArray:
-    return np.maximum(1 - distance, 0)
+    return np.asarray(np.maximum(1 - distance, 0))
 
 
 def _cubic(distance: NDArray) -> NDArray:

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403
 
+import sys as _sys
+
 from fandhe.core import namespaces as _namespaces
 from fandhe.core.pytree import Tree as _Tree
 from fandhe.optim import contrib as contrib
@@ -28,6 +30,9 @@ from fandhe.optim.updates import *
 from fandhe.optim.wrappers import *
 
 _namespaces.export_names(__name__)
+
+# optax has many of these under a second name.
+transforms = _sys.modules[f"{__name__}.transforms"] = _sys.modules[__name__]
 
 # optax's names for annotations.
 OptState = _Tree

@@ -137,6 +137,9 @@ def test_samples_are_jaxs_only_if_they_are_continuous_and_float32():
         return np.allclose(*(np.asarray(sample(r, r.key(0))) for r in (jax.random, fd.random)), atol=1e-5)
 
     assert agree(lambda r, key: r.normal(key, (50,)))
+    assert agree(
+        lambda r, key: r.bernoulli(key, 0.3, (50,)) if r is jax.random else r.uniform(key, (50,)) < 0.3
+    )
     assert not agree(lambda r, key: r.randint(key, (50,), 0, 9))
     assert not agree(lambda r, key: r.permutation(key, 50))
     assert not agree(lambda r, key: r.bernoulli(key, shape=(50,)))

@@ -142,7 +142,9 @@ def test_dirichlet_allows_for_the_rounding_of_float32():
 
 
 def test_flatten_shows_an_optimiser_one_vector():
+    from fandhe.optim.transforms import flatten
+
     params = {"a": xp.asarray([[3.0]]), "b": xp.asarray([4.0])}
-    opt = fd.optim.flatten(fd.optim.chain(fd.optim.add_decayed_weights(1), fd.optim.clip_by_block_rms(1)))
+    opt = flatten(fd.optim.chain(fd.optim.add_decayed_weights(1), fd.optim.clip_by_block_rms(1)))
     updates = opt.update(params, opt.init(params), params)[0]
     np.testing.assert_allclose([updates["a"][0, 0], updates["b"][0]], np.array([6, 8]) / 50**0.5)
