@@ -90,6 +90,8 @@ def test_failures_are_those_of_the_cpu(cuda, way):
     work = fd.jit(lambda a, definite: (xp.linalg.inv(a), xp.linalg.cholesky(definite)))
     good = np.eye(5) + matrices(float, 5, 5) / 9
     singular, infinite = good[[0, 1, 2, 3, 1]], np.where(np.eye(5, k=-2), np.nan, good)
+    if way == "library":
+        singular[4] = 0  # Nothing says that cuSOLVER's rounding lets equal rows cancel exactly.
     for args, message in [
         ((singular, good), "inv: Singular matrix"),
         ((good, -good), "not positive definite"),
