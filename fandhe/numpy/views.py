@@ -165,6 +165,10 @@ class ReadOnly(NamedTuple):
         return place
 
 
+def _unravelled(places: Value, shape: Shape) -> list[Value]:
+    return [np.array(each, np.int64) for each in np.unravel_index(places, shape)]
+
+
 class Strided(NamedTuple):
     """Any other view of NumPy's. `offset` and `steps` count the elements of the array under it in C order."""
 
@@ -176,24 +180,31 @@ class Strided(NamedTuple):
     def _select(self, flat: Value) -> Value:
         return as_strided(flat[self.offset :], self.shape, [step * flat.strides[0] for step in self.steps])
 
+    def _places(self, value: Value) -> Value:
+        return self._select(np.arange(value.size)).copy()
+
     def get(self, value: Value) -> Value:
+        if type(value) is not np.ndarray and self.writeable and value.ndim > 1:
+            # It mirrors `put`, so a loop can send a small write straight to the array.
+            return indexing.gather_p(value, *_unravelled(self._places(value), value.shape))
         flat = layout.reshape(value, (value.size,))
         if type(flat) is not np.ndarray:
-            return indexing.gather_p(flat, self._select(np.arange(value.size)).copy())
+            return indexing.gather_p(flat, self._places(value))
         # Windows overlap, so a copy could be much larger than the array.
         part = self._select(flat)
         part.flags.writeable = False
         return part
 
     def put(self, value: Value, part: Value) -> Value:
-        places = self._select(np.arange(value.size)).copy()
+        places = self._places(value)
         if not self.writeable or np.unique(places).size < places.size:
             raise AliasingError(
                 "assignment: this view is read-only, or its elements alias each other. "
                 "Write to the array under it, or to a copy: x.copy()."
             )
-        flat = indexing.scatter_p(layout.reshape(value, (value.size,)), part, places, add=False, unique=True)
-        return layout.reshape(flat, value.shape)
+        whole = value if value.ndim else layout.reshape(value, (1,))
+        whole = indexing.scatter_p(whole, part, *_unravelled(places, whole.shape), add=False, unique=True)
+        return layout.reshape(whole, value.shape)
 
     def layout(self, shape: Shape, strides: Shape) -> Layout:
         def address(position: int) -> int:

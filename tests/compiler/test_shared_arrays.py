@@ -201,6 +201,13 @@ def test_a_compiled_helper_may_choose_between_arrays():
     assert_as_python(program, replayed(function))
 
 
+@pytest.mark.parametrize("start", ["np.ones((260, 260))", "np.ones((260, 260), order='F')"])
+def test_a_view_made_by_numpy_is_written_through_in_place(start):
+    program = program_of("d[i] += np.sin(m[i - 1, i - 1]) * x[i]", f"m = {start}; d = np.einsum('ii->i', m)")
+    assert_copies_nothing(fd.adapt(program))
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
 def test_flat_of_a_known_array_takes_a_traced_index():
     program = program_of("s += x[i] * TABLES[1].reshape(4, -1).T.flat[i + (x[i] > 0)]")
     assert all(x.rolled for x in fd.jit(fd.adapt(program)).lower(signal(STEPS)).loops if x.line.number == 13)
