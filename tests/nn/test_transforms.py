@@ -107,6 +107,8 @@ FAMILIES = {
         ("one_hot", lambda x, i: xp.where(nn.one_hot(i, 3) == 1, x, 0), (real(2, 3), labels(2))),
         case("scaled_dot_product_attention", *[real(2, 3, 2)] * 3, is_causal=True),
         case("scaled_dot_product_attention", *[real(3, 2)] * 3, booleans(3, 3), dropout_p=0.3, key=KEY),
+        case("dot_product_attention", real(1, 3, 4, 2), *[real(1, 3, 2, 2)] * 2, is_causal=True),
+        case("rotary_embedding", real(2, 3, 4), positions=5),
         case("rnn_cell", real(2, 3), real(2, 2), *cell_weights(1)),
         case("gru_cell", real(2, 3), real(2, 2), *cell_weights(3)),
         (
