@@ -196,10 +196,13 @@ class DerivativeTrace(Trace):
             return self.process(primitive, args, params)
         roots = list(map(self.root, args))
         found = [root for root in roots if root is not None]
-        if primitive is forbid_derivative_p and roots[0] is not None and params["order"] == 2:
-            self._kinks[kink := object()] = (args, params)
-            roots[0].kinks.add(kink)
-            return args[0]
+        if primitive is forbid_derivative_p and params["order"] == 2:
+            if roots[0] is None and params.get("only_roots"):
+                return args[0]
+            if roots[0] is not None and params.get("unless_squared"):
+                self._kinks[kink := object()] = (args, params)
+                roots[0].kinks.add(kink)
+                return args[0]
         kinks = set().union(*(root.kinks for root in found)) if self._kinks else set()
         out: Any
         if isinstance(primitive, HigherOrder):

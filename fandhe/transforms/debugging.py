@@ -149,6 +149,8 @@ _KINKS: dict[Primitive, Callable[..., Value]] = {
     arithmetic.minimum: lambda out, x, y: x == y,
     arithmetic.less: lambda out, x, y: x == y,
     arithmetic.less_equal: lambda out, x, y: x == y,
+    arithmetic.equal: lambda out, x, y: out,
+    arithmetic.not_equal: lambda out, x, y: ~out,
     reduction.max_p: _ties,
     reduction.min_p: _ties,
     sort.argsort_p: _sort_ties,
@@ -162,14 +164,14 @@ _KINKS: dict[Primitive, Callable[..., Value]] = {
 _SMOOTH_MODULES = ("fandhe.numpy.special", "fandhe.nn.ops.attention")
 
 
-def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str) -> None:
+def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str, **when: bool) -> None:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__", "").startswith(_SMOOTH_MODULES):
             return
     message = _message(place, "a second derivative was taken at its kink, which can hide curvature")
     for traced in values:
         if isinstance(traced, Tracer) and dtypes.is_inexact(traced.dtype):
-            forbid_derivative_p(traced, mask(), order=2, error=NaNError, message=message)
+            forbid_derivative_p(traced, mask(), order=2, error=NaNError, message=message, **when)
 
 
 class _CheckedSum(vjp.HalfSum):
@@ -224,7 +226,15 @@ class Debugger:
         outs = out if primitive.multiple else [out]
         if self.strict and primitive in _KINKS:
             mask = partial(_KINKS[primitive], out, *args, **params)
-            _check_kink(outs if primitive.differentiable else args, mask, place)
+            _check_kink(
+                outs if primitive.differentiable else args,
+                mask,
+                place,
+                # Squaring mends the kink of a root, but not that of a guard round it.
+                unless_squared=primitive.makes_roots,
+                # Smooth functions test for equality too, to fill in a limit.
+                only_roots=primitive in (arithmetic.equal, arithmetic.not_equal),
+            )
         for each in outs:
             if dtypes.is_inexact(each.dtype) and (isinstance(each, Tracer) or np.isnan(each).any()):
                 _forbid(_made_nan(primitive, each, args), place, "this operation made a NaN")

@@ -161,7 +161,7 @@ def test_a_mixed_derivative_in_a_closure():
 @both_ways
 def test_batches(run):
     def f(x, scale):
-        return xp.cos(scale * abs(x)) + (scale > 2) * abs(x)
+        return xp.cos(scale * abs(x)) + (scale > 2) * xp.exp(-abs(x))
 
     def slopes(x):
         return xp.sum(fd.vmap(fd.grad(f), (None, 0))(x, scales))
@@ -203,6 +203,102 @@ def test_the_product_can_be_transposed():
 def test_true_kinks_keep_their_convention(f, diagonal):
     for mode in MODES.values():
         assert_close(mode(f)(np.zeros(2)), diagonal * np.eye(2))
+
+
+norm = xp.linalg.norm
+# Each is the length of x.
+GUARDED = {
+    "radicand": lambda x: xp.sqrt(xp.maximum(x @ x, 0)),
+    "rectified_radicand": lambda x: (fd.nn.relu(4 * x @ x) / 4) ** 0.5,
+    "maximum": lambda x: xp.maximum(norm(x), 0),
+    "minimum": lambda x: -xp.minimum(0, -norm(x)),
+    "relu": lambda x: fd.jit(fd.nn.relu)(norm(x)),
+    "clip": lambda x: norm(x) + xp.clip(-norm(x), 0, 1),
+    "where": lambda x: xp.where(norm(x) > 0, norm(x), 0),
+    "where_equal": fd.jit(lambda x: xp.where(abs(x) == 0, 0, abs(x))),
+    "where_on_the_radicand": lambda x: xp.where(x @ x > 0, xp.sqrt(x @ x), 0),
+    "where_in_the_radicand": lambda x: xp.sqrt(xp.where(x @ x > 0, x @ x, 0)),
+    "dead_zone": lambda x: xp.maximum(abs(x) - 0.0, 0),
+}
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_guard_at_a_tie_is_decided_along_the_ray(name):
+    for mode in (MODES["forward_over_reverse"], MODES["reverse_over_forward"]):
+        assert_close(mode(lambda x: xp.sum(GUARDED[name](x) ** 2))(np.zeros(2)), 2 * np.eye(2))
+
+
+@both_ways
+def test_distances_from_a_gram_matrix(run):
+    def gram(a):
+        squares = xp.sum(a * a, axis=1)
+        return xp.sum(xp.sqrt(xp.maximum(squares[:, None] + squares - 2 * a @ a.T, 0)) ** 2)
+
+    points = np.array([[3.0, 0.75], [3.0, 0.75], [-1.0, 5.0]])
+    assert_close(run(fd.hessian(gram))(points).reshape(6, 6), np.kron(12 * np.eye(3) - 4, np.eye(2)))
+
+
+def test_a_branch_that_was_made_safe_is_not_taken():
+    def f(x):
+        r = norm(x)
+        safe = r + (r == 0)
+        return xp.where(r > 0, x @ x * xp.sin(safe) / safe, x @ x) + xp.cos(r)
+
+    assert_close(fd.hessian(f)(np.zeros(2)), np.eye(2))
+
+
+def test_a_mask_that_was_written_to_is_not_its_comparison():
+    def f(x):
+        mask = abs(x) > 0
+        mask[0] = True
+        return xp.sum(xp.where(mask, abs(x), 0) ** 2)
+
+    assert_close(fd.hessian(f)(np.zeros(2))[0, 0], 2)
+
+
+def test_a_tie_away_from_the_roots_keeps_its_share():
+    got = fd.hessian(lambda x: xp.cos(abs(x[0])) + xp.maximum(x[1], 0) ** 2)(np.zeros(2))
+    assert_close(got, np.diag([-1, 0.5]))
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        lambda x: xp.where(norm(x) > 0, xp.sin(norm(x)), 0),
+        lambda x: xp.where(norm(x) == 0, 0, xp.sin(norm(x))),
+        lambda x: xp.where(x @ x > 0, xp.sqrt(xp.where(x @ x > 0, x @ x, 1)), 0),
+        lambda x: xp.sign(x) * abs(x),
+        lambda x: xp.maximum(abs(x[0]), abs(x[1])),
+    ],
+)
+def test_strict_mode_points_at_guards_that_are_not_exact(length):
+    with fd.debug_nans(strict=True), pytest.raises(FloatingPointError, match="kink"):
+        fd.hessian(lambda x: xp.sum(length(x) ** 2))(np.zeros(2))
+
+
+def test_a_penalty_at_its_kink_leaves_the_rest_exact():
+    a, fit = np.array([[1.0, 2.0], [3.0, -1.0], [0.5, 4.0]]), np.array([0.0, 2.0])
+
+    def loss(x):
+        return 2 - 2 * xp.cos(norm(a @ x - a @ fit)) + 0.1 * xp.sum(abs(x))
+
+    for curvature in (fd.hessian(fd.jit(loss)), fd.jacrev(fd.grad(loss)), fd.jit(fd.hessian(loss))):
+        assert_close(curvature(fit), 2 * a.T @ a)
+
+
+def test_a_linear_root_may_cancel_the_kink_of_another():
+    for mode in (MODES["forward_over_reverse"], MODES["reverse_over_reverse"]):
+        assert_close(mode(lambda x: xp.exp(-norm(x)) + norm(x))(np.zeros(2)), np.eye(2))
+
+
+def test_the_advice_for_a_third_derivative_works():
+    def cosine(x):
+        r = abs(x)
+        return xp.where(r < 1e-3, 1 - r**2 / 2 + r**4 / 24, xp.cos(xp.where(r < 1e-3, 1, r)))
+
+    with pytest.raises(fd.errors.UnsupportedError, match=r"^third derivative: .*even powers"):
+        fd.grad(fd.hessian(lambda x: xp.cos(abs(x))))(0.0)
+    assert_close(fd.grad(fd.hessian(lambda x: x * cosine(x)))(0.0), -3)
 
 
 def test_a_third_derivative_names_the_line():

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fandhe.control.curvature import root_flow
 from fandhe.control.custom import CustomCall
 from fandhe.core.ownership import Snapshots
@@ -19,6 +21,7 @@ from fandhe.interpreters.root_tapes import is_source
 from fandhe.interpreters.roots import IDENTITIES
 from fandhe.interpreters.squares import DerivativeTrace, may_hold_zero
 from fandhe.primitives.checks import forbid_derivative_p
+from fandhe.primitives.elementwise import where
 
 
 class Journal:
@@ -37,6 +40,8 @@ class Journal:
         self._has_roots = False
         self._equations: list[Equation] = []
         self._others: dict[int, tuple[Var, Value]] = {}
+        # By the id of its result, each comparison, that result, and a copy that the user cannot write to.
+        self._tests: dict[int, tuple[Equation, Value, Value]] = {}
         # The threads that are inside an operation. What its rule does is no part of the function.
         self._busy: set[int] = set()
         # With a tape's own copies of borrowed buffers, the compiled code still has one of each.
@@ -65,12 +70,34 @@ class Journal:
             return x.entry  # type: ignore[no-any-return]
         return self._others.setdefault(id(x), (Var(x), x))[0]
 
+    def _note_test(self, primitive: Primitive, args: tuple[Value, ...], out: Value) -> Value:
+        """The result of a comparison is not the trace's own, so it is known by its identity."""
+        # NumPy has only one True and one False.
+        out = np.asarray(out) if isinstance(out, np.generic) else out
+        inputs = tuple(self._var(x if self._trace.owns(x) else self._keep(x)) for x in args)
+        copy = out.copy() if isinstance(out, np.ndarray) else out
+        self._tests[id(out)] = (Equation(primitive, inputs, (Var(out),), {}), out, copy)
+        return out
+
+    def _condition(self, x: Value) -> Var | None:
+        """Puts the comparison that gave `x` on the tape, if one did."""
+        if id(x) not in self._tests:
+            return None
+        test, _, copy = self._tests[id(x)]
+        if not (copy is x or np.array_equal(copy, x)):
+            return None
+        self._equations.append(Equation(test.primitive, test.inputs, (var := Var(x),), {}))
+        return var
+
     def _record(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         trace, thread = self._trace, threading.get_ident()
         if thread in self._busy or not primitive.differentiable:
-            return trace.follow_roots(primitive, args, params)
+            out = trace.follow_roots(primitive, args, params)
+            is_test = primitive in root_flow.COMPARISONS and thread not in self._busy
+            return self._note_test(primitive, args, out) if is_test else out
+        condition = self._condition(args[0]) if primitive is where else None
         args = tuple(x if trace.owns(x) else self._keep(x) for x in args)
-        inputs = tuple(map(self._var, args))
+        inputs = (condition, *map(self._var, args[1:])) if condition else tuple(map(self._var, args))
         self._busy.add(thread)
         try:
             out = trace.follow_roots(primitive, args, params)

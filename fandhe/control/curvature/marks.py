@@ -27,7 +27,7 @@ from fandhe.interpreters.jvp import ForwardTrace
 from fandhe.interpreters.squares import DerivativeTrace, elements
 from fandhe.interpreters.vjp import ReverseTrace, Selective
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import constant, where
+from fandhe.primitives.elementwise import constant, plus, where
 from fandhe.primitives.reduction import total
 
 Function = Callable[..., Values]
@@ -45,12 +45,14 @@ def _push(of: Derivative, inputs: Values, tangents: Optional, usual: Optional) -
             given = (_wrapped(trace, each, of.batches[0]) for each in (inputs, tangents))
             outs = _push(replace(of, batches=of.batches[1:]), *given, _wrapped(trace, usual, repeat(True)))  # type: ignore[call-arg]
         return trace.unwrap(outs)[0]
-    second = SecondDerivative(of, present(tangents))
-    if (masks := second.wrong(inputs)) is None:
-        return usual
-    right = rarely(any_of(masks), second.push, [*inputs, *compress(tangents, second.varying)], of.results)
-    triples = zip(masks, right, usual, strict=True)
-    return [None if old is None else where(mask, new, old) for mask, new, old in triples]
+    for reading in reversed(of.readings()):
+        second = SecondDerivative(reading, present(tangents))
+        if (masks := second.wrong(inputs)) is None:
+            continue
+        right = rarely(any_of(masks), second.push, [*inputs, *compress(tangents, second.varying)], of.results)
+        triples = zip(masks, right, usual, strict=True)
+        usual = [None if old is None else where(mask, new, old) for mask, new, old in triples]
+    return usual
 
 
 def _pull(of: Derivative, inputs: Values, needs: Flags, cotangents: Optional) -> Optional:
@@ -61,15 +63,18 @@ def _pull(of: Derivative, inputs: Values, needs: Flags, cotangents: Optional) ->
             outs = _pull(replace(of, batches=of.batches[1:]), values, needs, given)
         pairs = zip(trace.unwrap(outs)[0], (True,) * len(cotangents) + of.batches[0], strict=True)
         return [x if x is None or flag else total(x, (0,)) for x, flag in pairs]
-    second = SecondDerivative(of, needs)
-    if (masks := second.wrong(inputs)) is None:
-        return [*cotangents, *(None for _ in needs)]
-    usual, taken = [], []
-    for mask, x, like in zip(masks, cotangents, of.results, strict=True):
-        usual.append(None if x is None else where(mask, constant(0, x), x))
-        taken.append(layout.zeros(like) if x is None else where(mask, x, constant(0, x)))
-    right = rarely(any_of(masks), second.pull, [*inputs, *taken], compress(inputs, needs))
-    return [*usual, *uncompress(needs, right)]
+    gradients: list[Any] = [None] * len(needs)
+    for reading in of.readings():
+        second = SecondDerivative(reading, needs)
+        if (masks := second.wrong(inputs)) is None:
+            continue
+        usual, taken = [], []
+        for mask, x, like in zip(masks, cotangents, of.results, strict=True):
+            usual.append(None if x is None else where(mask, constant(0, x), x))
+            taken.append(layout.zeros(like) if x is None else where(mask, x, constant(0, x)))
+        right = rarely(any_of(masks), second.pull, [*inputs, *taken], compress(inputs, needs))
+        cotangents, gradients = usual, list(map(plus, gradients, uncompress(needs, right)))
+    return [*cotangents, *gradients]
 
 
 class FirstDerivative(Primitive):

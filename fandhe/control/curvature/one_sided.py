@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from fandhe.control.curvature import root_flow
-from fandhe.control.custom import Rule, custom_jvp_p
+from fandhe.control.curvature.ties import by_rule, decided, departures, selected
 from fandhe.core import dtypes
-from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Equation, Tape, record
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.core.trace import Tracer
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, groups
@@ -34,17 +35,6 @@ from fandhe.primitives.transcendental import power
 _SHORT = 64
 
 
-@functools.lru_cache(maxsize=64)
-def _repeating(count: int, *specs: Spec) -> Tape:
-    return record("jvp", lambda root, *_: [root] * count, specs)[0]
-
-
-def _by_rule(rule: Callable[..., Values], count: int, root: Value, *others: Value) -> Values:
-    """`count` copies of `root`, which forward mode replaces by the results of `rule`."""
-    function = _repeating(count, *map(spec_of, (root, *others)))
-    return list(custom_jvp_p(root, *others, function=function, rule=Rule("a root", rule)))
-
-
 def _length_rule(length: Callable[..., Value], *values: Value) -> Values:
     """Where `length(*operands)` is 0, its slope is the length of their slopes, and so again for that."""
     (root, *operands), (d_root, *tangents) = groups(values, len(values) // 2)
@@ -54,13 +44,13 @@ def _length_rule(length: Callable[..., Value], *values: Value) -> Values:
         return [x, where(x == 0, length(*slopes), slope)]
 
     # With `root` among the operands the next trace is sure to take these, though the tangents be constant.
-    (slope,) = _by_rule(second_rule, 1, length(*tangents), root, *tangents)
-    return [*_by_rule(second_rule, 1, root, root, *operands), where(root == 0, slope, d_root)]
+    (slope,) = by_rule(second_rule, 1, length(*tangents), root, *tangents)
+    return [*by_rule(second_rule, 1, root, root, *operands), where(root == 0, slope, d_root)]
 
 
 def _sqrt_rule(root: Value, radicand: Value, d_root: Value, d_radicand: Value) -> Values:
     """The slope of a square root at 0 takes the radicand's second derivative, which the next trace has."""
-    root, slope = _by_rule(_second_sqrt_rule, 2, root, d_radicand)
+    root, slope = by_rule(_second_sqrt_rule, 2, root, d_radicand)
     return [root, where(root == 0, slope, d_root)]
 
 
@@ -73,29 +63,42 @@ def _second_sqrt_rule(root: Value, rise: Value, d_root: Value, curvature: Value)
 
 def _one_sided(equation: Equation, operands: Values, root: Value) -> Value:
     if equation.primitive in (sqrt, power):
-        return _by_rule(_sqrt_rule, 1, root, layout.broadcast(operands[0], root.shape))[0]
+        return by_rule(_sqrt_rule, 1, root, layout.broadcast(operands[0], root.shape))[0]
     length = functools.partial(equation.primitive, **equation.params)
-    return _by_rule(functools.partial(_length_rule, length), 1, root, *operands)[0]
+    return by_rule(functools.partial(_length_rule, length), 1, root, *operands)[0]
 
 
-def along_rays(tape: Tape, *args: Value) -> list[Value]:
-    """`tape(*args)`, for `derivatives` to give the one-sided ones."""
+def along_rays(tape: Tape, *args: Value, has_roots: bool = False) -> list[Value]:
+    """`tape(*args)`, for `derivatives` to give the one-sided ones. `has_roots` if `args` depend on roots."""
+    behind_roots = set(tape.inputs if has_roots else ())
+    tests: dict[Var, tuple[Primitive, Values]] = {}
 
     def apply(equation: Equation, *operands: Value) -> Sequence[Value]:
         primitive, params = equation.primitive, equation.params
+        is_root, holds_roots = root_flow.is_root(tape, equation), root_flow.holds_roots(equation)
+        is_behind = not behind_roots.isdisjoint(equation.inputs)
+        if is_behind or is_root or holds_roots:
+            behind_roots.update(equation.outputs)
         if primitive in IDENTITIES:
             return operands
         if isinstance(primitive, HigherOrder):
-            return list(primitive(*operands, **map_tapes(params, _tape_along_rays)))
+            is_behind |= primitive.loops and holds_roots
+            return list(primitive(*operands, **map_tapes(params, lambda x: _tape_along_rays(x, is_behind))))
         outs = equation.apply(*operands)
-        return [_one_sided(equation, operands, *outs)] if root_flow.is_root(tape, equation) else outs
+        if primitive in root_flow.COMPARISONS:
+            tests[equation.outputs[0]] = (primitive, operands)
+        if (is_behind and root_flow.is_guard(tape, equation)) or equation in root_flow.radicand_guards(tape):
+            if primitive is where:
+                return [selected(*tests[equation.inputs[0]], operands, is_behind)]
+            return [decided(primitive, operands, outs[0], is_behind)]
+        return [_one_sided(equation, operands, *outs)] if is_root else outs
 
     return tape.replay(args, apply)
 
 
 @cached
-def _tape_along_rays(tape: Tape) -> Tape:
-    return record("jvp", functools.partial(along_rays, tape), tape.inputs)[0]
+def _tape_along_rays(tape: Tape, has_roots: bool) -> Tape:
+    return record("jvp", functools.partial(along_rays, tape, has_roots=has_roots), tape.inputs)[0]
 
 
 def derivatives(
@@ -119,7 +122,7 @@ def derivatives(
 
 def _slope(x: Value) -> Value:
     """The tangent of `x` as a value, or 0 if it has none. Only a rule can see it."""
-    return _by_rule(lambda _, x, __, slope: [slope, layout.zeros(x)], 1, layout.zeros(x), x)[0]
+    return by_rule(lambda _, x, __, slope: [slope, layout.zeros(x)], 1, layout.zeros(x), x)[0]
 
 
 def _is_moving(tape: Tape, equation: Equation, operands: Values, root: Value) -> tuple[Value, Value]:
@@ -127,11 +130,9 @@ def _is_moving(tape: Tape, equation: Equation, operands: Values, root: Value) ->
     return root, (root == 0) & (_slope(root) != 0)
 
 
-def moves_a_root(tape: Tape, args: Values, direction: Sequence[Any]) -> Value:
-    """Whether a root leaves 0 along a ray."""
-
+def _any_on_ray(test: root_flow.Test, tape: Tape, args: Values, direction: Sequence[Any]) -> Value:
     def find(*values: Value) -> Values:
-        return [root_flow.any_root(tape, values, _is_moving)]
+        return [root_flow.any_root(tape, values, test)]
 
     def first(*values: Value) -> Values:
         return ForwardTrace("jvp").run(find, values, direction)[0]
@@ -139,21 +140,22 @@ def moves_a_root(tape: Tape, args: Values, direction: Sequence[Any]) -> Value:
     return ForwardTrace("jvp").run(first, args, direction)[0][0]
 
 
+def moves_a_root(tape: Tape, args: Values, direction: Sequence[Any]) -> Value:
+    """Whether a root leaves 0 along a ray."""
+    return _any_on_ray(_is_moving, tape, args, direction)
+
+
 def _is_steep(tape: Tape, equation: Equation, operands: Values, root: Value) -> tuple[Value, Value]:
     if equation.primitive not in (sqrt, power):
         return _one_sided(equation, operands, root), np.False_
     # Any slope will do, for the square root of this root to be found steep.
-    (moving,) = _by_rule(lambda x, slope: [x, where(x == 0, constant(1, x), slope)], 1, root)
-    return moving, (root == 0) & (_slope(operands[0]) != 0)
+    (moving,) = by_rule(lambda x, slope: [x, where(x == 0, constant(1, x), slope)], 1, root)
+    return moving, (root == 0) & (departures(operands[0])[0] != 0)
 
 
 def has_steep_root(tape: Tape, args: Values, direction: Sequence[Any]) -> Value:
     """Whether a square root is 0 and its radicand has a slope. `along_rays` is of no use then."""
-
-    def find(*values: Value) -> Values:
-        return [root_flow.any_root(tape, values, _is_steep)]
-
-    return ForwardTrace("jvp").run(find, args, direction)[0][0]
+    return _any_on_ray(_is_steep, tape, args, direction)
 
 
 def random_direction(rng: np.random.Generator, like: Value, *batch: int) -> Value:

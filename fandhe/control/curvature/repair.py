@@ -13,7 +13,7 @@ from operator import or_
 import numpy as np
 
 from fandhe.control.call import barrier_p, call_p, checkpoint_p
-from fandhe.control.curvature import one_sided
+from fandhe.control.curvature import one_sided, root_flow
 from fandhe.control.curvature.rarely import INTERPRETED_RUNS, rarely
 from fandhe.core import dtypes
 from fandhe.core.errors import UnsupportedError
@@ -66,8 +66,13 @@ class Derivative:
     def results(self) -> Sequence[Var]:
         return list(compress(self.tape.inputs, self.active)) if self.reverse else self.tape.outputs
 
+    def readings(self) -> list[Derivative]:
+        """Itself and, should that have a kink, the same with its linear roots held at their usual slopes."""
+        held = root_flow.holding_linear_roots(self.tape)
+        return [self] if held is None else [self, replace(self, tape=held)]
+
     def message(self, text: str) -> str:
-        return f"{self}: {text}\n{self.line or ''}".rstrip()
+        return f"{text}\n{self.line or ''}".rstrip()
 
 
 @tape_edits.cached
@@ -128,7 +133,7 @@ class SecondDerivative:
         try:
             found = self._compare(0, 0, *args)
         except UnsupportedError as error:
-            text = f"a root is 0 here, and the curvature that it may hide could not be checked ({error})"
+            text = f"second derivative: a root is 0 here, and its curvature could not be checked ({error})"
             warnings.warn(self.first.message(text), RuntimeWarning, stacklevel=1)
             return list(map(layout.zeros, self.masks))
         sizes = (var.size for each in self.tape.equations for var in (*each.inputs, *each.outputs))
@@ -187,8 +192,9 @@ class SecondDerivative:
     def _check_order(self, operands: Values) -> None:
         """The model has further derivatives only in what leaves the roots at 0, as a length scale does."""
         message = self.first.message(
-            "a root is 0 here, and is squared in a form that has exact derivatives to the second order only. "
-            "For a third, write its square as r**2."
+            "third derivative: a root r (abs, norm, hypot or sqrt) is 0 here, in a form that has exact "
+            "derivatives to the second order only. Near 0, select with where() a form in even powers of r, "
+            "such as 1 - r**2 / 2 + r**4 / 24 for cos(r), and give the other branch an r that is not 0."
         )
         if any(map(_is_mark, tape_edits.all_equations(self.first.tape))):
             raise UnsupportedError(message)
