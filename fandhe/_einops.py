@@ -56,7 +56,9 @@ class _Importer:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != _MODULE:
             return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        # An earlier finder has declined, or is the caller, and asking it again would never end.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (each for each in later if hasattr(each, "find_spec"))
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec is not None:
             spec.loader = _Importer(spec.loader)  # type: ignore[assignment]
