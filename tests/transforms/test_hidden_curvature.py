@@ -360,3 +360,16 @@ def test_compiled_code_has_no_trace_of_it_where_it_cannot_matter():
     assert "pure_callback" not in source(fd.grad, springs)
     for f in (lambda x: xp.sum(abs(x)) + xp.sum((abs(x) / 2) ** 2), lambda x: 1 / xp.linalg.norm(x) ** 3):
         assert "pure_callback" not in source(fd.hessian, f)
+
+
+def test_branches_and_calls_that_return_nothing():
+    def check(x):
+        fd.debug.callback(lambda _: None, abs(x))
+
+    def f(x):
+        fd.jit(check)(x)
+        fd.cond(x > 1, check, lambda _: None, x)
+        return fd.fori_loop(0, 2, lambda _, y: fd.cond(y > 9, check, lambda _: None, y) or y, xp.cos(abs(x)))
+
+    for hessian in (fd.hessian(f), fd.jit(fd.hessian(f))):
+        np.testing.assert_allclose(hessian(0.0), -1, rtol=1e-12)

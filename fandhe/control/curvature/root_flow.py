@@ -56,7 +56,7 @@ def is_root(tape: Tape, equation: Equation) -> bool:
     primitive = equation.primitive
     if not primitive.makes_roots or primitive in (arithmetic.copysign, arithmetic.with_square):
         return False
-    if equation.outputs[0] in _held(tape):
+    if not _held(tape).isdisjoint(equation.outputs):
         return False
     last = tape.constants.get(equation.inputs[-1]) if primitive is power else None
     return root_tapes.is_source(primitive, last, True) and dtypes.kind(equation.outputs[0].dtype) == "f"
@@ -312,5 +312,5 @@ def _with_flag(tape: Tape, test: Test, taken: int, given: int | None) -> Tape:
 
 def any_root(tape: Tape, args: Values, test: Test) -> Value:
     """Whether an element of a root passes the test."""
-    ends = [x.outputs[0] for x in tape.equations if is_root(tape, x) or holds_roots(x)]
+    ends = [var for x in tape.equations if is_root(tape, x) or holds_roots(x) for var in x.outputs[:1]]
     return _flagged(tape.pruned(ends), args, test)[0]
