@@ -103,7 +103,7 @@ class Snapshots:
             return value
         if value.nbytes < _WORTH_SHARING or 0 in value.strides:
             return snapshot(value)
-        key = (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype)
+        key = (value.ctypes.data, value.shape, value.strides, value.dtype)
         copy = self._copies.get(key)
         if copy is None or not _same_bits(copy, value):
             copy = self._copies[key] = value.copy(order="K")
