@@ -43,7 +43,9 @@ def main():
         }
         title = f"fandhe on {args.device}, {'emulated' if args.emulate else 'real hardware'}"
         report = runner.Report(args.report, title, chosen)
-        runner.run(chosen, report, args.seconds, os.environ | settings, stages.ROOT)
+        # The emulator is slow over the tests, and has little to time.
+        share = 0.9 if args.emulate else 0.5
+        runner.run(chosen, report, args.seconds, os.environ | settings, stages.ROOT, share)
     print(f"{report.summary()}. The report is in {args.report}.")
     return 0 if report.passed else 1
 

@@ -9,8 +9,6 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-# The share of the time that may go to the stages which run side by side, if others follow them.
-_SHARE = 0.5
 _LONGEST_LOG = 40_000
 
 
@@ -129,10 +127,10 @@ def _run_some(stages, report, deadline, at_once, environment, folder):
             report.add(job.stage, job.finish())
 
 
-def run(stages, report, seconds, environment, folder):
-    """The untimed stages share the processors. Then the timed ones take turns."""
+def run(stages, report, seconds, environment, folder, share=0.5):
+    """The untimed stages run side by side, for at most `share` of the time. The timed ones follow."""
     start, timed = time.monotonic(), [stage for stage in stages if stage.timed]
     untimed = [stage for stage in stages if not stage.timed]
-    deadline = start + seconds * (_SHARE if timed else 1)
+    deadline = start + seconds * (share if timed else 1)
     _run_some(untimed, report, deadline, min(os.cpu_count() or 1, 12), environment, folder)
     _run_some(timed, report, start + seconds, 1, environment, folder)
