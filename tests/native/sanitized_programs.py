@@ -32,8 +32,8 @@ def guard_temporaries():
     """To ASan the arena is one allocation. So each buffer gets memory of its own, with poison between."""
     cpu_program, workspace, layouts, kept = executable.cpu_program, executable.Workspace, {}, []
 
-    def spread_out(tape, budget):
-        program = cpu_program(tape, budget)
+    def spread_out(tape, *options):
+        program = cpu_program(tape, *options)
         program.arena_bytes = plan_memory.ALIGNMENT
         for buffer in program.offsets:
             program.offsets[buffer] = program.arena_bytes
