@@ -38,13 +38,13 @@ def guard_temporaries():
         for buffer in program.offsets:
             program.offsets[buffer] = program.arena_bytes
             program.arena_bytes += (buffer.nbytes // plan_memory.ALIGNMENT + 2) * plan_memory.ALIGNMENT
-        layouts[id(tape.outputs)] = program.offsets
+        layouts[tuple(tape.outputs)] = program.offsets
         return program
 
     def poisoned(arena_bytes, outputs, stacks):
         made = workspace(arena_bytes, outputs, stacks)
         mark(ASAN["__asan_poison_memory_region"], made.arena, 0, arena_bytes)
-        for buffer, offset in layouts[id(outputs)].items():
+        for buffer, offset in layouts[tuple(outputs)].items():
             mark(ASAN["__asan_unpoison_memory_region"], made.arena, offset, buffer.nbytes)
         kept.append(made)  # NumPy would hand a small block out again, poison and all.
         return made
