@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -26,6 +27,7 @@ T = TypeVar("T")
 MOST_ENTRIES = 4096
 # A draft this old was left by a writer that was killed.
 _DRAFT_SECONDS = 3600
+_CHECKSUM_NAME = re.compile(r"[0-9a-f]{40}\.sum")
 
 
 def folder() -> Path:
@@ -83,12 +85,15 @@ def _remove(entry: Path) -> None:
 
 
 def _trim(home: Path) -> None:
-    for draft in home.glob("fandhe-*.draft"):
+    # This follows every build. With `Path.glob`, a full cache would add half to the time of a small one.
+    names = os.listdir(home)
+    for draft in [home / name for name in names if name.endswith(".draft") and name.startswith("fandhe-")]:
         if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
             draft.unlink(missing_ok=True)
-    sums = list(home.glob(f"{'[0-9a-f]' * 40}.sum"))
+    sums = list(filter(_CHECKSUM_NAME.fullmatch, names))
     if len(sums) > MOST_ENTRIES:
-        for old in sorted(sums, key=os.path.getmtime)[: len(sums) - MOST_ENTRIES * 3 // 4]:
+        by_age = sorted((home / name for name in sums), key=os.path.getmtime)
+        for old in by_age[: len(sums) - MOST_ENTRIES * 3 // 4]:
             _remove(old)
 
 
