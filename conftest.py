@@ -1,9 +1,13 @@
+import gc
 import os
 import tempfile
 
 import pytest
 
 os.environ.setdefault("FANDHE_VERIFY_IR", "1")
+# A full collection visits every test and every library that the tests import. At Python's default rate, those
+# would take a tenth of the run. The younger generations are collected as usual.
+gc.set_threshold(*gc.get_threshold()[:2], 200)
 
 
 @pytest.fixture(scope="session", autouse=True)
