@@ -176,13 +176,19 @@ class _Step:
 
 def tapes_in(params: Params) -> list[Tape]:
     """The tapes among the parameters of a primitive."""
-    held = [value if type(value) is tuple else (value,) for value in params.values()]
-    return [each for group in held for each in group if isinstance(each, Tape)]
+    found = []
+    for value in params.values():
+        for each in value if type(value) is tuple else (value,):
+            if isinstance(each, Tape):
+                found.append(each)
+    return found
 
 
 def is_effectful(equation: Equation) -> bool:
     """Whether the equation, or a tape among its parameters, must run even if its results are unused."""
-    return equation.primitive.effectful or any(tape.effectful for tape in tapes_in(equation.params))
+    if equation.primitive.effectful:
+        return True
+    return bool(equation.params) and any(tape.effectful for tape in tapes_in(equation.params))
 
 
 def users_line() -> SourceLine | None:

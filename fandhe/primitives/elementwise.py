@@ -73,7 +73,7 @@ class Elementwise(Primitive):
         return self.reference(*args)
 
     def infer(self, *args: Spec) -> Spec:
-        shape = layout.broadcast_shapes(self.name, *(arg.shape for arg in args))
+        shape = layout.broadcast_shapes(self.name, *[arg.shape for arg in args])
         return Spec(shape, dtypes.BOOL if self.predicate else args[-1].dtype)
 
     def slope(self, operand: int, values: Sequence[Value] | Mapping[int, Value]) -> Any:

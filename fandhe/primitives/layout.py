@@ -198,8 +198,14 @@ def sum_to(x: Value, shape: Shape) -> Value:
 
 
 def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
-    if all(shape == shapes[0] or not shape for shape in shapes):
-        return shapes[0] if shapes else ()
+    found: Shape = ()
+    for shape in shapes:
+        if shape and shape != found:
+            if found:
+                break
+            found = shape
+    else:
+        return found
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -6,7 +6,7 @@ Expressions are interned (hash-consed), so a common subexpression is one object,
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -175,14 +175,21 @@ def code_size(cost: int) -> int:
 def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> list[Expr]:
     """The expressions under `roots` that are not in `seen`, each after its operands. It adds to `seen`."""
     seen = set() if seen is None else seen
-    order = []
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, ready = stack.pop()
-        if ready:
+    order: list[Expr] = []
+    # The expressions on the way down, each with those of its siblings that are still to be visited.
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    remaining = iter(list(roots))
+    while True:
+        for expr in remaining:
+            if expr not in seen:
+                seen.add(expr)
+                if expr.args:
+                    path.append((expr, remaining))
+                    remaining = iter(expr.args)
+                    break
+                order.append(expr)
+        else:
+            if not path:
+                return order
+            expr, remaining = path.pop()
             order.append(expr)
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack += [(arg, False) for arg in reversed(expr.args)]
-    return order

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from fandhe.compiler.ir.expressions import Expr, literal, make
 from fandhe.core.dtypes import INT64
@@ -12,6 +13,7 @@ from fandhe.core.spec import Shape
 Index = tuple[Expr, ...]
 
 _WIDEST = 1 << 30
+_ATOM_ORDER = attrgetter("axes", "serial")
 
 
 def fixed(position: int) -> Expr:
@@ -39,18 +41,22 @@ def combine(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     """The sum of each index times its factor, plus `constant`."""
     total: dict[Expr, int] = {}
     for index, factor in parts:
-        coefficients, offset = terms(index)
+        if index.op != "affine":
+            total[index] = total.get(index, 0) + factor
+            continue
+        coefficients, offset = index.data
         constant += factor * offset
-        for atom, coefficient in coefficients.items():
-            total[atom] = total.get(atom, 0) + factor * coefficient
-    atoms = sorted((atom for atom in total if total[atom]), key=lambda atom: (atom.axes, atom.serial))
-    factors = tuple(total[atom] for atom in atoms)
+        for i, atom in enumerate(index.args):
+            total[atom] = total.get(atom, 0) + factor * coefficients[i]
+    atoms = sorted(filter(total.__getitem__, total), key=_ATOM_ORDER)
+    factors = tuple(map(total.__getitem__, atoms))
     if factors == (1,) and not constant:
         return atoms[0]
     low = high = constant
-    for atom, factor in zip(atoms, factors, strict=True):
-        first, last = (factor * bound for bound in bounds(atom))
-        low, high = low + min(first, last), high + max(first, last)
+    for atom in atoms:
+        factor, (first, last) = total[atom], bounds(atom)
+        first, last = factor * first, factor * last
+        low, high = (low + first, high + last) if first <= last else (low + last, high + first)
     return make("affine", INT64, tuple(atoms), (factors, constant), (low, high))
 
 
