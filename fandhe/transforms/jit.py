@@ -27,7 +27,7 @@ from fandhe.backends import executable, lowered
 from fandhe.control.call import call_p
 from fandhe.core import dtypes, foreign, pytree
 from fandhe.core.array import Array, WeakScalar
-from fandhe.core.devices import CPU, common_device, full_name, gpu_in_use, is_traced
+from fandhe.core.devices import CPU, DeviceTrace, common_device, full_name, gpu_in_use, is_traced
 from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import ArgumentError, DTypeError
 from fandhe.core.placement import device_for, gpu_for_call
@@ -82,6 +82,18 @@ def _handle(leaf: Any, structure: pytree.Structure, i: int) -> Array:
 def _operands(leaves: Sequence[Any], values: Sequence[Value]) -> list[Value]:
     """The values of the arguments, with NumPy arrays borrowed, which is how a GPU tells them from ours."""
     return [foreign.borrow("jit", x) if x is leaf else x for leaf, x in zip(leaves, values, strict=True)]
+
+
+def _add_device(
+    key: list[Any], leaves: Sequence[Any], values: Sequence[Value], has_tracer: bool
+) -> DeviceTrace | None:
+    """Adds a call's device to its key, unless that is the CPU. Returns the GPU if no transform is open."""
+    gpu = gpu_for_call(leaves, values) if has_tracer and not open_traces() else None
+    if gpu is not None:
+        key.append(gpu.location)
+    elif gpu_in_use() and (device := device_for("jit", _operands(leaves, values))) != CPU:
+        key.append(device)
+    return gpu
 
 
 def _parameters(
@@ -235,58 +247,75 @@ class Compiled(Bindable, Generic[P, R]):
                 key += value.shape, value.dtype
             if single:
                 key.append(dtypes.FLOAT32)
+            value = None  # A reference from here would keep the last argument from being donated.
             nested = has_tracer or open_traces()
-            gpu = gpu_for_call(leaves, values) if has_tracer and not open_traces() else None
-            if gpu is not None:
-                key.append(gpu.location)
-            elif nested and gpu_in_use():
-                device = device_for("jit", _operands(leaves, values))
-                key += [device] * (device != CPU)
+            gpu = _add_device(key, leaves, values, has_tracer) if nested else None
             if WATCHERS and watcher():
-                # The watcher's checks go on the tape, so it bypasses the cache.
-                (tape, captured, out, *_), given = self._trace_call(args, kwargs)
-                library = boundary.library_for(leaves)
-                return cast(R, boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library))
+                return cast(R, self._run_watched(args, kwargs, leaves))
             signature = tuple(key)
             found = self._traces.get(signature)
-            # Traces that differ only in the types inside static values, or in memory order, form a chain.
-            while found and (
-                (found.ambiguous and static_args.differs(found.ambiguous, static, structure))
-                or (found.orders is not None and found.orders != axis_orders(leaves))
-            ):
-                signature += (None,)
-                found = self._traces.get(signature)
-            tape, captured, out, orders, _ = found or self._trace_and_cache(signature, args, kwargs)
+            if found and (found.ambiguous or found.orders is not None):
+                signature, found = self._search_chain(signature, static, structure, leaves)
+            found = found or self._trace_and_cache(signature, args, kwargs)
+            tape, captured, out, _, _ = found
             result: Any
-            if captured and not open_traces():
-                gpu = gpu_for_call([*[None] * len(captured), *leaves], [*captured, *values])
-            value = None  # A reference from here would keep the last argument from being donated.
-            if gpu is not None:
-                values[:0] = captured
-                if self._donation:
-                    outs = call_on_gpu(gpu, self._label, tape, self._donated(tape, structure), leaves, values)
-                else:
-                    outs = gpu.call(tape, values)
-                result = out.rebuild(outs)
-            elif nested or captured:
-                for trace in open_traces() if orders is not None else ():
-                    trace.saw_assignment = True
-                if captured and gpu_in_use():
-                    device_for("jit", [*captured, *_operands(leaves, values)])
-                operands = Flat("jit", "argument", leaves, structure).values
-                result = out.rebuild(call_p(*captured, *operands, tape=tape))
-            elif has_array or (library := boundary.library_for(leaves)) is None:
-                if self._donation:
-                    result = out.rebuild(self._donating_call(tape, structure)(leaves, values))
-                else:
-                    result = out.rebuild(executable(tape)(values))
-            else:
+            if nested or captured:
+                result = out.rebuild(self._call_with_tracers(found, gpu, structure, leaves, values))
+            elif not has_array and (library := boundary.library_for(leaves)) is not None:
                 outs = executable(tape)(values)
                 result = out.structure.unflatten([foreign.hand_over(y, library) for y in outs])
+            elif self._donation:
+                result = out.rebuild(self._donating_call(tape, structure)(leaves, values))
+            else:
+                result = out.rebuild(executable(tape)(values))
         except Exception as error:
             hide_frames(error)
             raise error  # Set FANDHE_TRACEBACK=full to see fandhe's own frames.
         return result  # type: ignore[no-any-return]
+
+    def _run_watched(self, args: Sequence[Any], kwargs: dict[str, Any], leaves: Sequence[Any]) -> Any:
+        """The watcher's checks go on the tape, so this bypasses the cache."""
+        (tape, captured, out, *_), given = self._trace_call(args, kwargs)
+        library = boundary.library_for(leaves)
+        return boundary.export(lambda: out.rebuild(tape(*captured, *given.values)), library)
+
+    def _search_chain(
+        self, signature: tuple[Any, ...], static: Any, structure: pytree.Structure, leaves: Sequence[Any]
+    ) -> tuple[tuple[Any, ...], _Traced | None]:
+        """The key for a call, and its trace if it has one.
+
+        Traces that differ only in the types inside static values, or in memory order, form a chain of keys.
+        """
+        while (found := self._traces.get(signature)) and (
+            (found.ambiguous and static_args.differs(found.ambiguous, static, structure))
+            or (found.orders is not None and found.orders != axis_orders(leaves))
+        ):
+            signature += (None,)
+        return signature, found
+
+    def _call_with_tracers(
+        self,
+        traced: _Traced,
+        gpu: DeviceTrace | None,
+        structure: pytree.Structure,
+        leaves: Sequence[Any],
+        values: list[Value],
+    ) -> Sequence[Value]:
+        """The results of a call that runs on a GPU, or is one primitive of an enclosing transform."""
+        tape, captured, _, orders, _ = traced
+        if captured and not open_traces():
+            gpu = gpu_for_call([*[None] * len(captured), *leaves], [*captured, *values])
+        if gpu is not None:
+            values[:0] = captured
+            if self._donation:
+                return call_on_gpu(gpu, self._label, tape, self._donated(tape, structure), leaves, values)
+            return gpu.call(tape, values)
+        for trace in open_traces() if orders is not None else ():
+            trace.saw_assignment = True
+        if captured and gpu_in_use():
+            device_for("jit", [*captured, *_operands(leaves, values)])
+        operands = Flat("jit", "argument", leaves, structure).values
+        return cast("Sequence[Value]", call_p(*captured, *operands, tape=tape))
 
     def _donated(self, tape: Tape, structure: pytree.Structure) -> list[int]:
         found: list[int] | None = tape.derived.get(donated_leaves) if self._donation else []
