@@ -17,6 +17,7 @@ from fandhe.adapt.values import ATOMS, SEQUENCES, is_traced, reaches
 from fandhe.core import dtypes
 from fandhe.core.array import Array, View, view
 from fandhe.core.errors import AliasingError, UnsupportedError
+from fandhe.core.ownership import address_of
 from fandhe.numpy import views
 from fandhe.numpy.arrays.manipulation import permute_dims
 
@@ -45,10 +46,6 @@ def _set_dtype(array: NDArray, dtype: np.dtype[Any]) -> None:
         array._set_dtype(dtype)
     else:
         array.dtype = dtype  # type: ignore[misc]
-
-
-def _address(array: NDArray) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def _operands(iterator: Any) -> Any:
@@ -154,7 +151,7 @@ class Shadow:
 
     def view_like(self, array: NDArray, owner: NDArray) -> Array:
         """The view of `root` that has the elements of `array`."""
-        root, start = self.root, _address(array) - _address(owner)
+        root, start = self.root, address_of(array) - address_of(owner)
         dtype = root.dtype if array.dtype == owner.dtype else array.dtype
         is_part = root.dtype.kind == "c" and dtype == dtypes.real_dtype(root.dtype)
         offset, inside = divmod(start, owner.itemsize)

@@ -73,6 +73,15 @@ def is_borrowed(value: Value) -> bool:
     return type(value) is np.ndarray and not value.flags.writeable
 
 
+def address_of(x: np.ndarray[Any, Any]) -> int:
+    """Where the first element is.
+
+    Not from `__array_interface__`, whose keys NumPy interns and frees at each use. In a long run, that makes
+    Python rebuild its table of interned strings.
+    """
+    return x.ctypes.data
+
+
 def compact(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """`x` with each axis that it is merely broadcast along cut to size 1."""
     if 0 not in x.strides:
@@ -103,7 +112,7 @@ class Snapshots:
             return value
         if value.nbytes < _WORTH_SHARING or 0 in value.strides:
             return snapshot(value)
-        key = (value.ctypes.data, value.shape, value.strides, value.dtype)
+        key = (address_of(value), value.shape, value.strides, value.dtype)
         copy = self._copies.get(key)
         if copy is None or not _same_bits(copy, value):
             copy = self._copies[key] = value.copy(order="K")

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from fandhe.core import dtypes
 from fandhe.core.array import LOCKED, Array, Lens, Shared, View, read_only_error, view
 from fandhe.core.errors import AliasingError, ShapeError
-from fandhe.core.ownership import snapshot
+from fandhe.core.ownership import address_of, snapshot
 from fandhe.core.spec import Shape, Value, describe
 from fandhe.core.trace import concrete
 from fandhe.primitives import arithmetic, indexing, layout
@@ -217,10 +217,10 @@ class Strided(NamedTuple):
 
 def strided_view(x: Array, whole: Value, part: Value) -> Array:
     """Applies to `x` the NumPy view that gave `part` from `whole`, a C-ordered array of the same shape."""
-    start, origin = (each.__array_interface__["data"][0] for each in (part, whole))
-    offset, *steps = (count // whole.itemsize for count in (start - origin, *part.strides))
-    # Asking a broadcast whether it is writeable makes NumPy warn.
-    writeable = not part.__array_interface__["data"][1]
+    start = address_of(part) - address_of(whole)
+    offset, *steps = (count // whole.itemsize for count in (start, *part.strides))
+    # Asking a broadcast whether it is writeable makes NumPy warn. A buffer cannot be of bfloat16.
+    writeable = not memoryview(part.view(f"V{part.itemsize}")).readonly
     return view(x, Strided(offset, part.shape, tuple(steps), writeable), permutes=True)
 
 
