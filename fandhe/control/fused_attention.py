@@ -14,11 +14,11 @@ from fandhe.core import dtypes
 from fandhe.core.lowering import Lowering, NativeCall
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
-from fandhe.core.spec import Shape, Spec, Value
+from fandhe.core.spec import Spec, Value
 from fandhe.core.trace import Params
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import arithmetic, concatenation, layout
-from fandhe.primitives.attention import attend_by_parts, split_options
+from fandhe.primitives.attention import attend_by_parts, batch_shape, split_options
 
 # As FD_FEW_QUERIES in abi.h. The scores of so few queries are smaller than the keys.
 _FEW_QUERIES = 3
@@ -29,10 +29,6 @@ _LEAST_QUERIES = 12
 # The scores in a head that repay the kernel's fixed costs: for a few queries, and for a block of them.
 _LEAST_IN_ROWS, _LEAST_IN_BLOCKS = 64, 512
 _FORMATS = {"float16": 1, "bfloat16": 2}  # as in abi.h
-
-
-def _batch_shape(operands: Sequence[Value]) -> Shape:
-    return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
 
 
 def reads_halves(q: Value, k: Value, v: Value, *options: Value) -> bool:
@@ -54,7 +50,7 @@ class _Kernel(Fused):
         return outs, (True,) * len(outs)
 
     def lower(self, *args: Spec, scale: float, causal: bool) -> Lowering:
-        (q, k, v, *_), batch = args, _batch_shape(args)
+        (q, k, v, *_), batch = args, batch_shape(args)
         mask, dropout = split_options(args[len(self.operands) :])
         options = [] if mask is None else ["allowed" if mask.dtype == dtypes.BOOL else "bias"]
         options += ["seed", "first_draw", "threshold"] if dropout else []
@@ -79,7 +75,7 @@ class Attention(_Kernel):
 
     def infer(self, *args: Spec, **params: Any) -> list[Spec]:
         q, _, v, *_ = args
-        return [Spec((*_batch_shape(args), q.shape[-2], size), q.dtype) for size in (v.shape[-1], 2)]
+        return [Spec((*batch_shape(args), q.shape[-2], size), q.dtype) for size in (v.shape[-1], 2)]
 
     def expand(self, *args: Value, **params: Any) -> list[Value]:
         out, *softmax = attend_by_parts(*args, **params)
@@ -114,10 +110,10 @@ class AttentionGradient(_Kernel):
     operands, results = ("q", "k", "v", "cotangent", "saved_out", "saved_softmax"), ("dq", "dk", "dv")
 
     def infer(self, *args: Spec, **params: Any) -> list[Spec]:
-        return [Spec((*_batch_shape(args), *x.shape[-2:]), x.dtype) for x in args[:3]]
+        return [Spec((*batch_shape(args), *x.shape[-2:]), x.dtype) for x in args[:3]]
 
     def expand(self, *args: Value, **params: Any) -> list[Value]:
-        *qkv, cotangent = (layout.broadcast(x, (*_batch_shape(args), *x.shape[-2:])) for x in args[:4])
+        *qkv, cotangent = (layout.broadcast(x, (*batch_shape(args), *x.shape[-2:])) for x in args[:4])
         _, backward = ReverseTrace(self.name).run(
             lambda *qkv: attend_by_parts(*qkv, *args[6:], **params)[:1], qkv
         )

@@ -21,6 +21,10 @@ from fandhe.primitives.threefry import threefry
 from fandhe.primitives.transcendental import exp
 
 
+def batch_shape(operands: Sequence[Value]) -> Shape:
+    return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
+
+
 def split_options(options: Sequence[Value]) -> tuple[Value | None, Sequence[Value]]:
     """The mask, and the operands of dropout."""
     return (options[0], options[1:]) if len(options) % 3 else (None, options)

@@ -7,6 +7,7 @@ import math
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ArgumentError
+from fandhe.primitives.formulas import horner
 from fandhe.primitives.special.partials import NEIGHBOURS
 from fandhe.scipy.special.definitions import (
     Function,
@@ -16,7 +17,6 @@ from fandhe.scipy.special.definitions import (
     native,
     parity,
     select,
-    series,
     slope,
     times,
     ufunc,
@@ -125,7 +125,7 @@ def hankel2e(v: Array, z: Array) -> Array:
 
 
 def _over_x(first: Array, x: Array, sign: int) -> Array:
-    return select(xp.abs(x) < 2, lambda: series(sign * x * x, _FIRST_OVER_X), lambda: first / x)
+    return select(xp.abs(x) < 2, lambda: horner(sign * x * x, _FIRST_OVER_X), lambda: first / x)
 
 
 def _scaled_slope(v: int, sign: int, near: Function) -> Function:
@@ -139,7 +139,7 @@ def _scaled_slope(v: int, sign: int, near: Function) -> Function:
 
 def _i1e_slope(out: Array, x: Array) -> Array:
     small = xp.abs(x) < 2
-    ratio = select(small, lambda: series(x * x, _FIRST_OVER_X) * xp.exp(-xp.abs(x)), lambda: out / x)
+    ratio = select(small, lambda: horner(x * x, _FIRST_OVER_X) * xp.exp(-xp.abs(x)), lambda: out / x)
     return xp.subtract(i0e(x) - ratio, xp.sign(x) * out)
 
 

@@ -199,14 +199,6 @@ def select(test: Array, then: Callable[[], Array], otherwise: Callable[[], Array
     return xp.where(test, then(), otherwise())
 
 
-def series(x: Array, coefficients: Sequence[float]) -> Array:
-    """A polynomial, from its coefficients in rising order."""
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
-
-
 def parity(n: Array) -> Array:
     """`(-1)**n`, for a whole `n`."""
     return xp.where(n % 2 == 0, 1.0, -1.0)

@@ -11,7 +11,8 @@ import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
 from fandhe.numpy import cbrt, exp2, expm1, log1p
 from fandhe.numpy.special import entr, expit, log_softmax, logit, logsumexp, sinc, softmax, xlog1py, xlogy
-from fandhe.scipy.special.definitions import Function, formula, select, series, slopes_of, times, ufunc
+from fandhe.primitives.formulas import horner
+from fandhe.scipy.special.definitions import Function, formula, select, slopes_of, times, ufunc
 
 __all__ = [
     "boxcox", "boxcox1p", "cbrt", "cosdg", "cosm1", "cotdg", "entr", "exp2", "exp10", "expit", "expm1",
@@ -25,7 +26,7 @@ _DEGREE = math.pi / 180
 
 def _exprel_slope(out: Array, x: Array) -> Array:
     taylor = [(k + 1) / math.factorial(k + 2) for k in range(26)]
-    return select(xp.abs(x) < 1.5, lambda: series(x, taylor), lambda: (xp.exp(x) * (1 - 1 / x) + 1 / x) / x)
+    return select(xp.abs(x) < 1.5, lambda: horner(x, taylor), lambda: (xp.exp(x) * (1 - 1 / x) + 1 / x) / x)
 
 
 exprel = ufunc("exprel x", "`expm1(x) / x`, and 1 at 0.", _exprel_slope)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array, ArrayLike
+from fandhe.primitives.formulas import horner
 from fandhe.scipy.special.bessel import spherical_in, spherical_jn
-from fandhe.scipy.special.definitions import Function, formula, select, series, ufunc
+from fandhe.scipy.special.definitions import Function, formula, select, ufunc
 
 __all__ = ["exp1", "expi", "expn", "lambertw", "shichi", "sici", "spence", "wrightomega"]
 
@@ -24,7 +25,7 @@ def _spence_slope(out: Array, z: Array) -> Array:
     ratio = (z - 1) / (z + 1)
     return select(
         xp.abs(ratio) < 0.2,
-        lambda: series(ratio * ratio, [-2 / (2 * k + 1) for k in range(18)]) / (z + 1),
+        lambda: horner(ratio * ratio, [-2 / (2 * k + 1) for k in range(18)]) / (z + 1),
         lambda: xp.log(z) / (1 - z),
     )
 

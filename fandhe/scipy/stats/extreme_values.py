@@ -8,8 +8,9 @@ import numpy as np
 
 import fandhe.numpy as xp
 from fandhe.core.array import Array
+from fandhe.primitives.formulas import horner
 from fandhe.scipy import special as sp
-from fandhe.scipy.special.definitions import select, series, times
+from fandhe.scipy.special.definitions import select, times
 from fandhe.scipy.stats.distribution import Continuous
 from fandhe.scipy.stats.numerics import from_raw, log1mexp
 
@@ -27,7 +28,7 @@ def _log1p_over(c: Array, x: Array) -> Array:
     u = times(c, x)
     ratio = u / (2 + u)
     odd = [2 / (2 * k + 1) for k in range(12)]
-    return select(xp.abs(u) < 0.2, lambda: x / (2 + u) * series(ratio * ratio, odd), lambda: xp.log1p(u) / c)
+    return select(xp.abs(u) < 0.2, lambda: x / (2 + u) * horner(ratio * ratio, odd), lambda: xp.log1p(u) / c)
 
 
 def _weibull_moments(c: Array) -> tuple[Array, ...]:

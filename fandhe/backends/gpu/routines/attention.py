@@ -13,17 +13,13 @@ from fandhe.backends.renderer.dialect import listed
 from fandhe.core.dtypes import BOOL, FLOAT32
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import layout, reduction
-from fandhe.primitives.attention import split_options
+from fandhe.primitives.attention import batch_shape, split_options
 from fandhe.primitives.elementwise import chain
 
 # A thread keeps the features of its rows in registers: at most so many bytes, unless it has one row.
 _MOST_FEATURES, _REGISTER_BYTES = 512, 128
 # The scores of so few queries are smaller than the keys, and products share them among more blocks.
 _FEW_QUERIES = 3
-
-
-def _batch_shape(operands: Sequence[Any]) -> Shape:
-    return layout.broadcast_shapes("attention", *{x.shape[:-2] for x in operands})
 
 
 def _chunks(features: int) -> int:
@@ -51,7 +47,7 @@ def _write(
     frame.include("gpu/attention.h")
     dialect, count, taken = frame.dialect, 1 if gives == "dq" else 2, 3 if gives == "out" else 6
     given, options, results = arrays[:taken], arrays[taken:-count], arrays[-count:]
-    (q, k, v, *_), batch = given, _batch_shape(arrays[:-count])
+    (q, k, v, *_), batch = given, batch_shape(arrays[:-count])
     mask, dropout = split_options(options)
     columns = 4 if q.dtype == FLOAT32 else 2
     depth, width, rows = _chunks(q.shape[-1]), _chunks(v.shape[-1]), (k if gives == "dkv" else q).shape[-2]
@@ -110,7 +106,7 @@ attention_p = KernelPrimitive("attention", _write, strided=True)
 
 def _run(args: Sequence[Value], shapes: Sequence[Shape], generic: bool, **params: Any) -> list[Value]:
     """Results have their rows before their heads, which is how the product after them usually wants them."""
-    batch = _batch_shape(args)
+    batch = batch_shape(args)
     turned = len(batch) > 1 and not generic
     laid_out = ((batch[0], n, *batch[1:], m) if turned else (*batch, n, m) for n, m in shapes)
     results = tuple(Spec(shape, args[0].dtype) for shape in laid_out)
@@ -119,7 +115,7 @@ def _run(args: Sequence[Value], shapes: Sequence[Shape], generic: bool, **params
 
 
 def _fits(q: Value, k: Value, v: Value, *others: Value) -> bool:
-    rows = math.prod(_batch_shape((q, k, v, *others))) * max(q.shape[-2], k.shape[-2])
+    rows = math.prod(batch_shape((q, k, v, *others))) * max(q.shape[-2], k.shape[-2])
     features = max(q.shape[-1], v.shape[-1])
     return bool(q.shape[-2] > _FEW_QUERIES and features <= _MOST_FEATURES and rows <= MOST_ELEMENTS)
 
