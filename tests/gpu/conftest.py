@@ -7,6 +7,11 @@ import pytest
 
 import fandhe as fd
 from fandhe.core.devices import OPENED, full_name
+from tests.gpu import emulator
+
+
+def pytest_configure():
+    emulator.shared_folder()  # before xdist starts its workers
 
 
 def pytest_generate_tests(metafunc):

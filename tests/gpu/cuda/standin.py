@@ -78,7 +78,7 @@ def setting(name, value):
 def _emulated(source):
     described = "".join(f"DESCRIBE({name})\n" for name in re.findall(r"__global__ void \S+ (\w+)\(", source))
     source = emulator.spoiling(source, "__shared__")
-    return emulator.build(f'#include "language.h"\n{source}\n{described}', f"-I{HERE}")
+    return emulator.build_kernels(f'#include "language.h"\n{source}\n{described}', f"-I{HERE}")
 
 
 def _hollow(source):

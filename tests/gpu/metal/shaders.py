@@ -62,4 +62,5 @@ def build(source):
             f"{{ {name}(*({struct} *)p, emulator_block, emulator_thread); }}"
         )
     source = emulator.spoiling(source, "threadgroup")
-    return emulator.build("\n".join([source, *entries]), *FLAGS, "-Wl,-Bsymbolic", runtime()), functions
+    library = emulator.build_kernels("\n".join([source, *entries]), *FLAGS, "-Wl,-Bsymbolic", runtime())
+    return library, functions
