@@ -117,7 +117,7 @@ test-install:
 
 # Installs clang, a cross compiler and qemu-user from Debian's packages if they are missing.
 sanitize: $(VENV)/has-test
-	PYTHON=$(BIN)/python tests/native/sanitize.sh
+	PYTHON=$(BIN)/python tests/native/sanitize.sh $(ARGS)
 
 # SUITE is a clone of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/has-conformance

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # native/cpu, native/python and generated code under ASan and UBSan, with gcc and with clang, and the NEON kernels under
 # qemu-user. For Debian or Ubuntu on x86-64; it installs the tools that are missing.
+# Arguments choose among the jobs with_gcc, with_clang and neon; `tools` only installs.
 # Takes PYTHON, and for a longer search PROGRAMS (for each compiler) and QUICKER=1.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -25,11 +26,12 @@ install_tools() {
 
 # Arguments: a name, the compiler, its ASan runtime, and the first seed.
 sanitized() {
-    # A tree of links to the sources, with both libraries built anew in it.
+    # A copy of the sources, with both libraries built anew in it.
     local tree=$scratch/$1 python
     python=$(command -v "${PYTHON:-python3}" | xargs realpath --no-symlinks)
-    mkdir "$tree" && cp -rs "$PWD"/{fandhe,native,tests,conftest.py,pyproject.toml} "$tree"
-    find "$tree" -name '*.so' -delete
+    mkdir "$tree"
+    find fandhe native tests conftest.py pyproject.toml -name __pycache__ -prune -o -type f ! -name '*.so' \
+        -exec cp --parents -t "$tree" {} +
     export LD_LIBRARY_PATH=${3%/*}
     # Optimising the unrolled kernels with checks in them takes clang minutes for each.
     CC=$2 CFLAGS="$sanitizers -O0 -fPIC -DFD_EXACT_SCRATCH $quicker" LIBRARY=$tree/fandhe/backends/cpu/libfandhe.so \
@@ -60,10 +62,10 @@ finish() {
 }
 
 failed=0
-start with_gcc
 start install_tools
 finish install_tools
-start with_clang
-start neon
-for job in with_gcc with_clang neon; do finish $job; done
+[ $failed = 0 ] && [ "$*" != tools ] || exit $failed
+[ $# -gt 0 ] || set -- with_gcc with_clang neon
+for job; do start "$job"; done
+for job; do finish "$job"; done
 exit $failed
