@@ -111,3 +111,44 @@ def test_a_carry_that_nothing_needs_is_removed():
     tape = simplify(fd.make_tape(function)(X, 5))
     assert all(var.size == 1 for each in all_equations(tape) for var in each.outputs)
     assert tape(X, np.int64(5))[0] == pytest.approx(X[0] + 2 * X[1] + 1)
+
+
+def test_sums_into_elements_that_may_be_the_same_run_in_lanes():
+    def polynomial(c):
+        y = np.zeros(40, c.dtype)
+        for k in range(len(c)):
+            for i in range(len(y)):
+                y[i] = y[i] * c[0] * X[i] + c[k]
+        return y.sum()
+
+    assert all(loop.lanes for loop in inner_loops(gradient(polynomial)))
+    way = np.random.default_rng(4).normal(size=len(X))
+    slope = polynomial(X + 1e-30j * way).imag * 1e30
+    assert fd.jit(gradient(polynomial))(X) @ way == pytest.approx(slope, rel=1e-12)
+
+
+def test_stores_that_undo_one_another_are_not_taken_for_sums():
+    def added(x, i, k):
+        for j in range(len(x)):
+            x[0] += j
+            x[k] += 2 * j
+
+    def interleaved(x, i, k):
+        for j in range(len(x)):
+            x[0], x[k] = x[0] + j, x[k] + 2 * j
+
+    def from_before(x, i, k):
+        for _ in range(len(x)):
+            old = x[0]
+            for j in range(i):
+                x[0] = old + j
+                x[k] += 2 * j
+
+    def each(i, k):
+        rows = [np.arange(20.0) for _ in range(3)]
+        added(rows[0], i, k), interleaved(rows[1], i, k), from_before(rows[2], i, k)
+        return rows
+
+    compiled = fd.jit(fd.adapt(each))
+    for k in (0, 3):
+        np.testing.assert_array_equal(compiled(np.array(5), np.array(k)), each(5, k))
