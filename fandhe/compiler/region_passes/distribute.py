@@ -25,6 +25,8 @@ from fandhe.core.dtypes import INT64
 from fandhe.primitives.arithmetic import floor_divide, less, minimum
 
 _STRIP = 128
+# Where every loop takes lanes, a step is so quick that starting the loops would count.
+_DENSE_STRIP = 256
 _FEWEST_STEPS = 16
 _MOST_PIECES = 8
 _MOST_STATEMENTS = 200
@@ -149,13 +151,19 @@ class _Piece:
 
 
 def _sink_loads(graph: _Graph, pieces: list[_Piece]) -> None:
-    """Moves each load down to the first loop that needs it, so that its value need not be passed on."""
+    """Moves each load down to the first loop that needs it, so that its value need not be passed on.
+
+    A store that waits only for it, as when the element is restored or cleared, goes with it.
+    """
     for i, piece in enumerate(pieces):
         for node in [each for each in piece.nodes if isinstance(each, Let)]:
-            later = next((x for x in pieces[i:] if any(node in graph.before[y] for y in x.nodes)), piece)
-            if graph.rivals[node].isdisjoint(later.nodes):
-                piece.nodes.remove(node)
-                later.nodes.append(node)
+            stores = (x for x in piece.nodes if isinstance(x, Write) and graph.before[x] == {node})
+            group: list[Node] = [node, *(x for x in stores if node.variable not in walk([x.value]))]
+            needing = {x for x in graph.nodes if x not in group and not graph.before[x].isdisjoint(group)}
+            later = next((x for x in pieces[i:] if not needing.isdisjoint(x.nodes)), piece)
+            if all(graph.rivals[x].isdisjoint(later.nodes) for x in group):
+                piece.nodes = [x for x in piece.nodes if x not in group]
+                later.nodes += group
 
 
 def _pieces(graph: _Graph) -> list[_Piece]:
@@ -188,7 +196,9 @@ def _pays(nodes: Iterable[Node]) -> bool:
     return any(map(_is_elementary, nodes))
 
 
-def _bodies(graph: _Graph, pieces: list[_Piece], place: Expr) -> tuple[list[list[Statement]], list[Buffer]]:
+def _bodies(
+    graph: _Graph, pieces: list[_Piece], place: Expr, size: int
+) -> tuple[list[list[Statement]], list[Buffer]]:
     """The body of each loop, and the arrays in which values pass from one to another, at `place`."""
     bodies: list[list[Statement]] = []
     homes: dict[Expr, list[Statement]] = {}
@@ -203,7 +213,7 @@ def _bodies(graph: _Graph, pieces: list[_Piece], place: Expr) -> tuple[list[list
             seen[x] = None
             if x in homes:
                 if x not in arrays:
-                    arrays[x] = Buffer(_STRIP, x.dtype)
+                    arrays[x] = Buffer(size, x.dtype)
                     homes[x].append(Write(arrays[x], place, x))
                 body.append(Let(x, load(arrays[x], place)))
             elif x in graph.floating:
@@ -236,20 +246,26 @@ def _distributed(loop: Loop, facts: Facts) -> tuple[Statement, list[Buffer]] | N
     if not (pays and 1 < len(pieces) <= _MOST_PIECES):
         return None
 
-    most = bounds(loop.counter)[1]
-    strip, step = variable(INT64, (0, most // _STRIP)), variable(INT64, (0, _STRIP - 1))
-    place = minus(fixed(_STRIP - 1), step) if moves.count(-1) > moves.count(1) else step
-    bodies, arrays = _bodies(graph, pieces, place)
-    steps = folding.apply(Facts(), minimum, combine([(loop.count, 1), (strip, -_STRIP)]), fixed(_STRIP))
-    counter = Let(loop.counter, combine([(strip, _STRIP), (step, 1)]))
+    most, length = bounds(loop.counter)[1], _DENSE_STRIP if is_dense else _STRIP
+    strip, step = variable(INT64, (0, most // length)), variable(INT64, (0, min(length - 1, most)))
+    last = folding.apply(Facts(), floor_divide, shift(loop.count, -1), fixed(length))
+    last = last if most >= length else fixed(0)
+    # In a loop that runs down through memory the short strip comes first, so that the others are aligned.
+    descends = moves.count(-1) > moves.count(1)
+    left = combine(
+        [(loop.count, 1), *([(last, -length), (strip, length)] if descends else [(strip, -length)])]
+    )
+    steps = folding.apply(Facts(), minimum, left, fixed(length))
+    done = minus(left, steps) if descends else combine([(strip, length)])
+    bodies, arrays = _bodies(graph, pieces, minus(steps, step, -1) if descends else step, length)
+    counter = Let(loop.counter, combine([(done, 1), (step, 1)]))
     # `propagate` makes each variable anew, so a carry can keep its names at both levels.
     inner: list[Statement] = []
     for piece, body in zip(pieces, bodies, strict=True):
         carries = [node._replace(start=node.variable) for node in piece.nodes if isinstance(node, Carry)]
         inner.append(Loop(step, steps, carries, [counter, *body]))
-    strips = shift(folding.apply(Facts(), floor_divide, shift(loop.count, -1), fixed(_STRIP)), 1)
     carries = [carry._replace(following=carry.result) for carry in loop.carries]
-    outer = Loop(strip, strips if most >= _STRIP else fixed(1), carries, inner, loop.private | {*arrays})
+    outer = Loop(strip, shift(last, 1), carries, inner, loop.private | {*arrays})
     merges = [Merge(carry.result, carry.result, carry.start) for carry in loop.carries]
     return If(folding.apply(Facts(), less, fixed(0), loop.count), [outer], [], merges), arrays
 

@@ -19,7 +19,7 @@ from fandhe.core.dtypes import BOOL, INT64, DType
 from fandhe.core.primitive import QUIET
 from fandhe.primitives import arithmetic
 from fandhe.primitives.arithmetic import bitwise_and, bitwise_invert, bitwise_or, less, maximum, minimum
-from fandhe.primitives.elementwise import Elementwise, add, multiply, negative, where
+from fandhe.primitives.elementwise import Elementwise, add, chain, multiply, negative, where
 
 # Larger factors and constants are those of a hash or a random generator, not of an index.
 _LARGEST_FACTOR = 1 << 40
@@ -137,6 +137,8 @@ def apply(facts: Facts, operator: Elementwise, *args: Expr) -> Expr:
         simpler = _selected(args[0], x, y, facts)
     elif all(number is not None for number in numbers) and operator.cost == 1:
         simpler = literal(QUIET.copy().run(operator.reference, *numbers), result.dtype)
+    elif operator is add and y.data is chain and x is literal(0, x.dtype):
+        simpler = y  # A cotangent that was cleared. The sign of a zero from the chain rule does not count.
     elif y.dtype == BOOL:
         simpler = _logic(operator, x, y)
     elif len(args) <= 2 and is_bounded(*args):
