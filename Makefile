@@ -21,6 +21,7 @@ LONG := \
 	tests/compiler/test_shared_arrays.py \
 	tests/compiler/test_random_programs.py \
 	tests/compiler/test_regions.py \
+	tests/compiler/test_segments.py \
 	tests/compiler/test_structure.py \
 	tests/distributed/test_jobs.py \
 	tests/examples \

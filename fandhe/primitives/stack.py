@@ -7,6 +7,7 @@ The height of the stack is an ordinary int64, which the loops carry.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from fandhe.core.lowering import StackPop, StackPush, always
 from fandhe.core.primitive import Primitive
@@ -18,6 +19,10 @@ class Stack:
     """Names one stack. If it is `limited`, growing past the memory budget stops the program."""
 
     limited: bool
+    # Whether it is meant to stay in the cache. Its records are then padded, so that vectors are aligned.
+    in_cache: bool = False
+    # The reverse of the loop that saves all its steps here, if that could run them again instead.
+    loop: Any = None
 
 
 class Push(Primitive):

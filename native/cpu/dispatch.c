@@ -1,6 +1,7 @@
 /* Chooses an instruction set at load, and routes calls to its kernels. */
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -89,15 +90,19 @@ static char *tile_memory(void) {
 static int resize_stack(fd_stack *stack, int64_t size) {
     if (size > stack->limit) return 1;
     int64_t capacity = size > stack->limit / 2 ? stack->limit : 2 * size;
-    char *bytes = size ? realloc(stack->bytes, (size_t)capacity) : NULL;
-    if (!size) free(stack->bytes);
-    else if (!bytes) return 1;
-    stack->bytes = bytes, stack->capacity = capacity;
+    /* The bytes start on a cache line. The one before them says how far into their block that is. */
+    const int before = stack->bytes ? stack->bytes[-1] : 0;
+    char *block = stack->bytes ? stack->bytes - before : NULL;
+    if (!size) return free(block), stack->bytes = NULL, stack->capacity = 0, 0;
+    if (!(block = realloc(block, (size_t)capacity + 64))) return 1;
+    const int after = 64 - (int)((uintptr_t)block % 64);
+    if (after != before) memmove(block + after, block + before, (size_t)stack->capacity);
+    stack->bytes = block + after, stack->bytes[-1] = (char)after, stack->capacity = capacity;
 #ifdef MADV_HUGEPAGE
     /* A stack is swept from end to end. Advice for less than its whole mapping would make realloc copy it. */
     if (capacity >= 1 << 22) {
-        const uintptr_t skew = (uintptr_t)bytes % (uintptr_t)sysconf(_SC_PAGESIZE);
-        madvise((void *)((uintptr_t)bytes - skew), (size_t)capacity + skew, MADV_HUGEPAGE);
+        const uintptr_t skew = (uintptr_t)block % (uintptr_t)sysconf(_SC_PAGESIZE);
+        madvise((void *)((uintptr_t)block - skew), (size_t)capacity + 64 + skew, MADV_HUGEPAGE);
     }
 #endif
     return 0;

@@ -8,6 +8,17 @@
 /* Outside a vector loop, a branch that is never taken costs less than a selection. */
 #define FD_SCALAR_CHAIN(x, y) (FD_UNLIKELY((x) * (y) != (x) * (y)) ? chain(x, y) : (x) * (y))
 
+/* A vector loop multiplies plainly, and stops the program at a NaN. That is then built again with FD_ZERO_WINS.
+ * Both builds give the same zeros, signs included. */
+#ifdef FD_ZERO_WINS
+#define FD_LANE_CHAIN(x, y) (((x) * (y) != (x) * (y)) & (((x) == 0) | ((y) == 0)) ? 0 : (x) * (y))
+#define FD_LOST(x) 0
+#else
+#define FD_LANE_CHAIN(x, y) ((x) * (y))
+/* Not zero for NaN or infinity. A comparison would be an int, and so halve the width of a vector of doubles. */
+#define FD_LOST(x) _Generic(x, float: fd_vm_bits_f32, double: fd_vm_bits_f64)((x) - (x))
+#endif
+
 typedef struct fd_team fd_team;
 
 /* The arguments of `fd_run`. In a task, `report` is the task's own, and has room only for a failed check. */

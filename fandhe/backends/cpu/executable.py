@@ -29,6 +29,8 @@ from fandhe.core.tracebacks import add_line
 _LARGEST_KEPT_ARENA = 1 << 28
 # What `dlopen`, which gives no error number, says when the fault is not in the file, as on a noexec mount.
 _SYSTEM_REFUSALS = ("failed to map", "not permitted", "Permission denied", "allocate memory", "open files")
+# What a program is built again with, once it has met a value that its quick vector code cannot take.
+_CAREFUL: dict[int, str] = {Status.FAR_ANGLE: "FD_FAR_ANGLES", Status.NAN_PRODUCT: "FD_ZERO_WINS"}
 
 
 @functools.cache
@@ -122,9 +124,12 @@ class Executable:
         self._tape = tape if self._source.stacks and budget is None else None
         self._checkpointed: dict[int, Executable] = {}
         self._libraries: list[Any] = []  # kept loaded, since another thread may still be in the first
+        self._careful: frozenset[str] = frozenset()
         self._build()
 
-    def _build(self, definitions: str = "") -> None:
+    def _build(self) -> None:
+        definitions = "".join(f"#define {name}\n" for name in sorted(self._careful))
+
         def build(target: Path) -> None:
             parts = self._source.parts(library.get_threads())
             self._compiler.build([definitions + part for part in parts], target)
@@ -191,8 +196,9 @@ class Executable:
             budget = BUDGET.nbytes
             self._checkpointed = {budget: Executable(self._tape, self._compiler, budget=budget)}
             return self(args, done)
-        if status and status == Status.FAR_ANGLE:
-            self._build("#define FD_FAR_ANGLES\n")
+        if status and status in _CAREFUL:
+            self._careful |= {_CAREFUL[status]}
+            self._build()
             return self(args, done, on_intact)
         if status:
             if on_intact and status == Status.CHECK_FAILED and report[0] < self._source.early_checks:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fandhe.backends.cpu import interrupts
 from fandhe.backends.cpu.dialect import C, is_derived, takes_angles
 from fandhe.backends.cpu.loops import CLAUSES, FunctionFrame, nest_lines
+from fandhe.backends.cpu.plain_products import Products, products_in
 from fandhe.backends.cpu.status import WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block, listed
@@ -25,6 +26,7 @@ from fandhe.compiler.ir.regions import Continue, Guard, If, Let, Loop, Reserve, 
 from fandhe.compiler.region_passes.parallelise import MOST_TASKS
 from fandhe.core.dtypes import INT64
 from fandhe.primitives.elementwise import add, chain
+from fandhe.primitives.stack import Stack
 from fandhe.primitives.transcendental import exp, log
 
 _POLL = leave_if("FD_UNLIKELY(budget < 0) && (budget = FD_BUDGET, fd_must_stop(call))", Status.HOST_FAILED)
@@ -35,6 +37,7 @@ _SAVE = "if (!call->team) call->report[FD_WATCH] = budget;"
 _SHORT_SUM = 16
 _LONG_BODY = 32
 _PREFETCH_BYTES = 2048
+_NO_PRODUCTS = Products(set(), set(), [])
 
 
 def prelude() -> str:
@@ -51,10 +54,11 @@ class Program(NamedTuple):
     # Adds a function, given its result's type, its parameters and its body, and returns its name.
     define: Callable[[str, str, list[str]], str]
     checks: list[ir.Check]
-    # Whether it is too late to start again for an angle that the vectorised `sin` cannot take.
+    # Whether it is too late to start again, for any of the reasons in restarts.py.
     exact: bool
     # Collects the calls in vector loops that need `vmath_derived.h`.
     derived: list[Expr]
+    stacks: dict[ir.Buffer, Stack]
 
 
 def _is_brief(loop: Loop) -> bool:
@@ -116,6 +120,7 @@ class _Writer(Expressions):
         self.count = 0
         # The counter of the vector loop that is being written.
         self.lane: Expr | None = None
+        self.products = _NO_PRODUCTS
         self.strides: dict[str, int] = {}
         self.short_stride = self.longest_group = 0
 
@@ -143,9 +148,11 @@ class _Writer(Expressions):
         elif expr.op == "apply" and expr.data in (exp, log) and not self.lane:
             # Its tables give the answer in half the time, and a recurrence has to wait for that.
             text = f"FD_LIBM({expr.data.name}, {self._name(*expr.args)})"
-        elif expr.data is chain and not self.lane:
-            text = f"FD_SCALAR_CHAIN({', '.join(map(self._name, expr.args))})"
-        return self.local(expr, text)
+        elif expr.data is chain and (not self.lane or expr in self.products.plain):
+            text = f"FD_{'LANE' if self.lane else 'SCALAR'}_CHAIN({', '.join(map(self._name, expr.args))})"
+        name = self.local(expr, text)
+        self.lines += [f"lost |= FD_LOST({name});"] * (expr in self.products.at_each_step)
+        return name
 
     def _text(self, expr: Expr, kind: str) -> str:
         """Without AVX-512, only a vector of int32 can be converted to floats."""
@@ -237,15 +244,21 @@ class _Writer(Expressions):
         stores = [each for each in regions.flattened(loop.body) if isinstance(each, Write)]
         has_groups = len({each.buffer for each in stores if each.buffer.role != "stack"}) < len(stores)
         self.longest_group = 1 if has_groups and regions.step_cost(loop) > _LONG_BODY else 4
+        self.products = products = _NO_PRODUCTS if self.program.exact else products_in(loop)
         self.plain_steps(loop, start, stop)
         pairs = zip(loop.combines, loop.carries, strict=True)
         clauses = [f" reduction({CLAUSES[op]}: {self._name(carry.variable)})" for op, carry in pairs]
         clauses += [" reduction(|: far)"] * self.frame.takes_angles
         strides = [f"int64_t {name} = {k}; FD_HIDE({name});" for name, k in self.strides.items()]
-        self.lines[first:] = self.watched(
-            [*strides, f"#pragma omp simd{''.join(clauses)}", *self.lines[first:]]
-        )
-        self.lane, self.strides = None, {}
+        lost, flag = [f"FD_LOST({self._name(x)})" for x in products.after], []
+        if products.at_each_step:
+            flag = [f"uint{8 * max(x.dtype.itemsize for x in products.at_each_step)}_t lost = 0;"]
+            clauses.append(" reduction(|: lost)")
+            lost.append("lost")
+        lines = [*strides, *flag, f"#pragma omp simd{''.join(clauses)}", *self.lines[first:]]
+        lines += [leave_if(" || ".join(lost), Status.NAN_PRODUCT)] if lost else []
+        self.lines[first:] = self.watched(lines)
+        self.lane, self.strides, self.products = None, {}, _NO_PRODUCTS
 
     def some_steps(self, loop: Loop, start: str, stop: str) -> None:
         if loop.descends:
@@ -263,8 +276,9 @@ class _Writer(Expressions):
 
     def prefetch(self, loop: Loop, start: str, stop: str) -> None:
         """Such a loop reads a stack in runs upwards, each below the last, which no processor foresees."""
+        distant = {root for root, stack in self.program.stacks.items() if not stack.in_cache}
         for each in loop.body:
-            if isinstance(each, Let) and each.value.op == "load" and each.value.data.role == "stack":
+            if isinstance(each, Let) and each.value.op == "load" and each.value.data.root in distant:
                 (position,), stack = each.value.args, self.frame.name(each.value.data)
                 stride = terms(position)[0].get(loop.counter, 0)
                 first = combine([(position, 1), (loop.counter, -stride)], -_PREFETCH_BYTES)

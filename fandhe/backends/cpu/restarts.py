@@ -1,6 +1,7 @@
 """When a program can no longer be started again.
 
-A call starts again if an angle is too large for the vectorised `sin`, or if a stack passes its budget.
+A call starts again if an angle is too large for the vectorised `sin`, if a plain product in a vector loop is
+NaN, or if a stack passes its budget.
 """
 
 from __future__ import annotations

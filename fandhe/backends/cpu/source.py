@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fandhe.backends.cpu import interrupts, lapack, regions
 from fandhe.backends.cpu.dialect import C, wants_derived
 from fandhe.backends.cpu.loops import Function, epilogue_function, kernel_function, stage_function
 from fandhe.backends.cpu.restarts import has_side_effects, nests_of, overwriting_rule
+from fandhe.backends.cpu.stack_traffic import segment_lengths
 from fandhe.backends.cpu.status import REPORT_HEAD, WATCH, Status, leave_if, pass_on
 from fandhe.backends.headers import header
 from fandhe.backends.renderer.dialect import block, indent, listed
@@ -35,7 +36,7 @@ from fandhe.compiler.tape_passes.streamed_weights import narrow_constants, sink_
 from fandhe.compiler.tape_passes.verifier import run_tape_pass
 from fandhe.core.dtypes import INT64, is_half
 from fandhe.core.lowering import NativeCall
-from fandhe.core.tape import Tape
+from fandhe.core.tape import Equation, Tape
 from fandhe.primitives.contraction import half_weights
 from fandhe.primitives.stack import Stack
 
@@ -70,8 +71,18 @@ def cpu_program(tape: Tape, budget: int | None = None, donated: Sequence[int] = 
     def donate(program: ir.Program) -> ir.Program:
         return reuse_inputs(program, donated, overwriting_rule(program))
 
-    passes = (*LOOP_PASSES[:-1], donate, LOOP_PASSES[-1]) if donated else LOOP_PASSES
-    return compile_tape(run_tape_pass(reverse_loops, tape, budget), passes, prepare)
+    def find_segments(program: ir.Program) -> ir.Program:
+        segments.update(segment_lengths(program))
+        return program
+
+    def compiled(*after_outline: Callable[[ir.Program], ir.Program]) -> ir.Program:
+        added = {outline: after_outline, swap_carries: [donate] if donated else []}
+        passes = [each for loop_pass in LOOP_PASSES for each in (loop_pass, *added.get(loop_pass, ()))]
+        return compile_tape(run_tape_pass(reverse_loops, tape, budget, segments), passes, prepare)
+
+    segments: dict[Equation, int] = {}
+    program = compiled(find_segments)
+    return compiled() if segments else program
 
 
 # `arrays` are the inputs, the constants, the outputs, and an array of `fd_stack`. status.py says what
@@ -231,7 +242,9 @@ class _Writer:
 
     def region(self, region: ir.Region) -> list[str]:
         self.has_regions = True
-        file = regions.Program(self.add_function, self.checks, not self.may_restart, self.derived)
+        file = regions.Program(
+            self.add_function, self.checks, not self.may_restart, self.derived, region.stacks
+        )
         name, arrays = regions.region_function(region, file)
         arguments = ["&(fd_call){runtime, report, host, caller}"]
         arguments += [

@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     OUT_OF_MEMORY = 3
     FAR_ANGLE = 4
     STACK_FULL = 5
+    NAN_PRODUCT = 6
 
 
 def leave_if(condition: str, status: Status) -> str:

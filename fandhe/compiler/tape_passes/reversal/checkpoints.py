@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fandhe.compiler.tape_passes.reversal.schedule import Control
-from fandhe.compiler.tape_passes.reversal.sweeps import ZERO, Log, in_operand_order, index_of
+from fandhe.compiler.tape_passes.reversal.sweeps import ZERO, Log, in_operand_order, step_operands
 from fandhe.control.for_loop import for_p
 from fandhe.control.switch import switch_values
 from fandhe.control.while_loop import while_values
@@ -55,8 +55,7 @@ def checkpointed_backward(
 
     def step(_: Values, now: Values) -> list[Value]:
         i, top, *carry = now
-        fixed = [index_of(control, args, i), *consts[1:]] if equation.primitive is for_p else consts
-        return [i + 1, *Log(log, top).step_forward(schedule, top, *fixed, *carry)]
+        return [i + 1, *Log(log, top).step_forward(schedule, top, *step_operands(control, args, i), *carry)]
 
     def segment(ends: Values, now: Values) -> list[Value]:
         (end,), (height, last, _, i, _, *carry) = ends, now
@@ -78,7 +77,7 @@ def checkpointed_backward(
             None,
         )
         given = [*(carry[i] for i in restored), *cotangents]
-        cotangents = Log(log, top).steps_backward(control, args, given, start, end)[len(restored) :]
+        cotangents = Log(log, top).steps_backward(control, args, given, start, end - start)[len(restored) :]
         return [start, where(last == start, height - size, height), *cotangents]
 
     count = args[0] if equation.primitive is for_p else count

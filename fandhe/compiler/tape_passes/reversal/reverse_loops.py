@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from fandhe.compiler.tape_passes.equations import count_uses
 from fandhe.compiler.tape_passes.reversal.checkpoints import checkpointed_backward, counting_steps
 from fandhe.compiler.tape_passes.reversal.joint import joint
 from fandhe.compiler.tape_passes.reversal.schedule import Control, Schedule, schedule
+from fandhe.compiler.tape_passes.reversal.segments import Segments
 from fandhe.compiler.tape_passes.reversal.sweeps import ZERO, Log, sweep_backward, sweep_forward
 from fandhe.control.call import barrier_p, call_p, checkpoint_p
 from fandhe.control.reverse_loop import reverse_loop_p, reversible_p
@@ -23,16 +24,20 @@ from fandhe.interpreters.higher_order import map_tapes
 from fandhe.interpreters.tape_edits import all_equations
 from fandhe.primitives.stack import Stack
 
+# For some of the outermost loops, the number of steps in a segment.
+Lengths = Mapping[Equation, int]
+
 
 class _Outermost(Log):
     """The log of code that runs once. It holds values as they are, and gives each loop a stack of its own."""
 
-    def __init__(self, operands: Values, budget: int | None, has_collectives: bool) -> None:
+    def __init__(self, operands: Values, loop: Tape, budget: int | None, segments: Lengths) -> None:
         # The barrier hides that the height is known, or what is pushed on it would be run as a constant.
         traced = min((x for x in operands if isinstance(x, Tracer)), key=lambda x: x.size)
         self._bottom = barrier_p(ZERO, traced)[0]
         # Processes must agree on the collectives that they run again, and their sizes can differ.
-        self._budget, self._limited = (None, False) if has_collectives else (budget, budget is None)
+        self._budget, self._limited = (None, False) if loop.has_collectives else (budget, budget is None)
+        self._segments, self._may_repeat = segments, not (loop.has_collectives or loop.has_side_effects)
         self._saved: list[Values] = []
         self._logs: list[tuple[Log | None, Values]] = []
 
@@ -46,7 +51,11 @@ class _Outermost(Log):
         if self._budget is not None and control.equation.primitive is not cond_p:
             self._logs.append((None, args))
             return counting_steps(control, args)
-        log = Log(Stack(self._limited), self._bottom)
+        if control.equation in self._segments:
+            log: Log = Segments(control, self._segments[control.equation], self._bottom)
+        else:
+            may_repeat = self._may_repeat and control.equation.primitive is not cond_p
+            log = Log(Stack(self._limited, loop=control if may_repeat else None), self._bottom)
         self._logs.append((log, args))
         return log.forward(control, args)
 
@@ -108,11 +117,12 @@ def _is_reverse_of(call: Equation, reverse: Equation, tape: Tape) -> bool:
     )
 
 
-def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
+def reverse_loops(tape: Tape, budget: int | None = None, segments: Lengths | None = None) -> Tape:
     """A tape with no `reverse_loop` at any depth.
 
     With a `budget` in bytes, the outermost loops are checkpointed to stay within it. With none, they save all
-    their steps, on stacks that stop the program if they pass the budget that is set when it runs.
+    their steps, on stacks that stop the program if they pass the budget that is set when it runs. Those
+    in `segments` save one segment's steps at a time.
     """
     if not has_reverse_loops(tape):
         return tape
@@ -120,9 +130,10 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
     reverses = [each for each in tape.equations if each.primitive is reverse_loop_p]
     logs: dict[Equation, Log] = {}
     schedules: dict[Equation, Schedule] = {}
+    again = partial(reverse_loops, budget=budget, segments=segments)
 
     def forward(reverse: Equation, operands: Values, loop: Tape) -> list[Value]:
-        logs[reverse] = _Outermost(operands, budget, reverse.params["tape"].has_collectives)
+        logs[reverse] = _Outermost(operands, loop, budget, segments or {})
         schedules[reverse] = _schedule_of(reverse.params | {"tape": loop})
         return sweep_forward(schedules[reverse], logs[reverse], operands[: len(reverse.params["needs"])])
 
@@ -134,7 +145,7 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
             if reverse not in logs and not may_repeat and _is_reverse_of(equation, reverse, tape):
                 return forward(reverse, args, params["tape"])
         if equation.primitive is not reverse_loop_p:
-            inner = map_tapes(params, partial(reverse_loops, budget=budget)) if tapes_in(params) else params
+            inner = map_tapes(params, again) if tapes_in(params) else params
             return replace(equation, params=inner).apply(*args)
         if equation not in logs:
             forward(equation, args, params["tape"])
@@ -144,4 +155,4 @@ def reverse_loops(tape: Tape, budget: int | None = None) -> Tape:
         return dense(params["needs"], gradients, primals)
 
     # The derivative of a step may itself reverse a loop, as that of a checkpointed function does.
-    return reverse_loops(_replayed(tape, apply), budget)
+    return again(_replayed(tape, apply))

@@ -19,7 +19,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Var
 from fandhe.interpreters.flags import Values, dense, groups, merged, uncompress
 from fandhe.primitives import layout
-from fandhe.primitives.arithmetic import maximum, minimum
+from fandhe.primitives.arithmetic import floor_divide, maximum, minimum
 from fandhe.primitives.stack import Stack, pop_p, push_p
 
 ZERO = np.zeros((), INT64)
@@ -27,6 +27,7 @@ ZERO = np.zeros((), INT64)
 _MOST_COLUMNS = 6
 # No machine has room for this many steps, and positions up to there do not wrap.
 _MOST_ROWS = 1 << 48
+_LANES, _VECTOR_BYTES = 8, 64
 
 
 class Log:
@@ -35,17 +36,26 @@ class Log:
     def __init__(self, stack: Stack, top: Value) -> None:
         self.stack, self.top = stack, top
 
+    def _room(self, x: Value) -> int:
+        nbytes: int = x.size * x.dtype.itemsize
+        return nbytes + -nbytes % _VECTOR_BYTES * self.stack.in_cache
+
+    def _rows(self, count: Value) -> Value:
+        """The height of the columns for a loop of `count` steps."""
+        rows = minimum(maximum(count, ZERO), ZERO + _MOST_ROWS)
+        return floor_divide(rows + (_LANES - 1), ZERO + _LANES) * _LANES if self.stack.in_cache else rows
+
     def save(self, values: Iterable[Value]) -> None:
         for x in values:
             if x.size:
                 push_p(self.top, x, stack=self.stack)
-                self.top = self.top + x.size * x.dtype.itemsize
+                self.top = self.top + self._room(x)
 
     def load(self, likes: Values) -> list[Value]:
         """The values of the last `save`, which are removed."""
         values = []
         for x in reversed(likes):
-            self.top = self.top - x.size * x.dtype.itemsize if x.size else self.top
+            self.top = self.top - self._room(x) if x.size else self.top
             values.append(pop_p(self.top, stack=self.stack, like=spec_of(x)) if x.size else layout.zeros(x))
         return values[::-1]
 
@@ -59,10 +69,10 @@ class Log:
         consts, carry = groups(args, params["num_consts"])
         step = partial(self.step_forward, control.schedules[0])
         if width := _row_bytes(control):
-            (schedule,), rows = control.schedules, _rows(args[0])
+            (schedule,), rows = control.schedules, self._rows(args[0])
 
             def in_columns(k: Value, state: Values) -> list[Value]:
-                log = _Columns(self, rows, index_of(control, args, k), 0)
+                log = _Columns(self, rows, _index_of(control, args, k), 0)
                 return sweep_forward(schedule, log, [k, *consts[1:], *state])
 
             outs = for_values(in_columns, consts[0], carry, params["reverse"])
@@ -96,7 +106,7 @@ class Log:
             return outs
         count = count if control.equation.primitive is while_p else args[0]
         if width := _row_bytes(control):
-            rows = _rows(count)
+            rows = self._rows(count)
             self.top = self.top - rows * width
 
             def in_columns(k: Value, carried: Values) -> list[Value]:
@@ -112,16 +122,16 @@ class Log:
         return [log.top, *outs]
 
     def steps_backward(
-        self, control: Control, args: Values, state: Values, start: Value, stop: Value
+        self, control: Control, args: Values, state: Values, start: Value, count: Value
     ) -> list[Value]:
-        """Reverses the steps of a loop that ran from the `start`th up to the `stop`th."""
+        """Reverses `count` steps of a loop, which it took after `start` others."""
 
         def step(k: Value, carried: Values) -> list[Value]:
             log = Log(self.stack, carried[0])
             outs = _step_backward(control, args, log, k if start is ZERO else start + k, carried[1:])
             return [log.top, *outs]
 
-        self.top, *outs = for_values(step, stop if start is ZERO else stop - start, [self.top, *state], True)
+        self.top, *outs = for_values(step, count, [self.top, *state], True)
         return outs
 
     def _branch_backward(
@@ -149,10 +159,10 @@ class _Columns(Log):
 
     def __init__(self, outer: Log, rows: Value, row: Value, offset: int) -> None:
         super().__init__(outer.stack, outer.top)
-        self._start, self._rows, self._row, self._offset = outer.top, rows, row, offset
+        self._start, self._height, self._row, self._offset = outer.top, rows, row, offset
 
     def _place(self, x: Value) -> Value:
-        return self._start + self._rows * self._offset + self._row * x.dtype.itemsize
+        return self._start + self._height * self._offset + self._row * x.dtype.itemsize
 
     def save(self, values: Iterable[Value]) -> None:
         for x in values:
@@ -186,15 +196,11 @@ def _row_bytes(control: Control) -> int:
     return sum(var.dtype.itemsize for var in saved)
 
 
-def _rows(count: Value) -> Value:
-    return minimum(maximum(count, ZERO), ZERO + _MOST_ROWS)
-
-
 def _step_backward(control: Control, args: Values, log: Log, step: Value, state: Values) -> list[Value]:
     """Reverses the step that a loop took after `step` others."""
     (schedule,), derivative, equation = control.schedules, control.derivative, control.equation
     ends, seeds, sums = groups(state, len(control.restores), sum(derivative.seeded))
-    given = [index_of(control, args, step), *args[1:]] if equation.primitive is for_p else list(args)
+    given = [*step_operands(control, args, step), *args[equation.params["num_consts"] :]]
     for i, stride in control.strides.items():
         given[i] = args[i] + stride * step if control.reads[i] else None
     restored, gradients = sweep_backward(
@@ -209,9 +215,15 @@ def _step_backward(control: Control, args: Values, log: Log, step: Value, state:
     return [*restored, *carry, *compress(gradients, derivative.accumulated)]
 
 
-def index_of(control: Control, args: Values, step: Value) -> Value:
+def _index_of(control: Control, args: Values, step: Value) -> Value:
     """The index of a counted loop in the step that it takes after `step` others."""
     return args[0] - 1 - step if control.equation.params.get("reverse") else step
+
+
+def step_operands(control: Control, args: Values, step: Value) -> list[Value]:
+    """What the body of a loop takes before its carry, in the step that follows `step` others."""
+    consts = list(args[: control.equation.params["num_consts"]])
+    return [_index_of(control, args, step), *consts[1:]] if control.equation.primitive is for_p else consts
 
 
 def in_operand_order(control: Control, state: Values) -> list[Value]:
