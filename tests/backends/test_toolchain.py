@@ -149,8 +149,16 @@ wait
 """
 
 
+# Any thread may take a signal, and then no system call of the main one is interrupted.
+TAKEN_ELSEWHERE = """threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+work()"""
+
+
 @pytest.mark.parametrize(
-    "start", ["work()", "threading.Thread(target=work, daemon=True).start(); time.sleep(60)"]
+    "start",
+    ["work()", "threading.Thread(target=work, daemon=True).start(); time.sleep(60)", TAKEN_ELSEWHERE],
+    ids=["main", "daemon", "taken_elsewhere"],
 )
 def test_ctrl_c_leaves_no_file_and_no_process(start, cache, tmp_path):
     scratch, pids = tmp_path / "scratch", tmp_path / "compiler.pids"

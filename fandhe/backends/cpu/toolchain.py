@@ -109,7 +109,7 @@ class Compiler:
                 atexit.register(stop)  # A daemon thread never reaches its `finally`.
                 for options in jobs:
                     processes.append(self._start(options, environment))
-            outputs = [process.stdout.read() if process.stdout else "" for process in processes]
+            outputs = list(map(_output, processes))
             return [(process.wait(), output) for process, output in zip(processes, outputs, strict=True)]
         finally:
             with defer_interrupts():
@@ -131,6 +131,13 @@ class Compiler:
             if error.filename is None:
                 raise  # The system has no room for a process, which is no fault of the compiler's.
             raise self.error(f"cannot be started ({error.strerror})") from None
+
+
+def _output(process: subprocess.Popen[str]) -> str:
+    """Wakes now and then to look for Ctrl-C: a signal that another thread takes interrupts no wait here."""
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=0.1)[0]
 
 
 def _stop(processes: list[subprocess.Popen[str]]) -> None:
