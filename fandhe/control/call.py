@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from fandhe.core.devices import gpu_in_use
+from fandhe.core.dtypes import DType
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.lowering import Fence, always
 from fandhe.core.ownership import Snapshots
@@ -15,19 +15,29 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
-from fandhe.interpreters.flags import Values, merged, present, uncompress
+from fandhe.interpreters.flags import Values, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape, vjp_tapes
-from fandhe.interpreters.vjp import ReverseTrace, Selective, WideSelective
-from fandhe.interpreters.widening import widened_call
+from fandhe.interpreters.vjp import ReverseTrace, RoundingSelective, Selective
 from fandhe.primitives import layout
-from fandhe.primitives.casts import Unrounded, convert, widen
+from fandhe.primitives.casts import convert, derivative_spec
 
 
 @cached
 def _only(tape: Tape, live: Flags) -> Tape:
     return tape.silenced.pruned(list(compress(tape.outputs, live)))
+
+
+@cached
+def _rounding(tape: Tape, dtypes: tuple[DType | None, ...]) -> Tape:
+    """The tape, with each output converted that has a dtype."""
+
+    def function(*args: Value) -> list[Value]:
+        pairs = zip(tape(*args), dtypes, strict=True)
+        return [x if dtype is None else convert(x, dtype) for x, dtype in pairs]
+
+    return record("vjp", function, tape.inputs)[0]
 
 
 class CompiledCall(HigherOrder):
@@ -45,25 +55,7 @@ class CompiledCall(HigherOrder):
         outs = self(*args, *compress(tangents, moving), **params | {"tape": tape})
         return outs[: len(flags)], uncompress(flags, outs[len(flags) :])
 
-    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
-        """The gradient of a half-precision value that passes through stays in float32, except on a GPU."""
-        narrow = params["tape"]
-        tape, wide = widened_call(narrow, needs)
-        if tape is narrow or gpu_in_use():
-            return self._pull(args, needs, params, keep)
-        operands = merged(wide, map(widen, compress(args, wide)), args)
-        outs, back = self._pull(operands, needs, params | {"tape": tape}, keep)
-
-        def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            pairs = zip(cotangents, tape.outputs, strict=True)
-            terms = back([None if x is None else convert(x, var.dtype) for x, var in pairs])
-            triples = zip(terms, wide, narrow.inputs, strict=True)
-            return [Unrounded(x, var.dtype) if flag and x is not None else x for x, flag, var in triples]
-
-        results = [convert(x, var.dtype) for x, var in zip(outs, narrow.outputs, strict=True)]
-        return results, WideSelective(pullback, back.affected)
-
-    def _pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
         tape = params["tape"]
         if len(tape.outputs) == 1:
             return self._pull_all(args, needs, tape, keep)
@@ -76,29 +68,33 @@ class CompiledCall(HigherOrder):
             affected = tuple(map(tape_edits.dependents(tape, needs, smooth=True).__contains__, tape.outputs))
         kept = list(map(keep, args))
 
-        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+        def pullback(cotangents: Sequence[Any], ends: Flags = ()) -> Sequence[Any]:
             live = present(cotangents)
             if whole is not None and all(compress(live, affected)):
-                return whole(cotangents)
+                return whole(cotangents, ends)
             # Zeros for the others would not do: a factorisation or a custom rule could turn them into NaN.
-            return self._pull_all(kept, needs, _only(tape, live), keep)[1](list(compress(cotangents, live)))
+            fewer = self._pull_all(kept, needs, _only(tape, live), keep)[1]
+            return fewer(list(compress(cotangents, live)), ends)
 
-        return outs, Selective(pullback, affected)
+        return outs, RoundingSelective(pullback, affected)
 
     def _pull_all(
         self, args: Values, needs: Flags, tape: Tape, keep: Snapshots
-    ) -> tuple[list[Value], Selective]:
+    ) -> tuple[list[Value], RoundingSelective]:
         """The results, and a pullback that needs a cotangent for each of those that it says are affected."""
         tapes = vjp_tapes(tape, needs)
         outs = self(*args, tape=tapes.forward)
         known = [*args, *outs]
         residuals = [keep(known[place]) for place in tapes.residuals]
 
-        def pullback(cotangents: Sequence[Any]) -> list[Any]:
-            seeds = compress(cotangents, tapes.seeded)
-            return uncompress(tapes.reached, self(*residuals, *seeds, tape=tapes.backward))
+        def pullback(cotangents: Sequence[Any], ends: Flags = ()) -> list[Any]:
+            backward, seeds = tapes.backward, compress(cotangents, tapes.seeded)
+            if any(ends):
+                dtypes = (var.dtype if end else None for var, end in zip(tape.inputs, ends, strict=True))
+                backward = _rounding(backward, tuple(compress(dtypes, tapes.reached)))
+            return uncompress(tapes.reached, self(*residuals, *seeds, tape=backward))
 
-        return outs[: len(tape.outputs)], Selective(pullback, tapes.seeded)
+        return outs[: len(tape.outputs)], RoundingSelective(pullback, tapes.seeded)
 
     def batch(self, batched: Flags, *args: Value, tape: Tape, **params: Any) -> tuple[list[Value], Flags]:
         mapped, flags = batch_tape(tape, batched, layout.batch_size(batched, args))
@@ -111,7 +107,7 @@ call_p = CompiledCall("call")
 class Barrier(Primitive):
     """The identity. The compiler merges no work across it, and starts none on its results before it."""
 
-    multiple = True
+    multiple = wide_rules = True
 
     def evaluate(self, *args: Value) -> list[Value]:
         return list(args)
@@ -140,19 +136,20 @@ def _recomputing(tape: Tape, needs: Flags, seeded: Flags) -> tuple[Tape, Flags]:
     reached: list[bool] = []
 
     def function(*values: Value) -> list[Value]:
-        backward = ReverseTrace("checkpoint").run(tape, values[:count], needs)[1]
+        backward = ReverseTrace("checkpoint", wide=True).run(tape, values[:count], needs)[1]
         gradients = backward(uncompress(seeded, values[count:]), last=True)
         reached.extend(present(gradients))
         return list(compress(gradients, reached))
 
-    whole = record("checkpoint", function, [*tape.inputs, *compress(tape.outputs, seeded)])[0]
+    seeds = map(derivative_spec, compress(tape.outputs, seeded))
+    whole = record("checkpoint", function, [*tape.inputs, *seeds])[0]
     return whole.pruned(whole.outputs), tuple(reached)
 
 
 class Checkpoint(CompiledCall):
     """A call whose pullback saves only the operands."""
 
-    def _pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
+    def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
         saved, affected = list(map(keep, args)), tape_edits.dependents(params["tape"], needs, smooth=True)
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:

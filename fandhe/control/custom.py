@@ -22,7 +22,7 @@ from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.core.trace import Params, Tracer
-from fandhe.interpreters import tape_edits
+from fandhe.interpreters import half_rules, tape_edits
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values, groups, present
 from fandhe.interpreters.jvp import ForwardTrace
@@ -116,7 +116,7 @@ def _over_batch(function: Callable[..., Values], values: Values, batched: Flags,
 class CustomCall(Primitive):
     """A function with a rule of its own. A subclass says how its kind of rule serves each transform."""
 
-    multiple = True
+    multiple = wide_rules = True
 
     def evaluate(self, *args: Value, function: Callable[..., list[Value]], rule: Rule) -> list[Value]:
         return function(*args)
@@ -151,19 +151,24 @@ class CustomCall(Primitive):
             # An outer transform may still need the rule.
             outs, slopes = self(*args, **params), [None] * len(function.outputs)
         if _affects(function, present(captured), len(args)):
-            others = ForwardTrace(self.name).run(function.silenced, args, captured + (None,) * len(own))[1]
+            trace = ForwardTrace(self.name, wide=True)
+            others = trace.run(function.silenced, args, captured + (None,) * len(own))[1]
             slopes = list(map(plus, slopes, others))
         return outs, slopes
 
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         function, rule = params["function"], params["rule"]
         captured, own = groups(needs, rule.num_captured)
+
+        def through_function(wanted: Flags) -> Pullback:
+            return ReverseTrace(self.name, wide=True).run(function.silenced, args, wanted)[1]
+
         if not any(own):
-            return self(*args, **params), ReverseTrace(self.name).run(function.silenced, args, needs)[1]
+            return self(*args, **params), through_function(needs)
         outs, pullback = self.pull_arguments(rule, args, own, keep)
         if not _affects(function, captured, len(args)):
             return outs, lambda cotangents: [*(None for _ in captured), *pullback(cotangents)]
-        others = ReverseTrace(self.name).run(function.silenced, args, captured + (False,) * len(own))[1]
+        others = through_function(captured + (False,) * len(own))
         return outs, lambda cotangents: [*others(cotangents)[: len(captured)], *pullback(cotangents)]
 
     def batch(self, batched: Flags, *args: Value, function: Tape, rule: Rule) -> tuple[list[Value], Flags]:
@@ -177,8 +182,9 @@ class CustomCall(Primitive):
 
 class CustomJvp(CustomCall):
     def push_arguments(self, rule: Rule, args: Values, tangents: Values) -> tuple[Values, Values]:
-        both = rule.run(*args, *map(layout.or_zeros, tangents, args[rule.num_captured :]))
-        return both[: len(both) // 2], both[len(both) // 2 :]
+        given = half_rules.rounded(tangents, own := args[rule.num_captured :])
+        both = rule.run(*args, *map(layout.or_zeros, given, own))
+        return both[: len(both) // 2], half_rules.restored(both[len(both) // 2 :], tangents, given)
 
     def pull_arguments(
         self, rule: Rule, args: Values, needs: Flags, keep: Snapshots
@@ -188,7 +194,7 @@ class CustomJvp(CustomCall):
             "applies {} to one. Make it linear, or use fd.custom_vjp."
         )
         linear = partial(rule.run, *args)
-        both, adjoint = transpose(self.name, linear, args[rule.num_captured :], needs, complaint)
+        both, adjoint = transpose(self.name, linear, args[rule.num_captured :], needs, complaint, wide=True)
         rule.check(both)
 
         def pullback(cotangents: Values) -> list[Any]:
@@ -215,7 +221,9 @@ class CustomVjp(CustomCall):
         outs, residuals, backward = rule.run(*args)
         residuals = list(map(snapshot, residuals))
         needs = tuple(dtypes.is_inexact(out.dtype) for out in outs)
-        gradients, adjoint = transpose(self.name, partial(backward, *residuals), outs, needs, complaint)
+        gradients, adjoint = transpose(
+            self.name, partial(backward, *residuals), outs, needs, complaint, wide=True
+        )
         rule.check(gradients)
         return outs, adjoint(tangents, last=True)
 
@@ -225,7 +233,11 @@ class CustomVjp(CustomCall):
         outs, residuals, backward = rule.run(*args)
         rule.check([*outs, *residuals])
         kept, specs = list(map(keep, residuals)), list(map(spec_of, outs))
-        return outs, lambda cotangents: backward(*kept, *map(layout.or_zeros, cotangents, specs))
+
+        def pullback(cotangents: Values) -> Any:
+            return backward(*kept, *map(layout.or_zeros, cotangents, specs))
+
+        return outs, half_rules.rounding(pullback, outs) if half_rules.any_half([*args, *outs]) else pullback
 
     def batch_rule(self, rule: Rule, batched: Flags, size: int) -> Callable[..., Any]:
         def forward(*values: Value) -> Saved:

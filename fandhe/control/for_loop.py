@@ -23,7 +23,7 @@ from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.affine import note_range
 from fandhe.interpreters.batch import BatchTrace, with_batch_axes
-from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.flags import Values, dense_wide, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
@@ -80,9 +80,11 @@ class For(Loop):
 
         def step(k: Value, state: Values) -> list[Value]:
             outs = pushed(k, *args[1:a], *state[:n], *compress(tangents, in_consts), *state[n:])
-            return [*outs[:n], *dense(in_carry, uncompress(moving, outs[n:]), carry)]
+            return [*outs[:n], *dense_wide(in_carry, uncompress(moving, outs[n:]), carry)]
 
-        outs = for_values(step, args[0], [*carry, *dense(in_carry, tangents[a:], carry)], params["reverse"])
+        outs = for_values(
+            step, args[0], [*carry, *dense_wide(in_carry, tangents[a:], carry)], params["reverse"]
+        )
         return outs[:n], uncompress(in_carry, outs[n:])
 
     def pull_otherwise(
@@ -95,7 +97,7 @@ class For(Loop):
         )
         if isinstance(args[0], Tracer) or not suits:
             return None
-        return ReverseTrace("vjp").run(lambda *values: _as_scan(*values, **params), args, needs)
+        return ReverseTrace("vjp", wide=True).run(lambda *values: _as_scan(*values, **params), args, needs)
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
         return by_example(self, batched, args, params) or self._in_lockstep(batched, *args, **params)

@@ -6,7 +6,7 @@ loop itself. So they never meet the stack, which `compiler/tape_passes/reversal`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -21,16 +21,15 @@ from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, record
 from fandhe.core.trace import Params, Tracer
-from fandhe.interpreters import tape_edits
+from fandhe.interpreters import half_rules, tape_edits
 from fandhe.interpreters.batch import with_batch_axis
 from fandhe.interpreters.flags import Values, dense, groups, merged, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder, active_outputs, map_tapes
 from fandhe.interpreters.tape_edits import cached
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace, Selective
-from fandhe.interpreters.widening import widened_body
+from fandhe.interpreters.widening import in_float32
 from fandhe.primitives import layout
-from fandhe.primitives.casts import convert, widen
 
 
 @dataclass
@@ -67,24 +66,11 @@ class Loop(HigherOrder):
         """A way of reverse mode that suits this loop better than a stack, if there is one."""
         return None
 
-    def in_float32(self, needs: Flags, params: Params) -> Callable[..., list[Value]] | None:
-        """The loop as a function that sums in float32, if it would sum gradients in half precision."""
-        body, active = params["body"], self.propagate(params, needs, active_outputs)[0]
-        widened, wide = widened_body(body, self.carry(params), active)
-
-        def function(*values: Value) -> list[Value]:
-            predicate = {"cond": _narrowing(params["cond"], widened)} if "cond" in params else {}
-            operands = merged(wide, map(widen, compress(values, wide)), values)
-            outs = self(*operands, **params | predicate | {"body": widened})
-            return [convert(x, var.dtype) for x, var in zip(outs, body.outputs, strict=True)]
-
-        return function if any(wide) else None
-
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
-        if (wide := self.in_float32(needs, params)) is not None:
-            return ReverseTrace("vjp").run(wide, args, needs)
         if (found := self.pull_otherwise(args, needs, params, keep)) is not None:
             return found
+        if (wide := in_float32(self, params, needs)) is not None:
+            return ReverseTrace("vjp", wide=True).run(wide, args, needs)
         # Known integers stay in the tape, where the compiler can see how many steps there are.
         given = tuple(isinstance(x, Tracer) or x.shape != () or x.dtype.kind != "i" for x in args)
         operands = list(compress(args, given))
@@ -100,15 +86,6 @@ def stack_loses_nothing(body: Tape) -> bool:
     """
     rules = any(each.primitive is custom_vjp_p for each in tape_edits.all_equations(body))
     return not (gpu_in_use() or rules or body.has_collectives)
-
-
-def _narrowing(predicate: Tape, body: Tape) -> Tape:
-    """The predicate of a loop, for the inputs of its widened body."""
-
-    def function(*values: Value) -> list[Value]:
-        return predicate(*(convert(x, var.dtype) for x, var in zip(values, predicate.inputs, strict=True)))
-
-    return record("vjp", function, body.inputs)[0]
 
 
 def pullback(tape: Tape, args: Values, needs: Flags, cotangents: Sequence[Any]) -> list[Any]:
@@ -160,7 +137,9 @@ class Reversible(CompiledCall):
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Selective]:
         tape, kept = params["tape"], list(map(keep, args))
         outs = self(*kept, tape=_by_rules(tape, needs))
-        return outs, Selective(partial(pullback, tape, kept, needs), active_outputs(tape, needs))
+        back: Pullback = partial(pullback, tape, kept, needs)
+        back = half_rules.rounding(back, outs) if half_rules.any_half([*args, *outs]) else back
+        return outs, Selective(back, active_outputs(tape, needs))
 
 
 class _Unrolling(ReverseTrace):
@@ -198,14 +177,14 @@ class ReverseLoop(Primitive):
         seeds, d_seeds = uncompress(seeded, given), uncompress(seeded, d_given)
         if _has_custom_rules(tape):
             # A user's rule need not commute. The same pullback is that of the tangent map, which is linear.
-            linear, flags = jvp_tape(tape, needs)
+            linear, flags = jvp_tape(tape, needs, wide=False)
             tape = tape_edits.rewired(linear, linear.inputs, linear.outputs[len(flags) :])
             seeds, d_seeds = list(compress(seeds, flags)), list(compress(d_seeds, flags))
             zeros = list(map(layout.zeros, compress(primals, needs)))
             primals, d_primals = (*primals, *zeros), (*d_primals, *(None for _ in zeros))
             needs = (False,) * len(needs) + (True,) * len(zeros)
         moving = present(d_primals)
-        pushed, flags = jvp_tape(tape, moving) if any(moving) else (tape, ())
+        pushed, flags = jvp_tape(tape, moving, wide=False) if any(moving) else (tape, ())
         operands, wanted = [*primals, *compress(d_primals, moving)], needs + (False,) * sum(moving)
         slopes = pullback(pushed, operands, wanted, [*d_seeds, *compress(seeds, flags)])
         return self(*args, **params), list(compress(slopes, wanted))
@@ -217,7 +196,7 @@ class ReverseLoop(Primitive):
         def back(cotangents: Sequence[Any]) -> list[Any]:
             directions = uncompress(params["needs"], cotangents)
             moving = present(directions)
-            pushed, flags = jvp_tape(tape, moving)
+            pushed, flags = jvp_tape(tape, moving, wide=False)
             operands = [*primals, *compress(directions, moving)]
             slopes = reversible_p(*operands, tape=pushed)[len(flags) :] if any(needs[count:]) else None
             at_slopes = [*(None for _ in flags), *compress(uncompress(seeded, seeds), flags)]

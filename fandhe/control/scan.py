@@ -14,6 +14,7 @@ from fandhe.control.call import call_p
 from fandhe.control.copies.loops import apply_loop
 from fandhe.control.in_place import edited_input
 from fandhe.control.reverse_loop import BUDGET, Loop, stack_loses_nothing
+from fandhe.core.devices import gpu_in_use
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback, watcher
@@ -22,12 +23,14 @@ from fandhe.core.tape import Tape, TapeTrace, record
 from fandhe.core.trace import Params, open_traces
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import with_batch_axes
-from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.flags import Values, dense_wide, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import Selective
+from fandhe.interpreters.widening import with_exact_products
 from fandhe.primitives import layout
+from fandhe.primitives.casts import derivative_spec
 from fandhe.primitives.concatenation import stack
 from fandhe.primitives.indexing import cut
 
@@ -123,11 +126,11 @@ class Scan(Loop):
             a, b = len(consts), len(xs)
             outs = pushed(*fixed[:a], *state[:n], *rows[:b], *fixed[a:], *state[n:], *rows[b:])
             slopes = uncompress(moving, outs[count:])
-            carried = dense(in_carry, slopes[:n], carry)
+            carried = dense_wide(in_carry, slopes[:n], carry)
             return [*outs[:n], *carried, *outs[n:count], *compress(slopes[n:], moving[n:])]
 
         fixed = [*consts, *compress(d_consts, in_consts)]
-        start, rows = [*carry, *dense(in_carry, d_carry, carry)], [*xs, *compress(d_xs, in_xs)]
+        start, rows = [*carry, *dense_wide(in_carry, d_carry, carry)], [*xs, *compress(d_xs, in_xs)]
         outs = scan_values(step, fixed, start, rows, params["length"], params["reverse"])
         last, d_last, ys, d_ys = groups(outs, n, sum(in_carry), count - n)
         return [*last, *ys], uncompress(in_carry + moving[n:], d_last + d_ys)
@@ -148,6 +151,7 @@ class Scan(Loop):
             return (var in found for var in body.outputs)
 
         in_carry = fixed_point(in_carry, affected)
+        body = with_exact_products(body, self.carry(params)) if gpu_in_use() else body
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
         passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
@@ -166,7 +170,7 @@ class Scan(Loop):
         states, saved = groups(history, sum(kept_carry))
         constants = list(map(keep, compress(consts, kept_consts)))
         residuals = [*states, *map(keep, compress(xs, kept_xs)), *saved]
-        sums = list(map(layout.zeros, compress(consts, in_consts)))
+        sums = [layout.zeros(derivative_spec(x)) for x in compress(consts, in_consts)]
         specs = list(map(spec_of, outs))
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
@@ -182,11 +186,11 @@ class Scan(Loop):
                 known, later = groups(rows, len(residuals))
                 gradients = second.backward(*fixed, *known, *seeds, *later, *state[sum(carried) :])
                 d_consts, d_carry, d_xs = groups(uncompress(second.reached, gradients), *counts)
-                d_state = dense(carried, d_carry, specs[:n])
+                d_state = dense_wide(carried, d_carry, specs[:n])
                 return [*d_state, *compress(d_consts, in_consts), *compress(d_xs, reached_xs)]
 
-            state = [*dense(carried, cotangents[:n], specs[:n]), *sums]
-            rows = [*residuals, *dense(seeded_ys, cotangents[n:], specs[n:])]
+            state = [*dense_wide(carried, cotangents[:n], specs[:n]), *sums]
+            rows = [*residuals, *dense_wide(seeded_ys, cotangents[n:], specs[n:])]
             gradients = scan_values(step, constants, state, rows, length, not reverse)
             d_carry, d_consts, d_xs = groups(gradients, sum(carried), len(sums))
             d_first = uncompress(carried, d_carry) if length else cotangents[:n]

@@ -18,7 +18,7 @@ from fandhe.core.tape import Tape, record
 from fandhe.core.trace import Params, concrete
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.batch import with_batch_axes
-from fandhe.interpreters.flags import Values, dense, groups, present, uncompress
+from fandhe.interpreters.flags import Values, dense_wide, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.schedule_reads import schedule_reads
@@ -67,7 +67,7 @@ class Cond(HigherOrder):
         def branch(k: int, *values: Value) -> list[Value]:
             tape, found = pushed[k]
             outs = tape(*values)
-            return [*outs[:count], *dense(flags, uncompress(found, outs[count:]), specs)]
+            return [*outs[:count], *dense_wide(flags, uncompress(found, outs[count:]), specs)]
 
         operands = [*args[1:], *compress(tangents[1:], moving)]
         outs = switch_values(args[0], _each(branch, params["branches"]), operands)
@@ -99,9 +99,9 @@ class Cond(HigherOrder):
                 known = compress(uncompress(kept, inputs), seconds[k].kept)
                 own_seeds = compress(uncompress(seeded, seeds), seconds[k].seeded)
                 gradients = seconds[k].backward(*known, *saved[k], *own_seeds)
-                return dense(reached, uncompress(seconds[k].reached, gradients), likes)
+                return dense_wide(reached, uncompress(seconds[k].reached, gradients), likes)
 
-            operands = [*residuals, *dense(seeded, cotangents, specs)]
+            operands = [*residuals, *dense_wide(seeded, cotangents, specs)]
             return [None, *uncompress(reached, switch_values(index, _each(backward, branches), operands))]
 
         return outs[: len(specs)], Selective(pullback, _in_any(part.seeded for part in parts))

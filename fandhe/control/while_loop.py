@@ -20,7 +20,7 @@ from fandhe.core.tape import Tape, Var, record
 from fandhe.core.trace import Params
 from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import with_batch_axes
-from fandhe.interpreters.flags import Values, dense, fixed_point, groups, merged, present, uncompress
+from fandhe.interpreters.flags import Values, dense_wide, fixed_point, groups, merged, present, uncompress
 from fandhe.interpreters.tape_transforms import batch_tape, jvp_tape
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
@@ -85,13 +85,13 @@ class While(Loop):
 
         def step(fixed: Values, state: Values) -> list[Value]:
             outs = pushed(*fixed[:a], *state[:n], *fixed[a:], *state[n:])
-            return [*outs[:n], *dense(in_carry, uncompress(moving, outs[n:]), carry)]
+            return [*outs[:n], *dense_wide(in_carry, uncompress(moving, outs[n:]), carry)]
 
         outs = while_values(
             lambda fixed, state: cond(*fixed[:a], *state[:n]),
             step,
             [*args[:a], *compress(tangents, in_consts)],
-            [*carry, *dense(in_carry, tangents[a:], carry)],
+            [*carry, *dense_wide(in_carry, tangents[a:], carry)],
             params["max_steps"],
         )
         return outs[:n], uncompress(in_carry, outs[n:])
@@ -111,11 +111,11 @@ class While(Loop):
             return lambda *values: scan_values(step, values[:a], values[a:], (), times)
 
         # In the one step too many, the body raises if the loop is still running.
-        steps = params["max_steps"] + 1
+        steps, trace = params["max_steps"] + 1, ReverseTrace("vjp", wide=True)
         if steps > _FEW_STEPS:
             block = math.isqrt(steps)
-            return ReverseTrace("vjp").run(repeated(repeated(body, block), -(-steps // block)), args, needs)
-        return ReverseTrace("vjp").run(repeated(body, steps), args, needs)
+            return trace.run(repeated(repeated(body, block), -(-steps // block)), args, needs)
+        return trace.run(repeated(body, steps), args, needs)
 
     def batch(self, batched: Flags, *args: Value, **params: Any) -> tuple[list[Value], Flags]:
         return by_example(self, batched, args, params) or self._in_lockstep(batched, *args, **params)

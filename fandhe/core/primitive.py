@@ -81,6 +81,8 @@ class Primitive(dispatch.Dispatcher):
     moves: ClassVar[bool] = False
     # Whether it takes the dtype of its result as a parameter, and so can widen floats.
     widens: ClassVar[bool] = False
+    # Whether its `push` and `pull` take and give the derivatives of half-precision values in float32.
+    wide_rules: ClassVar[bool] = False
     # False if it is piecewise constant: derivative transforms then do not trace its result.
     differentiable: bool = True
     # Whether a result may be a square root, which derivative transforms note in case it is squared.
@@ -125,7 +127,7 @@ class Primitive(dispatch.Dispatcher):
         raise UnsupportedError(f"{self.name} has no reverse-mode derivative.")
 
     def saves(self, needs: Flags) -> Flags:
-        """Which of `(out, *operands)` `vjp` reads. It gets a `Spec` in place of the others."""
+        """Which of `(out, *operands)` `jvp` and `vjp` read. They may get a `Spec` in place of the others."""
         return (True,) * (1 + len(needs))
 
     def batch(self, *args: Any, **params: Any) -> Any:
@@ -175,6 +177,12 @@ class Linear(Primitive):
 
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params)
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, **params: Any) -> list[Any]:
+        return [self.adjoint(cotangent, x, **params)]
+
+    def saves(self, needs: Flags) -> Flags:
+        return False, False
 
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
+from fandhe.primitives.casts import derivative_spec
 from fandhe.primitives.layout import or_zeros
 
 T = TypeVar("T")
@@ -48,3 +49,8 @@ def merged(flags: Flags, values: Iterable[Value], others: Iterable[Value]) -> li
 def dense(flags: Flags, tangents: Iterable[Any], likes: Iterable[Value]) -> list[Value]:
     """The flagged tangents or cotangents, with symbolic zeros written out."""
     return [or_zeros(x, like) for flag, x, like in zip(flags, tangents, likes, strict=True) if flag]
+
+
+def dense_wide(flags: Flags, tangents: Iterable[Any], likes: Iterable[Value]) -> list[Value]:
+    """`dense`, within a transform, where the derivative of a half-precision value is in float32."""
+    return dense(flags, tangents, map(derivative_spec, likes))

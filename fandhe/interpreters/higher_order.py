@@ -18,6 +18,7 @@ class HigherOrder(Primitive):
 
     multiple = True
     makes_roots = True
+    wide_rules = True
     loops = False
     # Whether its first operand chooses the branch or the number of steps.
     steered = False

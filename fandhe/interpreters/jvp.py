@@ -6,15 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fandhe.core import dtypes
+from fandhe.core.devices import gpu_in_use
+from fandhe.core.dtypes import FLOAT32, is_half
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import TapeTrace, acts, silenced_params
 from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
+from fandhe.interpreters import half_rules
+from fandhe.interpreters.half_rules import any_half
 from fandhe.interpreters.squares import DerivativeTrace, is_zero
+from fandhe.primitives.casts import convert, convert_p, widen
+from fandhe.primitives.contraction import Product
 
 
 class ForwardTracer(DerivativeTracer):
-    __slots__ = ("tangent",)
+    # On a GPU, `half` may give the dtype that the primal was widened from.
+    __slots__ = ("half", "tangent")
     parts = ("primal", "tangent")
 
     def __init__(self, trace: Trace, primal: Value, tangent: Value) -> None:
@@ -23,10 +30,16 @@ class ForwardTracer(DerivativeTracer):
 
 
 class ForwardTrace(DerivativeTrace):
+    """With `wide`, `run` leaves the tangents of half-precision results in float32."""
+
+    def __init__(self, transform: str, *, wide: bool = False) -> None:
+        super().__init__(transform)
+        self.wide, self._feeds_tensor_cores = wide, False
+
     def wrap(self, primal: Value, tangent: Value | None) -> Value:
         if tangent is None or not dtypes.is_inexact(primal.dtype):
             return primal
-        return ForwardTracer(self, primal, tangent)
+        return ForwardTracer(self, primal, widen(tangent) if tangent.dtype.itemsize == 2 else tangent)
 
     def primal(self, value: Value) -> Value:
         return value.primal if type(value) is ForwardTracer and value.trace is self else value
@@ -41,17 +54,36 @@ class ForwardTrace(DerivativeTrace):
         return self.wrap(x.primal, change(x.tangent)) if self.owns(x) else x
 
     def push(self, primitive: Primitive, primals: list[Value], tangents: list[Any], params: Params) -> Any:
-        return primitive.push(primals, tangents, params)
+        """`primitive.push`, for tangents that are in float32 where their primals are in half precision."""
+        is_plain = primals[0].dtype.itemsize != 2 and primals[-1].dtype.itemsize != 2
+        if (is_plain and not primitive.multiple) or primitive.wide_rules or not any_half(primals):
+            return primitive.push(primals, tangents, params)
+        if half_rules.has_plain_rules(primitive):
+            return half_rules.push_in_float32(primitive, primals, tangents, params)
+        given = half_rules.rounded(tangents, primals)
+        outs, slopes = primitive.push(primals, given, params)
+        return outs, half_rules.restored(slopes, tangents, given)
+
+    def _product_tangent(self, x: Value) -> Value | None:
+        """A GPU's product is many times faster if the tangent of a narrow operand is narrow too."""
+        is_narrow = self.owns(x) and hasattr(x, "half")
+        return widen(convert(x.tangent, x.half)) if is_narrow else self.tangent(x)
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         primals = list(map(self.primal, args))
         if not primitive.differentiable:
             return primitive(*primals, **params)
-        out, tangent = self.push(primitive, primals, list(map(self.tangent, args)), params)
+        is_product = self._feeds_tensor_cores and isinstance(primitive, Product)
+        tangents = list(map(self._product_tangent if is_product else self.tangent, args))
+        out, tangent = self.push(primitive, primals, tangents, params)
         if primitive.multiple:
             out = [self.wrap(*pair) for pair in zip(out, tangent, strict=True)]
         else:
             out = self.wrap(out, tangent)
+            if primitive is convert_p and out.dtype == FLOAT32 and is_half(args[0].dtype) and gpu_in_use():
+                out.half, self._feeds_tensor_cores = args[0].dtype, True
+            elif self._feeds_tensor_cores and primitive.moves and hasattr(args[0], "half"):
+                out.half = args[0].half
         if primitive.makes_roots:
             self.note_roots(primitive, args, params, out)
         return out
@@ -63,7 +95,8 @@ class ForwardTrace(DerivativeTrace):
         with self:
             outs = function(*(self.wrap(*pair) for pair in zip(primals, tangents, strict=True)))
             self.check_results(outs)
-        return list(map(self.primal, outs)), list(map(self.tangent, outs))
+        slopes = list(map(self.tangent, outs))
+        return list(map(self.primal, outs)), slopes if self.wide else half_rules.rounded(slopes, outs)
 
 
 class LinearizingTrace(ForwardTrace):
@@ -75,9 +108,8 @@ class LinearizingTrace(ForwardTrace):
 
     def push(self, primitive: Primitive, primals: list[Value], tangents: list[Any], params: Params) -> Any:
         if acts(primitive, params):
-            return primitive(*primals, **params), primitive.push(primals, tangents, silenced_params(params))[
-                1
-            ]
+            out = primitive(*primals, **params)
+            return out, super().push(primitive, primals, tangents, silenced_params(params))[1]
         out, tangent = super().push(primitive, primals, tangents, params)
         if any(map(self.tape.owns, out if primitive.multiple else (out,))):
             # The rule computes both in one step, which has gone on the tape as a whole.

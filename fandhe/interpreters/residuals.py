@@ -13,6 +13,7 @@ from fandhe.core.tape import Tape, Var, record
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import uncompress
 from fandhe.interpreters.tape_edits import cached
+from fandhe.primitives.casts import derivative_spec
 from fandhe.primitives.fourier import Fourier
 from fandhe.primitives.linalg.cholesky_qr import QR, Cholesky
 from fandhe.primitives.linalg.decomposition import Decomposition
@@ -111,5 +112,5 @@ def _split(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: i
         return backward(*direct(*values[:count]), *values[count:])
 
     forward = tape_edits.rewired(whole, whole.inputs, [*whole.outputs[: len(tape.outputs)], *saved])
-    rest = record("vjp", second, [*direct.inputs, *compress(tape.outputs, seeded)])[0]
+    rest = record("vjp", second, [*direct.inputs, *map(derivative_spec, compress(tape.outputs, seeded))])[0]
     return Split(forward, rest, kept, saved, seeded, reached, restarts or not saved)

@@ -59,8 +59,8 @@ def _varying_outputs(tape: Tape, varying: Flags, complaint: str) -> Flags:
 class _Transposing(ReverseTrace):
     """Reverse mode that refuses an operation which is not linear in the inputs."""
 
-    def __init__(self, transform: str, complaint: str) -> None:
-        super().__init__(transform)
+    def __init__(self, transform: str, complaint: str, wide: bool) -> None:
+        super().__init__(transform, wide=wide)
         self.complaint = complaint
         # The slots of values that are traced only for having come out of a primitive with others.
         self.steady: set[int | None] = {None}
@@ -75,12 +75,19 @@ class _Transposing(ReverseTrace):
 
 
 def transpose(
-    operation: str, linear: Callable[..., Values], likes: Values, needs: Flags, complaint: str
+    operation: str,
+    linear: Callable[..., Values],
+    likes: Values,
+    needs: Flags,
+    complaint: str,
+    *,
+    wide: bool = False,
 ) -> tuple[list[Value], Backward]:
     """The results of `linear` at some point, and its adjoint in the arguments that need it.
 
     `complaint` is the message for a function that is not linear, with a `{}` for the operation at fault.
+    `wide` is as for `ReverseTrace`.
     """
     # Ones rather than zeros, so that an infinite slope makes no NaN for `debug_nans` to find.
     point = [layout.full(x.shape, need, x.dtype) for x, need in zip(likes, needs, strict=True)]
-    return _Transposing(operation, complaint).run(linear, point, needs)
+    return _Transposing(operation, complaint, wide).run(linear, point, needs)

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 
 from fandhe.core import dispatch
 from fandhe.core.devices import gpu_in_use
-from fandhe.core.dtypes import FLOAT32, DType
+from fandhe.core.dtypes import DType, is_half
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated, watcher
-from fandhe.core.spec import Spec, Value
+from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
+from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
+from fandhe.interpreters import half_rules
+from fandhe.interpreters.half_rules import Node, Slots, any_half
 from fandhe.interpreters.squares import DerivativeTrace, is_zero
 from fandhe.primitives import layout
-from fandhe.primitives.casts import RoundingPullback, Unrounded, WidePullback, convert, widen
+from fandhe.primitives.casts import convert, derivative_dtype, widen
 from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
-
-# None stands for a constant.
-Slots = tuple[int | None, ...]
-# A pullback, the slots of its operands, and the slot or slots of its result.
-Node = tuple[Pullback, Slots, int | range]
 
 _RECENT_NODES = 32
 
@@ -40,10 +39,13 @@ class Selective:
         return self.pullback(cotangents)
 
 
-class WideSelective(Selective):
-    """One that takes the cotangents of results in half precision in float32 too."""
+class RoundingSelective(Selective):
+    """One that rounds the cotangents of the operands flagged as `ends`, at less cost than a later pass."""
 
     __slots__ = ()
+
+    def __call__(self, cotangents: Sequence[Any], ends: Flags = ()) -> Sequence[Any]:
+        return cast(Callable[..., Sequence[Any]], self.pullback)(cotangents, ends)
 
 
 class ReverseTracer(DerivativeTracer):
@@ -56,12 +58,18 @@ class ReverseTracer(DerivativeTracer):
 
 
 class ReverseTrace(DerivativeTrace):
-    """Each traced value has a numbered slot, where the backward pass gathers its cotangent."""
+    """Each traced value has a numbered slot, where the backward pass gathers its cotangent.
+
+    With `wide`, that pass leaves the cotangents of half-precision primals in float32.
+    """
 
     tracer = ReverseTracer
 
-    def __init__(self, transform: str) -> None:
+    def __init__(self, transform: str, *, wide: bool = False) -> None:
         super().__init__(transform)
+        self.wide = wide
+        # The slots whose cotangents will only be summed and rounded.
+        self.ends: set[int | None] = set()
         self.nodes: list[Node] = []
         self.slots = 0
         self.keep = Snapshots()
@@ -81,7 +89,7 @@ class ReverseTrace(DerivativeTrace):
         if not self.owns(y):
             return False
         sums: list[Any] = [None] * self.slots
-        probe = np.asarray(np.random.default_rng(0).uniform(1, 2, x.shape), x.dtype)
+        probe = np.asarray(np.random.default_rng(0).uniform(1, 2, x.shape), derivative_dtype(x.dtype))
         accumulate(sums, x.slot, probe)
         accumulate(sums, y.slot, np.negative(probe))
         # A node with several results may be a user's rule, which must run only once.
@@ -100,7 +108,10 @@ class ReverseTrace(DerivativeTrace):
         if not primitive.differentiable:
             return primitive(*primals, **params)
         needs = tuple(slot is not None for slot in parents)
-        out, pullback = primitive.pull(primals, needs, params, self.keep)
+        if primitive.multiple or any_half(list(compress(args, needs))):
+            out, pullback = self.pull(primitive, primals, parents, params)
+        else:
+            out, pullback = primitive.pull(primals, needs, params, self.keep)
         if primitive.multiple:
             out = self.record_several(out, pullback, parents)
         else:
@@ -109,6 +120,22 @@ class ReverseTrace(DerivativeTrace):
         if primitive.makes_roots:
             self.note_roots(primitive, args, params, out)
         return out
+
+    def pull(
+        self, primitive: Primitive, primals: Sequence[Value], parents: Slots, params: Params
+    ) -> tuple[Any, Pullback]:
+        """`primitive.pull`, for where a value may be in half precision, and so have a float32 cotangent."""
+        needs = tuple([slot is not None for slot in parents])
+        if not primitive.wide_rules and half_rules.has_plain_rules(primitive) and any_half(primals):
+            return half_rules.pull_in_float32(primitive, primals, needs, params, self.keep)
+        out, pullback = primitive.pull(primals, needs, params, self.keep)
+        if type(pullback) is RoundingSelective and self.ends:
+            ends = tuple(slot in self.ends for slot in parents)
+            return out, Selective(partial(pullback, ends=ends), pullback.affected)
+        if primitive.wide_rules or not (any_half(primals) or any_half(out)):
+            return out, pullback
+        affected = getattr(pullback, "affected", (True,) * len(out))
+        return out, Selective(half_rules.rounding(pullback, out), affected)
 
     def record_several(self, outs: Sequence[Value], pullback: Pullback, parents: Slots) -> list[Value]:
         self.nodes.append((pullback, parents, range(self.slots, self.slots + len(outs))))
@@ -125,9 +152,11 @@ class ReverseTrace(DerivativeTrace):
         with self:
             inputs = [self.wrap(x) if need else x for x, need in zip(primals, wanted, strict=True)]
             sources = tuple(map(self.slot, inputs))
+            halves = {i: x.dtype for i, x in enumerate(primals) if is_half(x.dtype) and not self.wide}
+            self.ends = {sources[i] for i in halves} - {None}
             outs = function(*inputs)
             self.check_results(outs)
-        backward = Backward(self.nodes, self.slots, sources, tuple(map(self.slot, outs)))
+        backward = Backward(self.nodes, self.slots, sources, tuple(map(self.slot, outs)), halves)
         self.nodes, self.keep = [], Snapshots()
         return list(map(self.primal, outs)), backward
 
@@ -135,8 +164,11 @@ class ReverseTrace(DerivativeTrace):
 class Backward:
     """A function from the cotangents of the results to those of the primals. None is zero in both."""
 
-    def __init__(self, nodes: list[Node], slots: int, sources: Slots, sinks: Slots) -> None:
-        self.nodes, self.slots, self.sources, self.sinks = nodes, slots, sources, sinks
+    def __init__(
+        self, nodes: list[Node], slots: int, sources: Slots, sinks: Slots, halves: dict[int, DType]
+    ) -> None:
+        """`halves` has the positions of the primals whose cotangents are to be rounded, and their dtypes."""
+        self.nodes, self.slots, self.sources, self.sinks, self.halves = nodes, slots, sources, sinks, halves
 
     @property
     def affected(self) -> Flags:
@@ -148,9 +180,14 @@ class Backward:
         # The pass starts at one more node, which hands the cotangents to the results.
         sums.append(cotangents)
         nodes = self.nodes if last else self.nodes.copy()
-        nodes.append((list, self.sinks, self.slots))
+        if gpu_in_use():
+            nodes[:] = half_rules.for_tensor_cores(nodes, self.sinks)
+        nodes.append((half_rules.widened, self.sinks, self.slots))
         QUIET.copy().run(sweep, nodes, sums, accumulate)
-        return [None if slot is None else take(sums, slot) for slot in self.sources]
+        gradients = [None if slot is None else take(sums, slot) for slot in self.sources]
+        for i, dtype in self.halves.items():
+            gradients[i] = None if gradients[i] is None else convert(gradients[i], dtype)
+        return gradients
 
 
 @accelerated(dispatch.sweep)
@@ -158,7 +195,7 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
     """The backward pass. It empties `nodes`, so that what they saved is freed as it goes."""
     while nodes:
         pullback, parents, slots = nodes.pop()
-        cotangent = take(sums, slots, pullback)
+        cotangent = take(sums, slots)
         if cotangent is not None:
             terms = pullback(cotangent)
             del cotangent  # A patch works in place only if nothing else refers to its base.
@@ -167,25 +204,30 @@ def sweep(nodes: list[Node], sums: list[Any], accumulate: Callable[[list[Any], i
                     accumulate(sums, slot, term)
 
 
-def take(sums: list[Any], slots: int | range, pullback: Pullback | None = None) -> Any:
+def take(sums: list[Any], slots: int | range) -> Any:
     """Removes the cotangent of a slot from `sums`, or those of several. None if there is none."""
     if isinstance(slots, range):
-        each = [take(sums, slot, pullback) for slot in slots]
+        each = [take(sums, slot) for slot in slots]
         return each if any(x is not None for x in each) else None
     total, sums[slots] = sums[slots], None
-    return total(pullback) if callable(total) else total
+    return total() if callable(total) else total
 
 
 def accumulate(sums: list[Any], slot: int, term: Any) -> None:
     """Adds a term to the cotangent of a slot."""
-    if type(term) is Unrounded or (sums[slot] is not None and sums[slot].dtype.itemsize == 2):
-        if not isinstance(sums[slot], HalfSum):
-            kind = getattr(watcher(), "half_sum", HalfSum)
-            sums[slot] = kind(sums[slot], (term if sums[slot] is None else sums[slot]).dtype)
-        sums[slot].add(term)
+    if sums[slot] is None and type(term) is not Patch:
+        sums[slot] = term
+    elif callable(sums[slot]):
+        accumulate(sums[slot].others, 0, term)
+    elif callable(term):
+        term.others[0], sums[slot] = sums[slot], term
     else:
-        term = applied(term, sums, slot) if type(term) is Patch else term
-        sums[slot] = plus(sums[slot], term)
+        # A `RoundingSelective` may have given either in half precision.
+        if sums[slot] is not None and sums[slot].dtype.itemsize == 2:
+            sums[slot] = widen(sums[slot])
+        if type(term) is Patch:
+            term = applied(term, sums, slot)
+        sums[slot] = plus(sums[slot], widen(term) if term.dtype.itemsize == 2 else term)
 
 
 def applied(patch: Patch, sums: list[Any], slot: int) -> Value:
@@ -195,34 +237,16 @@ def applied(patch: Patch, sums: list[Any], slot: int) -> Value:
     return overwrite(patch, "base", patch.edit)
 
 
-class HalfSum:
-    """The cotangent of a float16 or bfloat16 value, summed in float32 if it has many terms."""
+class WatchedSum:
+    """A term that a debugger has put in the backward pass, to see what the `others` add to it."""
 
-    def __init__(self, first: Value | None, dtype: DType) -> None:
-        self.dtype, self._count = dtype, int(first is not None)
-        self._total: list[Any] = [first]
+    def __init__(self, term: Value, check: Callable[[Value, Value], None]) -> None:
+        self._term, self._check = term, check
+        self.others: list[Any] = [None]
 
-    def add(self, term: Any) -> None:
-        self._count += 1
-        if type(term) is Unrounded:
-            self._total[0], term = None if self._total[0] is None else widen(self._total[0]), term.value
-            if type(term) is Patch:
-                term.spec = Spec(term.spec.shape, FLOAT32)
-                term = applied(term, self._total, 0)
-            self._total[0] = plus(self._total[0], term)
-            return
-        # Widening takes a pass over the array, which the few patches of one step of a loop are not worth.
-        if self._count > (8 if type(term) is Patch else 2):
-            self._total[0] = widen(self._total[0])
-        dtype = self._total[0].dtype
-        term = applied(term, self._total, 0) if type(term) is Patch else term
-        self._total[0] = plus(self._total[0], convert(term, dtype))
-
-    def __call__(self, pullback: Pullback | None) -> Value:
-        """The sum, as `pullback` takes it. A GPU rounds what it can, so that a matmul's rule stays narrow."""
-        total = self._total.pop()
-        if gpu_in_use():
-            stays_wide = self._count > 1 and type(pullback) is RoundingPullback
-        else:
-            stays_wide = type(pullback) in (RoundingPullback, WidePullback, WideSelective)
-        return total if stays_wide else convert(total, self.dtype)
+    def __call__(self) -> Value:
+        if (others := take(self.others, 0)) is None:
+            return self._term
+        total = plus(self._term, others := widen(others))
+        self._check(total, others)
+        return total

@@ -1,155 +1,112 @@
-"""Gradients of float16 and bfloat16 values are summed in float32 across the steps of a loop.
-
-A sum of ones in bfloat16 stops growing at 256. So the constants of a loop's body are held in float32. So
-are the carries that pass through it element by element, and those whose gradient gains a term at each step.
-Every value is still rounded as it was.
-"""
+"""Rewrites of the tapes of loops, whose half-precision values have float32 derivatives (see `half_rules`)."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import compress, repeat
 
-from fandhe.core import dtypes
-from fandhe.core.dtypes import FLOAT32
+from fandhe.core.dtypes import is_half
 from fandhe.core.primitive import Flags
-from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Equation, Tape, Var, record
-from fandhe.interpreters.higher_order import HigherOrder, map_tapes
+from fandhe.core.spec import Value
+from fandhe.core.tape import Equation, Tape, record
+from fandhe.core.trace import Params
+from fandhe.interpreters.flags import Values
+from fandhe.interpreters.half_rules import any_half, rounded
+from fandhe.interpreters.higher_order import HigherOrder, active_outputs, map_tapes
 from fandhe.interpreters.tape_edits import cached, dependents
-from fandhe.primitives.arithmetic import stop_gradient, surrogate
-from fandhe.primitives.casts import convert, convert_p, widen
+from fandhe.primitives.casts import convert, convert_p, convert_value_p, derivative_spec, widen
 from fandhe.primitives.concatenation import concat_p
-from fandhe.primitives.elementwise import Elementwise
+from fandhe.primitives.contraction import Product
 
 
-def _moves(equation: Equation) -> bool:
-    """Whether it only moves elements, and so takes wide arrays as they are."""
-    primitive = equation.primitive
-    return (
-        primitive.moves
-        or primitive is concat_p
-        or (primitive.updates and equation.params.get("add") is False)
-    )
+def in_float32(primitive: HigherOrder, params: Params, needs: Flags) -> Callable[..., list[Value]] | None:
+    """A loop or a branch as a function that holds in float32 what passes in and out with a derivative.
+
+    This is for the reverse of a loop on a stack, which gives a cotangent the dtype of its value. The values
+    are rounded as they were. It is None if none of them is in half precision.
+    """
+    inputs, outputs = primitive.propagate(params, needs, active_outputs)
+    body = primitive.bodies(params)[0]
+    if not any_half([*compress(body.inputs, inputs), *compress(body.outputs, outputs)]):
+        return None
+    return lambda *args: rounded(_apply_widened(primitive, params, needs, args), body.outputs)
+
+
+def _held(values: Iterable[Value], likes: Iterable[Value], wide: Iterable[bool]) -> list[Value]:
+    """`values` in the dtypes of `likes`, but with the flagged narrow ones in float32."""
+    triples = zip(values, likes, wide, strict=False)
+    return [widen(x) if flag else convert(x, like.dtype) for x, like, flag in triples]
+
+
+def _apply_widened(primitive: HigherOrder, params: Params, needs: Flags, args: Values) -> list[Value]:
+    inputs, outputs = primitive.propagate(params, needs, active_outputs)
+    bodies, first = primitive.bodies(params), len(args) - len(inputs)
+    params = map_tapes(params, lambda tape: _widened(tape, inputs, outputs if tape in bodies else (False,)))
+    return list(primitive(*args[:first], *_held(args[first:], bodies[0].inputs, inputs), **params))
 
 
 @cached
-def _reached(tape: Tape, sources: Flags, costly: bool) -> frozenset[Var]:
-    """The variables that the flagged inputs reach by moves, conversions and elementwise operations.
+def _widened(tape: Tape, inputs: Flags, outputs: Flags) -> Tape:
+    """The tape with its flagged inputs and outputs in float32."""
+    active = dependents(tape, inputs, smooth=True)
 
-    With `costly`, by any operation with one result that may be run again. That leaves out custom rules.
-    """
+    def apply(equation: Equation, *args: Value) -> Sequence[Value]:
+        primitive, needs = equation.primitive, tuple(var in active for var in equation.inputs)
+        if isinstance(primitive, HigherOrder) and any(needs):
+            return _apply_widened(primitive, equation.params, needs, args)
+        # These take a wide array as it is, so that to read or write an element does not convert all of it.
+        is_set = primitive.updates and equation.params.get("add") is False
+        if (primitive.moves or primitive is concat_p or is_set) and any(needs):
+            return equation.apply(*map(widen, args))
+        if primitive is convert_p:
+            return [convert(args[0], equation.params["dtype"])]
+        return equation.apply(*_held(args, equation.inputs, repeat(False)))
+
+    specs = [derivative_spec(x) if flag else x for x, flag in zip(tape.inputs, inputs, strict=True)]
+    return record("vjp", lambda *args: _held(tape.replay(args, apply), tape.outputs, outputs), specs)[0]
+
+
+@cached
+def _reached_without_products(tape: Tape, sources: Flags) -> Flags:
     found = set(compress(tape.inputs, sources))
     for equation in tape.equations:
         primitive, flags = equation.primitive, tuple(var in found for var in equation.inputs)
         if isinstance(primitive, HigherOrder):
-            results = primitive.propagate(equation.params, flags, _through(costly))[1]
-        else:
-            passes = _moves(equation) or primitive is convert_p or isinstance(primitive, Elementwise)
-            passes = passes or (costly and not (primitive.multiple or primitive.effectful))
-            is_given = any(flags[:1] if primitive.updates and not costly else flags)
-            results = (passes and primitive.differentiable and is_given,)
-        found.update(var for var in compress(equation.outputs, results) if dtypes.is_inexact(var.dtype))
-    return frozenset(found)
+            results = primitive.propagate(equation.params, flags, _reached_without_products)[1]
+            found.update(compress(equation.outputs, results))
+        elif any(flags) and primitive.differentiable and not isinstance(primitive, Product):
+            found.update(equation.outputs)
+    return tuple(var in found for var in tape.outputs)
 
 
-def _through(costly: bool) -> Callable[[Tape, Flags], Flags]:
-    return lambda tape, sources: tuple(map(_reached(tape, sources, costly).__contains__, tape.outputs))
+def _unrounded(tape: Tape, sources: Flags) -> Tape:
+    found = dependents(tape, sources)
 
+    def changed(equation: Equation) -> Equation:
+        if found.isdisjoint(equation.outputs):
+            return equation
+        if equation.primitive is convert_p and is_half(equation.params["dtype"]):
+            return replace(equation, primitive=convert_value_p)
+        if isinstance(equation.primitive, HigherOrder):
+            params = map_tapes(equation.params, lambda each: _unrounded(each, (True,) * len(each.inputs)))
+            return replace(equation, params=params)
+        return equation
 
-def _held(values: Iterable[Value], likes: Iterable[Var], wide: Iterable[bool]) -> list[Value]:
-    """`values` in the dtypes of `likes`, but with the flagged narrow ones in float32."""
-    triples = zip(values, likes, wide, strict=False)
-    return [
-        convert(x, FLOAT32 if flag and dtypes.is_half(like.dtype) else like.dtype)
-        for x, like, flag in triples
-    ]
-
-
-@cached
-def _widened(tape: Tape, inputs: Flags, carried: frozenset[Var], outputs: Flags, costly: bool) -> Tape:
-    """The tape with its flagged inputs and outputs in float32, and the `carried` variables as well."""
-
-    def apply(equation: Equation, *args: Value) -> Sequence[Value]:
-        primitive, params, is_carried = (
-            equation.primitive,
-            equation.params,
-            not carried.isdisjoint(equation.outputs),
-        )
-        is_half = any(dtypes.is_half(var.dtype) for var in equation.outputs)
-        if primitive.moves:  # It reads the wide array, so that indexing does not convert all of it.
-            return equation.apply(*args)
-        if primitive is convert_p and not is_half:
-            return [convert(args[0], params["dtype"])]
-        if is_carried and isinstance(primitive, HigherOrder):
-            flags = tuple(x in carried for x in equation.inputs)
-            given, found = primitive.propagate(params, flags, _through(costly))
-            bodies, wide = primitive.bodies(params), (False,) * (len(args) - len(given)) + given
-            params = map_tapes(
-                params,
-                lambda x: _widened(
-                    x, given, _reached(x, given, costly), found if x in bodies else (False,), costly
-                ),
-            )
-            return list(primitive(*_held(args, equation.inputs, wide), **params))
-        if is_carried and _moves(equation):
-            return equation.apply(*map(widen, args))
-        narrow = _held(args, equation.inputs, repeat(False))
-        if not (is_carried and is_half):
-            return equation.apply(*narrow)
-        (rounded,) = equation.apply(*map(stop_gradient, narrow))
-        params = params | {"dtype": FLOAT32} if primitive.widens else params
-        exact = args[0] if primitive is convert_p else primitive(*map(widen, args), **params)
-        return [surrogate(widen(rounded), convert(exact, FLOAT32))]
-
-    pairs = zip(tape.inputs, inputs, strict=True)
-    specs = [Spec(x.shape, FLOAT32) if flag and dtypes.is_half(x.dtype) else x for x, flag in pairs]
-    return record("vjp", lambda *args: _held(tape.replay(args, apply), tape.outputs, outputs), specs)[0]
-
-
-def widened_body(body: Tape, carry: range, needs: Flags) -> tuple[Tape, Flags]:
-    """The body with the flagged inputs in float32, and so the outputs that go back to them.
-
-    The constants come before the inputs at `carry`. `needs` says which inputs need a gradient.
-    """
-    wide = [
-        need and dtypes.is_half(x.dtype) for x, need in zip(body.inputs[: carry.stop], needs, strict=False)
-    ]
-    carried: frozenset[Var] = frozenset()
-    costly = False
-    for i in compress(carry, wide[carry.start :]):
-        source, out = tuple(k == i for k in range(len(needs))), body.outputs[i - carry.start]
-        found = _reached(body, source, False)
-        # A product is quicker in half precision, so it is widened only if the carry has no other way through,
-        # and another result adds to its gradient.
-        if out not in found and sum(map(dependents(body, source).__contains__, body.outputs)) > 1:
-            found, costly = _reached(body, source, True), True
-        wide[i] = out in found
-        carried |= found if wide[i] else frozenset()
-    inputs = (*wide, *(False,) * (len(needs) - carry.stop))
-    if not any(inputs):
-        return body, inputs
-    outputs = inputs[carry.start : carry.stop] + (False,) * (len(body.outputs) - len(carry))
-    return _widened(body, inputs, carried, outputs, costly), inputs
+    return Tape(tape.inputs, tape.constants, list(map(changed, tape.equations)), tape.outputs)
 
 
 @cached
-def widened_call(tape: Tape, needs: Flags) -> tuple[Tape, Flags]:
-    """The tape with the flagged inputs in float32, and the outputs that they pass to element by element.
+def with_exact_products(body: Tape, carry: range) -> Tape:
+    """The body of a loop, in which a GPU does not round the cotangent of a product that holds up a sum.
 
-    These may be the state of a Python loop. If there are none, no input is flagged.
+    That is one which a carry has no way round, if another result adds to the carry's cotangent.
     """
 
-    def passed(sources: Flags) -> Flags:
-        found = _reached(tape, sources, False)
-        return tuple(var in found and dtypes.is_half(var.dtype) for var in tape.outputs)
+    def would_stall(i: int) -> bool:
+        source = tuple(k == i for k in range(len(body.inputs)))
+        passes = _reached_without_products(body, source)[i - carry.start]
+        return not passes and sum(active_outputs(body, source)) > 1
 
-    # A state comes back in its own shape, which a bias or a scale does not.
-    states = {spec_of(var) for var in tape.outputs if dtypes.is_half(var.dtype)}
-    inputs = tuple(
-        need and spec_of(var) in states and any(passed(tuple(x is var for x in tape.inputs)))
-        for var, need in zip(tape.inputs, needs, strict=True)
-    )
-    if not any(inputs):
-        return tape, inputs
-    return _widened(tape, inputs, _reached(tape, inputs, False), passed(inputs), False), inputs
+    sources = tuple(i in carry and is_half(x.dtype) and would_stall(i) for i, x in enumerate(body.inputs))
+    return _unrounded(body, sources) if any(sources) else body

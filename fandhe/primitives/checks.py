@@ -35,7 +35,7 @@ def forbid(mask: Value, message: str, error: type[Exception] = NaNError) -> None
 class ForbidDerivative(Primitive):
     """Returns `x`. Its derivative of the given `order` raises `error` if `mask` is true anywhere."""
 
-    effectful = True
+    effectful = wide_rules = True
 
     def evaluate(self, x: Value, mask: Value, **params: Any) -> Value:
         return x

@@ -10,12 +10,9 @@ import numpy as np
 
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import Builder, Expression, Index, Lowering, Scalar, Write, Writes, at_edges
-from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Spec, Value, describe
-from fandhe.core.trace import Params
 from fandhe.primitives import layout
-from fandhe.primitives.casts import WidePullback
 from fandhe.primitives.indexing import slice_p
 
 
@@ -43,12 +40,6 @@ class Concat(Primitive):
             start += x.shape[axis]
             parts.append(slice_p(cotangent, window=tuple(window)) if need else None)
         return parts
-
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Value, Pullback]:
-        out, pullback = super().pull(args, needs, params, keep)
-        return out, WidePullback(pullback, out.dtype) if out.dtype.itemsize == 2 else pullback
 
     def saves(self, needs: Flags) -> Flags:
         return (False,) * (1 + len(needs))

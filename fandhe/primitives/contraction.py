@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, Composition, Lowering, MatrixProduct
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.ownership import Snapshots
+from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Shape, Spec, Value, describe
+from fandhe.core.trace import Params
 from fandhe.primitives import layout
 from fandhe.primitives.casts import in_float32
 from fandhe.primitives.elementwise import chain, conj, may_hold_nan, multiply, plus
@@ -25,7 +28,21 @@ _REPAIR_BLOCK = 1 << 20
 _LEAST_WEIGHTS, _LEAST_SIDE, _MOST_VECTORS = 1 << 12, 32, 256
 
 
-class Matmul(Primitive):
+class ProductPullback(partial[Any]):
+    """A pullback that a backward pass for a GPU can tell from the others."""
+
+
+class Product(Primitive):
+    """A GPU computes it many times faster from operands that were widened from half precision."""
+
+    def pull(
+        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
+    ) -> tuple[Value, Pullback]:
+        out, pullback = Primitive.pull(self, args, needs, params, keep)
+        return out, ProductPullback(pullback)
+
+
+class Matmul(Product):
     """`a @ b` for operands of one rank, at least 2. Batch axes of size 1 broadcast.
 
     With `zero_wins`, which rules set, zero times anything is zero. The plain product runs first, and only

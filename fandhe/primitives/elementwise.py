@@ -87,22 +87,22 @@ class Elementwise(Primitive):
                 total = plus(total, scale(tangent, self.slope(operand, (out, *args))))
         return None if total is None else layout.broadcast(total, out.shape)
 
+    def saves(self, needs: Flags) -> Flags:
+        """Only the values that the needed partials read."""
+        read = {k for i, need in enumerate(needs) if need for k in self._reads[i]}
+        return tuple(k in read for k in range(1 + len(needs)))
+
+    def vjp(self, cotangent: Value, needs: Flags, out: Value, *args: Value) -> list[Any]:
+        def term(i: int) -> Value:
+            return self.sum_to(self.scale_back(self.slope(i, (out, *args)), cotangent), args[i].shape)
+
+        return [term(i) if need and self.partials[i] is not None else None for i, need in enumerate(needs)]
+
     @accelerated(dispatch.pull_partials)
     def pull(
         self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
     ) -> tuple[Value, Pullback]:
-        """Saves only the values that the needed partials read."""
-        out = self(*args)
-        wanted = [i for i, need in enumerate(needs) if need and self.partials[i] is not None]
-        saved = {k: keep((out, *args)[k]) for i in wanted for k in self._reads[i]}
-        shapes = [arg.shape for arg in args]
-
-        def term(i: int, cotangent: Value) -> Value:
-            return self.sum_to(self.scale_back(self.slope(i, saved), cotangent), shapes[i])
-
-        return out, lambda cotangent: [
-            term(i, cotangent) if i in wanted else None for i in range(len(shapes))
-        ]
+        return super().pull(args, needs, params, keep)
 
     sum_to = staticmethod(layout.sum_to)
 

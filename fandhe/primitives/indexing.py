@@ -25,12 +25,11 @@ from fandhe.core.lowering import (
     at_edges,
     has_arithmetic,
 )
-from fandhe.core.ownership import Snapshots, is_borrowed, writeable
-from fandhe.core.primitive import Flags, Primitive, Pullback
+from fandhe.core.ownership import is_borrowed, writeable
+from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Spec, Value
-from fandhe.core.trace import Params
 from fandhe.primitives import arithmetic, elementwise, layout
-from fandhe.primitives.casts import Rearrangement, WidePullback, in_float32, widen
+from fandhe.primitives.casts import in_float32
 from fandhe.primitives.elementwise import Elementwise, constant, convert, scale, where
 
 # For each axis, the positions taken, all in range. An integer also drops the axis.
@@ -80,16 +79,8 @@ def window_index(b: Builder, index: Index, window: Window) -> Index:
     )
 
 
-def is_large_part(x: Value, part: Value) -> bool:
-    """Whether a pass over `x`, as to widen its cotangent, costs little beside the work on `part`."""
-    return bool(x.size <= max(64, 4 * part.size))
-
-
-class Slice(Rearrangement):
+class Slice(Linear):
     moves = True
-
-    def is_worth_widening(self, x: Value, out: Value) -> bool:
-        return is_large_part(x, out)
 
     def evaluate(self, x: Value, *, window: Window) -> Value:
         part = x[_numpy_index(window)]
@@ -100,9 +91,7 @@ class Slice(Rearrangement):
         return Spec(window_shape(window), x.dtype)
 
     def adjoint(self, cotangent: Value, x: Spec, *, window: Window) -> Patch:
-        return Patch(
-            x, lambda total: update_p(total, convert(cotangent, total.dtype), window=window, add=True)
-        )
+        return Patch(x, lambda total: update_p(total, cotangent, window=window, add=True))
 
     def batch(self, batched: Flags, x: Value, *, window: Window) -> Value:
         return self(x, window=(range(x.shape[0]), *window))
@@ -272,22 +261,12 @@ class Gather(Primitive):
     def jvp(self, tangents: Sequence[Any], out: Value, x: Value, *indices: Value) -> Value:
         return self(tangents[0], *indices)
 
-    def pull(
-        self, args: Sequence[Value], needs: Flags, params: Params, keep: Snapshots
-    ) -> tuple[Value, Pullback]:
-        out, pullback = super().pull(args, needs, params, keep)
-        is_wide = out.dtype.itemsize == 2 and is_large_part(args[0], out)
-        return out, WidePullback(pullback, out.dtype) if is_wide else pullback
-
     def saves(self, needs: Flags) -> Flags:
         return (False, False, *(True,) * (len(needs) - 1))
 
     def vjp(self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value) -> list[Any]:
         def add_to(total: Value) -> Value:
-            # The cotangents of a repeated position are summed, which half precision cannot do.
-            wide = widen(total) if math.prod(index_shape(indices)) > 1 else total
-            out = scatter_p(wide, convert(cotangent, wide.dtype), *indices, add=True, unique=False)
-            return convert(out, total.dtype)
+            return scatter_p(total, cotangent, *indices, add=True, unique=False)
 
         return [Patch(x, add_to), *(None for _ in indices)]
 

@@ -12,9 +12,9 @@ from fandhe.core import dtypes
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import NO_ARITHMETIC, IndexMap, Lowering, Reduction, always, has_arithmetic
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Shape, Shaped, Spec, Value, describe
-from fandhe.primitives.casts import Rearrangement, convert
+from fandhe.primitives.casts import convert, derivative_dtype
 
 
 def batch_along_axis(self: Primitive, batched: Flags, x: Value, *, axis: int, **params: Any) -> Value:
@@ -22,7 +22,7 @@ def batch_along_axis(self: Primitive, batched: Flags, x: Value, *, axis: int, **
     return self(x, axis=axis + 1, **params)
 
 
-class Reshape(Rearrangement):
+class Reshape(Linear):
     moves = True
 
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
@@ -46,7 +46,7 @@ class Reshape(Rearrangement):
         return IndexMap(lambda b, index: b.reshape(index, shape, x.shape), reshapes=True)
 
 
-class Transpose(Rearrangement):
+class Transpose(Linear):
     moves = True
 
     def evaluate(self, x: Value, *, axes: Shape) -> Value:
@@ -65,7 +65,7 @@ class Transpose(Rearrangement):
         return IndexMap(lambda b, index: tuple(index[axis] for axis in inverse_permutation(axes)))
 
 
-class Broadcast(Rearrangement):
+class Broadcast(Linear):
     moves = True
 
     def evaluate(self, x: Value, *, shape: Shape) -> Value:
@@ -97,7 +97,7 @@ class Broadcast(Rearrangement):
     lower = always(IndexMap(lambda b, index: index))
 
 
-class Sum(Rearrangement):
+class Sum(Linear):
     """Drops the sorted `axes`. Floating-point sums are taken in double precision, and rounded to `dtype`."""
 
     widens = True
@@ -108,6 +108,9 @@ class Sum(Rearrangement):
 
     def infer(self, x: Spec, *, axes: Shape, dtype: DType) -> Spec:
         return Spec(reduced_shape(x.shape, axes), dtype)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        return self(tangents[0], axes=params["axes"], dtype=derivative_dtype(params["dtype"]))
 
     def adjoint(self, cotangent: Value, x: Spec, *, axes: Shape, dtype: DType) -> Value:
         cotangent = convert(cotangent, x.dtype)

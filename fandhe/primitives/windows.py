@@ -29,7 +29,7 @@ from fandhe.core.ownership import writeable
 from fandhe.core.primitive import Flags, Primitive
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import elementwise, indexing, layout
-from fandhe.primitives.casts import convert, in_float32, widen
+from fandhe.primitives.casts import in_float32
 from fandhe.primitives.indexing import EMPTY_SOURCE, Patch, Window, index_shape, window_shape
 
 
@@ -89,12 +89,9 @@ class GatherWindow(Primitive):
         self, cotangent: Value, needs: Flags, out: Spec, x: Spec, *indices: Value, shape: Shape, **params: Any
     ) -> list[Any]:
         def add_to(total: Value) -> Value:
-            unique = not indices[0].shape
-            wide = layout.reshape(total if unique else widen(total), shape)
-            wide = scatter_window_p(
-                wide, convert(cotangent, wide.dtype), *indices, add=True, unique=unique, **params
-            )
-            return convert(layout.reshape(wide, x.shape), total.dtype)
+            total, unique = layout.reshape(total, shape), not indices[0].shape
+            total = scatter_window_p(total, cotangent, *indices, add=True, unique=unique, **params)
+            return layout.reshape(total, x.shape)
 
         return [Patch(x, add_to), *(None for _ in indices)]
 

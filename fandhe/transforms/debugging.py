@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from fandhe.control.custom import CustomCall
 from fandhe.core import devices, dtypes
 from fandhe.core.errors import NaNError
-from fandhe.core.primitive import Flags, Linear, Primitive, Pullback, unwatched, watcher, watching
+from fandhe.core.primitive import Flags, Linear, Primitive, unwatched, watcher, watching
 from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
 from fandhe.interpreters import roots, vjp
 from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
-from fandhe.primitives.casts import Unrounded, convert_p, widen
+from fandhe.primitives.casts import widen
 from fandhe.primitives.checks import anywhere, forbid, forbid_derivative_p
 from fandhe.primitives.elementwise import Elementwise, chain, convert
 from fandhe.primitives.linalg.norm import norm_p
@@ -51,6 +52,8 @@ class Probe(Linear):
 
     `place` is the message, with a NUL where the fault goes.
     """
+
+    wide_rules = True
 
     def evaluate(self, x: Value, *, place: str, result: bool) -> Value:
         return x
@@ -82,9 +85,9 @@ roots.IDENTITIES.add(probe_p)
 
 
 def _probed(primitive: Primitive, x: Value, place: str, result: bool) -> Value:
-    # Between two conversions, a probe would round a cotangent that is otherwise kept in float32.
-    would_round = primitive is convert_p and dtypes.is_half(x.dtype)
-    watch = devices.is_traced(x) and dtypes.is_inexact(x.dtype) and not would_round
+    # A probe would stand between a rule's term and the sum that `watch_rounding` looks at.
+    is_rule = isinstance(primitive, CustomCall) and dtypes.is_half(x.dtype) and not result
+    watch = devices.is_traced(x) and dtypes.is_inexact(x.dtype) and not is_rule
     return probe_p(x, place=place, result=result) if watch else x
 
 
@@ -174,42 +177,9 @@ def _check_kink(values: Sequence[Value], mask: Callable[[], Value], place: str, 
             forbid_derivative_p(traced, mask(), order=2, error=NaNError, message=message, **when)
 
 
-class _CheckedSum(vjp.HalfSum):
-    """Raises if rounding leaves just one of its few terms, as when the gradient of a loop's state stalls."""
-
-    _FEW = 4
-
-    def __init__(self, first: Value | None, dtype: dtypes.DType) -> None:
-        super().__init__(first, dtype)
-        self._terms = [] if first is None else [widen(first)]
-
-    def add(self, term: Any) -> None:
-        if len(self._terms) <= self._FEW:
-            is_wide, value = type(term) is Unrounded, term.value if type(term) is Unrounded else term
-            if type(value) is indexing.Patch:
-                value.spec = Spec(value.spec.shape, dtypes.FLOAT32) if is_wide else value.spec
-                value = vjp.applied(value, [None], 0)
-                term = Unrounded(value, self.dtype) if is_wide else value
-            self._terms.append(widen(value))
-        super().add(term)
-
-    def __call__(self, pullback: Pullback | None) -> Value:
-        total, debugger = super().__call__(pullback), watcher()
-        if total.dtype == self.dtype and 1 < len(self._terms) <= self._FEW and type(debugger) is Debugger:
-            fault = f"a whole term of a gradient was lost in rounding its sum to {self.dtype}"
-            with watching(None):
-                rounded, *terms = map(arithmetic.stop_gradient, (total, *self._terms))
-                exact = sum(terms[1:], terms[0])
-                for term in terms:
-                    is_alone = ~anywhere(widen(convert(term, self.dtype)) != widen(rounded))
-                    _forbid(is_alone & anywhere(exact != term), debugger.place, fault)
-        return total
-
-
 class Debugger:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
-        self.half_sum = _CheckedSum if strict else vjp.HalfSum
         # Of the operation whose rule is running.
         self.place = "debug_nans: \0."
 
@@ -240,6 +210,21 @@ class Debugger:
                 _forbid(_made_nan(primitive, each, args), place, "this operation made a NaN")
         outs = [_probed(primitive, each, place, True) for each in outs]
         return outs if primitive.multiple else outs[0]
+
+    def watch_rounding(self, term: Any, returned: Any) -> Any:
+        """A term that a custom rule `returned`, which raises if the others vanish beside it when rounded."""
+        if not self.strict or term is None or not dtypes.is_half(dtype := returned.dtype):
+            return term
+        place = self.place
+
+        def check(total: Value, others: Value) -> None:
+            with watching(None):
+                total, others, narrow = map(arithmetic.stop_gradient, (total, others, returned))
+                is_alone = ~anywhere(widen(convert(total, dtype)) != widen(narrow))
+                fault = f"a whole term of a gradient was lost in rounding its sum to {dtype}"
+                _forbid(is_alone & anywhere(others != 0), place, fault)
+
+        return vjp.WatchedSum(term, check)
 
     def mark_kink(self, operation: str, x: Value, mask: Callable[[], Value]) -> None:
         if self.strict and (place := _place_of(operation, sys._getframe(1))) is not None:

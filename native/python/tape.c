@@ -31,6 +31,19 @@ static int unwrap(PyObject *trace, PyObject *type, PyObject *args, PyObject *pri
     return 0;
 }
 
+/* Whether a traced operand is float16 or bfloat16, the only floats of two bytes. -1 on error. */
+static int traces_half(PyObject *args, PyObject *needs) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); i++) {
+        if (PyTuple_GET_ITEM(needs, i) != Py_True) continue;
+        PyObject *dtype = PyObject_GetAttr(PyTuple_GET_ITEM(args, i), fd_name.dtype);
+        if (!dtype) return -1;
+        const int half = PyArray_DescrCheck(dtype) && PyDataType_ELSIZE((PyArray_Descr *)dtype) == 2;
+        Py_DECREF(dtype);
+        if (half) return 1;
+    }
+    return 0;
+}
+
 /* `out` in a tracer with `slot`, unless its dtype has no derivatives. */
 static PyObject *wrap(PyObject *trace, PyTypeObject *type, PyObject *out, PyObject *slot) {
     PyObject *dtype = PyObject_GetAttr(out, fd_name.dtype), *tracer = NULL;
@@ -86,14 +99,18 @@ PyObject *fd_record(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssiz
     const int differentiable = fd_flag(primitive, fd_name.differentiable);
     if (differentiable == 0) result = PyObject_Call(primitive, primals, params);
     if (differentiable <= 0 || !(keep = PyObject_GetAttr(trace, fd_name.keep))) goto done;
-    pulled = PyObject_VectorcallMethod(fd_name.pull, (PyObject *[]){primitive, primals, needs, params, keep},
-                                       5, NULL);
+    const int multiple = fd_flag(primitive, fd_name.multiple);
+    const int indirect = multiple ? multiple : traces_half(args, needs);
+    if (indirect < 0) goto done;
+    PyObject *to_trace[] = {trace, primitive, primals, parents, params};
+    PyObject *to_primitive[] = {primitive, primals, needs, params, keep};
+    pulled = PyObject_VectorcallMethod(fd_name.pull, indirect ? to_trace : to_primitive, 5, NULL);
     PyObject *out, *pullback;
     if (!pulled || !PyArg_UnpackTuple(pulled, "pull", 2, 2, &out, &pullback)) goto done;
 
-    const int multiple = fd_flag(primitive, fd_name.multiple);
-    if (multiple == 0) result = record_one(trace, type, out, pullback, parents);
-    if (multiple > 0)
+    if (!multiple)
+        result = record_one(trace, type, out, pullback, parents);
+    else
         result = PyObject_VectorcallMethod(fd_name.record_several,
                                            (PyObject *[]){trace, out, pullback, parents}, 4, NULL);
     if (result && note_roots(trace, primitive, args, params, result) < 0) Py_CLEAR(result);
@@ -116,17 +133,17 @@ static PyObject **sum_at(PyObject *sums, PyObject *slot) {
 }
 
 /* Takes the cotangent of a slot out of `sums`, or a list for a range of slots. None if there is none. */
-static PyObject *take(PyObject *sums, PyObject *slots, PyObject *pullback) {
+static PyObject *take(PyObject *sums, PyObject *slots) {
     if (PyLong_Check(slots)) {
         PyObject **place = sum_at(sums, slots), *sum = place ? *place : NULL;
         if (place) *place = Py_NewRef(Py_None);
-        if (sum && PyCallable_Check(sum)) Py_SETREF(sum, PyObject_CallOneArg(sum, pullback)); /* a HalfSum */
+        if (sum && PyCallable_Check(sum)) Py_SETREF(sum, PyObject_CallNoArgs(sum)); /* a WatchedSum */
         return sum;
     }
     PyObject *each = PySequence_List(slots);
     int found = 0;
     for (Py_ssize_t i = 0; each && i < PyList_GET_SIZE(each); i++) {
-        PyObject *sum = take(sums, PyList_GET_ITEM(each, i), pullback);
+        PyObject *sum = take(sums, PyList_GET_ITEM(each, i));
         found |= sum != Py_None;
         if (!sum || PyList_SetItem(each, i, sum) < 0) Py_CLEAR(each);
     }
@@ -159,7 +176,7 @@ static int distribute(PyObject *sums, PyObject *parents, PyObject *terms, PyObje
 static int run_node(PyObject *node, PyObject *sums, PyObject *accumulate) {
     if (!PyTuple_Check(node) || PyTuple_GET_SIZE(node) != 3 || !PyTuple_Check(PyTuple_GET_ITEM(node, 1)))
         return PyErr_Format(PyExc_TypeError, "sweep: %R is not a node.", node), -1;
-    PyObject *cotangent = take(sums, PyTuple_GET_ITEM(node, 2), PyTuple_GET_ITEM(node, 0));
+    PyObject *cotangent = take(sums, PyTuple_GET_ITEM(node, 2));
     if (!cotangent) return -1;
     if (cotangent == Py_None) {
         Py_DECREF(cotangent);

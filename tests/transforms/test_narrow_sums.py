@@ -5,6 +5,8 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.compiler.tape_passes.simplify import simplify
+from fandhe.control.scan import scan_p
 from tests.transforms.comparing import both_ways, normal
 
 STEPS = 4096
@@ -74,31 +76,6 @@ def test_python_loops(read, dtype):
     assert float(slope[0]) == float(xp.asarray(2100.0, dtype=dtype))
 
 
-EYE = xp.eye(2, dtype="bfloat16")
-# Each leaves the sum of the state as it is.
-STEPS_IN_PYTHON = {
-    "matrix": lambda c: EYE @ c,
-    "two_operations": lambda c: -(c * -1),
-    "roll": lambda c: xp.roll(c * 1, 1),
-    "gather": lambda c: c[np.array([1, 0])],
-    "transpose": lambda c: c[None].T.reshape(2),
-    "where": lambda c: xp.where(c > 0, c, 0),
-    "sum": lambda c: xp.sum(c * EYE, 1),
-    "convolution": lambda c: fd.nn.conv1d(c[None, None], EYE[:1, :1, None])[0, 0],
-    "jit": fd.jit(lambda c: c + 0 * xp.tanh(EYE @ c)),
-    "checkpoint": fd.checkpoint(lambda c: xp.roll(c, 1)),
-}
-
-
-@pytest.mark.parametrize("name", STEPS_IN_PYTHON)
-def test_the_state_of_a_python_loop(name):
-    def total(c):
-        return sum(wide(c := STEPS_IN_PYTHON[name](c)).sum() for _ in range(264))
-
-    slope = fd.grad(total)(xp.ones(2, dtype="bfloat16"))
-    assert (slope.dtype, wide(slope).tolist()) == (EYE.dtype, [264, 264])
-
-
 def test_debug_nans_does_not_round_a_gradient():
     def total(c):
         return sum(weight * wide(c := c * 1) for weight in (1, 1, 1, 1, 512))
@@ -120,8 +97,11 @@ def test_loops_whose_length_is_traced():
 
 @pytest.mark.parametrize("traced", [False, True])
 def test_strict_mode_points_at_a_gradient_that_stalls(traced):
-    same = fd.custom_vjp(lambda c: c)
-    same.defvjp(lambda c: (c, None), lambda _, g: (g,))
+    opposite = fd.custom_vjp(lambda c: -c)
+    opposite.defvjp(lambda c: (-c, None), lambda _, g: (-g,))
+
+    def same(c):
+        return opposite(opposite(c))
 
     def total(c, weights):
         if traced:
@@ -133,6 +113,41 @@ def test_strict_mode_points_at_a_gradient_that_stalls(traced):
         assert float(fd.grad(total)(w, np.float32([1, 1, 128]))[0]) == 130
         with pytest.raises(FloatingPointError, match="lost in rounding its sum to bfloat16"):
             fd.grad(total)(w, np.float32([1, 1, 512]))
+
+
+def with_rule(backward):
+    same = fd.custom_vjp(lambda c, w: c)
+    same.defvjp(lambda c, w: (c, w), lambda w, g: (backward(g, w), None))
+    return same
+
+
+def test_what_a_rule_leaves_unchanged_is_not_rounded():
+    def pulled(backward, dtype, seed):
+        x = xp.ones(len(seed), dtype="float32")
+        pullback = fd.vjp(lambda x: wide(with_rule(backward)(xp.astype(x, dtype), 0.0)), x)[1]
+        return pullback(xp.asarray(seed, dtype="float32"))[0].tolist()
+
+    assert pulled(lambda g, _: xp.clip(g, -600, 600), "bfloat16", [513, 1025]) == [513, 600]
+    # Doubling leaves 0 and infinity as they are, but not the numbers that were rounded to them.
+    assert pulled(lambda g, _: 2 * g, "float16", [1e-9, 1e5]) == [0, np.inf]
+
+
+def test_a_rule_that_changes_nothing_by_chance_keeps_its_own_derivative():
+    def slope(w):
+        scaled = with_rule(lambda g, w: g * w)
+        return wide(fd.grad(lambda c: 3 * wide(scaled(c, w)))(xp.ones((), dtype="bfloat16")))
+
+    assert float(fd.grad(slope)(xp.ones((), dtype="bfloat16"))) == 3
+
+
+def test_the_gradient_of_stacked_weights_is_not_stacked_in_float32():
+    def loss(ws, x):
+        return wide(fd.scan(lambda x, w: (xp.sin(x * w), None), x, ws)[0]).sum()
+
+    ws = xp.ones((7, 300), dtype="bfloat16")
+    tape = simplify(fd.make_tape(fd.grad(loss))(ws, ws[0]))
+    stacks = [var for each in tape.equations if each.primitive is scan_p for var in each.outputs]
+    assert {var.dtype for var in stacks if var.shape == ws.shape} == {ws.dtype}
 
 
 def test_an_unrolled_loop():

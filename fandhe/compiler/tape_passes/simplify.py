@@ -13,6 +13,7 @@ from fandhe.compiler.tape_passes import algebra
 from fandhe.compiler.tape_passes.dead_carries import remove_dead_carries
 from fandhe.compiler.tape_passes.fold_matmul_views import fold_matmul_views
 from fandhe.compiler.tape_passes.hoist import hoist, hoist_invariants
+from fandhe.compiler.tape_passes.narrow_stacks import narrow_stacks
 from fandhe.compiler.tape_passes.rewriter import Rewriter
 from fandhe.compiler.tape_passes.sink_sums import SunkSums
 from fandhe.compiler.tape_passes.split_matmuls import split_matmuls
@@ -123,4 +124,4 @@ def rewrite_equations(tape: Tape, simplifier: Callable[[], Simplifier]) -> Tape:
 def simplify(tape: Tape, simplifier: Callable[[], Simplifier] = Simplifier) -> Tape:
     """A new tape with the same results and effects. A back end may add rewrites by a subclass."""
     tape = run_tape_pass(remove_dead_carries, run_tape_pass(rewrite_equations, tape, simplifier))
-    return run_tape_pass(fold_matmul_views, tape)
+    return run_tape_pass(narrow_stacks, run_tape_pass(fold_matmul_views, tape))

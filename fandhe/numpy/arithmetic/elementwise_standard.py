@@ -11,7 +11,6 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike, WeakScalar, view
 from fandhe.core.errors import ArgumentError
-from fandhe.core.trace import DerivativeTracer
 from fandhe.numpy import operands, views
 from fandhe.numpy.compaction import nonzero_positions
 from fandhe.numpy.error_names import names_its_errors
@@ -24,7 +23,6 @@ from fandhe.primitives import elementwise as e
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.arithmetic import clip as clip_p
 from fandhe.primitives.arithmetic import rint as rint_p
-from fandhe.primitives.casts import widen
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
@@ -306,13 +304,7 @@ def where(
     if any_ragged(condition, x1, x2):
         return elementwise("where", where, condition, x1, x2)
     mask = e.convert(value_of("where", condition), dtypes.BOOL)
-    first, second = promoted("where", x1, x2)
-    if dtypes.is_half(first.dtype) and any(isinstance(x, DerivativeTracer) for x in (first, second)):
-        # In float32, as arithmetic is, so that a gradient can pass through unrounded.
-        out = e.convert(e.where(mask, widen(first), widen(second)), first.dtype)
-    else:
-        out = e.where(mask, first, second)
-    return with_ufunc_order(Array(out), condition, x1, x2)
+    return with_ufunc_order(Array(e.where(mask, *promoted("where", x1, x2))), condition, x1, x2)
 
 
 def clip(

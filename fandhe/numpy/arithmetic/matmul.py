@@ -70,9 +70,6 @@ def matmul(
             "They must be equal; transpose or reshape one operand."
         )
     rank, widens = max(len(left), len(right)), dtypes.is_half(a.dtype) or dtypes.is_half(b.dtype)
-    if widens and not type(a) is type(b) is np.ndarray:
-        # Before the reshape, which would round a vector's gradient at each step of a Python loop.
-        a, b = convert(a, dtypes.FLOAT32), convert(b, dtypes.FLOAT32)
     out = (_widened_product if widens else contraction.matmul)(
         layout.reshape(a, (1,) * (rank - len(left)) + left),
         layout.reshape(b, (1,) * (rank - len(right)) + right),

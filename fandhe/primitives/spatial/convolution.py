@@ -21,10 +21,10 @@ import numpy as np
 
 from fandhe.core.dtypes import FLOAT32, FLOAT64
 from fandhe.core.lowering import Lowering, NativeCall, PythonCall
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.primitive import Flags
 from fandhe.core.spec import Shape, Spec, Value
 from fandhe.primitives import layout
-from fandhe.primitives.contraction import matmul_p
+from fandhe.primitives.contraction import Product, matmul_p
 from fandhe.primitives.elementwise import conj, plus
 from fandhe.primitives.spatial import im2col
 from fandhe.primitives.spatial.pooling import native_windows
@@ -54,7 +54,7 @@ def _taps(
         yield (slice(None), *kernel, slice(None), *positions), (..., *sources)
 
 
-class Convolution(Primitive):
+class Convolution(Product):
     """The member of the family that gives the array called `gives`. `zero_wins` is as in `Matmul`."""
 
     def __init__(self, name: str, gives: str, by_im2col: Callable[..., Value]) -> None:

@@ -17,6 +17,7 @@ from fandhe.backends.gpu import executable
 from fandhe.backends.gpu.device import Address
 from fandhe.backends.gpu.routines import lapack
 from fandhe.backends.gpu.trace import GpuTrace
+from fandhe.compiler.ir import Gemm
 from fandhe.core import foreign
 from fandhe.core.devices import OPENED, open_gpu
 from fandhe.core.errors import DeviceError
@@ -115,6 +116,46 @@ def test_precision_of_products(monkeypatch):
     monkeypatch.setenv("FANDHE_CUDA_TF32", "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):
         CudaDevice(0)
+
+
+def gemms(steps):
+    for step in steps:
+        yield from [step] if isinstance(step, Gemm) else (x for block in step.blocks for x in gemms(block))
+
+
+def test_derivatives_keep_products_in_half_precision():
+    x, w = fd.device_put(tuple(normal(*s).astype(ml_dtypes.bfloat16) for s in [(9, 20), (2, 20, 20)]), "cuda")
+
+    def block(x, w):
+        return x + xp.sin(nn.linear(x, w, w[0]))
+
+    def in_python(w, x):
+        return xp.sum(fd.checkpoint(block)(block(x, w[0]), w[1]))
+
+    def in_scan(w, x):
+        return xp.sum(fd.scan(lambda x, w: (xp.sin(x @ w), None), x, w)[0])
+
+    for derivative in fd.grad(in_python), fd.grad(in_scan), lambda *xs: fd.jvp(in_python, xs, xs):
+        products = list(gemms(fd.jit(derivative).lower(w, x).program.steps))
+        assert {x.buffer.dtype for gemm in products for x in (gemm.a, gemm.b)} == {w.dtype}
+
+
+def test_the_gradient_of_a_half_precision_state():
+    x, eye = fd.device_put((np.ones(2, np.float32), np.eye(2, dtype=ml_dtypes.bfloat16)), "cuda")
+
+    def in_python(x):
+        c, total = xp.astype(x, eye.dtype), 0
+        for weight in 1, 1, 512:
+            c = xp.roll(-(c * -1) + 0 * (eye @ c), 1)
+            total += weight * xp.astype(c, x.dtype).sum()
+        return total
+
+    def in_scan(x):
+        rows = fd.scan(lambda c, _: (eye @ c, c), xp.astype(x, eye.dtype), length=3)[1]
+        return xp.sum(xp.astype(rows, x.dtype)[:2]) + 512 * xp.astype(rows, x.dtype)[2].sum()
+
+    slopes = fd.jit(lambda x: [fd.grad(f)(x) for f in (in_python, in_scan)])(x)
+    assert [slope.tolist() for slope in slopes] == [[514, 514]] * 2
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -5,6 +5,7 @@ import fandhe.numpy as xp
 from fandhe import Array
 from fandhe.numpy.ufuncs import apply
 from fandhe.primitives import arithmetic, elementwise, threefry, transcendental
+from fandhe.primitives.casts import convert_value_p
 from tests.primitives.table import Row, booleans, complex_, integers, positive, real
 
 
@@ -79,6 +80,12 @@ ROWS = [
     internal(arithmetic.complex_p, lambda x, y: x + 1j * y, real(2, 1), real(3)),
     Row("imaginary", lambda x: Array(arithmetic.imaginary(x._value)), lambda x: 1j * x, (real(3),)),
     Row("convert", lambda x: x.astype(complex), lambda x: x + 0j, (real(3),), "to-complex"),
+    Row(
+        "convert_value",
+        lambda x: Array(convert_value_p(x._value, dtype=np.dtype(complex))),
+        lambda x: x + 0j,
+        (real(3),),
+    ),
     Row("convert", xp.real, np.real, (complex_(3),), "to-real"),
     Row("convert", lambda x: x.astype(np.int8), lambda x: x.astype(np.int8), (real(5),), "to-int"),
     Row("convert", lambda x: x.astype(bool), lambda x: x != 0, (integers(9, low=-1, high=2),), "to-bool"),

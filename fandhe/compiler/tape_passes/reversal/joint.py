@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from fandhe.compiler.tape_passes.reversal.normalise import normalise
 from fandhe.control.for_loop import for_p
-from fandhe.control.reverse_loop import Loop
 from fandhe.control.switch import cond_p
 from fandhe.control.while_loop import while_p
 from fandhe.core.primitive import QUIET, Flags, Primitive
@@ -18,9 +17,11 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import dense, fixed_point, present
+from fandhe.interpreters.half_rules import Slots, rounded, widened
 from fandhe.interpreters.higher_order import HigherOrder, active_outputs
 from fandhe.interpreters.tape_edits import cached
-from fandhe.interpreters.vjp import Backward, ReverseTrace, Selective, Slots, accumulate, sweep, take
+from fandhe.interpreters.vjp import Backward, ReverseTrace, Selective, accumulate, sweep, take
+from fandhe.interpreters.widening import in_float32
 from fandhe.primitives.layout import or_zeros
 
 CONTROL = (for_p, while_p, cond_p)
@@ -74,17 +75,17 @@ class _Sweep(ReverseTrace):
     """Reverse mode that notes where on `recorder` each node belongs, and stops at loops and branches."""
 
     def __init__(self, recorder: TapeTrace) -> None:
-        super().__init__("vjp")
+        super().__init__("vjp", wide=True)
         self.recorder = recorder
         self.positions: list[int] = []
         self.sums: list[Any] = []
 
     def process(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         parents = tuple(map(self.slot, args))
-        if isinstance(primitive, Loop) and (wide := primitive.in_float32(present(parents), params)):
-            return wide(*args)
         if primitive in CONTROL:
             assert isinstance(primitive, HigherOrder)
+            if (wide := in_float32(primitive, params, present(parents))) is not None:
+                return wide(*args)
             outs = primitive(*map(self.primal, args), **params)
             equation = self.recorder.equations[-1]
             affected = primitive.propagate(params, present(parents), active_outputs)[1]
@@ -113,18 +114,19 @@ class _Sweep(ReverseTrace):
         return [var and TapeTracer(self.recorder, var) for var in outputs]
 
     def reverse(
-        self, backward: Backward, seeds: Sequence[Any], sums: Sequence[Any]
+        self, backward: Backward, seeds: Sequence[Any], sums: Sequence[Any], inputs: Sequence[Var]
     ) -> tuple[list[Any], list[int]]:
         """Records the backward pass. Returns the inputs' cotangents, and the position of each equation."""
         equations, positions = self.recorder.equations, list[int]()
         self.sums = [None] * backward.slots
-        for slot, term in zip(backward.sources + backward.sinks, (*sums, *seeds), strict=True):
+        for slot, term in zip(backward.sources + backward.sinks, (*sums, *widened(seeds)), strict=True):
             if slot is not None and term is not None:
                 accumulate(self.sums, slot, term)
         for node, position in reversed(list(zip(backward.nodes, self.positions, strict=True))):
             sweep([node], self.sums, accumulate)
             positions += [position] * (len(equations) - len(positions))
         gradients = [None if slot is None else take(self.sums, slot) for slot in backward.sources]
+        gradients = rounded(gradients, inputs)
         return gradients, positions + [0] * (len(equations) - len(positions))
 
 
@@ -140,7 +142,7 @@ def joint(tape: Tape, needs: Flags, seeded: Flags, accumulated: Flags) -> Joint:
                 [trace.recorder.new_input(x) if flag else None for x, flag in zip(likes, flags, strict=True)]
                 for likes, flags in ((tape.outputs, seeded), (tape.inputs, accumulated))
             )
-            gradients, positions = QUIET.copy().run(trace.reverse, back, seeds, sums)
+            gradients, positions = QUIET.copy().run(trace.reverse, back, seeds, sums, tape.inputs)
             reached = tuple(new is not old for new, old in zip(gradients, sums, strict=True))
             backward, captured = trace.recorder.finish(compress(gradients, reached))
         forward = first.finish(outs)[0]
