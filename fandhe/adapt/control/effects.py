@@ -38,6 +38,7 @@ from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_va
 from fandhe.core.errors import TracerBoolError
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
+from fandhe.transforms.custom import custom_jvp, custom_vjp
 from fandhe.transforms.jit import Compiled
 from fandhe.transforms.wrappers import Transformed
 
@@ -186,7 +187,8 @@ def _admit_method(owner: Any, name: str, args: Any, kwargs: Any) -> None:
 def _admit(function: Any, args: Any, kwargs: Any) -> None:
     """Comes before a call of something that is not followed."""
     cls, name = type(function), getattr(function, "__name__", type(function).__name__)
-    if _is_followed(function):
+    # A function with a custom rule is pure, since `jit` and `scan` trace it once too.
+    if _is_followed(function) or isinstance(function, (custom_jvp, custom_vjp)):
         return None
     if isinstance(function, (Adapted, Transformed, Compiled)):  # The function inside is adapted too.
         if thread.attempt is not None and not isinstance(function, Adapted):
