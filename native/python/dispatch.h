@@ -54,6 +54,7 @@ PyObject *fd_new_result(int rank, const npy_intp *shape, int type, npy_intp size
 PyObject *fd_use_library(PyObject *module, PyObject *finder);
 PyObject *fd_array_matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_array_map(PyObject *module, PyObject *args);
+PyObject *fd_convert_half(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_array_rows(PyObject *module, PyObject *args);
 PyObject *fd_reduce(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *fd_pull_partials(PyObject *module, PyObject *const *args, Py_ssize_t count);

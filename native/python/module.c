@@ -37,6 +37,7 @@ static PyMethodDef functions[] = {
     {"recycle_buffers", fd_recycle_buffers, METH_NOARGS, NULL},
     {"matmul", FUNCTION(fd_array_matmul), METH_FASTCALL, NULL},
     {"vector_map", fd_array_map, METH_VARARGS, NULL},
+    {"convert_half", FUNCTION(fd_convert_half), METH_FASTCALL, NULL},
     {"move_rows", fd_array_rows, METH_VARARGS, NULL},
     {"reduce", FUNCTION(fd_reduce), METH_FASTCALL, NULL},
     {"pull_partials", FUNCTION(fd_pull_partials), METH_FASTCALL, NULL},

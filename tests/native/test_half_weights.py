@@ -115,3 +115,20 @@ def test_the_result_of_two_halves_is_rounded_once(half):
     wanted = (np.asarray(x, float) @ np.asarray(w, float)).astype(half)
     for found in (x @ w, fd.jit(xp.matmul)(x, w)):
         assert_array_equal(np.asarray(found), wanted, strict=True)
+
+
+@each_half
+def test_conversions_op_by_op(half):
+    """Every half-precision number, and the float32 ones at and beside each tie."""
+    dtype = np.dtype(half)
+    halves = np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(256, 256)
+    tie = 1 << (12 if dtype == np.float16 else 15)
+    with np.errstate(all="ignore"):
+        singles = halves.astype(np.float32)
+        ties = (singles[:, 1:] / 2 + singles[:, :-1] / 2).view(np.uint32), singles.view(np.uint32) + tie
+        near = [(bits + step - 1).view(np.float32) for bits in ties for step in range(3)]
+        for x in halves, halves.T, halves[::3], singles, singles.T, *near:
+            target = np.float32 if x.dtype == dtype else dtype
+            got, want = (np.asarray(y).astype(np.float32) for y in (xp.astype(x, target), x.astype(target)))
+            assert_array_equal(got, want)
+            assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

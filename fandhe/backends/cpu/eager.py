@@ -21,7 +21,7 @@ from fandhe.core.spec import Shape, Value
 from fandhe.primitives import transcendental as t
 from fandhe.primitives.arithmetic import relu
 from fandhe.primitives.contraction import matmul_p
-from fandhe.primitives.elementwise import Elementwise, chain, where
+from fandhe.primitives.elementwise import Elementwise, chain, convert_p, where
 from fandhe.primitives.indexing import gather_p, scatter_p
 from fandhe.primitives.layout import sum_p
 from fandhe.primitives.linalg.determinants import cofactors_p, det_p, slogdet_p
@@ -67,6 +67,11 @@ def _map(primitive: Elementwise, size: int) -> Callable[[Value], Value]:
         return kernels.vector_map(name, x) if x.size >= size and x.dtype in _NATIVE else reference(x)
 
     return UfuncKernel(reference, "f", large, size) if isinstance(reference, np.ufunc) else large
+
+
+def _convert(x: Value, *, dtype: DType) -> Value:
+    out = dispatch.convert_half(x, dtype)
+    return convert_p.evaluate(x, dtype=dtype) if out is None else out
 
 
 def _sum(x: Value, *, axes: Shape, dtype: DType) -> Value:
@@ -116,6 +121,7 @@ for _special in (
     *(incomplete_gamma.gammainc, incomplete_gamma.gammaincc, partial_p),
 ):
     _special.kernel = native_kernel(_special)
+convert_p.kernel = _convert
 sum_p.kernel = _sum
 max_p.kernel = _extremum(max_p, 1)
 min_p.kernel = _extremum(min_p, 2)
