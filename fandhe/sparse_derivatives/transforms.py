@@ -115,7 +115,9 @@ class _Program:
         if hessian and [x.shape for x in out.values] != [()]:
             found = ", ".join(map(describe, out.values))
             raise NonScalarError(f"{operation}: the function must return a scalar, not {found}.")
-        self.tape, self.aux_tape = (tape.pruned(each) for each in groups(tape.outputs, len(out.values)))
+        # The products may run the function several times, so its side effects go with the auxiliary results.
+        tape, self.aux_tape = (tape.pruned(each) for each in groups(tape.outputs, len(out.values)))
+        self.tape = tape.silenced
         self.dtype = xp.result_type(xp.float32, *(x.dtype for x in (*call.chosen.values, *out.values)))
         arguments = call.chosen.structure.children()
         sizes = iter([x.size for x in call.chosen.values])

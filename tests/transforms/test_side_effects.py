@@ -236,3 +236,21 @@ def test_adapted_code_prints_what_python_does(capsys):
         expected = capsys.readouterr()
         compiled(x)
         assert capsys.readouterr() == expected and expected.out.count("|") == 2
+
+
+@pytest.mark.parametrize("name", ["sparse_jacobian", "sparse_hessian"])
+def test_sparse_derivatives_call_once(name):
+    seen = []
+
+    def f(x):
+        fd.debug.callback(lambda first: seen.append(float(first)), x[0])
+        fd.debug.callback(lambda: seen.append(0))
+        # A full row and a full column take products in both modes.
+        y = xp.concat([x * x[0], xp.sum(x * x)[None]])
+        return y if name == "sparse_jacobian" else xp.sum(y)
+
+    x = np.arange(2.0, 14.0)
+    pattern = getattr(fd, name)(f)(x)
+    getattr(fd, name)(f, sparsity=pattern)(x)
+    fd.sparsity(f)(x)
+    assert seen == [2, 0, 2, 0]
