@@ -20,6 +20,7 @@ from fandhe.adapt.calls import (
     is_python,
     lookup,
 )
+from fandhe.adapt.flags import flags_member
 from fandhe.adapt.operators import Updated
 from fandhe.adapt.shadows import SHADOWS, all_live, live, owner_of
 from fandhe.adapt.values import (
@@ -40,6 +41,7 @@ from fandhe.numpy import views
 # The attributes of an `Array` that are not those of NumPy's array, by name: a function of the `Array`.
 ARRAY_ATTRIBUTES: dict[str, Any] = {"__class__": plain_type}
 _LAYOUT = frozenset({"shape", "ndim", "size"})
+_FLAGS = frozenset({"flags", "setflags"})
 _OURS_ONLY = frozenset({"at", "block_until_ready", "__pandas_priority__"})
 _PLAIN_MEMBERS = frozenset({FunctionType, staticmethod, classmethod, object, *ATOMS})
 
@@ -50,6 +52,8 @@ def _of_array(x: Array, name: str) -> Any:
     if name not in _OURS_ONLY and lookup(cls := plain_type(x), name) is MISSING:
         kind = cls.__name__ if cls.__module__ == "builtins" else f"numpy.{cls.__name__}"
         raise AttributeError(f"{kind!r} object has no attribute {name!r}")
+    if name in _FLAGS:
+        return flags_member(x, name)
     if name in ARRAY_ATTRIBUTES:
         return ARRAY_ATTRIBUTES[name](x)
     if hasattr(Array, name):
@@ -115,7 +119,7 @@ def get_attribute(x: Any, name: str) -> Any:
         if name in _LAYOUT:
             return getattr(x, name)
         if (current := live(x)) is not x:
-            return _of_array(current, name)
+            return flags_member(x, name) if name in _FLAGS else _of_array(current, name)
         return getattr(Array(x.copy()) if name in _OURS_ONLY and name[0] != "_" else x, name)
     if cls is super:
         return _of_super(x, name)

@@ -31,6 +31,8 @@ BY_HANDLE: dict[int, Shadow] = {}
 
 # What owns the memory of an array that was unpickled, or that an extension allocated.
 _PRIVATE_OWNERS = ("bytes", "PyCapsule", "_memoryviewslice")
+# The bit in `flags.num`. To read `flags.writeable` of a broadcast can make NumPy warn.
+_WRITEABLE = 0x400
 MARK = "this array holds traced values"
 
 
@@ -141,7 +143,7 @@ class Shadow:
         memory = owner.transpose(self.axes) if owner.shape == self.shape else owner
         was_written = dtypes.is_inexact(owner.dtype) and not np.isnan(memory).all()
         memory[...] = value.reshape(memory.shape)
-        owner.flags.writeable = self.is_writeable
+        owner.flags.writeable = self.is_writeable and views.is_writeable(self.handle)
         if was_written:
             raise AliasingError(
                 "adapt: code that fd.adapt does not follow wrote to a NumPy array while it held traced "
@@ -177,7 +179,10 @@ class Shadow:
             result = root.reshape(-1)[offset : offset + array.size].reshape(array.shape)
         else:
             result = view(root, views.Strided(offset, array.shape, steps, True), permutes=True)
-        return (result.imag if inside else result.real) if is_part else result
+        result = (result.imag if inside else result.real) if is_part else result
+        # A view that was made since the shadow has the owner's unusable dtype, and its flag.
+        is_locked = not array.flags.num & _WRITEABLE and array.dtype != owner.dtype
+        return view(result, views.ReadOnly()) if is_locked else result
 
 
 def _forget(keys: tuple[int, int], _: object = None) -> None:

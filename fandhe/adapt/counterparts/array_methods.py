@@ -8,7 +8,6 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -150,7 +149,7 @@ def _astype(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Any:
 def _order(x: Array, order: Any) -> Any:
     """`order`, with "A" decided by the layout that NumPy would have."""
     order = order.upper() if isinstance(order, str) else order or "C"
-    return ("F" if _flags(x).fnc else "C") if order == "A" else order
+    return ("F" if get_attribute(x, "flags").fnc else "C") if order == "A" else order
 
 
 @_method("ravel")
@@ -267,30 +266,12 @@ def _partition(x: Array, *args: Any, **kwargs: Any) -> None:
     x[...] = callee(np.partition)(x, *args, **kwargs)
 
 
-class _Flags(SimpleNamespace):
-    def __getitem__(self, key: str) -> Any:
-        names = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
-        return getattr(self, names.get(key, key.lower()))
-
-
-def _flags(x: Array) -> _Flags:
-    layout = views.strided_dummy(*views.numpy_layout(x)).flags
-    orders = {
-        name: getattr(layout, name) for name in ("c_contiguous", "f_contiguous", "contiguous", "forc", "fnc")
-    }
-    return _Flags(
-        **orders, fortran=layout.f_contiguous, writeable=True, aligned=True, owndata=root_of(x) is x
-    )
-
-
-_method("setflags")(lambda x, *args, **kwargs: None)
 _method("__float__")(lambda x: callee(float)(x))
 _method("__complex__")(lambda x: callee(complex)(x))
 _method("__array_namespace__")(lambda x, api_version=None: np)
 for _name in ("argpartition", "choose"):
     _method(_name)(lambda x, *args, name=_name, **kwargs: callee(getattr(np, name))(x, *args, **kwargs))
 _method("compress")(lambda x, condition, *args, **kwargs: callee(np.compress)(condition, x, *args, **kwargs))
-ARRAY_ATTRIBUTES["flags"] = _flags
 ARRAY_ATTRIBUTES["strides"] = lambda x: tuple(step * x.dtype.itemsize for step in views.numpy_layout(x)[1])
 ARRAY_ATTRIBUTES["base"] = lambda x: None if root_of(x) is x else root_of(x)
 ARRAY_ATTRIBUTES["__array_priority__"] = lambda x: 0.0

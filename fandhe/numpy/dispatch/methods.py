@@ -244,7 +244,7 @@ def _strides(x: Array) -> tuple[int, ...]:
     return tuple(step * x.dtype.itemsize for step in views.numpy_layout(x)[1])
 
 
-class _Flags:
+class Flags:
     """Whether NumPy's array would be contiguous, and writeable. Only `writeable` can be set."""
 
     def __init__(self, x: Array) -> None:
@@ -257,26 +257,35 @@ class _Flags:
         ).flags
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._numpy(), name)
+        return views.owns_data(self._array) if name == "owndata" else getattr(self._numpy(), name)
 
     def __getitem__(self, name: str) -> Any:
-        return self._numpy()[name]
+        return self.owndata if name in ("O", "OWNDATA") else self._numpy()[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("writeable", "WRITEABLE", "W"):
             raise UnsupportedError(f"flags: only writeable can be set, not {name}.")
         views.set_writeable(self._array, bool(value))
 
-    __setitem__ = __setattr__
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
 
     def __repr__(self) -> str:
         return repr(self._numpy())
 
 
-def _setflags(x: Array, write: bool | None = None) -> None:
-    """Sets `flags.writeable`."""
+def set_flags(flags: Any, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    """`setflags`, for the array that has these `flags`."""
+    for name, value, now in ("aligned", align, True), ("writebackifcopy", uic, False):
+        if value is not None and bool(value) != now:
+            setattr(flags, name, value)
     if write is not None:
-        x.flags.writeable = write
+        flags.writeable = write
+
+
+def _setflags(x: Array, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    """Sets `flags.writeable`."""
+    set_flags(x.flags, write, align, uic)
 
 
 def _tobytes(x: Array, order: Any = "C") -> bytes:
@@ -349,7 +358,7 @@ def install() -> None:
         "block_until_ready": placement.block_until_ready,
         "strides": property(_strides),
         "to_numpy": property(_to_numpy),
-        "flags": property(_Flags, doc=_Flags.__doc__),
+        "flags": property(Flags, doc=Flags.__doc__),
         "setflags": _setflags,
         "conjugate": _conj,
     }
