@@ -54,16 +54,16 @@ def _has_objects(x: Any) -> bool:
     return x is None or (type(x) in (list, tuple) and any(map(_has_objects, x)))
 
 
-def _array(x: Any, dtype: Any, copy: Any, order: Any, ndmin: int = 0) -> Any:
+def _array(x: Any, dtype: Any, copy: Any, order: Any, **axes: Any) -> Any:
     if _has_objects(x) if dtype is None else np.dtype(dtype).kind == "O":
-        return np.array(as_objects(x), ndmin=ndmin)
+        return np.array(as_objects(x), **axes)
     if dtype is not None and not dtypes.is_supported(np.dtype(dtype)):
         raise UnsupportedError(f"array: a traced value cannot be held in an array of {np.dtype(dtype)}.")
     source = converted(x, dtype) if type(x) in ARRAYS else x
     if type(source) in ARRAYS and is_scalar(source):
         source, copy = new_array(source._value), None
     copy = None if copy is np._CopyMode.IF_NEEDED else copy
-    return finished(xp.array(source, dtype, copy=copy, order=(order or "K").upper(), ndmin=ndmin), (x,))
+    return finished(xp.array(source, dtype, copy=copy, order=(order or "K").upper(), **axes), (x,))
 
 
 def _as_numbers(x: Any, kind: type) -> Any:
@@ -119,16 +119,16 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None
 
 
 def _new_array(
-    a: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+    a: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, **axes: int
 ) -> Any:
-    return _array(a, dtype, copy, order, ndmin)
+    return _array(a, dtype, copy, order, **axes)
 
 
 _constructor(np.array, _new_array)
 _constructor(np.asarray, _asarray)
 _constructor(np.asanyarray, _asarray)
-_constructor(np.ascontiguousarray, lambda a, dtype=None: _array(a, dtype, None, "C", 1))
-_constructor(np.asfortranarray, lambda a, dtype=None: _array(a, dtype, None, "F", 1))
+_constructor(np.ascontiguousarray, lambda a, dtype=None: _array(a, dtype, None, "C", ndmin=1))
+_constructor(np.asfortranarray, lambda a, dtype=None: _array(a, dtype, None, "F", ndmin=1))
 
 
 def _scalar_type(cls: type) -> None:

@@ -130,10 +130,16 @@ def array(
     copy: bool | None = True,
     order: str | None = "K",
     ndmin: int = 0,
+    ndmax: int | None = None,
     device: Any = None,
 ) -> Array:
-    """`asarray` that copies by default, with axes added in front until there are `ndmin`."""
+    """`asarray` that copies by default, with axes added in front until there are `ndmin`.
+
+    More axes than `ndmax` are an error, since there are no arrays of objects.
+    """
     result = asarray(object, dtype, order, device=device, copy=copy)
+    if ndmax is not None and max(ndmin, result.ndim) > ndmax:
+        raise ShapeError(f"array: the result has {max(ndmin, result.ndim)} axes, and ndmax is {ndmax}.")
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 

@@ -6,6 +6,8 @@ Operators, methods and NumPy's dispatch call the `plain` function under the wrap
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 import sys
 from collections.abc import Mapping
 from types import FunctionType
@@ -18,7 +20,9 @@ from fandhe.numpy.dispatch.protocols import Function, call_with_options
 from fandhe.numpy.dispatch.signatures import SignatureAdapter, unsupported_option
 
 _OPTIONS = frozenset({"like", "out", "subok"})
-_UFUNC_OPTIONS = frozenset({"axes", "casting", "dtype", "order", "out", "signature", "subok", "where"})
+_UFUNC_OPTIONS = frozenset(
+    {"axes", "casting", "dtype", "keepdims", "order", "out", "signature", "subok", "where"}
+)
 # Those that have one of `_OPTIONS` in NumPy, besides the ufuncs.
 _WITH_OPTIONS = frozenset(
     """
@@ -43,7 +47,7 @@ def _as_ufunc(ours: Function, ufunc: np.ufunc) -> Function:
         out = out if type(out) is tuple else (None,) * ufunc.nout if out is None else (out,)
         if len(out) != ufunc.nout:
             raise TypeError(f"{ours.__name__}: out must be a tuple of {ufunc.nout} arrays.")
-        own = {name: options.pop(name) for name in options.keys() - _UFUNC_OPTIONS}
+        own = {name: options.pop(name) for name in options.keys() - _UFUNC_OPTIONS - {"axis"}}
         function = functools.partial(ours, **own)
         return call_with_options(ours.__name__, ufunc, function, args, options | {"out": out})
 
@@ -58,8 +62,12 @@ def _as_ufunc(ours: Function, ufunc: np.ufunc) -> Function:
 
 def _as_function(ours: Function, theirs: Function) -> Function:
     adapter = SignatureAdapter(ours.__name__, theirs, lambda: ours)
+    code = getattr(inspect.unwrap(ours), "__code__", None)
+    most = math.inf if code is None or code.co_flags & inspect.CO_VARARGS else code.co_argcount
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > most:  # In NumPy's order, `out` and what follows it may come by position too.
+            return adapter(*args, **kwargs)
         if not kwargs:
             return ours(*args)
         if _OPTIONS.isdisjoint(kwargs):

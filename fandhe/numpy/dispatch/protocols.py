@@ -16,13 +16,13 @@ import numpy as np
 
 from fandhe.core import devices, dtypes, placement, pytree
 from fandhe.core.array import Array, ArrayLike
-from fandhe.core.errors import NotNumericError, TracerConversionError, UnsupportedError
+from fandhe.core.errors import DTypeError, NotNumericError, TracerConversionError, UnsupportedError
 from fandhe.core.overrides import PLAIN, holds_only_numpy, is_xarray, outranks, overrides
 from fandhe.core.trace import Tracer
 from fandhe.numpy import compaction, ufuncs, views
 from fandhe.numpy.arithmetic import elementwise_standard as ew
 from fandhe.numpy.arrays import creation, datatypes, manipulation
-from fandhe.numpy.dispatch import signatures
+from fandhe.numpy.dispatch import signatures, ufunc_options
 from fandhe.numpy.dispatch.signatures import SignatureAdapter, namespace, unsupported_option
 from fandhe.numpy.dispatch.ufunc_methods import UfuncMethods
 from fandhe.numpy.indexing.assignment import store
@@ -147,23 +147,33 @@ def call_with_options(
     name: str, ufunc: np.ufunc, function: Function, args: Any, options: dict[str, Any]
 ) -> Any:
     outs, where, dtype = options.pop("out", None), options.pop("where", True), options.pop("dtype", None)
-    passed = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
-    order, unsafe = signatures.pop_order(options), options.get("casting") == "unsafe"
+    signature, casting = options.pop("signature", None), options.pop("casting", "same_kind")
+    core: dict[str, Any] = {
+        key: options.pop(key) for key in ("axes", "axis", "keepdims") if ufunc.signature and key in options
+    }
+    order, unsafe, outs = signatures.pop_order(options), casting == "unsafe", outs or [None] * ufunc.nout
     if order == "A":
         order = "F" if all(is_fortran(x) for x in args if datatypes.ndim(x) > 1) else "C"
     for option, value in options.items():
-        if not signatures.is_ignorable(option, value) and not (option == "casting" and unsafe):
+        if not signatures.is_ignorable(option, value):
             raise unsupported_option(name, option, value)
+    if signature is not None and dtype is not None:
+        raise DTypeError(f"{name}: give signature or dtype, not both.")
+    if signature is not None or casting not in ("same_kind", "unsafe"):
+        wanted = signature if dtype is None else (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+        loop = ufunc_options.loop_dtypes(name, ufunc, args, outs, wanted, casting)
+        args = args if signature is None else list(map(creation.astype, args, loop))
     if dtype is not None and (dtype := dtypes.as_dtype(name, dtype)) != dtypes.BOOL:
         for x in args:
             if not (unsafe or (is_weak(x) and datatypes.result_type(x, dtype) == dtype)):
                 datatypes.check_casting(name, as_array(name, x), dtype, "same_kind")
         args = [creation.astype(x, dtype) for x in args]
-    results = function(*args, **passed)
+    is_moved = "axes" in core or "axis" in core or core.get("keepdims")
+    results = ufunc_options.on_axes(name, ufunc, function, args, core) if is_moved else function(*args)
     finished = []
-    for result, out in zip(
-        results if ufunc.nout > 1 else [results], outs or [None] * ufunc.nout, strict=True
-    ):
+    for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True):
+        if signature is not None:  # The standard's `reciprocal` gives floats for integers.
+            result = creation.astype(result, loop[ufunc.nin + len(finished)], copy=False)
         if out is not None and ufunc.signature is None and not any_ragged(result, out):
             result = manipulation.broadcast_arrays(result, out)[0]
         if out is not None and (
@@ -237,6 +247,8 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
     try:
         if function is None:
             raise _missing_function(name)
+        if "signature" in kwargs:
+            raise unsupported_option(name, "signature", kwargs["signature"])
         if method != "__call__":
             return _call_method(f"{name}.{method}", ufunc, function, method, args, dict(kwargs))
         return call_with_options(name, ufunc, function, args, dict(kwargs)) if kwargs else function(*args)

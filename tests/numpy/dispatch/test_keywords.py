@@ -14,7 +14,6 @@ from tests.numpy.support import assert_same
 
 # These are taken, though the signatures leave them out.
 STORAGE = {"out", "subok", "like"}
-LACKING = {"array.ndmax"}
 
 
 def keywords(function):
@@ -34,7 +33,7 @@ def test_signatures_have_numpy_s_keywords(ours, theirs):
         except ValueError:  # Before NumPy 2.4 its functions written in C have no signature.
             continue
         missing |= {f"{name}.{each}" for each in set(wanted) - set(keywords(function)) - STORAGE}
-    assert missing <= LACKING
+    assert not missing
 
 
 def with_option(option):
@@ -152,6 +151,15 @@ lib.isin(x > 1, [True], kind="table"), lib.meshgrid(*x, copy=False), lib.sort(x,
 lib.median(x * 1, overwrite_input=True), lib.percentile(x * 1, 30, overwrite_input=True)
 lib.stack(x, dtype=int, casting="unsafe"), lib.hstack([x, x > 1], casting="safe"), lib.vstack(x, casting="no")
 (y := lib.zeros_like(x, int), lib.copyto(y, x, "unsafe", x > 1))[0]
+lib.sum(x, 0, None, None, True), lib.var(x, 1, None, None, 1), lib.take(x, [9], None, None, "clip")
+(y := x * 0, lib.clip(x, 1, 2, y))[0], lib.quantile(x, 0.3, 0, None, False, "lower", True)
+lib.add(x, 1, signature="ff->f"), lib.sqrt(x > 1, signature=(None, float)), lib.add(x, 1, casting="no")
+lib.multiply(x, x, signature=(int, None, int), casting="unsafe"), lib.less(x, x > 1, casting="safe")
+lib.matmul(x, x, axes=[(1, 0), (0, 1), (0, 1)]), lib.matmul(x[..., None], x.T, axes=[(0, 1), (0, 1), (2, 0)])
+lib.vecdot(x, x.T, axes=[0, 1]), lib.vecdot(x, x, axis=0, keepdims=True), lib.vecdot(x, x, keepdims=True)
+lib.vecdot(x, x.T, axes=[(0,), (1,), (0,)], keepdims=True), lib.vecdot(x, x, axis=0, dtype=complex)
+lib.matmul(x, x[:, 0], axes=[(1, 0), (0,), (0,)]), lib.vecdot(x, x, axes=[0, 0], keepdims=True)
+(y := lib.zeros((3, 3)), lib.matmul(x, x[::-1], y, axes=[(1, 0), (0, 1), (1, 0)]))[0]
 """.strip().splitlines()
 
 
@@ -165,6 +173,20 @@ def test_calls_by_keyword_agree_with_numpy(call):
     assert_same(fd.jit(run)(x), run(x, np), 1e-14)
 
 
+def test_every_ufunc_takes_the_options():
+    for name, function, original in with_option("out"):
+        if isinstance(original, np.ufunc):
+            args = (np.array([[1, 2], [3, 4]]),) * original.nin
+            loop = original.resolve_dtypes((args[0].dtype,) * original.nin + (None,) * original.nout)
+            with np.errstate(all="ignore"):
+                got, want = (
+                    fd.tree.leaves(f(*args, signature=loop, casting="safe", order="K", subok=True))[0]
+                    for f in (function, original)
+                )
+            assert got.dtype == want.dtype, name
+            np.testing.assert_allclose(got, want, rtol=1e-12, err_msg=name)
+
+
 def test_options_are_checked():
     x = xp.ones(3)
     for call in (
@@ -174,6 +196,19 @@ def test_options_are_checked():
     ):
         with pytest.raises(DTypeError, match="casting="):
             call()
+    for options in (
+        {"signature": "ll->l"},
+        {"dtype": "f4", "casting": "safe"},
+        {"out": xp.ones(3, xp.float32), "casting": "safe"},
+        {"dtype": float, "signature": "dd->d"},
+    ):
+        with pytest.raises(DTypeError, match=r"^add: "):
+            xp.add(x, x, **options)
+    with pytest.raises(fd.errors.AxisError, match=r"^vecdot: "):
+        xp.vecdot(x, x, axes=[0, 1])
+    assert xp.array([x, x], ndmax=2).shape == (2, 3)
+    with pytest.raises(ShapeError, match="ndmax is 1"):
+        xp.array([x, x], ndmax=1)
     with pytest.raises(ShapeError, match="mean must broadcast"):
         xp.var(x, mean=xp.ones((3, 1)))
 
