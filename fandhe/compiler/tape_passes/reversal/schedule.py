@@ -22,7 +22,7 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var, is_effectful
 from fandhe.interpreters.tape_edits import dependents
 from fandhe.primitives.elementwise import Elementwise
-from fandhe.primitives.indexing import check_range_p
+from fandhe.primitives.indexing import check_range_p, gather_p, scatter_p
 from fandhe.primitives.layout import reshape_p
 from fandhe.primitives.transcendental import exp, log
 
@@ -67,6 +67,12 @@ class Stage:
     # Of the forward equation that ends here: the array whose update is to be undone, or its `Control`.
     undoes: int | None = None
     control: Control | None = None
+    # What that update overwrote, if the backward pass has it anyway. Otherwise it is saved.
+    overwritten: Var | None = None
+
+    @property
+    def saves_part(self) -> bool:
+        return self.undoes is not None and self.overwritten is None
 
 
 @dataclass(eq=False)
@@ -229,6 +235,11 @@ class _Scheduler:
             (stage.undoes,) = edited.values()
             for index in equation.inputs[2:]:
                 self.obtain(index)
+            if equation.primitive is scatter_p:
+                place = (equation.inputs[0], *equation.inputs[2:])
+                reads = (each for each in self.joint.forward.equations if each.primitive is gather_p)
+                old = (each.outputs[0] for each in reads if each.inputs == place)
+                stage.overwritten = next((var for var in old if var in self.known), None)
 
     def run(self, early: Iterable[Var]) -> list[Stage]:
         tape, backward = self.joint.forward, self.joint.backward
@@ -273,7 +284,7 @@ def _saved_bytes(found: Schedule) -> int:
     """About what one run saves, if each loop in it takes one step."""
     total = _nbytes(var for stage in found.stages for var in stage.saved)
     for equation, stage in zip(found.joint.forward.equations, found.stages[1:], strict=True):
-        total += 0 if stage.undoes is None else _nbytes(equation.inputs[1:2])
+        total += _nbytes(equation.inputs[1:2]) * stage.saves_part
         total += max(map(_saved_bytes, stage.control.schedules)) if stage.control else 0
     return total
 

@@ -184,7 +184,7 @@ def _saved(schedule: Schedule) -> list[Var] | None:
         inner = stage.control.schedules if stage.control else []
         if inner and (equation.primitive is while_p or any(_saved(each) != [] for each in inner)):
             return None
-        saved += [*stage.saved, *([] if stage.undoes is None else [equation.inputs[1]])]
+        saved += [*stage.saved, *equation.inputs[1:2] * stage.saves_part]
     return saved
 
 
@@ -244,7 +244,7 @@ def sweep_forward(schedule: Schedule, log: Log, args: Values) -> list[Value]:
     log.save([values[var] for var in schedule.stages[0].saved])
     for equation, stage in zip(tape.equations, schedule.stages[1:], strict=True):
         operands = [values[var] for var in equation.inputs]
-        old = [] if stage.undoes is None else [_overwritten(equation, operands[0], *operands[2:])]
+        old = [_overwritten(equation, operands[0], *operands[2:])] if stage.saves_part else []
         results = log.forward(stage.control, operands) if stage.control else equation.apply(*operands)
         values.update(zip(equation.outputs, results, strict=False))
         log.save([*(values[var] for var in stage.saved), *old, *results[len(equation.outputs) :]])
@@ -289,7 +289,7 @@ def sweep_backward(
         extra: list[Value] = (
             [Spec((), INT64)] if stage.control and stage.control.equation.primitive is while_p else []
         )
-        if equation and stage.undoes is not None:
+        if equation and stage.saves_part:
             extra = [equation.inputs[1]]
         loaded = log.load([*stage.saved, *extra])
         values.update(zip(stage.saved, loaded, strict=False))
@@ -301,7 +301,8 @@ def sweep_backward(
         if stage.control and not any(isinstance(each, Adjoint) for each in stage.backward):
             reverse(stage.control, None, loaded[-1] if extra else None)
         if equation and stage.undoes is not None:
-            operands = value(equation.outputs[0]), loaded[-1], *map(value, equation.inputs[2:])
+            old = value(stage.overwritten) if stage.overwritten else loaded[-1]
+            operands = value(equation.outputs[0]), old, *map(value, equation.inputs[2:])
             arrays[stage.undoes] = equation.primitive(*operands, **equation.params | {"add": False})
     restored = [value(tape.inputs[i]) for i in sorted(schedule.restores)]
     return restored, merged(joint.reached, map(value, backward.outputs), sums)
