@@ -290,7 +290,8 @@ class _Writer(Expressions):
     def steps(self, loop: Loop, start: str, stop: str) -> None:
         """A long loop is strip-mined, with a poll for Ctrl-C after each strip and none in the body."""
         work = _work(loop)
-        stretch = max(interrupts.BUDGET // work, _SHORT_SUM if loop.lanes else 1)
+        # gcc removes a loop of one step, and then no longer vectorises the sums inside it.
+        stretch = max(interrupts.BUDGET // work, _SHORT_SUM if loop.lanes else 2)
         if _is_brief(loop):
             self.some_steps(loop, start, stop)
         elif _most_steps(loop) <= stretch:
