@@ -152,3 +152,24 @@ def test_stores_that_undo_one_another_are_not_taken_for_sums():
     compiled = fd.jit(fd.adapt(each))
     for k in (0, 3):
         np.testing.assert_array_equal(compiled(np.array(5), np.array(k)), each(5, k))
+
+
+def test_threads_share_the_rows_of_a_sparse_matrix_and_never_one_row():
+    def product(x, columns, starts):
+        y = x.copy()
+        for row in range(len(x)):
+            total = 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                total += x[columns[entry]]
+            y[row] *= total
+        return y.sum()
+
+    args = np.ones(20_000), np.zeros(200_000, int), np.arange(0, 200_001, 10)
+    bodies = [
+        region.body for region in steps(program_of(fd.value_and_grad(fd.adapt(product)), *args), ir.Region)
+    ]
+    shared = [
+        x for body in bodies for x in regions.flattened(body) if isinstance(x, regions.Loop) and x.tasks
+    ]
+    assert shared
+    assert all(loop.count.bounds == (20_000, 20_000) for loop in shared)

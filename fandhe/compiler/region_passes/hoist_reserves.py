@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fandhe.compiler.ir import regions
 from fandhe.compiler.ir.expressions import Expr
-from fandhe.compiler.ir.indices import combine, fixed, terms
+from fandhe.compiler.ir.indices import bounds, combine, fixed, terms
 from fandhe.compiler.ir.regions import Continue, Guard, If, Loop, Reserve, Statement
 from fandhe.compiler.region_passes import folding
 from fandhe.compiler.region_passes.ranges import Facts, constant_of, minus
@@ -14,6 +14,7 @@ from fandhe.primitives.arithmetic import maximum, minimum
 
 # No machine has this much, and sizes up to it do not wrap.
 _MOST_BYTES = 1 << 60
+_FEW_BYTES = 1 << 26
 
 
 def _at_last_step(size: Expr, loop: Loop) -> Expr | None:
@@ -28,13 +29,14 @@ def _at_last_step(size: Expr, loop: Loop) -> Expr | None:
 
 
 def _out_of(loop: Loop) -> list[Statement]:
-    """A loop that can fail may do so long before it would fill the memory, so its reserves stay."""
+    """A loop that can fail may do so long before it would fill the memory, so its large reserves stay."""
     body = hoist_reserves(loop.body)
     hoisted: dict[Statement, Statement] = {}
-    if not any(isinstance(each, Guard) for each in regions.flattened(body)):
-        for each in body:
-            if isinstance(each, Reserve) and (size := _at_last_step(each.size, loop)):
-                hoisted[each] = Reserve(each.stack, size)
+    may_fail = any(isinstance(each, Guard) for each in regions.flattened(body))
+    for each in body:
+        if isinstance(each, Reserve) and (size := _at_last_step(each.size, loop)):
+            growth = terms(each.size)[0][loop.counter] * bounds(loop.counter)[1]
+            hoisted |= {} if may_fail and growth > _FEW_BYTES else {each: Reserve(each.stack, size)}
     return [*hoisted.values(), replace(loop, body=[each for each in body if each not in hoisted])]
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fandhe.compiler.ir import Buffer, regions
 from fandhe.compiler.ir.expressions import Expr, apply, convert, literal, walk
-from fandhe.compiler.ir.indices import bounds
+from fandhe.compiler.ir.indices import bounds, terms
 from fandhe.compiler.ir.regions import LANES, If, Let, Loop, Reserve, Statement, Write
 from fandhe.compiler.region_passes.dependences import MOST_ACCESSES, Dependences, Use, feeds, strides, uses_in
 from fandhe.compiler.region_passes.ranges import Facts, constant_of, negated, with_facts
@@ -146,6 +146,19 @@ def _share(loop: Loop, facts: Facts, local: frozenset[Buffer]) -> bool:
     return True
 
 
+def _short_rows(loop: Loop, facts: Facts) -> Iterator[Loop]:
+    """The loops in it whose lengths it reads from memory, as for a sparse matrix, if most are short.
+
+    Asking at each row whether to share it would take longer than the row.
+    """
+    loaded = {x.variable for x in loop.body if isinstance(x, Let)}
+    for inner, known in with_facts([loop], facts):
+        if isinstance(inner, Loop) and inner.count and inner in regions.at_each_step(loop.body):
+            varying = {x for x in terms(inner.count)[0] if x.latest >= loop.counter.serial}
+            if varying and varying <= loaded and _work(inner, known, loop).most < 2 * _TASK_WORK:
+                yield inner
+
+
 def parallelise(body: list[Statement], local: frozenset[Buffer]) -> None:
     """Marks the loops in place. The `local` buffers lie on the stack, so each thread has its own."""
     candidates = []
@@ -157,7 +170,8 @@ def parallelise(body: list[Statement], local: frozenset[Buffer]) -> None:
                 loop.lanes = may_take_lanes(loop, facts)
                 loop.descends = loop.lanes and _descends(loop, facts)
                 candidates.append((loop, facts))
-    shared: set[Statement] = set()
+    counted = ((x, facts) for x, facts in with_facts(body, Facts()) if isinstance(x, Loop) and x.count)
+    serial: set[Statement] = {row for loop, facts in counted for row in _short_rows(loop, facts)}
     for loop, facts in candidates:
-        if loop not in shared and _share(loop, facts, local):
-            shared.update(regions.flattened(loop.body))
+        if loop not in serial and _share(loop, facts, local):
+            serial.update(regions.flattened(loop.body))
