@@ -15,6 +15,7 @@ LONG := \
 	tests/adapt/control/test_random_control_flow.py \
 	tests/backends/test_toolchain.py \
 	tests/compiler/test_decoding.py \
+	tests/compiler/test_fuse_nests.py \
 	tests/compiler/test_in_place.py \
 	tests/compiler/test_loop_gradients.py \
 	tests/compiler/test_random_loops.py \

@@ -20,12 +20,12 @@ from fandhe.core.tape import Equation
 from fandhe.primitives.stack import Stack
 
 # Writing a byte to memory and reading it back takes longer than this many instructions.
-_WORK_PER_BYTE = 1.0
+_WORK_PER_BYTE = 0.7
 # A stack up to this size stays in the last cache.
 _CACHED_BYTES = 1 << 23
-# What a segment saves: about a core's own cache, and many times its checkpoint.
-_LEAST_BYTES, _MOST_BYTES = 1 << 19, 1 << 20
-_BYTES_PER_CHECKPOINT_BYTE = 12
+# What a segment saves: about a core's own cache, and several times its checkpoint.
+_LEAST_BYTES, _MOST_BYTES = 1 << 19, 3 << 19
+_BYTES_PER_CHECKPOINT_BYTE = 6
 # A step that saves less than this has no long vector loop.
 _LEAST_STEP_BYTES = 256
 

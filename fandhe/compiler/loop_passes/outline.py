@@ -10,9 +10,10 @@ from fandhe.compiler.ir import Buffer, regions
 from fandhe.compiler.ir.expressions import Expr, code_size, literal, variable
 from fandhe.compiler.loop_passes.swap_carries import LARGE_BYTES
 from fandhe.compiler.region_passes.build_ssa import all_steps, build_ssa
-from fandhe.compiler.region_passes.dead_code import remove_dead_code
+from fandhe.compiler.region_passes.dead_code import remove_dead_code, remove_unread_stores
 from fandhe.compiler.region_passes.distribute import distribute
 from fandhe.compiler.region_passes.flatten_branches import flatten_branches
+from fandhe.compiler.region_passes.fuse_nests import fuse_nests
 from fandhe.compiler.region_passes.hoist_reserves import hoist_reserves
 from fandhe.compiler.region_passes.parallelise import parallelise
 from fandhe.compiler.region_passes.peel_edges import peel_edges
@@ -104,9 +105,9 @@ class _Outliner:
         region = build_ssa(loop, known, self.private_to, wanted)
         body = remove_dead_code(propagate(remove_dead_code(region.body)))
         # Loads that leave a loop can be tested before it, and loads that have been tested can leave it.
-        for change in (unrotate, peel_edges, promote, version_loops, promote, skip_zeros):
+        for change in (unrotate, peel_edges, promote, version_loops, fuse_nests, promote, skip_zeros):
             if change(body):
-                body = remove_dead_code(propagate(body))
+                body = remove_unread_stores(propagate(body), region.private)
         region.body = hoist_reserves(body)
         if flatten_branches(region.body) | skip_loops(region.body):
             region.body = remove_dead_code(propagate(region.body))

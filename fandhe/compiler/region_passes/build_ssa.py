@@ -55,9 +55,27 @@ def _registers(loop: ir.Step) -> list[Buffer]:
     return [root for root in dict.fromkeys(small) if root not in in_memory]
 
 
-def _named(buffer: Buffer) -> Buffer:
+def named(buffer: Buffer) -> Buffer:
     """The one buffer by which statements refer to its memory, in its dtype."""
     return buffer if buffer.role == "stack" else buffer.root
+
+
+def stored_values(
+    nest: ir.Nest, read: Callable[[Buffer, Expr], Expr], counter: Expr | None = None
+) -> Iterator[tuple[ir.Store, Expr, Expr]]:
+    """Each store of one step of a nest, with its index and value. `counter` stands for its loop, if any."""
+    new = {axis(0, nest.size): counter} if counter else {}
+    seen, facts = set(new), Facts()
+    forwarded = {store: loaded for loaded, store in nest.defined.items()}
+    for store in nest.stores:
+        for expr in walk([store.value, store.index], seen):
+            args = [new[x] for x in expr.args]
+            new[expr] = read(expr.data, *args) if expr.op == "load" else folding.rebuilt(expr, args, facts)
+        if store in forwarded:
+            new[forwarded[store]] = new[store.value]
+            seen.add(forwarded[store])
+        if store.kept:
+            yield store, new[store.index], new[store.value]
 
 
 def _may_precede(guard: Guard, statement: Statement) -> bool:
@@ -88,33 +106,19 @@ class _Builder:
     def read(self, buffer: Buffer, index: Expr) -> Expr:
         if buffer.root in self.registers:
             return self.held((buffer.root, index.data[1]))
-        return self.let(load(_named(buffer), index))
+        return self.let(load(named(buffer), index))
 
     def write(self, buffer: Buffer, index: Expr, value: Expr) -> None:
         if buffer.root in self.registers:
             self.values[buffer.root, index.data[1]] = value
         else:
-            self.out.append(Write(_named(buffer), index, value))
+            self.out.append(Write(named(buffer), index, value))
 
     def scalars(self, nest: ir.Nest) -> None:
-        new: dict[Expr, Expr] = {}
-        seen: set[Expr] = set()
-        forwarded = {store: loaded for loaded, store in nest.defined.items()}
-        for store in nest.stores:
-            for expr in walk([store.value, store.index], seen):
-                args = [new[x] for x in expr.args]
-                is_load = expr.op == "load"
-                new[expr] = (
-                    self.read(expr.data, *args) if is_load else folding.rebuilt(expr, args, self.facts)
-                )
-            index, value = new[store.index], new[store.value]
-            if store in forwarded:
-                new[forwarded[store]] = value
-                seen.add(forwarded[store])
-            if store.kept and store.combine:
+        for store, index, value in stored_values(nest, self.read):
+            if store.combine:
                 value = folding.apply(self.facts, store.combine, self.read(store.buffer, index), value)
-            if store.kept:
-                self.write(store.buffer, index, value)
+            self.write(store.buffer, index, value)
 
     def nest(self, nest: ir.Nest) -> None:
         new: dict[Expr, Expr] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fandhe.compiler.ir import regions
+from fandhe.compiler.ir import Buffer, regions
 from fandhe.compiler.ir.expressions import Expr, load, walk
 from fandhe.compiler.ir.regions import Continue, If, Let, Loop, Statement, Write
 from fandhe.compiler.region_passes.ranges import are_neighbours
@@ -75,3 +75,14 @@ def _pruned(block: list[Statement], live: set[Expr]) -> list[Statement]:
 
 def remove_dead_code(body: list[Statement]) -> list[Statement]:
     return _pruned(body, _live(body))
+
+
+def remove_unread_stores(body: list[Statement], private: frozenset[Buffer]) -> list[Statement]:
+    """`remove_dead_code`, and also the stores to `private` arrays that nothing loads any more."""
+    body = remove_dead_code(body)
+    inside = list(regions.flattened(body))
+    unread = private - {root for each in inside for root, _, writes in regions.accesses(each) if not writes}
+    dead = {each for each in inside if isinstance(each, Write) and each.buffer.root in unread}
+    for block in (body, *(block for each in inside for block in regions.blocks(each))):
+        block[:] = [each for each in block if each not in dead]
+    return remove_dead_code(body) if dead else body
