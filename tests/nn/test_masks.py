@@ -141,3 +141,44 @@ def test_ignored_rows(mode, loss):
     x, f = normal(3, 3), mode(fd.value_and_grad(loss))
     for spoilt in with_junk(x, 1):
         assert_same(f(spoilt), f(x))
+
+
+def with_bias(q, k, v, bias, causal):
+    """The plain formula, in which a row of `finfo.min` alone gives the mean of the values."""
+    scores = q @ k.mT / q.shape[-1] ** 0.5 + bias
+    return scipy.special.softmax(np.where(np.tri(*scores.shape[-2:]) >= causal, scores, -np.inf), -1) @ v
+
+
+@pytest.mark.parametrize(("size", "mode"), [(5, lambda f: f), (5, fd.jit), (24, lambda f: f)])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("each_query", [False, True])
+def test_the_lowest_float_is_a_mask(size, mode, causal, each_query):
+    q, k, v = normal(3, 3, 2, size, 4)
+    real = np.ones((3, 1, 1, size), bool)
+    real[0, ..., -2:] = real[1, ..., :2] = real[2] = False
+    bias = np.where(np.repeat(real, size if each_query else 1, 2), 0, np.finfo(np.float32).min)
+    # The queries whose results count: those that see a real key.
+    counted = (real & (np.tri(size) >= causal)).any(-1, keepdims=True)
+
+    @mode
+    def run(q, k, v, bias):
+        out, pullback = fd.vjp(lambda *qkv: attend(*qkv, bias, is_causal=causal), q, k, v)
+        return out, xp.where(counted, out, 0), pullback(xp.where(counted, xp.ones_like(out), 0))
+
+    whole, *wanted = run(q, k, v, bias)
+    assert_same(whole, with_bias(q, k, v, bias, causal))
+    padding = np.broadcast_to(~real.mT, k.shape).copy()
+    padding[2] = False
+    for junk_k, junk_v in zip(with_junk(k, padding), with_junk(v, padding), strict=True):
+        assert_same(run(q, junk_k, junk_v, bias)[1:], wanted)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_the_lowest_float_of_each_dtype(dtype):
+    q, k, v, bias = (
+        xp.asarray(x, dtype=dtype)
+        for x in ([[1]], [[1], [np.nan]], [[5], [np.nan]], [0, xp.finfo(dtype).min])
+    )
+    assert attend(q, k, v, bias).tolist() == [[5]]
+    out, total = nn.dot_product_attention(q[:, None], k[:, None], v[:, None], bias, return_residual=True)
+    assert (out.tolist(), total.tolist()) == ([[[5]]], [[1]])

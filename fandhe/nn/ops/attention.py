@@ -12,6 +12,7 @@ import fandhe.numpy as xp
 from fandhe.control.fused_attention import attend
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
+from fandhe.core.devices import CPU, is_traced
 from fandhe.core.errors import ArgumentError, DTypeError, ShapeError
 from fandhe.core.spec import Shape, Spec, Value, describe
 from fandhe.nn import operands
@@ -45,6 +46,35 @@ def _masked(scores: Array, mask: Array | None) -> Array:
     if mask.dtype == dtypes.BOOL:
         return xp.where(mask, scores, -math.inf)
     return xp.where(mask == -math.inf, -math.inf, scores + xp.astype(mask, scores.dtype, copy=False))
+
+
+def _finite_where(is_low: Array, x: Array) -> Array:
+    """Keys or values, with 0 for what is not finite at a position that `is_low` for all who share it."""
+    hidden = xp.atleast_2d(is_low).mT
+    shared = [i for i in range(-hidden.ndim, 0) if i == -1 or i < -x.ndim or hidden.shape[i] != x.shape[i]]
+    hidden = xp.all(hidden, axis=tuple(shared), keepdims=True)
+    return xp.where(xp.reshape(hidden, hidden.shape[-x.ndim :]) & ~xp.isfinite(x), 0, x)
+
+
+def _with_lowest_masked(
+    mask: Array, dtype: dtypes.DType, queries: int, is_causal: bool, *per_key: Array
+) -> list[Array]:
+    """An additive mask and the keys and values, such that a bias of `finfo.min` hides NaN as `-inf` does.
+
+    A query that has no other bias sees all its keys alike, and so keeps them.
+    """
+    lowest = -65504.0 if np.float16 in (dtype, mask.dtype) else -1e38
+    if mask.shape[-1:] != per_key[0].shape[-2:-1] or not mask.size:
+        return [mask, *per_key]
+    if not is_traced(mask._value) and mask.device == CPU and xp.min(mask) > lowest:
+        return [mask, *per_key]
+    is_low, is_open = mask <= lowest, mask > lowest / 2
+    if is_causal and mask.shape[-2:-1] != (queries,):
+        # Each query sees other keys, but a row of the mask for each would take as much memory as the scores.
+        return [mask, *(_finite_where(is_low, x) for x in per_key)]
+    if is_causal:
+        is_open = is_open & (np.arange(mask.shape[-1]) <= np.arange(queries)[:, None])
+    return [xp.where(is_low & xp.any(is_open, axis=-1, keepdims=True), -math.inf, mask), *per_key]
 
 
 def _check_groups(x: Array, q: Array) -> None:
@@ -87,9 +117,9 @@ def scaled_dot_product_attention(
 
     A boolean `attn_mask` is true where attention is allowed. With `is_causal`, query `i` also sees only the
     keys up to `i`. A query that sees nothing gives zeros. Keys and values that are masked, by false or by
-    `-inf`, may hold anything, even NaN. A finite bias, however negative, is not a mask. `key` is the random
-    key for `dropout_p`. `scale` may be an array that broadcasts with the scores. If it differs from key to
-    key, the scores are stored.
+    a bias of `-inf` or `finfo.min`, may hold anything, even NaN. `key` is the random key for `dropout_p`.
+    `scale` may be an array that broadcasts with the scores. If it differs from key to key, the scores are
+    stored.
 
     >>> q, v = xp.zeros((2, 1)), [[2.0], [4.0]]
     >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
@@ -109,6 +139,8 @@ def scaled_dot_product_attention(
         _check_groups(k, q)
         _check_groups(v, q)
     mask = None if attn_mask is None else as_mask(_NAME, attn_mask)
+    if mask is not None and mask.dtype != dtypes.BOOL:
+        mask, k, v = _with_lowest_masked(mask, dtype, q.shape[-2], bool(is_causal), k, v)
     if scale is None:
         scale = max(q.shape[-1], 1) ** -0.5
     elif not (isinstance(scale, (int, float)) and math.isfinite(scale)):
@@ -163,7 +195,9 @@ def _position_masks(
 
 def _log_normalizer(q: Array, k: Array, mask: Array | None, scale: ArrayLike, is_causal: bool) -> Array:
     """The logsumexp of each query's scores."""
-    _, (q, k) = operands.promote_floats(_NAME, q, k, required=2)
+    dtype, (q, k) = operands.promote_floats(_NAME, q, k, required=2)
+    if mask is not None and mask.dtype != dtypes.BOOL:
+        mask, k = _with_lowest_masked(mask, dtype, q.shape[-2], is_causal, k)
     scores = _masked(q @ xp.repeat(k, q.shape[1] // k.shape[1], axis=1).mT * scale, mask)
     earlier = xp.asarray(np.tri(*scores.shape[2:], dtype=bool)) if is_causal else None
     result: Array = logsumexp(_masked(scores, earlier), -1)
