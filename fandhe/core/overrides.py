@@ -71,11 +71,18 @@ def refuse_labels(operation: str, x: Any) -> None:
         )
 
 
+def refuse_alignment(operation: str, x: Any, y: Any) -> None:
+    """Raises if pandas would match the elements of the two by their labels."""
+    if _is_pandas(x) and _is_pandas(y):
+        refuse_labels(operation, x)
+        refuse_labels(operation, y)
+
+
 def unwrapped(operation: str, x: Any) -> Any:
     """The array inside an xarray object, or else `x`. Raises if `operation` would lose what `x` carries."""
     if _is_pandas(x) or is_xarray(x):
         is_ufunc = isinstance(vars(np).get(operation), np.ufunc)
-        if operation in _KEEP_LABELS or (is_ufunc and (operation != "matmul" or x.ndim > 1)):
+        if operation in _KEEP_LABELS or (is_ufunc and (operation != "matmul" or x.ndim > 1 or is_xarray(x))):
             refuse_labels(operation, x)
         return x if _is_pandas(x) else unwrapped(operation, x.data)
     name = type(x).__name__

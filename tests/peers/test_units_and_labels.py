@@ -65,10 +65,15 @@ def test_pint_and_xarray_carry_traced_values(run):
     np.testing.assert_allclose(run(length)(X), 1000 * Y + 1, 1e-15)
     aligned = fd.grad(lambda x: ((x * TIMED) * TIMED[::-1]).sum())
     assert run(aligned)(X).tolist() == (Y * Y).tolist()
-    assert run(fd.grad(lambda x: xp.sum(x * TIMED) + x @ TIMED))(X).tolist() == (2 * Y).tolist()
+    assert run(fd.grad(lambda x: xp.sum(x * TIMED) + x @ TIMED.data))(X).tolist() == (2 * Y).tolist()
+    for product in operator.matmul, np.matmul, xp.matmul, xp.vecdot:
+        with pytest.raises(DTypeError, match="DataArray would lose its labels"):
+            run(fd.grad(lambda x, product=product: product(x, TIMED)))(X)
 
 
 def test_pandas_aligns_or_refuses():
+    with pytest.raises(DTypeError, match="matmul: this Series would lose its labels"):
+        xp.matmul(SERIES, SERIES[::-1])
     assert (xp.asarray(X) * SERIES + SERIES[::-1]).to_dict() == {"a": 15, "b": 6}
     for call in (operator.mul, operator.imul, lambda x, y: y - x, np.maximum):
         with pytest.raises(DTypeError, match="Series would lose its labels"):

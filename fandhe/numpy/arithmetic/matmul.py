@@ -11,6 +11,7 @@ import numpy as np
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.errors import ShapeError
+from fandhe.core.overrides import refuse_alignment
 from fandhe.core.spec import Value, describe
 from fandhe.numpy.arithmetic.precision import with_precision
 from fandhe.numpy.memory_order import is_permuted, with_numpy_order
@@ -25,6 +26,7 @@ __all__ = ["matmul", "tensordot", "vecdot"]
 
 def _operands(x1: ArrayLike, x2: ArrayLike) -> tuple[Value, Value, dtypes.DType]:
     """Their values and common dtype. Half precision beside float32 is not widened yet."""
+    refuse_alignment("matmul", x1, x2)
     a, b = as_operand("matmul", x1), as_operand("matmul", x2)
     if isinstance(a, Array) and isinstance(b, Array) and type(a._value) is type(b._value) is np.ndarray:
         narrow, wide = (a, b) if dtypes.is_half(a.dtype) else (b, a)
