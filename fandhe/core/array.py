@@ -336,6 +336,10 @@ class Permuted(View):
     __slots__ = ()
 
 
+# Python's own errors then name the class that users know.
+View.__name__ = Permuted.__name__ = "Array"
+
+
 def view(parent: Array, lens: Lens, *, permutes: bool = False) -> Array:
     """The result of an operation that returns a view in NumPy. `permutes`: it may leave C order."""
     if is_scalar(parent):

@@ -16,7 +16,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from fandhe.core.errors import NaNError
+from fandhe.core.errors import NaNError, RuleRecursionError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,12 +40,18 @@ def _is_block(inner: CodeType, outer: CodeType) -> bool:
     return inner.co_qualname == outer.co_qualname and inner in outer.co_consts
 
 
-def _user_frames(entry: TracebackType | None) -> TracebackType | None:
+def _line_of(entry: TracebackType) -> tuple[CodeType, int]:
+    return entry.tb_frame.f_code, entry.tb_lineno
+
+
+def _user_frames(entry: TracebackType | None, once: bool) -> TracebackType | None:
+    """With `once`, a line that a recursion comes back to is shown only the first time."""
     kept, is_ours = list[TracebackType](), False
     while entry is not None:
         package = package_of(entry.tb_frame)
         is_ours = package == "fandhe" or (is_ours and package in _DEPENDENCIES)
-        if not is_ours:
+        is_repeat = once and any(_line_of(each) == _line_of(entry) for each in kept)
+        if not (is_ours or is_repeat):
             if kept and _is_block(entry.tb_frame.f_code, kept[-1].tb_frame.f_code):
                 kept.pop()
             kept.append(entry)
@@ -62,7 +68,7 @@ def hide_frames(error: Exception) -> None:
     while pending:
         if (each := pending.pop()) is not None and id(each) not in seen:
             seen.add(id(each))
-            each.with_traceback(_user_frames(each.__traceback__))
+            each.with_traceback(_user_frames(each.__traceback__, isinstance(each, RuleRecursionError)))
             pending += each.__cause__, each.__context__
             pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
 

@@ -112,6 +112,7 @@ def test_a_rule_that_calls_itself_without_end(where, outer, mode):
     with pytest.raises(fd.errors.RuleRecursionError, match="rule of spiral calls itself") as caught:
         outer(mode(endless(where)))(x)
     assert len(traceback.format_exception(caught.value)) < 20
+    assert len(traceback.extract_tb(caught.value.__traceback__)) < 8
 
 
 def test_a_function_with_a_rule_that_calls_itself_without_end():

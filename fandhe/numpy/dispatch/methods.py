@@ -316,6 +316,15 @@ def _writable(part: Callable[[Array], Any]) -> property:
     return property(part, lambda x, values: part(x).__setitem__(..., values), doc=part.__doc__)
 
 
+def _fixed(name: str, member: property, advice: str) -> property:
+    """An attribute that NumPy lets one set, and that here can only be read."""
+
+    def refuse(x: Array, value: Any) -> None:
+        raise AttributeError(f"{name}: an Array's {name} cannot be set. {advice}")
+
+    return member.setter(refuse)
+
+
 def _method(name: str) -> Callable[..., Any]:
     adapter = SignatureAdapter(name, getattr(np, name), lambda: getattr(namespace(), name))
 
@@ -362,6 +371,12 @@ def install() -> None:
         "setflags": _setflags,
         "conjugate": _conj,
     }
+    advice = {
+        "shape": "Write x = x.reshape(shape), or wrap the function in fd.adapt.",
+        "dtype": "To convert the elements, write x = x.astype(dtype).",
+        "strides": "Use xp.lib.stride_tricks.as_strided.",
+    }
+    members |= {name: _fixed(name, (vars(Array) | members)[name], text) for name, text in advice.items()}
     moving = _reshape, _transpose, _flatten, _copy, _fill, _put, _partition, _compress, _sort
     converting = _conj, _to_device, _devices, _item, _tobytes, _astype, _view
     members |= {method.__name__[1:]: method for method in (*moving, *converting)}

@@ -170,7 +170,7 @@ def call_with_options(
         args = [creation.astype(x, dtype) for x in args]
     is_moved = "axes" in core or "axis" in core or core.get("keepdims")
     results = ufunc_options.on_axes(name, ufunc, function, args, core) if is_moved else function(*args)
-    finished = []
+    finished: list[Array] = []
     for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True):
         if signature is not None:  # The standard's `reciprocal` gives floats for integers.
             result = creation.astype(result, loop[ufunc.nin + len(finished)], copy=False)

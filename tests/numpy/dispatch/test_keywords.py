@@ -129,6 +129,15 @@ def test_an_array_can_be_made_read_only(make):
         xp.broadcast_to(xp.ones(2), (2, 2)).flags.writeable = True
 
 
+def test_what_cannot_be_set_says_what_to_write():
+    x = xp.zeros((2, 3)).T
+    for name, advice in ("shape", "reshape"), ("dtype", "astype"), ("strides", "as_strided"):
+        with pytest.raises(AttributeError, match=f"^{name}: .*{advice}"):
+            setattr(x, name, getattr(x, name))
+    with pytest.raises(AttributeError, match="'Array' object"):
+        x.colour = 1
+
+
 CALLS = """
 lib.tile(A=x, reps=2), lib.repeat(a=x, repeats=2), lib.moveaxis(a=x, source=0, destination=1)
 lib.round(a=x, decimals=1), lib.clip(a=x, a_min=1, a_max=2), lib.tensordot(b=x.T, a=x, axes=1)
