@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from fandhe.core.primitive import Primitive
+from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
-from fandhe.primitives.indexing import update_p
+from fandhe.primitives import layout
+from fandhe.primitives.elementwise import where
+from fandhe.primitives.indexing import gather_p, scatter_p, slice_p, update_p
 from fandhe.primitives.layout import reshape_p
+from fandhe.primitives.windows import gather_window_p, scatter_window_p
 
 # An array this small is written whole, from registers, so nothing is gained by changing it in place.
 FEW_ELEMENTS = 16
 # From this size, a branch that passes an array on must not copy it, even if another branch then has to.
 COSTLY_TO_COPY = 256
+# The read that reaches the same elements as each write.
+READS: dict[Primitive, Primitive] = {
+    update_p: slice_p,
+    scatter_p: gather_p,
+    scatter_window_p: gather_window_p,
+}
 
 
 def edited_operand(equation: Equation, result: int) -> int | None:
@@ -68,3 +82,24 @@ def as_edits(branches: Sequence[Tape]) -> list[Tape]:
             equations[k].append(Equation(update_p, operands, (outputs[k][j],), params))
     triples = zip(branches, equations, outputs, strict=True)
     return [Tape(tape.inputs, tape.constants, steps, outs) for tape, steps, outs in triples]
+
+
+def as_read(write: Equation) -> Equation:
+    x, part, *indices = write.inputs
+    params = {key: value for key, value in write.params.items() if key not in ("add", "unique")}
+    params |= {"shape": x.shape} if write.primitive is scatter_window_p else {}
+    return Equation(READS[write.primitive], (x, *indices), (part,), params)
+
+
+def as_assignment(write: Equation) -> Equation:
+    """The write that sets the elements which this one sets or adds to."""
+    return replace(write, params=write.params | {"add": False})
+
+
+def masked_part(write: Equation, mask: Value, x: Value, part: Value, *indices: Value) -> Value:
+    """What to write in place of `part`, so that `x` is left as it is where `mask` is false."""
+    if write.params["add"]:
+        # Adding a positive zero would change the sign of a negative one.
+        zero = np.zeros((), x.dtype)
+        return where(mask, part, zero if x.dtype.kind in "biu" else np.negative(zero))
+    return layout.broadcast(where(mask, part, *as_read(write).apply(x, *indices)), part.shape)

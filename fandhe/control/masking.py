@@ -51,7 +51,7 @@ def joins_lanes(tape: Tape) -> bool:
     return any(each.primitive is collective_p for each in tape_edits.all_equations(tape))
 
 
-def _unsafe_operands(equation: Equation) -> Sequence[Var]:
+def unsafe_operands(equation: Equation) -> Sequence[Var]:
     if equation.primitive in (indexing.gather_p, indexing.scatter_p, gather_window_p, scatter_window_p):
         return equation.inputs[1 + equation.primitive.updates :]
     if equation.primitive is power and equation.outputs[0].dtype.kind == "i":
@@ -62,7 +62,7 @@ def _unsafe_operands(equation: Equation) -> Sequence[Var]:
 @cached
 def unsafe_inputs(tape: Tape) -> Flags:
     """Which inputs reach an operation that some values would make fail."""
-    reached = [var for equation in tape.equations for var in _unsafe_operands(equation)]
+    reached = [var for equation in tape.equations for var in unsafe_operands(equation)]
     found = set(tape_edits.excerpt(tape, tape.inputs, reached).inputs)
     return tuple(var in found for var in tape.inputs)
 

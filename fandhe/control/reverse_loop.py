@@ -15,6 +15,8 @@ from typing import Any
 from fandhe.control.call import CompiledCall
 from fandhe.control.custom import CustomCall, custom_vjp_p
 from fandhe.core.devices import gpu_in_use
+from fandhe.core.dtypes import is_inexact
+from fandhe.core.errors import FandheError
 from fandhe.core.lowering import PythonCall, always
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
@@ -84,8 +86,21 @@ def stack_loses_nothing(body: Tape) -> bool:
 
     A GPU has none, and higher derivatives through one take forward mode, which a backward rule may refuse.
     """
-    rules = any(each.primitive is custom_vjp_p for each in tape_edits.all_equations(body))
-    return not (gpu_in_use() or rules or body.has_collectives)
+    return not (gpu_in_use() or body.has_collectives) and _rules_run_forward(body)
+
+
+@cached
+def _rules_run_forward(body: Tape) -> bool:
+    for each in (each for each in tape_edits.all_equations(body) if each.primitive is custom_vjp_p):
+        if each.params["rule"].has_side_effects:
+            return False
+        alone = record("jvp", each.apply, each.inputs)[0]
+        own = range(each.params["rule"].num_captured, len(each.inputs))
+        try:
+            jvp_tape(alone, tuple(i in own and is_inexact(var.dtype) for i, var in enumerate(each.inputs)))
+        except FandheError:
+            return False
+    return True
 
 
 def pullback(tape: Tape, args: Values, needs: Flags, cotangents: Sequence[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ from fandhe.control.call import call_p
 from fandhe.control.copies.loops import apply_loop
 from fandhe.control.in_place import edited_input
 from fandhe.control.reverse_loop import BUDGET, Loop, stack_loses_nothing
+from fandhe.control.switch import through_branches
 from fandhe.core.devices import gpu_in_use
 from fandhe.core.lowering import ForLoop, Lowering
 from fandhe.core.ownership import Snapshots
@@ -154,6 +155,7 @@ class Scan(Loop):
         body = with_exact_products(body, self.carry(params)) if gpu_in_use() else body
         # As an output, a constant is seeded with its gradient so far. Indexing then adds to that in place.
         passing = tape_edits.rewired(body, body.inputs, [*body.outputs, *compress(body.inputs, in_consts)])
+        passing = through_branches(passing)
         costly = (False,) * len(consts) + (True,) * len(carry) + (False,) * len(xs)
         wanted = in_consts + in_carry + in_xs
         parts = split_vjp(passing, wanted, costly, BUDGET.nbytes // (8 * length + 1), len(consts))

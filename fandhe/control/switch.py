@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any
 
-from fandhe.control import masking, scratch
-from fandhe.control.in_place import as_edits
+from fandhe.control import masking, predication, scratch, step_cost
+from fandhe.control.in_place import COSTLY_TO_COPY, as_edits, edited_input
 from fandhe.core import devices, dtypes
 from fandhe.core.lowering import Lowering, Switch
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record
+from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.core.trace import Params, concrete
 from fandhe.interpreters import tape_edits, tape_transforms
-from fandhe.interpreters.batch import with_batch_axes
+from fandhe.interpreters.batch import with_batch_axes, with_batch_axis
 from fandhe.interpreters.flags import Values, dense_wide, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
@@ -111,11 +112,7 @@ class Cond(HigherOrder):
     ) -> tuple[list[Value], Flags]:
         size = layout.batch_size(batched, (index, *args))
         if batched[0]:
-            outs = _for_lanes(branches[0], index == 0, args, batched[1:])
-            for k in range(1, len(branches)):
-                active = index == k
-                results = _for_lanes(branches[k], active, args, batched[1:])
-                outs = [masking.select(active, new, old) for new, old in zip(results, outs, strict=True)]
+            outs = _each_in_turn(index, branches, args, batched[1:])
             return outs, (True,) * len(outs)
         mapped = [tape_transforms.batch_tape(branch, batched[1:], size) for branch in branches]
         flags = _in_any(found for _, found in mapped)
@@ -130,18 +127,86 @@ class Cond(HigherOrder):
         return Switch(branches)
 
 
-def _for_lanes(tape: Tape, active: Value, args: Values, batched: Flags) -> list[Value]:
-    """A branch over a batch. One that could fail is skipped if no lane takes it."""
+def _edited(branches: Sequence[Tape]) -> dict[int, int]:
+    """The results that are edits of one operand in every branch, with its position. No two share one."""
+    results = {}
+    for j in range(len(branches[0].outputs)):
+        position, *others = {edited_input(tape, j) for tape in branches}
+        if position is not None and not others:
+            results[position] = j
+    return {j: position for position, j in results.items()}
 
-    def run(active: Value, *values: Value) -> list[Value]:
-        return masking.run_active(tape, active, values, batched)
 
-    def skip(*_: Value) -> list[Value]:
-        return [layout.full((*active.shape, *var.shape), 0, var.dtype) for var in tape.outputs]
+def _each_in_turn(index: Value, branches: Sequence[Tape], args: Values, batched: Flags) -> list[Value]:
+    """Runs each branch for the lanes that take it. Predicated branches hand on the arrays that they edit."""
+    edited, operands, outs = _edited(branches), list(args), list[Value]()
+    kept = tuple(j in edited for j in range(len(branches[0].outputs)))
+    is_quiet = not any(tape.has_side_effects or masking.joins_lanes(tape) for tape in branches)
+    if not (is_quiet and any(predication.pays(tape, batched, kept) for tape in branches)):
+        edited, kept = {}, ()
+    for i in edited.values():
+        operands[i] = with_batch_axis(operands[i], batched[i], index.shape[0])
+    batched = tuple(flag or i in edited.values() for i, flag in enumerate(batched))
+    for k, tape in enumerate(branches):
+        results = _for_lanes(tape, active := index == k, operands, batched, edited if kept else None)
+        pairs = enumerate(zip(results, outs or results, strict=True))
+        outs = [new if j in edited or not k else masking.select(active, new, old) for j, (new, old) in pairs]
+        for j, i in edited.items():
+            operands[i] = outs[j]
+    return outs
 
-    if not any(masking.unsafe_inputs(tape)) and not tape.has_side_effects:
+
+def _for_lanes(
+    tape: Tape, active: Value, args: Values, batched: Flags, edited: dict[int, int] | None
+) -> Values:
+    """A branch over a batch, predicated unless `edited` is None.
+
+    One that could fail, or is predicated, is skipped if no lane takes it.
+    """
+
+    def run(active: Value, *values: Value) -> Values:
+        if edited is None:
+            return masking.run_active(tape, active, values, batched)
+        kept = tuple(j in edited for j in range(len(tape.outputs)))
+        return predication.run_active(tape, kept, cond_p, active, values, batched)
+
+    def skip(_: Value, *values: Value) -> list[Value]:
+        return [
+            values[edited[j]]
+            if edited and j in edited
+            else layout.full((*active.shape, *x.shape), 0, x.dtype)
+            for j, x in enumerate(tape.outputs)
+        ]
+
+    if not (any(masking.unsafe_inputs(tape)) or tape.has_side_effects or (edited and tape.equations)):
         return run(active, *args)
     return switch_values(masking.any_active(active), [skip, run], [active, *args])
+
+
+def through_branches(tape: Tape) -> Tape:
+    """Has each `cond` pass on the large arrays that it hardly reads, for what follows to use.
+
+    Its pullback then adds to their cotangents in place, rather than make whole ones.
+    """
+    names, equations = dict[Var, Var](), list[Equation]()
+    for each in tape.equations:
+        (each,) = tape_edits.renamed([each], names)
+        if each.primitive is cond_p:
+            branches = each.params["branches"]
+            least = max(COSTLY_TO_COPY, 4 * max(map(step_cost.work, branches)))
+            edited = {each.inputs[i + 1] for i in _edited(branches).values()}
+            read = {
+                var: i
+                for i, var in enumerate(each.inputs[1:])
+                if var.size >= least and dtypes.is_inexact(var.dtype) and var not in edited
+            }
+            passed = {var: Var(var) for var in read}
+            names = {old: passed.get(new, new) for old, new in names.items()} | passed
+            ends = ((x, [*x.outputs, *(x.inputs[i] for i in read.values())]) for x in branches)
+            branches = tuple(through_branches(tape_edits.rewired(x, x.inputs, outs)) for x, outs in ends)
+            each = replace(each, outputs=(*each.outputs, *passed.values()), params={"branches": branches})
+        equations.append(each)
+    return Tape(tape.inputs, tape.constants, equations, [names.get(var, var) for var in tape.outputs])
 
 
 cond_p = Cond("cond")

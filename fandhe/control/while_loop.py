@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
 
-from fandhe.control import masking, scratch
+from fandhe.control import masking, predication, scratch
 from fandhe.control.copies.loops import apply_loop
+from fandhe.control.in_place import edited_input
 from fandhe.control.reverse_loop import Loop, stack_loses_nothing
 from fandhe.control.scan import by_example, scan_values, without_invariants
-from fandhe.control.switch import Branch, switch_values
+from fandhe.control.switch import Branch, cond_p, switch_values
 from fandhe.core.lowering import Lowering, WhileLoop
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Pullback
@@ -152,11 +153,17 @@ def _until_all_finish(
     """A batch of loops of different lengths. Which lanes are still active is one more carry."""
     batched = in_consts + (True,) * len(carry)
     holds = batch_tape(cond, batched, size)[0]
+    edited = tuple(edited_input(body, j) == len(consts) + j for j in range(len(carry)))
+    is_predicated = predication.pays(body, batched, edited)
 
     def step(fixed: Values, state: Values) -> list[Value]:
         active, *old = state
-        new = masking.run_active(body, active, [*fixed, *old], batched)
-        merged = [masking.select(active, *pair) for pair in zip(new, old, strict=True)]
+        if is_predicated:
+            new = predication.run_active(body, edited, cond_p, active, [*fixed, *old], batched)
+        else:
+            new = masking.run_active(body, active, [*fixed, *old], batched)
+        triples = zip(new, old, edited, strict=True)
+        merged = [x if is_predicated and flag else masking.select(active, x, y) for x, y, flag in triples]
         return [*holds(*fixed, *merged), *merged]
 
     start = [*holds(*consts, *carry), *carry]

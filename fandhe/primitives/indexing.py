@@ -37,7 +37,7 @@ Window: TypeAlias = tuple[int | range, ...]
 
 # The most steps of a running sum, or writes of a scatter, that one GPU thread takes in order.
 SERIAL_STEPS = 128
-# Up to this many writes are compared in pairs to find repeats, rather than through a table of all places.
+# Repeats among writes are found through a table of all places, unless there are this few, or fewer pairs.
 _FEW_WRITES = 32
 
 EMPTY_SOURCE = PythonCall("an empty array has no element to read, even in place of one out of range")
@@ -296,7 +296,7 @@ def last_writes(part: Value, indices: Sequence[Value], places: Shape) -> Value:
     count = math.prod(shape)
     if count <= 1:
         return part
-    if count <= _FEW_WRITES:
+    if count <= _FEW_WRITES or count * count <= math.prod(places):
         lost = ~np.tri(count, dtype=bool)
         for index in indices:
             row = layout.reshape(layout.broadcast(index, shape), (count,))

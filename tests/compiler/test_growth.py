@@ -9,7 +9,7 @@ import pytest
 import fandhe as fd
 from benchmarks import growth
 from benchmarks.growth import BATCH, LOOPS, TRANSFORMS, WIDTH, WRITES, inner_row, program, signal
-from fandhe.control import scratch
+from fandhe.control import divergence, reverse_loop, scratch
 from tests.compiler.helpers import largest_step_in_loops
 from tests.compiler.looping import branch, until
 
@@ -121,3 +121,79 @@ def test_three_arrays_in_rotation_end_in_the_right_order(steps):
     tape = fd.make_tape(lambda *args: rotated(fd.fori_loop, *args))(arrays, 0)
     np.testing.assert_array_equal(tape(*arrays, np.int64(steps)), wanted)
     np.testing.assert_array_equal(rotated(fd.fori_loop, arrays, steps), wanted)
+
+
+@fd.custom_vjp
+def clipped(x):
+    return np.sin(x)
+
+
+clipped.defvjp(lambda x: (np.sin(x), x), lambda x, g: (np.clip(g * np.cos(x), -99, 99),))
+
+
+def accepted(i, y, x):
+    new = y.at[i].add(x[i])
+    return new, new[i] * new[i - 1] > y[i]
+
+
+def accepted_in_python(i, y, x):
+    y[i] += x[i] * ((y[i] + x[i]) * y[i - 1] > y[i])
+
+
+def written_in_python(i, y, x):
+    y[i] = np.sin(y[i - 1] * x[i]) if x[i] > 0 else y[i]
+
+
+def by_cond(i, y, x):
+    new, accepts = accepted(i, y, x)
+    return fd.cond(accepts, lambda: new, lambda: y)
+
+
+def each_half(i, y, x):
+    def step(half, k):
+        return fd.cond(
+            (x[i] > 0) & (k == 0), lambda: half.at[i].set(np.sin(half[i - 1] * x[i])), lambda: half
+        )
+
+    return fd.vmap(step)(y.reshape(2, -1), np.arange(2)).reshape(-1)
+
+
+FUNCTIONAL = {
+    "where": (lambda i, y, x: np.where(x[i] > 0, y.at[i].set(np.sin(y[i - 1] * x[i])), y), written_in_python),
+    "accepted by where": (lambda i, y, x: np.where(*accepted(i, y, x)[::-1], y), accepted_in_python),
+    "accepted by cond": (by_cond, accepted_in_python),
+    "checkpoint": (fd.checkpoint(by_cond), accepted_in_python),
+    "vmap": (each_half, written_in_python),
+    "nonlinear rule": (
+        lambda i, y, x: fd.cond(x[i] > 0, lambda: y.at[i].set(clipped(y[i - 1] * x[i])), lambda: y),
+        written_in_python,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONAL)
+def test_a_step_that_keeps_an_old_version_copies_nothing(name):
+    step, plain = FUNCTIONAL[name]
+
+    def function(x):
+        return np.sum(fd.fori_loop(1, 12, lambda i, y: step(i, y, x), np.cos(x)) ** 2)
+
+    def in_python(_, x):
+        y = np.cos(x)
+        for i in range(1, 12):
+            plain(i, y, x)
+        return np.sum(y**2)
+
+    x = signal(1000)
+    assert largest_step_in_loops(fd.grad(function), x) < 64
+    assert_as_python(in_python, None, x, *fd.value_and_grad(function)(x))
+
+
+@pytest.mark.parametrize("loop", [growth.under_cond, growth.python_while])
+def test_a_batch_in_lockstep_masks_only_what_it_writes(loop, monkeypatch, in_python):
+    for module in (divergence, reverse_loop):
+        monkeypatch.setattr(module, "gpu_in_use", lambda: True)
+    function, xs = program(growth.fancy, loop), signal(80).reshape(2, 40) * [[1], [-1]]
+    assert largest_step_in_loops(TRANSFORMS["vmap(grad)"](function), signal(1000)) <= 4 * WIDTH * BATCH
+    for x, *found in zip(xs, *fd.vmap(fd.value_and_grad(function))(xs), strict=True):
+        assert_as_python(in_python, function, x, *found)

@@ -129,3 +129,15 @@ def test_plain_loops_and_their_reverses(device, program):
     x = plain_loops.X[:12].astype(np.float32)
     function = fd.value_and_grad(fd.adapt(program))
     assert_close(fd.jit(function)(fd.device_put(x, device)), fd.jit(function)(x))
+
+
+def test_a_batch_whose_loops_diverge_masks_what_they_write(device):
+    def fill(x):
+        def step(state):
+            i, y = state
+            return i + 1, fd.cond(x[i] > y[i - 1], lambda: y.at[i].set(y[i - 1] * x[i]), lambda: y)
+
+        return fd.while_loop(lambda state: state[0] < 6 + 3 * (x[0] > 0), step, (1, xp.cos(3 * x)))[1]
+
+    x = normal(2, 300)
+    check_compiled(device, fd.vmap(fill), np.concatenate([x, -x]))

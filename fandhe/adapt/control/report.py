@@ -21,8 +21,8 @@ def note(found: LoopNote) -> None:
     if found.is_costly and (note, found.line) not in thread.memory:
         thread.memory[note, found.line] = True
         verdict = (
-            f"rolled {found.reason}, which makes it slow to run. It chooses between arrays, or moves them "
-            "round, in too many ways. Stack them in one array, and index that."
+            f"rolled {found.reason}, which makes it slow to run. It chooses between views or arrays "
+            "in too many ways. Keep them in one array, and choose the index."
             if found.rolled
             else f"unrolled, which makes it slow to compile, since {found.reason}. docs/loops.md has the "
             "ways to mend that."

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, Literal
 
 from fandhe.compiler.tape_passes import algebra
-from fandhe.compiler.tape_passes.dead_carries import remove_dead_carries
 from fandhe.compiler.tape_passes.fold_matmul_views import fold_matmul_views
 from fandhe.compiler.tape_passes.hoist import hoist, hoist_invariants
 from fandhe.compiler.tape_passes.narrow_stacks import narrow_stacks
@@ -19,6 +18,7 @@ from fandhe.compiler.tape_passes.sink_sums import SunkSums
 from fandhe.compiler.tape_passes.split_matmuls import split_matmuls
 from fandhe.compiler.tape_passes.verifier import run_tape_pass, verify_tape
 from fandhe.compiler.verification import run_pass
+from fandhe.control.copies.dead_carries import remove_dead_carries
 from fandhe.control.scan import scan_p
 from fandhe.core.errors import ShapeError
 from fandhe.core.lowering import Composition, CountedLoop, ForLoop, NativeComposition, Reduction, WhileLoop

@@ -63,6 +63,10 @@ def _sources(tape: Tape, var: Var) -> set[Source]:
     return {CONSTANT if var in tape.constants else tape.inputs.index(var)}
 
 
+def may_be_view(tape: Tape, var: Var) -> bool:
+    return any(isinstance(x, Var) for x in _sources(tape, var))
+
+
 def chosen(equation: Equation, live: Collection[Var] | None = None, least: int = COSTLY_TO_COPY) -> list[Var]:
     """The results, of `least` elements or more, that are copies of one array or another.
 

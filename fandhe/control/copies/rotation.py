@@ -16,7 +16,7 @@ import numpy as np
 from fandhe.control import step_cost
 from fandhe.control.copies import choices
 from fandhe.control.copies.splitting import Block, Path
-from fandhe.control.in_place import edited_input
+from fandhe.control.in_place import FEW_ELEMENTS, edited_input
 from fandhe.core.dtypes import BOOL, INT64
 from fandhe.core.spec import Spec
 from fandhe.core.tape import Equation, Tape, Var
@@ -25,20 +25,26 @@ from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.tape_edits import spliced
 from fandhe.primitives.elementwise import convert_p
 
-# As many as four arrays can be put in.
-_MOST_PHASES = 24
+# With more, a pool is as fast and quicker to compile.
+_MOST_PHASES = 8
+
+
+def replaced(body: Tape, carry: range) -> dict[int, int]:
+    """The carries that are costly to copy, and that every step gives another input, with that input."""
+    pairs = zip(carry, body.outputs, strict=False)
+    large = [i for i, var in pairs if var.size > FEW_ELEMENTS and step_cost.outweighs(var.size, body)]
+    sources = ((i, edited_input(body, i - carry.start)) for i in large)
+    return {i: source for i, source in sources if source is not None and i != source < carry.stop}
 
 
 def rotating(body: Tape, carry: range) -> list[int]:
-    """The inputs that every step moves round in cycles, if they are costly to copy."""
-    pairs = zip(carry, body.outputs, strict=False) if len(carry) > 1 else ()
-    large = [i for i, var in pairs if step_cost.outweighs(var.size, body)]
-    sources = {i: source for i in large if (source := edited_input(body, i - carry.start)) is not None}
+    """Those of the `replaced` carries that move round in cycles."""
+    sources = replaced(body, carry)
     while strays := [
         i for i, source in sources.items() if source not in sources or i not in sources.values()
     ]:
         del sources[strays[0]]
-    return [i for i, source in sources.items() if i != source]
+    return list(sources)
 
 
 class Phase(NamedTuple):
@@ -178,6 +184,11 @@ class _Rotation:
             return Block([equation], self._after(phase._replace(flags=()), held, stacked).outputs)
         end = outer.branch(results[-1], [self._after(phase, held, stacked) for phase in self.phases])
         return Block([equation, *end.equations], end.outputs)
+
+
+def is_copy(equation: Equation) -> bool:
+    """Whether it is the kind that a step makes when two names cannot share a home."""
+    return equation.primitive is convert_p and _is_like(*equation.inputs, *equation.outputs)
 
 
 def _is_like(a: Var, b: Var) -> bool:

@@ -23,7 +23,7 @@ from fandhe.interpreters.tape_edits import renamed, spliced
 from fandhe.primitives.elementwise import Elementwise, convert_p, where
 
 # The branches that may be made for one outermost loop, in all its attempts.
-_MOST_BRANCHES = 400
+_MOST_BRANCHES = 150
 
 
 class TooManyPathsError(Exception):

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fandhe.control.copies.choices import worth_avoiding
-from fandhe.control.in_place import COSTLY_TO_COPY, edited_operand
+from fandhe.control.in_place import COSTLY_TO_COPY, READS, as_read, edited_operand
 from fandhe.control.switch import cond_p
 from fandhe.core.dtypes import INT64
-from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import Equation, Tape, Var, record, tapes_in
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
@@ -25,17 +24,11 @@ from fandhe.interpreters.schedule_reads import schedule_reads
 from fandhe.interpreters.tape_edits import all_equations, spliced
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import floor_divide
-from fandhe.primitives.indexing import Window, gather_p, scatter_p, slice_p, update_p
+from fandhe.primitives.indexing import Window, gather_p, scatter_p, slice_p
 from fandhe.primitives.layout import broadcast_p, reshape_p, transpose_p
-from fandhe.primitives.windows import gather_window_p, scatter_window_p
+from fandhe.primitives.windows import gather_window_p
 
-# The read that reaches the same elements as each write.
-_READS: dict[Primitive, Primitive] = {
-    update_p: slice_p,
-    scatter_p: gather_p,
-    scatter_window_p: gather_window_p,
-}
-_VIEWS = {*_READS.values(), reshape_p, transpose_p, broadcast_p}
+_VIEWS = {*READS.values(), reshape_p, transpose_p, broadcast_p}
 # Each element is then found by its own index, which pays only for a small share of them.
 _SMALL_SHARE = 32
 
@@ -96,13 +89,6 @@ def _under(view: Equation, places: Places, indices: Sequence[Value]) -> Places:
     return _reshaped(found, params["shape"], shape)
 
 
-def _as_read(write: Equation) -> Equation:
-    x, part, *indices = write.inputs
-    params = {key: value for key, value in write.params.items() if key not in ("add", "unique")}
-    params |= {"shape": x.shape} if write.primitive is scatter_window_p else {}
-    return Equation(_READS[write.primitive], (x, *indices), (part,), params)
-
-
 def _is_small(part: Var, whole: Var) -> bool:
     return 0 < _SMALL_SHARE * part.size <= whole.size
 
@@ -130,7 +116,7 @@ class _Narrower:
                 self.links.add(each.inputs[0])
             is_view = each.primitive in _VIEWS and self.whole.isdisjoint(each.outputs)
             is_part = each.primitive in _VIEWS and _is_small(each.outputs[0], each.inputs[0])
-            if not (is_view or is_part or each.primitive in _READS or _takes_views(each)):
+            if not (is_view or is_part or each.primitive in READS or _takes_views(each)):
                 self.whole.update(each.inputs)
         self.least, self.changed = worth_avoiding(tape), False
 
@@ -146,8 +132,8 @@ class _Narrower:
 
     def _direct(self, access: Equation, chain: list[Equation], x: Var, out: Var) -> Equation:
         """The read or write `access`, made through the views of `chain` on `x`, with the result `out`."""
-        is_write = access.primitive in _READS
-        read = _as_read(access) if is_write else access
+        is_write = access.primitive in READS
+        read = as_read(access) if is_write else access
         (part,), chain = read.outputs, [read, *chain]
         # A last reshape needs no divisions, since a window can see an array in any shape.
         is_reshaped = chain[-1].primitive is reshape_p and not is_write
@@ -180,12 +166,12 @@ class _Narrower:
 
     def _puts_back(self, equation: Equation) -> _Edited | None:
         """If it gives the array under a view the writes that were made to that view, those."""
-        is_write = equation.primitive in _READS
+        is_write = equation.primitive in READS
         if not (equation.inputs and (edited := self.edited.get(equation.inputs[is_write]))):
             return None
         view = self.views[edited.view]
         if is_write:
-            read = _as_read(equation)
+            read = as_read(equation)
             is_same = read.params == view.params and len(read.inputs) == len(view.inputs)
             is_same = is_same and all(map(self._is_same, read.inputs, view.inputs))
             is_once = not equation.params["add"] and equation.params.get("unique", True)
@@ -238,12 +224,12 @@ class _Narrower:
                 x = out
             return
         if (
-            primitive in _READS.values()
+            primitive in READS.values()
             and _is_small(outputs[0], inputs[0])
             and (chain := self._chain(inputs[0]))
         ):
             equation = self._direct(equation, chain, chain[-1].inputs[0], outputs[0])
-        elif primitive in _READS and _is_small(inputs[1], inputs[0]):
+        elif primitive in READS and _is_small(inputs[1], inputs[0]):
             before = self.edited.get(inputs[0], _Edited(inputs[0], []))
             if before.view in self.views:
                 self.edited[outputs[0]] = _Edited(before.view, [*before.writes, equation])

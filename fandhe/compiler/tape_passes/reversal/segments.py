@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from itertools import compress
 
-from fandhe.compiler.tape_passes.dead_carries import remove_dead_carries
 from fandhe.compiler.tape_passes.reversal.schedule import Control
 from fandhe.compiler.tape_passes.reversal.sweeps import ZERO, Log, in_operand_order, step_operands
+from fandhe.control.copies.dead_carries import remove_dead_carries
 from fandhe.control.for_loop import for_p, for_values
 from fandhe.control.while_loop import while_values
 from fandhe.core.primitive import Flags

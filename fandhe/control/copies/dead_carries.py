@@ -6,10 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 
-from fandhe.control.for_loop import for_p
-from fandhe.control.switch import cond_p
-from fandhe.control.while_loop import while_p
-from fandhe.core.primitive import Flags, Primitive
+from fandhe.core.primitive import Flags
 from fandhe.core.tape import Equation, Tape, is_effectful
 from fandhe.interpreters.tape_edits import cached
 
@@ -22,7 +19,7 @@ def _part(tape: Tape, kept: Flags) -> tuple[Tape, Flags]:
     for equation in reversed(tape.equations):
         wanted = tuple(var in live for var in equation.outputs)
         if any(wanted) or is_effectful(equation):
-            narrow = _NARROWERS.get(equation.primitive)
+            narrow = _NARROWERS.get(equation.primitive.name)
             equations.append(narrow(equation, wanted) if narrow else equation)
             live.update(equations[-1].inputs)
     constants = {var: value for var, value in tape.constants.items() if var in live}
@@ -45,7 +42,7 @@ def _with(equation: Equation, inputs: Flags, outputs: Flags, **params: object) -
 def _loop(equation: Equation, wanted: Flags) -> Equation:
     params, first = equation.params, equation.params["num_consts"]
     tapes, used = {}, tuple(i == 0 for i in range(len(equation.inputs)))
-    if equation.primitive is while_p:
+    if "cond" in params:
         tapes["cond"], used = _part(params["cond"], (True,))
     used = _either(used, (False,) * first + wanted)
     while True:
@@ -62,14 +59,11 @@ def _branch(equation: Equation, wanted: Flags) -> Equation:
     return _with(equation, (True, *used), wanted, branches=tuple(_taking(tape, used) for tape, _ in parts))
 
 
-_NARROWERS: dict[Primitive, Callable[[Equation, Flags], Equation]] = {
-    for_p: _loop,
-    while_p: _loop,
-    cond_p: _branch,
-}
+# By name, since the loops are built on this package.
+_NARROWERS: dict[str, Callable[[Equation, Flags], Equation]] = {"for": _loop, "while": _loop, "cond": _branch}
 
 
 def remove_dead_carries(tape: Tape) -> Tape:
-    if not any(equation.primitive in _NARROWERS for equation in tape.equations):
+    if not any(equation.primitive.name in _NARROWERS for equation in tape.equations):
         return tape
     return _part(tape, (True,) * len(tape.outputs))[0]
