@@ -53,6 +53,7 @@ _ANY_NUMBER = re.compile(
 # What compiled code says when a special method gives it a traced value.
 _OUR_RESULT = re.compile(r"returned non-\w+ \(type (Array|WeakScalar)\)|__array__ method not producing")
 _ADVICE = re.compile(r"Wrap the function in fd\.adapt.*")
+_ALTERNATIVE = re.compile(r", or wrap the function in fd\.adapt")
 _NOT_FOLLOWED = (
     "fd.adapt cannot follow the code that asked for it: compiled code, most of the standard library, another "
     "thread, or a generator that began before the transform. Give it, or a function that calls it, a "
@@ -89,7 +90,7 @@ def correct_advice(*raised: BaseException | None) -> None:
     """Advice to use `adapt` is of no help in errors from adapted code, which the traces may also hold."""
     for error in (*raised, *(refused.error for refused in _refusals() if refused)):
         if isinstance(error, errors.FandheError) and len(error.args) == 1:
-            error.args = (_ADVICE.sub(_NOT_FOLLOWED, str(error)),)
+            error.args = (_ADVICE.sub(_NOT_FOLLOWED, _ALTERNATIVE.sub("", str(error))),)
 
 
 def explained(error: Exception) -> Exception:

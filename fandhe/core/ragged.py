@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dis
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from fandhe.core.array import Array
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import TracerConversionError
-from fandhe.core.spec import Value
+from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Trace, Tracer
 
 
@@ -75,11 +76,26 @@ class Ragged(Array):
             "wrap the function in fd.adapt."
         )
 
-    def __iter__(self) -> NoReturn:
-        raise TracerConversionError(
-            "Python cannot iterate over an array whose length is traced. Use fd.fori_loop up to x.shape[0], "
-            "or wrap the function in fd.adapt."
-        )
+    def _full_shape(self) -> Shape | None:
+        """That of a slice such as `x[i:i + 3]`, unless an end of `x` cuts it short."""
+        return None
+
+    def _with_shape(self, operation: str, shape: tuple[Any, ...]) -> Array:
+        """A view with these sizes for the first axes, which are checked when the program runs."""
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Array]:
+        """A number of items is known to an assignment that unpacks them, which only its bytecode tells."""
+        caller, length = sys._getframe(1), self.shape[0]
+        opcode, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        if type(length) is not int and dis.opname[opcode] == "UNPACK_SEQUENCE":
+            length = count
+        elif type(length) is not int and not (length := (self._full_shape() or [0])[0]):
+            raise TracerConversionError(
+                "Python cannot iterate over an array whose length is traced. Use fd.fori_loop up to "
+                "x.shape[0], or wrap the function in fd.adapt."
+            )
+        return map(self._with_shape("unpacking", (length,)).__getitem__, range(length))
 
     def _item(self, conversion: str, *, piecewise_constant: bool = False) -> NoReturn:
         raise needs_static_shape(conversion)

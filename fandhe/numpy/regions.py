@@ -61,13 +61,15 @@ def from_start(position: Integer, size: Integer) -> Integer:
 class Axis(NamedTuple):
     """An axis of a region: `size` positions, `step` apart, along axis `source` of the array under it.
 
-    With no source, it stays on one element. A traced size is at most `bound`.
+    With no source, it stays on one element. A traced size is at most `bound`. That of a window is
+    less only where an end of the array cuts it short.
     """
 
     source: int | None
     step: Integer
     size: Integer
     bound: int
+    is_window: bool = False
 
     @property
     def is_ragged(self) -> bool:
@@ -278,6 +280,10 @@ def _sliced(entry: slice, axis: Axis, clips: bool) -> tuple[Integer, Axis]:
     count, width = count_steps(distance, abs(step)), _width(entry, step)
     bound = -(-axis.bound // abs(step))
     result = sized(None, step, count, bound if width is None else min(bound, width))
+    if result.is_ragged:
+        is_static = all(n is None or type(n) is int for n in (entry.start, entry.stop))
+        full = len(range(axis.bound)[entry]) if is_static and axis.is_window else width
+        result = result._replace(is_window=result.bound == full)
     if axis.is_ragged:
         # Its step may be traced, which only a ragged axis can have.
         return start, result._replace(size=as_value(result.size)) if result.bound else result

@@ -24,7 +24,7 @@ import numpy as np
 
 from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
-from fandhe.adapt.control import prints, raising, tables
+from fandhe.adapt.control import prints, raising, tables, windows
 from fandhe.adapt.control.branches import for_each_option
 from fandhe.adapt.control.speculation import aliases, attempts, forms
 from fandhe.adapt.control.speculation.choices import Choice
@@ -36,6 +36,7 @@ from fandhe.adapt.staging import UNCHANGING, side_effect, thread
 from fandhe.adapt.transform import Adapted
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
 from fandhe.core.errors import TracerBoolError
+from fandhe.core.ragged import Ragged
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
 from fandhe.transforms.custom import custom_jvp, custom_vjp
@@ -248,7 +249,7 @@ def _call(function: Any, found: Function, /, *args: Any, **kwargs: Any) -> Any:
     _admit(function, args, kwargs)
     if function is not len and any(map(tables.is_taken, args)):
         args = tuple(map(tables.plain, args))
-    return found(*args, **kwargs)
+    return windows.call(getattr(function, "__name__", "adapt"), found, *args, **kwargs)
 
 
 def callee(function: Any) -> Function:
@@ -264,8 +265,10 @@ def callee(function: Any) -> Function:
 def guarded(function: Any) -> Function:
     """What to call for a callable that has no counterpart of its own in staged code."""
     found = calls.callee(function)
-    if function is super or (thread.attempt is None and not aliases.has_aliases()):
+    if function is super:
         return found
+    if thread.attempt is None and not aliases.has_aliases():
+        return windows.retrying(function, found)
     if thread.attempt is None and (
         isinstance(function, type) or getattr(function, "__module__", "") == "builtins"
     ):
@@ -280,6 +283,16 @@ def get_attribute(x: Any, name: str) -> Any:
 
 
 def method(x: Any, name: str) -> Function:
+    if isinstance(x, Ragged):
+        return functools.partial(windows.call, name, functools.partial(_by_name, name), x)
+    return _method(x, name)
+
+
+def _by_name(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _method(x, name)(*args, **kwargs)
+
+
+def _method(x: Any, name: str) -> Function:
     if type(x) in _TABLES and (type(x), name) in METHODS:
         return functools.partial(METHODS[type(x), name], x)
     if name == "tolist" and tables.is_long_vector(vector := live(x)) and vector.dtype in (float, int):

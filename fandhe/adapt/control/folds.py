@@ -45,6 +45,8 @@ _SHORT = 8
 def _unpacked(item: Any, pattern: Pattern) -> list[Any]:
     if pattern is None:
         return [item]
+    if isinstance(item, Ragged):
+        item = item._with_shape("unpacking", (len(pattern),))
     parts = list(effects.iterable(item))
     if len(parts) != len(pattern):
         problem = "too many values" if len(parts) > len(pattern) else "not enough values"

@@ -6,15 +6,17 @@ from typing import Any
 
 from fandhe.core.array import Array, ArrayLike, Lens, WeakScalar
 from fandhe.core.dtypes import DType
+from fandhe.core.errors import ShapeError
 from fandhe.core.ownership import snapshot
-from fandhe.core.ragged import Ragged
-from fandhe.core.spec import Value
+from fandhe.core.ragged import Ragged, needs_static_shape
+from fandhe.core.spec import Shape, Value
 from fandhe.core.tape import recording_under
 from fandhe.core.trace import open_traces
 from fandhe.numpy.operands import value_of
 from fandhe.numpy.ragged import formulas
 from fandhe.numpy.ragged.formulas import Axes, Formula, Leaf, Read, filling, is_traced_axis
-from fandhe.numpy.regions import Place, Region, is_recorded_view
+from fandhe.numpy.regions import Axis, Place, Region, as_value, is_recorded_view
+from fandhe.primitives.checks import require
 
 # A longer formula is stored, so that using a result twice cannot double the work again and again.
 _LONGEST = 96
@@ -92,6 +94,24 @@ class Lazy(Ragged):
         """The view of another region of its base."""
         other = Lazy(self._base, region, self._parts)
         return other if region.is_ragged else other._place().view()
+
+    def _full_shape(self) -> Shape | None:
+        axes = self._region.axes
+        is_known = all(axis.is_window or not is_traced_axis(axis) for axis in axes)
+        return tuple(x.bound if is_traced_axis(x) else int(x.size) for x in axes) if is_known else None
+
+    def _with_shape(self, operation: str, shape: tuple[Any, ...]) -> Array:
+        axes = list(filling(self._region.axes).axes)
+        for i, (size, own) in enumerate(zip(shape, self._region.axes, strict=False)):
+            advice = (
+                f"this needs a slice or a selection of length {size}, but it has another. A slice is cut "
+                "short at an end of its array."
+            )
+            require(operation, as_value(own.size) == size, advice, ShapeError)
+            if size > own.bound or type(own.step) is not int:
+                raise needs_static_shape(operation)
+            axes[i] = Axis(i, 1, size, size)
+        return self._within(self._region.then(Region(self._region.shape, (0,) * self.ndim, tuple(axes))))
 
     def _assign(self, part: Formula, add: bool = False) -> None:
         pending = self._pending()

@@ -13,7 +13,7 @@ from fandhe.core.array import Array, ArrayLike, fresh, view
 from fandhe.core.dtypes import INT64, DType
 from fandhe.core.errors import ShapeError, TracerConversionError
 from fandhe.core.ownership import snapshot
-from fandhe.core.ragged import needs_static_shape
+from fandhe.core.ragged import Ragged, needs_static_shape
 from fandhe.core.spec import Shape, Value
 from fandhe.interpreters.affine import at_most
 from fandhe.numpy import views
@@ -23,7 +23,7 @@ from fandhe.numpy.ragged import formulas
 from fandhe.numpy.ragged.arrays import Lazy, computed, deferred, formula_of
 from fandhe.numpy.ragged.formulas import Formula, Read
 from fandhe.numpy.ragged.masks import Masked, common_selection, positional
-from fandhe.numpy.regions import Axis, Region, as_value, count_steps, larger, sized
+from fandhe.numpy.regions import Axis, as_value, count_steps, larger, sized
 from fandhe.primitives.checks import require
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -131,18 +131,14 @@ def reshaped(x: Array, shape: Any) -> Array:
     is_static = all(type(size) is int and size >= 0 for size in sizes)
     if x.ndim != 1 or not (is_static or len(long) == 1):
         raise needs_static_shape("reshape")
-    if is_static or type(long[0]) is not int or long[0] != -1:
+    if is_static:
+        static: Array = cast(Ragged, x)._with_shape("reshape", (math.prod(sizes),)).reshape(sizes)
+        return static
+    if type(long[0]) is not int or long[0] != -1:
         formulas.check_lengths(
             "reshape", as_operand("reshape", x.size == Array(as_value(math.prod(long))))._value
         )
-    if not is_static:
-        return x[tuple(slice(None) if size is long[0] else None for size in sizes)]
-    vector, size = positional(x), math.prod(sizes)
-    axis = vector._region.axes[0] if isinstance(vector, Lazy) else None
-    if axis is None or size > axis.bound or type(axis.step) is not int:
-        raise needs_static_shape("reshape")
-    static: Array = vector._within(vector._region.then(Region.whole((size,)))).reshape(sizes)
-    return static
+    return x[tuple(slice(None) if size is long[0] else None for size in sizes)]
 
 
 def _bounded(size: Any) -> Axis | None:

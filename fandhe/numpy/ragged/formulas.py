@@ -167,7 +167,7 @@ def joint_axis(operation: str, a: Axis, b: Axis) -> Axis:
         if one.bound == 0 or at_most(2, one.size):
             return looped(one)
     size = where(as_value(a.size) == 1, as_value(b.size), as_value(a.size))
-    return looped(sized(None, 1, size, max(a.bound, b.bound)))
+    return looped(sized(None, 1, size, max(a.bound, b.bound)))._replace(is_window=a.is_window and b.is_window)
 
 
 def broadcast(operation: str, operands: Sequence[Formula]) -> list[Formula]:

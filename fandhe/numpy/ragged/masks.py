@@ -88,6 +88,10 @@ class Masked(Ragged):
     def _has_mask_of(self, other: Masked) -> bool:
         return self._mask.shape == other._mask.shape and same(self._mask, other._mask)
 
+    def _with_shape(self, operation: str, shape: tuple[Any, ...]) -> Array:
+        found = self._compacted()
+        return found._with_shape(operation, shape) if isinstance(found, Lazy) else found
+
     def _compacted(self) -> Array:
         """A view of the same elements as a slice, for what needs their positions."""
         mask, size = layout.reshape(self._mask, (self._mask.size,)), self._mask.size

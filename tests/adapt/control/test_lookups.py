@@ -204,3 +204,58 @@ def test_what_has_no_answer_raises(program, message):
     x = np.array([0.0, np.nan, 1.0])
     with pytest.raises(ValueError, match=message):
         replayed(program, x)(x)
+
+
+WEIGHTS = np.array([1.0, 2.0, 4.0])
+
+
+def windows(x):
+    top, total, last = 9 + 3 * (x[0] > 0), 0.0, np.ones(3)
+    while top >= 3:
+        part = x[top - 3 : top]
+        a, b, c = part
+        total += a * b + c + math.hypot(*part) + np.convolve(part, last)[2] + np.einsum("i,i", part, WEIGHTS)
+        last = np.cross(part, last) if a > 0 else part
+        top -= 3
+    return total + np.roll(x[top : top + 4], 1)[0], last
+
+
+def selections(x):
+    ends = np.argsort(x)[:3]
+    chosen = x[x <= x[ends[2]]]
+    a, b, c = chosen
+    products = [p * q for p, q in [chosen[1:], x[ends.min() : 12][:2]]]
+    return a * b - c, np.linalg.solve(np.diag(WEIGHTS), chosen), np.cross(chosen, WEIGHTS), products
+
+
+@pytest.mark.parametrize("program", [windows, selections])
+def test_a_traced_length_is_taken_to_be_what_its_use_needs(program):
+    function = replayed(as_vector(program), POINTS[0])
+    for x in POINTS:
+        np.testing.assert_allclose(function(x), as_vector(program)(x), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda part: sum(a * b for a, b in [part]), lambda part: np.roll(part, 1)[0]]
+)
+def test_a_slice_that_is_cut_short_where_its_length_was_assumed_raises(use):
+    function = replayed(lambda x, i: use(x[i : i + 2]), POINTS[0], 0)
+    assert function(POINTS[0], 10) == use(POINTS[0, 10:])
+    with pytest.raises(ValueError, match="length 2, but it has another"):
+        function(POINTS[0], 11)
+
+
+def test_a_loop_whose_known_slices_are_cut_short_is_unrolled():
+    def program(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += np.roll(x[i : i + 3], 1)[0]
+        return total
+
+    assert np.isclose(replayed(program, POINTS[0])(POINTS[1]), program(POINTS[1]))
+
+
+def test_adapted_code_is_not_advised_to_use_adapt():
+    with pytest.raises(fd.errors.TracerConversionError) as caught:
+        replayed(lambda x: list(x[x > 0])[1], POINTS[0])
+    assert "in fd.adapt" not in str(caught.value)
