@@ -1,13 +1,13 @@
 """Loops that choose between large arrays, or index views of them, copy nothing and keep Python's meaning.
 
-FANDHE_TEST_PROGRAMS sets how many random mixtures of the steps are tried.
+FANDHE_TEST_PROGRAMS sets how many random programs are tried.
 """
 
 import functools
-import linecache
 import os
 import random
 import textwrap
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,10 +15,12 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from benchmarks.growth import BATCH, TRANSFORMS, signal
-from fandhe.control.copies import choices, rotation
-from fandhe.control.for_loop import for_p
-from fandhe.interpreters.tape_edits import all_equations
+from fandhe.control import divergence
+from fandhe.control.copies import pool, rotation, splitting
+from fandhe.primitives.checks import require
+from tests.compiler import random_writes
 from tests.compiler.helpers import largest_step_in_loops
+from tests.compiler.random_writes import PLAIN, compiled
 
 COUNT = int(os.environ.get("FANDHE_TEST_PROGRAMS", "4"))
 SIZE, STEPS = 1024, 12
@@ -74,10 +76,7 @@ STEP_OF = {f"choice: {k}": x for k, x in CHOICES.items()} | {f"view: {k}": x for
 
 def program_of(step, before="", kept="()"):
     text = PROGRAM.format(size=SIZE, step=textwrap.indent(step, " " * 8), before=before, kept=kept)
-    name, scope = f"<program {hash(text)}>", {"__name__": __name__}
-    linecache.cache[name] = len(text), None, text.splitlines(True), name
-    exec(compile(text, name, "exec"), scope)
-    return scope["program"]
+    return compiled(text)
 
 
 def assert_as_python(program, both):
@@ -176,7 +175,7 @@ def test_a_long_list_of_arrays_takes_a_traced_index(step):
     assert_as_python(program, fd.jit(fd.value_and_grad(fd.adapt(program))))
 
 
-def test_a_long_ring_of_arrays_is_rolled():
+def test_a_long_ring_of_arrays_is_rolled(no_copies_on_write):
     step = "kept[0][i] = np.sin(kept[1][i - 1]) * x[i]\nkept = kept[1:] + kept[:1]"
     program = program_of(step, "kept = [np.cos(a * k) for k in range(14)]")
     assert fd.jit(fd.adapt(program)).lower(signal(STEPS)).loops[-2].rolled
@@ -214,26 +213,88 @@ def test_flat_of_a_known_array_takes_a_traced_index():
     assert_as_python(program, replayed(fd.adapt(program)))
 
 
-@pytest.mark.filterwarnings("ignore:adapt. the loop")
-def test_an_inner_loop_copies_nothing_though_the_outer_one_has_too_many_paths(monkeypatch):
+@pytest.fixture
+def no_copies_on_write(monkeypatch):
+    """A pool's copy on write raises, where it would be a large step in a branch."""
+    monkeypatch.setattr(pool, "only_if", lambda flag, _, values: require("pool", ~flag, "a copy") or values)
+
+
+@pytest.mark.parametrize("name", ["write", "tables", "inner swap", "cursor", "break", "rows"])
+def test_a_pool_takes_any_choice(name, monkeypatch, no_copies_on_write):
     monkeypatch.setattr(rotation, "_MOST_PHASES", 1)
-    inner = "for j in range(i): u = a if x[j] > 0 else t; u[j] += np.sin(b[j])"
-    program = program_of(f"if x[i] > 0: b, c = c, b\n{inner}", "t = 2 * a")
-    tape = fd.make_tape(fd.adapt(program))(signal(STEPS))
-    bodies = [each.params["body"] for each in all_equations(tape) if each.primitive is for_p]
-    assert [choices.has_choices(body) for body in bodies[:2]] == [True, False]
+    program = program_of(f"{CHOICES[name]}\nif x[i] < 0: a, c = c, a", "", "(b, c)")
+    assert_copies_nothing(fd.adapt(program), ["value"])
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
+def test_five_arrays_are_shuffled_freely(no_copies_on_write):
+    step = "kept[0][i] += x[i]\nkept = kept[1:] + kept[:1] if x[i] > 0 else kept[1::-1] + kept[2:]"
+    program = program_of(step, "kept = [np.cos(k * a) for k in range(5)]")
+    assert_copies_nothing(fd.adapt(program), ["hvp", "vmap"])
+    assert_as_python(program, fd.jit(fd.value_and_grad(fd.adapt(program))))
+
+
+def test_a_pool_copies_an_array_that_two_names_share_only_by_value(monkeypatch):
+    monkeypatch.setattr(rotation, "_MOST_PHASES", 1)
+    step = "if x[i] > 0.5: c = a.copy()\nif x[i] < 0: a, b = b, a\na[i - 1] += np.sin(c[i - 2]) * x[i]"
+    program = program_of(f"{step}\nif x[i] < -0.6: b = TABLES[0].copy()")
+    assert_copies_nothing(fd.adapt(program), branch=min)
+    assert_as_python(program, fd.jit(fd.value_and_grad(fd.adapt(program))))
+
+
+def test_a_choice_between_views_that_is_left_gives_a_warning():
+    program = program_of("s += (a[1:] if x[i] > 0 else b[:-1])[i] * x[i]")
+    with mock.patch.object(splitting, "_MOST_BRANCHES", 0), pytest.warns(RuntimeWarning, match="with a copy"):
+        both = replayed(fd.adapt(program))
+    assert_as_python(program, both)
+
+
+ROWS = "kept = [np.cos(k * a) for k in range({})]"
+LISTS = {
+    "write": ("kept[k][i] = np.sin(kept[k - 1][i - 1]) * x[i]", ROWS.format(40)),
+    "known index": ("s += np.sin(kept[k][i - 1] * s); kept[0][i] += x[i]", ROWS.format(40)),
+    "put back": ("u = kept[k]; u[i] = u[i - 1] * x[i]; kept[k] = u", ROWS.format(6)),
+    "NumPy's": ("kept[k][i] += x[i] * kept[0][i - 1]", "kept = [np.ones(20) * k for k in range(40)]"),
+    "another name": ("kept[k][i] = np.sin(t[i - 1]) * x[i]", ROWS.format(6) + "; t = kept[1]"),
+    "a name for later": ("kept[k][i] *= x[i]", ROWS.format(6) + "; t = kept[1]"),
+    "twice in the list": ("kept[k][i] += x[i] * kept[0][i]", ROWS.format(5) + "; kept[1] = kept[0]"),
+    "columns": ("kept[k][i] += x[i] * m[i, 1]", "kept = list(m.T[:40])"),
+    "rows of NumPy's": ("kept[k][i] += x[i] * m[1, i]", "m = np.ones((40, 300)); kept = list(m)"),
+    "exchange": ("kept[k], kept[0] = kept[0], kept[k]; kept[0][i] += x[i]", ROWS.format(4)),
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_a_list_of_arrays_is_written_through_a_traced_index(name, no_copies_on_write):
+    step, before = LISTS[name]
+    program = program_of(f"k = int(abs(x[i]) * 99) % len(kept)\n{step}", before)
+    assert all(x.rolled for x in fd.make_tape(fd.adapt(program))(signal(STEPS)).loops if x.line.number == 13)
+    assert_copies_nothing(fd.adapt(program), ["value"])
     assert_as_python(program, replayed(fd.adapt(program)))
 
 
 @pytest.mark.parametrize(
-    ("step", "count"),
-    [
-        ("kept[0][i] += x[i]\nkept = kept[1:] + kept[:1] if x[i] > 0 else kept[1::-1] + kept[2:]", 5),
-        ("for j in range(i): kept[1][j] += x[i] * kept[j][i]", 40),
-    ],
+    "step",
+    ["kept[k] += x[i]", "kept[k][i] += x[i]; t[:] = s", "kept[k][i] += x[i]; kept[k - 1] = 2 * kept[k]"],
 )
-def test_a_copy_that_is_left_gives_a_warning(step, count):
-    program = program_of(step, f"kept = [np.cos(k * np.tile(a, 2)) for k in range({count})]")
-    with pytest.warns(RuntimeWarning, match=r"line 1[34] of program is rolled with a copy of an array"):
-        both = replayed(fd.adapt(program))
-    assert_as_python(program, both)
+def test_whole_arrays_of_a_list_are_changed_at_a_traced_index(step):
+    before = "kept = [np.cos(k * a[:20]) for k in range(5)]; t = kept[1]; kept[int(x[0] > 0)][3] = s"
+    program = program_of(f"k = int(abs(x[i]) * 99) % 5\n{step}", before)
+    assert_as_python(program, replayed(fd.adapt(program)))
+
+
+RANDOM = [("functional", i) for i in range(2 * COUNT)] + [("python", 3 + i) for i in range(COUNT // 2)]
+
+
+@pytest.mark.parametrize(("kind", "seed"), RANDOM)
+def test_random_writes_cost_what_they_touch(kind, seed, no_copies_on_write, monkeypatch):
+    if kind == "python":
+        function = fd.adapt(plain := random_writes.python_program(seed))
+    else:
+        text = random_writes.functional_program(seed)
+        function, plain = compiled(text, fd=fd, xp=xp), compiled(text, fd=PLAIN, xp=PLAIN)
+    monkeypatch.setattr(divergence, "gpu_in_use", lambda: seed % 8 == 3)  # A batch then runs in lockstep.
+    tape, name = fd.make_tape(function)(signal(STEPS)), ["grad", "value", "hvp", "vmap"][seed % 4]
+    transformed = TRANSFORMS[name](lambda x: fd.Array(tape(x._value)[0]))
+    assert largest_step_in_loops(transformed, signal(STEPS), exempt=BATCH) < random_writes.SIZE
+    assert_as_python(plain, fd.value_and_grad(lambda x: fd.Array(tape(x._value)[0])))

@@ -96,6 +96,8 @@ class Rolling:
         self.lookups = choices.lookups()
         # The size of an array that the steps copy, if that is most of their cost.
         self.copied = 0
+        # Why the last attempt would be better unrolled, if it would.
+        self.objection: Unrollable | None = None
 
     def defers(self, attempt: Attempt, memory: Memory, other: Memory) -> bool:
         """Whether a write to `memory` need not be repeated in `other` yet."""
@@ -160,6 +162,10 @@ class Rolling:
     def _trace(self, attempt: Attempt) -> _Step:
         self.hints.restart()
         self.variables.save(attempt)
+        self.objection = None
+        self.carried.arrays = {
+            x: flag for x, flag in self.carried.arrays.items() if not aliases.is_lent(x.get())
+        }
         index = attempt.new_input(emission.INDEX)
         note_range(index, 0, sys.maxsize if self.count is None else self.count)
         given = {key: attempt.new_input(spec) for key, spec in self.carried.specs().items()}
@@ -250,11 +256,26 @@ class Rolling:
                 break
         else:
             raise Unrollable("each step changes something new")
+        if self.objection is not None:
+            raise self.objection
         if attempt.parent and attempt.parent.in_loop:
             self._leave_hints(step)
             attempt.parent.in_loop.loop.has_tries |= self.has_tries
         self._finish(attempt, step)
         report.keep(attempt)
+
+    def _late_aliases(self, first: Flat, inputs: set[Slot]) -> dict[Memory, tuple[Value, list[Any]]]:
+        """For each array that waits: whether a variable has it, and the pair and path of each that may.
+
+        The flag is computed before the loop, which then need not keep the old elements where it holds.
+        """
+        found: dict[Memory, tuple[Value, list[Any]]] = {}
+        for pair in (x for x in self.carried.pairs if x in first and not self.waiting.isdisjoint(x)):
+            (other,), (path,) = pair & self.waiting, pair - self.waiting
+            if path[0] in inputs:
+                flag, pairs = found.get(other, (np.False_, []))
+                found[other] = flag | first[pair], [*pairs, (pair, path)]
+        return found
 
     def _finish(self, attempt: Attempt, step: _Step) -> None:
         whole = self.carried
@@ -285,12 +306,14 @@ class Rolling:
             specs = {_GOING: Spec((), BOOL)} | specs
             first[_GOING], last[_GOING] = (_flag(x) for x in (self.going.get(), step.going))  # type: ignore[union-attr]
             wanted.update([_GOING] * (self.variables.site.going in self.variables.site.outputs))
+        late = self._late_aliases(first, inputs) if is_late else {}
         values = self._emit(attempt, step.given, specs, first, last, wanted, stops)
-        for pair in (x for x in whole.pairs if is_late and x in values and not self.waiting.isdisjoint(x)):
-            (other,), (path,) = pair & self.waiting, pair - self.waiting
-            if path[0] in inputs:
-                array = other.elements()
-                values[array] = aliases.selected(values[pair], values[path], values[array])
+        for other, (is_carried, pairs) in late.items():
+            array, ends = other.elements(), [(values[pair], values[path]) for pair, path in pairs]
+            found = ends[0][1]
+            for flag, value in ends[1:]:
+                found = aliases.selected(flag, value, found)
+            values[array] = aliases.selected(is_carried, found, values[array])
         if self.runs:
             possible = whole.flags(step.after)
             whole.pairs = {pair: overlaps for pair, overlaps in whole.pairs.items() if pair in possible}

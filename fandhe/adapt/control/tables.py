@@ -9,29 +9,33 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fandhe.adapt import escapes, items
-from fandhe.adapt.control import branches
+from fandhe.adapt.control import branches, lending
 from fandhe.adapt.control.speculation import aliases, attempts, choices, forms
 from fandhe.adapt.control.speculation.aliases import OVERLAP
 from fandhe.adapt.control.speculation.choices import Choice, is_option
 from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
-from fandhe.adapt.control.speculation.slots import TAKEN, Elements
+from fandhe.adapt.control.speculation.slots import TAKEN, Elements, Item
+from fandhe.adapt.control.speculation.state import store
+from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import note_new, thread
 from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced
 from fandhe.control.in_place import COSTLY_TO_COPY
-from fandhe.core.array import Array
+from fandhe.core.array import Array, View
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import recording_under
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine
+from fandhe.numpy.regions import Axis, Place
 from fandhe.numpy.subscripts import getitem, updated
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
@@ -44,7 +48,7 @@ _MOST_OPTIONS = 32
 # A loop over no more arrays than this, each with more elements than that, is better unrolled.
 _FEW, _LARGE = 64, 1024
 # Up to this many large arrays are chosen between by branches, so a write reaches the one that is chosen.
-# Up to `_MOST_OPTIONS` are if the loop changes them. If it does not, they are stacked once, before it.
+# More are stacked once, before the loop. If it changes them, that takes `lending`, or else branches too.
 _FEW_BUFFERS = 4
 
 
@@ -106,7 +110,8 @@ class Table:
         loop = thread.attempt and thread.attempt.in_loop
         if loop and self.kind.value.size > _LARGE and (_is_short(loop) or any(map(_varies, found))):
             if type(loop.loop.count) is int and len(self.leaves) <= _FEW:
-                _refuse("a short list of large arrays, which would be copied")
+                reason = "it uses a traced index with a short list of large arrays, which would be copied"
+                loop.loop.objection = attempts.Unrollable(reason, attempts.users_line())
             loop.loop.copied = len(self.leaves) * self.kind.value.size * any(map(_varies, found))
         levels = [x.value.trace.level for x in found if isinstance(x.value, Tracer)]
         if is_plain or not levels:
@@ -137,6 +142,9 @@ class Table:
             return forms.number(value, self.kind.is_weak)
         memory = aliases.memory_of(result := Array(value))
         memory.is_merged = True
+        if not (self.is_taken or self.rows or (thread.attempt and thread.attempt.in_loop)):
+            aliases.link_to_one(result, self.leaves, _position(self.leaves, index[0])._value)
+            return result
         for source in [self.array] if self.is_taken else self.leaves:
             aliases.link(memory, aliases.memory_of(source), OVERLAP)
         return result
@@ -256,50 +264,84 @@ def read(x: Any, index: Any) -> Any:
     if type(index) is int and type(x) is list and type(x[index]) is list:
         return x[index]
     _check_index(index)
+    if loan := lending.loan_of(x):
+        return loan.get(index)
     if type(x) is not Row and x and isinstance(x[0], tuple) and len(x[0]) <= _MOST_FIELDS:
         if any(type(each) is not type(x[0]) or len(each) != len(x[0]) for each in x):
             _refuse("a list of tuples of several kinds")
         return tuple.__new__(type(x[0]), [read(column, index) for column in zip(*x, strict=True)])
     if type(x) is not Row and x and is_option(x[0]):
         return chosen(x, index)
-    line = attempts.users_line() if (are_buffers := _are_buffers(x)) else None
-    if are_buffers and (
-        len(x) <= _FEW_BUFFERS or (_use_branches, line) in thread.memory or any(_varies(_form(y)) for y in x)
-    ):
-        return _buffer_at(x, getitem(Array(np.arange(len(x))), index), range(len(x)))
+    if not _are_buffers(x):
+        table, place = _located(x, index)
+        return table.get(place)
+    if (rows := _rows_of_one(x)) is not None:
+        return getitem(rows[0], getitem(Array(np.array(rows[1])), index))
+    line, is_large = attempts.users_line(), x[0].size >= COSTLY_TO_COPY
+    is_written = (_note_write, line) in thread.memory or (is_large and any(_varies(_form(y)) for y in x))
+    if is_written and all(type(y) is np.ndarray and y.base is x[0].base is not None for y in x):
+        escapes.writable(x[0], ())  # They may be the rows of one array, which its shadow would show.
+        if _rows_of_one(x) is not None:
+            return read(x, index)
+    if is_written and len(x) > _FEW_BUFFERS and (loan := lending.lend(x, line)):
+        return loan.get(index)
+    if is_written or (is_large and len(x) <= _FEW_BUFFERS):
+        return _at(x.__getitem__, _position(x, index), range(len(x)))
     table, place = _located(x, index)
-    found = table.get(place)
-    if are_buffers:
-        aliases.memory_of(found).on_conflict = functools.partial(_use_branches, line)
+    aliases.memory_of(found := table.get(place)).on_conflict = functools.partial(_note_write, line)
     return found
 
 
+def _rows_of_one(x: Any) -> tuple[Array, list[int]] | None:
+    """For views that differ only in their position along one axis: all such views, and the positions."""
+    if not all(isinstance(y, View) for y in map(live, x)):
+        return None
+    first, *others = places = [Place.of(live(y)) for y in x]
+    starts, spanned = first.region.starts, {axis.source for axis in first.region.axes}
+    for axis in (axis for axis in range(len(starts)) if axis not in spanned):
+        rows = [each.region.starts[axis] for each in places]
+        moved = [(*starts[:axis], row, *starts[axis + 1 :]) for row in (0, *rows[1:])]
+        regions = [first.region._replace(starts=each) for each in moved]
+        pairs = zip(others, regions[1:], strict=True)
+        if all(type(row) is int for row in rows) and all(
+            y.equals(first._replace(region=r)) for y, r in pairs
+        ):
+            size = first.region.under[axis]
+            whole = regions[0]._replace(axes=(Axis(axis, 1, size, size), *first.region.axes))
+            return first._replace(region=whole).view(), rows
+    return None
+
+
+def _position(x: Any, index: Any) -> Array:
+    position: Array = getitem(Array(np.arange(len(x))), index)
+    return position
+
+
 def _are_buffers(x: Any) -> bool:
-    """Whether a loop could branch on which array it has, rather than stack them at each step."""
-    if type(x) is Row or not 0 < len(x) <= _MOST_OPTIONS or not (thread.attempt and thread.attempt.in_loop):
+    """Whether it has arrays of one shape, which a loop may write to."""
+    if type(x) is Row or not x or not (thread.attempt and thread.attempt.in_loop):
         return False
-    if len(x) > _FEW_BUFFERS and _is_short(thread.attempt.in_loop):
-        return False
-    arrays = all((type(y) in ARRAYS or type(y) is np.ndarray) and not isinstance(y, Ragged) for y in x)
-    return arrays and all(y.shape == x[0].shape and y.size >= COSTLY_TO_COPY for y in x)
+    return all(_is_array(y) and y.shape == x[0].shape for y in x)
 
 
-def _use_branches(line: SourceLine | None) -> None:
+def _is_array(x: Any) -> bool:
+    return (type(x) in ARRAYS or type(x) is np.ndarray) and not isinstance(x, Ragged) and x.shape != ()
+
+
+def _note_write(line: SourceLine | None) -> None:
     """Starts the attempts again, since what this line read from a stack of arrays would miss a write."""
-    attempt = thread.attempt
-    if attempt is not None and (_use_branches, line) not in thread.memory:
-        thread.memory[_use_branches, line] = True
-        while attempt.parent is not None:
-            attempt = attempt.parent
-        raise attempts.Retrace(attempt)
+    if thread.attempt is not None and (_note_write, line) not in thread.memory:
+        thread.memory[_note_write, line] = True
+        attempts.restart()
 
 
-def _buffer_at(x: Any, position: Array, among: range) -> Any:
+def _at(function: Callable[[int], Any], position: Array, among: range) -> Any:
+    """`function(position)`, by a branch for each position."""
     if len(among) == 1:
-        return x[among[0]]
+        return function(among[0])
     low, high = among[: len(among) // 2], among[len(among) // 2 :]
     return branches.choose(
-        position < high.start, lambda: _buffer_at(x, position, low), lambda: _buffer_at(x, position, high)
+        position < high.start, lambda: _at(function, position, low), lambda: _at(function, position, high)
     )
 
 
@@ -345,7 +387,30 @@ def _taken(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
     return table, place
 
 
+def _moves_array(value: Any, x: Any) -> bool:
+    """Whether a stack of the list's arrays would lose another name for one of them, or for `value`."""
+    if type(x) is not list or not 0 < len(x) <= _MOST_OPTIONS or not all(map(_is_array, (value, *x))):
+        return False
+    flags = (flag for each in x for flag in aliases.memory_of(each).links.values())
+    return any(flag is not OVERLAP for flag in flags) or bool(aliases.Origin.of(value, thread.attempt).outer)
+
+
+def _set_known(value: Any, x: list[Any], index: int) -> None:
+    aliases.check_unshared(x)
+    store(Item(x, index), value)
+
+
 def write(value: Any, x: Any, index: Any) -> None:
+    if (item := thread.memory.pop((for_update, id(value)), None)) and item() is value:
+        return
+    if loan := lending.loan_of(x):
+        if loan.has(value, index):
+            return
+        loan.cancel()
+    if _moves_array(value, x):
+        _check_index(index)
+        _at(functools.partial(_set_known, value, x), _position(x, index), range(len(x)))
+        return
     table, place = _taken(x, index)
     if not (type(value) in ARRAYS and getattr(value, "_root", None) is table.array):  # as after `x[i] += y`
         table.set(place, value)
@@ -354,8 +419,15 @@ def write(value: Any, x: Any, index: Any) -> None:
 
 def for_update(x: Any, index: Any) -> Any:
     """`x[index]` in `x[index] += y`, which changes an array in place."""
+    if _are_buffers(x):
+        thread.memory[_note_write, attempts.users_line()] = True
     found = read(x, index)
     if type(found) not in ARRAYS or not found.shape:
+        return found
+    if isinstance(found, View) or not any(
+        flag is OVERLAP for flag in aliases.memory_of(found).links.values()
+    ):
+        thread.memory[for_update, id(found)] = weakref.ref(found)
         return found
     del found
     table, place = _taken(x, index)

@@ -18,7 +18,7 @@ import numpy as np
 
 from fandhe.adapt import escapes, staging
 from fandhe.adapt.control.speculation.slots import Elements, Item, Slot
-from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, owner_of
+from fandhe.adapt.shadows import BY_HANDLE, SHADOWS, Shadow, live, owner_of
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import root_of
 from fandhe.core.array import AFTER_WRITE, Array, Shared
@@ -184,32 +184,50 @@ def write_through(memory: Memory) -> None:
 
 
 class _Spoiled(Trace):
-    def __init__(self) -> None:
+    def __init__(self, on_use: Callable[[], None] | None) -> None:
         super().__init__("jit")
+        self.on_use = on_use
         self.closed, self.level, self.handle = True, sys.maxsize, self._refuse
 
     def _refuse(self, primitive: Any, *_: object) -> None:
         raise self.expired(primitive.name)
 
     def expired(self, operation: str) -> Exception:
+        if self.on_use is not None:
+            self.on_use()
         return AliasingError(
             f"{operation}: this array may be a view of another, depending on a traced condition or on the "
             f"steps of a loop, and that one has been written to since. {_ADVICE}"
         )
 
 
-_SPOILED = _Spoiled()
-
-
-def spoiled(like: Value) -> Tracer:
-    """A value that raises when it is used."""
+def spoiled(like: Value, on_use: Callable[[], None] | None = None) -> Tracer:
+    """A value that raises when it is used, unless `on_use` does."""
     value = Tracer()
-    value.trace, value.shape, value.dtype = _SPOILED, like.shape, like.dtype
+    value.trace, value.shape, value.dtype = _Spoiled(on_use), like.shape, like.dtype
     return value
 
 
 def is_spoiled(value: Value) -> bool:
-    return isinstance(value, Tracer) and value.trace is _SPOILED
+    return isinstance(value, Tracer) and type(value.trace) is _Spoiled
+
+
+def is_lent(value: Value) -> bool:
+    return is_spoiled(value) and value.trace.on_use is not None
+
+
+def link_to_one(result: Array, arrays: list[Any], position: Value) -> None:
+    """Links `result` to the one of `arrays` that is at a traced position."""
+    flags: dict[Memory, Any] = {}
+    for i, x in enumerate(arrays):
+        is_chosen = position == np.int64(i)
+        for other, flag in Origin.of(x, None).shared.items():
+            if flag is OVERLAP or flags.get(other) is OVERLAP or live(x).dtype != result.dtype:
+                flags[other] = OVERLAP
+            else:
+                flags[other] = flags.get(other, False) | (is_chosen & flag)
+    for other, flag in flags.items():
+        link(memory_of(result), other, flag)
 
 
 def group(objects: list[Any]) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.adapt import escapes, refusals, staging
+from fandhe.adapt.control.speculation.aliases import is_lent
 from fandhe.adapt.control.speculation.slots import Elements, Slot
 from fandhe.adapt.control.speculation.texts import Texts
 from fandhe.adapt.shadows import Shadow, owner_of
@@ -22,7 +23,7 @@ from fandhe.adapt.values import ARRAYS, ATOMS, root_of
 from fandhe.core import errors
 from fandhe.core.array import EPOCH_LENGTH, Array, Origin, Shared
 from fandhe.core.tape import TapeTrace
-from fandhe.core.trace import open_traces
+from fandhe.core.trace import check_live, open_traces
 from fandhe.core.tracebacks import SourceLine, is_library
 
 # How often a statement may be inside itself. A recursion that only traced values would end goes deeper.
@@ -133,6 +134,8 @@ class Attempt(TapeTrace):
         if type(handle) is Shared:
             check_borrowed(owner_of(handle._buffer))
             self.stop("it writes to another library's buffer")
+        if is_lent(handle._value):
+            check_live("assignment", handle._value)
         self.save(Elements(handle))
 
     def made(self, x: Any) -> bool:
@@ -229,6 +232,14 @@ def outside(x: Any, action: Callable[[], None]) -> None:
     if oldest is not None:
         raise Retrace(oldest, action)
     action()
+
+
+def restart(*actions: Callable[[], None]) -> NoReturn:
+    """Undoes all the open attempts, runs `actions`, and starts the outermost again."""
+    attempt = thread.attempt
+    while attempt.parent is not None:
+        attempt = attempt.parent
+    raise Retrace(attempt, *actions)
 
 
 def at_end(action: Callable[[], None]) -> None:

@@ -19,6 +19,7 @@ from fandhe.adapt.control.speculation.slots import TAKEN, UNBOUND, Elements, Slo
 from fandhe.adapt.staging import note_new, thread
 from fandhe.core.array import Array
 from fandhe.core.dtypes import BOOL
+from fandhe.core.ragged import Ragged
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.trace import Tracer
 from fandhe.core.tracebacks import SourceLine
@@ -106,9 +107,23 @@ class Snapshot(NamedTuple):
     def of(cls, attempt: Attempt, variables: Variables, slots: Iterable[Slot]) -> Snapshot:
         """What `slots` hold now, and the items, attributes and arrays that the attempt has changed."""
         changed = (slot for slot in attempt.saved if type(slot) not in (Variable, Elements))
-        found = {slot: variables.form(slot, attempt) for slot in (*slots, *changed)}
+        wanted = [*slots, *changed]
+        for slot in wanted:
+            _fix_length(slot, attempt)
+        found = {slot: variables.form(slot, attempt) for slot in wanted}
         written = (x for x, old in attempt.saved.items() if isinstance(x, Elements) and x.get() is not old)
         return cls(found, {slot: slot.get() for slot in written})
+
+
+def _fix_length(slot: Slot, attempt: Attempt) -> None:
+    """A slice such as `x[i:i + 3]` has its full length after a branch, or in place of an array of that."""
+    if isinstance(x := slot.get(), Ragged) and (old := attempt.saved.get(slot, x)) is not x:
+        shape, is_static = (
+            x._full_shape(),
+            isinstance(old, (Array, np.ndarray)) and not isinstance(old, Ragged),
+        )
+        if shape and (attempt.loop is None or (is_static and old.shape == shape)):
+            slot.set(x._with_shape("assignment", shape))
 
 
 def fitted(value: Value | None, spec: Spec) -> Value:
@@ -215,7 +230,7 @@ class Layout:
 
         records: list[tuple[Any, Form]] = []
         for slot, kind in self.kinds.items():
-            _store(slot, forms.build(kind, (slot,), leaf, records))
+            store(slot, forms.build(kind, (slot,), leaf, records))
         for pair, flag in flags.items():
             a, b = map(end, pair)
             is_possible = isinstance(flag, Tracer) or flag is OVERLAP
@@ -245,7 +260,7 @@ def _group(records: list[tuple[Any, Form]]) -> None:
             aliases.group(list(members.values()))
 
 
-def _store(slot: Slot, value: Any) -> None:
+def store(slot: Slot, value: Any) -> None:
     """Assigns to a slot on behalf of adapted code."""
     if type(slot) is not Variable:
         if thread.attempt is not None and not thread.attempt.made(slot.holder):
