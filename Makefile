@@ -50,6 +50,7 @@ LONG := \
 	tests/transforms/test_hidden_curvature.py \
 	tests/transforms/test_high_orders.py \
 	tests/transforms/test_progress.py \
+	tests/transforms/test_random_squares.py \
 	tests/transforms/test_reverse_loops.py
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.

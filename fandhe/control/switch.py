@@ -17,7 +17,7 @@ from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.core.trace import Params, concrete
-from fandhe.interpreters import tape_edits, tape_transforms
+from fandhe.interpreters import edges, tape_edits, tape_transforms
 from fandhe.interpreters.batch import with_batch_axes, with_batch_axis
 from fandhe.interpreters.flags import Values, dense_wide, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
@@ -210,3 +210,4 @@ def through_branches(tape: Tape) -> Tape:
 
 
 cond_p = Cond("cond")
+edges.SWITCH.append(switch_values)

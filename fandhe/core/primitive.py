@@ -202,9 +202,37 @@ class Pointwise(Linear):
         return self(x, **params)
 
 
+class Observer:
+    """Shows this thread's calls of primitives to `note`, with their results. `watcher()` looks past it."""
+
+    def __init__(self, note: Callable[[Primitive, tuple[Value, ...], Params, Any], Any]) -> None:
+        self._note, self._thread, self._is_closed = note, threading.get_ident(), False
+        self.under: Watcher | None = None
+
+    def __call__(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
+        out = self.under(primitive, args, params) if self.under else unwatched(primitive, *args, **params)
+        return out if self._is_closed else self._note(primitive, args, params, out)
+
+    def start(self) -> None:
+        """Does nothing in another thread, or if it has started. The end of a `watching` block stops it."""
+        found = top = WATCHERS.get(self._thread)
+        while isinstance(found, Observer) and found is not self:
+            found = found.under
+        if found is not self and threading.get_ident() == self._thread:
+            self.under, WATCHERS[self._thread] = top, self
+
+    def close(self) -> None:
+        self._is_closed = True
+        while isinstance(top := WATCHERS.get(self._thread), Observer) and top._is_closed:
+            set_watcher(top.under)
+
+
 def watcher() -> Watcher | None:
     """This thread's watcher."""
-    return WATCHERS.get(threading.get_ident()) if WATCHERS else None
+    found = WATCHERS.get(threading.get_ident()) if WATCHERS else None
+    while isinstance(found, Observer):
+        found = found.under
+    return found
 
 
 def set_watcher(new: Watcher | None) -> None:
@@ -217,7 +245,7 @@ def set_watcher(new: Watcher | None) -> None:
 @contextmanager
 def watching(new: Watcher | None) -> Iterator[None]:
     """Sends this thread's calls of primitives to `new`, such as a debugger, which can call `unwatched`."""
-    before = watcher()
+    before = WATCHERS.get(threading.get_ident())
     set_watcher(new)
     try:
         yield

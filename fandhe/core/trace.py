@@ -186,12 +186,13 @@ class Tracer(Shaped):
 class DerivativeTracer(Tracer):
     """A value that carries a derivative, and whose `primal` Python may branch on."""
 
-    __slots__ = ("entry", "formula", "number", "primal", "root", "root_sum")
+    __slots__ = ("edge", "entry", "formula", "number", "primal", "root", "root_sum")
     primal: Value
     # Set on some tracers only, by `fandhe.interpreters.squares`.
     number: int
     root: Any
     root_sum: Any
+    edge: Any
     formula: Any
     # Its name on the tape of `fandhe.control.curvature.journal`, if one is being kept.
     entry: Any

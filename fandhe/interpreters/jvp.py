@@ -50,6 +50,9 @@ class ForwardTrace(DerivativeTrace):
     def has_same_slopes(self, x: Value, y: Value) -> bool:
         return self.owns(y) and is_zero(x.tangent != y.tangent)
 
+    def slope_test(self, x: Value) -> Callable[[], bool]:
+        return lambda: not is_zero((x.primal == 0) & (x.tangent != 0))
+
     def map_tangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
         return self.wrap(x.primal, change(x.tangent)) if self.owns(x) else x
 

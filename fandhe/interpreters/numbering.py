@@ -1,7 +1,7 @@
 """Value numbering: the same operations on the same values give the same number.
 
-Constants that cannot be read cheaply count as equal if their shapes are, so equal numbers prove nothing
-alone. `squares.py` trusts them only where both values are 0.
+Large constants count as equal if some elements are, and those on a GPU if their shapes are. So equal numbers
+prove nothing alone, and `squares.py` trusts them only where both values are 0.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ def operation_number(primitive: Primitive, operands: Iterable[int], params: Para
 def constant_number(x: Value) -> int:
     """The number of a value that has no derivative in the trace that asks."""
     if not isinstance(x, Tracer):
-        return hash((x.shape, x.size <= 1024 and x.tobytes()))
-    if dtypes.is_inexact(x.dtype):
+        return hash((x.shape, (x if x.size <= 1024 else x.flat[:: x.size // 64 | 1]).tobytes()))
+    if dtypes.is_inexact(x.dtype) and not (x.parts or isinstance(x, TapeTracer)):
         return hash(x.shape)
     if not isinstance(x, TapeTracer):
         return constant_number(getattr(x, x.parts[0])) if x.parts else id(x)

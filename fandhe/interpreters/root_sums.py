@@ -69,16 +69,20 @@ class RootSum:
 Sums = Sequence[RootSum | None]
 
 
-def _evaluator(root: Callable[[Source], Value]) -> Callable[[RootSum], Value]:
-    """Evaluates sums with `root` in place of the roots that are 0, and with 0 in place of the others."""
+def both(
+    left: RootSum, right: RootSum, root: Callable[[Source], Value], is_masked: bool = True
+) -> tuple[Value, Value]:
+    """Two sums with `root` in place of the roots that are 0, and if `is_masked` with 0 for the others."""
 
     @functools.cache
     def evaluate(x: RootSum) -> Value:
-        if x.source is None:
+        if (source := x.source) is None:
             return x.rule(*map(evaluate, x.inputs))
-        return where(x.source.value == 0, root(x.source), constant(0, x.source.value))
+        if not is_masked:
+            return layout.broadcast(root(source), source.value.shape)
+        return where(source.value == 0, root(source), constant(0, source.value))
 
-    return evaluate
+    return evaluate(left), evaluate(right)
 
 
 def source_sum(source: Source) -> RootSum:
@@ -86,7 +90,7 @@ def source_sum(source: Source) -> RootSum:
 
 
 def carried_sum(
-    primitive: Primitive, primals: Values, params: Params, sums: Sums, out: Value
+    primitive: Primitive, primals: Values, params: Params, sums: Sums, out: Value, affine: bool = False
 ) -> RootSum | None:
     """The sum of a result, from the `sums` of the operands, if the primitive is linear in those."""
     places = [i for i, x in enumerate(sums) if x is not None and _QUOTIENTS.get(primitive, i) == i]
@@ -100,8 +104,12 @@ def carried_sum(
             pairs = ((y, x) if i else (x, y) for i, x, y in zip(places, given, factors, strict=True))
             return functools.reduce(add, (primitive(*pair, **params) for pair in pairs))
 
-    # A root plus anything else is left out: that is most residuals, and their squares have kinks.
-    elif isinstance(primitive, Linear) or primitive in _MOVES or (primitive in _SUMS and len(inputs) == 2):
+    # Unless `affine`, a root plus anything else is left out: the squares of most such residuals have kinks.
+    elif (
+        isinstance(primitive, Linear)
+        or primitive in _MOVES
+        or (primitive in _SUMS and len(inputs) + affine >= 2)
+    ):
         others = [spec_of(x) if dtypes.is_inexact(x.dtype) else snapshot(x) for x in primals]
 
         def rule(*given: Value) -> Value:
@@ -117,6 +125,15 @@ def carried_sum(
     return RootSum(sources, width, depth, None, rule, inputs) if depth < MAX_DEPTH else None
 
 
+def sources_of(*sums: RootSum) -> list[Source]:
+    found, waiting = {}, list(sums)
+    while waiting:
+        if (each := waiting.pop()) not in found:
+            found[each] = each.source
+            waiting += each.inputs
+    return [source for source in found.values() if source is not None]
+
+
 def share_a_root(x: RootSum, y: RootSum) -> bool:
     return not x.sources.keys().isdisjoint(y.sources)
 
@@ -130,30 +147,31 @@ def _scales(formulas: dict[int, Formula], width: int) -> Iterator[dict[int, Valu
         yield {number: np.ldexp(1.0, x) for number, x in zip(formulas, digits, strict=True)}
 
 
-def _product_terms(product: Product, primals: Values, sums: Sums, operand: Change) -> Value | None:
-    (x, y), (left, right) = primals, sums
-    if left is None or right is None or not share_a_root(left, right):
-        return None
-
-    def both(root: Callable[[Source], Value]) -> tuple[Value, Value]:
-        evaluate = _evaluator(root)
-        return evaluate(left), evaluate(right)
+def uncrossed(product: Product, left: RootSum, right: RootSum, primals: Values = ()) -> Value:
+    """Where no root that is 0 is multiplied by another, nor by an element of `primals` that is not 0."""
 
     def scaled(scales: dict[int, Value], sign: int) -> tuple[Value, Value]:
-        return both(lambda source: np.asarray(scales[source.formula.number] ** sign, source.value.dtype))
+        return both(left, right, lambda x: np.asarray(scales[x.formula.number] ** sign, x.value.dtype))
 
-    ones = both(lambda source: constant(1, source.value))
-    squares = both(lambda source: RADICANDS[source.primitive](*map(operand, source.args), **source.params))
-    unit = product(*ones)
-    terms = (product(ones[0], squares[1]) + product(squares[0], ones[1])) * constant(0.5, unit)
+    unit, found = product(*both(left, right, lambda source: constant(1, source.value))), np.True_
     slack = absolute(unit) * {8: 1e-9, 4: 1e-4}.get(dtypes.real_dtype(unit.dtype).itemsize, 0.05)
     # A scale cancels against its reciprocal only in a term where a root meets itself.
     for scales in _scales(left.sources | right.sources, min(left.width, right.width)):
         (a, b), (c, d) = scaled(scales, 1), scaled(scales, -1)
-        crossed = (product(a, d) - unit) + (product(c, b) - unit)
-        smooth = (absolute(crossed) <= slack) & (product(a, y) + product(x, b) == 0)
-        terms = where(smooth, terms, constant(0, terms))
-    return terms
+        found = found & (absolute((product(a, d) - unit) + (product(c, b) - unit)) <= slack)
+        if primals:
+            found = found & (product(a, primals[1]) + product(primals[0], b) == 0)
+    return found
+
+
+def _product_terms(product: Product, primals: Values, sums: Sums, operand: Change) -> Value | None:
+    left, right = sums
+    if left is None or right is None or not share_a_root(left, right):
+        return None
+    ones = both(left, right, lambda source: constant(1, source.value))
+    squares = both(left, right, lambda x: RADICANDS[x.primitive](*map(operand, x.args), **x.params))
+    terms = product(ones[0], squares[1]) + product(squares[0], ones[1])
+    return where(uncrossed(product, left, right, primals), terms * constant(0.5, terms), constant(0, terms))
 
 
 def missing_terms(

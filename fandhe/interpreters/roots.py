@@ -177,7 +177,7 @@ def carried_root(
     shape, new_shape = args[0].shape, out.shape
     if primitive in (convert_p, conj_p) and (root.real or (primitive is convert_p and out.dtype.kind == "c")):
         return root.derive(lambda parts: _each(parts, lambda x: primitive(x, **params)))
-    if _is_reshape(primitive, args[0], params, out):
+    if is_reshape(primitive, args[0], params, out):
 
         def reshaped(parts: Parts) -> Parts:
             return _each(parts, lambda x: layout.reshape(layout.broadcast(x, shape), new_shape))
@@ -193,7 +193,7 @@ def carried_root(
     return None
 
 
-def _is_reshape(primitive: Primitive, x: Value, params: Params, out: Value) -> bool:
+def is_reshape(primitive: Primitive, x: Value, params: Params, out: Value) -> bool:
     if primitive is layout.transpose_p:
         order = [axis for axis in params["axes"] if x.shape[axis] != 1]
         return order == sorted(order)

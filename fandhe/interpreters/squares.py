@@ -6,6 +6,7 @@ the result keeps its value, and takes its derivatives from the radicand. `contro
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable
@@ -18,9 +19,10 @@ from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
-from fandhe.interpreters import root_sums, root_tapes
+from fandhe.interpreters import edges, root_sums, root_tapes
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values
+from fandhe.interpreters.flatness import Flatness
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.numbering import Formula, constant_number, operation_number
 from fandhe.interpreters.roots import (
@@ -50,6 +52,8 @@ _IN_FORMULAS = {add, subtract, negative, multiply, square, power, sqrt, absolute
 _FORMULA_DEPTH = 12
 # Numbering the elements of a root takes time while tracing, which is wasted on a first derivative.
 _MAX_SIZE = 1 << 14
+# The longest `prod` that is searched for a root that meets itself.
+_MAX_FACTORS = 4
 
 
 def elements(x: Value) -> Value | None:
@@ -93,7 +97,8 @@ class DerivativeTrace(Trace):
         # Whether it surely is. A tape may be kept, so what goes on it must not depend on traces outside.
         near = itertools.takewhile(lambda trace: not isinstance(trace, TapeTrace), open_traces()[::-1])
         self.is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
-        self._has_sums = False
+        self._has_sums = self._has_edges = False
+        self._flatness = Flatness() if self._nested else None
         # The operand and number of the first square root, until the second is made.
         self._last: tuple[Value, int] | None = None
         # The numbers of the complex values that are products of conjugates, and so not negative.
@@ -118,6 +123,9 @@ class DerivativeTrace(Trace):
     def root_sum(self, x: Value) -> root_sums.RootSum | None:
         return getattr(x, "root_sum", None) if self.owns(x) else None
 
+    def edge(self, x: Value) -> edges.Edge | None:
+        return getattr(x, "edge", None) if self.owns(x) else None
+
     def formula(self, x: Value) -> Formula:
         return getattr(x, "formula", None) or Formula(self.number(x), spec_of(x))
 
@@ -126,6 +134,10 @@ class DerivativeTrace(Trace):
 
     def has_same_slopes(self, x: Value, y: Value) -> bool:
         """Whether two values can quickly be shown to have the same first derivatives."""
+        raise NotImplementedError
+
+    def slope_test(self, x: Value) -> Callable[[], bool]:
+        """For a value that has just been used, a test of whether it may have a slope where it is 0."""
         raise NotImplementedError
 
     def map_tangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
@@ -153,16 +165,31 @@ class DerivativeTrace(Trace):
                     self._mark(out[i], Root(number, out[i].shape, out[i].dtype.kind != "c", rule))
         elif root_tapes.is_source(primitive, args[-1], self.following) and self._may_vanish(out):
             number = self._root_number(primitive, args, params)
+            unmarked = copy.copy(out)
             self._mark(out, source_root(primitive, args, params, out, number))
             out.root.real |= self.number(args[0]) in self._magnitudes
-            # The radicand of a `sqrt` may have a slope, so its terms would add to a compiled gradient.
-            is_free = self._nested and primitive not in (sqrt, power) and out.size <= _MAX_SIZE
-            is_summed = (self.is_inner or is_free) and primitive in _IN_FORMULAS and out.dtype.kind != "c"
-            if is_summed and may_hold_zero(out):
-                formula = self._formula_of(primitive, args, params, out, number)
-                operands = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
-                source = root_sums.Source(primitive, operands, params, self.primal(out), formula)
-                out.root_sum, self._has_sums = root_sums.source_sum(source), True
+            if primitive in _IN_FORMULAS and out.dtype.kind != "c" and may_hold_zero(out):
+                self._start_sum(primitive, args, params, out, unmarked)
+
+    def _start_sum(
+        self, primitive: Primitive, args: Values, params: Params, out: Value, unmarked: Value
+    ) -> None:
+        """Follows what is linear in a root, for when the root meets itself in a product of sums."""
+        is_sqrt, x = primitive in (sqrt, power), args[0]
+        is_edge = (
+            is_sqrt and x.shape == out.shape and not (self._flatness and self._flatness.holds(self.number(x)))
+        )
+        # Other roots have no slope at 0, so a first derivative needs no terms, and a compiled one drops them.
+        if not (is_edge or self.is_inner or (self._nested and not is_sqrt and out.size <= _MAX_SIZE)):
+            return
+        formula = self._formula_of(primitive, args, params, out, out.root.number)
+        operands = [each if isinstance(each, Tracer) else snapshot(each) for each in args]
+        source = root_sums.Source(primitive, operands, params, unmarked if is_edge else out.primal, formula)
+        if is_edge:
+            test = (lambda: True) if self._nested else self.slope_test(x)
+            out.edge, self._has_edges = edges.source_edge(source, test), True
+        else:
+            out.root_sum, self._has_sums = root_sums.source_sum(source), True
 
     def _may_vanish(self, x: Value) -> bool:
         if not self.owns(x):
@@ -209,8 +236,11 @@ class DerivativeTrace(Trace):
             out = root_tapes.with_squares(self, primitive, args, params, tuple(x is not None for x in roots))
         else:
             out = self._square(primitive, args, params, roots) if found else None
+        affine = list(map(self.edge, args)) if self._has_edges and not primitive.multiple else []
         if out is not None:
-            kinks, roots = set(), []
+            kinks, roots, affine = set(), [], []
+        elif any(affine) and (out := self._edge_product(primitive, args, params, affine)) is not None:
+            affine = []
         elif primitive.multiple or not self._has_sums or not any(sums := list(map(self.root_sum, args))):
             out = self.process(primitive, args, params)
         else:
@@ -222,6 +252,8 @@ class DerivativeTrace(Trace):
                     each.number = hash((number, i))
         elif self.owns(out):
             self._describe(out, primitive, args, params, roots)
+            if any(affine) and not hasattr(out, "edge"):
+                out.edge = edges.carried_edge(primitive, args, params, affine, out)
             if (root := self.root(out)) is not None and found:
                 root.depth = max(each.depth for each in found) + (not primitive.updates)
                 root.kinks |= kinks
@@ -236,6 +268,13 @@ class DerivativeTrace(Trace):
         out.number = numbers[0] if primitive in IDENTITIES else operation_number(primitive, numbers, params)
         if self._nested and (primitive in _IN_FORMULAS or isinstance(primitive, Linear)):
             out.formula = self._formula_of(primitive, args, params, out, out.number)
+        if self._flatness and not any(map(self.edge, args)):
+            self._flatness.note(
+                primitive,
+                args,
+                [n if self.owns(x) else None for x, n in zip(args, numbers, strict=True)],
+                out,
+            )
         pairs = (numbers, numbers[::-1]) if primitive is multiply and out.dtype.kind == "c" else ()
         if any(a == operation_number(conj_p, (b,), {}) for a, b in pairs):
             self._magnitudes.add(out.number)
@@ -259,6 +298,35 @@ class DerivativeTrace(Trace):
         if depth < _FORMULA_DEPTH:
             return Formula(number, spec_of(out), depth + 1, primitive, operands, params)
         return Formula(number, spec_of(out))
+
+    def _edge_product(
+        self, primitive: Primitive, args: tuple[Value, ...], params: Params, affine: edges.Edges
+    ) -> Value | None:
+        """The result, if the primitive multiplies a square root by itself among other terms."""
+        x = args[0]
+        if primitive in (hypot, norm_p) or (primitive is absolute and x.dtype.kind == "c"):
+            if not any(each.is_steep() for each in affine if each):
+                return None
+            radicand = RADICANDS[primitive](*args, **params)
+            return self._length_of_roots(self.process(primitive, args, params), radicand)
+        if (
+            primitive is prod_p
+            and len(params["axes"]) == 1
+            and 1 < x.shape[params["axes"][0]] <= _MAX_FACTORS
+        ):
+            (axis,) = params["axes"]
+            smooth = functools.reduce(multiply, (cut(x, axis, i) for i in range(x.shape[axis])))
+        elif edges.as_dot(primitive, args, affine):
+            terms = multiply(x, layout.reshape(args[1], x.shape))
+            smooth = layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1))
+        elif (found := edges.factors(primitive, args, params, affine)) is not None:
+            smooth, edge = edges.expanded(*found, lambda: self.process(primitive, args, params))
+            smooth.edge = edge
+        else:
+            return None
+        out = self.process(surrogate, (primitive(*map(stop_gradient, args), **params), smooth), {})
+        out.edge = self.edge(smooth)
+        return out
 
     def _follow_sums(
         self, primitive: Primitive, args: tuple[Value, ...], params: Params, sums: list[Any]

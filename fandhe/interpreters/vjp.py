@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from fandhe.core import dispatch
 from fandhe.core.devices import gpu_in_use
 from fandhe.core.dtypes import DType, is_half
 from fandhe.core.ownership import Snapshots, overwrite
-from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated
+from fandhe.core.primitive import QUIET, Flags, Primitive, Pullback, accelerated, watcher
 from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters import half_rules
@@ -26,6 +27,7 @@ from fandhe.primitives.elementwise import plus
 from fandhe.primitives.indexing import Patch
 
 _RECENT_NODES = 32
+_SLOPE_NODES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +98,24 @@ class ReverseTrace(DerivativeTrace):
         nodes = [node for node in self.nodes[-_RECENT_NODES:] if type(node[2]) is int]
         QUIET.copy().run(sweep, nodes, sums, accumulate)
         return all(is_zero(take(sums, slot)) for slot, term in enumerate(sums) if term is not None)
+
+    def slope_test(self, x: Value) -> Callable[[], bool]:
+        """Whether a cotangent at its zeros survives the last few operations. None survives a square."""
+        nodes = self.nodes[-_SLOPE_NODES:]
+
+        def test() -> bool:
+            sums: Any = defaultdict(lambda: None)
+            probe = np.linspace(1, 2, x.size, dtype=derivative_dtype(x.dtype)).reshape(x.shape)
+            sums[x.slot] = convert(x.primal == 0, probe.dtype) * probe
+            for pullback, parents, slot in reversed(nodes):
+                if type(slot) is int and (given := take(sums, slot)) is not None and not is_zero(given):
+                    for parent, term in zip(parents, pullback(given), strict=False):
+                        if parent is not None and term is not None:
+                            accumulate(sums, parent, term)
+            return not all(term is None or (not callable(term) and is_zero(term)) for term in sums.values())
+
+        # A debugger's checks are in the nodes, and are not for this cotangent.
+        return lambda: watcher() is not None or QUIET.copy().run(test)
 
     def map_cotangent(self, x: Value, change: Callable[[Value], Value]) -> Value:
         self.nodes.append((lambda cotangent: [change(cotangent)], (x.slot,), self.slots))

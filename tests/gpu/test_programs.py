@@ -141,3 +141,15 @@ def test_a_batch_whose_loops_diverge_masks_what_they_write(device):
 
     x = normal(2, 300)
     check_compiled(device, fd.vmap(fill), np.concatenate([x, -x]))
+
+
+def test_second_derivatives_through_a_root_that_is_zero(device):
+    def matern(x, scale):
+        r = xp.linalg.norm(x / scale)
+        return (1 + r) * xp.exp(-r)
+
+    x, scale = fd.device_put((np.zeros(2, np.float32), np.float32(2)), device)
+    for curvature in (fd.jit(fd.hessian(matern)), fd.hessian(matern)):
+        got = curvature(x, scale)
+        assert got.device == device
+        np.testing.assert_allclose(fd.device_get(got), -np.eye(2) / 4, atol=1e-6)

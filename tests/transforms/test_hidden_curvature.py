@@ -218,6 +218,15 @@ GUARDED = {
     "where_equal": fd.jit(lambda x: xp.where(abs(x) == 0, 0, abs(x))),
     "where_on_the_radicand": lambda x: xp.where(x @ x > 0, xp.sqrt(x @ x), 0),
     "where_in_the_radicand": lambda x: xp.sqrt(xp.where(x @ x > 0, x @ x, 0)),
+    "where_that_does_more": lambda x: xp.where(norm(x) > 0, xp.sin(norm(x)), 0),
+    "double_where": lambda x: xp.where(x @ x > 0, xp.sqrt(xp.where(x @ x > 0, x @ x, 1)), 0),
+    "stand_in_alone": lambda x: (x @ x != 0) * xp.sqrt(x @ x + (x @ x == 0)),
+    "stand_in_for_the_vector": lambda x: xp.where(norm(x) <= 0, 0, norm(xp.where(norm(x) <= 0, 1, x))),
+    "compiled_double_where": fd.jit(lambda x: xp.where(x != 0, xp.sqrt(xp.where(x != 0, x * x, 1)), 0)),
+    "signed": lambda x: xp.sign(x) * abs(x),
+    "copied_sign": lambda x: xp.sin(xp.copysign(abs(x), x)),
+    "masked": lambda x: (abs(x) > 0) * abs(x),
+    "max": lambda x: xp.max(xp.stack([norm(x), 0 * x[0]])),
     "dead_zone": lambda x: xp.maximum(abs(x) - 0.0, 0),
 }
 
@@ -271,7 +280,7 @@ def test_a_tie_away_from_the_roots_keeps_its_share():
         lambda x: xp.maximum(abs(x[0]), abs(x[1])),
     ],
 )
-def test_strict_mode_points_at_guards_that_are_not_exact(length):
+def test_strict_mode_points_at_guards_that_tie(length):
     with fd.debug_nans(strict=True), pytest.raises(FloatingPointError, match="kink"):
         fd.hessian(lambda x: xp.sum(length(x) ** 2))(np.zeros(2))
 
@@ -284,6 +293,71 @@ def test_a_penalty_at_its_kink_leaves_the_rest_exact():
 
     for curvature in (fd.hessian(fd.jit(loss)), fd.jacrev(fd.grad(loss)), fd.jit(fd.hessian(loss))):
         assert_close(curvature(fit), 2 * a.T @ a)
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        lambda x: fd.cond(x[0] < 1, lambda x: xp.sum(abs(x)), xp.sum, x),
+        lambda x: fd.scan(lambda total, y: (total / 2 + abs(y), None), 0.0, x)[0],
+        lambda x: xp.sum(xp.where(x > 0, x, -2 * x) + fd.nn.relu(x)),
+    ],
+)
+def test_other_linear_kinks_in_the_same_variables(penalty):
+    for mode in (MODES["forward_over_reverse"], MODES["reverse_over_forward"]):
+        assert_close(mode(lambda x: xp.cos(norm(x)) + penalty(x))(np.zeros(2)), -np.eye(2))
+
+
+def test_a_root_that_a_later_step_bends_is_not_held():
+    def f(x):
+        return fd.scan(lambda c, _: ((abs(x), xp.cos(c[0])), None), (x, x), None, length=2)[0][1] + abs(x)
+
+    assert_close(fd.hessian(f)(0.0), -1)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_kink_in_one_variable_leaves_the_others_exact(mode):
+    def f(x):
+        return xp.sum(xp.where(np.array([True, False, True]), xp.cos(abs(x)), xp.exp(-abs(x))))
+
+    assert_close(MODES[mode](f)(np.zeros(3)), np.diag([-1, 0, -1]))
+
+
+def test_an_infinite_slope_in_one_variable_leaves_the_others_exact():
+    got = fd.hessian(lambda x: xp.cos(abs(x[0])) + xp.sqrt(x[1]) + xp.sqrt(x[2]) ** 4)(np.zeros(3))
+    assert_close(got, np.diag([-1, -np.inf, 2]))
+
+
+def test_variables_of_very_different_scales():
+    got = fd.hessian(lambda x: xp.cos(abs(x[0])) + 1e7 * x[1] ** 2)(np.zeros(2, np.float32))
+    np.testing.assert_allclose(got, np.diag([-1, 2e7]), rtol=1e-6)
+
+
+def test_a_softplus_written_to_be_stable():
+    assert_close(fd.hessian(lambda x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))(0.0), 0.25)
+
+
+def test_a_tie_that_ends_a_loop_or_passes_a_check_is_not_decided():
+    def f(x):
+        r = fd.while_loop(lambda r: r > 0, lambda r: r - r * r, abs(x))
+        return xp.cos(r) * xp.ones(1)[xp.astype(abs(x) > 0, int)]
+
+    assert_close(fd.hessian(f)(0.0), -1)
+
+
+def test_a_function_that_jumps_keeps_its_usual_slopes():
+    assert fd.hessian(lambda x: xp.where(abs(x) > 0, xp.cos(abs(x)), 0))(0.0) == 0
+
+
+@both_ways
+def test_a_collective_warns(run):
+    def f(x):
+        return fd.distributed.all_reduce(xp.cos(abs(x)))
+
+    curvature = run(fd.hessian(f))
+    assert_close(curvature(1.0), -np.cos(1))
+    with pytest.warns(RuntimeWarning, match=r"(?s)collective.*r\*\*2.*all_reduce"):
+        curvature(0.0)
 
 
 def test_a_linear_root_may_cancel_the_kink_of_another():

@@ -5,6 +5,7 @@ import pytest
 
 import fandhe as fd
 import fandhe.numpy as xp
+from fandhe.compiler import ir
 from tests.transforms.comparing import assert_close, both_ways, forward, normal, second_derivatives
 
 DATA = np.array([1 + 1j, 2.0, -0.5j])
@@ -246,7 +247,7 @@ def test_distances_are_symmetric(distance):
     assert_close(fd.hessian(f)(np.array([[1.0], [1.0], [4.0]]))[:, 0, :, 0], 12 * np.eye(3) - 4)
 
 
-@pytest.mark.parametrize("root", [abs, np.sqrt])
+@pytest.mark.parametrize("root", [abs, lambda x: np.sqrt(x * x + 1)])
 def test_sums_of_roots_add_nothing_to_a_compiled_gradient(root):
     def steps(f):
         return (
@@ -254,6 +255,51 @@ def test_sums_of_roots_add_nothing_to_a_compiled_gradient(root):
         )
 
     assert steps(lambda y: np.sum(y**2)) <= steps(lambda y: np.sum(y**3))
+
+
+def test_a_compiled_gradient_takes_no_more_products_until_a_square_root_is_zero():
+    slope = fd.jit(fd.grad(lambda x, w: np.sum((w @ np.sqrt(x)) ** 2)))
+    x, w = np.arange(200.0) % 2, np.diag(np.arange(200.0))
+    assert sum(isinstance(step, ir.Gemm) for step in slope.lower(x, w).program.steps) == 2
+    assert_close(slope(x, w), np.arange(200.0) ** 2)
+
+
+SHARES = np.array([0, 0.25, 0])
+# Each has square roots at the edge of their domain, with the same function written without those.
+EDGES = {
+    "twice": (lambda p: np.sqrt(2 * p) @ np.diag(WEIGHTS) @ np.sqrt(2 * p), lambda p: 2 * p @ WEIGHTS),
+    "trace": (lambda p: np.trace(np.outer(np.sqrt(p), np.sqrt(p))), np.sum),
+    "hellinger": (
+        lambda p: np.linalg.norm(p**0.5 - SHARES**0.5),
+        lambda p: np.sqrt(p[0] + p[2] + (np.sqrt(p[1]) - 0.5) ** 2),
+    ),
+    "traced_offset": (lambda p: (p[1] + np.sqrt(p)) @ (p[1] - np.sqrt(p)), lambda p: 3 * p[1] ** 2 - p.sum()),
+    "four_factors": (
+        lambda p: np.sum((1 + np.sqrt(p)) ** 2 * (1 - np.sqrt(p)) ** 2),
+        lambda p: np.sum((1 - p) ** 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_a_square_root_at_the_edge_of_its_domain(name):
+    (f, g), p = EDGES[name], np.array([0, 1.0, 0])
+    for slope in (fd.grad, fd.jacfwd):
+        assert_close(slope(f)(p), slope(g)(p))
+
+
+def test_slopes_that_are_infinite_or_undefined_at_the_edge_stay_so():
+    def distance(p, q):
+        return np.sum((np.sqrt(p) - np.sqrt(q)) ** 2)
+
+    for slope in (fd.grad(distance), fd.jacfwd(distance), fd.jit(fd.grad(distance))):
+        assert_close(slope(np.array([0, 0, 1.0]), np.array([0, 1, 0.25])), [1, -np.inf, 0.5])
+    assert not fd.grad(lambda p: np.sqrt(p).sum() ** 2)(np.zeros(2)).any()
+
+
+def test_roots_with_different_traced_scales_are_not_one_root():
+    slope = fd.grad(lambda x, a, b: np.sqrt(a * x) * np.sqrt(b * x))
+    assert fd.jit(slope)(0.0, 1.0, 4.0) == slope(0.0, 1.0, 4.0)
 
 
 @both_ways

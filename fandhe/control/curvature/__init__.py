@@ -5,9 +5,9 @@ The chain rule holds such a root at 0, and so misses the curvature that comes th
 
 1. `journal` records the function while its first derivative is taken.
 2. `root_flow` decides from that tape whether a root can add curvature, and at run time whether one is 0.
-3. `one_sided` takes derivatives along rays, on which a root has a slope. They show if the function is smooth.
-   `ties` decides the maxima that guard a root along those rays.
-4. `repair` then gives the second derivative from those along rays, in a branch that `rarely` keeps untraced.
+3. `one_sided` takes derivatives along rays, on which a root has a slope and `ties` decides each comparison.
+4. `readings` tests from those which elements of the first derivative are smooth, and gives their slopes.
+5. `repair` puts those in place of the usual ones, in a branch that `rarely` keeps untraced.
 
 `marks` joins these up: it marks the first derivative, and has the rules of that mark.
 """

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.control.curvature import root_flow
+from fandhe.control.curvature import root_flow, ties
 from fandhe.control.custom import CustomCall
 from fandhe.core.ownership import Snapshots
-from fandhe.core.primitive import Primitive
+from fandhe.core.primitive import Observer, Primitive
 from fandhe.core.spec import Value
-from fandhe.core.tape import Equation, Tape, TapeTrace, Var, tapes_in, users_line
+from fandhe.core.tape import Equation, Tape, TapeTrace, Var, is_observable, tapes_in, users_line
 from fandhe.core.trace import Params, Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine
 from fandhe.interpreters.flags import Values
@@ -21,14 +21,13 @@ from fandhe.interpreters.root_tapes import is_source
 from fandhe.interpreters.roots import IDENTITIES
 from fandhe.interpreters.squares import DerivativeTrace, may_hold_zero
 from fandhe.primitives.checks import forbid_derivative_p
-from fandhe.primitives.elementwise import where
 
 
 class Journal:
-    """Call it in place of `function`, inside the trace. Only the trace's own values are followed.
+    """Call it in place of `function`, inside the trace. It follows the trace's own values, and their masks.
 
-    `tape` is then None, unless a root may be 0. Its inputs are the function's, and then the values of
-    other traces that it used. `operands` has their values.
+    `tape` is then None, unless a root may be 0 or a guard may have kept it from 0. Its inputs are the
+    function's, and then the values of other traces that it used. `operands` has their values.
     """
 
     def __init__(self, trace: DerivativeTrace, function: Callable[..., Values]) -> None:
@@ -40,8 +39,8 @@ class Journal:
         self._has_roots = False
         self._equations: list[Equation] = []
         self._others: dict[int, tuple[Var, Value]] = {}
-        # By the id of its result, each comparison, that result, and a copy that the user cannot write to.
-        self._tests: dict[int, tuple[Equation, Value, Value]] = {}
+        # By id, the values that come from a tie: a name, the value, and a copy that the user cannot write to.
+        self._masks: dict[int, tuple[Var, Value, Value]] = {}
         # The threads that are inside an operation. What its rule does is no part of the function.
         self._busy: set[int] = set()
         # With a tape's own copies of borrowed buffers, the compiled code still has one of each.
@@ -55,8 +54,13 @@ class Journal:
         for x, var in zip(args, inputs, strict=True):
             if trace.owns(x):
                 x.entry = var
-        trace.handle = self._record
-        outs = self._function(*args)
+        # The trace does not see operations on masks alone, such as the conversion in `s + (s == 0)`.
+        trace.handle, self._observer = self._record, Observer(self._observe)
+        try:
+            outs = self._function(*args)
+        finally:
+            self._observer.close()
+            del self._observer
         if self._has_roots:
             results = [x.entry if trace.owns(x) else Var(x) for x in outs]
             traced = {var: x for var, x in self._others.values() if isinstance(x, Tracer)}
@@ -65,39 +69,49 @@ class Journal:
             self.operands = [*(self._keep(trace.primal(x)) for x in args), *traced.values()]
         return outs
 
+    def _mask(self, x: Value) -> Var | None:
+        var, _, copy = self._masks.get(id(x), (None, x, x))
+        return var if copy is x or copy.tobytes() == x.tobytes() else None
+
+    def _kept(self, args: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(x if self._trace.owns(x) or self._mask(x) else self._keep(x) for x in args)
+
     def _var(self, x: Value) -> Var:
         if self._trace.owns(x):
             return x.entry  # type: ignore[no-any-return]
-        return self._others.setdefault(id(x), (Var(x), x))[0]
+        return self._mask(x) or self._others.setdefault(id(x), (Var(x), x))[0]
 
-    def _note_test(self, primitive: Primitive, args: tuple[Value, ...], out: Value) -> Value:
-        """The result of a comparison is not the trace's own, so it is known by its identity."""
+    def _note_mask(self, primitive: Primitive, args: tuple[Value, ...], params: Params, out: Value) -> Value:
+        """Such a result is not the trace's own, so it is known by its identity."""
         # NumPy has only one True and one False.
         out = np.asarray(out) if isinstance(out, np.generic) else out
-        inputs = tuple(self._var(x if self._trace.owns(x) else self._keep(x)) for x in args)
-        copy = out.copy() if isinstance(out, np.ndarray) else out
-        self._tests[id(out)] = (Equation(primitive, inputs, (Var(out),), {}), out, copy)
+        inputs, var = tuple(map(self._var, self._kept(args))), Var(out)
+        self._equations.append(Equation(primitive, inputs, (var,), params))
+        self._masks[id(out)] = (var, out, out.copy() if isinstance(out, np.ndarray) else out)
         return out
 
-    def _condition(self, x: Value) -> Var | None:
-        """Puts the comparison that gave `x` on the tape, if one did."""
-        if id(x) not in self._tests:
-            return None
-        test, _, copy = self._tests[id(x)]
-        if not (copy is x or np.array_equal(copy, x)):
-            return None
-        self._equations.append(Equation(test.primitive, test.inputs, (var := Var(x),), {}))
-        return var
+    def _observe(self, primitive: Primitive, args: tuple[Value, ...], params: Params, out: Any) -> Any:
+        if self._busy or self._masks.keys().isdisjoint(map(id, args)):
+            return out
+        is_plain = not (primitive.multiple or primitive.updates or is_observable(primitive, params))
+        if not is_plain or any(
+            isinstance(x, Tracer) and x.trace.level >= self._trace.level for x in (*args, out)
+        ):
+            return out
+        return self._note_mask(primitive, args, params, out)
 
     def _record(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
         trace, thread = self._trace, threading.get_ident()
-        if thread in self._busy or not primitive.differentiable:
+        if thread in self._busy:
+            return trace.follow_roots(primitive, args, params)
+        if not primitive.differentiable:
             out = trace.follow_roots(primitive, args, params)
-            is_test = primitive in root_flow.COMPARISONS and thread not in self._busy
-            return self._note_test(primitive, args, out) if is_test else out
-        condition = self._condition(args[0]) if primitive is where else None
-        args = tuple(x if trace.owns(x) else self._keep(x) for x in args)
-        inputs = (condition, *map(self._var, args[1:])) if condition else tuple(map(self._var, args))
+            if not ties.may_tie(primitive, list(map(trace.primal, args)), out):
+                return out
+            self._observer.start()
+            return self._note_mask(primitive, args, params, out)
+        args = self._kept(args)
+        inputs = tuple(map(self._var, args))
         self._busy.add(thread)
         try:
             out = trace.follow_roots(primitive, args, params)
@@ -117,7 +131,7 @@ class Journal:
             params = params | {"rule": params["rule"]._replace(level=None)}
         self._equations.append(Equation(primitive, inputs, outputs, params))
         if primitive.makes_roots and not self._has_roots:
-            is_root = is_source(primitive, args[-1], True) and may_hold_zero(out)
+            is_root = is_source(primitive, args[-1], True) and (bool(self._masks) or may_hold_zero(out))
             if is_root or any(map(root_flow.has_roots, tapes_in(params))):
                 self._has_roots, self.line = True, users_line()
         return out

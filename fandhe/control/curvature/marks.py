@@ -13,8 +13,8 @@ from typing import Any
 from fandhe.control.curvature import root_flow
 from fandhe.control.curvature.journal import Journal
 from fandhe.control.curvature.rarely import rarely
-from fandhe.control.curvature.repair import Derivative, SecondDerivative, any_of
-from fandhe.core import devices
+from fandhe.control.curvature.readings import Derivative, any_of
+from fandhe.control.curvature.repair import SecondDerivative
 from fandhe.core.ownership import Snapshots
 from fandhe.core.primitive import Flags, Primitive, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
@@ -27,7 +27,7 @@ from fandhe.interpreters.jvp import ForwardTrace
 from fandhe.interpreters.squares import DerivativeTrace, elements
 from fandhe.interpreters.vjp import ReverseTrace, Selective
 from fandhe.primitives import layout
-from fandhe.primitives.elementwise import constant, plus, where
+from fandhe.primitives.elementwise import constant, where
 from fandhe.primitives.reduction import total
 
 Function = Callable[..., Values]
@@ -45,14 +45,12 @@ def _push(of: Derivative, inputs: Values, tangents: Optional, usual: Optional) -
             given = (_wrapped(trace, each, of.batches[0]) for each in (inputs, tangents))
             outs = _push(replace(of, batches=of.batches[1:]), *given, _wrapped(trace, usual, repeat(True)))  # type: ignore[call-arg]
         return trace.unwrap(outs)[0]
-    for reading in reversed(of.readings()):
-        second = SecondDerivative(reading, present(tangents))
-        if (masks := second.wrong(inputs)) is None:
-            continue
-        right = rarely(any_of(masks), second.push, [*inputs, *compress(tangents, second.varying)], of.results)
-        triples = zip(masks, right, usual, strict=True)
-        usual = [None if old is None else where(mask, new, old) for mask, new, old in triples]
-    return usual
+    second = SecondDerivative(of, present(tangents))
+    if (choices := second.choices(inputs)) is None:
+        return usual
+    args = [*choices, *inputs, *compress(tangents, second.varying)]
+    triples = zip(choices, rarely(any_of(choices), second.push, args, of.results), usual, strict=True)
+    return [None if old is None else where(choice != 0, new, old) for choice, new, old in triples]
 
 
 def _pull(of: Derivative, inputs: Values, needs: Flags, cotangents: Optional) -> Optional:
@@ -61,20 +59,19 @@ def _pull(of: Derivative, inputs: Values, needs: Flags, cotangents: Optional) ->
         with BatchTrace("vmap") as trace:
             values, given = _wrapped(trace, inputs, of.batches[0]), _wrapped(trace, cotangents, repeat(True))
             outs = _pull(replace(of, batches=of.batches[1:]), values, needs, given)
-        pairs = zip(trace.unwrap(outs)[0], (True,) * len(cotangents) + of.batches[0], strict=True)
-        return [x if x is None or flag else total(x, (0,)) for x, flag in pairs]
-    gradients: list[Any] = [None] * len(needs)
-    for reading in of.readings():
-        second = SecondDerivative(reading, needs)
-        if (masks := second.wrong(inputs)) is None:
-            continue
-        usual, taken = [], []
-        for mask, x, like in zip(masks, cotangents, of.results, strict=True):
-            usual.append(None if x is None else where(mask, constant(0, x), x))
-            taken.append(layout.zeros(like) if x is None else where(mask, x, constant(0, x)))
-        right = rarely(any_of(masks), second.pull, [*inputs, *taken], compress(inputs, needs))
-        cotangents, gradients = usual, list(map(plus, gradients, uncompress(needs, right)))
-    return [*cotangents, *gradients]
+        flags = (True,) * len(cotangents) + of.batches[0]
+        return [
+            x if x is None or has else total(x, (0,))
+            for x, has in zip(trace.unwrap(outs)[0], flags, strict=True)
+        ]
+    second = SecondDerivative(of, needs)
+    if (choices := second.choices(inputs)) is None:
+        return [*cotangents, *(None for _ in needs)]
+    given = [*choices, *inputs, *map(layout.or_zeros, cotangents, of.results)]
+    gradients = rarely(any_of(choices), second.pull, given, compress(inputs, needs))
+    pairs = zip(choices, cotangents, strict=True)
+    usual = [None if x is None else where(choice != 0, constant(0, x), x) for choice, x in pairs]
+    return [*usual, *uncompress(needs, gradients)]
 
 
 class FirstDerivative(Primitive):
@@ -121,10 +118,7 @@ def _marked(journal: Journal, trace: DerivativeTrace, seeds: Optional, results: 
     at_inputs, at_outputs = map(present, (results, seeds) if reverse else (seeds, results))
     outputs = list(compress(whole.outputs, at_outputs))
     part = tape_edits.excerpt(whole, whole.inputs, outputs)
-    # A collective cannot be run again in one process alone, and a GPU would have to wait for the test.
-    if not (any(at_inputs) and root_flow.is_curved(part)) or part.has_collectives:
-        return list(results)
-    if devices.common_device(operands) != devices.CPU:
+    if not (any(at_inputs) and root_flow.is_curved(part)):
         return list(results)
     active, read = at_inputs + (False,) * (len(operands) - len(at_inputs)), set(part.inputs)
     used = [flag or var in read for var, flag in zip(whole.inputs, active, strict=True)]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
+from operator import or_
 
 import numpy as np
 
 from fandhe.control.call import CompiledCall
+from fandhe.control.curvature.ties import BOUNDS, COMPARISONS
 from fandhe.core import dtypes
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Value
@@ -19,27 +21,27 @@ from fandhe.interpreters import root_tapes
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import IDENTITIES, JOINS
-from fandhe.interpreters.tape_edits import cached, rewired
-from fandhe.primitives import arithmetic, elementwise, reduction
+from fandhe.interpreters.tape_edits import cached, dependents, excerpt, rewired
+from fandhe.primitives import arithmetic, elementwise
 from fandhe.primitives.checks import anywhere
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.transcendental import hypot, power
 
 _PRODUCTS = {elementwise.multiply, elementwise.chain, matmul_p}
-_GUARDS = {arithmetic.maximum, arithmetic.minimum, arithmetic.clip, arithmetic.relu}
-COMPARISONS = {arithmetic.less, arithmetic.less_equal, arithmetic.equal, arithmetic.not_equal}
 _PIECEWISE_LINEAR = {
     *JOINS,
     *(elementwise.add, elementwise.negative, arithmetic.subtract, arithmetic.surrogate, arithmetic.complex_p),
-    *_GUARDS,
-    *(reduction.max_p, reduction.min_p),
+    *BOUNDS,
 }
 # For this many moves and scalings, `squares.py` is sure to know a root, with room for those of `debug_nans`.
 _FOLLOWED = 8
+# A guard is looked for among this many of the values before a root.
+_NEAR = 24
 
-# From a tape, an equation on it that makes a root, its operands and the root, to the root and a mask.
-Test = Callable[[Tape, Equation, Values, Value], tuple[Value, Value]]
+Flows = tuple[int, ...]
+# From a tape, an equation on it that holds no tape, and its operands, to its results and a mask or None.
+Test = Callable[[Tape, Equation, Values], tuple[Sequence[Value], Value | None]]
 
 
 class Flow(enum.IntEnum):
@@ -101,57 +103,46 @@ def _may_be_square(tape: Tape, var: Var) -> bool:
     return x is y or all(each.dtype.kind == "c" and each not in tape.constants for each in (x, y))
 
 
-def is_guard(tape: Tape, equation: Equation) -> bool:
-    """Whether it is a maximum or the like, which `where(r > 0, r, 0)` is too.
-
-    A branch of `where` that does more may have been made safe with a stand-in, and is wrong where not taken.
-    """
-    if equation.primitive is not elementwise.where:
-        return equation.primitive in _GUARDS and dtypes.kind(equation.outputs[0].dtype) == "f"
-    makers, (condition, *branches) = _makers(tape), equation.inputs
-    test = makers.get(condition)
-    if test is None or test.primitive not in COMPARISONS or dtypes.kind(test.inputs[0].dtype) != "f":
-        return False
-
-    def is_plain(var: Var) -> bool:
-        maker = makers.get(var)
-        if maker is None or is_root(tape, maker) or any(_same(tape, var, x) for x in test.inputs):
-            return True
-        return maker.primitive.moves and is_plain(maker.inputs[0])
-
-    return all(map(is_plain, branches))
-
-
-def _same(tape: Tape, x: Var, y: Var, depth: int = 4) -> bool:
-    """Whether they are one value, or a short formula written twice."""
-    a, b = _makers(tape).get(x), _makers(tape).get(y)
-    if x is y or not (a and b and depth):
-        return x is y
-    if a.primitive is not b.primitive or a.primitive.multiple or a.params != b.params:
-        return False
-    return len(a.inputs) == len(b.inputs) and all(
-        _same(tape, *pair, depth - 1) for pair in zip(a.inputs, b.inputs, strict=True)
-    )
-
-
 def _guards_of(tape: Tape, root: Equation) -> list[Equation]:
-    """The maxima and the like whose results a square root takes, perhaps moved, summed or scaled."""
-    waiting = [root.inputs[0]] if root.primitive in (arithmetic.sqrt, power) else []
-    found, seen = [], set()
-    while waiting:
-        if (var := waiting.pop()) in seen or (maker := _makers(tape).get(var)) is None:
+    """The maxima and comparisons whose results a root takes, perhaps moved, summed or scaled.
+
+    A maximum under a norm is left out: that is a hinge, not a guard against rounding.
+    """
+    guards = {*BOUNDS, *COMPARISONS} if root.primitive in (arithmetic.sqrt, power) else COMPARISONS
+    waiting = [] if root.primitive is arithmetic.absolute else list(root.inputs)
+    found: list[Equation] = []
+    seen: set[Var] = set()
+    while waiting and len(seen) < _NEAR:
+        if (var := waiting.pop(0)) in seen or (maker := _makers(tape).get(var)) is None:
             continue
         seen.add(var)
-        if is_guard(tape, maker):
+        primitive, is_discrete = maker.primitive, not dtypes.is_inexact(var.dtype)
+        if primitive in guards and dtypes.kind(maker.inputs[0].dtype) == "f":
             found.append(maker)
-        if _is_linear(maker.primitive, [x in _makers(tape) for x in maker.inputs]):
+        is_linear = _is_linear(primitive, [x in _makers(tape) for x in maker.inputs])
+        if (is_linear or is_discrete) and primitive not in COMPARISONS and not primitive.multiple:
             waiting += maker.inputs
     return found
 
 
 @cached
-def radicand_guards(tape: Tape) -> set[Equation]:
-    return {guard for each in tape.equations if is_root(tape, each) for guard in _guards_of(tape, each)}
+def stand_in_tests(tape: Tape) -> set[Equation]:
+    """The comparisons that may keep a root from 0, as in `sqrt(where(s > 0, s, 1))`."""
+    guards = (guard for each in tape.equations if is_root(tape, each) for guard in _guards_of(tape, each))
+    roots = {each.outputs[0] for each in tape.equations if is_root(tape, each)}
+    return {each for each in guards if each.primitive in COMPARISONS and roots.isdisjoint(each.inputs)}
+
+
+@cached
+def _masks(tape: Tape) -> set[Var]:
+    """Signs, comparisons, and what is computed from them other than by selecting among other results."""
+    found: set[Var] = set()
+    for each in tape.equations:
+        selects = each.primitive is elementwise.where and any(x in _makers(tape) for x in each.inputs[1:])
+        is_step = each.primitive is arithmetic.sign or each.primitive in COMPARISONS
+        if is_step or not found.isdisjoint(each.inputs[selects:]):
+            found.update(each.outputs)
+    return found
 
 
 def _is_scaling(primitive: Primitive, flows: Sequence[int]) -> bool:
@@ -174,12 +165,13 @@ def _step(tape: Tape, equation: Equation, flows: list[int]) -> int:
         is_known = most == Flow.NONE or (most < Flow.LINEAR and primitive in (hypot, norm_p))
         is_known &= not (primitive is arithmetic.absolute and _may_be_square(tape, equation.inputs[0]))
         if is_known and _guards_of(tape, equation):
-            # Its square is recognised, but takes only a share of the radicand's curvature at a tie.
+            # Its square is recognised, but takes the radicand's curvature only in part, if at all, at a tie.
             return Flow.LINEAR
         return Flow.ROOT if is_known else Flow.CURVED
     if most in (Flow.NONE, Flow.CURVED):
         return most
-    is_scaling = _is_scaling(primitive, flows)
+    # A factor that steps at 0, as in `sign(x) * abs(x)`, is not the one that the square should take.
+    is_scaling = _is_scaling(primitive, flows) and _masks(tape).isdisjoint(equation.inputs)
     if most < Flow.LINEAR:
         if primitive.moves or primitive in IDENTITIES or (is_scaling and primitive is not matmul_p):
             return most + (primitive not in IDENTITIES)
@@ -193,12 +185,12 @@ def _step(tape: Tape, equation: Equation, flows: list[int]) -> int:
     return Flow.LINEAR if _is_linear(primitive, flows) else Flow.CURVED
 
 
-def _all_flows(tape: Tape, inputs: tuple[int, ...]) -> dict[Var, int]:
+def _all_flows(tape: Tape, inputs: Flows) -> dict[Var, int]:
     found = dict(zip(tape.inputs, inputs, strict=True))
     for equation in tape.equations:
         flows = [found.get(var, Flow.NONE) for var in equation.inputs]
         if isinstance(equation.primitive, HigherOrder):
-            results = _through(equation.primitive, equation, flows)
+            results = _through(equation.primitive, equation, flows)[1]
         else:
             results = (_step(tape, equation, flows),) * len(equation.outputs)
         pairs = zip(equation.outputs, results, strict=True)
@@ -207,28 +199,28 @@ def _all_flows(tape: Tape, inputs: tuple[int, ...]) -> dict[Var, int]:
 
 
 @cached
-def _flows(tape: Tape, inputs: tuple[int, ...]) -> tuple[int, ...]:
+def _flows(tape: Tape, inputs: Flows) -> Flows:
     """The flows of the outputs, from those of the inputs."""
     found = _all_flows(tape, inputs)
     return tuple(found.get(var, Flow.NONE) for var in tape.outputs)
 
 
-def _through(primitive: HigherOrder, equation: Equation, flows: list[int]) -> tuple[int, ...]:
-    """Only a call is sure to keep its operands and results known as roots."""
-    if isinstance(primitive, CompiledCall):
-        return _flows(equation.params["tape"], tuple(flows))
+def _through(primitive: HigherOrder, equation: Equation, flows: Sequence[int]) -> tuple[Flows, Flows]:
+    """The flows of its bodies' inputs, and of its results. Only a call is sure to keep roots known."""
 
-    def unknown(each: Sequence[int]) -> list[int]:
-        return [flow and max(flow, Flow.LINEAR) for flow in each]
+    def crossing(each: Iterable[int]) -> Flows:
+        return tuple(
+            each if isinstance(primitive, CompiledCall) else (x and max(x, Flow.LINEAR) for x in each)
+        )
 
     bodies, carry = primitive.bodies(equation.params), primitive.carry(equation.params)
-    inputs = unknown(flows[len(flows) - len(bodies[0].inputs) :])
+    inputs = crossing(flows[len(flows) - len(bodies[0].inputs) :])
     while True:
-        outputs = unknown(list(map(max, zip(*(_flows(body, tuple(inputs)) for body in bodies), strict=True))))
+        outputs = crossing(map(max, zip(*(_flows(body, inputs) for body in bodies), strict=True)))
         before = inputs[carry.start : carry.stop]
-        if (after := list(map(max, before, outputs))) == before:
-            return (*after, *outputs[len(carry) :])
-        inputs[carry.start : carry.stop] = after
+        if (after := tuple(map(max, before, outputs))) == before:
+            return inputs, after + outputs[len(carry) :]
+        inputs = inputs[: carry.start] + after + inputs[carry.stop :]
 
 
 def is_curved(tape: Tape) -> bool:
@@ -237,18 +229,18 @@ def is_curved(tape: Tape) -> bool:
 
 
 @cached
-def _holding(tape: Tape, inputs: tuple[int, ...], outputs: Flags) -> tuple[Tape | None, Flags]:
+def _holding(tape: Tape, inputs: Flows, outputs: Flags) -> tuple[Tape | None, Flags]:
     """`holding_linear_roots`, and the inputs that are used nonlinearly, given such `outputs`."""
     found, bent = _all_flows(tape, inputs), set(compress(tape.outputs, outputs))
     equations, is_changed = [], False
     for equation in reversed(tape.equations):
         primitive, flows = equation.primitive, tuple(found.get(var, Flow.NONE) for var in equation.inputs)
         results = tuple(var in bent for var in equation.outputs)
-        if isinstance(primitive, CompiledCall):
-            inner, flags = _holding(equation.params["tape"], flows, results)
-            bent.update(compress(equation.inputs, flags))
-            if inner is not None:
-                equation, is_changed = replace(equation, params=equation.params | {"tape": inner}), True
+        if isinstance(primitive, HigherOrder):
+            held, flags = _holding_bodies(primitive, equation, flows, results)
+            bent.update(compress(equation.inputs[::-1], flags[::-1]))
+            if held is not equation:
+                equation, is_changed = held, True
         elif primitive.differentiable and (any(results) or not _is_linear(primitive, flows)):
             bent.update(equation.inputs)
         if is_root(tape, equation) and not any(results) and found[equation.outputs[0]] != Flow.CURVED:
@@ -259,6 +251,26 @@ def _holding(tape: Tape, inputs: tuple[int, ...], outputs: Flags) -> tuple[Tape 
         equations.append(equation)
     changed = Tape(tape.inputs, tape.constants, equations[::-1], tape.outputs) if is_changed else None
     return changed, tuple(var in bent for var in tape.inputs)
+
+
+def _holding_bodies(
+    primitive: HigherOrder, equation: Equation, flows: Flows, outputs: Flags
+) -> tuple[Equation, Flags]:
+    """`_holding` for each body. What a step of a loop uses nonlinearly, the step before gives so."""
+    bodies, carry = primitive.bodies(equation.params), primitive.carry(equation.params)
+    inputs = _through(primitive, equation, flows)[0]
+    while True:
+        held, each = zip(*(_holding(body, inputs, outputs) for body in bodies), strict=True)
+        flags = tuple(map(any, zip(*each, strict=True)))
+        after = tuple(map(or_, outputs, flags[carry.start : carry.stop])) + outputs[len(carry) :]
+        if after == outputs:
+            break
+        outputs = after
+    # A loop of no steps returns its carry.
+    flags = flags[: carry.start] + outputs[: len(carry)] + flags[carry.stop :]
+    changed = dict(zip(bodies, held, strict=True))
+    params = map_tapes(equation.params, lambda tape: changed.get(tape) or tape)
+    return replace(equation, params=params) if any(held) else equation, flags
 
 
 def holding_linear_roots(tape: Tape) -> Tape | None:
@@ -285,12 +297,10 @@ def _flagged(tape: Tape, args: Values, test: Test) -> tuple[Value, Values]:
             outs = list(primitive(*args[:place], np.False_, *args[place:], **params))
             flags.append(outs.pop(len(carry)))
             return outs
-        results = equation.apply(*args)
-        if not is_root(tape, equation):
-            return results
-        root, passes = test(tape, equation, args, results[0])
-        flags.append(anywhere(passes))
-        return [root]
+        results, passes = test(tape, equation, args)
+        if passes is not None:
+            flags.append(anywhere(passes))
+        return results
 
     outs = tape.replay(args, apply)
     return functools.reduce(arithmetic.bitwise_or, flags), outs
@@ -310,7 +320,19 @@ def _with_flag(tape: Tape, test: Test, taken: int, given: int | None) -> Tape:
     return record("jvp", function, inputs)[0]
 
 
-def any_root(tape: Tape, args: Values, test: Test) -> Value:
-    """Whether an element of a root passes the test."""
+@cached
+def up_to_roots(tape: Tape) -> Tape:
+    """The part of the tape that its roots need."""
     ends = [var for x in tape.equations if is_root(tape, x) or holds_roots(x) for var in x.outputs[:1]]
-    return _flagged(tape.pruned(ends), args, test)[0]
+    return rewired(excerpt(tape, tape.inputs, ends), tape.inputs, ends)
+
+
+def reaches_a_root(tape: Tape, inputs: Flags) -> bool:
+    """Whether a root may depend on the flagged inputs."""
+    part = up_to_roots(tape)
+    return not dependents(part, inputs).isdisjoint(part.outputs)
+
+
+def any_root(tape: Tape, args: Values, test: Test) -> Value:
+    """Whether an element of a root, or of a value before it, passes the test."""
+    return _flagged(up_to_roots(tape), args, test)[0]

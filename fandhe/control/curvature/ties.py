@@ -1,4 +1,4 @@
-"""Maxima, minima, clips and selections at a tie, decided by the operand that wins along a ray."""
+"""Comparisons, signs, maxima and their kin at a tie, decided by the operand that wins along a ray."""
 
 from __future__ import annotations
 
@@ -8,15 +8,22 @@ from collections.abc import Callable
 import numpy as np
 
 from fandhe.control.custom import Rule, custom_jvp_p
+from fandhe.core import dtypes
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Spec, Value, spec_of
-from fandhe.core.tape import Tape, record
+from fandhe.core.tape import Equation, Tape, Var, is_effectful, record
+from fandhe.core.trace import Params
 from fandhe.interpreters.flags import Values
-from fandhe.primitives import layout
+from fandhe.interpreters.squares import elements, is_zero
+from fandhe.interpreters.tape_edits import all_equations, cached
+from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.arithmetic import absolute, clip, maximum, relu, sign, stop_gradient, subtract
 from fandhe.primitives.elementwise import constant, where
-from fandhe.primitives.reduction import total
+from fandhe.primitives.reduction import max_p, min_p, total
 
+COMPARISONS = {arithmetic.less, arithmetic.less_equal, arithmetic.equal, arithmetic.not_equal}
+BOUNDS = {maximum, arithmetic.minimum, clip, relu, max_p, min_p}
+_STEPS = {sign, arithmetic.copysign, *COMPARISONS, *BOUNDS}
 # A slope below this part of the curvatures is rounding, by the size of the float.
 _FLAT = {8: 1e-10, 4: 3e-5, 2: 0.01}
 
@@ -60,28 +67,64 @@ def departures(x: Value) -> Values:
     return by_rule(first, 2, zeros, x)
 
 
-def _side(x: Value, y: Value, at_crossings: bool) -> Value:
-    """Where they tie, the sign that `x - y` takes. It is 0 if their slopes differ, unless `at_crossings`."""
+def may_tie(primitive: Primitive, operands: Values, out: Value) -> bool:
+    """Whether it is a comparison or a sign of floats, and is not known to be away from its step."""
+    if not (primitive is sign or primitive in COMPARISONS) or dtypes.kind(operands[0].dtype) != "f":
+        return False
+    if elements(out) is None:
+        return True
+    return not is_zero(out == 0 if primitive is sign else arithmetic.equal(*map(stop_gradient, operands)))
+
+
+@cached
+def decidable(tape: Tape) -> set[Equation]:
+    """The equations that can tie, unless another outcome could make a check fail or a loop go on."""
+    found: set[Equation] = set()
+    fixed: set[Var] = {var for var in tape.outputs if not dtypes.is_inexact(var.dtype)}
+    for each in reversed(tape.equations):
+        primitive = each.primitive
+        if (
+            primitive.can_fail
+            or getattr(primitive, "loops", False)
+            or is_effectful(each)
+            or fixed & {*each.outputs}
+        ):
+            fixed.update(var for var in each.inputs if not dtypes.is_inexact(var.dtype))
+        elif primitive in _STEPS and dtypes.kind(each.inputs[0].dtype) == "f":
+            found.add(each)
+    return found
+
+
+def has_ties(tape: Tape) -> bool:
+    return any(each.primitive in _STEPS for each in all_equations(tape))
+
+
+def _side(x: Value, y: Value) -> Value:
+    """Where they tie, the sign that `x - y` takes."""
     crossing, touching = departures(subtract(x, y))
-    return crossing + touching if at_crossings else touching
+    return crossing + touching
 
 
-def selected(test: Primitive, compared: Values, operands: Values, at_crossings: bool) -> Value:
-    """`where(*operands)` on `test(*compared)`. A tie is decided if the two branches meet there."""
-    (condition, a, b), side = operands, _side(compared[0], compared[1], at_crossings)
-    return where(where((side != 0) & (a == b), test(side, constant(0, side)), condition), a, b)
-
-
-def decided(primitive: Primitive, operands: Values, out: Value, at_crossings: bool) -> Value:
-    """`out`, with the derivatives of the winner of each tie."""
-    side = functools.partial(_side, at_crossings=at_crossings)
-    x = operands[0]
+def decided(primitive: Primitive, operands: Values, params: Params, out: Value) -> Value:
+    """`out`, as it is just after each tie."""
+    x, y, zero = operands[0], operands[-1], constant(0, operands[0])
+    if primitive in COMPARISONS:
+        return where((side := _side(x, y)) == 0, out, primitive(side, zero))
+    if primitive is sign:
+        return out + _side(x, zero)
+    if primitive is arithmetic.copysign:
+        way = primitive(constant(1, x), where((side := _side(y, zero)) == 0, y, side))
+        return where(x == 0, x * _side(x, zero) * way, out)
+    if primitive in (max_p, min_p):
+        # Of the tied elements, those behind their mean drop out. That decides a tie of two.
+        way = constant(1 if primitive is max_p else -1, x)
+        is_behind = _side(x, layout.keep_axes(out, x.shape, params["axes"])) * way < 0
+        return primitive(where(is_behind, -way * constant(np.inf, x), x), **params)
     if primitive is relu:
-        return where(side(x, constant(0, x)) > 0, x, out)
+        return where(_side(x, zero) > 0, x, out)
     if primitive is clip:
         _, low, high = operands
-        out = where((side(x, low) < 0) & (out == low), low, out)
-        return where(side(x, high) > 0, high, out)
-    y = operands[1]
-    lead = side(x, y) if primitive is maximum else side(y, x)
+        out = where((_side(x, low) < 0) & (out == low), low, out)
+        return where(_side(x, high) > 0, high, out)
+    lead = _side(x, y) if primitive is maximum else _side(y, x)
     return where(lead > 0, x, where(lead < 0, y, out))
