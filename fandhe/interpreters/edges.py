@@ -119,6 +119,11 @@ def factors(
     return primitive if not params else functools.partial(primitive, **params), x, y
 
 
+def small_exponent(x: Value) -> int:
+    """The exponent, if it is one whole number from 3 to 6, or else 0."""
+    return next((count for count in range(3, 7) if not x.ndim and everywhere(x, count)), 0)
+
+
 def is_aligned(product: Product, x: Edge, y: Edge) -> bool:
     """Whether each root is sure to meet only itself."""
     return product in (multiply, chain) and x.order is not None and x.order == y.order

@@ -19,7 +19,7 @@ from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
-from fandhe.interpreters import edges, root_sums, root_tapes
+from fandhe.interpreters import edges, root_powers, root_sums, root_tapes
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.flatness import Flatness
@@ -99,6 +99,8 @@ class DerivativeTrace(Trace):
         self.is_inner = self.following and any(isinstance(trace, DerivativeTrace) for trace in near)
         self._has_sums = self._has_edges = False
         self._flatness = Flatness() if self._nested else None
+        # By number, the values that are other powers of a root.
+        self._powers: dict[int, root_powers.Power] = {}
         # The operand and number of the first square root, until the second is made.
         self._last: tuple[Value, int] | None = None
         # The numbers of the complex values that are products of conjugates, and so not negative.
@@ -112,7 +114,7 @@ class DerivativeTrace(Trace):
 
     def check_results(self, outs: Values) -> None:
         """Runs the checks of roots that the function returns without squaring them."""
-        self._last = None
+        self._last, self._powers = None, {}
         if self._kinks:
             self._check_kinks(set().union(*(root.kinks for root in map(self.root, outs) if root)))
             self._kinks = {}
@@ -236,6 +238,11 @@ class DerivativeTrace(Trace):
             out = root_tapes.with_squares(self, primitive, args, params, tuple(x is not None for x in roots))
         else:
             out = self._square(primitive, args, params, roots) if found else None
+        raised = self._power(primitive, args, roots) if out is None and (found or self._powers) else None
+        if raised and abs(raised.exponent - 2) < 1e-6:
+            plain, radicand = self.process(primitive, args, params), raised.root.parts().radicand
+            smooth = where(radicand == 0, chain(raised.factor(), radicand), plain)
+            out, raised = surrogate(stop_gradient(plain), smooth), None
         affine = list(map(self.edge, args)) if self._has_edges and not primitive.multiple else []
         if out is not None:
             kinks, roots, affine = set(), [], []
@@ -252,6 +259,8 @@ class DerivativeTrace(Trace):
                     each.number = hash((number, i))
         elif self.owns(out):
             self._describe(out, primitive, args, params, roots)
+            if raised:
+                self._powers[out.number] = raised
             if any(affine) and not hasattr(out, "edge"):
                 out.edge = edges.carried_edge(primitive, args, params, affine, out)
             if (root := self.root(out)) is not None and found:
@@ -299,6 +308,18 @@ class DerivativeTrace(Trace):
             return Formula(number, spec_of(out), depth + 1, primitive, operands, params)
         return Formula(number, spec_of(out))
 
+    def _power(self, primitive: Primitive, args: Values, roots: Roots) -> root_powers.Power | None:
+        """The result, if it is a power of a root below the third, and no root itself."""
+        if primitive not in root_powers.PRIMITIVES or args[0].dtype.kind != "f":
+            return None
+        known = [self._powers.get(self.number(x)) if self.owns(x) else None for x in args]
+        if not any(known) and primitive not in (power, sqrt):
+            return None
+        triples = zip(known, roots, args, strict=True)
+        powers = [each or (root_powers.of_root(root, x) if root else None) for each, root, x in triples]
+        raised = root_powers.combined(primitive, args, powers) if any(powers) else None
+        return raised if raised and raised.exponent < 2.5 else None
+
     def _edge_product(
         self, primitive: Primitive, args: tuple[Value, ...], params: Params, affine: edges.Edges
     ) -> Value | None:
@@ -316,6 +337,13 @@ class DerivativeTrace(Trace):
         ):
             (axis,) = params["axes"]
             smooth = functools.reduce(multiply, (cut(x, axis, i) for i in range(x.shape[axis])))
+        elif (
+            primitive is power
+            and (count := edges.small_exponent(args[1]))
+            and affine[0]
+            and affine[0].is_steep()
+        ):
+            smooth = functools.reduce(multiply, [x] * count)
         elif edges.as_dot(primitive, args, affine):
             terms = multiply(x, layout.reshape(args[1], x.shape))
             smooth = layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1))

@@ -227,6 +227,9 @@ GUARDED = {
     "copied_sign": lambda x: xp.sin(xp.copysign(abs(x), x)),
     "masked": lambda x: (abs(x) > 0) * abs(x),
     "max": lambda x: xp.max(xp.stack([norm(x), 0 * x[0]])),
+    "abs_as_a_maximum": lambda x: xp.maximum(x, -x),
+    "abs_by_its_sign": lambda x: xp.sin(xp.sign(2 * x) * x),
+    "branch": fd.jit(lambda x: fd.cond(x @ x > 0, lambda: xp.sqrt(x @ x), lambda: 0.0)),
     "dead_zone": lambda x: xp.maximum(abs(x) - 0.0, 0),
 }
 

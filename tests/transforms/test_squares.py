@@ -143,6 +143,21 @@ def test_an_exponent_that_is_traced():
     assert_close([curvature(0.0, 2.0), curvature(0.0, 3.0), curvature(-2.0, 2.0)], (2, 0, 2))
 
 
+@pytest.mark.parametrize(
+    "square",
+    [
+        lambda r: r**1.5 * r**0.5,
+        lambda r: 2 * r**1.3 * (2 * r) ** 0.7 / 2**1.7,
+        lambda r: (r**1.5) ** (4 / 3),
+        lambda r: r * np.sqrt(r) * np.sqrt(r),
+    ],
+)
+def test_fractional_powers_that_make_a_square(square):
+    for name in ("partly_zero", "norm"):
+        root, polynomial = ROOTS[name]
+        check(lambda x, root=root: np.sum(square(root(x))), polynomial)
+
+
 def test_higher_powers_and_orders():
     def fourth(f):
         return fd.grad(forward(fd.grad(fd.grad(f))))(0.0)
@@ -274,6 +289,10 @@ EDGES = {
         lambda p: np.sqrt(p[0] + p[2] + (np.sqrt(p[1]) - 0.5) ** 2),
     ),
     "traced_offset": (lambda p: (p[1] + np.sqrt(p)) @ (p[1] - np.sqrt(p)), lambda p: 3 * p[1] ** 2 - p.sum()),
+    "cubes": (
+        lambda p: np.sum((1 + np.sqrt(p)) ** 3 * (1 - np.sqrt(p)) ** 3),
+        lambda p: np.sum((1 - p) ** 3),
+    ),
     "four_factors": (
         lambda p: np.sum((1 + np.sqrt(p)) ** 2 * (1 - np.sqrt(p)) ** 2),
         lambda p: np.sum((1 - p) ** 2),

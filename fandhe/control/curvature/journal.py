@@ -21,6 +21,7 @@ from fandhe.interpreters.root_tapes import is_source
 from fandhe.interpreters.roots import IDENTITIES
 from fandhe.interpreters.squares import DerivativeTrace, may_hold_zero
 from fandhe.primitives.checks import forbid_derivative_p
+from fandhe.primitives.elementwise import multiply
 
 
 class Journal:
@@ -130,8 +131,18 @@ class Journal:
             # The traces that replay it will have other levels.
             params = params | {"rule": params["rule"]._replace(level=None)}
         self._equations.append(Equation(primitive, inputs, outputs, params))
-        if primitive.makes_roots and not self._has_roots:
-            is_root = is_source(primitive, args[-1], True) and (bool(self._masks) or may_hold_zero(out))
-            if is_root or any(map(root_flow.has_roots, tapes_in(params))):
-                self._has_roots, self.line = True, users_line()
+        if not self._has_roots and self._may_be_root(primitive, args, params, out):
+            self._has_roots, self.line = True, users_line()
         return out
+
+    def _may_be_root(self, primitive: Primitive, args: tuple[Value, ...], params: Params, out: Any) -> bool:
+        """Whether the result may be a root that is 0, or that would be but for a guard."""
+        if primitive.makes_roots:
+            is_root = is_source(primitive, args[-1], True) and (bool(self._masks) or may_hold_zero(out))
+            return is_root or any(map(root_flow.has_roots, tapes_in(params)))
+        if primitive not in root_flow.BY_HAND:
+            return False
+        is_like_abs = (
+            any(map(self._mask, args)) if primitive is multiply else all(map(self._trace.owns, args))
+        )
+        return is_like_abs and may_hold_zero(out)

@@ -63,8 +63,9 @@ def _second_sqrt_rule(root: Value, rise: Value, d_root: Value, curvature: Value)
 def _one_sided(equation: Equation, operands: Values, root: Value) -> Value:
     if equation.primitive in (sqrt, power):
         radicand = layout.broadcast(operands[0], root.shape)
-        # At the edge of its domain, a square root has no finite slope along a ray either.
-        return where(departures(radicand)[0] != 0, root, by_rule(_sqrt_rule, 1, root, radicand)[0])
+        # At the edge of its domain it has no finite slope. A NaN marks what it reaches as not smooth.
+        is_steep = departures(radicand)[0] != 0
+        return where(is_steep, radicand * constant(np.nan, root), by_rule(_sqrt_rule, 1, root, radicand)[0])
     length = functools.partial(equation.primitive, **equation.params)
     return by_rule(functools.partial(_length_rule, length), 1, root, *operands)[0]
 
@@ -80,7 +81,8 @@ def _step(tape: Tape, decides: bool, equation: Equation, *operands: Value) -> Se
     outs = equation.apply(*operands)
     if decides and equation in decidable(tape):
         return [decided(primitive, operands, equation.params, *outs)]
-    return [_one_sided(equation, operands, *outs)] if root_flow.is_root(tape, equation) else outs
+    is_root = primitive in RADICANDS and root_flow.is_root(tape, equation)
+    return [_one_sided(equation, operands, *outs)] if is_root else outs
 
 
 def along_rays(tape: Tape, decides: bool, *args: Value) -> list[Value]:
@@ -156,6 +158,8 @@ def _is_zero(tape: Tape, equation: Equation, operands: Values) -> tuple[Values, 
     outs = equation.apply(*operands)
     if equation in root_flow.stand_in_tests(tape):
         zeros = operands[0] == operands[1]
+    elif equation.primitive in root_flow.BY_HAND and root_flow.is_root(tape, equation):
+        return outs, (operands[0] == 0) & (operands[1] == 0)
     elif root_flow.is_root(tape, equation):
         zeros = outs[0] == 0
     else:

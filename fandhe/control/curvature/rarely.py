@@ -21,6 +21,7 @@ from fandhe.core.trace import Params, Tracer
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values, dense, groups, present, uncompress
 from fandhe.interpreters.jvp import ForwardTrace
+from fandhe.interpreters.tape_edits import all_equations
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
 from fandhe.primitives.checks import anywhere
@@ -48,6 +49,10 @@ class _Branch:
             # A custom rule may need the elements of its arguments.
             with contextlib.suppress(TracerConversionError):
                 self._tape = record("jvp", self.run, args)[0]
+                # Those inside it have been taken as often, if they are taken at all.
+                for each in all_equations(self._tape):
+                    if each.primitive is rarely_p:
+                        each.params["branch"]._runs = INTERPRETED_RUNS - 1
         return self.run(*args) if self._tape is None else list(call_p(*args, tape=self._tape))
 
 

@@ -138,9 +138,9 @@ class Reading:
         return [*smooth, *differs]
 
     def _discontinuous(self, operands: Values, steps: Values, seeds: Values, tolerance: float) -> Values:
-        """Where deciding the ties changes the value, as it would for `where(r > 0, sin(r) / r, 1)`."""
+        """Where deciding the ties changes the value, as it would for `where(r > 0, cos(r), 0)`."""
         pairs = zip(self._along(operands, steps)[0], self.plain(*operands), strict=True)
-        changed = [(x != y) & ~(absolute(x - y) <= absolute(y) * tolerance) for x, y in pairs]
+        changed = [absolute(x - y) > absolute(y) * tolerance for x, y in pairs]
         if not self.first.reverse:
             return changed
         return [any_of([x & (y != 0) for x, y in zip(changed, seeds, strict=True)])] * len(self.first.results)

@@ -29,6 +29,8 @@ from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.transcendental import hypot, power
 
 _PRODUCTS = {elementwise.multiply, elementwise.chain, matmul_p}
+# What `abs` is also written with. Deciding their ties gives these a slope along a ray.
+BY_HAND = {elementwise.multiply, arithmetic.maximum, arithmetic.minimum}
 _PIECEWISE_LINEAR = {
     *JOINS,
     *(elementwise.add, elementwise.negative, arithmetic.subtract, arithmetic.surrogate, arithmetic.complex_p),
@@ -56,12 +58,24 @@ class Flow(enum.IntEnum):
 def is_root(tape: Tape, equation: Equation) -> bool:
     """Whether it makes a real root that is not negative, and that `holding_linear_roots` has not held."""
     primitive = equation.primitive
+    if primitive in BY_HAND:
+        return _is_abs_by_hand(tape, equation)
     if not primitive.makes_roots or primitive in (arithmetic.copysign, arithmetic.with_square):
         return False
     if not _held(tape).isdisjoint(equation.outputs):
         return False
     last = tape.constants.get(equation.inputs[-1]) if primitive is power else None
     return root_tapes.is_source(primitive, last, True) and dtypes.kind(equation.outputs[0].dtype) == "f"
+
+
+def _is_abs_by_hand(tape: Tape, equation: Equation) -> bool:
+    """Whether it is like `sign(x) * x`, `maximum(x, -x)` or `maximum(a - b, b - a)`."""
+    makers = [each and each.primitive for each in map(_makers(tape).get, equation.inputs)]
+    if dtypes.kind(equation.outputs[0].dtype) != "f" or not tape.constants.keys().isdisjoint(equation.inputs):
+        return False
+    if equation.primitive is elementwise.multiply:
+        return arithmetic.sign in makers
+    return elementwise.negative in makers or makers == [arithmetic.subtract] * 2
 
 
 @cached
@@ -106,10 +120,13 @@ def _may_be_square(tape: Tape, var: Var) -> bool:
 def _guards_of(tape: Tape, root: Equation) -> list[Equation]:
     """The maxima and comparisons whose results a root takes, perhaps moved, summed or scaled.
 
-    A maximum under a norm is left out: that is a hinge, not a guard against rounding.
+    A maximum under a norm is left out: that is a hinge, not a guard against rounding. For a branch or a call
+    that holds roots, these are the comparisons that steer it.
     """
     guards = {*BOUNDS, *COMPARISONS} if root.primitive in (arithmetic.sqrt, power) else COMPARISONS
-    waiting = [] if root.primitive is arithmetic.absolute else list(root.inputs)
+    waiting = [] if root.primitive in (arithmetic.absolute, *BY_HAND) else list(root.inputs)
+    if isinstance(root.primitive, HigherOrder):
+        waiting = [var for var in waiting if not dtypes.is_inexact(var.dtype)]
     found: list[Equation] = []
     seen: set[Var] = set()
     while waiting and len(seen) < _NEAR:
@@ -128,8 +145,9 @@ def _guards_of(tape: Tape, root: Equation) -> list[Equation]:
 @cached
 def stand_in_tests(tape: Tape) -> set[Equation]:
     """The comparisons that may keep a root from 0, as in `sqrt(where(s > 0, s, 1))`."""
-    guards = (guard for each in tape.equations if is_root(tape, each) for guard in _guards_of(tape, each))
-    roots = {each.outputs[0] for each in tape.equations if is_root(tape, each)}
+    ends = [each for each in tape.equations if is_root(tape, each) or holds_roots(each)]
+    guards = (guard for each in ends for guard in _guards_of(tape, each))
+    roots = {each.outputs[0] for each in ends if is_root(tape, each)}
     return {each for each in guards if each.primitive in COMPARISONS and roots.isdisjoint(each.inputs)}
 
 
@@ -161,6 +179,8 @@ def _step(tape: Tape, equation: Equation, flows: list[int]) -> int:
     primitive, most = equation.primitive, max(flows, default=Flow.NONE)
     if not primitive.differentiable:
         return Flow.NONE
+    if is_root(tape, equation) and primitive in BY_HAND:
+        return max(most, Flow.LINEAR)
     if is_root(tape, equation):
         is_known = most == Flow.NONE or (most < Flow.LINEAR and primitive in (hypot, norm_p))
         is_known &= not (primitive is arithmetic.absolute and _may_be_square(tape, equation.inputs[0]))
@@ -243,7 +263,8 @@ def _holding(tape: Tape, inputs: Flows, outputs: Flags) -> tuple[Tape | None, Fl
                 equation, is_changed = held, True
         elif primitive.differentiable and (any(results) or not _is_linear(primitive, flows)):
             bent.update(equation.inputs)
-        if is_root(tape, equation) and not any(results) and found[equation.outputs[0]] != Flow.CURVED:
+        is_free = primitive not in BY_HAND and not any(results)
+        if is_free and is_root(tape, equation) and found[equation.outputs[0]] != Flow.CURVED:
             # A value as its own surrogate is the identity, and marks the root as held.
             root = Var(equation.outputs[0])
             equations.append(Equation(arithmetic.surrogate, (root, root), equation.outputs, {}))
