@@ -13,8 +13,10 @@ import numpy as np
 
 from fandhe.core import dtypes
 from fandhe.core.array import Array, Permuted, Shared, View, WeakScalar, is_scalar
+from fandhe.core.dispatch import WATCHERS
 from fandhe.core.errors import TracerConversionError
 from fandhe.core.ownership import exclusive_buffers
+from fandhe.core.primitive import is_observed
 from fandhe.core.trace import DerivativeTracer, Tracer
 from fandhe.numpy.memory_order import iteration_order
 from fandhe.numpy.ragged.elementwise import RAGGED
@@ -175,10 +177,10 @@ def demoted(result: Any, operands: Any = ()) -> Any:
     """The result of one of our functions, with NumPy's types wherever it is not traced.
 
     So masks, indices and constants can be hashed, cached and handed to compiled code. What aliases an `Array`
-    among the `operands` stays one.
+    among the `operands` stays one, and so does a mask whose tie a second derivative may have to decide.
     """
     if type(result) in ARRAYS:
-        if isinstance(result._value, Tracer):
+        if isinstance(result._value, Tracer) or (WATCHERS and is_observed(result._value)):
             return result
         if operands and any(root_of(x) is root_of(result) for x in arrays_in(operands)):
             return result

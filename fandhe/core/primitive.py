@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -205,8 +205,12 @@ class Pointwise(Linear):
 class Observer:
     """Shows this thread's calls of primitives to `note`, with their results. `watcher()` looks past it."""
 
-    def __init__(self, note: Callable[[Primitive, tuple[Value, ...], Params, Any], Any]) -> None:
+    def __init__(
+        self, note: Callable[[Primitive, tuple[Value, ...], Params, Any], Any], ids: Container[int]
+    ) -> None:
+        """`ids` are those of the values that it must not lose sight of."""
         self._note, self._thread, self._is_closed = note, threading.get_ident(), False
+        self.ids = ids
         self.under: Watcher | None = None
 
     def __call__(self, primitive: Primitive, args: tuple[Value, ...], params: Params) -> Any:
@@ -225,6 +229,16 @@ class Observer:
         self._is_closed = True
         while isinstance(top := WATCHERS.get(self._thread), Observer) and top._is_closed:
             set_watcher(top.under)
+
+
+def is_observed(value: Value) -> bool:
+    """Whether an `Observer` needs this very value to be used, and not a copy."""
+    found = WATCHERS.get(threading.get_ident())
+    while isinstance(found, Observer):
+        if id(value) in found.ids:
+            return True
+        found = found.under
+    return False
 
 
 def watcher() -> Watcher | None:

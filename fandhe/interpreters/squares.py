@@ -128,6 +128,11 @@ class DerivativeTrace(Trace):
     def edge(self, x: Value) -> edges.Edge | None:
         return getattr(x, "edge", None) if self.owns(x) else None
 
+    def is_like_a_length(self, x: Value) -> bool:
+        """Whether it is known as a root or as a sum of squares."""
+        is_flat = self.owns(x) and self._flatness is not None and self._flatness.holds(self.number(x))
+        return is_flat or self.root(x) is not None
+
     def formula(self, x: Value) -> Formula:
         return getattr(x, "formula", None) or Formula(self.number(x), spec_of(x))
 

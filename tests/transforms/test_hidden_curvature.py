@@ -250,6 +250,17 @@ def test_distances_from_a_gram_matrix(run):
     assert_close(run(fd.hessian(gram))(points).reshape(6, 6), np.kron(12 * np.eye(3) - 4, np.eye(2)))
 
 
+def test_guards_in_adapted_code():
+    def f(x):
+        s = x * x
+        mask = (s == 0).astype(float)
+        r = np.where(x @ x > 0, np.sqrt(np.where(x @ x > 0, x @ x, 1)), 0)
+        counts = {0: 0, 2: 1}[np.count_nonzero(s <= 0)] + {True: 1}[x[0] >= 0] + len(x[s == 0])
+        return counts * np.sum((np.sqrt(s + mask) * (1 - mask)) ** 2 + (np.sign(x) * x) ** 2 + r**2)
+
+    assert_close(fd.hessian(fd.adapt(f))(np.zeros(2)), 32 * np.eye(2))
+
+
 def test_a_branch_that_was_made_safe_is_not_taken():
     def f(x):
         r = norm(x)

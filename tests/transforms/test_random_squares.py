@@ -83,7 +83,7 @@ EVEN = [
     series(xp.cos, 1, -1 / 2),
     series(lambda r: xp.tanh(r) ** 2, 0, 1),
     series(lambda r: (1 + r) * xp.exp(-r), 1, -1 / 2),
-    series(lambda r: xp.where(r > 0, xp.sin(r), 0) ** 2, 0, 1),
+    series(lambda r: xp.where(r != 0, xp.sin(r), 0) ** 2, 0, 1),
     series(lambda r: xp.minimum(r, 9) * (r - xp.minimum(r, 9) / 2), 0, 1 / 2),
     series(lambda r: r / 2 + xp.log1p(xp.exp(-r)), np.log(2), 1 / 8),
 ]

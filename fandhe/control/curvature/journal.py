@@ -42,6 +42,8 @@ class Journal:
         self._others: dict[int, tuple[Var, Value]] = {}
         # By id, the values that come from a tie: a name, the value, and a copy that the user cannot write to.
         self._masks: dict[int, tuple[Var, Value, Value]] = {}
+        # The ids of those that may guard a root. Other scalars are counts and flags, which Python may hash.
+        self._guards: set[int] = set()
         # The threads that are inside an operation. What its rule does is no part of the function.
         self._busy: set[int] = set()
         # With a tape's own copies of borrowed buffers, the compiled code still has one of each.
@@ -56,7 +58,7 @@ class Journal:
             if trace.owns(x):
                 x.entry = var
         # The trace does not see operations on masks alone, such as the conversion in `s + (s == 0)`.
-        trace.handle, self._observer = self._record, Observer(self._observe)
+        trace.handle, self._observer = self._record, Observer(self._observe, self._guards)
         try:
             outs = self._function(*args)
         finally:
@@ -89,6 +91,8 @@ class Journal:
         inputs, var = tuple(map(self._var, self._kept(args))), Var(out)
         self._equations.append(Equation(primitive, inputs, (var,), params))
         self._masks[id(out)] = (var, out, out.copy() if isinstance(out, np.ndarray) else out)
+        if out.shape or out.dtype.kind == "f" or any(map(self._trace.is_like_a_length, args)):
+            self._guards.add(id(out))
         return out
 
     def _observe(self, primitive: Primitive, args: tuple[Value, ...], params: Params, out: Any) -> Any:
