@@ -43,6 +43,7 @@ LONG := \
 	tests/scipy/sparse/test_programs.py \
 	tests/scipy/special/test_compiled.py \
 	tests/scipy/special/test_table.py \
+	tests/transforms/test_narrow_loops.py \
 	tests/compiler/test_growth.py tests/numpy/indexing/test_ragged_transforms.py \
 	tests/scipy/stats/test_adapt.py \
 	tests/scipy/stats/test_distributions.py \
