@@ -39,12 +39,7 @@ def rad2deg(x: ArrayLike, /) -> Array:
     return creation.as_inexact("rad2deg", x) * (180 / math.pi)
 
 
-radians, degrees = deg2rad, rad2deg
-
-
-def fix(x: ArrayLike) -> Array:
-    """`trunc`, which in NumPy is a ufunc where this is not."""
-    return ew.trunc(x)
+radians, degrees, fix = deg2rad, rad2deg, ew.trunc
 
 
 @names_its_errors

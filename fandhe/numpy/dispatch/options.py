@@ -27,7 +27,7 @@ _UFUNC_OPTIONS = frozenset(
 _WITH_OPTIONS = frozenset(
     """
     all amax amin any argmax argmin around choose clip compress concat concatenate cumprod cumsum
-    cumulative_prod cumulative_sum dot einsum fix isneginf isposinf max mean median min nanargmax nanargmin
+    cumulative_prod cumulative_sum dot einsum isneginf isposinf max mean median min nanargmax nanargmin
     nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
     nanvar outer percentile prod ptp quantile round stack std sum take trace var
     arange array asanyarray asarray ascontiguousarray asfortranarray empty eye fromfunction fromiter full
@@ -51,7 +51,8 @@ def _as_ufunc(ours: Function, ufunc: np.ufunc) -> Function:
         function = functools.partial(ours, **own)
         return call_with_options(ours.__name__, ufunc, function, args, options | {"out": out})
 
-    def unary(x: Any, /, *outs: Any, **options: Any) -> Any:
+    # `fix`, which is `trunc` here, takes `x` by name.
+    def unary(x: Any, *outs: Any, **options: Any) -> Any:
         return general((x,), outs, options) if outs or options else ours(x)
 
     def binary(x1: Any, x2: Any, /, *outs: Any, **options: Any) -> Any:

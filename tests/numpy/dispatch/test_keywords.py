@@ -140,7 +140,7 @@ def test_what_cannot_be_set_says_what_to_write():
 
 CALLS = """
 lib.tile(A=x, reps=2), lib.repeat(a=x, repeats=2), lib.moveaxis(a=x, source=0, destination=1)
-lib.round(a=x, decimals=1), lib.clip(a=x, a_min=1, a_max=2), lib.tensordot(b=x.T, a=x, axes=1)
+lib.fix(x=x), lib.round(a=x, decimals=1), lib.clip(a=x, a_min=1, a_max=2), lib.tensordot(b=x.T, a=x, axes=1)
 lib.correlate(v=x[0, :2], a=x[1]), lib.broadcast_to(array=x[0], shape=(2, 3)), lib.eye(M=3, N=2)
 lib.arange(stop=3), lib.arange(start=1, stop=7, step=2), lib.arange(3), lib.arange(stop=5, step=2)
 lib.linalg.solve(b=x[0, :2], a=x[:, :2]), lib.fft.rfft(a=x), lib.searchsorted(v=x[0], a=lib.sort(a=x[1]))
