@@ -61,20 +61,21 @@ class Program(NamedTuple):
     stacks: dict[ir.Buffer, Stack]
 
 
-def _is_brief(loop: Loop) -> bool:
-    """Whether it takes a fixed time that is too short for a poll. The loop round it then counts its work."""
-    return bool(loop.count and not loop.count.args and not loop.count.latest) and (
-        not loop.tasks and _most_steps(loop) * _work(loop) <= interrupts.BUDGET
-    )
-
-
 def _most_steps(loop: Loop) -> int:
     return bounds(loop.counter)[1] + 1
 
 
+def _brief_work(loop: Loop) -> int:
+    """All its work, if that is fixed and too little for a poll, or else 0. The loop round it counts that."""
+    if loop.tasks or not loop.count or loop.count.args or loop.count.latest:
+        return 0
+    work = _most_steps(loop) * _work(loop)
+    return work if work <= interrupts.BUDGET else 0
+
+
 def _work(loop: Loop) -> int:
-    inner = (each for each in regions.at_each_step(loop.body) if isinstance(each, Loop) and _is_brief(each))
-    return regions.step_cost(loop) + sum(_most_steps(each) * _work(each) for each in inner)
+    inner = (each for each in regions.at_each_step(loop.body) if isinstance(each, Loop))
+    return regions.step_cost(loop) + sum(map(_brief_work, inner))
 
 
 def _captured(loop: Loop) -> list[Expr]:
@@ -266,7 +267,7 @@ class _Writer(Expressions):
         if not loop.lanes:
             self.lines.append("FD_NO_VECTORS")
             self.plain_steps(loop, start, stop)
-        elif not loop.carries or _is_brief(loop):
+        elif not loop.carries or _brief_work(loop):
             self.vector_steps(loop, start, stop)
         else:
             with self.scope(f"if ({stop} < {start} + {_SHORT_SUM})"):
@@ -292,7 +293,7 @@ class _Writer(Expressions):
         work = _work(loop)
         # gcc removes a loop of one step, and then no longer vectorises the sums inside it.
         stretch = max(interrupts.BUDGET // work, _SHORT_SUM if loop.lanes else 2)
-        if _is_brief(loop):
+        if _brief_work(loop):
             self.some_steps(loop, start, stop)
         elif _most_steps(loop) <= stretch:
             with self.scope(f"if ({start} < {stop})"):
