@@ -16,10 +16,10 @@ from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere, touches_little
-from fandhe.interpreters.tape_edits import cached
+from fandhe.interpreters.tape_edits import all_equations, cached
 from fandhe.primitives import concatenation, contraction
 from fandhe.primitives.arithmetic import divide, sqrt, square, with_square
-from fandhe.primitives.elementwise import multiply
+from fandhe.primitives.elementwise import constant, multiply
 from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.transcendental import hypot, power
@@ -86,6 +86,11 @@ def _pair(x: Value) -> Value:
     return concatenation.stack([x, square(x)], x.ndim)
 
 
+def _plain_pair(x: Value) -> Value:
+    """One that is not taken for a root itself. Pairs of pairs would each run a loop once more."""
+    return concatenation.stack([x + constant(-0.0, x), square(x)], x.ndim)
+
+
 def _unpair(pair: Value) -> Value:
     return with_square(cut(pair, pair.ndim - 1, 0), cut(pair, pair.ndim - 1, 1))
 
@@ -96,12 +101,12 @@ def _where(flags: Flags, change: Callable[[Value], Value], values: Values) -> li
 
 
 @cached
-def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags, firsts: tuple[int, ...]) -> Tape:
+def _on_pairs(tape: Tape, inputs: Flags, outputs: Flags, firsts: tuple[int, ...], loops: bool) -> Tape:
     """The tape with pairs at its flagged ends. Input `i` is read from its equal, `firsts[i]`."""
 
     def function(*given: Value) -> list[Value]:
         values = _where(inputs, _unpair, given)
-        return _where(outputs, _pair, tape(*(values[i] for i in firsts)))
+        return _where(outputs, _plain_pair if loops else _pair, tape(*(values[i] for i in firsts)))
 
     return record("vjp", function, _where(inputs, lambda x: Spec((*x.shape, 2), x.dtype), tape.inputs))[0]
 
@@ -115,8 +120,10 @@ def _paired(
         i if i in carry or not inputs[i] else seen.setdefault((id(x), var.shape), i)
         for i, (x, var) in enumerate(zip(args[len(args) - len(inputs) :], bodies[0].inputs, strict=True))
     )
+    inside = (primitive, *(each.primitive for body in bodies for each in all_equations(body)))
+    loops = any(isinstance(each, HigherOrder) and each.loops for each in inside)
     changed = map_tapes(
-        params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else (), firsts)
+        params, lambda tape: _on_pairs(tape, inputs, outputs if tape in bodies else (), firsts, loops)
     )
     return tuple(_where(inputs, _pair, args)), changed
 

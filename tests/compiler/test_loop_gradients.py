@@ -173,3 +173,17 @@ def test_threads_share_the_rows_of_a_sparse_matrix_and_never_one_row():
     ]
     assert shared
     assert all(loop.count.bounds == (20_000, 20_000) for loop in shared)
+
+
+def test_a_loop_that_carries_the_squares_of_its_roots_runs_once():
+    def function(x):
+        def step(i, state):
+            return xp.hypot(state[0] * state[0], x[i]), xp.sqrt(state[1] ** 2 + x[i])
+
+        a, b = fd.fori_loop(0, xp.sum(x > 1.19), step, (x[0], x[1]))
+        return xp.hypot(a * a, b * b) ** 2
+
+    names = [each.primitive.name for each in all_equations(simplify(fd.make_tape(fd.grad(function))(X)))]
+    assert names.count("reverse_loop") == 1
+    both, way = fd.jit(fd.value_and_grad(function)), np.random.default_rng(5).normal(size=len(X))
+    assert both(X)[1] @ way == pytest.approx((both(X + 1e-7 * way)[0] - both(X - 1e-7 * way)[0]) / 2e-7, 1e-5)
