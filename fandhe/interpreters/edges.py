@@ -3,6 +3,9 @@
 There the root `r` is 0 and has an infinite slope, so even a first derivative goes wrong. A value that is
 affine in such roots is followed as `held + linear(r)`, where `held` has them at 0. The product of two is then
 expanded, with the radicand in place of each `r * r`. That is an identity, so it holds to any order.
+
+Whatever depends on such a root in another way is not followed again, or each step of a recurrence would be
+expanded. Its `edge` is None, where a value that is free of them has none at all.
 """
 
 from __future__ import annotations
@@ -48,6 +51,9 @@ class Edge:
 Edges = Sequence[Edge | None]
 T = TypeVar("T")
 
+# Each product evaluates those before it again, so it counts as this many operations.
+_PRODUCT_DEPTH = 5
+
 # `switch_values`, which a module above this one adds.
 SWITCH: list[Callable[..., Values]] = []
 
@@ -82,14 +88,13 @@ def _order(
 def carried_edge(primitive: Primitive, args: Values, params: Params, edges: Edges, out: Value) -> Edge | None:
     """The edge of a result, from the `edges` of the operands, if the primitive is affine in those."""
     if primitive in root_sums.PRODUCTS and all(edges):
-        edges = [None, edges[1]]
+        return None
     args = [x if isinstance(x, Tracer) else snapshot(x) for x in args]
     linear = root_sums.carried_sum(
         primitive, args, params, [x.linear if x else None for x in edges], out, affine=True
     )
-    if linear is None:
+    if linear is None or len(linear.inputs) < sum(map(bool, edges)):
         return None
-    edges = [x if x and any(x.linear is y for y in linear.inputs) else None for x in edges]
     operands = [edge or x for edge, x in zip(edges, args, strict=True)]
     found = [x for x in edges if x]
 
@@ -143,48 +148,54 @@ def _vanishing(x: Value, root: Value) -> Value:
     return surrogate(layout.zeros(x), where(root == 0, x, constant(0, x)))
 
 
-def expanded(product: Product, x: Edge, y: Edge, plain: Callable[[], Value]) -> tuple[Value, Edge | None]:
-    """The product, with the derivatives that `plain` lacks, and its own edge."""
-    both = functools.partial(root_sums.both, x.linear, y.linear)
-    order, source = (x.order, x.source) if is_aligned(product, x, y) else (None, None)
-    # Where two different roots meet there is a true kink, which keeps its usual slopes.
-    alone = _once(lambda: root_sums.uncrossed(product, x.linear, y.linear))
-    usual = plain() if order is None else None
-    # `times` masks a lone source, so its coefficients may stay scalars.
-    is_masked = source is None or len({*map(id, root_sums.sources_of(x.linear, y.linear))}) > 1
-    ones = _once(lambda: both(lambda source: constant(1, source.value), is_masked))
+def _squares(product: Product, x: Edge, y: Edge) -> Value:
+    """The terms in which a root meets itself, if no two different roots meet."""
+    a, b = root_sums.both(x.linear, y.linear, lambda source: constant(1, source.value))
+    c, d = root_sums.both(x.linear, y.linear, lambda source: source.args[0])
+    terms = add(product(a, d), product(c, b))
+    return terms * constant(0.5, terms)
 
-    def times(coefficient: Value, part: Value) -> Value:
-        assert source is not None and order is not None
-        part = layout.reshape(_vanishing(part, source.value), order[1])
-        return chain(coefficient, convert(part, coefficient.dtype))
 
-    @_once
-    def held() -> Value:
-        (a, b), value = ones(), product(x.held(), y.held())
-        if source is not None:
-            return add(value, times(product(a, b), source.args[0]))
-        c, d = both(lambda source: source.args[0])
-        value = add(value, add(product(a, d), product(c, b)) * constant(0.5, value))
-        return value if usual is None else where(alone(), value, usual)
+def _linear(product: Product, x: Edge, y: Edge, a: Value, b: Value) -> Value:
+    """The linear part of the product, from those of its factors."""
+    term = product(a, y.held())
+    return add(term, term if x is y and product is multiply else product(x.held(), b))
 
-    def linear(a: Value, b: Value) -> Value:
-        value = product(a, y.held())
-        value = add(value, value if x is y and order else product(x.held(), b))
-        return value if usual is None else where(alone(), value, constant(0, value))
 
-    def whole() -> Values:
+def _roots(x: Edge, y: Edge) -> tuple[Value, Value]:
+    return root_sums.both(x.linear, y.linear, lambda source: source.value)
+
+
+def aligned_product(product: Product, x: Edge, y: Edge) -> tuple[Value, Edge | None]:
+    """The product of factors whose roots are in the same order, and its own edge."""
+    linear, source, held = functools.partial(_linear, product, x, y), x.source, product(x.held(), y.held())
+    if source is None or x.order is None:
+        held, rest = add(held, _squares(product, x, y)), linear(*_roots(x, y))
+    else:
+        # A lone source is masked once, below, so that its coefficients may stay scalars.
+        is_masked = len(root_sums.sources_of(x.linear, y.linear)) > 1
+        ones = root_sums.both(x.linear, y.linear, lambda source: constant(1, source.value), is_masked)
+        radicand, root = (
+            convert(layout.reshape(_vanishing(part, source.value), x.order[1]), held.dtype)
+            for part in (source.args[0], source.value)
+        )
         # Coefficients that are added first can cancel before they meet the infinite slope.
-        rest = times(linear(*ones()), source.value) if source else linear(*both(lambda source: source.value))
-        return [add(held(), rest)]
-
-    sources, depth = x.linear.sources | y.linear.sources, max(x.linear.depth, y.linear.depth) + 1
+        held, rest = add(held, chain(product(*ones), radicand)), chain(linear(*ones), root)
+    sources, depth = x.linear.sources | y.linear.sources, max(x.linear.depth, y.linear.depth) + _PRODUCT_DEPTH
     part = RootSum(sources, min(x.linear.width, y.linear.width), depth, None, linear, (x.linear, y.linear))
-    edge = Edge(part, held, x.is_steep, order, source) if depth < MAX_DEPTH else None
-    if usual is None or recorder() is None or device_of(usual) != CPU:
-        return whole()[0], edge
+    return add(held, rest), Edge(part, lambda: held, x.is_steep, x.order, source) if depth < MAX_DEPTH else None
+
+
+def mixed_product(product: Product, x: Edge, y: Edge, plain: Value) -> Value:
+    """Any other product. Where two different roots meet there is a true kink, which keeps its `plain` slopes."""
+
+    def expanded() -> Values:
+        held = add(product(x.held(), y.held()), _squares(product, x, y))
+        whole = add(held, _linear(product, x, y, *_roots(x, y)))
+        return [where(root_sums.uncrossed(product, x.linear, y.linear), whole, plain)]
+
+    if recorder() is None or device_of(plain) != CPU:
+        return expanded()[0]
     # These are several more products, which compiled code can skip while no root is 0.
-    flag = functools.reduce(
-        or_, (anywhere(each.value == 0) for each in root_sums.sources_of(x.linear, y.linear))
-    )
-    return SWITCH[0](flag, [lambda: [usual], whole], ())[0], edge
+    zeros = (anywhere(each.value == 0) for each in root_sums.sources_of(x.linear, y.linear))
+    return SWITCH[0](functools.reduce(or_, zeros), [lambda: [plain], expanded], ())[0]

@@ -6,6 +6,7 @@ the result keeps its value, and takes its derivatives from the radicand. `contro
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -248,10 +249,16 @@ class DerivativeTrace(Trace):
             plain, radicand = self.process(primitive, args, params), raised.root.parts().radicand
             smooth = where(radicand == 0, chain(raised.factor(), radicand), plain)
             out, raised = surrogate(stop_gradient(plain), smooth), None
-        affine = list(map(self.edge, args)) if self._has_edges and not primitive.multiple else []
+        after = [x.edge for x in args if self.owns(x) and hasattr(x, "edge")] if self._has_edges else []
+        affine = list(map(self.edge, args)) if after and all(after) and not primitive.multiple else []
         if out is not None:
             kinks, roots, affine = set(), [], []
-        elif any(affine) and (out := self._edge_product(primitive, args, params, affine)) is not None:
+            if all(after) and not primitive.multiple:
+                # A square is smooth, whatever it was made from.
+                after = []
+                with contextlib.suppress(AttributeError):
+                    del out.edge
+        elif affine and (out := self._edge_product(primitive, args, params, affine)) is not None:
             affine = []
         elif primitive.multiple or not self._has_sums or not any(sums := list(map(self.root_sum, args))):
             out = self.process(primitive, args, params)
@@ -262,12 +269,14 @@ class DerivativeTrace(Trace):
             for i, each in enumerate(out):
                 if self.owns(each):
                     each.number = hash((number, i))
+                    if after:
+                        each.edge = None
         elif self.owns(out):
             self._describe(out, primitive, args, params, roots)
             if raised:
                 self._powers[out.number] = raised
-            if any(affine) and not hasattr(out, "edge"):
-                out.edge = edges.carried_edge(primitive, args, params, affine, out)
+            if after and not hasattr(out, "edge"):
+                out.edge = edges.carried_edge(primitive, args, params, affine, out) if affine else None
             if (root := self.root(out)) is not None and found:
                 root.depth = max(each.depth for each in found) + (not primitive.updates)
                 root.kinks |= kinks
@@ -352,11 +361,14 @@ class DerivativeTrace(Trace):
         elif edges.as_dot(primitive, args, affine):
             terms = multiply(x, layout.reshape(args[1], x.shape))
             smooth = layout.reshape(total(terms, (x.ndim - 1,)), (*x.shape[:-1], 1))
-        elif (found := edges.factors(primitive, args, params, affine)) is not None:
-            smooth, edge = edges.expanded(*found, lambda: self.process(primitive, args, params))
+        elif (found := edges.factors(primitive, args, params, affine)) is None:
+            return None
+        elif edges.is_aligned(*found):
+            smooth, edge = edges.aligned_product(*found)
             smooth.edge = edge
         else:
-            return None
+            smooth = edges.mixed_product(*found, self.process(primitive, args, params))
+            smooth.edge = None
         out = self.process(surrogate, (primitive(*map(stop_gradient, args), **params), smooth), {})
         out.edge = self.edge(smooth)
         return out

@@ -250,6 +250,13 @@ def test_distances_from_a_gram_matrix(run):
     assert_close(run(fd.hessian(gram))(points).reshape(6, 6), np.kron(12 * np.eye(3) - 4, np.eye(2)))
 
 
+def test_compiled_guards():
+    def f(x):
+        return sum(xp.sum(GUARDED[name](x) ** 2) for name in ("double_where", "stand_in_alone", "signed"))
+
+    assert_close(fd.jit(fd.hessian(f))(np.zeros(2)), 6 * np.eye(2))
+
+
 def test_guards_in_adapted_code():
     def f(x):
         s = x * x

@@ -160,7 +160,7 @@ def test_second_derivatives(seed):
     # A true kink in another variable keeps its usual slopes.
     kink = pick(rng, [lambda y: 0 * y, abs, lambda y: xp.exp(-abs(y)), fd.nn.relu])
     curvature = pick(rng, MODES)(lambda x: f(x[:3]) + kink(x[3]))
-    got = (fd.jit(curvature) if seed % 16 == 7 else curvature)(np.append(at, 0))
+    got = (fd.jit(curvature) if seed % 16 == 15 else curvature)(np.append(at, 0))
     np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-11)
 
 
@@ -175,5 +175,5 @@ def test_square_roots_at_the_edge(seed):
 
     (f, g), at = program(rng, term), np.array([0, rng.integers(2), 0.0])
     mode = pick(rng, [fd.grad, fd.jacfwd, *MODES])
-    got = (fd.jit(mode(f)) if seed % 16 == 7 else mode(f))(at)
+    got = (fd.jit(mode(f)) if seed % 16 == 15 else mode(f))(at)
     np.testing.assert_allclose(got, mode(g)(at), rtol=1e-9, atol=1e-11)

@@ -279,6 +279,18 @@ def test_a_compiled_gradient_takes_no_more_products_until_a_square_root_is_zero(
     assert_close(slope(x, w), np.arange(200.0) ** 2)
 
 
+def test_a_recurrence_through_square_roots_is_expanded_only_once():
+    def size(steps):
+        def f(x):
+            for _ in range(steps):
+                x = x + (1 - np.sqrt(x + 2)) * x * x[::-1]
+            return np.sum(x)
+
+        return [each.primitive.name for each in fd.make_tape(fd.grad(f))(WEIGHTS).equations].count("cond")
+
+    assert size(8) == size(2) > 0
+
+
 SHARES = np.array([0, 0.25, 0])
 # Each has square roots at the edge of their domain, with the same function written without those.
 EDGES = {
