@@ -102,6 +102,7 @@ class CompiledCall(HigherOrder):
 
 
 call_p = CompiledCall("call")
+call_p.inlines = True
 
 
 class Barrier(Primitive):

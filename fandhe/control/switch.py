@@ -17,12 +17,13 @@ from fandhe.core.primitive import Flags, Pullback
 from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var, record
 from fandhe.core.trace import Params, concrete
-from fandhe.interpreters import edges, tape_edits, tape_transforms
+from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.batch import with_batch_axes, with_batch_axis
 from fandhe.interpreters.flags import Values, dense_wide, groups, present, uncompress
 from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.residuals import for_live_outputs, split_vjp
 from fandhe.interpreters.schedule_reads import schedule_reads
+from fandhe.interpreters.squares import edges
 from fandhe.interpreters.vjp import Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import convert

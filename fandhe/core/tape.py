@@ -231,7 +231,7 @@ class TapeTrace(LocatedTrace):
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.constants: dict[Var, Value] = {}
-        # For `interpreters/numbering.py`: the value numbers from the first `numbered` equations.
+        # For `interpreters/squares/numbering.py`: the value numbers from the first `numbered` equations.
         self.numbers: dict[Var, int] = {}
         self.numbered = 0
         self.loops: dict[LoopNote, None] = {}

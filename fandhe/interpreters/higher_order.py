@@ -22,6 +22,8 @@ class HigherOrder(Primitive):
     loops = False
     # Whether its first operand chooses the branch or the number of steps.
     steered = False
+    # Whether its `tape` may be replayed in its place, with no loss.
+    inlines = False
 
     def bodies(self, params: Params) -> Sequence[Tape]:
         """The tapes whose outputs are its results. Any other tape is a predicate."""

@@ -14,7 +14,7 @@ from fandhe.core.tape import TapeTrace, acts, silenced_params
 from fandhe.core.trace import DerivativeTracer, Params, Trace, open_traces
 from fandhe.interpreters import half_rules
 from fandhe.interpreters.half_rules import any_half
-from fandhe.interpreters.squares import DerivativeTrace, is_zero
+from fandhe.interpreters.squares.trace import DerivativeTrace, is_zero
 from fandhe.primitives.casts import convert, convert_p, widen
 from fandhe.primitives.contraction import Product
 

@@ -20,7 +20,7 @@ from fandhe.core.spec import Value
 from fandhe.core.trace import DerivativeTracer, Params, Trace
 from fandhe.interpreters import half_rules
 from fandhe.interpreters.half_rules import Node, Slots, any_half
-from fandhe.interpreters.squares import DerivativeTrace, is_zero
+from fandhe.interpreters.squares.trace import DerivativeTrace, is_zero
 from fandhe.primitives import layout
 from fandhe.primitives.casts import convert, derivative_dtype, widen
 from fandhe.primitives.elementwise import plus

@@ -20,7 +20,8 @@ from fandhe.core.spec import Shape, Spec, Value, spec_of
 from fandhe.core.tape import Tape, tapes_in
 from fandhe.core.trace import Params, Tracer
 from fandhe.core.tracebacks import SourceLine, is_library
-from fandhe.interpreters import roots, vjp
+from fandhe.interpreters import vjp
+from fandhe.interpreters.squares import roots
 from fandhe.primitives import arithmetic, indexing, layout, reduction, sort, transcendental
 from fandhe.primitives.casts import widen
 from fandhe.primitives.checks import anywhere, forbid, forbid_derivative_p

@@ -283,7 +283,7 @@ def test_a_recurrence_through_square_roots_is_expanded_only_once():
     def size(steps):
         def f(x):
             for _ in range(steps):
-                x = x + (1 - np.sqrt(x + 2)) * x * x[::-1]
+                x = x * x[::-1] + np.sqrt(x + 2)
             return np.sum(x)
 
         return [each.primitive.name for each in fd.make_tape(fd.grad(f))(WEIGHTS).equations].count("cond")
@@ -305,6 +305,8 @@ EDGES = {
         lambda p: np.sum((1 + np.sqrt(p)) ** 3 * (1 - np.sqrt(p)) ** 3),
         lambda p: np.sum((1 - p) ** 3),
     ),
+    "into_a_call": (lambda p: fd.jit(lambda r: (1 + r) @ (1 - r))(np.sqrt(p)), lambda p: np.sum(1 - p)),
+    "out_of_a_call": (lambda p: np.sum((fd.jit(xp.sqrt)(p) - (SHARES > 0)) ** 2), lambda p: p[0] + p[2]),
     "four_factors": (
         lambda p: np.sum((1 + np.sqrt(p)) ** 2 * (1 - np.sqrt(p)) ** 2),
         lambda p: np.sum((1 - p) ** 2),

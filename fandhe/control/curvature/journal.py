@@ -17,9 +17,9 @@ from fandhe.core.tape import Equation, Tape, TapeTrace, Var, is_observable, tape
 from fandhe.core.trace import Params, Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.root_tapes import is_source
-from fandhe.interpreters.roots import IDENTITIES
-from fandhe.interpreters.squares import DerivativeTrace, may_hold_zero
+from fandhe.interpreters.squares.root_tapes import is_source
+from fandhe.interpreters.squares.roots import IDENTITIES
+from fandhe.interpreters.squares.trace import DerivativeTrace, may_hold_zero
 from fandhe.primitives.checks import forbid_derivative_p
 from fandhe.primitives.elementwise import multiply
 

@@ -24,7 +24,7 @@ from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values, groups, merged, present, uncompress
 from fandhe.interpreters.jvp import ForwardTrace
-from fandhe.interpreters.squares import DerivativeTrace, elements
+from fandhe.interpreters.squares.trace import DerivativeTrace, elements
 from fandhe.interpreters.vjp import ReverseTrace, Selective
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where

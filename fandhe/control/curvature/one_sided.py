@@ -22,8 +22,8 @@ from fandhe.interpreters import tape_edits
 from fandhe.interpreters.flags import Values, groups
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.jvp import ForwardTrace
-from fandhe.interpreters.roots import IDENTITIES, RADICANDS
-from fandhe.interpreters.squares import is_zero
+from fandhe.interpreters.squares.roots import IDENTITIES, RADICANDS
+from fandhe.interpreters.squares.trace import is_zero
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import sqrt, subtract

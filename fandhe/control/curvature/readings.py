@@ -23,7 +23,7 @@ from fandhe.interpreters import tape_edits
 from fandhe.interpreters.batch import BatchTrace, with_batch_axis
 from fandhe.interpreters.flags import Values, dense, groups, uncompress
 from fandhe.interpreters.jvp import ForwardTrace
-from fandhe.interpreters.squares import DerivativeTrace
+from fandhe.interpreters.squares.trace import DerivativeTrace
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import absolute

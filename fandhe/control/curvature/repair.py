@@ -27,7 +27,7 @@ from fandhe.interpreters.batch import BatchTracer
 from fandhe.interpreters.flags import Values, groups, uncompress
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
 from fandhe.interpreters.jvp import ForwardTrace
-from fandhe.interpreters.squares import is_zero
+from fandhe.interpreters.squares.trace import is_zero
 from fandhe.interpreters.vjp import ReverseTrace
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import stop_gradient

@@ -17,10 +17,10 @@ from fandhe.core import dtypes
 from fandhe.core.primitive import Flags, Linear, Primitive
 from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, Tape, Var, record
-from fandhe.interpreters import root_tapes
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
-from fandhe.interpreters.roots import IDENTITIES, JOINS
+from fandhe.interpreters.squares import root_tapes
+from fandhe.interpreters.squares.roots import IDENTITIES, JOINS
 from fandhe.interpreters.tape_edits import cached, dependents, excerpt, rewired
 from fandhe.primitives import arithmetic, elementwise
 from fandhe.primitives.checks import anywhere
@@ -36,7 +36,7 @@ _PIECEWISE_LINEAR = {
     *(elementwise.add, elementwise.negative, arithmetic.subtract, arithmetic.surrogate, arithmetic.complex_p),
     *BOUNDS,
 }
-# For this many moves and scalings, `squares.py` is sure to know a root, with room for those of `debug_nans`.
+# For this many moves and scalings a trace is sure to know a root, with room for those of `debug_nans`.
 _FOLLOWED = 8
 # A guard is looked for among this many of the values before a root.
 _NEAR = 24

@@ -14,7 +14,7 @@ from fandhe.core.spec import Spec, Value, spec_of
 from fandhe.core.tape import Equation, Tape, Var, is_effectful, record
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.squares import elements, is_zero
+from fandhe.interpreters.squares.trace import elements, is_zero
 from fandhe.interpreters.tape_edits import all_equations, cached
 from fandhe.primitives import arithmetic, layout
 from fandhe.primitives.arithmetic import absolute, clip, maximum, relu, sign, stop_gradient, subtract

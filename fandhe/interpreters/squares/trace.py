@@ -1,7 +1,6 @@
-"""Exact derivatives of squares of `abs`, norms, `hypot` and `sqrt` where those are 0.
+"""The base of both derivative modes, which notes the values that are roots.
 
-Both modes build on `DerivativeTrace`. It notes which values are roots (see `roots.py`). When one is squared,
-the result keeps its value, and takes its derivatives from the radicand. `control/curvature` has the rest.
+When one is squared, the result keeps its value, and takes its derivatives from the radicand.
 """
 
 from __future__ import annotations
@@ -20,13 +19,13 @@ from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.tape import TapeTrace
 from fandhe.core.trace import DerivativeTracer, Params, Trace, Tracer, open_traces
-from fandhe.interpreters import edges, root_powers, root_sums, root_tapes
 from fandhe.interpreters.batch import BatchTrace
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.flatness import Flatness
 from fandhe.interpreters.higher_order import HigherOrder
-from fandhe.interpreters.numbering import Formula, constant_number, operation_number
-from fandhe.interpreters.roots import (
+from fandhe.interpreters.squares import edges, root_powers, root_sums, root_tapes
+from fandhe.interpreters.squares.flatness import Flatness, may_have_edge
+from fandhe.interpreters.squares.numbering import Formula, constant_number, operation_number
+from fandhe.interpreters.squares.roots import (
     IDENTITIES,
     MAX_DEPTH,
     RADICANDS,
@@ -171,6 +170,10 @@ class DerivativeTrace(Trace):
                     rule = root_tapes.result_rule(primitive, args, params, flags, i)
                     number = hash((operation_number(primitive, map(self.number, args), params), i))
                     self._mark(out[i], Root(number, out[i].shape, out[i].dtype.kind != "c", rule))
+            if root_tapes.is_short_call(primitive, params) and may_have_edge(params["tape"]):
+                for i in root_tapes.root_results(primitive, params, (False,) * len(args), False):
+                    if self.root(out[i]) and (edge := self.edge(params["tape"](*args)[i])):
+                        out[i].edge = edge
         elif root_tapes.is_source(primitive, args[-1], self.following) and self._may_vanish(out):
             number = self._root_number(primitive, args, params)
             unmarked = copy.copy(out)
@@ -238,6 +241,9 @@ class DerivativeTrace(Trace):
                 self._kinks[kink := object()] = (args, params)
                 roots[0].kinks.add(kink)
                 return args[0]
+        is_short = self._has_edges and root_tapes.is_short_call(primitive, params)
+        if is_short and any(edge and edge.is_steep() for edge in map(self.edge, args)):
+            return params["tape"](*args)
         kinks = set().union(*(root.kinks for root in found)) if self._kinks else set()
         out: Any
         if isinstance(primitive, HigherOrder):
@@ -269,7 +275,7 @@ class DerivativeTrace(Trace):
             for i, each in enumerate(out):
                 if self.owns(each):
                     each.number = hash((number, i))
-                    if after:
+                    if after and not hasattr(each, "edge"):
                         each.edge = None
         elif self.owns(out):
             self._describe(out, primitive, args, params, roots)
@@ -292,12 +298,8 @@ class DerivativeTrace(Trace):
         if self._nested and (primitive in _IN_FORMULAS or isinstance(primitive, Linear)):
             out.formula = self._formula_of(primitive, args, params, out, out.number)
         if self._flatness and not any(map(self.edge, args)):
-            self._flatness.note(
-                primitive,
-                args,
-                [n if self.owns(x) else None for x, n in zip(args, numbers, strict=True)],
-                out,
-            )
+            own = [number if self.owns(x) else None for x, number in zip(args, numbers, strict=True)]
+            self._flatness.note(primitive, args, own, out.number)
         pairs = (numbers, numbers[::-1]) if primitive is multiply and out.dtype.kind == "c" else ()
         if any(a == operation_number(conj_p, (b,), {}) for a, b in pairs):
             self._magnitudes.add(out.number)

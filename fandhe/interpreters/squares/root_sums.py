@@ -20,8 +20,8 @@ from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Value, spec_of
 from fandhe.core.trace import Params
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.numbering import Formula, element_numbers
-from fandhe.interpreters.roots import JOINS, MAX_DEPTH, RADICANDS, everywhere
+from fandhe.interpreters.squares.numbering import Formula, element_numbers
+from fandhe.interpreters.squares.roots import JOINS, MAX_DEPTH, RADICANDS, everywhere
 from fandhe.primitives import indexing, layout
 from fandhe.primitives.arithmetic import absolute, divide, square, subtract
 from fandhe.primitives.contraction import matmul_p

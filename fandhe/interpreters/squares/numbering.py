@@ -1,7 +1,7 @@
 """Value numbering: the same operations on the same values give the same number.
 
 Large constants count as equal if some elements are, and those on a GPU if their shapes are. So equal numbers
-prove nothing alone, and `squares.py` trusts them only where both values are 0.
+prove nothing alone, and `trace.py` trusts them only where both values are 0.
 """
 
 from __future__ import annotations

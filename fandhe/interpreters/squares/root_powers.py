@@ -10,7 +10,7 @@ from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.roots import Root
+from fandhe.interpreters.squares.roots import Root
 from fandhe.primitives.arithmetic import divide, sqrt, square
 from fandhe.primitives.elementwise import constant, multiply, negative
 from fandhe.primitives.transcendental import power

@@ -9,10 +9,12 @@ import numpy as np
 
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
+from fandhe.core.tape import Tape
 from fandhe.core.trace import Tracer
-from fandhe.interpreters.roots import IDENTITIES
+from fandhe.interpreters.squares.roots import IDENTITIES
+from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives import layout
-from fandhe.primitives.arithmetic import clip, divide, maximum, minimum, relu, square
+from fandhe.primitives.arithmetic import clip, divide, maximum, minimum, relu, sqrt, square
 from fandhe.primitives.casts import conj_p, convert_p
 from fandhe.primitives.contraction import matmul_p
 from fandhe.primitives.elementwise import add, multiply, where
@@ -37,13 +39,13 @@ class Flatness:
         self._steps: dict[int, _Step] = {}
 
     def note(
-        self, primitive: Primitive, args: Sequence[Value], numbers: Sequence[int | None], out: Value
+        self, primitive: Primitive, args: Sequence[Value], numbers: Sequence[int | None], number: int
     ) -> None:
         """The `numbers` of the operands are None for those that have no derivative."""
         if primitive not in IDENTITIES and (primitive.moves or primitive in _FOLLOWED):
             scalars = (None if isinstance(x, Tracer) or x.ndim else x for x in args)
-            operands = [x if number is None else number for number, x in zip(numbers, scalars, strict=True)]
-            self._steps[out.number] = _Step(primitive, operands, [x.shape for x in args])
+            operands = [x if each is None else each for each, x in zip(numbers, scalars, strict=True)]
+            self._steps[number] = _Step(primitive, operands, [x.shape for x in args])
 
     def _origin(self, number: Value) -> Value:
         while (step := self._steps.get(number)) and step.primitive in (layout.reshape_p, conj_p):
@@ -69,3 +71,20 @@ class Flatness:
             # As in `sum(w * d**2)`, where the weights have derivatives too.
             return any(each)
         return all(each) and not (primitive is add and any(operand is None for operand in operands))
+
+
+@cached
+def may_have_edge(tape: Tape) -> bool:
+    """Whether the tape takes a square root of a value that is not known to be flat."""
+    flatness = Flatness()
+    for each in tape.equations:
+        args = [tape.constants.get(var, var) for var in each.inputs]
+        numbers = [None if var in tape.constants else id(var) for var in each.inputs]
+        is_root = each.primitive is sqrt or (
+            each.primitive is power and numbers[1] is None and np.all(args[1] == 0.5)
+        )
+        if is_root and not flatness.holds(numbers[0]):
+            return True
+        if not each.primitive.multiple:
+            flatness.note(each.primitive, args, numbers, id(each.outputs[0]))
+    return False

@@ -15,7 +15,14 @@ from fandhe.core.tape import Tape, Var, is_observable, record, tapes_in
 from fandhe.core.trace import Params, Trace, Tracer
 from fandhe.interpreters.flags import Values
 from fandhe.interpreters.higher_order import HigherOrder, map_tapes
-from fandhe.interpreters.roots import CARRIERS, IDENTITIES, RADICANDS, Parts, everywhere, touches_little
+from fandhe.interpreters.squares.roots import (
+    CARRIERS,
+    IDENTITIES,
+    RADICANDS,
+    Parts,
+    everywhere,
+    touches_little,
+)
 from fandhe.interpreters.tape_edits import all_equations, cached
 from fandhe.primitives import concatenation, contraction
 from fandhe.primitives.arithmetic import divide, sqrt, square, with_square
@@ -137,6 +144,16 @@ def with_squares(
         return None
     pairs = trace.process(primitive, *_paired(primitive, args, params, inputs, outputs))
     return _where(outputs, _unpair, pairs)
+
+
+def is_short_call(primitive: Primitive, params: Params) -> bool:
+    """Whether it costs little to follow the operations inside, as `edges.py` must."""
+    return isinstance(primitive, HigherOrder) and primitive.inlines and _is_short(params["tape"])
+
+
+@cached
+def _is_short(tape: Tape) -> bool:
+    return len(tape.equations) <= 32 and not any(each.primitive.multiple for each in tape.equations)
 
 
 def root_results(primitive: HigherOrder, params: Params, flags: Flags, following: bool) -> list[int]:

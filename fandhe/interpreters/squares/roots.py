@@ -1,7 +1,7 @@
 """Values that are square roots of smooth functions, and the operations under which they stay so.
 
 `abs(x)`, `hypot(x, y)`, a norm and `sqrt(x)` have no slope where they are 0, but their squares do. The chain
-rule cannot recover it, so a derivative trace notes the radicand of each such value. `squares.py` uses it.
+rule cannot recover it, so a derivative trace notes the radicand of each such value. `trace.py` uses it.
 """
 
 from __future__ import annotations

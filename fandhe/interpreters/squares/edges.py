@@ -21,10 +21,10 @@ from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Primitive
 from fandhe.core.spec import Shape, Value
 from fandhe.core.trace import Params, Tracer, open_traces
-from fandhe.interpreters import root_sums
 from fandhe.interpreters.flags import Values
-from fandhe.interpreters.root_sums import Product, RootSum, Source
-from fandhe.interpreters.roots import MAX_DEPTH, everywhere, is_reshape
+from fandhe.interpreters.squares import root_sums
+from fandhe.interpreters.squares.root_sums import Product, RootSum, Source
+from fandhe.interpreters.squares.roots import MAX_DEPTH, everywhere, is_reshape
 from fandhe.primitives import layout
 from fandhe.primitives.arithmetic import square, surrogate
 from fandhe.primitives.casts import conj_p, convert_p
@@ -183,11 +183,13 @@ def aligned_product(product: Product, x: Edge, y: Edge) -> tuple[Value, Edge | N
         held, rest = add(held, chain(product(*ones), radicand)), chain(linear(*ones), root)
     sources, depth = x.linear.sources | y.linear.sources, max(x.linear.depth, y.linear.depth) + _PRODUCT_DEPTH
     part = RootSum(sources, min(x.linear.width, y.linear.width), depth, None, linear, (x.linear, y.linear))
-    return add(held, rest), Edge(part, lambda: held, x.is_steep, x.order, source) if depth < MAX_DEPTH else None
+    return add(held, rest), Edge(
+        part, lambda: held, x.is_steep, x.order, source
+    ) if depth < MAX_DEPTH else None
 
 
 def mixed_product(product: Product, x: Edge, y: Edge, plain: Value) -> Value:
-    """Any other product. Where two different roots meet there is a true kink, which keeps its `plain` slopes."""
+    """Any other product. Two different roots meet in a true kink, which keeps the slopes of `plain`."""
 
     def expanded() -> Values:
         held = add(product(x.held(), y.held()), _squares(product, x, y))
