@@ -153,3 +153,8 @@ def test_second_derivatives_through_a_root_that_is_zero(device):
         got = curvature(x, scale)
         assert got.device == device
         np.testing.assert_allclose(fd.device_get(got), -np.eye(2) / 4, atol=1e-6)
+
+
+def test_a_root_that_meets_itself_in_a_product_of_sums(device):
+    p, w = fd.device_put((np.array([0, 1, 0], np.float32), np.diag(np.float32([1, 2, 3]))), device)
+    assert fd.grad(lambda p: xp.sqrt(p) @ w @ xp.sqrt(p))(p).tolist() == [1, 2, 3]

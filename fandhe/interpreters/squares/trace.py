@@ -10,10 +10,12 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
+from fandhe.core import placement
+from fandhe.core.devices import gpu_in_use
 from fandhe.core.ownership import snapshot
 from fandhe.core.primitive import Linear, Primitive
 from fandhe.core.spec import Value, spec_of
@@ -45,6 +47,9 @@ from fandhe.primitives.indexing import cut
 from fandhe.primitives.linalg.norm import norm_p
 from fandhe.primitives.reduction import prod_p, total
 from fandhe.primitives.transcendental import hypot, power
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _fresh_numbers = itertools.count()
 # With the linear primitives, those that a formula is kept through: a distance is written in these.
@@ -81,6 +86,17 @@ def _with_roots_of(x: Value, out: Value) -> Value:
         if hasattr(x, name):
             setattr(out, name, getattr(x, name))
     return out
+
+
+def _with_host_constants(method: Callable[P, R]) -> Callable[P, R]:
+    """Lets a method use arrays that it makes on the CPU beside those on a GPU."""
+
+    @functools.wraps(method)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with placement.internal_steps() if gpu_in_use() else contextlib.nullcontext():
+            return method(*args, **kwargs)
+
+    return run
 
 
 class DerivativeTrace(Trace):
@@ -197,7 +213,7 @@ class DerivativeTrace(Trace):
         operands = [each if isinstance(each, Tracer) else snapshot(each) for each in args]
         source = root_sums.Source(primitive, operands, params, unmarked if is_edge else out.primal, formula)
         if is_edge:
-            test = (lambda: True) if self._nested else self.slope_test(x)
+            test = (lambda: True) if self._nested or elements(x) is None else self.slope_test(x)
             out.edge, self._has_edges = edges.source_edge(source, test), True
         else:
             out.root_sum, self._has_sums = root_sums.source_sum(source), True
@@ -336,6 +352,7 @@ class DerivativeTrace(Trace):
         raised = root_powers.combined(primitive, args, powers) if any(powers) else None
         return raised if raised and raised.exponent < 2.5 else None
 
+    @_with_host_constants
     def _edge_product(
         self, primitive: Primitive, args: tuple[Value, ...], params: Params, affine: edges.Edges
     ) -> Value | None:
@@ -375,6 +392,7 @@ class DerivativeTrace(Trace):
         out.edge = self.edge(smooth)
         return out
 
+    @_with_host_constants
     def _follow_sums(
         self, primitive: Primitive, args: tuple[Value, ...], params: Params, sums: list[Any]
     ) -> Value:
