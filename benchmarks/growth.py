@@ -128,6 +128,12 @@ def running_segment(y, i, x):
     y[part, 6] = np.sin(np.cumsum(np.concatenate([x[part], y[part, 6]]))[1::2])
 
 
+def sorted_segment(y, i, x):
+    """Nothing bounds the length of this one."""
+    part = slice(i - 1, i + np.abs(x[i]).astype(int))
+    y[part, 7] = np.sort(y[part, 7]) * np.cos(np.median(x[part]))
+
+
 COLUMNS, COMPLEX = {column}, {imaginary}
 WRITES = [
     *(one_cell, inner_row, column, read_after_write, fancy, add_at, maximum_at, multiply_at, put, out),
@@ -234,6 +240,33 @@ def python_swapped(write, y, x):
     return y + 2 * other
 
 
+def accepted(write, y, x):
+    def step(i, y):
+        new = _stepping(write, x)(i, y.copy())
+        return xp.where(new[i, 1] > y[i, 1], new, y)
+
+    return fd.fori_loop(1, len(x), step, y)
+
+
+@fd.adapt
+def python_shuffled(write, y, x):
+    a, b, c, d = 2 * y, 3 * y, 4 * y, 5 * y
+    for i in range(1, len(x)):
+        write(y, i, x)
+        y, a, b, c, d = (a, b, c, d, y) if x[i] > 0 else (a, y, b, c, d)
+    return y + a * b + c * d
+
+
+@fd.adapt
+def python_listed(write, y, x):
+    arrays = [k * y for k in range(1, 7)]
+    for i in range(1, len(x)):
+        write(arrays[int(99 * x[i]) % 6], i, x)
+    return sum(arrays)
+
+
+# These choose among several arrays, or between the old elements of one and the new.
+CHOOSING = [accepted, python_shuffled, python_listed]
 LOOPS = [fori, traced_fori, while_loop, scan, under_cond, nested, swapped, swapped_in_while]
 LOOPS += [python_for, python_while, python_swapped]
 
@@ -278,9 +311,9 @@ def ratio(function, steps):
 
 def cases():
     """Every write in the plainest loop, and one write under every transform in every loop."""
-    for write in [*WRITES, rare_rescaling]:
+    for write in [*WRITES, rare_rescaling, sorted_segment]:
         yield write, fori, ["value", "grad"]
-    for loop in LOOPS:
+    for loop in LOOPS + CHOOSING:
         yield inner_row, loop, list(TRANSFORMS)
 
 

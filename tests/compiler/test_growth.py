@@ -197,3 +197,10 @@ def test_a_batch_in_lockstep_masks_only_what_it_writes(loop, monkeypatch, in_pyt
     assert largest_step_in_loops(TRANSFORMS["vmap(grad)"](function), signal(1000)) <= 4 * WIDTH * BATCH
     for x, *found in zip(xs, *fd.vmap(fd.value_and_grad(function))(xs), strict=True):
         assert_as_python(in_python, function, x, *found)
+
+
+def test_a_sort_of_a_segment_costs_about_its_own_length(in_python):
+    function, x = program(growth.sorted_segment, growth.fori), signal(200)
+    x[5] = 150.5  # This one takes the longest sort.
+    assert largest_step_in_loops(fd.grad(function), signal(1000), branch=min) <= 32
+    assert_as_python(in_python, function, x, *fd.jit(fd.value_and_grad(function))(x))

@@ -53,8 +53,8 @@ def costly_copies(
     for each in equations:
         if isinstance(primitive := each.primitive, HigherOrder) and primitive.loops:
             body = each.params["body"]
-            moved = ((body, body.inputs[i]) for i in replaced(body, primitive.carry(each.params)))
-            copies = [*_chosen(body), *moved]
+            moved = replaced(body, primitive.carry(each.params), if_costly=False)
+            copies = [*_chosen(body), *((body, body.inputs[i]) for i in moved)]
             if copies and sum(var.size for _, var in copies) > ratio * useful_work(body, unknown):
                 yield from copies
         for inner in tapes_in(each.params):

@@ -29,10 +29,10 @@ from fandhe.primitives.elementwise import convert_p
 _MOST_PHASES = 8
 
 
-def replaced(body: Tape, carry: range) -> dict[int, int]:
-    """The carries that are costly to copy, and that every step gives another input, with that input."""
-    pairs = zip(carry, body.outputs, strict=False)
-    large = [i for i, var in pairs if var.size > FEW_ELEMENTS and step_cost.outweighs(var.size, body)]
+def replaced(body: Tape, carry: range, if_costly: bool = True) -> dict[int, int]:
+    """The large carries that every step gives another input, with that input."""
+    large = [i for i in carry if body.inputs[i].size > FEW_ELEMENTS]
+    large = [i for i in large if not if_costly or step_cost.outweighs(body.inputs[i].size, body)]
     sources = ((i, edited_input(body, i - carry.start)) for i in large)
     return {i: source for i, source in sources if source is not None and i != source < carry.stop}
 

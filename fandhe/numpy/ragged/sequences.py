@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from fandhe.control.for_loop import for_values
+from fandhe.control.switch import switch_values
 from fandhe.core import dtypes
 from fandhe.core.array import Array, ArrayLike
 from fandhe.core.dtypes import DType
 from fandhe.core.errors import ShapeError
 from fandhe.core.spec import Value
+from fandhe.core.trace import open_traces
 from fandhe.interpreters.affine import same
 from fandhe.interpreters.flags import Values
 from fandhe.numpy import operands
@@ -22,9 +24,14 @@ from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
 from fandhe.numpy.ragged import formulas
 from fandhe.numpy.ragged.arrays import deferred, formula_of, from_table, viewed
 from fandhe.numpy.ragged.elementwise import any_ragged
-from fandhe.numpy.ragged.formulas import filling
+from fandhe.numpy.ragged.formulas import Formula, filling
 from fandhe.numpy.ragged.masks import positional
 from fandhe.numpy.regions import NEW_AXIS, Place, larger, plus, sized, smaller
+from fandhe.primitives.elementwise import convert
+from fandhe.primitives.indexing import update_p
+
+# The lengths that a sort in a loop is compiled for, as well as the greatest that it can have.
+_BOUNDS = (32, 256, 2048, 16384, 131072, 1048576)
 
 
 def flattened(x: Array) -> Array:
@@ -97,8 +104,24 @@ def accumulated(operation: str, a: ArrayLike, axis: int | None, dtype: Any, mult
     return totals
 
 
+def _within_bounds(formula: Formula, function: Callable[[Formula], Value]) -> Value:
+    """`function(formula)`, which costs what the bound does. In a loop, a branch picks one near the length."""
+    ragged = [i for i, axis in enumerate(formula.axes) if formulas.is_traced_axis(axis)]
+    if len(ragged) != 1 or not any(trace.records_loop for trace in open_traces()):
+        return function(formula)
+    side = formula.axes[ragged[0]]
+    bounds = [*(n for n in _BOUNDS if 4 * n <= side.bound), side.bound]
+
+    def branch(bound: int) -> list[Value]:
+        axes = [axis._replace(bound=bound) if axis is side else axis for axis in formula.axes]
+        return [function(formula.then(filling(axes)))]
+
+    index = sum((convert(side.size > n, dtypes.INT64) for n in bounds[:-1]), np.int64(0))
+    return switch_values(index, [functools.partial(branch, n) for n in bounds], ())[0]
+
+
 def sorted_along(sort: Callable[..., Array], a: ArrayLike, axis: int | None, descending: bool) -> Array:
-    """A stable `sort` or `argsort` of the whole bound, where the padding stays at the end."""
+    """A stable `sort` or `argsort` of a whole bound, where the padding stays at the end."""
     x, axis = along(sort.__name__, a, axis)
     if x.dtype.kind in "iu":
         last: Any = np.iinfo(x.dtype).min if descending else np.iinfo(x.dtype).max
@@ -106,8 +129,14 @@ def sorted_along(sort: Callable[..., Array], a: ArrayLike, axis: int | None, des
         last = not descending if x.dtype.kind == "b" else -math.inf if descending else math.nan
     last = complex(last, last) if x.dtype.kind == "c" else last
     formula = formula_of(sort.__name__, x)
-    table = sort(Array(formulas.table_of(formula, last)), axis, descending=descending)
-    return from_table(table._value, formula.axes)
+    blank = formulas.room(formula.axes, dtypes.INT64 if sort.__name__ == "argsort" else x.dtype)
+
+    def table(part: Formula) -> Value:
+        found = sort(Array(formulas.table_of(part, last)), axis, descending=descending)._value
+        window = tuple(map(range, found.shape))
+        return found if found.shape == blank.shape else update_p(blank, found, window=window, add=False)
+
+    return from_table(_within_bounds(formula, table), formula.axes)
 
 
 def order_statistic(
@@ -116,10 +145,15 @@ def order_statistic(
     """A median or quantiles, from the `statistic` that skips NaN, and so the padding, of a static array."""
     reduced = normalize_axes("quantile", axis, x.ndim)
     formula = formula_of("quantile", positional(x).astype(operands.inexact_dtype(x.dtype), copy=False))
-    table = formulas.table_of(formula, math.nan)
-    if not table.size:
-        table = np.full([max(size, 1) for size in table.shape], math.nan, table.dtype)
-    table = statistic(Array(table))._value
+
+    def computed(part: Formula) -> Value:
+        table = formulas.table_of(part, math.nan)
+        if not table.size:
+            table = np.full([max(size, 1) for size in table.shape], math.nan, table.dtype)
+        return statistic(Array(table))._value
+
+    is_static = not any(side.is_ragged for i, side in enumerate(formula.axes) if i not in reduced)
+    table = _within_bounds(formula, computed) if is_static else computed(formula)
     kept = [NEW_AXIS if i in reduced else side for i, side in enumerate(formula.axes)]
     kept = [side for i, side in enumerate(kept) if keepdims or i not in reduced]
     levels = (sized(None, 1, size, size) for size in table.shape[: table.ndim - len(kept)])
