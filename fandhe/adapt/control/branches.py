@@ -230,3 +230,15 @@ def for_each_option(choice: Choice, function: Callable[[Any], Any]) -> Any:
         return _chosen(is_chosen, lambda: function(option), lambda: from_place(i + 1), None)
 
     return from_place(0)
+
+
+def at_position(function: Callable[[int], Any], position: Any, among: range) -> Any:
+    """`function(position)`, by a branch for each position."""
+    if len(among) == 1:
+        return function(among[0])
+    low, high = among[: len(among) // 2], among[len(among) // 2 :]
+    return choose(
+        position < high.start,
+        lambda: at_position(function, position, low),
+        lambda: at_position(function, position, high),
+    )

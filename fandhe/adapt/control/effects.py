@@ -341,7 +341,11 @@ def _journal(slot: Item | Member, owner: Any) -> None:
 def set_item(value: Any, x: Any, index: Any) -> None:
     if type(index) is Choice:
         return for_each_option(index, functools.partial(set_item, value, x))  # type: ignore[no-any-return]
-    if type(x) in _TABLES and type(x) is not tuple and (_is_unknown(index) or tables.is_taken(x)):
+    if (
+        type(x) in _TABLES
+        and type(x) is not tuple
+        and (_is_unknown(index) or tables.takes_write(value, x, index))
+    ):
         return tables.write(value, x, index)
     if isinstance(x, (np.ndarray, np.flatiter)):
         before_write(x if isinstance(x, np.ndarray) else x.base)

@@ -7,32 +7,28 @@ costs what it touches, however long the list is. Their other names cannot be use
 from __future__ import annotations
 
 import operator
-import sys
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fandhe.adapt import escapes
+from fandhe.adapt.control.row_order import RowOrder
 from fandhe.adapt.control.speculation import aliases, attempts
 from fandhe.adapt.control.speculation.aliases import OVERLAP, Origin
-from fandhe.adapt.control.speculation.slots import Elements
+from fandhe.adapt.control.speculation.slots import TAKEN, Elements
 from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import thread
 from fandhe.adapt.values import ARRAYS
-from fandhe.core.array import Array
+from fandhe.core.array import Array, View
+from fandhe.core.ragged import Ragged
+from fandhe.core.spec import Value
 from fandhe.core.trace import Tracer
 from fandhe.core.tracebacks import SourceLine
+from fandhe.numpy.regions import Axis, Place
 from fandhe.numpy.subscripts import getitem
 from fandhe.primitives import concatenation
 from fandhe.primitives.indexing import cut
-
-
-def _counts(arrays: list[Any]) -> list[int]:
-    return [sys.getrefcount(x) for x in arrays]
-
-
-_SOLE = _counts([[]])[0]
 
 
 class Loan:
@@ -43,8 +39,9 @@ class Loan:
         self.before = [aliases.memory_of(x).elements().get() for x in outer]
         self.stack = Array(first := concatenation.stack(self.before, 0))
         self.first, self.views = first, list(self.stack)
-        # The index that each view was read at, by its id.
-        self.places: dict[int, tuple[weakref.ref[Array], Any]] = {}
+        self.order: RowOrder | None = None
+        # The row that each view shows, by its id.
+        self.places = {id(x): (weakref.ref(x), cast(Any, i)) for i, x in enumerate(self.views)}
         for x in self.arrays:
             (slot := aliases.memory_of(x).elements()).assign(aliases.spoiled(slot.get(), self.cancel))
         self._fill(self.views)
@@ -59,31 +56,47 @@ class Loan:
         return len(self.outer) == len(self.views) and all(map(operator.is_, self.outer, self.views))
 
     def get(self, index: Any) -> Array:
-        found: Array = getitem(self.stack, index)
-        self.places[id(found)] = weakref.ref(found), index._value
+        row = index if self.order is None else self.order.get(index)
+        found: Array = getitem(self.stack, row)
+        self.places[id(found)] = weakref.ref(found), row
         return found
 
-    def has(self, value: Any, index: Any) -> bool:
-        """Whether `value` is the item at `index` already."""
-        reference, place = self.places.get(id(value), (None, None))
-        return reference is not None and reference() is value and place is index._value
+    def set(self, index: Any, value: Any, may_move: bool) -> bool:
+        """Whether `value` is one of the items, and is now at `index`."""
+        reference, row = self.places.get(id(value), (None, None))
+        if reference is None or reference() is not value:
+            return False
+        if self.order is None:
+            if row is index or (type(row) is type(index) is int and row == index % len(self.views)):
+                return True
+            if not may_move:
+                return False
+            attempts.outside(self.stack, self._start_moving)
+        cast(RowOrder, self.order).set(index, row)
+        return True
+
+    def _start_moving(self) -> None:
+        self.order, self.views = RowOrder(len(self.views)), [TAKEN] * len(self.views)
+        self._fill(self.views)
 
     def cancel(self) -> None:
-        """Starts the attempts again without the loan, if that is still possible."""
+        """Starts the attempts again without the loan, if any are open."""
         if thread.attempt is not None and self.arrays:
             thread.memory[Loan.cancel, self.line] = True
             attempts.restart(self._end)
 
     def _end(self) -> None:
-        """The arrays take back their elements, unless only the list has them, and the views can stay in it.
-
-        One of NumPy's always does, since its list may outlive the transform.
-        """
+        """The list gets its arrays back, with their new elements."""
         value, arrays, self.arrays = self.stack._value, self.arrays, []
-        if not arrays or (isinstance(value, Tracer) and value.trace.closed):
+        if not arrays:
             return
-        if value is not self.first and np.ndarray not in map(type, arrays) and max(_counts(arrays)) <= _SOLE:
-            return
+        thread.memory.pop((Loan, id(self.outer)), None)
+        if _has_ended(value) or (self.order is not None and _has_ended(self.order.rows._value)):
+            return  # The list was made in an attempt.
+        order = None if self.order is None else self.order.known()
+        if self.order is not None and order is None:
+            # Another name for an array could not follow it to a traced position, so it stays unusable.
+            value, arrays = self.order.applied(value), list(map(Array, self.before))
         memory = aliases.memory_of(self.stack)
         for i, x in enumerate(arrays):
             aliases.memory_of(x).elements().set(self.before[i] if value is self.first else cut(value, 0, i))
@@ -91,9 +104,15 @@ class Loan:
                 aliases.link(other, aliases.memory_of(x), OVERLAP)
         aliases.unlink(memory)
         Elements(self.stack).set(aliases.spoiled(value))
-        own = dict(zip(map(id, self.views), arrays, strict=True))
-        self._fill([own.get(id(x), x) for x in self.outer])
-        thread.memory.pop((Loan, id(self.outer)), None)
+        if self.order is None:
+            own = dict(zip(map(id, self.views), arrays, strict=True))
+            self._fill([own.get(id(x), x) for x in self.outer])
+        else:
+            self._fill(arrays if order is None else [arrays[i] for i in order])
+
+
+def _has_ended(value: Value) -> bool:
+    return isinstance(value, Tracer) and value.trace.closed
 
 
 def loan_of(x: Any) -> Loan | None:
@@ -104,11 +123,15 @@ def loan_of(x: Any) -> Loan | None:
     return loan
 
 
+def is_array(x: Any) -> bool:
+    return (type(x) in ARRAYS or type(x) is np.ndarray) and not isinstance(x, Ragged) and x.shape != ()
+
+
 def _can_lend(x: Any) -> bool:
     """The arrays must be distinct, of one dtype, and no older than the list."""
     if type(x) is not list or len(set(map(id, x))) < len(x) or len(aliases.group_of(x)) > 1:
         return False
-    if not all(type(each) in ARRAYS or type(each) is np.ndarray for each in x):
+    if not all(map(is_array, x)):
         return False
     attempt = thread.attempt
     while attempt is not None and not attempt.made(x):
@@ -117,7 +140,7 @@ def _can_lend(x: Any) -> bool:
     return (
         all(each.is_whole and not each.memory.links for each in origins)
         and len({each.memory for each in origins}) == len(x)
-        and all(type(each) is not np.ndarray or each.flags.writeable for each in x)
+        and all(type(each) is not np.ndarray or each.flags.writeable for each in map(live, x))
         and len({(each.shape, each.dtype) for each in map(live, x)}) == 1
         and (attempt is None or all(map(attempt.made_within, x)))
     )
@@ -136,3 +159,23 @@ def lend(x: Any, line: SourceLine | None) -> Loan | None:
 
     attempts.outside(x, start)
     return loan_of(x)
+
+
+def rows_of_one(x: Any) -> tuple[Array, list[int]] | None:
+    """For views that differ only in their position along one axis: all such views, and the positions."""
+    if not all(isinstance(y, View) for y in map(live, x)):
+        return None
+    first, *others = places = [Place.of(live(y)) for y in x]
+    starts, spanned = first.region.starts, {axis.source for axis in first.region.axes}
+    for axis in (axis for axis in range(len(starts)) if axis not in spanned):
+        rows = [each.region.starts[axis] for each in places]
+        moved = [(*starts[:axis], row, *starts[axis + 1 :]) for row in (0, *rows[1:])]
+        regions = [first.region._replace(starts=each) for each in moved]
+        pairs = zip(others, regions[1:], strict=True)
+        if all(type(row) is int for row in rows) and all(
+            y.equals(first._replace(region=r)) for y, r in pairs
+        ):
+            size = first.region.under[axis]
+            whole = regions[0]._replace(axes=(Axis(axis, 1, size, size), *first.region.axes))
+            return first._replace(region=whole).view(), rows
+    return None

@@ -10,21 +10,21 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from fandhe.adapt import escapes, items
 from fandhe.adapt.control import branches, lending
+from fandhe.adapt.control.row_order import RowOrder
 from fandhe.adapt.control.speculation import aliases, attempts, choices, forms
 from fandhe.adapt.control.speculation.aliases import OVERLAP
 from fandhe.adapt.control.speculation.choices import Choice, is_option
 from fandhe.adapt.control.speculation.forms import VARIES, Conflict, Form, Tag
 from fandhe.adapt.control.speculation.slots import TAKEN, Elements, Item
 from fandhe.adapt.control.speculation.state import store
-from fandhe.adapt.shadows import live
 from fandhe.adapt.staging import note_new, thread
 from fandhe.adapt.values import ARRAYS, NUMBERS, is_traced
 from fandhe.control.in_place import COSTLY_TO_COPY
@@ -35,7 +35,6 @@ from fandhe.core.spec import Spec, Value
 from fandhe.core.tape import recording_under
 from fandhe.core.trace import Tracer, open_traces
 from fandhe.core.tracebacks import SourceLine
-from fandhe.numpy.regions import Axis, Place
 from fandhe.numpy.subscripts import getitem, updated
 from fandhe.primitives import concatenation, layout
 from fandhe.primitives.elementwise import convert
@@ -90,6 +89,7 @@ class Table:
 
     def __init__(self, outer: Any) -> None:
         self.outer, self.is_taken = outer, False
+        self.order: RowOrder | None = None
         self.rows = list(outer) if outer and all(type(x) is list for x in outer) else []
         if len(set(map(len, self.rows))) > 1:
             _refuse("a list of lists of several lengths")
@@ -135,8 +135,8 @@ class Table:
 
     def get(self, index: tuple[Any, ...]) -> Any:
         if len(index) < len(self.shape):
-            note_new(row := Row(self, index[0]))
-            return plain(row) if thread.attempt is None else row
+            note_new(row := Row(self, index[0] if self.order is None else self.order.get(index[0])))
+            return _copied(row) if thread.attempt is None else row
         value = getitem(self.array, index)._value
         if self.kind.tag is Tag.NUMBER:
             return forms.number(value, self.kind.is_weak)
@@ -170,9 +170,16 @@ class Table:
         attempts.at_end(self.release)
 
     def release(self) -> None:
-        value, self.is_taken = self.array._value, False
+        order, self.order = self.order, None
         for row in self.rows:
             del thread.memory[Table, id(row)]
+        if order is not None and (known := order.known()) is not None:
+            self.outer[:] = [self.rows[i] for i in known]
+        elif order is not None and not order.rows._value.trace.closed:
+            # Another name for a row could not follow it to a traced position, so it stays taken.
+            Elements(self.array).set(order.applied(self.array._value))
+            self.outer[:] = self.rows = [list(row) for row in self.rows]
+        value, self.is_taken = self.array._value, False
         if value is not self.first and not (isinstance(value, Tracer) and value.trace.closed):
             if self.kind.tag is Tag.ARRAY:
                 aliases.memory_of(self.array).is_merged = True
@@ -196,9 +203,17 @@ class Table:
         Elements(self.array).set(convert(self.array._value, kind.value.dtype))
         self.first = self.array._value if is_first else None
 
+    def _move(self, index: Any, row: Any) -> None:
+        row = thread.memory.get((Table, id(row)), row)
+        if thread.attempt is None or type(row) is not Row or row.table.outer is not self.outer:
+            _refuse("a list whose rows are replaced")
+        if self.order is None:
+            attempts.outside(self.array, lambda: setattr(self, "order", RowOrder(len(self.rows))))
+        cast(RowOrder, self.order).set(index, row.index)
+
     def set(self, index: tuple[Any, ...], value: Any) -> None:
         if len(index) < len(self.shape):
-            _refuse("a list whose rows are replaced")
+            return self._move(index[0], value)
         form = _form(value)
         if forms.signature(kind := _joined(self.kind, form)) != forms.signature(self.kind):
             attempts.outside(self.array, lambda: self._widen(kind))
@@ -239,6 +254,18 @@ class Row:
     __hash__ = None  # type: ignore[assignment]
 
 
+def _copied(row: Row) -> list[Any]:
+    """A list with the row's items. Once it or any row changes, it reads and writes the table instead."""
+    copy: list[Any] = plain(row)
+
+    def follow() -> None:
+        copy[:], thread.memory[Table, id(copy)] = [TAKEN] * len(copy), row
+
+    thread.memory[_copied, id(copy)] = copy
+    aliases.stands_for(copy, row.table.rows, follow)
+    return copy
+
+
 def is_taken(x: Any) -> bool:
     """Whether the items of a list, or of its rows, are in an array."""
     while type(x) is list and x:
@@ -261,7 +288,8 @@ def _located(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
 def read(x: Any, index: Any) -> Any:
     if type(index) is slice:
         return items.get_item(plain(x), index)
-    if type(index) is int and type(x) is list and type(x[index]) is list:
+    is_moved = type(table := thread.memory.get((Table, id(x)))) is Table and table.order is not None
+    if type(index) is int and type(x) is list and type(x[index]) is list and not is_moved:
         return x[index]
     _check_index(index)
     if loan := lending.loan_of(x):
@@ -275,41 +303,21 @@ def read(x: Any, index: Any) -> Any:
     if not _are_buffers(x):
         table, place = _located(x, index)
         return table.get(place)
-    if (rows := _rows_of_one(x)) is not None:
+    if (rows := lending.rows_of_one(x)) is not None:
         return getitem(rows[0], getitem(Array(np.array(rows[1])), index))
     line, is_large = attempts.users_line(), x[0].size >= COSTLY_TO_COPY
     is_written = (_note_write, line) in thread.memory or (is_large and any(_varies(_form(y)) for y in x))
     if is_written and all(type(y) is np.ndarray and y.base is x[0].base is not None for y in x):
         escapes.writable(x[0], ())  # They may be the rows of one array, which its shadow would show.
-        if _rows_of_one(x) is not None:
+        if lending.rows_of_one(x) is not None:
             return read(x, index)
     if is_written and len(x) > _FEW_BUFFERS and (loan := lending.lend(x, line)):
         return loan.get(index)
     if is_written or (is_large and len(x) <= _FEW_BUFFERS):
-        return _at(x.__getitem__, _position(x, index), range(len(x)))
+        return branches.at_position(x.__getitem__, _position(x, index), range(len(x)))
     table, place = _located(x, index)
     aliases.memory_of(found := table.get(place)).on_conflict = functools.partial(_note_write, line)
     return found
-
-
-def _rows_of_one(x: Any) -> tuple[Array, list[int]] | None:
-    """For views that differ only in their position along one axis: all such views, and the positions."""
-    if not all(isinstance(y, View) for y in map(live, x)):
-        return None
-    first, *others = places = [Place.of(live(y)) for y in x]
-    starts, spanned = first.region.starts, {axis.source for axis in first.region.axes}
-    for axis in (axis for axis in range(len(starts)) if axis not in spanned):
-        rows = [each.region.starts[axis] for each in places]
-        moved = [(*starts[:axis], row, *starts[axis + 1 :]) for row in (0, *rows[1:])]
-        regions = [first.region._replace(starts=each) for each in moved]
-        pairs = zip(others, regions[1:], strict=True)
-        if all(type(row) is int for row in rows) and all(
-            y.equals(first._replace(region=r)) for y, r in pairs
-        ):
-            size = first.region.under[axis]
-            whole = regions[0]._replace(axes=(Axis(axis, 1, size, size), *first.region.axes))
-            return first._replace(region=whole).view(), rows
-    return None
 
 
 def _position(x: Any, index: Any) -> Array:
@@ -321,11 +329,7 @@ def _are_buffers(x: Any) -> bool:
     """Whether it has arrays of one shape, which a loop may write to."""
     if type(x) is Row or not x or not (thread.attempt and thread.attempt.in_loop):
         return False
-    return all(_is_array(y) and y.shape == x[0].shape for y in x)
-
-
-def _is_array(x: Any) -> bool:
-    return (type(x) in ARRAYS or type(x) is np.ndarray) and not isinstance(x, Ragged) and x.shape != ()
+    return all(lending.is_array(y) and y.shape == x[0].shape for y in x)
 
 
 def _note_write(line: SourceLine | None) -> None:
@@ -333,16 +337,6 @@ def _note_write(line: SourceLine | None) -> None:
     if thread.attempt is not None and (_note_write, line) not in thread.memory:
         thread.memory[_note_write, line] = True
         attempts.restart()
-
-
-def _at(function: Callable[[int], Any], position: Array, among: range) -> Any:
-    """`function(position)`, by a branch for each position."""
-    if len(among) == 1:
-        return function(among[0])
-    low, high = among[: len(among) // 2], among[len(among) // 2 :]
-    return branches.choose(
-        position < high.start, lambda: _at(function, position, low), lambda: _at(function, position, high)
-    )
 
 
 def chosen(x: Any, index: Any) -> Any:
@@ -389,7 +383,7 @@ def _taken(x: Any, index: Any) -> tuple[Table, tuple[Any, ...]]:
 
 def _moves_array(value: Any, x: Any) -> bool:
     """Whether a stack of the list's arrays would lose another name for one of them, or for `value`."""
-    if type(x) is not list or not 0 < len(x) <= _MOST_OPTIONS or not all(map(_is_array, (value, *x))):
+    if type(x) is not list or not 0 < len(x) <= _MOST_OPTIONS or not all(map(lending.is_array, (value, *x))):
         return False
     flags = (flag for each in x for flag in aliases.memory_of(each).links.values())
     return any(flag is not OVERLAP for flag in flags) or bool(aliases.Origin.of(value, thread.attempt).outer)
@@ -400,17 +394,38 @@ def _set_known(value: Any, x: list[Any], index: int) -> None:
     store(Item(x, index), value)
 
 
+def _lend_for_move(value: Any, x: Any) -> None:
+    """Starts again with a long list lent, if `value` is one of its arrays that was read from a copy."""
+    if len(x) > _MOST_OPTIONS and lending.is_array(value) and lending.is_array(x[0]):
+        memory = aliases.memory_of(value)
+        if memory.on_conflict is not None and aliases.memory_of(x[0]) in memory.links:
+            memory.on_conflict()
+
+
+def takes_write(value: Any, x: Any, index: Any) -> bool:
+    """Whether `write` has to do an assignment at a known index."""
+    aliases.tell_copies(x)
+    if is_taken(x) or thread.attempt is None or type(index) is not int:
+        return is_taken(x)
+    if type(value) is Row:
+        return value.table.outer is x
+    _lend_for_move(value, x)
+    return lending.loan_of(x) is not None
+
+
 def write(value: Any, x: Any, index: Any) -> None:
     if (item := thread.memory.pop((for_update, id(value)), None)) and item() is value:
         return
     if loan := lending.loan_of(x):
-        if loan.has(value, index):
+        if loan.set(index, value, may_move=len(x) > _MOST_OPTIONS):
             return
         loan.cancel()
+    _lend_for_move(value, x)
     if _moves_array(value, x):
         _check_index(index)
-        _at(functools.partial(_set_known, value, x), _position(x, index), range(len(x)))
+        branches.at_position(functools.partial(_set_known, value, x), _position(x, index), range(len(x)))
         return
+    aliases.tell_copies(x)
     table, place = _taken(x, index)
     if not (type(value) in ARRAYS and getattr(value, "_root", None) is table.array):  # as after `x[i] += y`
         table.set(place, value)
@@ -453,7 +468,9 @@ def iterate(x: Any) -> Iterator[Any]:
 def stacked(x: Any) -> Array | None:
     """A new array with the items of a list, if they are in one already."""
     found = thread.memory.get((Table, id(x)))
-    return Array(found.array._value) if type(found) is Table and found.is_current() else None
+    if type(found) is Table and found.is_current() and found.order is None:
+        return Array(found.array._value)
+    return None
 
 
 def is_long_vector(x: Any) -> bool:

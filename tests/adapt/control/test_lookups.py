@@ -259,3 +259,88 @@ def test_adapted_code_is_not_advised_to_use_adapt():
     with pytest.raises(fd.errors.TracerConversionError) as caught:
         replayed(lambda x: list(x[x > 0])[1], POINTS[0])
     assert "in fd.adapt" not in str(caught.value)
+
+
+def eliminated(rows):
+    for k in range(4):
+        p = max(range(k, len(rows)), key=lambda i: abs(rows[i][k]))
+        rows[k], rows[p] = rows[p], rows[k]
+        for i in range(k + 1, len(rows)):
+            factor = rows[i][k] / rows[k][k]
+            for j in range(k, 4):
+                rows[i][j] -= factor * rows[k][j]
+    rows[0][1] += 1
+    return np.array(rows)
+
+
+def shuffled(rows):
+    total = 0.0
+    for i in range(1, 10):
+        first = rows[0]
+        if rows[i][2] > 0:
+            rows[0], rows[i] = rows[i], rows[0]
+        first[1] += i
+        total += i * rows[0][1] + sum(rows[-1])
+    return total + np.array(rows)
+
+
+def repeated(rows):
+    for i in range(1, 10):
+        rows[i][i % 4] *= 2
+        rows[i] = rows[5 * i % 11]
+    rows[1][0] = 7.0
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("use", [eliminated, shuffled, repeated])
+@pytest.mark.parametrize(("count", "row"), [(11, list), (33, np.array)])
+def test_the_rows_of_a_list_change_places(use, count, row):
+    def program(x):
+        return use([row(np.sin(x[:4] * k + x[4:8])) for k in range(count)])
+
+    np.testing.assert_allclose(replayed(program, POINTS[0])(POINTS[1]), program(POINTS[1]), atol=1e-9)
+
+
+def test_a_row_that_data_leaves_at_two_places_raises():
+    def program(x):
+        rows = [[v, v] for v in x]
+        for i in range(len(x)):
+            rows[i] = rows[int(x[i] > 0)]
+        return rows[3][1]
+
+    with pytest.raises(fd.errors.AliasingError, match="one row at two places"):
+        replayed(program, POINTS[0])(POINTS[0])
+
+
+def write_a_row(rows, k):
+    rows[k][0] += 5.0
+    rows[k][k] = 2 * rows[k][0]
+    return 0.0
+
+
+def read_after_a_write(rows, k):
+    row = rows[k]
+    rows[1][0] = 5.0
+    return row[0] + sum(row)
+
+
+def write_in_a_loop(rows, k):
+    row = rows[k]
+    for i in range(20):
+        row[i % 3] += rows[1][0]
+    return np.array(row)
+
+
+@pytest.mark.parametrize("use", [write_a_row, read_after_a_write, write_in_a_loop])
+def test_a_row_at_a_traced_index_is_the_row_itself_outside_a_loop_too(use):
+    def program(x):
+        rows = [list(row) for row in x.reshape(4, 3)]
+        return use(rows, int(x[0] > 0)) + np.array(rows)
+
+    for x in (POINTS[0], -POINTS[0]):
+        np.testing.assert_allclose(replayed(program, POINTS[0])(x), program(x))
+
+
+def test_a_row_at_a_traced_index_cannot_be_changed_as_a_whole():
+    with pytest.raises(fd.errors.AliasingError):
+        replayed(lambda x: [[x[0], x[1]], [x[2], x[3]]][int(x[0] > 0)].reverse(), POINTS[0])

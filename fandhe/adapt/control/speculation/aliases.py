@@ -258,8 +258,22 @@ def _counts(objects: list[Any]) -> list[int]:
 _UNUSED = _counts([[]])[0]
 
 
+def stands_for(copy: Any, others: list[Any], follow: Callable[[], None]) -> None:
+    """Records that `copy` is one of `others`. `follow` runs before a change to any of them."""
+    thread.memory[has_aliases] = True
+    thread.memory[group, id(copy)] = [copy, others[0]]
+    for x in (copy, *others):
+        thread.memory.setdefault((tell_copies, id(x)), []).append(follow)
+
+
+def tell_copies(x: Any) -> None:
+    for follow in thread.memory.pop((tell_copies, id(x)), ()):
+        follow()
+
+
 def check_unshared(x: Any) -> None:
     """Comes before a change to a list, a dict or an instance."""
+    tell_copies(x)
     objects = group_of(x)
     if any(count > _UNUSED and each is not x for count, each in zip(_counts(objects), objects, strict=True)):
         raise AliasingError(
