@@ -21,7 +21,7 @@ from fandhe.core.spec import Value
 from fandhe.core.tape import Equation, TapeTrace, TapeTracer, Var
 from fandhe.core.trace import Tracer
 from fandhe.interpreters.batch import BatchTracer
-from fandhe.primitives import arithmetic, elementwise, indexing
+from fandhe.primitives import arithmetic, elementwise, indexing, layout
 
 # A Python integer, or a traced int64 scalar.
 Integer: TypeAlias = Any
@@ -130,6 +130,11 @@ def _set_bounds(atom: Atom, equation: Equation, operands: list[Form]) -> None:
         if all(map(math.isfinite, itertools.chain(*ends))):
             corners = [int(a * b) for a, b in itertools.product(*ends)]
             atom.low, atom.high = (Bound((Form(constant=end(corners)),)) for end in (min, max))
+    elif primitive in (elementwise.convert_p, layout.sum_p):
+        (source,) = equation.inputs
+        if source.dtype.kind == "b" or (operands[0].lowest() >= 0 and operands[0].highest() <= 1):
+            most = source.size // max(equation.outputs[0].size, 1)  # It counts the elements of a mask.
+            atom.low, atom.high = Bound((Form(),)), Bound((Form(constant=most),))
     elif primitive in (arithmetic.floor_divide, arithmetic.remainder):
         x, (terms, divisor) = operands
         if terms or divisor <= 0:

@@ -20,6 +20,7 @@ from fandhe.numpy.error_names import names_its_errors
 from fandhe.numpy.memory_order import ORDERS, PERMUTABLE, is_in_order, with_buffer_strides, with_order
 from fandhe.numpy.operands import as_shape, value_of
 from fandhe.numpy.ragged import elementwise as ragged
+from fandhe.numpy.ragged import sequences
 from fandhe.numpy.ragged.elementwise import RAGGED, elementwise
 from fandhe.primitives import layout
 from fandhe.primitives.elementwise import constant, where
@@ -84,6 +85,8 @@ def asarray(
             return with_buffer_strides(Shared(buffer))
     if copy is False:
         raise ArgumentError("asarray: this conversion needs a copy, but copy=False. Pass copy=None.")
+    if sequences.is_stack(a):
+        return asarray(sequences.stacked(a), dtype)
     return _like_in_memory(new_array(ownership.snapshot(operands.from_sequence("asarray", a, dtype))), a)
 
 

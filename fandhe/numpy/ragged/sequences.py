@@ -23,10 +23,11 @@ from fandhe.numpy import operands
 from fandhe.numpy.operands import Axes, as_array, normalize_axes, normalize_axis
 from fandhe.numpy.ragged import formulas
 from fandhe.numpy.ragged.arrays import deferred, formula_of, from_table, viewed
-from fandhe.numpy.ragged.elementwise import any_ragged
+from fandhe.numpy.ragged.elementwise import RAGGED, any_ragged
 from fandhe.numpy.ragged.formulas import Formula, filling
-from fandhe.numpy.ragged.masks import positional
+from fandhe.numpy.ragged.masks import Masked, positional
 from fandhe.numpy.regions import NEW_AXIS, Place, larger, plus, sized, smaller
+from fandhe.primitives import concatenation
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import update_p
 
@@ -59,7 +60,33 @@ def along(operation: str, a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     return positional(x), normalize_axis(operation, axis, x.ndim)
 
 
+def _joined_selections(arrays: Sequence[ArrayLike], axis: int, dtype: DType) -> Array | None:
+    """Selections by one mask, joined along another axis, are still a selection by that mask."""
+    first: Any = arrays[0]
+    if not all(isinstance(x, Masked) and x.ndim == first.ndim and first._fits(x) for x in arrays):
+        return None
+    if (axis := normalize_axis("concat", axis, first.ndim)) == first._axis:
+        return None
+    parts = [x.astype(dtype, copy=False)._data._value for x in arrays]
+    return Masked(Array(concatenation.concat(parts, axis)), first._mask, first._axis)
+
+
+def is_stack(items: Any) -> bool:
+    """Whether nested lists have only ragged arrays, and none whose length is a window's."""
+    if type(items) not in (list, tuple) or not items:
+        return False
+    return all(x._full_shape() is None if type(x) in RAGGED else is_stack(x) for x in items)
+
+
+def stacked(items: Any) -> Array:
+    """The array of nested lists for which `is_stack` holds."""
+    rows = [(x if type(x) in RAGGED else stacked(x))[None] for x in items]
+    return concat(rows, 0, dtypes.promote(*(row.dtype for row in rows)))
+
+
 def concat(arrays: Sequence[ArrayLike], axis: int | None, dtype: DType) -> Array:
+    if axis is not None and (joined := _joined_selections(arrays, axis, dtype)) is not None:
+        return joined
     pairs = [along("concat", x, axis) for x in arrays]
     parts, axis = [formula_of("concat", x.astype(dtype, copy=False)) for x, _ in pairs], pairs[0][1]
     if len({len(part.axes) for part in parts}) > 1:

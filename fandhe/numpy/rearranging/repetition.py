@@ -12,10 +12,15 @@ from fandhe.core.dtypes import INT64
 from fandhe.core.errors import DTypeError, ShapeError
 from fandhe.core.spec import Value, describe
 from fandhe.core.trace import Tracer
+from fandhe.interpreters.affine import form_of
 from fandhe.numpy import compaction, operands
-from fandhe.numpy.arrays import manipulation
+from fandhe.numpy.arrays import creation, manipulation
+from fandhe.numpy.index_items import is_unknown
 from fandhe.numpy.indexing import selection
 from fandhe.numpy.operands import Axes, as_array, as_integers, owned, value_of
+from fandhe.numpy.ragged import sequences as ragged
+from fandhe.numpy.ragged.elementwise import any_ragged
+from fandhe.numpy.ragged.masks import Masked
 from fandhe.primitives import checks, concatenation, cumulative, layout
 from fandhe.primitives.elementwise import convert
 from fandhe.primitives.indexing import cut
@@ -35,6 +40,19 @@ def _repeat_to_size(value: Value, counts: Value, axis: int, size: int, fill_valu
     return owned(layout.move_axis(found._value, 0, axis))
 
 
+def _repeat_ragged(x: Array, count: int, axis: int | None) -> Array:
+    if count < 0:
+        raise ShapeError(f"repeat: the counts must not be negative, but are {count}.")
+    if (
+        isinstance(x, Masked)
+        and axis is not None
+        and operands.normalize_axis("repeat", axis, x.ndim) != x._axis
+    ):
+        return Masked(repeat(x._data, count, axis), x._mask, x._axis)
+    x, axis = ragged.along("repeat", x, axis)
+    return selection.take(x, creation.arange(x.shape[axis] * count) // max(count, 1), axis)
+
+
 def repeat(
     a: ArrayLike,
     repeats: ArrayLike,
@@ -47,13 +65,17 @@ def repeat(
     """`a`, or its flattening, with each element along `axis` repeated: equally often, or by its own count.
 
     If the counts are compiled or batched, give the `size` of the result, which JAX calls
-    `total_repeat_length`. It is cut to that, or padded with `fill_value`, by default the last element.
+    `total_repeat_length`. It is cut to that, or padded with `fill_value`, by default the last element. Counts
+    with a bound, such as the sums of a mask, need no `size`, and give a result whose length is traced.
 
     >>> repeat([1, 2], [2, 1])
     Array([1, 1, 2], dtype=int64)
     """
+    size = total_repeat_length if size is None else size
+    if any_ragged(a) and isinstance(repeats, (int, np.integer)) and size is None:
+        return _repeat_ragged(a, int(repeats), axis)
     value, axis = operands.along_axis("repeat", a, axis)
-    counts, size = value_of("repeat", repeats), total_repeat_length if size is None else size
+    counts = value_of("repeat", repeats)
     before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
     if counts.dtype.kind not in "biu" and counts.size:
         raise DTypeError(f"repeat: the counts must be integers, not {describe(counts)}.")
@@ -63,6 +85,11 @@ def repeat(
         )
     if size is not None:
         return _repeat_to_size(value, convert(counts, INT64), axis, size, fill_value)
+    if is_unknown(counts) and math.isfinite(most := form_of(counts).highest()):
+        counts = layout.broadcast(convert(counts, INT64), (length,))
+        padded = _repeat_to_size(value, counts, axis, max(int(most), 0) * length, None)
+        total: Array = Array(layout.sum_p(counts, axes=(0,), dtype=INT64))
+        return padded[(*[slice(None)] * axis, slice(total))]
     counts = compaction.shaping_elements("repeat", counts)
     if (counts < 0).any():
         raise ShapeError(f"repeat: the counts must not be negative, but are {counts}.")
