@@ -49,6 +49,7 @@ from fandhe.adapt.values import (
 from fandhe.core.array import Array, WeakScalar, is_scalar
 from fandhe.core.dtypes import FLOAT64
 from fandhe.core.errors import DTypeError
+from fandhe.core.overrides import holds_only_numpy
 from fandhe.numpy.arrays.creation import asarray
 
 Binary = Callable[[Any, Any], Any]
@@ -148,7 +149,9 @@ def _with_object(x: Any, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
 def _attempt(x: Any, name: str, other: Any, ufunc: np.ufunc, reflected: bool) -> Any:
     """One side's turn at an operator."""
     if type(x) is WeakScalar:
-        return NotImplemented  # as a Python number does, beside what is not one
+        # A Python number leaves the operator to what is not one. But pandas leaves it to an `Array`.
+        is_left_to_us = holds_only_numpy(other) and not isinstance(other, np.ndarray)
+        return getattr(x, name)(other) if is_left_to_us else NotImplemented
     if type(x) in _NUMERIC and _is_numpy(x) and is_python(lookup(type(other), "__array_ufunc__")):
         return callee(ufunc)(*((other, x) if reflected else (x, other)))
     if _converts(x, other) and (result := _with_object(x, other, ufunc, reflected)) is not NotImplemented:

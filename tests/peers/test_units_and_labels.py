@@ -104,3 +104,11 @@ def test_no_function_drops_labels_that_numpy_keeps(labelled):
     assert dropped == set()
     assert xp.asarray(labelled).tolist() == np.asarray(labelled).tolist()
     assert xp.sum(labelled).item() == np.asarray(labelled).sum()
+
+
+def test_a_traced_python_float_meets_a_series_as_an_array_does():
+    plain, labelled = pd.Series([1.0, 2.0]), pd.Series([1.0, 2.0], ["a", "b"])
+    assert fd.jit(fd.adapt(lambda x: plain * x + x / plain + (plain < x)))(2.0).tolist() == [5, 5]
+    for function in (lambda x: labelled * x, lambda x: x - labelled, lambda x: labelled > x):
+        with pytest.raises(DTypeError, match="would lose its labels"):
+            fd.jit(fd.adapt(function))(2.0)
