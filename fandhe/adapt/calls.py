@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from fandhe.adapt import escapes, refusals, shadows, staging
+from fandhe.adapt import escapes, numba_functions, refusals, shadows, staging
 from fandhe.adapt.rewrite import REWRITTEN, rewritten
 from fandhe.adapt.source import nested_code
 from fandhe.adapt.staging import STAGED
@@ -381,9 +381,17 @@ def _instance(function: Function) -> Function:
     if isinstance(function, BuiltinFunctionType):
         return _builtin(function)
     if package == "numba" and hasattr(function, "py_func"):
-        return when_traced(function.py_func, refusals.opaque(function))
+        return when_traced(function.py_func, functools.partial(_call_numba, function))
     is_standard = package in sys.stdlib_module_names and cls.__flags__ & HEAP_TYPE and package != "builtins"
     return function if is_standard or package == "weakref" else refusals.opaque(function)
+
+
+def _call_numba(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For known arguments. In an attempt, only following the source can undo a write or stop at an effect."""
+    if staging.thread.attempt is None:
+        return refusals.opaque(function)(*args, **kwargs)
+    is_pure = numba_functions.is_pure(function, (*args, *kwargs.values()))
+    return (function if is_pure else callee(function.py_func))(*args, **kwargs)
 
 
 def when_traced(ours: Function, otherwise: Function) -> Function:
