@@ -12,6 +12,7 @@ demo: $(VENV)/has-demo
 # Searches, long runs, jobs of several processes and sweeps that compile hundreds of programs.
 LONG := \
 	tests/adapt/control/test_compiled.py \
+	tests/adapt/control/test_habits.py \
 	tests/adapt/control/test_random_control_flow.py \
 	tests/backends/test_toolchain.py \
 	tests/compiler/test_decoding.py \

@@ -349,6 +349,13 @@ REWRITTEN: dict[int, Any] = {}
 # The same for staged code, and for rewritten code that another function defines, what it was made from.
 _STAGED: dict[int, Any] = {}
 _ORIGINALS: dict[int, CodeType] = {}
+# The ids of the code of blocks.
+_BLOCKS: dict[int, Any] = {}
+
+
+def is_function(code: CodeType) -> bool:
+    """Whether this is rewritten code, and not that of a block."""
+    return REWRITTEN.get(id(code)) is True and id(code) not in _BLOCKS
 
 
 def _remember(code: CodeType, result: Any, table: dict[int, Any] = REWRITTEN) -> None:
@@ -370,6 +377,8 @@ def _linked(code: CodeType, runtime: str = Rewriter.runtime, name: str = "") -> 
     qualname = re.sub(rf"\.<locals>\.{BLOCK}[0-9]+", "", code.co_qualname)
     linked = code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualname)
     _remember(linked, True)
+    if code.co_name.startswith(BLOCK):
+        _remember(linked, True, _BLOCKS)
     if runtime != Rewriter.runtime:
         _remember(linked, True, _STAGED)
     return linked

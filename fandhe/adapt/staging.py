@@ -26,6 +26,10 @@ UNCHANGING: set[type] = set()
 ON_SHADOW: list[Callable[[Any], None]] = []
 
 
+class PathError(BaseException):
+    """Has the program raise the argument where it takes the path being traced. No `except` sees it."""
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.depth = 0

@@ -134,6 +134,7 @@ def as_handle(operation: str, name: str, leaf: Any, where: Callable[[], str] = s
         return leaf
     if not is_array(leaf) and not (overrides.is_xarray(leaf) and not leaf.shape):
         advice = "Close over it, mark it as static, or register its class with fd.tree.register_node."
+        advice = getattr(type(leaf), "_why_no_array", advice)
         if type(leaf).__module__.startswith("scipy.sparse._"):
             advice = f"Close over it, or pass fandhe.scipy.sparse.{type(leaf).__name__}(x)."
         raise DTypeError(

@@ -53,8 +53,8 @@ def truth(x: Any) -> Any:
     if type(x := live(x)) in ARRAYS:
         if not isinstance(x._value, Tracer) or type(x.size) is not int or x.size != 1:
             return bool(x)
-        if (known := known_value(x)) is not None:
-            return bool(known)
+        if (plain := known_value(x)) is not None:
+            return bool(plain)
         value = layout.reshape(x._value, ())
         return WeakScalar(value if x.dtype.kind == "b" else value != np.zeros((), x.dtype))
     if (follow := special(x, "__bool__")) is not None:
@@ -129,7 +129,7 @@ def traced_branch(flag: WeakScalar, then: Body, otherwise: Body, variables: Vari
 
     def run(attempt: Attempt) -> Snapshot:
         variables.save(attempt)
-        attempt.flag = flag._value
+        attempt.flag, attempt.holds = flag._value, not i
         sides[i]()
         return Snapshot.of(attempt, variables, slots)
 
@@ -145,9 +145,13 @@ def traced_branch(flag: WeakScalar, then: Body, otherwise: Body, variables: Vari
             attempts[i], snapshots[i] = attempted(run, variables.code)
         _merge(flag._value, [attempts[0], attempts[1]], [snapshots[0], snapshots[1]], variables)
     except Unrollable as failure:
-        failure.give_up("this condition", users_line(), TracerBoolError)
+        if not failure.may_retry():
+            failure.give_up("this condition", users_line(), TracerBoolError)
+        attempts.clear()
     finally:
         settle()
+    if not attempts:
+        return traced_branch(flag, then, otherwise, variables)
     for attempt in attempts.values():
         report.keep(attempt)
     return nothing
@@ -161,6 +165,18 @@ def branch(test: Any, then: Body, otherwise: Body | None, site: tuple[Any, ...])
         return otherwise or nothing
     variables = Variables(Site(*site), [then, otherwise or nothing], then.__code__)
     return traced_branch(flag, then, otherwise or nothing, variables)
+
+
+def known(test: Any, in_generator: bool) -> bool:
+    """The condition of a statement that only Python can run."""
+    if type(flag := truth(test)) is bool:
+        return flag
+    reason = (
+        "it decides whether a generator yields, and Python must know how many items there are"
+        if in_generator
+        else "its function looks at its own variables, jumps out of `finally`, or is a coroutine"
+    )
+    Unrollable(reason).give_up("this condition", users_line(), TracerBoolError)
 
 
 def _chosen(flag: WeakScalar, then: Body, otherwise: Body, where_from: Body | None) -> Any:

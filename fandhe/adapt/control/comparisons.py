@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import operators, statements
-from fandhe.adapt.control import tables
+from fandhe.adapt.control import signs, tables
 from fandhe.adapt.control.branches import Body, and_then, choose, for_each_option, not_, truth
 from fandhe.adapt.control.speculation import aliases
 from fandhe.adapt.control.speculation.choices import Choice, is_text, number_for
@@ -49,7 +49,7 @@ def _comparison(name: str) -> Binary:
             is_short = type(a) is type(b) and min(len(a), len(b)) <= _LONGEST
             if is_short and any(known_value(x) is None for x in arrays_in((a, b))):
                 return lexicographic(a, b)
-        return plain(a, b)
+        return signs.compared(name, a, b)
 
     return compare
 

@@ -26,13 +26,13 @@ from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
 from fandhe.adapt.control import prints, raising, tables, windows
 from fandhe.adapt.control.branches import for_each_option
-from fandhe.adapt.control.speculation import aliases, attempts, forms
+from fandhe.adapt.control.speculation import aliases, attempts, clocks, forms
 from fandhe.adapt.control.speculation.choices import Choice
 from fandhe.adapt.control.speculation.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
 from fandhe.adapt.idioms import memos
 from fandhe.adapt.shadows import all_live, has_shadow, live, owner_of, reaches_traced
-from fandhe.adapt.staging import UNCHANGING, side_effect, thread
+from fandhe.adapt.staging import UNCHANGING, PathError, side_effect, thread
 from fandhe.adapt.transform import Adapted
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
 from fandhe.core.errors import TracerBoolError
@@ -223,7 +223,7 @@ def _admit(function: Any, args: Any, kwargs: Any) -> None:
             or module == "fandhe.io"
         ):
             side_effect("calls a layer or an optimizer, which may have a state")
-    elif (package, name) == ("logging", "getLogger"):
+    elif name in clocks.HARMLESS.get(package, ()):
         pass
     elif package == "_heapq" and args:
         before_change(args[0], f"calls {name} on")
@@ -257,6 +257,8 @@ def callee(function: Any) -> Function:
         return lambda *args, **kwargs: for_each_option(function, lambda each: callee(each)(*args, **kwargs))
     if thread.attempt is not None and thread.attempt.flag is not None and raising.is_report(function):
         return functools.partial(raising.report_later, function)
+    if thread.attempt is not None and clocks.is_clock(function):
+        return lambda *args, **kwargs: clocks.UNKNOWN_TIME
     if function is print:
         return prints.deferred(guarded(print))
     return _OWN.get(id(function)) or guarded(function)
@@ -438,7 +440,7 @@ def context(manager: Any) -> Any:
 
 def check_caught(names: tuple[str, ...]) -> None:
     error = sys.exception()
-    if isinstance(error, (attempts.Unrollable, attempts.Retrace)):
+    if isinstance(error, (attempts.Unrollable, attempts.Retrace, PathError)):
         raise error
     if thread.attempt is not None and type(error) is TypeError and "unhashable" in str(error):
         thread.attempt.stop("it needs a traced value as a key")

@@ -6,7 +6,7 @@ from builtins import AssertionError
 from typing import Any
 
 from fandhe.adapt import attributes, items, operators, runtime
-from fandhe.adapt.control import arithmetic, searches
+from fandhe.adapt.control import arithmetic, searches, signs
 from fandhe.adapt.control.arithmetic import set_broadcast
 from fandhe.adapt.control.bisection import halved
 from fandhe.adapt.control.branches import (
@@ -15,6 +15,7 @@ from fandhe.adapt.control.branches import (
     branch,
     choose,
     either,
+    known,
     not_,
     or_else,
     truth,
@@ -42,6 +43,7 @@ from fandhe.adapt.control.loops import for_, while_
 from fandhe.adapt.control.sources import made_by
 from fandhe.adapt.control.speculation.attempts import born
 from fandhe.adapt.control.speculation.optional import bound, call_for_optional, is_none, present, returned
+from fandhe.adapt.control.unpacking import check_length, unpacking
 from fandhe.adapt.staging import note_new, side_effect
 
 
@@ -73,5 +75,6 @@ for _name, _function in arithmetic.OPERATORS.items():
     globals()[f"{_name}_"] = _function
     if _name[1:] in arithmetic.OPERATORS:
         setattr(Updated, f"__{_name}__", lambda a, b, apply=_function: apply(a.value, b))
+neg_ = signs.negative
 globals().update({f"{name}_": function for name, function in COMPARISONS.items()})
 globals().update({name: x for name, x in vars(runtime).items() if name not in globals()})

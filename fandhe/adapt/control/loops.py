@@ -16,6 +16,7 @@ from fandhe.adapt.control.raising import raise_where
 from fandhe.adapt.control.rolling import LeavesViewError, Raised, Rolling
 from fandhe.adapt.control.sources import Steps
 from fandhe.adapt.control.speculation.attempts import Unrollable, settle
+from fandhe.adapt.control.speculation.clocks import USES_TIME
 from fandhe.adapt.control.speculation.hints import nearby
 from fandhe.adapt.control.speculation.state import Site, Variables
 from fandhe.adapt.shadows import has_shadow
@@ -116,6 +117,9 @@ class _Loop:
             self.peeled = self.peeled + 1 if failure.may_pass and may_peel else _MOST_PEELED + 1
             if not must or (runs and isinstance(failure, Raised)) or (may_peel and failure.may_pass):
                 return False
+            if failure.may_retry():
+                settle()
+                return self._roll(is_going, must)
             if not isinstance(failure, Raised):
                 what = (
                     "the number of steps of this loop" if self.has_traced_count else "this loop's condition"
@@ -155,6 +159,8 @@ class _Loop:
         )
 
     def _is_costly(self) -> bool:
+        if self.failure is not None and self.failure.reason.endswith(USES_TIME):
+            return self.is_recording
         steps = thread.steps - self.first_step
         if (
             steps < _COSTLY[-1][0]

@@ -154,10 +154,6 @@ def two_shapes(x):
     return y
 
 
-def recursion(x):
-    return x if x[0] < 1 else recursion(x / 2)
-
-
 def write_to_a_chosen_view(x):
     row = x[:2] if x[0] > 0 else x[2:4]
     row[0] = 1
@@ -183,7 +179,6 @@ def change_a_chosen_list(x):
         (append_for, TracerConversionError, r"for i in range\(int.*\n.*\.append on a list"),
         (append_if, TracerBoolError, r"if v > 1:\n.*\.append on a list"),
         (two_shapes, TracerBoolError, r"`y` is float64\[2\] on one path and float64\[3\] on the other"),
-        (recursion, TracerBoolError, "recursion whose depth depends"),
         (write_to_a_chosen_view, AliasingError, "may be a view of another"),
         (read_a_chosen_view_after_a_write, AliasingError, "written to since"),
         (change_a_chosen_list, AliasingError, "may be the same object"),

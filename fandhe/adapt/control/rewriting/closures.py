@@ -102,6 +102,9 @@ class ClosureRewriter(Rewriter):
         self.variables = self.unbound = self.nullable = self.scalars = self.lasting = _NO_NAMES
         self.globals = self.nonlocals = _NO_NAMES
         self.serials = itertools.count()
+        # Whether it returns tuples of several lengths, and by a call's id, how many names take its result.
+        self.has_odd_tuples = False
+        self.counts: dict[int, int] = {}
 
     def body(self, node: Any) -> Any:
         inner = type(self)(self.owner, node)
@@ -130,7 +133,7 @@ class ClosureRewriter(Rewriter):
             )
         if not _can_be_flattened(node):
             return [*head, *self.visit(body)]
-        is_generator = any(type(x) in (ast.Yield, ast.YieldFrom) for x in own_nodes(*body))
+        is_generator = jumps.yields(*body)
         body, given = jumps.Flattener(is_generator).function(node), liveness.parameters(node)
         self.has_closures = True
         self.variables = (stored(*node.body, *body) | given) - self.globals - self.nonlocals
@@ -140,6 +143,8 @@ class ClosureRewriter(Rewriter):
         maybe = (self.live.at_start - given).union(*(stored(x) for x in deleted if type(x) is ast.Delete))
         self.unbound |= {name for name in maybe & self.variables if name[0] != "."}
         assignments = _assignments(body)
+        results = (value for name, value in assignments if name == RESULT and type(value) is ast.Tuple)
+        self.has_odd_tuples = len({len(value.elts) for value in results}) > 1
         tests = (x for x in own_nodes(*body) if type(x) is ast.Compare and _is_none(x.comparators[0]))
         self.nullable |= {name for name, value in assignments if _is_none(value)} & self.variables
         self.nullable |= {x.left.id for x in tests if type(x.left) is ast.Name} & self.variables
@@ -250,6 +255,18 @@ class ClosureRewriter(Rewriter):
         ):
             return self.children(node, value=self._born(value, self._optional(value)))
         node = copy.copy(node)
+        if (
+            type(target) is ast.Name
+            and target.id == RESULT
+            and type(value) is ast.Tuple
+            and self.has_odd_tuples
+        ):
+            return self.children(
+                node, value=hook("check_length", value, self._born(value, self.visit(value)))
+            )
+        names = target.elts if isinstance(target, (ast.Tuple, ast.List)) else []
+        if names and type(value) is ast.Call and not any(type(x) is ast.Starred for x in names):
+            self.counts[id(value)] = len(names)
         node.value = at(Born(value), value) if isinstance(value, _MAKERS) else value
         return super().visit_Assign(node)
 
@@ -346,6 +363,8 @@ class ClosureRewriter(Rewriter):
             names = (at(ast.Name(x, ast.Load()), node) for x in ("__class__", first.arg))
             return self.children(node, args=list(names))
         new = super().visit_Call(node)
+        if id(node) in self.counts and type(new.func) is ast.Call:
+            new.func = hook("unpacking", node, new.func, self.counts[id(node)])
         if len(new.args) == len(node.args) and id(node) not in {*self.memos.key_nodes, *self.roundings}:
             new.args = list(map(self._born, node.args, new.args))
             for old, keyword in zip(node.keywords, new.keywords, strict=True):
@@ -395,9 +414,15 @@ class ClosureRewriter(Rewriter):
     def _is_flat(self, node: Any) -> bool:
         return self.has_closures and not hasattr(node, "is_native") and id(node) in self.live.after
 
+    def _native(self, old: Any, new: Any) -> Any:
+        """An `if` or a loop that Python runs. If its condition is traced, the error says why that is."""
+        if type(new) in (ast.If, ast.While) and self.function is not None:
+            new.test = hook("known", old.test, new.test, hasattr(old, "is_native"))
+        return new
+
     def visit_If(self, node: Any) -> Any:
         if not self._is_flat(node):
-            return super().visit_If(node)
+            return self._native(node, super().visit_If(node))
         test, assigned = self._condition(node.test), stored(*node.body, *node.orelse) & self.variables
         place = _template("pass", node)
         sides = [self._closure(x, place, assigned) for x in (node.body, node.orelse) if x]
@@ -408,7 +433,7 @@ class ClosureRewriter(Rewriter):
 
     def loop(self, node: Any) -> Any:
         if not hasattr(node, "going"):
-            return super().loop(node)
+            return self._native(node, super().loop(node))
         is_for = type(node) is ast.For
         place, source = node.iter if is_for else node.test, [self._source(node.iter)] if is_for else []
         outer, self.in_loop = self.in_loop, True

@@ -132,6 +132,39 @@ def _always_leaves(statements: list[Any]) -> bool:
     )
 
 
+def yields(*nodes: Any) -> bool:
+    return any(type(x) in (ast.Yield, ast.YieldFrom) for x in own_nodes(*nodes))
+
+
+def _without_continue(statements: list[Any]) -> list[Any]:
+    """The end of a loop's body. What follows an `if` that continues on one side moves into the other."""
+    for i, node in enumerate(statements):
+        if type(node) is ast.Continue:
+            return statements[:i]
+        if type(node) is ast.If and ast.Continue in _jumps([node]):
+            rest, sides = statements[i + 1 :], (node.body, node.orelse)
+            if rest and not any(map(_always_leaves, sides)):
+                break
+            body, orelse = (_without_continue(x if _always_leaves(x) else [*x, *rest]) for x in sides)
+            body = body or [ast.copy_location(ast.Pass(), node)]
+            return [*statements[:i], copy_with(node, body=body, orelse=orelse)]
+    return statements
+
+
+def _storing_yield(statements: list[Any], name: str) -> list[Any] | None:
+    """If every path ends with its only `yield`: the statements, with an assignment in place of that."""
+    if not statements or yields(*statements[:-1]) or _jumps(statements):
+        return None
+    *before, last = statements
+    if type(last) is ast.Expr and type(last.value) is ast.Yield:
+        value = last.value.value
+        return None if value and yields(value) else [*before, _assign(name, value, last)]
+    if type(last) is not ast.If or yields(last.test):
+        return None
+    body, orelse = (_storing_yield(side, name) for side in (last.body, last.orelse))
+    return [*before, copy_with(last, body=body, orelse=orelse)] if body and orelse else None
+
+
 class Flattener:
     """Makes new statements, which share their expressions with the old. A loop's flag is its `going`."""
 
@@ -159,9 +192,7 @@ class Flattener:
         statements = [x for node in statements for x in self._expanded(node)]
         for i, node in enumerate(statements):
             rest, node = statements[i + 1 :], self._plain(node, keeps_jumps)
-            if keeps_jumps and (
-                _jumps([node]) or any(type(x) in (ast.Yield, ast.YieldFrom) for x in own_nodes(node))
-            ):
+            if keeps_jumps and (_jumps([node]) or yields(node)):
                 new.append(self._native(node))
                 continue
             if isinstance(node, JUMPS):
@@ -179,7 +210,12 @@ class Flattener:
         return new
 
     def _expanded(self, node: Any) -> list[Any]:
-        """A `match` on values as branches, and a condition with `:=` as statements."""
+        """A `match` on values as branches, a condition with `:=` as statements, and one `yield` for two."""
+        if self.keeps_jumps and type(node) is ast.If:
+            name = f".yielded{next(self._serials)}"
+            if stores := _storing_yield([node], name):
+                once = ast.Expr(ast.Yield(ast.Name(name, ast.Load())))
+                return [*self._expanded(stores[0]), _located(once, node.test)]
         if type(node) is ast.Match and all(_values(case.pattern) is not None for case in node.cases):
             return [
                 x
@@ -196,9 +232,24 @@ class Flattener:
 
     def _native(self, node: Any) -> Any:
         """A statement that Python itself must run. It has no `going`, and an `if` is marked."""
+        if isinstance(node, (ast.For, ast.While)):
+            body = self._step(_without_continue(node.body)) or [ast.copy_location(ast.Pass(), node)]
+            return copy_with(node, is_native=True, body=body, orelse=self._block(node.orelse, True))
         return (
             node if isinstance(node, SCOPES) else copy_with(node, is_native=True, **self._blocks(node, True))
         )
+
+    def _step(self, body: list[Any]) -> list[ast.stmt]:
+        """The body of a loop that Python runs. After its last `yield`, a `continue` only clears a flag."""
+        kept = (i + 1 for i, x in enumerate(body) if yields(x) or _jumps([x]) - {ast.Continue})
+        end = max(kept, default=0)
+        if not _jumps(body[end:]):
+            return self._block(body, True)
+        new, flag = self._block(body[:end], True), f".stepping{next(self._serials)}"
+        self._loops.append(Flags("", flag, ""))
+        new += [_assign(flag, True, body[end]), *self._block(body[end:])]
+        self._loops.pop()
+        return new
 
     def _blocks(self, node: Any, keeps_jumps: bool) -> dict[str, Any]:
         names = (name for name in ("body", "orelse", "finalbody") if hasattr(node, name))

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fandhe.adapt import escapes, refusals, staging
+from fandhe.adapt.control.speculation import recursion
 from fandhe.adapt.control.speculation.aliases import is_lent
 from fandhe.adapt.control.speculation.slots import Elements, Slot
 from fandhe.adapt.control.speculation.texts import Texts
@@ -28,6 +29,8 @@ from fandhe.core.tracebacks import SourceLine, is_library
 
 # How often a statement may be inside itself. A recursion that only traced values would end goes deeper.
 _DEEPEST = 12
+# What an attempt costs besides its operations, in operations.
+_OVERHEAD = 4
 
 
 def users_line(frames: Any = None) -> SourceLine | None:
@@ -59,14 +62,31 @@ class Unrollable(BaseException):
         self.cause: Exception | None = None
         # What to raise if no enclosing loop can be unrolled either.
         self.error: Exception | None = None
+        # The function whose recursion has no end, if that is the reason.
+        self.recursive: CodeType | None = None
+
+    @classmethod
+    def endless(cls, frames: Any) -> Unrollable:
+        """For a recursion in these frames. A loop's first step shows whether the index alone ends it."""
+        found = cls("it is in a recursion whose depth depends on traced values", users_line(frames), True)
+        found.recursive = recursion.repeated(frames)
+        return found
 
     @classmethod
     def caused_by(cls, error: Exception) -> Unrollable:
+        if isinstance(error, RecursionError):
+            found = cls.endless(list(traceback.walk_tb(error.__traceback__))[::-1])
+            if found.recursive is not None:
+                return found
         error = refusals.explained(error)
         summary = str(error).partition("\n")[0].rstrip(".")
         found = cls(f"tracing it raised {type(error).__name__}: {summary}", line_of(error))
         found.cause, found.may_pass = error, isinstance(error, errors.AliasingError)
         return found
+
+    def may_retry(self) -> bool:
+        """Bounds a recursion, once there is no loop left to unroll, which might have made its depth known."""
+        return thread.attempt is None and recursion.shorten(self.recursive)
 
     def give_up(self, statement: str, line: SourceLine | None, kind: type[Exception]) -> NoReturn:
         """Raises for a `statement` that Python cannot run. Unrolling a loop round it may change that."""
@@ -107,8 +127,10 @@ class Attempt(TapeTrace):
         self.borrowed: list[tuple[weakref.ref[Shared], Any]] = []
         self.texts = Texts()
         self.calls_transform = False
-        # For a branch, its condition. For a loop, the midpoints and halves that a step computes.
+        # For a branch, its condition and whether that holds on this side.
         self.flag: Any = None
+        self.holds = True
+        # For a loop, the midpoints and halves that a step computes.
         self.halves: list[Any] = []
         self.stopped: Unrollable | None = None
         # What the body raised, as Python would have.
@@ -171,7 +193,8 @@ class Attempt(TapeTrace):
     def run(self, function: Callable[[], Any]) -> Any:
         """`function()`, or None if it has `raised`. Either way, all is then as it was before."""
         if self.codes.count(self.codes[-1]) > _DEEPEST:
-            raise Unrollable("it is in a recursion whose depth depends on traced values", users_line())
+            raise Unrollable.endless(list(traceback.walk_stack(sys._getframe())))
+        recursions = recursion.enter(Attempt.run.__code__)
         record = escapes.current()
         assert record is not None
         cached, refused = dict(record.cached), [(trace, trace.refused) for trace in open_traces()]
@@ -183,6 +206,10 @@ class Attempt(TapeTrace):
             if self.texts.parts or not self.reusable:
                 what = "makes text of a traced value" if self.texts.parts else "changes the state of a layer"
                 self.stopped = self.stopped or Unrollable(f"it {what}", self.texts.line)
+            if recursion.outgrows(recursions, len(self.equations) + _OVERHEAD):
+                restart()
+        except staging.PathError as cut:
+            result, self.raised = None, cut.args[0].with_traceback(cut.__traceback__)
         except Exception as error:
             was_refused = self.refused or any(trace.refused is not old for trace, old in refused)
             is_ours = isinstance(error, RecursionError) or (

@@ -15,6 +15,7 @@ from fandhe.adapt.calls import HEAP_TYPE, lookup, package_of
 from fandhe.adapt.control.speculation import aliases, integers
 from fandhe.adapt.control.speculation.aliases import Origin
 from fandhe.adapt.control.speculation.choices import Choice, is_option, number_for
+from fandhe.adapt.control.speculation.clocks import DATES, UNKNOWN_TIME
 from fandhe.adapt.control.speculation.optional import SCALAR, Maybe
 from fandhe.adapt.control.speculation.slots import TAKEN, UNBOUND
 from fandhe.adapt.shadows import live, original
@@ -231,6 +232,9 @@ def join(a: Form, b: Form, absent: tuple[Any, ...] = ()) -> Form:
             return Form(
                 Tag.OPTIONAL, key=each, parts=(join(first, second), join(left, right, absent[i + 1 :]))
             )
+    for x, y in (a, b), (b, a):
+        if x.same is UNKNOWN_TIME and (y.tag is Tag.NUMBER or isinstance(y.same, DATES)):
+            return x
     if (one := _as_choice(a)) and (other := _as_choice(b)):
         options = tuple({number_for(x): x for x in (*one.key, *other.key)}.values())
         return Form(Tag.CHOICE, key=options, parts=(join(one.parts[0], other.parts[0]),))
