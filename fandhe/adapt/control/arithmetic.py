@@ -9,8 +9,9 @@ import numpy as np
 
 from fandhe.adapt import calls
 from fandhe.adapt.control import effects, tables
-from fandhe.adapt.control.branches import truth
+from fandhe.adapt.control.branches import for_each_option, truth
 from fandhe.adapt.control.speculation import integers
+from fandhe.adapt.control.speculation.choices import Choice, is_text
 from fandhe.adapt.control.speculation.optional import SCALAR, Maybe, present
 from fandhe.adapt.operators import OPERATORS as PLAIN
 from fandhe.adapt.shadows import live
@@ -70,6 +71,11 @@ def _staged(name: str, plain: Binary, is_in_place: bool = False) -> Binary:
         left, right = type(a), type(b)
         if left is Maybe or right is Maybe:
             return _with_scalar(apply, a, b)
+        # Text is left out, since joining it in a loop would multiply the options at each step.
+        if left is Choice and not is_text(a):
+            return for_each_option(a, lambda option: apply(option, b))
+        if right is Choice and not is_text(b) and left is not str:
+            return for_each_option(b, lambda option: apply(a, option))
         if is_checked and WeakScalar in (left, right) and integers.is_integer(a) and integers.is_integer(b):
             return integers.operate(name, a, b)
         if name in integers.DIVISIONS and right is WeakScalar and integers.is_integer(b) and left in _FLOATS:
@@ -99,6 +105,8 @@ def set_broadcast(value: Any, x: Any, index: Any) -> None:
 
 
 def _int(*args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) is Choice:
+        return for_each_option(args[0], lambda option: _int(option, *args[1:], **kwargs))
     if len(args) != 1 or kwargs or not _is_unknown(x := live(args[0])) or x.shape or x.dtype.kind == "c":
         return calls.callee(int)(*args, **kwargs)
     if x.dtype.kind not in "biu":

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import operators, statements
-from fandhe.adapt.control import signs, tables
+from fandhe.adapt.control import tables
 from fandhe.adapt.control.branches import Body, and_then, choose, for_each_option, not_, truth
-from fandhe.adapt.control.speculation import aliases
+from fandhe.adapt.control.speculation import aliases, signs
 from fandhe.adapt.control.speculation.choices import Choice, is_text, number_for
 from fandhe.adapt.shadows import live
 from fandhe.adapt.values import ARRAYS, NUMBERS, arrays_in, holds_traced, known_value

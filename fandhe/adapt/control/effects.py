@@ -26,7 +26,7 @@ from fandhe.adapt import attributes, calls, escapes, items, refusals, statements
 from fandhe.adapt.calls import Function, is_python, lookup, package_of
 from fandhe.adapt.control import prints, raising, tables, windows
 from fandhe.adapt.control.branches import for_each_option
-from fandhe.adapt.control.speculation import aliases, attempts, clocks, forms
+from fandhe.adapt.control.speculation import aliases, attempts, clocks
 from fandhe.adapt.control.speculation.choices import Choice
 from fandhe.adapt.control.speculation.slots import Item, Member
 from fandhe.adapt.counterparts.numpy_calls import written
@@ -35,7 +35,6 @@ from fandhe.adapt.shadows import all_live, has_shadow, live, owner_of, reaches_t
 from fandhe.adapt.staging import UNCHANGING, PathError, side_effect, thread
 from fandhe.adapt.transform import Adapted
 from fandhe.adapt.values import ARRAYS, ATOMS, holds_traced, is_traced, known_value
-from fandhe.core.errors import TracerBoolError
 from fandhe.core.ragged import Ragged
 from fandhe.numpy.memory_order import with_buffer_strides
 from fandhe.numpy.subscripts import getitem
@@ -279,8 +278,8 @@ def guarded(function: Any) -> Function:
 
 
 def get_attribute(x: Any, name: str) -> Any:
-    if name == "__class__" and type(x) is Choice:
-        return for_each_option(x, type)
+    if type(x) is Choice:
+        return for_each_option(x, lambda option: attributes.get_attribute(option, name))
     return attributes.get_attribute(x, name)
 
 
@@ -295,6 +294,8 @@ def _by_name(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _method(x: Any, name: str) -> Function:
+    if type(x) is Choice:
+        return lambda *args, **kwargs: for_each_option(x, lambda each: _method(each, name)(*args, **kwargs))
     if type(x) in _TABLES and (type(x), name) in METHODS:
         return functools.partial(METHODS[type(x), name], x)
     if name == "tolist" and tables.is_long_vector(vector := live(x)) and vector.dtype in (float, int):
@@ -316,6 +317,8 @@ def get_item(x: Any, index: Any) -> Any:
     cls = type(x)
     if type(index) is Choice:
         return for_each_option(index, functools.partial(get_item, x))
+    if cls is Choice:
+        return for_each_option(x, lambda option: get_item(option, index))
     if cls in _TABLES and (_is_unknown(index) or tables.is_taken(x)):
         return tables.read(x, index)
     if cls is str and _is_unknown(index):
@@ -462,38 +465,3 @@ class Trying:
 replace(setattr, lambda x, name, value: set_attribute(value, x, name))
 replace(operator.setitem, lambda x, index, value: set_item(value, x, index))
 replace(operator.getitem, get_item)
-
-
-def _is_scalar(element: Any) -> Any:
-    if type(element) is Choice:
-        return for_each_option(element, np.isscalar)
-    return guarded(np.isscalar)(element)
-
-
-replace(np.isscalar, _is_scalar)
-
-
-def _asking_type(function: Any) -> None:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if function is type and len(args) == 3:  # It takes a class's module from the frame that calls it.
-            args = *args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]}
-        if args and type(args[0]) is Choice:
-            return for_each_option(args[0], lambda option: function(option, *args[1:]))
-        types = kind.types if args and (kind := forms.merged_number(args[0])) else frozenset()
-        if function is type and int not in types:
-            types = frozenset()  # Code that tells Python's floats from NumPy's computes the same with each.
-        if (
-            len(types) > 1
-            and len({function(np.zeros(()) if x is np.ndarray else x(), *args[1:]) for x in types}) > 1
-        ):
-            reason = "asks for the type of a number that has several"
-            if thread.attempt is not None:
-                thread.attempt.stop(f"it {reason}", may_pass=True)
-            raise TracerBoolError(f"{function.__name__}: this {reason}, depending on a traced condition.")
-        return guarded(function)(*args, **kwargs)
-
-    replace(function, call)
-
-
-for _function in (isinstance, callable, hasattr, type):
-    _asking_type(_function)

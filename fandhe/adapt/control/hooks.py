@@ -6,7 +6,7 @@ from builtins import AssertionError
 from typing import Any
 
 from fandhe.adapt import attributes, items, operators, runtime
-from fandhe.adapt.control import arithmetic, searches, signs
+from fandhe.adapt.control import arithmetic, inspection, searches
 from fandhe.adapt.control.arithmetic import set_broadcast
 from fandhe.adapt.control.bisection import halved
 from fandhe.adapt.control.branches import (
@@ -41,9 +41,10 @@ from fandhe.adapt.control.effects import (
 from fandhe.adapt.control.folds import can_fold, folded, listed, makes_array
 from fandhe.adapt.control.loops import for_, while_
 from fandhe.adapt.control.sources import made_by
+from fandhe.adapt.control.speculation import signs
 from fandhe.adapt.control.speculation.attempts import born
 from fandhe.adapt.control.speculation.optional import bound, call_for_optional, is_none, present, returned
-from fandhe.adapt.control.unpacking import check_length, unpacking
+from fandhe.adapt.control.speculation.unpacking import check_length, unpacking
 from fandhe.adapt.staging import note_new, side_effect
 
 

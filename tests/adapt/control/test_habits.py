@@ -1,6 +1,7 @@
 """What installed packages do in their loops and branches: recursion, timing, generators and selections."""
 
 import datetime
+import enum
 import logging
 import math
 import os
@@ -110,7 +111,18 @@ def repeats(x):
     return table
 
 
-PROGRAMS = [lambda x: timed(x)[0], generators, stacks, repeats]
+class Regime(enum.IntEnum):
+    SLOW, FAST = 2, 5
+
+
+def labels(x):
+    kind = "ei" if x[0] > 0.5 else "Ce3"
+    regime = Regime.FAST if x[1] > 0.5 else Regime.SLOW
+    tests = kind[0] == "e", kind.upper() >= "D", kind.startswith("C"), regime.name.lower() == "fast"
+    return tests, len(kind) * x[2], ord(kind[-1]), regime.value * x[3], regime * x[4], int(regime)
+
+
+PROGRAMS = [labels, lambda x: timed(x)[0], generators, stacks, repeats]
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

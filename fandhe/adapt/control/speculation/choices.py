@@ -42,7 +42,8 @@ class Choice:
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TracerConversionError(
             f"adapt: this value is one of {', '.join(map(repr, self.options))}, depending on a traced "
-            "condition. It can only be compared, called, or looked up in a dict."
+            "condition. It can be compared, called, indexed or looked up in a dict, and its attributes "
+            "and methods work."
         )
 
     def __format__(self, spec: str) -> str:
