@@ -34,7 +34,7 @@ def fitted(y, size, fill_value):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_result_is_cut_or_padded(name):
-    has_traced_length = name in ("nonzero", "where", "flatnonzero", "argwhere")
+    has_traced_length = name in ("nonzero", "where", "flatnonzero", "argwhere", "repeat")
     message = "needs a static shape.*\n.*size=" if has_traced_length else f"^{name} without size="
     with pytest.raises(TracerConversionError, match=message):
         replayed(lambda x: getattr(xp, name)(*CALLS[name](x)), BATCH[0])
@@ -93,3 +93,8 @@ def test_compiled_derivatives():
     x = np.array([0.3, -1.2, 2.0, 0.7])
     got = fd.jit(fd.grad(lambda x: selected(xp, x, size=6, fill_value=0)))(x)
     assert_same(got, central_differences(lambda x: selected(np, x), x), 1e-8)
+
+
+def test_counts_with_no_bound_need_a_size():
+    with pytest.raises(TracerConversionError, match=r"^repeat without size="):
+        replayed(lambda x: xp.repeat(x, x.astype(int)).sum(), BATCH[0])
