@@ -14,6 +14,7 @@ LONG := \
 	tests/adapt/control/test_compiled.py \
 	tests/adapt/control/test_habits.py \
 	tests/adapt/control/test_random_control_flow.py \
+	tests/adapt/test_bisection.py \
 	tests/backends/test_toolchain.py \
 	tests/compiler/test_decoding.py \
 	tests/compiler/test_fuse_nests.py \

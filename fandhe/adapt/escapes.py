@@ -156,8 +156,8 @@ class Escapes:
         self.members: dict[tuple[int, str], Any] = {}
         # The results of functions under `lru_cache`, and entries of dicts like it, that may be traced.
         self.cached: dict[Any, Any] = {}
-        # For each place in a loop that halves a number, what `bisection` has seen there.
-        self.searches: dict[Any, Any] = {}
+        # For each loop, how often `bisection` has watched it and seen no search.
+        self.trials: dict[Any, int] = {}
         # The traced numbers that were made into text, which must not come back as constants.
         self.printed: set[Any] = set()
         # The refusals that a `finally` block may have discarded.

@@ -23,7 +23,7 @@ from fandhe.adapt.calls import (
     special,
 )
 from fandhe.adapt.idioms import text
-from fandhe.adapt.idioms.bisection import DECISIONS
+from fandhe.adapt.idioms.bisection import note_decision
 from fandhe.adapt.printing import printable
 from fandhe.adapt.refusals import GUARDED, require_defined
 from fandhe.adapt.shadows import SHADOWS, all_live, live, reaches_traced
@@ -300,8 +300,7 @@ def _comparison(name: str, symbol: str, ufunc: np.ufunc, reflection: str) -> Bin
     native = getattr(operator, name)
 
     def simple(a: Any, b: Any) -> Any:
-        if is_traced(a) or is_traced(b):
-            next(DECISIONS)
+        note_decision(a, b)
         try:
             return demoted(native(a, b))
         except DTypeError:

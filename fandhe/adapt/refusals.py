@@ -7,6 +7,7 @@ import functools
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, cast
@@ -242,13 +243,26 @@ def edge_error(function: Any, why: str, kind: type[Exception] = errors.TracerCon
     return error
 
 
-def bisection_error(name: str) -> Exception:
-    return errors.TracerConversionError(
-        f"adapt: {name} finds a root by bisection. The root depends on traced values only through branches, "
-        f"which would drop its derivative.{_call_chain()}\n"
+def _bisection_advice(name: str) -> str:
+    return (
         f"Give it a counterpart with fd.adapt.register({name}, ours). `ours` may find the root for "
         "fd.stop_gradient of its arguments, and then take a step of Newton's method with the traced ones."
     )
+
+
+def bisection_error(name: str, line: SourceLine) -> Exception:
+    return errors.TracerConversionError(
+        f"adapt: {name} finds a root by bisection, or by a search like it. The root depends on traced values "
+        f"only through branches, which would drop its derivative.\n{line}\n{_bisection_advice(name)}"
+    )
+
+
+def warn_of_bisection(name: str, line: SourceLine) -> None:
+    message = (
+        f"adapt: the loop at line {line.number} of {name} is a short bisection, or a search like it. Unless "
+        "later steps refine its result, that has the slope of the first bracket, not of the root. "
+    )
+    warnings.warn_explicit(message + _bisection_advice(name), RuntimeWarning, line.file, line.number)
 
 
 def cache_error() -> Exception:

@@ -1,7 +1,7 @@
 """Rewrites a function so that its calls, operators, attributes and subscripts go through `runtime`.
 
 `y[i] = f(a.b) * c` becomes `setitem(mul(callee(f)(getattr(a, "b")), c), y, i)`. The order of evaluation, the
-local variables and the line numbers stay as they were, and each call is still made from the user's frame.
+user's variables and the line numbers stay as they were, and each call is still made from the user's frame.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 
 from fandhe.adapt import source, staging
 from fandhe.adapt.decompile import decompiled
-from fandhe.adapt.idioms import caches
+from fandhe.adapt.idioms import caches, loop_shapes
 
 # A constant that stands for the module `runtime` until the code is compiled. So the rewritten function needs
 # no new global or free variable.
@@ -30,6 +30,20 @@ OPERATOR_NAMES: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
 }
+# What goes before a watched loop, at the start of its body, and round it.
+_WATCH = f"""
+watch = -1 if {{halves}} else {_RUNTIME!r}.searching.decisions
+if watch != {_RUNTIME!r}.searching.decisions:
+    watch = {_RUNTIME!r}.watch_step(watch, {{names}}, {{halves}}, {{line}})
+try:
+    pass
+except:
+    watch = 0
+    raise
+finally:
+    if watch.__class__ is not (0).__class__:
+        {_RUNTIME!r}.watch_end(watch)
+"""
 _UNTOUCHED = ("annotation", "returns", "type_params", "pattern")
 _EQUALITY_TESTS = ("allclose", "array_equal", "array_equiv", "isclose")
 # Common errors that arithmetic on numbers does not raise.
@@ -54,6 +68,20 @@ def _operator(op: ast.AST, place: Any, *operands: ast.expr, prefix: str = "") ->
     return hook(f"{prefix}{OPERATOR_NAMES[type(op)]}_", place, *operands)
 
 
+def _with_watch(loop: Any, names: tuple[str, ...], halves: bool) -> list[ast.stmt]:
+    """A loop that `bisection` watches. A step that decides nothing by a traced value pays for one test."""
+    text = _WATCH.format(names=names, halves=halves, line=loop.lineno)
+    start, step, guard = statements = ast.parse(text).body
+    for node in (x for each in statements for x in ast.walk(each)):
+        if isinstance(node, ast.Name) and node.id == "watch":
+            node.id = f".watch{loop.lineno}"
+        if "lineno" in node._attributes:
+            vars(node).update(lineno=loop.lineno, end_lineno=loop.lineno, col_offset=0, end_col_offset=0)
+    loop.body = [step, *loop.body]
+    vars(guard)["body"] = [loop]
+    return [start, guard]
+
+
 def _is_unpacking(target: ast.AST) -> bool:
     return isinstance(target, (ast.Tuple, ast.List))
 
@@ -76,7 +104,7 @@ class Rewriter:
         # For the id of a subtraction that measures the distance to a saved key: which operand is the key.
         self.distances: dict[int, int] = {}
         self.memos = caches.Memos(function, nodes)
-        self.halvings: set[int] = set()
+        self.watched = loop_shapes.watched(nodes)
         self.roundings: set[int] = set()
         self.in_loop = False
 
@@ -90,8 +118,6 @@ class Rewriter:
         if id(node) in self.memos.sources:
             sources = (at(ast.Name(name, ast.Load()), node) for name in self.memos.sources[id(node)])
             return hook("memo", node, new, *sources)
-        if id(node) in self.halvings and isinstance(node, ast.BinOp):
-            return hook("halved", node, new)
         return new
 
     def children(self, node: Any, **given: Any) -> Any:
@@ -279,7 +305,6 @@ class Rewriter:
             return self.children(node, target=self.target(node.target))
         old = at(ast.Name(node.target.id, ast.Load()), node.target)
         new = _operator(node.op, node, old, self.visit(node.value), prefix="i")
-        new = hook("halved", node, new) if id(node) in self.halvings else new
         return at(ast.Assign([node.target], new), node)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.Assert) -> Any:
@@ -289,13 +314,14 @@ class Rewriter:
 
     def loop(self, node: ast.For | ast.While) -> Any:
         outer, self.in_loop = self.in_loop, True
-        self.halvings |= caches.halvings(node)
         if isinstance(node, ast.For):
             new = self.children(node, iter=self.iterable(node.iter, node.target))
         else:
             new = self.children(node, test=self.test(node.test))
         self.in_loop = outer
-        return new
+        if id(node) not in self.watched or not (names := loop_shapes.changed_names(node)):
+            return new
+        return _with_watch(new, names, loop_shapes.halves(node))
 
     visit_For = visit_While = loop
 

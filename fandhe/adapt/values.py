@@ -66,6 +66,15 @@ def is_traced(x: Any) -> bool:
     return type(x) in ARRAYS and isinstance(x._value, Tracer)
 
 
+def is_differentiated(value: Any) -> bool:
+    """Whether a transform is taking the derivative of a value, inside any `vmap`."""
+    while isinstance(value, Tracer) and value.parts:
+        if isinstance(value, DerivativeTracer):
+            return True
+        value = getattr(value, value.parts[0])
+    return False
+
+
 def arrays_in(x: Any) -> list[Array]:
     """The `Array`s in nested lists, tuples, dicts, slices and object arrays."""
     if type(x) in ARRAYS:

@@ -141,39 +141,11 @@ def by_midpoint(f, low=0.0, high=2.0, steps=40):
     return middle
 
 
-def by_signs(f, low=0.0, high=2.0):
-    while high - low > 1e-9:
-        middle = low + (high - low) / 2
-        low, high = (middle, high) if np.sign(f(middle)) == np.sign(f(low)) else (low, middle)
-    return low
+def test_bisection_of_constants_is_left_alone():
+    check(lambda p: p * by_midpoint(lambda x: x * x - 2))
 
 
-def by_steps(f):
-    x = step = 1.0
-    while step > 1e-9:
-        step /= 2
-        x -= math.copysign(step, f(x))
-    return x
-
-
-def by_arrays(f):
-    low, high = np.zeros(2), np.full(2, 2.0)
-    for _ in range(40):
-        middle = (low + high) / 2
-        is_above = f(middle) > 0
-        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
-    return low[0]
-
-
-@pytest.mark.parametrize("solve", [by_midpoint, by_signs, by_steps, by_arrays])
-def test_bisection_is_refused_only_on_traced_values(solve):
-    for transform in (fd.grad, fd.jacfwd):
-        with pytest.raises(TracerConversionError, match=rf"{solve.__name__} finds a root by bisection"):
-            transform(fd.adapt(lambda a: solve(lambda x: x * x - a)))(2.0)
-    check(lambda p: p * solve(lambda x: x * x - 2))
-
-
-def test_other_loops_that_halve_are_not_bisection():
+def test_a_first_guess_by_bisection_only_warns():
     def function(p):
         guess = by_midpoint(lambda x: x * x - p[0], steps=12)
         step, x = 1.0, p[1]
@@ -184,7 +156,8 @@ def test_other_loops_that_halve_are_not_bisection():
             guess = (guess + quotient) / 2 if guess > 0 else 1.0
         return [guess, x + step]
 
-    check(function)
+    with pytest.warns(RuntimeWarning, match="by_midpoint is a short bisection"):
+        check(function)
 
 
 def test_rounding_away_noise_keeps_the_derivative():

@@ -9,6 +9,7 @@ REFUSED = {
     "ase.LennardJones": "cKDTree",
     "ase.EMT": "cKDTree",
     "pymeeus.kepler_equation": "bisection",
+    "psychrolib.GetTWetBulbFromRelHum": "bisection",
     "impedance.CustomCircuit": "eval",
     "trimesh.Trimesh": "subclass of numpy.ndarray",
 }

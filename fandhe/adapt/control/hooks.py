@@ -8,7 +8,6 @@ from typing import Any
 from fandhe.adapt import attributes, items, operators, runtime
 from fandhe.adapt.control import arithmetic, inspection, searches
 from fandhe.adapt.control.arithmetic import set_broadcast
-from fandhe.adapt.control.bisection import halved
 from fandhe.adapt.control.branches import (
     and_then,
     both,

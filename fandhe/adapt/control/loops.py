@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fandhe.adapt import staging
-from fandhe.adapt.control import effects, report, sources
+from fandhe.adapt.control import bisection, effects, report, sources
 from fandhe.adapt.control.branches import nothing, traced_branch
 from fandhe.adapt.control.raising import raise_where
 from fandhe.adapt.control.rolling import LeavesViewError, Raised, Rolling
@@ -172,7 +172,7 @@ class _Loop:
         return any(steps >= a and size >= b for a, b in _COSTLY)
 
     def run(self, is_quiet: bool) -> None:
-        has_warned = False
+        has_warned, watch = False, bisection.UnrolledWatch(self.variables)
         while (flag := True if self.going is None else self.going.get()) is not False:
             if self.steps is not None:
                 must = self.has_traced_count or (flag is not True and self.steps.count() is None)
@@ -180,12 +180,14 @@ class _Loop:
                     return
             if (item := next(self.items, _END)) is _END:
                 break
+            watch.before_step()
             self.body(item) if flag is True else self._guarded(flag, item)
             self.position += 1
             thread.steps += 1
             if not has_warned and self._is_costly():
                 has_warned = True
                 report.note(LoopNote(self.variables.line, False, self._reason(), True))
+        watch.after_loop()
         if self.position and not (has_warned or is_quiet):
             report.note(LoopNote(self.variables.line, False, self._reason()))
 

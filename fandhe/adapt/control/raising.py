@@ -49,7 +49,7 @@ def _forbid(flag: Value, error: Callable[[str], Exception], line: SourceLine | N
     Equation(check_range_p, (), (), params, line).apply(convert(flag, INT64))
 
 
-def _call_host(
+def call_host(
     host: Callable[..., Any], values: Sequence[Value], flag: Value, line: SourceLine | None
 ) -> None:
     """The flag keeps the call in its branch, and the check keeps it from being removed."""
@@ -90,7 +90,7 @@ def report_later(function: Any, /, *args: Any, **kwargs: Any) -> None:
             function(*positional, **named)
         return [np.zeros((), INT64)]
 
-    _call_host(host, operands, attempt.flag, line)
+    call_host(host, operands, attempt.flag, line)
 
 
 def raise_where(flag: Value, attempt: Attempt) -> None:
@@ -109,7 +109,7 @@ def raise_where(flag: Value, attempt: Attempt) -> None:
 
     def fail() -> list[Value]:
         if values := tape(*captured):
-            _call_host(host, values, flag, line)
+            call_host(host, values, flag, line)
         return []
 
     if texts.values or tape.effectful:

@@ -7,7 +7,6 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -358,19 +357,11 @@ class Rolling:
         loop = emission.Loop(body, consts, [start[key] for key in keys], self.count, stops)
         flags = tuple(key in wanted and key not in settled for key in keys)
         is_nested = bool(attempt.parent and attempt.parent.in_loop)
+        is_guarded = self.has_tries or thread.tries > 0
         with watching_copies() as sizes:
-            outs = loop.results(flags, is_nested, self.has_tries or thread.tries > 0)
+            outs = bisection.checked_results(loop, self.variables.code, flags, is_nested, is_guarded)
         self.copied = max([self.copied, *sizes])
-        values = {key: x for key, x in zip(keys, outs, strict=True) if x is not None} | settled
-        if attempt.halves and (type(self.count) is not int or self.count >= bisection.FEWEST_STEPS):
-            carries = [given[key].var if key in given else None for key in found]
-            ends = {*compress(found, bisection.bracket(tape, attempt.halves, carries))}
-            others = [*captured, *(start[key] for key in given.keys() - ends)]
-            for key in ends & values.keys():
-                values[key] = bisection.refusing_derivatives(
-                    self.variables.code.co_qualname, values[key], others
-                )
-        return values
+        return {key: x for key, x in zip(keys, outs, strict=True) if x is not None} | settled
 
 
 def _linked(arrays: dict[Path, Any]) -> dict[Memory, tuple[Path, Any]]:

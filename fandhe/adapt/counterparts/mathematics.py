@@ -15,7 +15,7 @@ from fandhe.adapt import refusals
 from fandhe.adapt.calls import Function, callee, counterpart, replace, special
 from fandhe.adapt.counterparts import numpy_calls  # noqa: F401  (It has the counterparts of ufuncs.)
 from fandhe.adapt.counterparts.built_ins import piecewise_constant, to_complex, to_float
-from fandhe.adapt.idioms.bisection import DECISIONS
+from fandhe.adapt.idioms.bisection import note_decision
 from fandhe.adapt.items import iterable
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
@@ -24,7 +24,6 @@ from fandhe.adapt.values import (
     ATOMS,
     Subclassed,
     arrays_in,
-    holds_traced,
     known_number,
     known_value,
     number_of,
@@ -107,19 +106,20 @@ if hasattr(math, "fma"):
 
 
 def _deciding(theirs: Function) -> None:
-    """`theirs` reads the sign of its last argument, as a comparison would."""
+    """`theirs` compares its arguments, or reads their signs."""
     ours = callee(theirs)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if holds_traced(args[-1:]):
-            next(DECISIONS)
+        note_decision(*map(live, args))
         return ours(*args, **kwargs)
 
     replace(theirs, call)
 
 
-for _function in (math.copysign, np.copysign, np.sign, np.signbit):
+for _function in (math.copysign, np.copysign, np.sign, np.signbit, np.heaviside):
     _deciding(_function)
+for _comparison in (np.less, np.less_equal, np.greater, np.greater_equal):
+    _deciding(_comparison)
 
 
 def _stepwise(theirs: Function, ours: Function, is_integer: bool) -> None:

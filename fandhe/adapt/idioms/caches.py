@@ -1,4 +1,4 @@
-"""Finds, in a function's source, the idioms that would drop a derivative: caches, bisection and rounding."""
+"""Finds, in a function's source, the idioms that would drop a derivative: caches and rounding."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ def _place(node: Any) -> str:
     return name_of(node) or str(id(node))
 
 
-def _container(node: Any) -> str:
+def container_of(node: Any) -> str:
     """The place that `node` is a part or a copy of."""
     if isinstance(node, ast.Call) and name_of(node.func) in _COPIES and node.args:
-        return _container(node.args[0])
+        return container_of(node.args[0])
     if isinstance(node, ast.Subscript) and not isinstance(getattr(node.slice, "value", None), str):
-        return _container(node.value)
+        return container_of(node.value)
     return _place(node)
 
 
@@ -65,7 +65,9 @@ def _saves_of_callers(function: Any, methods: dict[str, Any]) -> list[Any]:
                     return []
                 later = ((x, value) for x, value in _saves(nodes) if x.lineno >= call.lineno)
                 kept = (x for x, value in later if _names(value) & _names(*call.args) - {"self"})
-                saves += [(_container(x), math.inf, parameters) for x in kept if not isinstance(x, ast.Name)]
+                saves += [
+                    (container_of(x), math.inf, parameters) for x in kept if not isinstance(x, ast.Name)
+                ]
     return saves
 
 
@@ -84,11 +86,11 @@ class Keys:
         self.assigned = {_place(x) for x in stored if isinstance(x, ast.Attribute | ast.Subscript)}
         self.assigned |= {x.id for x in stored if isinstance(x, ast.Name)} & shared
         # For each store: its container, its line, and the value.
-        saves = [(_container(target), target.lineno, [value]) for target, value in _saves(nodes)]
+        saves = [(container_of(target), target.lineno, [value]) for target, value in _saves(nodes)]
         for call in (x for x in nodes if isinstance(x, ast.Call) and isinstance(x.func, ast.Attribute)):
             if (method := methods.get(name_of(call.func))) is not None:
                 targets = (x for x, _ in _saves(list(ast.walk(method))) if not isinstance(x, ast.Name))
-                saves += [(_container(target), call.lineno, call.args) for target in targets]
+                saves += [(container_of(target), call.lineno, call.args) for target in targets]
         saves += (elsewhere := _saves_of_callers(function, methods))
         self.assigned |= {place for place, _, _ in elsewhere}
         self.saves = [save for save in saves if save[0] not in local]
@@ -101,7 +103,7 @@ class Keys:
         """Which of two operands the function goes on to save the other in, if either."""
         for i, key in enumerate(operands):
             for container, line, values in self.saves:
-                is_same = line >= key.lineno and container == _container(key)
+                is_same = line >= key.lineno and container == container_of(key)
                 if is_same and (_names(*values) & _names(operands[1 - i])) - _names(key):
                     return i
         return None
@@ -197,33 +199,6 @@ class Memos:
             self.sources |= {id(container): sources for container, _ in lookups}
             parts = [*keys, *(each for _, each in lookups)]
             self.key_nodes |= {id(x) for each in parts for x in ast.walk(each)}
-
-
-def _halved(node: Any) -> Any:
-    """What `node` takes half of, if anything."""
-    left, right = (node.target, node.value) if isinstance(node, ast.AugAssign) else (node.left, node.right)
-    if isinstance(node.op, ast.Mult) and getattr(left, "value", None) == 0.5:
-        return right
-    half = {ast.Div: 2, ast.Mult: 0.5}.get(type(node.op))
-    return left if half and getattr(right, "value", None) == half else None
-
-
-def halvings(loop: ast.For | ast.While) -> set[int]:
-    """The ids of the nodes that halve a variable of `loop` in place, or the sum or difference of two."""
-    nodes = [x for statement in loop.body for x in ast.walk(statement)]
-    assigned = {_container(x) for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)}
-    in_place = {id(value): _place(target) for target, value in _saves(nodes)}
-    found = set()
-    for node in nodes:
-        if isinstance(node, ast.BinOp | ast.AugAssign) and (whole := _halved(node)) is not None:
-            if isinstance(whole, ast.BinOp) and isinstance(whole.op, ast.Add | ast.Sub):
-                is_halving = {_container(whole.left), _container(whole.right)} <= assigned
-            elif isinstance(node, ast.AugAssign):
-                is_halving = isinstance(whole, ast.Name)
-            else:
-                is_halving = in_place.get(id(node)) == _place(whole)
-            found |= {id(node)} if is_halving else set()
-    return found
 
 
 def _is_rounding(node: Any) -> bool:

@@ -19,7 +19,7 @@ from fandhe.adapt.control.rewriting import jumps, liveness
 from fandhe.adapt.control.rewriting.jumps import own_nodes
 from fandhe.adapt.control.rewriting.liveness import COMPREHENSIONS, Names, stored
 from fandhe.adapt.control.speculation.state import RESULT, Site
-from fandhe.adapt.idioms import caches
+from fandhe.adapt.idioms import caches, loop_shapes
 from fandhe.adapt.rewrite import BLOCK, OPERATOR_NAMES, Rewriter, at, hook
 
 # A function that names one of these can see its own frame, so it keeps its statements.
@@ -215,10 +215,7 @@ class ClosureRewriter(Rewriter):
     def _may_be_scalar(self, node: Any) -> bool:
         if type(node) is not ast.BinOp:
             return type(node) is ast.Name and node.id in self.scalars
-        is_plain = OPERATOR_NAMES[type(node.op)] in ELEMENTWISE and id(node) not in {
-            *self.distances,
-            *self.halvings,
-        }
+        is_plain = OPERATOR_NAMES[type(node.op)] in ELEMENTWISE and id(node) not in self.distances
         is_plain = is_plain and not caches.rescaled_rounding(node)
         return is_plain and (self._may_be_scalar(node.left) or self._may_be_scalar(node.right))
 
@@ -285,7 +282,6 @@ class ClosureRewriter(Rewriter):
             if node.target.id in self.scalars or not self._may_be_scalar(node.value)
             else hook("present", node, new, "")
         )
-        new = hook("halved", node, new) if id(node) in self.halvings else new
         return at(ast.Assign([node.target], hook("born", node, new)), node)
 
     def visit_Delete(self, node: ast.Delete) -> Any:
@@ -437,7 +433,6 @@ class ClosureRewriter(Rewriter):
         is_for = type(node) is ast.For
         place, source = node.iter if is_for else node.test, [self._source(node.iter)] if is_for else []
         outer, self.in_loop = self.in_loop, True
-        self.halvings |= (halvings := caches.halvings(node.source))
         assigned = stored(*node.body) & self.variables
         reads = self.live.summary(node.body).reads & self.variables
         body, name = self._closure(node.body, _template("pass", node), assigned | reads, "item")
@@ -448,7 +443,7 @@ class ClosureRewriter(Rewriter):
             inputs=self._names(assigned & self.live.inputs[id(node)]),
             reads=self._names(reads),
             going=node.going,
-            halves=bool(halvings),
+            halves=loop_shapes.halves(node.source),
             has_loops=any(isinstance(x, (ast.For, ast.While)) for x in own_nodes(*node.body)),
         )
         return [body, at(ast.Expr(hook("for_" if is_for else "while_", place, *source, name, site)), place)]

@@ -130,8 +130,6 @@ class Attempt(TapeTrace):
         # For a branch, its condition and whether that holds on this side.
         self.flag: Any = None
         self.holds = True
-        # For a loop, the midpoints and halves that a step computes.
-        self.halves: list[Any] = []
         self.stopped: Unrollable | None = None
         # What the body raised, as Python would have.
         self.raised: Exception | None = None

@@ -53,7 +53,7 @@ class Site(NamedTuple):
     # The variable that a loop clears to stop.
     going: str = ""
     has_loops: bool = False
-    # Whether it may be a bisection, which is recognised only if it is rolled.
+    # Whether it takes a midpoint. Only a rolled loop looks for bisection in every example of a batch.
     halves: bool = False
     # Whether the `else` part of a branch ends by raising.
     raises_otherwise: bool = False
