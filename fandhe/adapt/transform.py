@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from fandhe.adapt import calls, escapes, refusals, runtime, shadows, staging  # noqa: F401  (`runtime` fills in the table)
+from fandhe.adapt.idioms.flat_results import checked_call
 from fandhe.adapt.values import arrays_in, as_plain, is_traced, number_of, root_of
 from fandhe.core.array import Array, Permuted, is_scalar
 from fandhe.core.precision import in_double
@@ -100,7 +101,7 @@ class Adapted(Bindable):
             return self._fun(*args, **kwargs)
         escapes.current()  # Its record raises the refusals of other threads.
         try:
-            result = self._staged(args, kwargs) if staging.is_needed() else self._run(args, kwargs)
+            result = checked_call(self._staged if staging.is_needed() else self._run, args, kwargs)
         except Exception as error:
             if (better := refusals.explained(error)) is not error:
                 hide_frames(better)

@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import dataclasses
 import functools
+import linecache
 import math
 import statistics
 
@@ -169,6 +170,47 @@ def test_rounding_away_noise_keeps_the_derivative():
     for transform in (lambda f: f, lambda f: lambda p: fd.vmap(f)(p[None])[0]):
         slopes = transform(fd.jacfwd(fd.adapt(lambda p: np.array(function(p)))))(p)
         np.testing.assert_array_equal(slopes, np.eye(5, 3))
+
+
+def tidy_length(p):
+    if p[0] == p[1]:
+        return 0.0
+    return round(math.hypot(*p), 6)
+
+
+def in_each_mode(function):
+    """Gradients of an adapted function: op by op, batched, on a tape, and of a tape."""
+    return [
+        fd.grad(function),
+        fd.jacfwd(function),
+        lambda p: fd.vmap(fd.grad(function))(p[None])[0],
+        lambda p: fd.make_tape(fd.grad(function))(p)(p)[0],
+        fd.grad(fd.jit(function)),
+    ]
+
+
+@pytest.mark.parametrize(
+    "function", [tidy_length, lambda p: 2 * np.round(p, 2).sum(), lambda p: np.floor(p[0] * 1e4) / 1e4]
+)
+def test_rounding_that_leaves_no_derivative_warns(function):
+    for slope in in_each_mode(fd.adapt(function)):
+        with pytest.warns(RuntimeWarning, match="rounds to a few decimals") as caught:
+            np.testing.assert_array_equal(slope(POINT), 0)
+        assert "round(" in (text := linecache.getline(__file__, caught[0].lineno)) or "floor(" in text
+    assert fd.vmap(fd.adapt(function))(POINT[None]) == pytest.approx([function(POINT)])
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (lambda p: np.round(p[0]) + np.floor(p[1] * 10) / 10 + np.round(p[2], -1), [0, 0, 0]),
+        (lambda p: round(p[0], 1) * p[1], [0, 0.7, 0]),
+        (lambda p: p[0] + fd.stop_gradient(round(p[0], 2) - p[0]), [1, 0, 0]),
+    ],
+)
+def test_rounding_that_is_meant_is_silent(function, exact):
+    for slope in in_each_mode(fd.adapt(function))[:-1]:
+        np.testing.assert_allclose(slope(POINT), exact)
 
 
 def strictly(x):

@@ -9,6 +9,7 @@ import numpy as np
 
 from fandhe.adapt import refusals
 from fandhe.adapt.calls import Function
+from fandhe.adapt.idioms.flat_results import note_rounding
 from fandhe.adapt.operators import OPERATORS
 from fandhe.adapt.shadows import live
 from fandhe.adapt.values import is_traced, known_number, known_value, weak
@@ -18,6 +19,8 @@ from fandhe.transforms.stop_gradient import stop_gradient
 
 # As many as float32 has.
 _FINE_DECIMALS = 7
+# With fewer, `floor(x * 100) / 100` is more likely to be meant as a step.
+_TIDYING_DECIMALS = 3
 # A small step may be the size of a periodic box in metres, but then there are not this many of them.
 _MANY_STEPS = 1e6
 # Libraries of arbitrary precision read a float by making its mantissa an integer.
@@ -26,7 +29,10 @@ _ALL_DIGITS = 2.0**51
 
 def as_cast(rounded: Any, x: Any, decimals: Any) -> Any:
     """`rounded`, with the derivative of `x` if that many `decimals` only remove noise, as a cast does."""
-    if not is_traced(x) or x.dtype.kind not in "fc" or decimals is None or decimals < _FINE_DECIMALS:
+    if not is_traced(x) or x.dtype.kind not in "fc" or decimals is None or decimals <= 0:
+        return rounded
+    if decimals < _FINE_DECIMALS:
+        note_rounding(x)
         return rounded
     result = ew.where(ew.isfinite(x), x - stop_gradient(x), 0.0) + rounded
     return weak(result) if type(x) is WeakScalar else result
@@ -70,9 +76,12 @@ def rescaled(a: Any, b: Any, name: str) -> Any:
     ):
         return result
     decimals = math.log10(scale) * (1 if name == "truediv" else -1)
+    is_decimal = name == "truediv" and decimals.is_integer()
     if decimals < _FINE_DECIMALS:
+        if is_decimal and decimals >= _TIDYING_DECIMALS:
+            note_rounding(count.exact)
         return result
-    if name == "truediv" and decimals.is_integer():
+    if is_decimal:
         return as_cast(result, count.exact / float(scale), decimals)
     if (known := known_value(count.exact)) is not None and np.any(np.abs(known) > _MANY_STEPS):
         raise refusals.rounding_error(10**-decimals)
