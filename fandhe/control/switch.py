@@ -78,7 +78,7 @@ class Cond(HigherOrder):
     def pull(self, args: Values, needs: Flags, params: Params, keep: Snapshots) -> tuple[Any, Pullback]:
         index, branches, specs = keep(args[0]), params["branches"], self.infer(**params)
         likes = list(map(spec_of, args[1:]))
-        parts = [split_vjp(branch, needs[1:], (True,) * len(likes)) for branch in branches]
+        parts = [split_vjp(branch, needs[1:], (True,) * len(likes), is_branch=True) for branch in branches]
         kept = _in_any(part.kept for part in parts)
 
         def forward(k: int, *values: Value) -> list[Value]:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from fandhe.core.errors import UnsupportedError
 from fandhe.core.primitive import Flags
 from fandhe.core.spec import Value
-from fandhe.core.tape import Tape, Var, record
+from fandhe.core.tape import Tape, Var, record, tapes_in
 from fandhe.interpreters import tape_edits, tape_transforms
 from fandhe.interpreters.flags import uncompress
+from fandhe.interpreters.higher_order import HigherOrder
 from fandhe.interpreters.tape_edits import cached
 from fandhe.primitives.casts import derivative_spec
 from fandhe.primitives.fourier import Fourier
@@ -20,6 +21,7 @@ from fandhe.primitives.linalg.decomposition import Decomposition
 
 # These take many times longer than saving their results does.
 _SLOW = (Cholesky, QR, Decomposition, Fourier)
+_LONG_BRANCH, _SMALL_RESULT = 32, 8
 
 
 class Split(NamedTuple):
@@ -41,15 +43,18 @@ def _bytes(variables: Iterable[Var]) -> int:
 
 
 @cached
-def split_vjp(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0) -> Split:
+def split_vjp(
+    tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0, is_branch: bool = False
+) -> Split:
     """The two halves of the gradient in the inputs that need one. Keeping a `costly` input takes memory.
 
     The backward half normally starts again from the inputs. Where what it reads is far smaller than they
     are, as when a loop touches one element of an array, that is saved instead. Factorisations and
     FFTs are saved too if they fit in `room` bytes, unless they depend on the first `num_consts` inputs alone.
+    A branch saves the small results of long branches inside it, or each level would run those again.
     """
     try:
-        return _split(tape, needs, costly, room, num_consts)
+        return _split(tape, needs, costly, room, num_consts, is_branch)
     except UnsupportedError:
         # Some output has no derivative, which is no fault unless a cotangent comes for it.
         affected = tape_edits.dependents(tape, needs, smooth=True)
@@ -89,7 +94,22 @@ def _slow_results(tape: Tape, residuals: list[Var], num_consts: int) -> list[Var
     return tape_edits.excerpt(tape, [var for var in slow if var in varying], residuals).inputs
 
 
-def _split(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0) -> Split:
+def _branch_results(tape: Tape, residuals: list[Var]) -> list[Var]:
+    """The results of the last long branches on the way to the residuals, of those whose results are small."""
+    results = [
+        var
+        for each in tape.equations
+        if isinstance(each.primitive, HigherOrder) and each.primitive.steered and not each.primitive.loops
+        if all(var.size <= _SMALL_RESULT for var in each.outputs)
+        if sum(1 for body in tapes_in(each.params) for _ in tape_edits.all_equations(body)) >= _LONG_BRANCH
+        for var in each.outputs
+    ]
+    return tape_edits.excerpt(tape, results, residuals).inputs if results else []
+
+
+def _split(
+    tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: int = 0, is_branch: bool = False
+) -> Split:
     whole, places, backward, seeded, reached = tape_transforms.vjp_tapes(tape, needs)
     known = [*whole.inputs, *whole.outputs]
     residuals = [known[place] for place in places]
@@ -104,6 +124,7 @@ def _split(tape: Tape, needs: Flags, costly: Flags, room: int = 0, num_consts: i
     if restarts:
         saved = _slow_results(whole, residuals, num_consts)
         saved = saved if _bytes(saved) <= room else []
+        saved = _branch_results(whole, residuals) if is_branch else saved
         direct = tape_edits.excerpt(whole, [*whole.inputs, *saved], residuals) if saved else again
     direct = tape_edits.rewired(direct, [*compress(whole.inputs, kept), *saved], direct.outputs)
     count = len(direct.inputs)

@@ -4,6 +4,7 @@ import pytest
 import fandhe as fd
 import fandhe.numpy as xp
 from fandhe.core.errors import ArgumentError, DTypeError, NonScalarError, ShapeError, TreeError
+from fandhe.interpreters.tape_edits import all_equations
 from tests.transforms.comparing import assert_close, both_ways, normal, second_derivatives
 
 
@@ -167,3 +168,20 @@ def test_bad_input():
 def test_a_negative_integer_power_in_an_idle_lane_does_not_raise():
     function = fd.vmap(lambda x, n: fd.cond(n >= 0, lambda: x**n, lambda: x))
     np.testing.assert_array_equal(function(np.array([2, 3, 4]), np.array([-1, 1, 2])), [2, 3, 16])
+
+
+def test_the_gradient_of_nested_branches_does_not_run_them_again_at_each_level():
+    def nested(x, depth):
+        for _ in range(20):
+            x = 1.1 * xp.sin(x)
+        return fd.cond(x > 0, lambda: nested(x, depth - 1) ** 2, lambda: -x) if depth else x
+
+    def sines(depth):
+        tape = fd.make_tape(fd.grad(lambda x: nested(x, depth)))(np.array(0.5))
+        return sum(each.primitive.name == "sin" for each in all_equations(tape))
+
+    assert sines(8) <= 2 * 20 * 9
+    for x in (0.5, -0.5):
+        assert fd.jit(fd.grad(nested), static_argnums=1)(np.array(x), 3) == pytest.approx(
+            fd.grad(nested)(x, 3)
+        )
