@@ -299,6 +299,14 @@ def honest_alternation(a):
     return x, 2 / 3
 
 
+def honest_last_step_of_newton(a):
+    low, high = 0.0, 10.0
+    for _ in range(40):
+        x = (low + high) / 2
+        low, high = (low, x) if x**3 > fd.stop_gradient(a) else (x, high)
+    return x - (x**3 - a) / (3 * x**2), a ** (-2 / 3) / 3
+
+
 def honest_means(a):
     x = 1e6
     for _ in range(40):

@@ -150,11 +150,15 @@ def checked_results(
     is_short = type(loop.steps) is int and loop.steps < brackets.DOUBTFUL
     is_long = type(loop.steps) is int and loop.steps > brackets.MOST_STEPS and not loop.stops
     may_be = not (is_short or is_long) and any(inputs[i].dtype.kind == "f" for i in traced)
-    if not (may_be and (ends := candidates(loop.body, len(loop.consts)))):
+    ends, causes = candidates(loop.body, len(loop.consts)) if may_be else ({}, frozenset())
+    if not ends:
         return loop.results(wanted, is_nested, is_guarded)
     start = np.zeros((), INT64), np.zeros((), loop.start[min(ends)].dtype)
     counting = _extended(loop, ends, start, functools.partial(_count_shrinks, any(ends.values())))
     *outs, count, _ = counting.results((*wanted, True, False), is_nested, is_guarded)
+
+    for i, (x, var) in enumerate(zip(loop.consts, loop.body.inputs, strict=False)):
+        inputs[i] = x if var in causes or not isinstance(x, Tracer) else stop_gradient(x)
 
     @custom_jvp
     def checked(results: Any, *_: Any) -> Any:

@@ -23,6 +23,8 @@ class _Flow(NamedTuple):
     # The floats whose derivatives reach it, and whether it has any data in it at all.
     sources: frozenset[Var] = _NONE
     varies: bool = False
+    # The floats whose derivatives reach it, or reach a comparison that it depends on.
+    causes: frozenset[Var] = _NONE
     # Its degree in the sources. It is 2 for a product of two, and 3 for anything else that is not linear.
     degree: int = 0
     # Whether data chooses it, and whether a constant factor shrinks a part of it as a search would.
@@ -62,9 +64,10 @@ def _result(equation: Equation, flows: list[_Flow], tape: Tape, out: Var) -> _Fl
     primitive, name = equation.primitive, equation.primitive.name
     varies = any(x.varies for x in flows)
     if out.dtype.kind != "f" or not primitive.differentiable:
-        return _Flow(varies=varies, decided=varies)
+        causes = _NONE if name == "stop_gradient" else _NONE.union(*(x.causes for x in flows))
+        return _Flow(varies=varies, causes=causes, decided=varies)
     if name == "copysign":
-        flows = [flows[0], _Flow(varies=flows[1].varies, decided=flows[1].varies)]
+        flows = [flows[0], _Flow(varies=flows[1].varies, causes=flows[1].causes, decided=flows[1].varies)]
     found = functools.reduce(_either, flows, _Flow())
     if name in _SELECTIONS or name == "convert" or primitive.moves:
         return found._replace(decided=found.decided or name in ("maximum", "minimum", "clip"))
@@ -96,20 +99,20 @@ def _through(tape: Tape, inputs: Sequence[_Flow]) -> list[_Flow]:
     return [known[var] for var in tape.outputs]
 
 
-def candidates(body: Tape, num_consts: int) -> dict[int, bool]:
-    """The positions of such carries. `body` takes the constants, the index and the carry.
+def candidates(body: Tape, num_consts: int) -> tuple[dict[int, bool], frozenset[Var]]:
+    """The positions of such carries, and the inputs in which they could lose a derivative.
 
-    With each is whether it is closed: linear in closed carries, which anything else reaches only by branches.
-    The others belong to a method that falls back on a midpoint.
+    `body` takes the constants, the index and the carry. With each position is whether it is closed: linear in
+    closed carries, which anything else reaches only by branches. Others fall back on a midpoint at times.
     """
     index, carries = body.inputs[num_consts], body.inputs[num_consts + 1 :]
     if not _has_two_ends(frozenset(x for x in body.inputs if x.dtype.kind == "f")):
-        return {}
+        return {}, _NONE
 
     def at_first(var: Var) -> _Flow:
         if var.dtype.kind != "f":
             return _Flow(varies=var is not index and var.dtype.kind != "i")
-        return _Flow(frozenset({var}), True, 1, copies=frozenset({var}))
+        return _Flow(own := frozenset({var}), True, own, 1, copies=own)
 
     flows = dict(zip(carries, _through(body, list(map(at_first, body.inputs))), strict=True))
     closed = {var for var, flow in flows.items() if var.dtype.kind == "f" and flow.degree <= 1}
@@ -123,4 +126,5 @@ def candidates(body: Tape, num_consts: int) -> dict[int, bool]:
         near = functools.reduce(_either, (flows[x] for x in own.sources), own)
         if near.decided and near.shrinks and (_has_two_ends(own.sources) or own.is_scheduled):
             found[var] = True
-    return {i: found[x] for i, x in enumerate(carries) if x in found and x.size and x.dtype.itemsize >= 4}
+    ends = {i: found[x] for i, x in enumerate(carries) if x in found and x.size and x.dtype.itemsize >= 4}
+    return ends, _NONE.union(carries, *(flow.causes for flow in flows.values()))
