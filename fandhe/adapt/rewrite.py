@@ -32,8 +32,8 @@ OPERATOR_NAMES: dict[type, str] = {
 }
 # What goes before a watched loop, at the start of its body, and round it.
 _WATCH = f"""
-watch = -1 if {{halves}} else {_RUNTIME!r}.searching.decisions
-if watch != {_RUNTIME!r}.searching.decisions:
+watch = -1 if {{halves}} else {_RUNTIME!r}.DECISIONS[0]
+if watch != {_RUNTIME!r}.DECISIONS[0]:
     watch = {_RUNTIME!r}.watch_step(watch, {{names}}, {{halves}}, {{line}})
 try:
     pass

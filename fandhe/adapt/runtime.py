@@ -17,8 +17,7 @@ from fandhe.adapt.counterparts import (
     sampling,
 )
 from fandhe.adapt.escapes import note_cells, note_globals
-from fandhe.adapt.idioms.bisection import thread as searching
-from fandhe.adapt.idioms.bisection import watch_end, watch_step
+from fandhe.adapt.idioms.bisection import DECISIONS, watch_end, watch_step
 from fandhe.adapt.idioms.memos import key_part, memo
 from fandhe.adapt.idioms.rounding import counted, rescaled
 from fandhe.adapt.items import ItemTarget, get_item, iterable, iterables, set_item, unpacked

@@ -81,6 +81,8 @@ def _result(equation: Equation, flows: list[_Flow], tape: Tape, out: Var) -> _Fl
         degree, factor = 1, 0.5
     elif name not in _OTHER_LINEAR and not isinstance(primitive, Linear):
         degree = 3 if found.sources else 0
+    if 0 < factor < 0.1 and found.sources:  # It is a step in time, not a part of a bracket.
+        degree = 3
     shrinks = found.shrinks or 0.2 <= factor <= 0.7
     found = found._replace(is_scheduled=found.is_scheduled or (name == "pow" and shrinks and not varies))
     return found._replace(degree=degree, shrinks=shrinks, copies=_NONE, sums=sums, means=means)

@@ -44,12 +44,15 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+# The same for all threads together, which is quicker for each step of a loop to read.
+DECISIONS = [0]
 
 
 def note_decision(*operands: Any) -> None:
     for x in operands:
         if type(x) in ARRAYS and is_differentiated(x._value):
             thread.decisions += 1
+            DECISIONS[0] += 1
             return
 
 

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from fandhe.adapt.idioms.brackets import DOUBTFUL
 from fandhe.adapt.idioms.caches import container_of, name_of
 
 Loop = ast.For | ast.While
@@ -40,6 +41,13 @@ def _blocks(node: Any) -> int:
 
 def _only_leaves(node: Any) -> bool:
     return isinstance(node, ast.If) and not node.orelse and isinstance(node.body[0], ast.Break | ast.Return)
+
+
+def _is_short(loop: Loop) -> bool:
+    call = getattr(loop, "iter", None)
+    if not isinstance(call, ast.Call) or name_of(call.func) != "range":
+        return False
+    return all(isinstance(x, ast.Constant) and type(x.value) is int and x.value < DOUBTFUL for x in call.args)
 
 
 def _may_decide(loop: Loop) -> bool:
@@ -106,7 +114,7 @@ def halves(loop: Loop) -> bool:
 
 def watched(nodes: list[Any]) -> set[int]:
     """The ids of the loops to watch, among all the nodes of a function."""
-    loops = [x for x in nodes if isinstance(x, Loop) and _may_decide(x)]
+    loops = [x for x in nodes if isinstance(x, Loop) and not _is_short(x) and _may_decide(x)]
     if not loops or not _INTROSPECTION.isdisjoint(map(name_of, nodes)) or _blocks(nodes[0]) > _MOST_BLOCKS:
         return set()
     in_classes = {id(x) for node in nodes if isinstance(node, ast.ClassDef) for x in node.body}
