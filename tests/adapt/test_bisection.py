@@ -321,3 +321,25 @@ def test_other_loops_that_halve_keep_their_derivatives(function):
     with warnings.catch_warnings(action="error"):
         for found, exact in slope(1.3), staged(slope)(1.3):
             assert found == pytest.approx(exact, 1e-4)
+
+
+def strictly_inside(a):
+    """A step that has converged lands on an end of the bracket, so midpoints lead back there."""
+    low, high, x = 0.0, 4.0, 1.0
+    for _ in range(100):
+        residual = x * x * x + x - a
+        low, high = (low, x) if residual > 0 else (x, high)
+        new = x - residual / (3 * x * x + 1)
+        if not low < new < high:
+            new = 0.5 * (low + high)
+        x, step = new, abs(new - x)
+        if step < 1e-13:
+            break
+    return x
+
+
+def test_midpoints_that_return_to_a_root_keep_its_slope():
+    slope = fd.grad(fd.adapt(strictly_inside))
+    for transformed, count in ((slope, 20), (fd.jit(slope), 400)):
+        for a in np.linspace(0.5, 20, count):
+            assert transformed(a) == pytest.approx(1 / (3 * strictly_inside(a) ** 2 + 1), rel=1e-6)

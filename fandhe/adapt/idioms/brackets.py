@@ -50,7 +50,8 @@ class Track(NamedTuple):
     # The halvings per step, and the steps, from the move before that. They are negative steps if it turned.
     rate: Any = 0.0
     stride: Any = 0.0
-    # Of the current run: its depth, its equal rates, and whether its strides differ, as 0 or 1.
+    # Of the current run: its depth, its equal rates, and how often its strides differ. That starts from -1
+    # after other moves: a safeguard may leave a root that Newton's method has found, and turn back to it.
     depth: Any = 0.0
     matches: Any = 0.0
     irregular: Any = 0.0
@@ -70,10 +71,11 @@ def advanced(old: Track, value: Any, noise: float, ops: Operations) -> Track:
     shrinks, error = (rate > _SLOWEST) & (rate < _FASTEST), size(rate - old.rate)
     goes_on = shrinks & (error < _ROUGH)
     is_overtaken = (error >= _ROUGH) & (halvings > 0) & (old.matches > 0)
+    irregular = where(stride == old.stride, old.irregular, old.irregular + 1)
     new = (
         where(goes_on, old.depth + halvings, where(shrinks, halvings + 1, 0.0)),
         where(goes_on, where(error < _EXACT, old.matches + 2, old.matches + 1), 0.0),
-        where(goes_on, where(stride == old.stride, old.irregular, 1.0), 0.0),
+        where(goes_on, irregular, where(old.rate == 0, 0.0, -1.0)),
         where(is_first & (steps > 1), 1.0, where(goes_on | (shrinks & (old.rate == 0)), old.waited, 0.0)),
         where(is_overtaken, old.depth + old.rate * old.idle, old.overtaken),
     )
