@@ -109,7 +109,8 @@ class Lowered:
 def lowered(tape: Tape, device: str, donated: Sequence[int] = ()) -> Lowered:
     """Compiles a tape as far as source. The device need not be present."""
     if device == CPU:
-        from fandhe.backends.cpu.source import cpu_program, render
+        from fandhe.backends.cpu.passes import cpu_program
+        from fandhe.backends.cpu.source import render
 
         program = cpu_program(tape, donated=donated)
         return Lowered(tape, program, render(program).text)

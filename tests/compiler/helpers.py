@@ -3,7 +3,7 @@ from unittest import mock
 import numpy as np
 
 import fandhe as fd
-from fandhe.backends.cpu import source
+from fandhe.backends.cpu import passes
 from fandhe.compiler import ir
 from fandhe.compiler.loop_passes.coalesce import coalesce
 from fandhe.compiler.loop_passes.outline import outline
@@ -21,7 +21,7 @@ def program_of(function, *args):
 def program_without_regions(function, *args):
     """Its loops are still steps, with kernels inside."""
     with mock.patch.object(
-        source, "LOOP_PASSES", [each for each in source.LOOP_PASSES if each is not outline]
+        passes, "LOOP_PASSES", [each for each in passes.LOOP_PASSES if each is not outline]
     ):
         return program_of(function, *args)
 
@@ -50,8 +50,8 @@ def largest_step_in_loops(function, *args, exempt=0, branch=max):
             sizes = [max(inside(block, looping or repeats), default=0) for block in step.blocks]
             yield (branch if isinstance(step, ir.Switch) else max)(sizes, default=0)
 
-    with mock.patch.object(source, "LOOP_PASSES", [coalesce]):
-        return max(inside(source.cpu_program(fd.make_tape(function)(*args)).steps, False))
+    with mock.patch.object(passes, "LOOP_PASSES", [coalesce]):
+        return max(inside(passes.cpu_program(fd.make_tape(function)(*args)).steps, False))
 
 
 def assert_compiles_right(function, *args, rtol=1e-11):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fandhe as fd
-from fandhe.backends.cpu import source, stack_traffic
+from fandhe.backends.cpu import passes, stack_traffic
 from fandhe.compiler import ir
 from tests.compiler.helpers import program_of, steps
 
@@ -95,7 +95,7 @@ def test_only_cheap_steps_that_would_overflow_the_cache_run_twice():
 def test_segments_give_what_one_stack_gives():
     x, function = uniform(1000), fd.value_and_grad(fd.adapt(recorded))
     value, slopes = fd.jit(function)(x)
-    with mock.patch.object(source, "segment_lengths", return_value={}):
+    with mock.patch.object(passes, "segment_lengths", return_value={}):
         whole = fd.jit(lambda x: function(x))(x)
     assert value == whole[0]
     np.testing.assert_allclose(slopes, whole[1], rtol=1e-13)

@@ -13,7 +13,8 @@ import numpy as np
 from fandhe.backends import cache
 from fandhe.backends.cpu import library
 from fandhe.backends.cpu.interrupts import POLL
-from fandhe.backends.cpu.source import Source, cpu_program, render
+from fandhe.backends.cpu.passes import cpu_program
+from fandhe.backends.cpu.source import Source, render
 from fandhe.backends.cpu.status import REPORT_HEAD, Status
 from fandhe.backends.cpu.toolchain import Compiler
 from fandhe.backends.cpu.workspace import Workspace
