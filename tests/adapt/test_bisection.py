@@ -343,3 +343,24 @@ def test_midpoints_that_return_to_a_root_keep_its_slope():
     for transformed, count in ((slope, 20), (fd.jit(slope), 400)):
         for a in np.linspace(0.5, 20, count):
             assert transformed(a) == pytest.approx(1 / (3 * strictly_inside(a) ** 2 + 1), rel=1e-6)
+
+
+def test_dynamic_programming_on_a_grid_is_not_watched():
+    def by_elements(x):
+        prices, worth = x.copy(), x * x
+        for _ in range(20):
+            for j in range(len(x) - 1):
+                prices[j] *= 1.01
+                worth[j] = max(0.5 * worth[j + 1] + 0.5 * worth[j], 1.5 - prices[j])
+        return worth.sum()
+
+    def by_slices(x):
+        prices, worth = x.copy(), x * x
+        for _ in range(20):
+            prices *= 1.01
+            worth[:-1] = np.maximum(0.5 * worth[1:] + 0.5 * worth[:-1], 1.5 - prices[1:])
+        return worth.sum()
+
+    for function in by_elements, by_slices:
+        assert "log2" not in str(fd.make_tape(fd.grad(fd.adapt(function)))(np.ones(30)))
+    assert "log2" in str(fd.make_tape(fd.grad(fd.adapt(by_branches)))(np.array(2.0)))

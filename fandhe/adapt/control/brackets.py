@@ -36,6 +36,9 @@ class _Flow(NamedTuple):
     copies: frozenset[Var] = _NONE
     sums: frozenset[Var] = _NONE
     means: frozenset[Var] = _NONE
+    # Whether it follows the number of the step, and whether it comes from a sweep or a stencil over a grid.
+    counts: bool = False
+    is_on_grid: bool = False
 
 
 def _either(a: _Flow, b: _Flow) -> _Flow:
@@ -45,6 +48,11 @@ def _either(a: _Flow, b: _Flow) -> _Flow:
 
 def _has_two_ends(carries: frozenset[Var]) -> bool:
     return len(carries) > 1 or any(2 in x.shape for x in carries)
+
+
+def _is_grid(var: Var) -> bool:
+    """Whether it is too long to hold the two ends of brackets side by side."""
+    return var.size > 4 and 2 not in var.shape
 
 
 def _factor(equation: Equation, tape: Tape) -> float:
@@ -65,10 +73,13 @@ def _result(equation: Equation, flows: list[_Flow], tape: Tape, out: Var) -> _Fl
     varies = any(x.varies for x in flows)
     if out.dtype.kind != "f" or not primitive.differentiable:
         causes = _NONE if name == "stop_gradient" else _NONE.union(*(x.causes for x in flows))
-        return _Flow(varies=varies, causes=causes, decided=varies)
+        return _Flow(varies=varies, causes=causes, decided=varies, counts=any(x.counts for x in flows))
     if name == "copysign":
         flows = [flows[0], _Flow(varies=flows[1].varies, causes=flows[1].causes, decided=flows[1].varies)]
     found = functools.reduce(_either, flows, _Flow())
+    if _is_grid(equation.inputs[0]) and flows[0].sources:
+        is_sweep = primitive.updates and any(x.counts for x in flows[2:])
+        found = found._replace(is_on_grid=found.is_on_grid or is_sweep or (name == "slice" and _is_grid(out)))
     if name in _SELECTIONS or name == "convert" or primitive.moves:
         return found._replace(decided=found.decided or name in ("maximum", "minimum", "clip"))
     copies, degree, sums, means = found.copies, found.degree, _NONE, _NONE
@@ -113,7 +124,8 @@ def candidates(body: Tape, num_consts: int) -> tuple[dict[int, bool], frozenset[
 
     def at_first(var: Var) -> _Flow:
         if var.dtype.kind != "f":
-            return _Flow(varies=var is not index and var.dtype.kind != "i")
+            counts = var.dtype.kind == "i" and (var is index or var in carries)
+            return _Flow(varies=var.dtype.kind != "i", counts=counts)
         return _Flow(own := frozenset({var}), True, own, 1, copies=own)
 
     flows = dict(zip(carries, _through(body, list(map(at_first, body.inputs))), strict=True))
@@ -128,5 +140,6 @@ def candidates(body: Tape, num_consts: int) -> tuple[dict[int, bool], frozenset[
         near = functools.reduce(_either, (flows[x] for x in own.sources), own)
         if near.decided and near.shrinks and (_has_two_ends(own.sources) or own.is_scheduled):
             found[var] = True
+    found = {var: flag for var, flag in found.items() if not (var in flows and flows[var].is_on_grid)}
     ends = {i: found[x] for i, x in enumerate(carries) if x in found and x.size and x.dtype.itemsize >= 4}
     return ends, _NONE.union(carries, *(flow.causes for flow in flows.values()))
