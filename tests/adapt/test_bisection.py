@@ -364,3 +364,19 @@ def test_dynamic_programming_on_a_grid_is_not_watched():
     for function in by_elements, by_slices:
         assert "log2" not in str(fd.make_tape(fd.grad(fd.adapt(function)))(np.ones(30)))
     assert "log2" in str(fd.make_tape(fd.grad(fd.adapt(by_branches)))(np.array(2.0)))
+
+
+def test_blended_ends_are_watched_beside_a_fallback_that_is_not_linear():
+    def solve(a):
+        x, low, high = 1.0, 0.0, 10.0
+        for _ in range(40):
+            while x > 20 * a:
+                x = a * np.sqrt(x)
+            is_low = x**3 <= a
+            low, high = low + (x - low) * is_low, high + (x - high) * (not is_low)
+            x = (low + high) / 2
+        return x
+
+    for transform in (lambda f: f), fd.jit:
+        with pytest.raises(TracerConversionError, match="bisection"):
+            transform(fd.grad(fd.adapt(solve)))(7.0)

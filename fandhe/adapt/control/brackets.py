@@ -86,6 +86,8 @@ def _result(equation: Equation, flows: list[_Flow], tape: Tape, out: Var) -> _Fl
     factor = _factor(equation, tape) if name in ("multiply", "divide", "pow") else 0.0
     if name in ("add", "subtract", "sum"):
         sums, means = copies if all(x.copies for x in flows) and _has_two_ends(copies) else _NONE, found.means
+        if name == "add" and all(x.decided and x.sources for x in flows):  # The ends may have been blended.
+            sums = sums or found.sources
     elif name == "multiply" or (name == "divide" and not flows[1].sources):
         degree, means = min(sum(x.degree for x in flows), 3), found.sums if factor == 0.5 else _NONE
     elif name == "sqrt" and degree == 2:  # A geometric mean.
@@ -132,7 +134,7 @@ def candidates(body: Tape, num_consts: int) -> tuple[dict[int, bool], frozenset[
     closed = {var for var, flow in flows.items() if var.dtype.kind == "f" and flow.degree <= 1}
     while len(kept := {var for var in closed if flows[var].sources <= closed}) < len(closed):
         closed = kept
-    may_stay = {var for var, flow in flows.items() if var in flow.copies and flow.decided}
+    may_stay = {var for var, flow in flows.items() if var in flow.sources and flow.decided}
     means = {var: flow.means for var, flow in flows.items() if _has_two_ends(flow.means & may_stay)}
     found = dict.fromkeys(_NONE.union(means, *means.values()), False)
     for var in closed:
