@@ -6,8 +6,6 @@ from tests.packages.survey import outcome, staged_outcome
 # These end where `fd.adapt` cannot follow, and must say where.
 REFUSED = {
     "ahrs.Quaternion": "subclass of numpy.ndarray",
-    "ase.LennardJones": "cKDTree",
-    "ase.EMT": "cKDTree",
     "pymeeus.kepler_equation": "bisection",
     "psychrolib.GetTWetBulbFromRelHum": "bisection",
     "impedance.CustomCircuit": "eval",
