@@ -70,3 +70,15 @@ def test_a_callback_before_the_loop_runs_once():
     weights = np.where(np.arange(70) == 5, np.nan, 2)
     assert (fd.jit(function)(np.ones(70), weights) == np.nan_to_num(weights)).all()
     assert len(calls) == 1
+
+
+def test_an_infinite_constant_in_a_loop_that_threads_share():
+    def function(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[0] * (x[i] * np.inf if x[i] > 1 else x[i])
+        return total
+
+    slopes = fd.jit(fd.grad(fd.adapt(function)))(np.full(200_000, 0.5))
+    assert slopes[0] == 100_000.5
+    assert (slopes[1:] == 0.5).all()

@@ -251,7 +251,7 @@ class _Writer(Expressions):
         clauses = [f" reduction({CLAUSES[op]}: {self._name(carry.variable)})" for op, carry in pairs]
         clauses += [" reduction(|: far)"] * self.frame.takes_angles
         strides = [f"int64_t {name} = {k}; FD_HIDE({name});" for name, k in self.strides.items()]
-        lost, flag = [f"FD_LOST({self._name(x)})" for x in products.after], []
+        lost, flag = [f"FD_LOST({self.value(x)})" for x in products.after], []
         if products.at_each_step:
             flag = [f"uint{8 * max(x.dtype.itemsize for x in products.at_each_step)}_t lost = 0;"]
             clauses.append(" reduction(|: lost)")
