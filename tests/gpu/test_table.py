@@ -53,7 +53,7 @@ def test_values_op_by_op(device, rows):
 @each_group
 def test_values_in_double_precision(device, rows):
     operands = [row.draw() for row in rows]
-    if device == "metal":
+    if device == "metal" and any(x.dtype in (np.float64, np.complex128) for xs in operands for x in xs):
         with pytest.raises(TypeError, match="Metal has no"):
             fd.device_put(operands, device)
         return
