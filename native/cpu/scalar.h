@@ -71,7 +71,7 @@ enum { fd_far_angles = 0 };
 #define FD_REAL_FUNCTIONS(T, suffix, BITS) \
     FD_SCALAR T fd_chain_##suffix(T x, T y) { \
         T product = x * y; \
-        return (x != 0) & (y != 0) ? product : 0; \
+        return ((x != 0) & (y != 0)) ? product : 0; \
     } \
     /* Its slope is sech2(x / 2) / 4. Written alike, the two share one exponential and one division. */ \
     FD_SCALAR T fd_sigmoid_##suffix(T x) { \
